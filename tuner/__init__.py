@@ -1,0 +1,8 @@
+"""Tune learning rate, warmup, decay and clipping. Importing this loads neither Ray nor torch."""
+
+from tuner.api import load_best, run
+from tuner.errors import InputError, TunerError
+from tuner.result import Result
+from tuner.session import last_checkpoint, report
+
+__all__ = ["InputError", "Result", "TunerError", "last_checkpoint", "load_best", "report", "run"]

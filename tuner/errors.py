@@ -1,0 +1,61 @@
+"""The exceptions that tuner raises on purpose, and helpers for their wording."""
+
+import difflib
+import importlib.util
+from collections.abc import Iterable
+
+KeyPath = tuple[str | int, ...]
+
+
+class TunerError(Exception):
+    """Something that the user can act on. The command line prints it without a traceback."""
+
+    exit_code = 1
+
+
+class InputError(TunerError, ValueError):
+    """A file, flag or setting is wrong."""
+
+    exit_code = 2
+
+
+class SettingError(InputError):
+    """One setting is wrong. Whoever holds the file adds its name and the line."""
+
+    def __init__(self, path: KeyPath, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path, self.problem = path, problem
+
+    def __str__(self) -> str:
+        return f"{'.'.join(map(str, self.path))}: {self.problem}" if self.path else self.problem
+
+
+class Interrupted(KeyboardInterrupt):
+    """SIGINT or SIGTERM ended the work, and what was done is saved."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.exit_code = 128 + signal_number
+
+
+def suggest(word: object, valid: Iterable[str]) -> str:
+    """The nearest valid word as a question, or else all of them."""
+    options = sorted(valid)
+    near = difflib.get_close_matches(str(word).lower(), options, n=1)
+    return f"Did you mean '{near[0]}'?" if near else f"Valid: {', '.join(options)}."
+
+
+def listing(lines: list[str], most: int = 20) -> str:
+    """Indented lines for a message, cut with a count of the rest."""
+    rest = [f"and {len(lines) - most} more"] if len(lines) > most else []
+    return "".join(f"\n  {line}" for line in lines[:most] + rest)
+
+
+def require(extra: str, purpose: str, *modules: str) -> None:
+    """Name the install command unless all the modules are there."""
+    missing = [module for module in modules if importlib.util.find_spec(module) is None]
+    if missing:
+        raise InputError(
+            f"{purpose} needs {' and '.join(missing)}, from schedule-tuner[{extra}]. "
+            f'In a clone of tuner, run: pip install ".[{extra}]"'
+        )

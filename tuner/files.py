@@ -1,0 +1,174 @@
+"""Reading text however an editor saved it, and writing so that a crash leaves the old or the new."""
+
+import codecs
+import contextlib
+import errno
+import json
+import math
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import InputError, TunerError
+
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+def encoding_of(data: bytes) -> str:
+    for mark, name in _MARKS:
+        if data.startswith(mark):
+            return name
+    head = data[:200]
+    if head.count(0) * 4 > len(head):  # UTF-16 without a mark: every other byte of Latin text is zero
+        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+    return "utf-8-sig"
+
+
+def read_text(path: Path, limit: int | None = None) -> str:
+    """The text with `\\n` line ends, from UTF-8, UTF-16 or UTF-32."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(-1 if limit is None else limit + 1)
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file. Check the path.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    if limit is not None and len(data) > limit:
+        raise InputError(f"{path}: larger than {limit // 2**20} MB, too large for a settings file.")
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path}: a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
+    if data.startswith((b"PK\x03\x04", b"\x1f\x8b")):
+        raise InputError(f"{path}: a compressed file or a workbook, not text. Unpack it, or save it as UTF-8 text.")
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
+    # A lone CR ends lines only in a file without LF: elsewhere it would shift parallel text out of line.
+    return re.sub(r"\r+\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
+
+
+def read_lines(path: Path) -> list[str]:
+    """Lines without the blank ones at the end. Unlike `splitlines`, a form feed or U+2028 stays inside its line."""
+    lines = read_text(path).split("\n")
+    while lines and not lines[-1].strip():
+        lines.pop()
+    return lines
+
+
+def write_atomic(path: Path, content: str | bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with draft.open("wb") as file:
+            file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_new(files: dict[Path, str]) -> None:
+    """Write files for the user to edit: all of them, or none if one is there already."""
+    for path in files:
+        if os.path.lexists(path):
+            raise InputError(f"{path} exists, and was left as it is. Move it away first.")
+    for path, text in files.items():
+        write_atomic(path, text)
+
+
+@contextlib.contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """A draft folder that takes the place of `path` once it is whole."""
+    draft, old = path.with_name(f".{path.name}.new"), path.with_name(f".{path.name}.old")
+    for leftover in (draft, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        if path.exists():
+            path.rename(old)
+        draft.rename(path)
+    finally:
+        for leftover in (draft, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def link_tree(source: Path, target: Path) -> None:
+    """Copy a folder as hard links, which take no space, where the file system has them."""
+
+    def link(old: str, new: str) -> None:
+        try:
+            os.link(old, new)
+        except OSError:
+            shutil.copy2(old, new)
+
+    shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)
+
+
+def strict_json(value: Any, indent: int | None = 1) -> str:
+    """JSON that any parser reads: null stands for NaN and infinity."""
+
+    def clean(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: clean(inner) for key, inner in item.items()}
+        if isinstance(item, list | tuple):
+            return [clean(inner) for inner in item]
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(clean(value), indent=indent, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def is_disk_full(error: BaseException) -> bool:
+    # safetensors, torch and pyarrow raise their own types, with the system's words inside.
+    words = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), os.strerror(errno.EFBIG))
+    return any(phrase in str(error) for phrase in words)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the only writer of a folder. The system frees the lock when its holder dies."""
+    import filelock
+
+    lock = filelock.FileLock(folder / ".lock", timeout=0.5)  # waits out the glance of `is_locked`
+    try:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"{folder} is in use: another run is live there. Wait, or give another --out.") from None
+        except OSError as error:
+            if is_disk_full(error):
+                raise
+            raise InputError(f"Cannot write to {folder}: {error.strerror}. Give another --out.") from None
+        yield
+    except Exception as error:
+        if is_disk_full(error):
+            raise TunerError(
+                f"The disk is full ({error}). What {folder} holds is safe: free some space, "
+                "and the same command goes on."
+            ) from error
+        raise
+    finally:
+        lock.release()
+
+
+def is_locked(folder: Path) -> bool:
+    """Whether a run is live in the folder. Writes nothing."""
+    import fcntl
+
+    try:
+        with (folder / ".lock").open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

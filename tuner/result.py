@@ -1,0 +1,76 @@
+"""What a search found. `summary.json` holds the same fields."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+FORMAT = 1
+
+State = Literal["completed", "converged", "pruned", "diverged", "failed", "running"]
+Verdict = Literal["better", "unclear", "worse"]
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    trial: int
+    state: State
+    reason: str
+    epochs: int
+    best_epoch: int | None
+    value: float | None
+    params: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Best:
+    trial: int
+    epoch: int
+    value: float
+    params: dict[str, Any]
+    config: dict[str, Any]
+    metrics: dict[str, float]
+    checkpoint_epoch: int | None
+    """The epoch in `best_checkpoint/`: `epoch`, unless the trial saved none there."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    trial: int
+    epoch: int
+    value: float
+
+
+@dataclass(frozen=True)
+class ConfirmationRun:
+    trial: int
+    seed: int
+    state: State
+    epochs: int
+    value: float | None
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    verdict: Verdict
+    gain: float | None
+    """The challenger's mean gain over the baseline, in the metric's units. Positive is better in either mode."""
+    interval: tuple[float, float] | None
+    runs: list[ConfirmationRun]
+    challenger: int | None
+    """The searched trial with the best mean."""
+    winner: int | None
+    seeds_needed: int | None
+
+
+@dataclass(frozen=True)
+class Result:
+    format: int
+    metric: str
+    mode: str
+    epochs_trained: int
+    """By the search's trials. Confirmation runs list their own."""
+    best: Best | None
+    baseline: Baseline | None
+    trials: list[TrialResult]
+    confirmation: Confirmation | None
+    conclusion: str
+    """The answer in plain words, with how far it can be trusted."""

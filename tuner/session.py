@@ -1,0 +1,110 @@
+"""`tuner.report` and `tuner.last_checkpoint`: what a training function says to whoever runs it."""
+
+import contextlib
+import json
+import logging
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+SOCKET_VARIABLE = "TUNER_SOCKET"
+
+
+class TrialStopped(SystemExit):
+    """Raised inside `report` to end a trial. `except Exception` lets it pass; `finally` blocks run."""
+
+
+class Session(Protocol):
+    def report(self, metrics: dict[str, float], checkpoint: Path | None) -> None: ...
+
+    def last_checkpoint(self) -> Path | None: ...
+
+
+class _Standalone:
+    """Outside a search."""
+
+    def report(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
+        logging.getLogger("tuner").info(" ".join(f"{name}={value:.6g}" for name, value in metrics.items()))
+
+    def last_checkpoint(self) -> Path | None:
+        return None
+
+
+class _Child:
+    """In a program started by `command:`. Each call waits for its answer, so a checkpoint is copied whole."""
+
+    def report(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
+        if os.environ.get("RANK", "0") != "0":
+            return
+        if not self._ask({"metrics": metrics, "checkpoint": checkpoint and str(checkpoint)}):
+            raise TrialStopped
+
+    def last_checkpoint(self) -> Path | None:
+        folder = self._ask({})
+        return Path(folder) if folder else None
+
+    def _ask(self, question: dict[str, Any]) -> Any:
+        with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rwb") as stream:
+            connection.connect(os.environ[SOCKET_VARIABLE])
+            stream.write(json.dumps(question).encode() + b"\n")
+            stream.flush()
+            return json.loads(stream.readline() or "null")
+
+
+_active: Session | None = None
+
+
+@contextlib.contextmanager
+def use(session: Session) -> Iterator[None]:
+    global _active
+    before, _active = _active, session
+    try:
+        yield
+    finally:
+        _active = before
+
+
+def _current() -> Session:
+    return _active or (_Child() if SOCKET_VARIABLE in os.environ else _Standalone())
+
+
+def as_number(value: Any) -> float | None:
+    """A Python, NumPy or one-element torch number as a plain one; None for anything else."""
+    try:
+        plain = value.item() if hasattr(value, "item") else value
+        return plain if type(plain) is int else None if isinstance(plain, str | bytes) else float(plain)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+
+
+def report(*, checkpoint: str | os.PathLike[str] | None = None, **metrics: Any) -> None:
+    """Report one epoch. In a search this ends the function if the trial is stopped; outside one it only logs.
+
+    `checkpoint` is a folder. It is copied before this returns, so the next epoch may overwrite it.
+    A metric that is None is left out.
+    """
+    numbers = {name: as_number(value) for name, value in metrics.items() if value is not None}
+    for name, number in numbers.items():
+        if number is None:
+            raise TypeError(f"tuner.report takes single numbers, but {name} is {metrics[name]!r:.80}")
+    if checkpoint is not None and not Path(checkpoint).is_dir():
+        raise NotADirectoryError(f"tuner.report: checkpoint must be a folder, and {checkpoint} is not one")
+    _current().report(numbers_in(numbers), None if checkpoint is None else Path(checkpoint).absolute())
+
+
+def last_checkpoint() -> Path | None:
+    """The folder last given to `report` if this trial is going on after a stop, else None. Only read from it."""
+    return _current().last_checkpoint()
+
+
+def numbers_in(values: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
+    """The numbers in another tool's report, which may hold anything. Nested names are joined with `/`."""
+    found: dict[str, float] = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            found |= numbers_in(value, f"{prefix}{name}/")
+        elif (number := as_number(value)) is not None:
+            found[f"{prefix}{name}"] = number
+    return found

@@ -1,0 +1,120 @@
+"""Settings that remember where each key was written, so that an error can point at it."""
+
+import contextlib
+import typing
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import pydantic
+
+from tuner.errors import InputError, KeyPath, SettingError, suggest
+from tuner.files import read_text
+from tuner.space import dotted, yaml_io
+
+
+class Settings(pydantic.BaseModel):
+    """The base of every model that users fill in."""
+
+    model_config = pydantic.ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+    @pydantic.field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        wanted = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, bool) and wanted in (int, float, int | None, float | None):
+            raise ValueError(f"must be a number, but is {str(value).lower()}.")
+        return value
+
+
+Model = TypeVar("Model", bound=pydantic.BaseModel)
+
+
+def validate(model: type[Model], data: Any) -> Model:
+    """The model, or a SettingError for its first fault. An unknown key goes first: it often explains the rest."""
+    try:
+        return model.model_validate(data)
+    except pydantic.ValidationError as failure:
+        error = min(failure.errors(), key=lambda e: e["type"] != "extra_forbidden")
+    path, given = tuple(step for step in error["loc"] if step != "[key]"), error["input"]
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, SettingError):
+        raise SettingError(path + cause.path, cause.problem)
+    if error["type"] == "extra_forbidden":
+        problem = f"unknown key. {suggest(path[-1], _keys_at(model, path[:-1]))}"
+    elif error["type"] == "missing":
+        problem = "this key is required. Add it."
+    elif cause is not None:
+        problem = str(cause)
+    elif error["type"] in ("model_type", "dict_type"):
+        problem = f"must be a mapping of `key: value`, but is {given!r:.60}."
+    else:
+        problem = f"{error['msg'].replace('Input should', 'must')}, but is {given!r:.60}."
+    raise SettingError(path, problem)
+
+
+def _keys_at(model: type[pydantic.BaseModel], path: KeyPath) -> list[str]:
+    for step in path:
+        if step in model.model_fields:
+            model = next(_models_in(model.model_fields[str(step)].annotation), model)
+    return list(model.model_fields)
+
+
+def _models_in(annotation: Any) -> Iterator[type[pydantic.BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, pydantic.BaseModel):
+        yield annotation
+    for inner in typing.get_args(annotation):
+        yield from _models_in(inner)
+
+
+@dataclass
+class Document:
+    data: dict[str, Any]
+    name: str
+    places: dict[KeyPath, str] = field(default_factory=dict)
+    text: str = ""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        text = read_text(path, yaml_io.MAX_BYTES)
+        data, lines = yaml_io.parse(text, str(path))
+        if not isinstance(data, dict):
+            found = "is empty" if data is None else f"holds {data!r:.60}"
+            raise InputError(f"{path}:1: expected lines of `key: value`, but the file {found}.")
+        return cls(data, str(path), {key: f"{path}:{line}" for key, line in lines.items()}, text)
+
+    def set(self, key: str, value: Any) -> None:
+        try:
+            path = dotted.put(self.data, key, value)
+        except SettingError as error:
+            raise InputError(f"--set {error}") from None
+        self.places = {known: place for known, place in self.places.items() if known[: len(path)] != path}
+        for depth in range(1, len(path) + 1):
+            self.places.setdefault(path[:depth], "--set")
+
+    def place(self, path: KeyPath) -> str:
+        """File and line of the key, or of the nearest key around it."""
+        return next((self.places[path[:n]] for n in range(len(path), -1, -1) if path[:n] in self.places), self.name)
+
+    @contextlib.contextmanager
+    def blame(self) -> Iterator[None]:
+        """Give a SettingError raised inside its file and line."""
+        try:
+            yield
+        except SettingError as error:
+            raise InputError(f"{self.place(error.path)}: {error}") from None
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """`--set KEY=VALUE` flags. A list, a mapping or a quoted value is YAML; other text stays as typed."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals or not key:
+            raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set config.learning_rate=3e-4.")
+        structured = text.startswith(("[", "{", "'", '"'))
+        values[key] = yaml_io.parse(text, f"--set {key}")[0] if structured else yaml_io.scalar(text)
+    return values

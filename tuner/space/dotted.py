@@ -1,0 +1,93 @@
+"""Dotted keys, such as `training.learning_rate`, in nested settings."""
+
+import copy
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from tuner.errors import KeyPath, SettingError
+
+MISSING: Any = object()
+
+
+def resolve(tree: Any, key: str) -> KeyPath:
+    """The path that a key means in this tree. A key that the tree spells with dots of its own wins."""
+    parts = key.split(".")
+    path: list[str | int] = []
+    while parts:
+        step: str | int = parts[0]
+        used = 1
+        if isinstance(tree, list) and parts[0].isdecimal():
+            step = int(parts[0])
+        elif isinstance(tree, Mapping):
+            used = next((n for n in range(len(parts), 1, -1) if ".".join(parts[:n]) in tree), 1)
+            step = ".".join(parts[:used])
+        path.append(step)
+        tree, parts = _child(tree, step), parts[used:]
+    return tuple(path)
+
+
+def _child(tree: Any, step: str | int) -> Any:
+    if isinstance(tree, Mapping):
+        return tree.get(step, MISSING)
+    return tree[step] if isinstance(tree, list) and isinstance(step, int) and step < len(tree) else MISSING
+
+
+def get(tree: Any, key: str, default: Any = MISSING) -> Any:
+    for step in resolve(tree, key):
+        tree = _child(tree, step)
+    return default if tree is MISSING else tree
+
+
+def put(tree: Any, key: str, value: Any) -> KeyPath:
+    """Set a key in place, making the mappings on the way."""
+    path = resolve(tree, key)
+    for depth, step in enumerate(path):
+        if not isinstance(tree, Mapping) and _child(tree, step) is MISSING:
+            outer = ".".join(map(str, path[:depth]))
+            raise SettingError((key,), f"cannot reach into {outer}, which is {tree!r:.60}.")
+        if depth == len(path) - 1:
+            tree[step] = value
+        elif _child(tree, step) in (MISSING, None):
+            tree[step] = {}
+        tree = tree[step]
+    return path
+
+
+def overlay(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of the tree with these dotted keys set."""
+    result = copy.deepcopy(dict(tree))
+    for key, value in values.items():
+        put(result, key, copy.deepcopy(value))
+    return result
+
+
+def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def as_flags(tree: Mapping[Any, Any], prefix: str = "--", bare_booleans: bool = False) -> list[str]:
+    """One word a setting. With `bare_booleans`, true is the flag alone and false is left out."""
+    words = []
+    for key, value in flatten(tree).items():
+        if bare_booleans and isinstance(value, bool):
+            words += [f"{prefix}{key}"] * value
+        else:
+            words.append(f"{prefix}{key}={json.dumps(value) if isinstance(value, list | dict) else value}")
+    return words
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    before, after = flatten(old), flatten(new)
+    shown = [{key: repr(value) for key, value in side.items()} for side in (before, after)]
+    return [
+        f"{key}: was {shown[0].get(key, 'not set')}, now {shown[1].get(key, 'not set')}"
+        for key in before | after
+        if before.get(key) != after.get(key) and shown[0].get(key) != shown[1].get(key)  # the text, for NaN
+    ]

@@ -1,0 +1,89 @@
+"""From a space file, or a dict, to a checked Spec."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import InputError, SettingError
+from tuner.session import as_number
+from tuner.space import sweep, yaml_io
+from tuner.space.document import Document, validate
+from tuner.space.spec import Spec
+
+
+@dataclass
+class Space:
+    """A Spec with what is known of where it came from."""
+
+    spec: Spec
+    folder: Path
+    """Relative paths start here."""
+    document: Document
+    config_file: Document | None = None
+    """The user's own file, if `config` names one."""
+    function: Callable[..., Any] | None = None
+    """`train`, if a dict gave the function itself."""
+    notes: list[str] = field(default_factory=list)
+
+
+def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Space:
+    function = None
+    if isinstance(source, Mapping):
+        data = dict(source)
+        if callable(data.get("train")):
+            function = data["train"]
+            data["train"] = f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
+        document, folder = _from_dict(data), Path.cwd()
+    else:
+        document, folder = Document.read(Path(source)), Path(source).absolute().parent
+    notes: list[str] = []
+    is_sweep = sweep.is_sweep(document.data)
+    if is_sweep:
+        document, notes = sweep.translate(document)
+
+    overrides = dict(overrides or {})
+    if "config" in overrides:
+        document.set("config", overrides.pop("config"))
+    with document.blame():
+        config_file = _include_config(document, folder)
+    for key, value in _from_dict(overrides).data.items():
+        document.set(key, value)
+    with document.blame():
+        if is_sweep:
+            sweep.complete(document.data)
+        # `asha:` with nothing under it is as if it were absent.
+        spec = validate(Spec, {key: value for key, value in document.data.items() if value is not None})
+    return Space(spec, folder, document, config_file, function, notes)
+
+
+def _from_dict(data: dict[str, Any]) -> Document:
+    """Through text, so that a dict holds only what the record can store."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if (number := as_number(value)) is None:
+            raise InputError(f"The space holds {value!r:.60}. Use numbers, text, lists and dicts only.")
+        return number
+
+    try:
+        copied = json.loads(json.dumps(data, default=plain))
+    except (TypeError, RecursionError) as error:
+        raise InputError(f"The space cannot be stored: {error}.") from None
+    return Document(copied, "the space", text=yaml_io.dump(copied))
+
+
+def _include_config(document: Document, folder: Path) -> Document | None:
+    name = document.data.get("config")
+    if not isinstance(name, str):
+        return None
+    path = folder / os.path.expanduser(name)
+    if not os.path.isfile(path):
+        raise SettingError(("config",), f"no such file: {path}. A relative path starts at the space file's folder.")
+    included = Document.read(path)
+    document.data["config"] = Document.read(path).data  # a copy of its own, which --set may change
+    document.places |= {("config", *key): place for key, place in included.places.items() if key}
+    return included

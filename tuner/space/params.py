@@ -1,0 +1,113 @@
+"""One searched parameter: a range or a list of choices."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, Self, TypeGuard
+
+from pydantic import Field, model_validator
+
+from tuner.errors import SettingError
+from tuner.space.document import Settings
+
+
+def is_number(value: Any) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def identity(value: Any) -> str:
+    """Equal for values that mean the same: 1 and 1.0, but not 1 and true."""
+    return f"{value + 0.0:.15g}" if is_number(value) else json.dumps(value)
+
+
+class Param(Settings):
+    type: Literal["float", "int"] | None = None
+    low: float | None = Field(default=None, ge=-1e100, le=1e100)
+    high: float | None = Field(default=None, ge=-1e100, le=1e100)
+    """Both ends are included."""
+    log: bool = False
+    """Spread trials evenly over orders of magnitude."""
+    step: float | None = Field(default=None, ge=1e-100)
+    """Try only low, low + step, ..."""
+    choices: list[Any] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_mapping(cls, data: Any) -> Any:
+        if not isinstance(data, dict | cls):
+            raise ValueError(
+                "write {type: float, low: ..., high: ...} or {choices: [...]}. A fixed value goes under `config`."
+            )
+        return data
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.choices is not None:
+            for key in ("type", "low", "high", "log", "step"):
+                if getattr(self, key) is not None and getattr(self, key) is not False:
+                    raise SettingError((key,), "does not go with `choices`. Keep the choices or the range.")
+            if not self.choices or len(set(map(identity, self.choices))) < len(self.choices):
+                raise SettingError(("choices",), "list at least one value, and each value once.")
+            return self
+        if self.type is None or self.low is None or self.high is None:
+            missing = next(key for key in ("type", "low", "high") if getattr(self, key) is None)
+            raise SettingError((missing,), "is missing. A range needs `type` (float or int), `low` and `high`.")
+        if self.low > self.high:
+            raise SettingError(("low",), f"low ({self.low:g}) is above high ({self.high:g}). Swap them.")
+        if self.log and self.low <= 0:
+            raise SettingError(("low",), f"a log range must start above 0, not at {self.low:g}. Raise it, or drop log.")
+        for key in ("low", "high", "step"):
+            number = getattr(self, key) or 0
+            if self.type == "int" and (number % 1 or abs(number) > 1e15):
+                raise SettingError((key,), f"{number:g} is not a whole number up to 1e15. Round it, or use type float.")
+        return self
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The least and the greatest value that a range can give."""
+        low, high = self.low or 0.0, self.high or 0.0
+        return self.snap(low), self.snap(high)
+
+    @property
+    def spacing(self) -> float | None:
+        return self.step or (1 if self.type == "int" else None)
+
+    @property
+    def size(self) -> float:
+        """How many values there are: infinity for a continuous range."""
+        if self.choices is not None:
+            return len(self.choices)
+        width = (self.high or 0) - (self.low or 0)
+        if self.spacing is None:
+            return math.inf if width else 1
+        return math.floor(width / self.spacing + 1e-9) + 1
+
+    def nth(self, index: int) -> Any:
+        """A value of a finite parameter."""
+        if self.choices is not None:
+            return self.choices[index]
+        value = (self.low or 0) + index * (self.spacing or 0)
+        return round(value) if self.type == "int" else float(f"{value:.12g}")
+
+    def snap(self, value: float) -> float:
+        """The nearest value that the range can give."""
+        low, high = self.low or 0.0, self.high or 0.0
+        if self.spacing is None:
+            return min(max(value, low), high)
+        return self.nth(int(min(max(round((value - low) / self.spacing), 0), self.size - 1)))
+
+    def holds(self, value: Any) -> bool:
+        if self.choices is not None:
+            return identity(value) in map(identity, self.choices)
+        return is_number(value) and identity(self.snap(value)) == identity(value)
+
+    def extremes(self) -> Sequence[Any]:
+        """The values to check a config with: every choice, or both ends."""
+        return self.choices if self.choices is not None else self.bounds
+
+    def describe(self) -> str:
+        if self.choices is not None:
+            return "one of " + ", ".join(json.dumps(choice, ensure_ascii=False) for choice in self.choices)
+        low, high = self.bounds
+        step = f", step {self.step:g}" if self.step else ""
+        return f"{self.type} from {low:g} to {high:g}{', log scale' * self.log}{step}"

@@ -1,0 +1,222 @@
+"""The space file's keys, with their defaults."""
+
+import math
+import re
+import shlex
+from dataclasses import asdict
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
+
+from tuner.curves import MODES, Goal, Mode, known_mode
+from tuner.errors import SettingError
+from tuner.space import dotted
+from tuner.space.document import Settings
+from tuner.space.params import Param
+
+DEFAULT_TRIALS = 20
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _seconds(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a duration, as in 90m or 2h.")
+    if not isinstance(value, str):
+        return value
+    part = r"(\d+(?:\.\d+)?) ?([smhd]) ?"
+    if not re.fullmatch(f"({part})+", value):
+        raise ValueError(f"{value!r:.60} is not a duration. Write seconds, or 45s, 90m, 2h, 1h30m, 3d.")
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, value))
+
+
+Duration = Annotated[float, Field(gt=0), BeforeValidator(_seconds), WithJsonSchema({"type": ["number", "string"]})]
+
+
+class SearchSettings(Settings):
+    trials: int | None = Field(default=None, ge=1)
+    """How many trials to start, the baseline included. With no budget at all, 20."""
+    epochs: int | None = Field(default=None, ge=1)
+    """Start no trial once this many epochs are trained in all."""
+    time_limit: Duration | None = None
+    """Start no trial once the search has run this long, resumes included."""
+    concurrency: int | None = Field(default=None, ge=1)
+    """The most trials at once. By default, as many as fit."""
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    sampler: Literal["auto", "tpe", "gp", "random", "grid"] = "auto"
+    warm_start: str | None = None
+    """A run folder whose trials the sampler learns from."""
+    trial_timeout: Duration | None = None
+    """End a trial that goes this long without finishing an epoch."""
+    retries: int = Field(default=3, ge=0)
+    """How often a trial is started again after its worker dies."""
+    keep_checkpoints: int = Field(default=3, ge=1)
+    """How many of the top trials keep their best checkpoint."""
+    storage: str | None = None
+    """A path or URI for checkpoints that every node reaches. By default, the run folder."""
+
+
+class AshaSettings(Settings):
+    grace_epochs: float | None = Field(default=None, ge=0.01)
+    """The first rung. By default an eighth of max_epochs, and at least 1."""
+    reduction_factor: float = Field(default=2, ge=1.1)
+    """One trial in this many passes a rung, and each rung is this many times further than the last."""
+
+
+class Resources(Settings):
+    cpus: float = Field(default=1, ge=0.001)
+    gpus: float | None = Field(default=None, ge=0)
+    """Per worker. By default 1 where Ray has a GPU, and 0 elsewhere."""
+    workers: int = Field(default=1, ge=1)
+    """More than one makes a trial data parallel."""
+
+    @field_validator("cpus", "gpus")
+    @classmethod
+    def _whole_above_one(cls, value: float | None) -> float | None:
+        if value and value > 1 and value % 1:
+            raise ValueError(f"Ray takes fractions only below 1, not {value:g}. Round it.")
+        return value
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
+
+class ConfirmSettings(Settings):
+    top: int = Field(default=3, ge=1)
+    """How many of the best searched configs to train again."""
+    seeds: int = Field(default=3, ge=2, le=1000)
+    seed_key: str = "seed"
+    """The key of the config that takes each fresh seed."""
+
+
+class OutputSettings(Settings):
+    file: str | None = None
+    """Read reports from this file, which the program writes, in place of what it prints."""
+    pattern: str | None = None
+    """A regular expression whose named groups are metrics, in place of the built-in formats."""
+
+    @field_validator("pattern")
+    @classmethod
+    def _has_groups(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and not re.compile(pattern).groups:
+                raise ValueError(r"needs a group around the number, as in 'WER: (?P<wer>\S+)'.")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}.") from None
+        return pattern
+
+
+class Spec(Settings):
+    """A space file of tuner."""
+
+    train: str | None = None
+    """A built-in task (seq2seq, asr, lm), file.py:function or package.module:function."""
+    command: list[str] | None = None
+    """A program to run in place of `train`."""
+    output: OutputSettings = OutputSettings()
+    """How to read the reports of `command`."""
+    metric: str = Field(min_length=1)
+    mode: Mode | None = None
+    """Needed unless the metric is wer, cer, perplexity, loss, bleu or chrf."""
+    max_epochs: int = Field(ge=1, le=10**7)
+    """The most reports that a trial may make."""
+    patience: int = Field(default=0, ge=0)
+    """Stop a trial after this many reports without a new best. 0 is never."""
+    min_delta: float = Field(default=0.0, ge=0)
+    """A smaller gain does not reset patience."""
+    warmup_aware: bool = True
+    """False gives the textbook rules: ASHA and patience count plain epochs."""
+    config: dict[Any, Any] = {}
+    """Passed to every trial: a mapping, or the path of a YAML or JSON file."""
+    space: dict[str, Param] = Field(min_length=1)
+    search: SearchSettings = SearchSettings()
+    asha: AshaSettings | None = AshaSettings()
+    """False turns pruning off."""
+    resources: Resources = Resources()
+    confirm: ConfirmSettings | None = None
+
+    @field_validator("asha", "confirm", mode="before", json_schema_input_type=Any)
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        return {} if value is True else None if value is False or value in ("no", "off") else value
+
+    @field_validator("command", mode="before", json_schema_input_type=str | list[str | float] | None)
+    @classmethod
+    def _words(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            return [str(word) if isinstance(word, int | float) else word for word in value]
+        try:
+            return shlex.split(value) if isinstance(value, str) else value
+        except ValueError as error:
+            raise ValueError(f"cannot be split into words: {str(error).lower()}. Write it as a list.") from None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if bool(self.train) == bool(self.command):
+            raise SettingError(("command" if self.command else "train",), "give exactly one of `train` and `command`.")
+        if self.mode is None and known_mode(self.metric) is None:
+            raise SettingError(
+                ("metric",),
+                f"is a lower or a higher '{self.metric}' better? Add `mode: min` or `mode: max`. "
+                f"It is known only for {', '.join(MODES)}.",
+            )
+        if self.train and self.output != OutputSettings():
+            raise SettingError(("output",), "goes with `command`. A function calls tuner.report.")
+        if self.command and self.resources.workers > 1:
+            raise SettingError(
+                ("resources", "workers"), "a command starts its own ranks. Put torchrun in it, and raise gpus or cpus."
+            )
+        for key, param in self.space.items():
+            if self.search.sampler == "grid" and param.size == math.inf:
+                raise SettingError(("space", key), "the grid sampler needs a finite range. Add `step`, or use choices.")
+            if outer := next((other for other in self.space if key.startswith(f"{other}.")), None):
+                raise SettingError(("space", key), f"lies inside {outer}, which is searched too. Keep one.")
+            try:
+                dotted.overlay(self.config, {key: None})
+            except SettingError as error:
+                raise SettingError(("space", key), error.problem) from None
+        return self
+
+    @property
+    def goal(self) -> Goal:
+        mode = self.mode or known_mode(self.metric) or "min"
+        return Goal(self.metric, mode, self.patience, self.min_delta, self.warmup_aware)
+
+    @property
+    def task(self) -> str | None:
+        """The built-in task, if `train` names one."""
+        return self.train if self.train and ":" not in self.train else None
+
+    @property
+    def baseline(self) -> dict[str, Any] | None:
+        """The searched keys as `config` sets them, if it sets them all."""
+        values = {key: dotted.get(self.config, key) for key in self.space}
+        return None if any(value is dotted.MISSING for value in values.values()) else values
+
+    @property
+    def trial_budget(self) -> float:
+        budget = self.search
+        if budget.trials or budget.epochs or budget.time_limit or budget.sampler == "grid":
+            return budget.trials or math.inf
+        return DEFAULT_TRIALS
+
+    @property
+    def size(self) -> float:
+        """How many configs there are to try, a baseline outside the ranges included."""
+        inside = math.prod(float(param.size) for param in self.space.values())
+        baseline = self.baseline
+        return inside + bool(baseline and not all(param.holds(baseline[key]) for key, param in self.space.items()))
+
+    def trial_config(self, params: dict[str, Any], seed: int | None = None) -> dict[str, Any]:
+        """What a trial is given. `seed` is the fresh one of a confirmation run."""
+        config = dotted.overlay(self.config, params)
+        if self.train:
+            config.setdefault("max_epochs", self.max_epochs)
+            config.setdefault("seed", self.search.seed)
+        if self.task:
+            config |= {"task": self.task, **asdict(self.goal), "threads": self.resources.threads}
+        key = self.confirm.seed_key if self.confirm else "seed"
+        # A program may refuse a flag that it does not know, so it gets the key only where the user named it.
+        if seed is not None and (key != "seed" or "seed" in config):
+            dotted.put(config, key, seed)
+        return config

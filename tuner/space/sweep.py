@@ -1,0 +1,163 @@
+"""A Weights & Biases sweep file, read as a space file."""
+
+import math
+from typing import Any
+
+from tuner.errors import KeyPath, SettingError, suggest
+from tuner.space import dotted
+from tuner.space.document import Document
+from tuner.space.params import is_number
+from tuner.space.spec import Spec
+
+_SAMPLERS = {"bayes": "auto", "random": "random", "grid": "grid"}
+_USED = {"program", "command", "method", "metric", "parameters", "early_terminate", "run_cap"}
+_PARAMETER_KEYS = {"value", "values", "distribution", "min", "max", "q", "mu", "sigma", "a", "b", "probabilities"}
+_RANGES = ("uniform", "log_uniform", "log_uniform_values", "normal", "log_normal", "beta")
+_DISTRIBUTIONS = {
+    *_RANGES,
+    *(f"q_{name}" for name in _RANGES),
+    *("int_uniform", "inv_log_uniform", "inv_log_uniform_values"),
+    *("constant", "categorical", "categorical_w_probabilities"),
+}
+_DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
+
+
+def is_sweep(data: dict[str, Any]) -> bool:
+    return "parameters" in data and "space" not in data and "train" not in data
+
+
+def translate(sweep: Document) -> tuple[Document, list[str]]:
+    """The space file that means the same, and notes on what could not be carried over."""
+    data, notes = sweep.data, list[str]()
+    ours = {key: value for key, value in data.items() if key in Spec.model_fields and key not in _USED}
+    result = Document({"config": {}, "space": {}} | ours, sweep.name, dict(sweep.places), sweep.text)
+    ignored = [str(key) for key in data if key not in _USED and key not in ours]
+    with sweep.blame():
+        _parameters(data["parameters"], ("parameters",), sweep, result, notes)
+        metric = _mapping(data.get("metric", {}), ("metric",))
+        ignored += [f"metric.{key}" for key in metric if key not in ("name", "goal")]
+        goal = _one_of(metric.get("goal", "minimize"), {"minimize", "maximize"}, ("metric", "goal"))
+        result.data |= {"metric": metric.get("name"), "mode": goal[:3]}
+        method = _one_of(data.get("method", "bayes"), set(_SAMPLERS), ("method",))
+        search = {"sampler": _SAMPLERS[method], "trials": data.get("run_cap")}
+        result.data["search"] = search | _mapping(ours.get("search", {}), ("search",))
+        result.places["search", "trials"] = sweep.place(("run_cap",))
+        result.data.setdefault("asha", _hyperband(data.get("early_terminate")))
+        ignored += ["early_terminate.strict"] if "strict" in (data.get("early_terminate") or {}) else []
+        result.data["command"] = _command(data)
+    if ignored:
+        notes.append(f"These keys of the sweep mean nothing here and are ignored: {', '.join(ignored)}.")
+    return result, notes
+
+
+def complete(data: dict[str, Any]) -> None:
+    """Ask for all that the sweep does not say and `--set` has not added."""
+    wanted = {
+        "max_epochs": "--set max_epochs=N (the most times that a run reports the metric)",
+        "metric": "--set metric=NAME",
+        "command": "--set 'command=python train.py'",
+    }
+    if missing := [flag for key, flag in wanted.items() if data.get(key) is None]:
+        raise SettingError((), f"this W&B sweep does not say all that a search needs. Add {' and '.join(missing)}.")
+
+
+def _mapping(value: Any, path: KeyPath) -> dict[Any, Any]:
+    if not isinstance(value, dict):
+        hint = " Is a colon missing?" if isinstance(value, str) and " " in value else ""
+        raise SettingError(path, f"must be a mapping of `key: value`, but is {value!r:.60}.{hint}")
+    return value
+
+
+def _one_of(value: Any, valid: set[str], path: KeyPath) -> str:
+    if not isinstance(value, str) or value not in valid:
+        raise SettingError(path, f"{value!r:.60} is unknown. {suggest(value, valid)}")
+    return value
+
+
+def _number(entry: dict[str, Any], key: str, path: KeyPath, default: float | None = None) -> float:
+    value = entry.get(key, default)
+    if not is_number(value):
+        raise SettingError((*path, key), "is missing. Add it." if value is None else f"{value!r:.60} is not a number.")
+    return value
+
+
+def _parameters(entries: Any, path: KeyPath, sweep: Document, result: Document, notes: list[str]) -> None:
+    for name, entry in _mapping(entries, path).items():
+        here = (*path, name)
+        key = ".".join(map(str, here[1::2]))
+        if "parameters" in _mapping(entry, here):
+            _parameters(entry["parameters"], (*here, "parameters"), sweep, result, notes)
+            continue
+        for given in entry:
+            _one_of(given, _PARAMETER_KEYS, (*here, given))
+        # The last step keeps its dots: to W&B, `a.b` is one name unless `parameters` nests it.
+        holder = result.data["config"]
+        for outer in here[1:-1:2]:
+            holder = holder.setdefault(outer, {})
+        if "value" in entry:
+            holder[name] = entry["value"]
+            continue
+        result.places["space", key] = sweep.place(here)
+        if "values" in entry:
+            result.data["space"][key] = {"choices": entry["values"]}
+            if "probabilities" in entry:
+                notes.append(f"{key}: the probabilities are ignored, and each value is as likely as the others.")
+        else:
+            result.data["space"][key] = _range(entry, here, notes)
+
+
+def _range(entry: dict[str, Any], path: KeyPath, notes: list[str]) -> dict[str, Any]:
+    whole = all(isinstance(entry.get(end), int) for end in ("min", "max"))
+    name = entry.get("distribution", "int_uniform" if whole else "uniform")
+    kind = _one_of(name, _DISTRIBUTIONS, (*path, "distribution")).removeprefix("q_")
+    if kind.startswith(("constant", "categorical")):
+        raise SettingError(path, f"a {kind} parameter needs `{'value' if kind == 'constant' else 'values'}`.")
+    if kind.endswith("normal"):
+        mu, sigma = _number(entry, "mu", path, 0), _number(entry, "sigma", path, 1)
+        low, high = mu - 3 * sigma, mu + 3 * sigma
+        notes.append(f"{path[-1]}: {name} is searched evenly within three sigmas of mu.")
+    elif kind == "beta":
+        low, high = 0, 1
+        notes.append(f"{path[-1]}: {name} is searched evenly from 0 to 1.")
+    else:
+        low, high = _number(entry, "min", path), _number(entry, "max", path)
+    if kind in ("log_uniform", "log_normal", "inv_log_uniform"):  # the bounds are exponents
+        if max(abs(low), abs(high)) > 200:
+            raise SettingError(path, f"the bounds of {name} are exponents of e. For values, use {name}_values.")
+        if 0 < low < high < 1 and kind == "log_uniform":
+            notes.append(f"{path[-1]}: the bounds of {name} are exponents of e. Did you mean {name}_values?")
+        low, high = (math.exp(-high), math.exp(-low)) if kind.startswith("inv") else (math.exp(low), math.exp(high))
+    param = {"type": "int" if kind == "int_uniform" else "float", "low": low, "high": high, "log": "log" in kind}
+    if name.startswith("q_"):  # multiples of q, as near to the bounds as rounding gets
+        q = _number(entry, "q", path, 1)
+        if not 1e-100 < q < 1e100 or max(abs(low), abs(high)) > 1e100:
+            raise SettingError((*path, "q"), "must be above 0, and of a size with the bounds.")
+        first = max(round(low / q), 1) if "log" in kind else round(low / q)
+        low, high = (float(f"{n * q:.12g}") for n in (first, round(high / q)))
+        param |= {"type": "float" if q % 1 else "int", "low": low, "high": high, "step": q}
+    return param
+
+
+def _hyperband(settings: Any) -> dict[str, float] | bool:
+    if settings is None:
+        return False
+    path = ("early_terminate",)
+    _one_of(_mapping(settings, path).get("type"), {"hyperband"}, (*path, "type"))
+    eta = _number(settings, "eta", path, 3)
+    if eta <= 1:
+        raise SettingError((*path, "eta"), "must be above 1.")
+    if "min_iter" in settings or "max_iter" not in settings:
+        return {"grace_epochs": _number(settings, "min_iter", path), "reduction_factor": eta}
+    first = _number(settings, "max_iter", path)
+    for _ in range(min(int(_number(settings, "s", path)), 100)):
+        first = first / eta if first >= eta else first
+    return {"grace_epochs": first, "reduction_factor": eta}
+
+
+def _command(data: dict[str, Any]) -> list[Any] | None:
+    words = data.get("command", _DEFAULT_COMMAND)
+    if not isinstance(words, list):
+        raise SettingError(("command",), "in a sweep this is a list, with one argument to a line.")
+    if dotted.get(data, "program", None) is None and any("${program}" in str(word) for word in words):
+        return None
+    return [str(word).replace("${program}", str(data.get("program"))) for word in words]
