@@ -1,0 +1,121 @@
+"""The keys that every built-in task has, with their defaults."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from tuner.curves import MODES, Goal, Mode
+from tuner.errors import SettingError
+from tuner.space.document import Settings
+from tuner.space.paths import EXAMPLE_PREFIX, is_folder_name
+from tuner.training.schedule import ScheduleConfig
+
+TextMetric = Literal["wer", "cer", "bleu", "chrf"]
+Beta = Annotated[float, Field(ge=0, lt=1)]
+
+
+def existing_path(name: str) -> str:
+    """The absolute path. Relative ones start at the working directory, which is the space file's folder."""
+    if name.startswith(EXAMPLE_PREFIX):
+        return name
+    path = os.path.abspath(os.path.expanduser(name))
+    if not os.path.exists(path):
+        raise ValueError(f"no such file: {path}. A relative path starts at the folder of the file that names it.")
+    return path
+
+
+def name_or_folder(name: str) -> str:
+    return existing_path(name) if is_folder_name(name, Path()) else name
+
+
+DataPath = Annotated[str, AfterValidator(existing_path)]
+
+
+class ParamGroup(Settings):
+    match: str
+    """A regular expression, sought in each parameter's name. The first group that matches takes it."""
+    lr_factor: float = Field(default=1.0, ge=0)
+    weight_decay: float | None = Field(default=None, ge=0)
+    grad_clip: float | None = Field(default=None, ge=0)
+
+    @field_validator("match")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}. For any text, write `.*`.") from None
+        return pattern
+
+
+class ClipConfig(Settings):
+    grad_clip: float = Field(default=1.0, ge=0)
+    grad_clip_value: float = Field(default=0.0, ge=0)
+
+    @field_validator("grad_clip", "grad_clip_value", mode="before")
+    @classmethod
+    def _null_is_off(cls, value: Any) -> Any:
+        return 0.0 if value is None else value
+
+
+class TrainConfig(ScheduleConfig, ClipConfig):
+    # A search fills these in from its space file.
+    task: str
+    metric: Literal["wer", "cer", "bleu", "chrf", "perplexity", "loss"] = "wer"
+    mode: Mode | None = None
+    max_epochs: int = Field(ge=1)
+    patience: int = Field(default=0, ge=0)
+    min_delta: float = Field(default=0.0, ge=0)
+    warmup_aware: bool = True
+    seed: int = Field(default=0, ge=0)
+    threads: int | None = Field(default=None, ge=1)
+
+    stop_at_min_lr: bool = False
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    betas: tuple[Beta, Beta] = (0.9, 0.999)
+    """For sgd, the first is the momentum."""
+    eps: float = Field(default=1e-8, gt=0)
+    weight_decay: float = Field(default=0.0, ge=0)
+    param_groups: list[ParamGroup] = []
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+
+    batch_size: int = Field(default=32, ge=1)
+    batch_type: Literal["sentences", "tokens"] = "sentences"
+    accumulate: int = Field(default=1, ge=1)
+    normalize_loss: Literal["tokens", "batch", "none"] = "tokens"
+
+    validate_every: int | None = Field(default=None, ge=1)
+    passes: int | None = Field(default=None, ge=1)
+    max_steps: int | None = Field(default=None, ge=1)
+    keep_checkpoints: int = Field(default=3, ge=1)
+    init_from: DataPath | None = None
+
+    metrics: list[TextMetric] = []
+    eval_batch_size: int = Field(default=64, ge=1)
+    max_output_length: int | None = Field(default=None, ge=1)
+    beam_size: int = Field(default=4, ge=1)
+    log_every: int = Field(default=50, ge=1)
+    log_samples: int = Field(default=0, ge=0)
+
+    @field_validator("batch_type", mode="before")
+    @classmethod
+    def _singular_too(cls, value: Any) -> Any:
+        return f"{value}s" if value in ("sentence", "token") else value
+
+    @model_validator(mode="after")
+    def _has_a_floor_to_stop_at(self) -> Self:
+        if self.stop_at_min_lr and not self.min_lr:
+            raise SettingError(("stop_at_min_lr",), "needs a `min_lr` above 0.")
+        return self
+
+    @property
+    def goal(self) -> Goal:
+        return Goal(self.metric, self.mode or MODES[self.metric], self.patience, self.min_delta, self.warmup_aware)
+
+    def written(self) -> dict[str, Any]:
+        """The keys that the user set, with absolute paths."""
+        return self.model_dump(mode="json", exclude_unset=True)

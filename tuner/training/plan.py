@@ -1,0 +1,65 @@
+"""Which examples each update sees, and when to validate. All of it follows from the seed and the step."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.errors import SettingError
+from tuner.training.config import TrainConfig
+
+Indices = NDArray[np.int64]
+
+_POOL = 20  # updates sorted together: enough to save most padding, few enough that batches still vary
+
+
+class Plan:
+    def __init__(self, config: TrainConfig, lengths: Indices) -> None:
+        self.config, self.lengths = config, lengths
+        if config.batch_type == "tokens" and config.batch_size < lengths.max():
+            raise SettingError(
+                ("batch_size",), f"{config.batch_size} tokens cannot hold the longest example, of {lengths.max()}."
+            )
+        self._pass, self._updates = 0, self._shuffled(0)
+        self.per_pass = len(self._updates)
+        self.per_epoch = config.validate_every or self.per_pass
+        limits = [config.max_epochs * self.per_epoch, config.max_steps, (config.passes or 0) * self.per_pass]
+        self.total = min(limit for limit in limits if limit)
+        self.epochs = math.ceil(self.total / self.per_epoch)
+        if (config.warmup_steps or 0) > self.total:
+            raise SettingError(
+                ("warmup_steps",),
+                f"a warmup of {config.warmup_steps} is longer than the run, which has {self.total} updates "
+                f"({self.epochs} epochs of {self.per_epoch}). Lower it, or use warmup_ratio.",
+            )
+
+    def update(self, step: int) -> Indices:
+        """The examples of one update, on all ranks together, shortest first."""
+        number, position = divmod(step, self.per_pass)
+        if number != self._pass:
+            self._pass, self._updates = number, self._shuffled(number)
+        return self._updates[position]
+
+    def _shuffled(self, number: int) -> list[Indices]:
+        # Updates are cut first and batches from them, so N accumulated batches are one batch of N times the size.
+        size = self.config.batch_size * self.config.accumulate
+        random = np.random.default_rng([self.config.seed, number])
+        order = random.permutation(len(self.lengths))
+        updates: list[Indices] = []
+        if self.config.batch_type == "sentences":
+            for start in range(0, len(order), size * _POOL):
+                updates += by_length(order[start : start + size * _POOL], self.lengths, size)
+        else:  # sorted as a whole, so that every pass has the same number of updates
+            order, start = by_length(order, self.lengths, len(order))[0], 0
+            for index, length in enumerate(self.lengths[order].tolist()):
+                if (index - start + 1) * length > size:
+                    updates.append(order[start:index])
+                    start = index
+            updates.append(order[start:])
+        return [updates[index] for index in random.permutation(len(updates))]
+
+
+def by_length(indices: Indices, lengths: Indices, size: int) -> list[Indices]:
+    """Batches of examples of like length. The last may be short."""
+    ordered = indices[np.argsort(lengths[indices], kind="stable")]
+    return [ordered[start : start + size] for start in range(0, len(ordered), size)]

@@ -1,0 +1,191 @@
+"""One whole run outside a search: patience, the best checkpoints, the logs, and the final decode."""
+
+import contextlib
+import csv
+import io
+import math
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+import torch
+import torch.distributed as dist
+from torch.utils.tensorboard import SummaryWriter
+
+from tuner import session
+from tuner.errors import InputError, TunerError, listing
+from tuner.files import atomic_folder, link_tree, locked, strict_json, write_atomic
+from tuner.result import FORMAT
+from tuner.space import dotted, yaml_io
+from tuner.space.document import Document
+from tuner.training import ranks
+from tuner.training.config import TrainConfig
+from tuner.training.evaluate import evaluate
+from tuner.training.trainer import Trainer
+
+Figures = dict[str, float]
+_RUN_FILE = "train.json"
+# A run may go on with other values of these: they do not change what is learnt.
+_FREE_KEYS = {"threads", "log_every", "log_samples", "beam_size", "eval_batch_size", "keep_checkpoints", "patience"}
+
+
+class View(Protocol):
+    def say(self, line: str, /) -> None: ...
+
+    def progress(self, epoch: int, epochs: int, step: int, steps: int, figures: Figures) -> None: ...
+
+    def validated(self, epoch: int, figures: Figures, is_best: bool) -> None: ...
+
+    def scored(self, split: str, figures: Figures) -> None: ...
+
+
+def produce(config: TrainConfig, out: Path, view: View) -> None:
+    """Train, or go on with the run that `out` holds. Under torchrun every rank calls this, and rank 0 writes."""
+    with _torchrun(), locked(out) if ranks.rank() == 0 else contextlib.nullcontext():
+        if ranks.rank() == 0:
+            _claim(out, config)
+        ranks.gather(None)
+        _Production(Trainer(config), out, view).run()
+
+
+@contextlib.contextmanager
+def _torchrun() -> Iterator[None]:
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield
+        return
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
+    dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+def _claim(out: Path, config: TrainConfig) -> None:
+    settings = config.model_dump(mode="json", exclude=_FREE_KEYS)
+    if (out / _RUN_FILE).exists():
+        earlier = Document.read(out / _RUN_FILE).data
+        if earlier["format"] > FORMAT:
+            raise InputError(f"{out} has format {earlier['format']}, newer than this tuner reads. Upgrade tuner.")
+        known = {key: value for key, value in settings.items() if key in earlier["settings"]}
+        if (changes := dotted.differences(earlier["settings"], known)) and _saved_epochs(out):
+            raise InputError(
+                f"{out} holds a different run, and was left as it is:{listing(changes)}\nGive another --out."
+            )
+    elif any(not entry.name.startswith(".") for entry in out.iterdir()):
+        raise InputError(f"{out} is not empty, and holds no run of `tuner train`. Give another --out.")
+    for draft in [*out.glob(".saving-*"), *out.glob("checkpoints/.*")]:
+        shutil.rmtree(draft, ignore_errors=True)
+    write_atomic(out / _RUN_FILE, strict_json({"format": FORMAT, "settings": settings}))
+    write_atomic(out / "config.yaml", yaml_io.dump(config.written()))
+
+
+def _saved_epochs(out: Path) -> list[int]:
+    return sorted(int(folder.name.removeprefix("epoch_")) for folder in out.glob("checkpoints/epoch_*"))
+
+
+class _Production:
+    """It is the trainer's `session.Session`."""
+
+    def __init__(self, trainer: Trainer, out: Path, view: View) -> None:
+        self.trainer, self.out, self.view, self.goal = trainer, out, view, trainer.config.goal
+        self.board: SummaryWriter | None = None
+
+    def run(self) -> None:
+        trainer, view = self.trainer, self.view
+        for note in trainer.data.notes:
+            view.say(f"Note: {note}")
+        size = sum(parameter.numel() for parameter in trainer.parameters)
+        view.say(
+            f"Training {size:,} parameters on {ranks.device().type} for {trainer.plan.total:,} updates, in {self.out}"
+        )
+        if saved := _saved_epochs(self.out):
+            trainer.restore(self._folder(saved[-1]))
+            view.say(f"Going on after epoch {saved[-1]}.")
+        with contextlib.ExitStack() as stack:
+            if ranks.rank() == 0:
+                self.board = stack.enter_context(SummaryWriter(self.out / "tensorboard", purge_step=trainer.step + 1))
+                self._tidy()
+            if not self._is_out_of_patience():
+                with session.use(self), contextlib.suppress(session.TrialStopped):
+                    trainer.fit(self._log, view.say, self.out)
+        ranks.gather(None)  # rank 0 has saved
+        self._conclude()
+
+    def _folder(self, epoch: int) -> Path:
+        return self.out / "checkpoints" / f"epoch_{epoch:04d}"
+
+    def _is_out_of_patience(self) -> bool:
+        return not self.trainer.is_done() and self.goal.out_of_patience(self.trainer.reports)
+
+    def _log(self, figures: Figures) -> None:
+        trainer = self.trainer
+        self.view.progress(len(trainer.reports) + 1, trainer.plan.epochs, trainer.step, trainer.plan.total, figures)
+        self._plot("updates", figures)
+
+    def _plot(self, group: str, figures: Figures) -> None:
+        if self.board:
+            for name, value in figures.items():
+                self.board.add_scalar(f"{group}/{name}", value, self.trainer.step)
+
+    def last_checkpoint(self) -> None:
+        """`run` has restored it already."""
+
+    def report(self, metrics: Figures, checkpoint: Path | None) -> None:
+        reports = self.trainer.reports
+        if checkpoint and self.board:
+            self._plot("validation", metrics)
+            self.board.flush()
+            with atomic_folder(self._folder(len(reports))) as draft:
+                link_tree(checkpoint, draft)
+            self._tidy()
+        self.view.validated(len(reports), metrics, self.goal.best_epoch(reports) == len(reports))
+        if self._is_out_of_patience():
+            raise session.TrialStopped
+
+    def _tidy(self) -> None:
+        """Keep the best checkpoints, and the latest while the run may go on from it. Write the table."""
+        reports, saved = self.trainer.reports, _saved_epochs(self.out)
+        by_cost = sorted(saved, key=lambda epoch: self.goal.cost(reports[epoch - 1][self.goal.metric]))
+        for epoch in set(by_cost[self.trainer.config.keep_checkpoints :]) - {len(reports)}:
+            shutil.rmtree(self._folder(epoch))
+        if reports:
+            table = io.StringIO()
+            writer = csv.DictWriter(table, ["epoch", *reports[0]], delimiter="\t", lineterminator="\n")
+            writer.writeheader()
+            writer.writerows({"epoch": epoch} | report for epoch, report in enumerate(reports, 1))
+            write_atomic(self.out / "validations.tsv", table.getvalue())
+
+    def _conclude(self) -> None:
+        trainer, config = self.trainer, self.trainer.config
+        best, has_diverged = (
+            self.goal.best_epoch(trainer.reports),
+            not math.isfinite(trainer.reports[-1][config.metric]),
+        )
+        if self._is_out_of_patience():
+            self.view.say(f"Stopped: {self.goal.patience_reason()}.")
+        if best is not None:
+            self.view.say(f"The best checkpoint is that of epoch {best}.")
+            trainer.task.load(self._folder(best))
+            scores = {split: self._decode(split) for split in ("dev", "test") if split in trainer.data.splits}
+            if ranks.rank() == 0:
+                with atomic_folder(self.out / "best_checkpoint") as draft:
+                    link_tree(self._folder(best), draft)
+                facts = {"metric": config.metric, "best_epoch": best, "epochs": len(trainer.reports)}
+                write_atomic(self.out / "scores.json", strict_json(facts | {"diverged": has_diverged} | scores))
+            self.view.say(f"In {self.out}: best_checkpoint/, scores.json, validations.tsv")
+        if has_diverged:
+            raise TunerError(
+                f"The run diverged at epoch {len(trainer.reports)}. Lower learning_rate, or warm up longer."
+            )
+
+    def _decode(self, split: str) -> Figures:
+        trainer = self.trainer
+        scores, hypotheses = evaluate(trainer.task, trainer.data, split, trainer.config, trainer.config.beam_size)
+        if hypotheses and ranks.rank() == 0:
+            write_atomic(self.out / f"{split}.hyp", "".join(f"{' '.join(text.split())}\n" for text in hypotheses))
+        self.view.scored(split, scores)
+        return scores

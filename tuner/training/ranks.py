@@ -1,0 +1,49 @@
+"""Sums over data-parallel ranks. With one process they change nothing."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+
+T = TypeVar("T")
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def device() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def total(values: Sequence[float]) -> list[float]:
+    if count() == 1:
+        return list(values)
+    sums = torch.tensor(values, dtype=torch.float64, device=device() if dist.get_backend() == "nccl" else "cpu")
+    dist.all_reduce(sums)
+    return sums.tolist()
+
+
+def gather(value: T) -> list[T]:
+    """Every rank's value. It also makes the ranks wait for each other."""
+    values = [value] * count()
+    if count() > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def sum_gradients(parameters: Sequence[torch.Tensor]) -> None:
+    """Unlike DistributedDataParallel's mean, a sum stays right when shards are uneven or empty."""
+    if count() == 1:
+        return
+    present = parameters[0].new_tensor([p.grad is not None for p in parameters])
+    flat = torch.cat([p.new_zeros(p.numel()) if p.grad is None else p.grad.flatten() for p in parameters] + [present])
+    dist.all_reduce(flat)
+    *gradients, present = flat.split([p.numel() for p in parameters] + [len(parameters)])
+    for parameter, gradient, used in zip(parameters, gradients, present.tolist(), strict=True):
+        parameter.grad = gradient.view_as(parameter) if used else None

@@ -1,0 +1,118 @@
+"""The learning rate as a pure function of the step, and the small state of decays at validations."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from tuner.errors import SettingError
+from tuner.space.document import Settings
+
+Name = Literal["constant", "linear", "cosine", "inverse_sqrt", "noam", "exponential", "plateau"]
+Rule = Literal["stalled", "worse"]
+
+_DEFAULT_DECAY = {"exponential": 0.9, "plateau": 0.5}
+_READ_ONLY_BY = {
+    "learning_rate": ("constant", "linear", "cosine", "inverse_sqrt", "exponential", "plateau"),
+    "lr_decay": ("linear", "cosine", "exponential", "plateau"),
+    "lr_decay_patience": ("plateau",),
+    "lr_decay_rule": ("plateau",),
+    "noam_factor": ("noam",),
+}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    name: Name
+    peak: float
+    warmup: int
+    total: int | None
+    start_lr: float
+    min_lr: float
+    decay: float
+    patience: int
+    rule: Rule
+
+    def rate(self, step: int, decays: int = 0) -> float:
+        """The rate of the update that follows `step` updates and `decays` decays at validations."""
+        if step < self.warmup:
+            return self.start_lr + (self.peak - self.start_lr) * step / self.warmup
+        if self.name in ("linear", "cosine"):
+            done = min(1.0, (step - self.warmup) / max(1, (self.total or 0) - self.warmup))
+            left = 1 - done if self.name == "linear" else (1 + math.cos(math.pi * done)) / 2
+            factor = self.decay + (1 - self.decay) * left
+        elif self.name in ("inverse_sqrt", "noam"):
+            factor = math.sqrt(self.warmup / step)
+        else:
+            factor = self.decay**decays
+        return max(self.peak * factor, self.min_lr)
+
+    def decays(self, validations: Sequence[tuple[int, float]]) -> int:
+        """How many decays these (step, cost) validations have caused. Lower costs are better."""
+        count, stalled, best = 0, 0, math.inf
+        for index, (step, cost) in enumerate(validations):
+            counts = step > self.warmup
+            stalled, best = (0, cost) if cost < best else (stalled + counts, best)
+            if self.name != "plateau":
+                due = self.name == "exponential"
+            elif self.rule == "stalled":
+                due = stalled > self.patience
+            else:
+                before = validations[max(0, index - self.patience) : index]
+                due = len(before) == self.patience and all(cost > earlier for _, earlier in before)
+            if due and counts:
+                count, stalled = count + 1, 0
+        return count
+
+
+class ScheduleConfig(Settings):
+    learning_rate: float = Field(default=1e-3, ge=0)
+    schedule: Name = "linear"
+    warmup_steps: int | None = Field(default=None, ge=0)
+    warmup_ratio: float | None = Field(default=None, ge=0, le=1)
+    start_lr: float = Field(default=0.0, ge=0)
+    min_lr: float = Field(default=0.0, ge=0)
+    lr_decay: float | None = Field(default=None, ge=0, le=1)
+    lr_decay_patience: int = Field(default=2, ge=0)
+    lr_decay_rule: Rule = "stalled"
+    noam_factor: float = Field(default=1.0, gt=0)
+
+    @model_validator(mode="after")
+    def _schedule_is_consistent(self) -> Self:
+        if self.warmup_steps and self.warmup_ratio:
+            raise SettingError(("warmup_steps",), "does not go with warmup_ratio. Keep one of them.")
+        if self.schedule in ("inverse_sqrt", "noam") and not (self.warmup_steps or self.warmup_ratio):
+            key = "warmup_steps" if self.warmup_ratio is None else "warmup_ratio"
+            raise SettingError((key,), f"the {self.schedule} schedule needs a warmup of at least one update.")
+        if self.schedule in _DEFAULT_DECAY and self.lr_decay == 0:
+            raise SettingError(("lr_decay",), f"0 would end all learning at the first {self.schedule} decay. Raise it.")
+        if self.schedule == "plateau" and self.lr_decay_rule == "worse" and not self.lr_decay_patience:
+            raise SettingError(("lr_decay_patience",), "the rule `worse` needs at least 1.")
+        return self
+
+    def ignores(self, key: str) -> bool:
+        return key in _READ_ONLY_BY and self.schedule not in _READ_ONLY_BY[key]
+
+    def build_schedule(self, total: int | None, width: int | None = None) -> Schedule:
+        """The schedule of a run of `total` updates, for a model of this width."""
+        if total is None and (self.warmup_ratio or self.schedule in ("linear", "cosine")):
+            raise SettingError(("schedule",), "depends on the length of the run. Give its number of updates.")
+        warmup = self.warmup_steps or math.ceil(round((self.warmup_ratio or 0) * (total or 0), 9))
+        peak = self.learning_rate
+        if self.schedule == "noam":
+            if width is None:
+                raise SettingError(("schedule",), "noam depends on the width of the model. Give it.")
+            peak = self.noam_factor / math.sqrt(width * warmup)
+        return Schedule(
+            name=self.schedule,
+            peak=peak,
+            warmup=warmup,
+            total=total,
+            start_lr=self.start_lr,
+            min_lr=self.min_lr,
+            decay=_DEFAULT_DECAY.get(self.schedule, 0.0) if self.lr_decay is None else self.lr_decay,
+            patience=self.lr_decay_patience,
+            rule=self.lr_decay_rule,
+        )

@@ -1,0 +1,82 @@
+"""Rows of CSV, TSV and JSON-lines files as programs and spreadsheets save them, each with its line."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.files import read_lines
+
+Row = tuple[int, list[str]]
+_QUOTED = re.compile(r'"([^"]|"")*"')
+
+
+def split_rows(path: Path, lines: Sequence[str], delimiter: str, is_common_voice: bool = False) -> list[Row]:
+    """The cells of each row that is not empty."""
+    if delimiter == "\t":
+        # In TSV a quote is text, unless every cell that has one is wrapped the way a spreadsheet wraps it.
+        # A quotation on its own is wrapped too, so it takes a doubled quote or a file of wrapped cells to tell.
+        cells = [cell for line in lines for cell in line.split("\t") if cell]
+        quoted = [cell for cell in cells if '"' in cell]
+        wrapped = all(_QUOTED.fullmatch(cell) for cell in quoted)
+        plain = not (wrapped and (len(quoted) * 2 > len(cells) or any('""' in cell[1:-1] for cell in quoted)))
+        if plain or is_common_voice:
+            return [(number, line.split("\t")) for number, line in enumerate(lines, 1) if line.strip()]
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows, start = [], 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                rows.append((start, cells))
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f'{path}:{start}: a quote is not closed ({error}). Write a quote in text as "".') from None
+    return rows
+
+
+def column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().strip('"').strip().lower())
+
+
+def json_rows(path: Path, lines: Sequence[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line.lstrip("\ufeff"))
+        except (ValueError, RecursionError) as error:
+            problem = getattr(error, "msg", "too deep")
+            raise InputError(f"{path}:{number}: not JSON ({problem}). Write one whole object on each line.") from None
+        if not isinstance(row, dict):
+            raise InputError(f"{path}:{number}: not a JSON object. Write one {{...}} on each line.")
+        yield number, {column_name(key): value for key, value in row.items()}
+
+
+def read_records(path: Path, wanted: Sequence[Sequence[str]]) -> list[tuple[int, dict[str, Any]]]:
+    """The rows of a table by column name. Its header is the first row with a name from each of `wanted`."""
+    lines = read_lines(path)
+    if next((line for line in lines if line.strip()), "").lstrip().startswith(("{", "[")):
+        return list(json_rows(path, lines))
+    for index, line in enumerate(lines[:20]):
+        for delimiter in "\t,;|":
+            names = [column_name(cell) for cell in line.split(delimiter)]
+            if all(set(names) & set(options) for options in wanted):
+                body = split_rows(
+                    path, [""] * (index + 1) + lines[index + 1 :], delimiter, line.startswith("client_id")
+                )
+                return [(number, _record(path, number, names, cells)) for number, cells in body]
+    needs = " and one of ".join(", ".join(options) for options in wanted)
+    found = f"The first line is {lines[0]!r:.80}" if lines else "The file is empty"
+    raise InputError(f"{path}:1: no header row names one of {needs}. {found}.")
+
+
+def _record(path: Path, number: int, names: list[str], cells: list[str]) -> dict[str, str]:
+    named = max(index for index, name in enumerate(names) if name) + 1
+    if any(cell.strip() for cell in cells[len(names) :] + cells[named : named + 1]):
+        raise InputError(
+            f"{path}:{number}: more cells than the header has names. Put quotes around text that holds the separator."
+        )
+    return dict(zip(names, cells, strict=False))

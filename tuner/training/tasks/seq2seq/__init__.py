@@ -1,0 +1,1 @@
+"""A transformer on parallel text."""

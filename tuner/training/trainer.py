@@ -1,0 +1,201 @@
+"""The one training loop. Tasks plug into it, and it reports as a user's function would."""
+
+import json
+import math
+import random
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from tuner import session
+from tuner.curves import perplexity
+from tuner.training import ranks, tasks
+from tuner.training.config import TrainConfig
+from tuner.training.evaluate import autocast, evaluate
+from tuner.training.optimizer import build_optimizer, clip
+from tuner.training.plan import Indices, Plan
+
+DIVERGED_AFTER = 10  # updates in a row whose loss is not finite
+STATE_FILE = "tuner_state.json"
+_OPTIMIZER_FILE = "tuner_optimizer.safetensors"
+
+
+class Meter:
+    """Sums over some updates."""
+
+    def __init__(self) -> None:
+        self.sums: Counter[str] = Counter()
+
+    def add(self, update: dict[str, float]) -> None:
+        self.sums.update(update)
+
+    def read(self, has_perplexity: bool) -> dict[str, float]:
+        sums = self.sums
+        tokens, made = sums["tokens"] or math.nan, sums["made"] or math.nan
+        figures = {"train_loss": sums["true"] / tokens}
+        if has_perplexity:
+            figures["train_perplexity"] = perplexity(sums["true"] / tokens)
+            figures["train_perplexity_smoothed"] = perplexity(sums["smoothed"] / tokens)
+        return figures | {
+            "grad_norm": sums["norm"] / made,
+            "clipped_share": sums["clipped"] / made,
+            "skipped_updates": sums["skipped"],
+            "tokens_per_second": sums["tokens"] / sums["seconds"],
+        }
+
+
+class Trainer:
+    def __init__(self, config: TrainConfig) -> None:
+        if config.threads:
+            torch.set_num_threads(config.threads)
+        self.config = config
+        self.data = tasks.prepare(config)
+        self.plan = Plan(config, self.data.splits["train"].lengths)
+        _seed(config.seed)  # the same on every rank, so all start from the same weights
+        self.task = tasks.build(config, self.data)
+        self.model = self.task.model.to(ranks.device())
+        self.schedule = config.build_schedule(self.plan.total, self.data.width)
+        self.optimizer = build_optimizer(self.model, config)
+        self.parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        self.scaler = torch.amp.GradScaler(ranks.device().type, enabled=config.precision == "fp16")
+        self.step = 0
+        self.bad_streak = 0
+        self.reports: list[dict[str, float]] = []
+
+    def fit(
+        self,
+        on_log: Callable[[dict[str, float]], None] | None = None,
+        say: Callable[[str], None] = print,
+        scratch: Path | None = None,
+    ) -> None:
+        """Train to the end, from the last checkpoint if there is one, and report each validation."""
+        if folder := session.last_checkpoint():
+            self.restore(folder)
+        while not self.is_done():
+            figures = self._train_epoch(on_log)
+            scores, hypotheses = evaluate(self.task, self.data, "dev", self.config)
+            if self.bad_streak >= DIVERGED_AFTER or math.isnan(scores["loss"]):
+                scores[self.config.metric] = math.nan
+            # Export needs these to rebuild the schedule.
+            figures |= {"step": self.step, "total_steps": self.plan.total}
+            figures |= {"width": self.data.width} if self.schedule.name == "noam" else {}
+            self.reports.append(scores | figures)
+            if ranks.rank() > 0:
+                session.report(**self.reports[-1], checkpoint=None)
+                continue
+            shown = hypotheses[: self.config.log_samples]
+            for reference, hypothesis in zip(self.data.splits["dev"].references, shown, strict=False):
+                say(f"  reference:  {reference}\n  hypothesis: {hypothesis}")
+            with tempfile.TemporaryDirectory(prefix=".saving-", dir=scratch or tasks.scratch_folder()) as draft:
+                self.save(Path(draft))
+                session.report(**self.reports[-1], checkpoint=draft)
+
+    def is_done(self) -> bool:
+        if not self.reports:
+            return False
+        config = self.config
+        at_floor = self.step > self.schedule.warmup and self.schedule.rate(self.step, self._decays()) <= config.min_lr
+        diverged = not math.isfinite(self.reports[-1][config.metric])
+        return self.step >= self.plan.total or diverged or (config.stop_at_min_lr and at_floor)
+
+    def _decays(self) -> int:
+        goal = self.config.goal
+        return self.schedule.decays([(int(r["step"]), goal.cost(r[goal.metric])) for r in self.reports])
+
+    def _train_epoch(self, on_log: Callable[[dict[str, float]], None] | None) -> dict[str, float]:
+        _seed(self.config.seed, self.step, ranks.rank())  # so a checkpoint needs no random state
+        self.model.train()
+        epoch, recent, decays, rate = Meter(), Meter(), self._decays(), 0.0
+        end = min(self.step + self.plan.per_epoch, self.plan.total)
+        while self.step < end and self.bad_streak < DIVERGED_AFTER:
+            rate = self.schedule.rate(self.step, decays)
+            sums = self.update(self.plan.update(self.step), rate)
+            self.step += 1
+            epoch.add(sums)
+            if on_log:
+                recent.add(sums)
+                if self.step % self.config.log_every == 0:
+                    on_log(recent.read(self.data.has_perplexity) | {"learning_rate": rate})
+                    recent = Meter()
+        return {"learning_rate": rate} | epoch.read(self.data.has_perplexity)
+
+    def backward(self, examples: Indices) -> tuple[float, float, int]:
+        """Leave the gradient of these examples, over all batches and ranks. Returns both loss sums and the tokens."""
+        config = self.config
+        tokens = int(self.data.splits["train"].tokens[examples].sum())
+        divisor = {"tokens": tokens, "batch": len(examples), "none": 1}[config.normalize_loss]
+        self.optimizer.zero_grad()
+        sums = [0.0, 0.0]
+        for batch in np.array_split(examples[ranks.rank() :: ranks.count()], config.accumulate):
+            if len(batch):
+                with autocast(config):
+                    loss = self.task.loss("train", batch, config.label_smoothing)
+                self.scaler.scale(loss.smoothed / divisor).backward()
+                sums = [sums[0] + loss.smoothed.item(), sums[1] + loss.true.item()]
+        ranks.sum_gradients(self.parameters)
+        smoothed, true = ranks.total(sums)
+        return smoothed, true, tokens
+
+    def update(self, examples: Indices, rate: float) -> dict[str, float]:
+        began = time.perf_counter()
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group["lr_factor"]
+        smoothed, true, tokens = self.backward(examples)
+        sums: dict[str, float] = {"skipped": 1}
+        self.bad_streak += 1
+        if math.isfinite(smoothed):
+            scale = self.scaler.get_scale()
+            self.scaler.unscale_(self.optimizer)
+            norm, clipped = clip(self.optimizer.param_groups, self.config)
+            if math.isfinite(norm):
+                self.scaler.step(self.optimizer)
+            self.scaler.update()
+            if self.scaler.get_scale() < scale:  # an overflow is how fp16 finds its scale, not divergence
+                self.bad_streak -= 1 if scale > 1 else 0
+            elif math.isfinite(norm):
+                self.bad_streak = 0
+                sums = {"made": 1, "smoothed": smoothed, "true": true, "tokens": tokens, "norm": norm}
+                sums["clipped"] = clipped
+        return sums | {"seconds": time.perf_counter() - began}
+
+    def save(self, folder: Path) -> None:
+        self.task.save(folder)
+        moments = {
+            f"{index}.{name}": tensor
+            for index, state in self.optimizer.state_dict()["state"].items()
+            for name, tensor in state.items()
+            if tensor is not None
+        }
+        safetensors.torch.save_file(moments, folder / _OPTIMIZER_FILE)
+        state = {"step": self.step, "bad_streak": self.bad_streak, "scaler": self.scaler.state_dict()}
+        (folder / STATE_FILE).write_text(json.dumps(state | {"reports": self.reports}))
+
+    def restore(self, folder: Path) -> None:
+        self.task.load(folder)
+        moments: dict[int, dict[str, torch.Tensor]] = {}
+        for key, tensor in safetensors.torch.load_file(folder / _OPTIMIZER_FILE).items():
+            index, name = key.split(".")
+            moments.setdefault(int(index), {})[name] = tensor.clone()
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        state = json.loads((folder / STATE_FILE).read_text())
+        self.scaler.load_state_dict(state["scaler"])
+        self.step, self.bad_streak, self.reports = state["step"], state["bad_streak"], state["reports"]
+
+
+def _seed(*parts: int) -> None:
+    seed = int(np.random.SeedSequence(parts).generate_state(1)[0])
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def train(config: dict[str, Any]) -> None:
+    """The training function of every built-in task."""
+    Trainer(tasks.parse(config)).fit()
