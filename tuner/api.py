@@ -1,0 +1,48 @@
+"""`tuner.run` and `tuner.load_best`. What they need is imported when they are called."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.result import Result
+
+
+def run(
+    space: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    trials: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    address: str | None = None,
+    dashboard: bool = True,
+    quiet: bool = False,
+) -> Result:
+    """Search, or go on with the search that `out` holds.
+
+    `space` is a space file, or a dict of the same keys in which `train` may be the function itself.
+    `overrides` maps dotted keys to values, as `--set` does. `out` defaults to `runs/<file stem>`, or `runs/search`.
+    Raises InputError for bad input, before any trial starts. `best` is None if no trial gave a result.
+    """
+    from tuner.cli.search import load, search
+
+    name = "search" if isinstance(space, Mapping) else Path(space).stem
+    return search(load(space, trials, overrides or {}), Path(out or Path("runs", name)), address, dashboard, quiet)
+
+
+def load_best(run_dir: str | os.PathLike[str]) -> dict[str, Any]:
+    """The whole config of the best trial, from `best_config.yaml`."""
+    from tuner.search.folder import BEST_CONFIG, RunFolder, check_format
+    from tuner.space.document import Document
+
+    folder = Path(run_dir)
+    check_format(folder)
+    if (folder / BEST_CONFIG).is_file():
+        return Document.read(folder / BEST_CONFIG).data
+    from tuner.search.outcome import summarize
+
+    best = summarize(RunFolder.read(folder)).best  # the search was killed before it could write the file
+    if best is None:
+        raise InputError(f"{folder} has no best config: no trial has given a result.")
+    return best.config

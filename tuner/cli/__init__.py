@@ -1,0 +1,17 @@
+"""The command line."""
+
+import sys
+from collections.abc import Sequence
+
+from tuner.errors import TunerError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    from tuner.cli.commands import app
+    from tuner.views import text
+
+    try:
+        app(arguments, prog_name="tuner")
+    except (TunerError, OSError) as error:
+        text.console(stderr=True).print(text.printable(f"Error: {error}"))
+        sys.exit(error.exit_code if isinstance(error, TunerError) else 1)

@@ -1,0 +1,160 @@
+"""The commands and their flags. Each imports what it needs when it runs, so that --help is quick."""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from tuner import api
+from tuner.errors import Interrupted
+from tuner.files import strict_json, write_new
+
+app = typer.Typer(
+    help="Tune learning rate, warmup, decay and clipping for speech, translation and language models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_TEMPLATES = "quickstart, own_function, own_command, translation, whisper or language_model."
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a key, by its dotted path from the file's root."),
+]
+
+
+@contextlib.contextmanager
+def _exit_code_of_signal() -> Iterator[None]:
+    try:
+        yield
+    except Interrupted as signal:  # Typer would answer 130 to SIGTERM too
+        raise typer.Exit(signal.exit_code) from None
+
+
+@app.command()
+def run(
+    space: Annotated[Path, typer.Argument(metavar="SPACE", help="A space file, or a W&B sweep file.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. [default: runs/<file stem>]")] = None,
+    trials: Annotated[int | None, typer.Option(metavar="N", min=1, help="How many trials in all.")] = None,
+    set_: Set = None,
+    address: Annotated[str | None, typer.Option(metavar="ADDR", help="Join this Ray cluster.")] = None,
+    no_dashboard: Annotated[bool, typer.Option("--no-dashboard", help="Start no Ray dashboard.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the file and show the most it can cost.")] = False,
+) -> None:
+    """Search. The same command again resumes or extends it."""
+    from tuner.cli import search
+    from tuner.space.document import parse_overrides
+
+    overrides = parse_overrides(set_ or [])
+    if dry_run:
+        search.dry_run(search.load(space, trials, overrides), address)
+        return
+    with _exit_code_of_signal():
+        result = api.run(
+            space, out=out, trials=trials, overrides=overrides, address=address, dashboard=not no_dashboard
+        )
+    if result.best is None:
+        raise typer.Exit(1)
+
+
+@app.command()
+def train(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="best_config.yaml of a built-in task.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="[default: train/ in the search's run folder, or else runs/<file stem>]"),
+    ] = None,
+    set_: Set = None,
+) -> None:
+    """Train a built-in task once, for production. Starts no Ray."""
+    from tuner.cli.train import train_from
+    from tuner.space.document import parse_overrides
+
+    with _exit_code_of_signal():
+        train_from(config, out, parse_overrides(set_ or []))
+
+
+@app.command()
+def status(run: Run) -> None:
+    """Show the leaderboard of a live or finished search."""
+    from tuner.search.folder import RunFolder
+    from tuner.views.terminal import status
+
+    status(RunFolder.read(run))
+
+
+@app.command()
+def report(run: Run) -> None:
+    """Write report.html again."""
+    from tuner.search.folder import RunFolder
+    from tuner.search.outcome import summarize
+    from tuner.views.report import write_report
+
+    folder = RunFolder.read(run)
+    _say(f"Wrote {write_report(folder, summarize(folder))}")
+
+
+@app.command()
+def export(
+    run: Run,
+    to: Annotated[Literal["yaml", "args", "hf", "deepspeed", "joeynmt"], typer.Option(help="The format.")] = "yaml",
+    into: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Print this file of yours with the new values.")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(metavar="N", min=1, help="The updates of the production run.")] = None,
+) -> None:
+    """Print the best config in a trainer's own terms."""
+    from tuner.interop.export import export
+    from tuner.search.folder import RunFolder
+
+    done = export(RunFolder.read(run), to, into, steps)
+    sys.stdout.write(done.text)
+    for note in done.notes:
+        _say(note, stderr=True)
+
+
+@app.command()
+def inspect(
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="trainer_state.json, validations.txt, or their folder.")],
+    json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    space: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a space file around this run.")] = None,
+    metric: Annotated[str | None, typer.Option(metavar="NAME", help="The score to judge the run by.")] = None,
+) -> None:
+    """Say what happened in a past run."""
+    from tuner.interop.diagnose import diagnose
+    from tuner.interop.logs import read_log
+    from tuner.interop.narrate import narrate
+    from tuner.interop.starter import space_around
+
+    past = read_log(log)
+    found = diagnose(past, metric)
+    if space:
+        write_new({space: space_around(past, found)})
+    if json:
+        sys.stdout.write(strict_json(dataclasses.asdict(found)))
+    else:
+        _say("\n".join(narrate(found)))
+    if space:
+        _say(f"Wrote {space}. Complete the lines marked FILL IN.", stderr=json)
+
+
+@app.command()
+def init(template: Annotated[str, typer.Argument(metavar="[TEMPLATE]", help=_TEMPLATES)] = "quickstart") -> None:
+    """Write a commented space.yaml to start from."""
+    from tuner.cli.templates import files_of
+
+    files = files_of(template)
+    write_new(files)
+    _say(f"Wrote {' and '.join(map(str, files))}. Next: tuner run space.yaml --dry-run")
+
+
+def _say(line: str, stderr: bool = False) -> None:
+    from tuner.views import text
+
+    text.console(stderr).print(text.printable(line))

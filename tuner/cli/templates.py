@@ -1,0 +1,28 @@
+"""The ready space files that `tuner init` copies."""
+
+from pathlib import Path
+
+from tuner.errors import InputError, suggest
+
+_PACKAGE = Path(__file__).parent.parent
+_SCHEMA = "space.schema.json"
+
+
+def files_of(template: str) -> dict[Path, str]:
+    """The text of each file to write, by its name."""
+    # A wheel has them inside the package, and a clone beside it.
+    folder = next(path for path in (_PACKAGE / "search_spaces", _PACKAGE.parent / "search_spaces") if path.is_dir())
+    names = {path.stem for path in folder.glob("*.yaml")}
+    name = template.removesuffix(".yaml").replace("-", "_")
+    if name not in names:
+        raise InputError(f"There is no template '{template}'. {suggest(name, names)}")
+    text = (
+        (folder / f"{name}.yaml")
+        .read_text("utf-8")
+        .replace(f"$schema={_SCHEMA}", f"$schema={(folder / _SCHEMA).as_uri()}")
+    )
+    code = {
+        Path(path.name): path.read_text("utf-8").replace(f"runs/{name}", "runs/space")
+        for path in folder.glob(f"{name}.py")
+    }
+    return {Path("space.yaml"): text} | code

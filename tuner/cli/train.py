@@ -1,0 +1,41 @@
+"""`tuner train`: from a config file to a production run."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.runtime.environment import on_signals
+from tuner.search.folder import RUN_FILE
+from tuner.space.document import Document
+from tuner.space.paths import with_absolute_paths
+from tuner.training import tasks
+from tuner.training.plan import Plan
+
+
+def train_from(path: Path, out: Path | None, overrides: Mapping[str, Any]) -> None:
+    document = Document.read(path)
+    document.data = with_absolute_paths(document.data, path.parent)
+    for key, value in overrides.items():
+        document.set(key, value)
+    if "space" in document.data:
+        raise InputError(f"{path} is a space file. Search it with `tuner run`, then train its best_config.yaml.")
+    if "task" not in document.data:
+        raise InputError(
+            f"{path}: `task` is missing. Only the built-in tasks ({', '.join(tasks.NAMES)}) train here. "
+            "For your own trainer, use `tuner export` or tuner.load_best."
+        )
+    default = path.parent / "train" if (path.parent / RUN_FILE).exists() else Path("runs", path.stem)
+    with on_signals(), document.blame():
+        config = tasks.parse(document.data)
+        Plan(
+            config, tasks.prepare(config, thorough=True).splits["train"].lengths
+        )  # refuses bad input before torch loads
+
+        from tuner.training.production import produce
+        from tuner.views.training import TrainingView
+
+        view = TrainingView(quiet=os.environ.get("RANK", "0") != "0")
+        with view.shown():
+            produce(config, out or default, view)

@@ -1,0 +1,1 @@
+"""Other trainers' formats, in and out."""

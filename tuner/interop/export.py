@@ -1,0 +1,174 @@
+"""The best config in a trainer's own terms. What cannot be carried over is refused or named."""
+
+import json
+import math
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.interop import to_deepspeed, to_hf, to_joeynmt
+from tuner.interop.recipe import NAMES, SCHEDULE_KEYS, Recipe, recognize
+from tuner.interop.target import Request, Translation
+from tuner.result import Result
+from tuner.search.folder import RunFolder
+from tuner.search.outcome import summarize
+from tuner.space import dotted, edit, yaml_io
+from tuner.space.document import Document
+from tuner.training import tasks
+
+_TRANSLATORS: dict[str, Callable[[Request], Translation]] = {
+    "hf": to_hf.translate,
+    "deepspeed": to_deepspeed.translate,
+    "joeynmt": to_joeynmt.translate,
+}
+# What a built-in task does when its config is silent, and another trainer might not.
+_IMPLIED = {"learning_rate", "schedule", "grad_clip", "optimizer", "betas", "eps", "weight_decay", "batch_size"}
+_NOT_OF_THE_RECIPE = {*SCHEDULE_KEYS, "max_steps", "width"}
+
+
+@dataclass
+class Export:
+    text: str
+    notes: list[str]
+
+
+def export(run: RunFolder, target: str, into: Path | None = None, steps: int | None = None) -> Export:
+    result = summarize(run)
+    if result.best is None:
+        raise InputError(f"{run.path} has nothing to export: no trial has given a result.")
+    if into and target == "args":
+        raise InputError("--into takes a YAML or JSON file, so it does not go with --to args. Use --to yaml or hf.")
+    config, tuned, notes = result.best.config, set(result.best.params), list[str]()
+    total = int(result.best.metrics.get("total_steps", 0)) or None
+    if steps:
+        scaled = _rescaled(recognize(config), total, steps, bool(run.spec.task), config, notes)
+        config, tuned, total = dotted.overlay(config, scaled), tuned | set(scaled), steps
+    own_file = Document.read(into) if into else None
+
+    removals: list[str] = []
+    if target in ("yaml", "args") or target == recognize(config).dialect:  # nothing to translate, so nothing is lost
+        values = dotted.flatten(config)
+        if own_file:
+            recipe = recognize(config) if target != "yaml" else Recipe("own")
+            shaping = {key for key, name in recipe.sources.items() if name in SCHEDULE_KEYS}
+            values = {key: dotted.get(config, key) for key in sorted(tuned | shaping)}
+        elif target == "hf":
+            values = _training_arguments(config, notes, tuned)
+        if target == "joeynmt":
+            values = _training_section(values, bool(own_file), tuned)
+    else:
+        flat = dotted.flatten(own_file.data) if own_file else {}
+        values, removals = _translated(run, result, config, tuned, total, target, flat, notes)
+    if own_file:
+        return Export(_edited(own_file, values, removals, notes), notes)
+    if target == "args":
+        return Export(shlex.join(dotted.as_flags(config)) + "\n", notes)
+    tree = config if target == "yaml" else dotted.overlay({}, {k: v for k, v in values.items() if v is not None})
+    return Export(json.dumps(tree, indent=2) + "\n" if target in ("hf", "deepspeed") else yaml_io.dump(tree), notes)
+
+
+def _rescaled(
+    recipe: Recipe, total: int | None, steps: int, is_built_in: bool, config: dict[str, Any], notes: list[str]
+) -> dict[str, Any]:
+    """The keys that change when the run is `steps` updates long."""
+    settings, total, changes = recipe.settings, total or recipe.total, dict[str, Any]()
+    length_name = next(theirs for theirs, ours in NAMES[recipe.dialect].items() if ours == "max_steps")
+    section = (recipe.key_of("learning_rate") or "").rpartition(".")[0]
+    if recipe.key_of("max_steps") or is_built_in or recipe.dialect != "own":
+        changes[recipe.key_of("max_steps") or f"{section}.{length_name}".lstrip(".")] = steps
+    if total is None:
+        notes.append("The search's own length is not known, so warmup and decay are not scaled to --steps.")
+        return changes
+    ratio = steps / total
+    if is_built_in:
+        changes["max_epochs"] = math.ceil(config["max_epochs"] * ratio)
+        changes |= {"passes": None} if config.get("passes") else {}
+    if settings.get("warmup_steps") and (key := recipe.key_of("warmup_steps")):
+        changes[key] = max(1, round(settings["warmup_steps"] * ratio))
+        if settings.get("schedule") == "noam" and "noam_factor" in NAMES[recipe.dialect].values():
+            factor = next(theirs for theirs, ours in NAMES[recipe.dialect].items() if ours == "noam_factor")
+            grown = math.sqrt(changes[key] / settings["warmup_steps"])  # so that the peak stays
+            changes[f"{section}.{factor}".lstrip(".")] = settings.get("noam_factor", 1.0) * grown
+    if settings.get("schedule") == "exponential":
+        changes[recipe.key_of("lr_decay") or "lr_decay"] = recipe.schedule(total).decay ** (1 / ratio)
+    if steps != total:
+        notes.append(
+            f"Warmup and decay are scaled from the search's {total:,} updates to {steps:,}. "
+            "That is a rule of thumb: the best rate may differ at another length."
+        )
+    return changes
+
+
+def _translated(
+    run: RunFolder,
+    result: Result,
+    config: dict[str, Any],
+    tuned: set[str],
+    total: int | None,
+    target: str,
+    into: dict[str, Any],
+    notes: list[str],
+) -> tuple[dict[str, Any], list[str]]:
+    if run.spec.task:
+        config = tasks.defaults(run.spec.task, _IMPLIED) | config
+    recipe = recognize(config)
+    if result.best and "width" in result.best.metrics:
+        recipe.settings["width"] = result.best.metrics["width"]
+    if "learning_rate" not in recipe.settings and recipe.settings.get("schedule") != "noam":
+        raise InputError("The best config has no key called learning_rate or lr. Use --to yaml or --to args.")
+    if "schedule" not in recipe.settings:
+        notes.append("The config names no schedule. Linear decay is assumed: check that your trainer did the same.")
+    translation = _TRANSLATORS[target](Request(recipe, total or recipe.total, result.metric, result.mode, into))
+    notes += translation.notes
+    values = dict(translation.schedule)
+    tuned_names = {name for key, name in recipe.sources.items() if any(f"{k}.".startswith(f"{key}.") for k in tuned)}
+    for name, keys in translation.others.items():
+        if not into or name in tuned_names:
+            values |= keys
+        else:
+            unlike = [key for key, value in keys.items() if key in into and into[key] not in (value, "auto")]
+            notes += [f"{key} stays {into[key]}; the search ran with {keys[key]}." for key in unlike]
+    left = [key for key in sorted(tuned) if not any(f"{key}.".startswith(f"{known}.") for known in recipe.sources)]
+    left = [key for key in left if key != "max_epochs"]
+    for key, name in recipe.sources.items():
+        if name not in translation.others and name not in _NOT_OF_THE_RECIPE and dotted.get(config, key):
+            left.append(key)
+    if left:
+        pairs = ", ".join(f"{key}={dotted.get(config, key)}" for key in left)
+        notes.append(f"Not exported, as this format has no key for it: {pairs}. Set it in your own code.")
+    return values, translation.removals
+
+
+def _training_arguments(config: dict[str, Any], notes: list[str], tuned: set[str]) -> dict[str, Any]:
+    """A config that is in Hugging Face's terms already: its own arguments, from whatever section holds them."""
+    section = (recognize(config).key_of("learning_rate") or "").rpartition(".")[0]
+    if outside := [key for key in sorted(tuned) if section and not key.startswith(f"{section}.")]:
+        notes.append(f"Not exported, as they lie outside `{section}`: {', '.join(outside)}.")
+    values = dotted.get(config, section) if section else config
+    return {key: value for key, value in values.items() if key != "max_epochs"}
+
+
+def _training_section(values: dict[str, Any], keep_rest: bool, tuned: set[str]) -> dict[str, Any]:
+    if not any(key.startswith("training.") for key in values):
+        return {f"training.{key}": value for key, value in values.items() if key not in ("max_epochs", "seed")}
+    return {key: value for key, value in values.items() if keep_rest or key.startswith("training.") or key in tuned}
+
+
+def _edited(file: Document, values: dict[str, Any], removals: list[str], notes: list[str]) -> str:
+    changes = {}
+    for key, value in values.items():
+        old = dotted.get(file.data, key)
+        if old == "auto":  # the Hugging Face Trainer fills it in, and refuses a file that disagrees with it
+            notes.append(f'{key} stays "auto": your training arguments must give {value} (see --to hf).')
+        elif value is None:
+            removals.append(key)
+        elif old != value:
+            changes[key] = value
+            notes.append(f"{key}: {'added as' if old is dotted.MISSING else f'{old} ->'} {value}")
+    removals = [key for key in removals if dotted.get(file.data, key) is not dotted.MISSING]
+    notes += [f"{key}: removed (was {dotted.get(file.data, key)})" for key in removals]
+    with file.blame():
+        return edit.edit(file.text, changes, removals)

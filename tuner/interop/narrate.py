@@ -1,0 +1,78 @@
+"""A diagnosis in plain words."""
+
+from collections.abc import Iterator
+
+from tuner.interop.diagnose import USUAL_CLIP, Diagnosis, Evaluation
+from tuner.interop.infer import Inferred
+
+
+def narrate(found: Diagnosis) -> Iterator[str]:
+    if found.was_resumed:
+        yield "The run was resumed. Where steps repeat, the later entries count."
+    if found.first_not_finite is not None:
+        yield f"A loss or score is NaN or infinite from step {found.first_not_finite:,}. Those never count as best."
+    yield from _evaluations(found)
+    yield _schedule(found.schedule)
+    if not found.norms_logged:
+        yield "Gradient norm: unknown, as none was logged."
+    else:
+        share = f"{found.norms_above_clip} of {found.norms_logged}"
+        yield f"Gradient norm: {share} logged norms are above {USUAL_CLIP}, the usual clip."
+
+
+def _when(at: Evaluation) -> str:
+    return f"step {at.step:,}" if at.epoch is None else f"epoch {at.epoch:.4g}, step {at.step:,}"
+
+
+def _name(at: Evaluation) -> str:
+    return at.metric.upper() if at.metric in ("wer", "cer", "bleu") else at.metric
+
+
+def _evaluations(found: Diagnosis) -> Iterator[str]:
+    best = found.best
+    if best is None:
+        cause = "no score of a known kind is finite" if found.evaluations else "the log has no evaluation"
+        yield f"Best evaluation: unknown, as {cause}."
+        return
+    is_fraction = best.metric.endswith(("wer", "cer")) and best.value < 1
+    yield (
+        f"Best {_name(best)}: {best.value:.4g} at {_when(best)}."
+        + " That may be a fraction, not a percentage." * is_fraction
+    )
+    if found.other_bests:
+        others = "; ".join(f"{_name(other)} {other.value:.4g} at step {other.step:,}" for other in found.other_bests)
+        yield f"  Other scores at their best (choose one with --metric): {others}."
+    if found.share_after_best:
+        yield f"{found.share_after_best:.0%} of the {found.steps:,} steps came after it."
+    else:
+        yield "That is the last step: the run may still have been improving."
+    for stop in found.patience:
+        if stop.at is None:
+            yield f"  Patience {stop.patience} or more would not have stopped it."
+            break
+        cost = "keeping the best" if stop.best == best else f"with only {stop.best.value:.4g}"
+        yield f"  Patience {stop.patience} would have stopped at {_when(stop.at)}, {cost}."
+    if start := found.loss_rises_from:
+        yield f"Overfitting: the eval loss rises from {_when(start)} on."
+    if spikes := found.spikes:
+        by_epoch = spikes[0].epoch is not None
+        places = ", ".join(f"{e.epoch:.4g}" if by_epoch and e.epoch is not None else f"{e.step}" for e in spikes[:12])
+        cause = {
+            True: " The loss does too: training was unstable there.",
+            False: " The loss does not, which points at decoding, such as repetition loops.",
+            None: "",
+        }[found.loss_spikes_too]
+        more = f" and {len(spikes) - 12} more" * (len(spikes) > 12)
+        unit = ("epoch" if by_epoch else "step") + "s" * (len(spikes) > 1)
+        yield f"{_name(best)} spikes at {unit} {places}{more}.{cause}"
+
+
+def _schedule(schedule: Inferred) -> str:
+    def known(value: float | None) -> str:
+        return "unknown" if value is None else f"{value:,}"
+
+    decay = f", lr_decay {schedule.lr_decay}" * bool(schedule.lr_decay)
+    return (
+        f"Schedule: {schedule.name}, peak {known(schedule.learning_rate)}, warmup {known(schedule.warmup_steps)}, "
+        f"total steps {known(schedule.total_steps)}{decay}{f' ({schedule.remark})' * bool(schedule.remark)}."
+    )

@@ -1,0 +1,1 @@
+"""Execution only: Ray, its workers, and the processes of trials."""

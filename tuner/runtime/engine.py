@@ -1,0 +1,199 @@
+"""Ray Tune, driven by a Search through thin adapters."""
+
+import errno
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from tuner.errors import Interrupted
+from tuner.runtime import cluster, worker
+from tuner.runtime.attempt import Message, Order
+from tuner.runtime.dashboard import Dashboard
+from tuner.runtime.environment import on_signals, variables
+from tuner.runtime.job import Job
+from tuner.runtime.keeper import Keeper
+from tuner.search.record import Trial
+from tuner.search.search import Search
+
+_TUNE_SETTINGS = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # its newer output prints a table even when told to be silent
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # the record does this job
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # `suggest` keeps the real limit
+    "TUNE_RESULT_BUFFER_LENGTH": "1",
+}
+
+
+class Engine:
+    def __init__(self, search: Search, job: Job, keeper: Keeper, tick: Callable[[], None]) -> None:
+        """`tick` is called several times a second."""
+        self.search, self.job, self.keeper, self._tick = search, job, keeper, tick
+        self._bundle = cluster.bundle(job.spec.resources, cluster.node_resources())
+        self._dashboard = Dashboard(search.goal)
+        self._trials: dict[str, Trial] = {}
+        """By Tune's id. Each attempt is a new trial to Tune."""
+        self._deadlines: dict[Any, float] = {}
+        self._slots, self._counted = 1, -1e9
+        self.signal = 0
+
+    def run(self) -> None:
+        def stop(number: int) -> None:
+            if self.signal:
+                raise Interrupted(number)
+            self.signal = number
+
+        trainable = tune.with_parameters(worker.Trial, job=self.job)
+        resources = tune.PlacementGroupFactory([self._bundle] * self.job.spec.resources.workers)
+        with tempfile.TemporaryDirectory(dir=self.job.run_path, prefix=".tune-") as folder, variables(_TUNE_SETTINGS):
+            tuner = tune.Tuner(
+                tune.with_resources(trainable, resources),
+                tune_config=tune.TuneConfig(
+                    search_alg=_Searcher(self),
+                    scheduler=_Scheduler(self),
+                    num_samples=-1,
+                    reuse_actors=True,
+                    trial_dirname_creator=lambda _: "trial",
+                ),
+                run_config=tune.RunConfig(
+                    name="search",
+                    storage_path=folder,
+                    verbose=0,
+                    stop=_Stopper(self),
+                    callbacks=[_Callback(self)],
+                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                ),
+            )
+            with on_signals(stop):
+                tuner.fit()
+        if self.signal:
+            raise Interrupted(self.signal)
+
+    def suggest(self, tune_id: str) -> Any:
+        """Nothing is proposed until a place is free, so each proposal knows all that can be known."""
+        if time.monotonic() - self._counted > 5:  # nodes come and go
+            spec = self.job.spec
+            fit = cluster.trials_that_fit(self._bundle, spec.resources.workers, cluster.node_resources())
+            wanted = spec.search.concurrency or fit
+            self._slots = max(1, min(wanted, fit) if not self.job.archive else wanted)  # a cluster may scale up
+            self._counted = time.monotonic()
+        if self.signal or len(self._trials) >= self._slots:
+            return Searcher.FINISHED if self.signal else None
+        trial = self.search.next()
+        if trial is None:
+            return Searcher.FINISHED if self.search.is_over else None
+        self._trials[tune_id] = trial
+        checkpoint = trial.checkpoints.get(trial.epochs)
+        return {"order": Order(trial.name, trial.label, trial.params, trial.seed, checkpoint)}
+
+    def on_start(self, tune_trial: Any) -> None:
+        self._deadlines[tune_trial] = time.monotonic() + (self.job.spec.search.trial_timeout or float("inf"))
+        self._dashboard.show(self._trials[tune_trial.trial_id], tune_trial, is_over=False)
+
+    def on_message(self, tune_trial: Any, message: Message) -> bool:
+        """Whether the attempt goes on."""
+        trial, search = self._trials.get(tune_trial.trial_id), self.search
+        if trial is None or self.signal:  # a signal to the whole machine must not pass for the trials' failures
+            return False
+        self._log(trial, message.log)
+        epochs = trial.epochs
+        if message.kind == "report":
+            search.report(trial, message.metrics, message.checkpoint)
+            if message.checkpoint and message.checkpoint not in trial.checkpoints.values():
+                self.keeper.store.delete(message.checkpoint)
+        elif message.kind == "rewind":
+            search.rewind(trial, 0 if message.to_start else max(trial.checkpoints, default=0))
+        elif message.kind == "done":
+            search.finish(trial)
+        elif message.kind == "failed":
+            search.fail(trial, message.reason)
+        elif message.kind == "lost":
+            search.lose(trial, message.reason)
+        elif message.kind == "full":
+            raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)}, in {trial.label}")
+        if trial not in search.active:
+            self._release(tune_trial)
+        elif trial.epochs > epochs:
+            self.on_start(tune_trial)
+        return trial in search.active
+
+    def on_death(self, tune_trial: Any) -> None:
+        if (trial := self._trials.get(tune_trial.trial_id)) and not self.signal:
+            error = tune_trial.get_pickled_error() or tune_trial.get_error() or "no cause is known"
+            self._log(trial, f"{error}\n".encode())
+            self.search.lose(trial, next(iter(str(error).strip().splitlines()), type(error).__name__)[:200])
+            self._release(tune_trial)
+
+    def on_step(self) -> None:
+        for tune_trial, deadline in list(self._deadlines.items()):
+            if time.monotonic() > deadline:
+                self.search.time_out(self._trials[tune_trial.trial_id])
+                self._release(tune_trial)
+                ray.kill(tune_trial.temporary_state.ray_actor)
+        self._tick()
+
+    def _release(self, tune_trial: Any) -> None:
+        trial = self._trials.pop(tune_trial.trial_id)
+        self._deadlines.pop(tune_trial, None)
+        ending = "will be retried" if trial.state == "running" else f"{trial.state} {trial.reason}".strip()
+        self._log(trial, f"[tuner] {trial.label}: {ending}\n".encode(errors="replace"))
+        self._dashboard.show(trial, tune_trial, is_over=True)
+
+    def _log(self, trial: Trial, output: bytes) -> None:
+        if output:
+            path = self.keeper.run.log(trial)
+            path.parent.mkdir(exist_ok=True)
+            with path.open("ab") as file:
+                file.write(output)
+
+
+class _Adapter:
+    def __init__(self, engine: Engine) -> None:
+        super().__init__()
+        self.engine = engine
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object, ()  # Tune pickles its parts for a restore that the record makes needless
+
+
+class _Searcher(_Adapter, Searcher):
+    def suggest(self, trial_id: str) -> Any:
+        return self.engine.suggest(trial_id)
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        pass
+
+
+class _Scheduler(_Adapter, FIFOScheduler):
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        return self.CONTINUE if self.engine.on_message(trial, result["message"]) else self.STOP
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """Tune starts pending trials by itself. Its own version of this walks every trial at every step."""
+
+
+class _Stopper(_Adapter, tune.Stopper):
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return bool(self.engine.signal)
+
+
+class _Callback(_Adapter, tune.Callback):
+    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self.engine.on_start(trial)
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self.engine.on_death(trial)
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        self.engine.on_step()

@@ -1,0 +1,82 @@
+"""Find the user's training function. Run as a module, it checks that one imports."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import SettingError, suggest
+
+Function = Callable[[dict[str, Any]], Any]
+_IMPORTING = "TUNER_IMPORTING"
+
+
+def load(reference: str) -> Function:
+    """`file.py:function` or `package.module:function`, from the working directory."""
+    where, _, name = reference.rpartition(":")
+    sys.path.insert(0, os.getcwd())
+    if where.endswith(".py"):
+        path = Path(where).expanduser().absolute()
+        if not path.is_file():
+            raise SettingError(("train",), f"no such file: {path}. A relative path starts at the space file's folder.")
+        sys.path.insert(0, str(path.parent))
+        module_name = f"trial_{path.stem}" if path.stem in sys.modules else path.stem
+        found: Any = importlib.util.spec_from_file_location(module_name, path)
+        module = sys.modules[module_name] = importlib.util.module_from_spec(found)
+        found.loader.exec_module(module)
+    else:
+        module = importlib.import_module(where)
+    function = getattr(module, name, None)
+    if not callable(function):
+        names = [key for key, value in vars(module).items() if inspect.isfunction(value)]
+        raise SettingError(("train",), f"{where} has no function '{name}'. {suggest(name, names) if names else ''}")
+    try:
+        inspect.signature(function).bind({})
+    except TypeError:
+        raise SettingError(("train",), f"{name} must take one argument, the config: def {name}(config).") from None
+    return function
+
+
+def check(reference: str, folder: Path) -> None:
+    """Import it in a process of its own, so that this one keeps none of what it loads or prints."""
+    paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", __name__, reference],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": paths, _IMPORTING: "1"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        said = done.stderr.rpartition("\0")[2].strip()
+        raise SettingError(("train",), said[-1000:] or f"importing it ended Python with code {done.returncode}.")
+
+
+def refuse_while_importing() -> None:
+    if _IMPORTING in os.environ:
+        raise RuntimeError('it calls tuner.run as it loads. Put that call under `if __name__ == "__main__":`')
+
+
+def _main(reference: str) -> None:
+    try:
+        load(reference)
+    except SettingError as error:
+        sys.exit(f"\0{error.problem}")
+    except BaseException as error:
+        frames = [
+            frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(os.getcwd())
+        ]
+        place = f" ({frames[-1].filename}:{frames[-1].lineno})" if frames else ""
+        sys.exit(f"\0{reference} does not import: {type(error).__name__}: {error}{place}")
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1])

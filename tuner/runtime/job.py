@@ -1,0 +1,88 @@
+"""What every worker needs to know of a search, and how the user's files reach it."""
+
+import io
+import os
+import shutil
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tuner.runtime.store import Store
+from tuner.search.folder import RUN_FILE, TRIAL_FILES
+from tuner.space.spec import Spec
+
+_FILE_BYTES, _TOTAL_BYTES = 20 * 2**20, 200 * 2**20
+
+
+@dataclass
+class Job:
+    spec: Spec
+    folder: Path
+    run_path: Path
+    store: Store
+    config_text: str | None = None
+    """The user's own config file, and its suffix."""
+    config_suffix: str = ".yaml"
+    function: bytes | None = None
+    """Pickled, and loaded only once the worker has its home folder back."""
+    variables: dict[str, str] = field(default_factory=dict)
+    import_paths: list[str] = field(default_factory=list)
+    files: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """Size and time of each file in `archive`."""
+    archive: bytes = b""
+
+    def pack(self) -> None:
+        """Take the space file's folder along, for nodes that do not share it. Code first, then small files."""
+        buffer, total = io.BytesIO(), 0
+        found = sorted(_walk(self.folder), key=lambda path: (path.suffix != ".py", path.stat().st_size))
+        with zipfile.ZipFile(buffer, "w", strict_timestamps=False) as archive:
+            for path in found:
+                size, name = path.stat().st_size, str(path.relative_to(self.folder))
+                if size <= _FILE_BYTES and total + size <= _TOTAL_BYTES:
+                    total += size
+                    archive.write(path, name)
+                    self.files[name] = _stamp(path)
+        self.archive = buffer.getvalue()
+
+    def enter(self, scratch: Path) -> None:
+        """In a worker: move into the space file's folder, or into a copy where this node lacks it."""
+        os.environ.update(self.variables)
+        tempfile.tempdir = None  # so that TMPDIR is read again
+        code = {name: stamp for name, stamp in self.files.items() if name.endswith((".py", ".sh"))} or self.files
+        is_shared = self.folder.is_dir() and all(_stamp(self.folder / name) == stamp for name, stamp in code.items())
+        if not is_shared:
+            self.folder = scratch / "files"
+            self.folder.mkdir(exist_ok=True)
+            with zipfile.ZipFile(io.BytesIO(self.archive)) as archive:
+                for member in archive.infolist():
+                    os.chmod(archive.extract(member, self.folder), member.external_attr >> 16 & 0o777)
+        os.chdir(self.folder)
+        sys.path += [path for path in self.import_paths if path not in sys.path]
+
+    def sees_run_folder(self) -> bool:
+        return (self.run_path / RUN_FILE).exists()
+
+    def trial_dir(self, name: str, scratch: Path, fresh: bool = False) -> Path:
+        """A folder for the trial's own files: in the run folder if this node reaches it."""
+        folder = (self.run_path if self.sees_run_folder() else scratch) / TRIAL_FILES / name
+        if fresh:
+            shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    return (path.stat().st_size, int(path.stat().st_mtime)) if path.exists() else (-1, -1)
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        if parent != str(folder) and {RUN_FILE, "pyvenv.cfg", "conda-meta"} & {*files, *folders}:
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
+        paths = (Path(parent, name) for name in files if not name.startswith("."))
+        yield from (path for path in paths if path.is_file() and os.access(path, os.R_OK))

@@ -1,0 +1,96 @@
+"""Ends the processes that another process started, even after that one was killed.
+
+Run as a script it watches its parent. It imports nothing of tuner, so that it stays small.
+"""
+
+import contextlib
+import os
+import select
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+
+import psutil
+
+GRACE_SECONDS = 5
+
+
+def marked(variable: str, value: str = "1") -> list[psutil.Process]:
+    """Other processes with this in their environment. It finds daemons too, which have left the tree."""
+    found = []
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if pid != os.getpid() and process.environ().get(variable) == value:
+                found.append(process)
+    return found
+
+
+def end(processes: Iterable[psutil.Process], grace: float = GRACE_SECONDS) -> bool:
+    """SIGTERM, then SIGKILL for those that are left after `grace` seconds. Says whether all are gone."""
+    left = list(processes)
+    for stop, seconds in ((psutil.Process.terminate, grace), (psutil.Process.kill, 1)):
+        for process in left:
+            with contextlib.suppress(psutil.Error):
+                stop(process)
+        for _ in range(int(seconds * 50)):
+            if not (left := list(filter(_is_alive, left))):
+                return True
+            time.sleep(0.02)
+    return False
+
+
+def _is_reaper(process: psutil.Process) -> bool:
+    return __file__ in process.cmdline()
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+@contextlib.contextmanager
+def watching(folders: list[str], grace: float, owns_children: bool = False) -> Iterator[str]:
+    """Yields the name of a variable. Once this block or process ends, so do all processes that have it set to 1,
+    with their descendants, and the folders are deleted. With `owns_children`, so do all its children."""
+    marker = f"TUNER_OWNER_{uuid.uuid4().hex}"
+    # Without the markers of those above it, it is not ended before its own work is done.
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("TUNER_OWNER_")}
+    watcher = subprocess.Popen(
+        [sys.executable, "-P", __file__, str(os.getpid()), marker, str(grace), "y" * owns_children, *folders],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env=environment,
+        start_new_session=True,
+    )
+    try:
+        yield marker
+    finally:
+        watcher.communicate(b"end")
+
+
+def _watch(parent: int, marker: str, grace: float, owns_children: bool, folders: list[str]) -> None:
+    family: set[psutil.Process] = set()
+    # A forked child keeps the pipe open, so the parent is polled as well.
+    while os.getppid() == parent and not select.select([sys.stdin], [], [], 0.5)[0]:
+        if owns_children:  # forked ones show no marker, and cannot be traced once the parent is gone
+            with contextlib.suppress(psutil.Error):
+                family = set(psutil.Process(parent).children(recursive=True)) - {psutil.Process()}
+    while found := set(filter(_is_alive, family)) | set(marked(marker)):
+        for process in list(found):
+            with contextlib.suppress(psutil.Error):
+                found.update(child for child in process.children(recursive=True) if not _is_reaper(child))
+        if not end(found, grace):
+            break
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _watch(int(sys.argv[1]), sys.argv[2], float(sys.argv[3]), bool(sys.argv[4]), sys.argv[5:])

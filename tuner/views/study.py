@@ -1,0 +1,55 @@
+"""The search as an Optuna study, in a journal file that optuna-dashboard opens."""
+
+import datetime
+import json
+from typing import Any
+
+import optuna
+from optuna.storages.journal import BaseJournalBackend, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from tuner.search.folder import RunFolder
+from tuner.search.record import Trial
+from tuner.search.study import Codec
+
+_STATES = {"completed": TrialState.COMPLETE, "converged": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
+_STATES |= {"diverged": TrialState.FAIL, "failed": TrialState.FAIL, "running": TrialState.RUNNING}
+
+
+class _Lines(BaseJournalBackend):
+    """In memory, so that the file can be written whole."""
+
+    def __init__(self) -> None:
+        self.logs: list[dict[str, Any]] = []
+
+    def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
+        return self.logs[log_number_from:]
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        self.logs += logs
+
+
+def journal(run: RunFolder) -> str:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    lines, codec = _Lines(), Codec(run.spec.space)
+    direction: Any = "minimize" if run.record.goal.mode == "min" else "maximize"
+    study = optuna.create_study(storage=JournalStorage(lines), study_name="tuner", direction=direction)
+    study.add_trials(_frozen(trial, codec, run.spec.metric) for trial in run.record.trials)
+    return "".join(json.dumps(line) + "\n" for line in lines.logs)
+
+
+def _frozen(trial: Trial, codec: Codec, metric: str) -> FrozenTrial:
+    params, state = codec.to_optuna(trial.params), _STATES[trial.state]
+    frozen = optuna.trial.create_trial(
+        state=state,
+        value=trial.value if state in (TrialState.COMPLETE, TrialState.PRUNED) else None,
+        params=params,
+        distributions={key: codec.distributions[key] for key in params},
+        intermediate_values={epoch: report[metric] for epoch, report in enumerate(trial.reports, 1)},
+        user_attrs={"state": trial.state, "reason": trial.reason, "params": trial.params},
+    )
+    if trial.times:
+        frozen.datetime_start = datetime.datetime.fromtimestamp(trial.times[0])
+        if state.is_finished():
+            frozen.datetime_complete = datetime.datetime.fromtimestamp(trial.times[-1])
+    return frozen

@@ -1,0 +1,64 @@
+"""TensorBoard curves and HParams, a folder a trial."""
+
+import io
+import json
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from tuner.files import write_atomic
+from tuner.search.folder import RunFolder
+from tuner.search.record import Trial
+
+
+class Curves:
+    """TensorBoard follows a growing file, so new epochs are appended. After a restart the file is replaced."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self.run = run
+        self._written: dict[Trial, int] = {}
+
+    def forget(self, trial: Trial) -> None:
+        self._written.pop(trial, None)
+
+    def write(self, trial: Trial) -> None:
+        path = self.run.path / "tensorboard" / trial.name / "events.out.tfevents.tuner"
+        first = self._written.get(trial)
+        if not trial.reports and not path.exists():
+            return
+        events = [] if first is not None else self._opening(trial)
+        for index in range(first or 0, trial.epochs):
+            events.append(_scalars(trial.reports[index], index + 1, trial.times[index]))
+        if trial.state != "running" and trial.value is not None:  # HParams shows a curve's last value, not its best
+            events.append(_scalars({f"best_{self.run.spec.metric}": trial.value}, trial.epochs, trial.times[-1]))
+        buffer = io.BytesIO()
+        for event in events:
+            RecordWriter(buffer).write(event.SerializeToString())
+        if first is None:
+            write_atomic(path, buffer.getvalue())
+        else:
+            with path.open("ab") as file:
+                file.write(buffer.getvalue())
+        self._written[trial] = trial.epochs
+
+    def _opening(self, trial: Trial) -> list[Event]:
+        began = trial.times[0] if trial.times else 0
+        plain = {
+            k: v
+            if isinstance(v, bool | int | float)
+            else v
+            if isinstance(v, str) and v.isprintable()
+            else json.dumps(v)
+            for k, v in trial.params.items()
+        }
+        summary = hparams.hparams_pb(plain, trial_id=trial.name, start_time_secs=began)
+        return [Event(wall_time=began, file_version="brain.Event:2"), Event(wall_time=began, summary=summary)]
+
+
+def _scalars(values: dict[str, float], step: int, time: float) -> Event:
+    with np.errstate(over="ignore"):
+        points = [Summary.Value(tag=name, simple_value=float(np.float32(value))) for name, value in values.items()]
+    return Event(wall_time=time, step=step, summary=Summary(value=points))

@@ -1,0 +1,52 @@
+"""Values as people read them, and a console on which users' text stays text."""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def console(stderr: bool = False, quiet: bool = False) -> Console:
+    made = Console(stderr=stderr, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    if not made.is_terminal:
+        made.width = 250  # a file has no edge to fold a table at
+    return made
+
+
+def printable(text: str) -> str:
+    """Control codes are shown, not obeyed."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def show(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def settings(params: Mapping[str, Any]) -> str:
+    return " ".join(f"{printable(key)}={show(value)}" for key, value in params.items())
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60}h {minutes % 60:02d}m"
+        if minutes >= 60
+        else f"{minutes}m {rest:02d}s"
+        if minutes
+        else f"{rest}s"
+    )
+
+
+def count(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'s' * (number != 1)}"
+
+
+def command(*words: object) -> str:
+    return shlex.join(["tuner", *map(str, words)])
