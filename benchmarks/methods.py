@@ -1,0 +1,154 @@
+"""tuner's own search objects and the peers' real classes, each behind the two calls of the simulator."""
+
+import datetime
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import optuna
+
+from benchmarks.table import Method, Table
+from tuner.search.record import Record, Trial
+from tuner.search.search import Search
+from tuner.space.spec import Spec
+
+Report = dict[str, float]
+
+
+class Tuner:
+    """It is given each parameter's values as choices, of which its sampler sees only the order, like the peers."""
+
+    def __init__(self, table: Table, seed: int, sampler: str = "auto", **keys: Any) -> None:
+        self.table = table
+        spec = Spec(
+            train="table:row",
+            metric=table.metric,
+            max_epochs=table.epochs,
+            space={key: {"choices": values} for key, values in table.values.items()},
+            search={"seed": seed, "trials": 10**6, "sampler": sampler},
+            **keys,
+        )
+        self.search = Search(spec, Record(spec.goal))
+
+    def ask(self) -> tuple[Trial, dict[str, int]] | None:
+        trial = self.search.next()
+        return trial and (trial, {key: self.table.values[key].index(value) for key, value in trial.params.items()})
+
+    def report(self, trial: Trial, epoch: int, report: Report, is_last: bool) -> bool:
+        goes_on = self.search.report(trial, report)
+        if goes_on and is_last:
+            self.search.finish(trial)
+        return goes_on
+
+
+class Ray:
+    """OptunaSearch and ASHAScheduler, called as Tune's controller calls them."""
+
+    def __init__(self, table: Table, seed: int, tuned: bool = False) -> None:
+        from ray import tune
+        from ray.tune.schedulers import ASHAScheduler
+        from ray.tune.search.optuna import OptunaSearch
+
+        space = {key: tune.randint(0, len(values)) for key, values in table.values.items()}
+        goal = {"metric": table.metric, "mode": table.mode}
+        self.searcher = OptunaSearch(OptunaSearch.convert_search_space(space), seed=seed, **goal)
+        settings = {"max_t": table.epochs, "grace_period": max(1, table.epochs // 4), "reduction_factor": 2}
+        self.scheduler = ASHAScheduler(**goal, **(settings if tuned else {}))
+        self.numbers = itertools.count()
+
+    def ask(self) -> tuple[Any, dict[str, int]]:
+        trial = SimpleNamespace(trial_id=str(next(self.numbers)))
+        self.scheduler.on_trial_add(None, trial)
+        return trial, self.searcher.suggest(trial.trial_id)
+
+    def report(self, trial: Any, epoch: int, report: Report, is_last: bool) -> bool:
+        result = report | {"training_iteration": epoch}
+        goes_on = self.scheduler.on_trial_result(None, trial, result) == "CONTINUE"
+        if goes_on:
+            self.searcher.on_trial_result(trial.trial_id, result)
+        if is_last or not goes_on:
+            self.scheduler.on_trial_complete(None, trial, result)
+            self.searcher.on_trial_complete(trial.trial_id, result)
+        return goes_on
+
+
+class Optuna:
+    """A trial's value is its best epoch. The GP sampler cannot learn from pruned trials, so it runs without."""
+
+    def __init__(self, table: Table, seed: int, sampler: str) -> None:
+        self.table = table
+        prunes = sampler == "TPESampler"
+        self.study = optuna.create_study(
+            study_name=f"seed {seed}",  # Hyperband picks brackets by this name
+            sampler=getattr(optuna.samplers, sampler)(seed=seed),
+            pruner=optuna.pruners.HyperbandPruner(1, table.epochs) if prunes else optuna.pruners.NopPruner(),
+        )
+        self.best: dict[int, float] = {}
+
+    def ask(self) -> tuple[optuna.Trial, dict[str, int]]:
+        trial = self.study.ask()
+        return trial, {key: trial.suggest_int(key, 0, len(values) - 1) for key, values in self.table.values.items()}
+
+    def report(self, trial: optuna.Trial, epoch: int, report: Report, is_last: bool) -> bool:
+        cost = self.table.cost(report)
+        self.best[trial.number] = min(cost, self.best.get(trial.number, math.inf))
+        trial.report(cost, epoch)
+        if is_last:
+            self.study.tell(trial, self.best[trial.number])
+        elif trial.should_prune():
+            self.study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+            return False
+        return True
+
+
+class Bohb:
+    def __init__(self, table: Table, seed: int) -> None:
+        from syne_tune.config_space import randint
+        from syne_tune.optimizer.baselines import BOHB
+
+        np.random.seed(seed)  # some of its draws use the global generator
+        space = {key: randint(0, len(values) - 1) for key, values in table.values.items()}
+        self.scheduler = BOHB(space, table.metric, "epoch", table.epochs, table.mode == "min", random_seed=seed)
+        self.numbers = itertools.count()
+
+    def ask(self) -> tuple[Any, dict[str, int]] | None:
+        from syne_tune.backend.trial_status import Trial as SyneTrial
+
+        suggestion = self.scheduler.suggest()
+        if suggestion is None:
+            return None
+        trial = SyneTrial(next(self.numbers), suggestion.config, datetime.datetime.now())
+        self.scheduler.on_trial_add(trial)
+        return trial, suggestion.config
+
+    def report(self, trial: Any, epoch: int, report: Report, is_last: bool) -> bool:
+        result = report | {"epoch": epoch}
+        goes_on = self.scheduler.on_trial_result(trial, result) == "CONTINUE"
+        if not goes_on:
+            self.scheduler.on_trial_remove(trial)
+        elif is_last:
+            self.scheduler.on_trial_complete(trial, result)
+        return goes_on
+
+
+Factory = Callable[[Table, int], Method]
+OURS, STOCK, BOHB = "tuner", "stock Ray", "Syne Tune BOHB"
+PEERS: dict[str, Factory] = {
+    STOCK: Ray,
+    "tuned Ray": functools.partial(Ray, tuned=True),
+    "Optuna TPE + Hyperband": functools.partial(Optuna, sampler="TPESampler"),
+    "Optuna GP": functools.partial(Optuna, sampler="GPSampler"),
+    "random": functools.partial(Optuna, sampler="RandomSampler"),
+    BOHB: Bohb,
+}
+PARTS: dict[str, Factory] = {
+    "tuner, rungs on epochs": functools.partial(Tuner, warmup_aware=False),
+    "tuner, no pruning": functools.partial(Tuner, asha=False),
+    "tuner, sampler: tpe": functools.partial(Tuner, sampler="tpe"),
+    "tuner, sampler: random": functools.partial(Tuner, sampler="random"),
+}
+METHODS: dict[str, Factory] = {OURS: Tuner, **PEERS, **PARTS}
