@@ -67,7 +67,9 @@ def use(session: Session) -> Iterator[None]:
 
 
 def _current() -> Session:
-    return _active or (_Child() if SOCKET_VARIABLE in os.environ else _Standalone())
+    if _active is not None:
+        return _active
+    return _Child() if SOCKET_VARIABLE in os.environ else _Standalone()
 
 
 def as_number(value: Any) -> float | None:

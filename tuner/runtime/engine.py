@@ -51,11 +51,12 @@ class Engine:
                 raise Interrupted(number)
             self.signal = number
 
-        trainable = tune.with_parameters(worker.Trial, job=self.job)
         resources = tune.PlacementGroupFactory([self._bundle] * self.job.spec.resources.workers)
+        trainable = tune.with_resources(tune.with_parameters(worker.Worker, job=self.job), resources)
+        trainable.__name__ = trainable.__qualname__ = "Trials"  # as the dashboard shows it
         with tempfile.TemporaryDirectory(dir=self.job.run_path, prefix=".tune-") as folder, variables(_TUNE_SETTINGS):
             tuner = tune.Tuner(
-                tune.with_resources(trainable, resources),
+                trainable,
                 tune_config=tune.TuneConfig(
                     search_alg=_Searcher(self),
                     scheduler=_Scheduler(self),

@@ -1,7 +1,6 @@
 """Data-parallel trials. Rank 0 is the Tune trainable; the others are actors in its placement group."""
 
 import contextlib
-import datetime
 import os
 import socket
 from collections.abc import Iterator
@@ -14,29 +13,19 @@ from tuner.runtime.attempt import Attempt, Message, Order
 from tuner.runtime.host import Host
 from tuner.runtime.job import Job
 
-_JOIN_TIMEOUT = datetime.timedelta(minutes=5)
 _STOP_SECONDS = 5
 
 
 @contextlib.contextmanager
 def _process_group(rank: int, size: int, address: tuple[str, int], listener: int | None = None) -> Iterator[None]:
-    import torch.distributed as dist
+    from tuner.training import ranks
 
     # Ray shows each worker only its own GPU, so that one is always number 0.
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_RANK="0")
     os.environ.update(MASTER_ADDR=address[0], MASTER_PORT=str(address[1]))
-    store = dist.TCPStore(*address, size, rank == 0, _JOIN_TIMEOUT, master_listen_fd=listener, wait_for_workers=False)
-    dist.init_process_group("nccl" if _has_whole_gpu() else "gloo", store=store, rank=rank, world_size=size)
-    try:
+    has_whole_gpu = ray.util.get_current_placement_group().bundle_specs[0].get("GPU", 0) >= 1  # NCCL cannot share one
+    with ranks.joined(has_whole_gpu, ranks.store_at(address, rank, size, listener)):
         yield
-    finally:
-        if dist.is_initialized():
-            dist.destroy_process_group()
-
-
-def _has_whole_gpu() -> bool:
-    """NCCL cannot share a GPU between ranks."""
-    return ray.util.get_current_placement_group().bundle_specs[0].get("GPU", 0) >= 1
 
 
 class Rank:

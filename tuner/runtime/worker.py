@@ -17,9 +17,7 @@ from tuner.runtime.reaper import GRACE_SECONDS
 _HEARTBEAT_SECONDS = 1
 
 
-class Trial(tune.Trainable):
-    """The dashboard shows this class name."""
-
+class Worker(tune.Trainable):
     def setup(self, config: dict[str, Any], job: Job) -> None:
         self._host = Host(job)
         self._team = Team(job) if job.spec.resources.workers > 1 else None

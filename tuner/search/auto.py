@@ -72,10 +72,10 @@ class AutoSampler(optuna.samplers.BaseSampler):
             half = _MOST_POINTS // 2
             order = np.concatenate([order[:half], self.random.choice(order[half:], half, replace=False)])
         model = GaussianProcess(points[order], targets[order], doubts[order], self.cube.is_ordered)
-        best = model.predict(points[order])[0].min()
         # Running trials are taken as known, so that new ones go elsewhere.
         running = points[[trial.kind == "running" for trial in seen]]
         model.settle(running)
+        best = model.predict(model.points)[0].min()
 
         def by_promise(candidates: Array) -> Array:
             return candidates[np.argsort(-expected_improvement(*model.predict(candidates), best))]

@@ -1,12 +1,16 @@
 """What each trial says about the final value of its config, finished or not."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from tuner.search.cube import Array
+from tuner.curves import Goal
+from tuner.search.cube import Array, Cube
+from tuner.search.ranking import Score, early_score
+from tuner.search.record import Trial
 
 _DOUBT = 0.35  # the variance of a forecast from the first rung, as a share of all targets'; later rungs have less
 
@@ -21,6 +25,27 @@ class Evidence:
     """Its cost at each rung that it reached."""
     is_foreign: bool = False
     """From the search of `warm_start`, whose data or length may have been different."""
+
+
+def _one_number(score: Score) -> float:
+    """The cost, nudged by far less than any real difference so that perplexity orders ties."""
+    cost, second = score
+    return cost + 1e-7 * (abs(cost) or 1) * math.asinh(second)
+
+
+def cost_so_far(trial: Trial, goal: Goal) -> float:
+    return _one_number(min((early_score(goal, report) for report in trial.reports), default=(math.nan, 0.0)))
+
+
+def evidence_of(
+    trial: Trial, cube: Cube, goal: Goal, marks: Sequence[Score], is_foreign: bool = False
+) -> Evidence | None:
+    """None if it lies far outside the space, or failed through no fault of its config."""
+    point = cube.encode(trial.params)
+    if not trial.blamed or np.isnan(point).any():
+        return None
+    kind: Any = "bad" if trial.state in ("diverged", "failed") else "finished" if trial.is_finished else trial.state
+    return Evidence(point, kind, cost_so_far(trial, goal), list(map(_one_number, marks)), is_foreign)
 
 
 def forecast(seen: Sequence[Evidence]) -> tuple[Array, Array]:

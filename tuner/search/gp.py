@@ -56,7 +56,7 @@ class GaussianProcess:
     def settle(self, pending: Array) -> None:
         """Take the prediction at these points as observed: the mean stays, and the doubt around them shrinks."""
         self.points = np.vstack([self.points, pending])
-        self.noise = np.append(self.noise, [self.noise.min()] * len(pending))
+        self.noise = np.append(self.noise, [1e-4] * len(pending))
         self.alpha = np.append(self.alpha, np.zeros(len(pending)))
         self.inverse = np.linalg.inv(self._kernel(self.points) + np.diag(self.noise))
 

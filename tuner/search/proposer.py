@@ -12,8 +12,7 @@ from optuna.trial import TrialState
 from tuner.search.asha import Asha
 from tuner.search.auto import EVIDENCE, AutoSampler
 from tuner.search.cube import Cube
-from tuner.search.evidence import Evidence
-from tuner.search.ranking import Score, early_score
+from tuner.search.evidence import cost_so_far, evidence_of
 from tuner.search.record import Trial
 from tuner.search.study import Codec
 from tuner.space.spec import Spec
@@ -84,28 +83,17 @@ class Proposer:
 
     def _sync(self, trial: Trial) -> None:
         handle = self._open[trial]
-        bad = trial.state in ("diverged", "failed")
-        best = min((early_score(self.asha.goal, report) for report in trial.reports), default=(math.nan, 0.0))
-        cost, point = _one_number(best), self.cube.encode(trial.params)
-        if trial.blamed and not np.isnan(point).any():
-            kind: Any = "bad" if bad else "finished" if trial.is_finished else trial.state
-            marks = [_one_number(mark) for mark in self.asha.marks.get(trial, [])]
-            handle.set_user_attr(EVIDENCE, Evidence(point, kind, cost, marks, trial in self._foreign))
+        marks = self.asha.marks.get(trial, [])
+        handle.set_user_attr(EVIDENCE, evidence_of(trial, self.cube, self.asha.goal, marks, trial in self._foreign))
         if trial.state == "running":
             return
         del self._open[trial]
+        bad, cost = trial.state in ("diverged", "failed"), cost_so_far(trial, self.asha.goal)
         if not trial.blamed:
-            handle.set_user_attr(EVIDENCE, None)
             self.study.tell(handle, state=TrialState.FAIL)
         elif trial.is_finished or self.spec.search.sampler == "gp":  # which reads complete trials only
             self.study.tell(handle, math.inf if bad else cost)
         else:  # TPE ignores FAIL, and ranks pruned trials by how far they came, so one with no value is the worst
             if not bad:
-                handle.report(cost, len(self.asha.marks.get(trial, [])))
+                handle.report(cost, len(marks))
             self.study.tell(handle, state=TrialState.PRUNED)
-
-
-def _one_number(score: Score) -> float:
-    """The cost, nudged by far less than any real difference so that perplexity orders ties."""
-    cost, second = score
-    return cost + 1e-7 * (abs(cost) or 1) * math.asinh(second)

@@ -6,12 +6,10 @@ import io
 import math
 import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
 import torch
-import torch.distributed as dist
 from torch.utils.tensorboard import SummaryWriter
 
 from tuner import session
@@ -43,25 +41,14 @@ class View(Protocol):
 
 def produce(config: TrainConfig, out: Path, view: View) -> None:
     """Train, or go on with the run that `out` holds. Under torchrun every rank calls this, and rank 0 writes."""
-    with _torchrun(), locked(out) if ranks.rank() == 0 else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            stack.enter_context(ranks.joined(use_nccl=torch.cuda.is_available()))
         if ranks.rank() == 0:
+            stack.enter_context(locked(out))
             _claim(out, config)
         ranks.gather(None)
         _Production(Trainer(config), out, view).run()
-
-
-@contextlib.contextmanager
-def _torchrun() -> Iterator[None]:
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
-        yield
-        return
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
-    dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
-    try:
-        yield
-    finally:
-        dist.destroy_process_group()
 
 
 def _claim(out: Path, config: TrainConfig) -> None:

@@ -1,12 +1,33 @@
-"""Sums over data-parallel ranks. With one process they change nothing."""
+"""Data-parallel ranks, and sums over them. With one process the sums change nothing."""
 
-from collections.abc import Sequence
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
 T = TypeVar("T")
+
+
+def store_at(address: tuple[str, int], rank: int, size: int, listener: int | None) -> dist.Store:
+    """Where the ranks meet. Rank 0 serves it on the socket that it has already opened."""
+    return dist.TCPStore(*address, size, rank == 0, master_listen_fd=listener, wait_for_workers=False)
+
+
+@contextlib.contextmanager
+def joined(use_nccl: bool, store: dist.Store | None = None) -> Iterator[None]:
+    """Be the rank that the environment names, as torchrun sets it."""
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
+    own, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    dist.init_process_group("nccl" if use_nccl else "gloo", store=store, rank=own, world_size=size)
+    try:
+        yield
+    finally:
+        if dist.is_initialized():
+            dist.destroy_process_group()
 
 
 def rank() -> int:

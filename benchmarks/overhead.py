@@ -1,0 +1,106 @@
+"""What a search costs beyond its training, beside stock Ray Tune with actor reuse in the same run."""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from tuner.search.record import Record
+from tuner.search.search import Search
+from tuner.space.spec import Spec
+
+SPACE = {name: {"type": "float", "low": 0, "high": 1} for name in "abcd"}
+FUNCTION = """
+import time
+from ray import tune
+
+def train(config):
+    for _ in range(config["reports"]):
+        with open(config["clock"], "a") as file:
+            print(time.time(), file=file)
+        tune.report({"wer": config["a"]})
+"""
+STOCK = """
+import json, sys
+from ray import tune
+from ray.tune.search.optuna import OptunaSearch
+from tuner.runtime import cluster
+from empty import train
+
+config, trials = json.loads(sys.argv[1]), int(sys.argv[2])
+with cluster.connect(None, dashboard=True, threads=1):  # the same local Ray, which stays on this machine
+    settings = tune.TuneConfig("min", "wer", OptunaSearch(), num_samples=trials, reuse_actors=True)
+    space = config | {name: tune.uniform(0, 1) for name in "abcd"}
+    tune.Tuner(train, param_space=space, tune_config=settings, run_config=tune.RunConfig(storage_path=sys.argv[3])).fit()
+"""
+
+
+def timed(side: str, trials: int, reports: int) -> dict[str, float]:
+    """Seconds to the first report, from the first to the last, and in all; and the driver's peak memory."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        config = {"reports": reports, "clock": f"{name}/clock"}
+        space = {"train": "empty.py:train", "metric": "wer", "max_epochs": reports, "asha": False, "space": SPACE}
+        (folder / "empty.py").write_text(FUNCTION)
+        (folder / "s.yaml").write_text(json.dumps(space | {"config": config, "search": {"trials": trials}}))
+        words = (
+            ["-m", "tuner", "run", "s.yaml"]
+            if side == "tuner"
+            else ["-c", STOCK, json.dumps(config), str(trials), name]
+        )
+        began = time.time()
+        process = subprocess.Popen([sys.executable, *words], cwd=folder, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        ended, clock = time.time(), sorted(map(float, (folder / "clock").read_text().split()))
+        if status or len(clock) != trials * reports:
+            raise RuntimeError(f"{side} made {len(clock)} reports and ended with status {status}")
+        return {
+            "first": clock[0] - began,
+            "span": clock[-1] - clock[0],
+            "all": ended - began,
+            "GB": usage.ru_maxrss / 2**20,
+        }
+
+
+def proposals(count: int) -> None:
+    spec = Spec(train="f:f", metric="wer", max_epochs=12, space=SPACE, search={"trials": count + 10})
+    search, seconds = Search(spec, Record(spec.goal)), []
+    while (began := time.perf_counter()) and (trial := search.next()):
+        seconds.append(time.perf_counter() - began)
+        level = sum((value - 0.3) ** 2 for value in trial.params.values()) + random.gauss(0, 0.01)
+        if all(search.report(trial, {"wer": level + 1 / epoch}) for epoch in range(1, 13)):
+            search.finish(trial)
+    memory = psutil.Process().memory_info().rss / 2**30
+    print(f"a proposal with {count} trials on record: {max(seconds[count:]):.3f} s at most; {memory:.2f} GB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    repeats = parser.parse_args().repeats
+    sides = ("tuner", "stock")
+    runs = [{side: timed(side, 1, 500) for side in sides} for _ in range(repeats)]
+    many = {side: timed(side, 200, 1) for side in sides}
+    for side in sides:
+        first, span = (statistics.median(run[side][key] for run in runs) for key in ("first", "span"))
+        each = 1000 * many[side]["span"] / 199
+        print(
+            f"{side}: first result {first:.1f} s; a report {1000 * span / 499:.1f} ms; a trial {each:.0f} ms",
+            flush=True,
+        )
+    few, most = many["tuner"], timed("tuner", 2000, 1)
+    print(f"200 trials {few['all']:.0f} s, 2000 trials {most['all']:.0f} s: {most['all'] / few['all']:.1f}x")
+    print(f"the largest process in that search: {most['GB']:.2f} GB")
+    proposals(1000)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,158 @@
+"""Signals, dying workers, full disks and several ranks, on a real Ray."""
+
+import math
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.kill import torture
+from tests.conftest import ROOT, events_of, run_tuner, summary_of, write_project
+from tests.namespace import loopback_only
+from tests.test_production import validations
+from tuner.space import yaml_io
+
+
+def test_signals_lose_nothing_and_leave_nothing_running(tmp_path):
+    counts = torture(tmp_path, [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], seed=1, early_share=0)
+    assert counts.pop("finished trials") >= 2
+    assert counts == dict.fromkeys(counts, 0)
+
+
+FAULTS = """
+    import errno, tempfile
+
+    def train(config):
+        kind, saved = config["kind"], tuner.last_checkpoint() if config["kind"] != "forgets" else None
+        is_first = not Path(kind).exists()
+        Path(kind).touch()
+        folder = Path(tempfile.mkdtemp(dir="."))
+        for epoch in range(int((saved / "epoch").read_text()) + 1 if saved else 1, 5):
+            if epoch == 3 and kind == "hangs":
+                time.sleep(600)
+            if epoch == 3 and kind == "fills" and is_first:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            if epoch == 3 and kind in ("dies", "forgets") and is_first:
+                os._exit(1)
+            (folder / "epoch").write_text(str(epoch))
+            tuner.report(wer=10 - epoch, counted=epoch, first=is_first, checkpoint=folder)
+"""
+
+
+def test_faults_stay_inside_their_trial(tmp_path):
+    space = {"kind": {"choices": ["dies", "hangs", "forgets", "fills"]}}
+    write_project(tmp_path, FAULTS, space=space, search={"sampler": "grid", "trial_timeout": "4s", "concurrency": 1})
+    assert "The disk is full" in run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, expect=1).stderr
+    run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path)
+    trials = summary_of(tmp_path / "runs/s")["trials"]
+    assert [(t["state"], t["epochs"]) for t in trials] == [("completed", 4), ("failed", 2), *[("completed", 4)] * 2]
+    assert "trial_timeout" in trials[1]["reason"]
+    reports = [event for event in events_of(tmp_path / "runs/s") if event["event"] == "report"]
+    assert all(event["epoch"] == event["metrics"]["counted"] for event in reports)
+    assert [[e["epoch"] for e in reports if e["trial"] == n] for n in (0, 2, 3)] == [
+        [1, 2, 3, 4],
+        [1, 2, 1, 2, 3, 4],
+        [1, 2, 3, 4],
+    ]
+
+
+def test_a_broken_function_stops_the_search_with_one_traceback(tmp_path):
+    write_project(tmp_path, "def train(config): config['typo']", search={"trials": 50})
+    out = run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, expect=1).stdout
+    assert (out.count("Traceback"), "stopped early" in out) == (1, True)
+    assert len(summary_of(tmp_path / "runs/s")["trials"]) < 10
+
+
+RANKS = """
+    import math, tuner.torch
+
+    def train(config):
+        rank = int(os.environ["RANK"])
+        for _ in range(4):
+            if config["kind"] == "raises" and rank == 1:
+                raise ValueError("on the second rank")
+            loss, tokens = tuner.torch.sum_over_ranks(*[(1, 1), (9, 3)][rank])
+            tuner.report(wer=math.nan if config["kind"] == "stops" else 1, perplexity=math.exp(loss / tokens))
+"""
+
+
+def test_a_function_runs_on_two_ranks_and_sums_over_them(tmp_path):
+    space = {"kind": {"choices": ["stops", "raises", "sound"]}}
+    write_project(tmp_path, RANKS, space=space, search={"sampler": "grid"}, resources={"workers": 2, "cpus": 0.5})
+    run_tuner("run", "s.yaml", "--no-dashboard", "--set", "search.concurrency=1", cwd=tmp_path)
+    summary = summary_of(tmp_path / "runs/s")
+    assert [trial["state"] for trial in summary["trials"]] == ["diverged", "failed", "completed"]
+    assert summary["trials"][1]["reason"] == "rank 1: ValueError: on the second rank"
+    assert round(summary["best"]["metrics"]["perplexity"], 2) == 12.18
+
+
+def test_two_ranks_with_uneven_shards_give_what_one_gives(tmp_path, parallel_text, cli):
+    # 96 examples in updates of 19 leave a last one with nothing for the second rank; the dev set has 23.
+    config = parallel_text | {"batch_size": 19, "optimizer": "sgd", "learning_rate": 0.1}
+    config["model"]["dropout"] = 0
+    write_project(
+        tmp_path,
+        train="seq2seq",
+        config=config,
+        space={"grad_clip": {"choices": [2]}},
+        resources={"workers": 2, "cpus": 0.5},
+    )
+    run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path)
+    searched = [event["metrics"] for event in events_of(tmp_path / "runs/s") if event["event"] == "report"]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    ]
+    words = [*loopback_only(), *launcher, "-m", "tuner", "train", "runs/s/best_config.yaml", "--out", "two"]
+    subprocess.run(words, cwd=tmp_path, check=True, timeout=200, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+    cli("train", "runs/s/best_config.yaml", "--out", "one")
+    for one, *others in zip(validations(tmp_path / "one"), validations(tmp_path / "two"), searched, strict=True):
+        for other in others:
+            for name in ("wer", "perplexity", "grad_norm", "train_perplexity"):
+                assert math.isclose(one[name], other[name], rel_tol=1e-4)
+    assert (tmp_path / "one/dev.hyp").read_text() == (tmp_path / "two/dev.hyp").read_text()
+
+
+@pytest.mark.skipif(not loopback_only(), reason="`ray start` reports home, so it needs a network of loopback alone")
+def test_two_nodes_of_which_one_lacks_the_files_and_dies(tmp_path):
+    code = """
+        import ray, tempfile
+        from neighbour import PAUSE
+
+        def train(config):
+            saved, folder = tuner.last_checkpoint(), Path(tempfile.mkdtemp())
+            for epoch in range(int((saved / "epoch").read_text()) + 1 if saved else 1, 5):
+                while epoch == 3 and "SECOND_NODE" in os.environ:
+                    Path(config["signal"]).touch()
+                    time.sleep(PAUSE)
+                while epoch == 3 and not Path(config["signal"]).exists():
+                    time.sleep(PAUSE)
+                (folder / "epoch").write_text(str(epoch))
+                tuner.report(wer=1 / epoch, second="SECOND_NODE" in os.environ, checkpoint=folder)
+    """
+    keys = {"config": {"signal": str(tmp_path / "signal")}, "asha": False, "search": {"trials": 4}}
+    write_project(tmp_path / "project", code, **keys)
+    (tmp_path / "project/neighbour.py").write_text("PAUSE = 0.1")
+    (tmp_path / "ray_bootstrap_config.yaml").write_text(yaml_io.dump({"provider": {"type": "local"}}))
+    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_GRAFANA_HOST": "DISABLED", "RAY_AUTH_MODE": "disabled"}
+    done = subprocess.run(
+        [*loopback_only(), sys.executable, ROOT / "tests/two_nodes.py"],
+        cwd=tmp_path,
+        env=os.environ | quiet | {"HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"},
+        capture_output=True,
+        text=True,
+        timeout=280,
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    assert "does not reach" in (tmp_path / "refusal").read_text()
+    assert [(t["state"], t["epochs"]) for t in summary_of(tmp_path / "out")["trials"]] == [("completed", 4)] * 4
+    events = events_of(tmp_path / "out")
+    moved = next(event["trial"] for event in events if event["event"] == "lost")
+    assert [e["metrics"]["second"] for e in events if e["event"] == "report" and e["trial"] == moved] == [1, 1, 0, 0]
