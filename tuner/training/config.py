@@ -34,6 +34,27 @@ def name_or_folder(name: str) -> str:
 DataPath = Annotated[str, AfterValidator(existing_path)]
 
 
+class Sizes(Settings):
+    """A transformer that is trained from scratch."""
+
+    width: int = Field(default=256, ge=2)
+    layers: int = Field(default=3, ge=1)
+    """For seq2seq, in the encoder and again in the decoder."""
+    heads: int = Field(default=4, ge=1)
+    feedforward: int | None = Field(default=None, ge=1)
+    """By default four times the width."""
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads or self.width % 2:
+            raise SettingError(("width",), f"{self.width} must be even and a multiple of heads ({self.heads}).")
+        return self
+
+    def sizes(self) -> dict[str, int]:
+        return self.model_dump(exclude={"dropout"}) | {"feedforward": self.feedforward or 4 * self.width}
+
+
 class ParamGroup(Settings):
     match: str
     """A regular expression, sought in each parameter's name. The first group that matches takes it."""
@@ -115,6 +136,10 @@ class TrainConfig(ScheduleConfig, ClipConfig):
     @property
     def goal(self) -> Goal:
         return Goal(self.metric, self.mode or MODES[self.metric], self.patience, self.min_delta, self.warmup_aware)
+
+    @property
+    def text_metrics(self) -> set[str]:
+        return {*self.metrics, self.metric}
 
     def written(self) -> dict[str, Any]:
         """The keys that the user set, with absolute paths."""

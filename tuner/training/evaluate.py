@@ -36,4 +36,4 @@ def evaluate(
     said = {index: text for part in ranks.gather(said) for index, text in part.items()}
     hypotheses = [said[index] for index in range(len(split.references))]
     sides = [list(map(data.normalize, side)) for side in (split.references, hypotheses)]
-    return scoring.score(sides[0], sides[1], {*config.metrics, config.metric}) | scores, hypotheses
+    return scoring.score(sides[0], sides[1], config.text_metrics) | scores, hypotheses

@@ -4,15 +4,15 @@ import functools
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from tuner.errors import InputError, SettingError
 from tuner.space.document import Settings
 from tuner.training import tasks
-from tuner.training.config import DataPath, TrainConfig, existing_path
+from tuner.training.config import DataPath, Sizes, TrainConfig, existing_path
 from tuner.training.tasks.seq2seq import units
 from tuner.training.tasks.seq2seq.corpus import read_pairs
 from tuner.training.tasks.seq2seq.units import Kind
@@ -51,28 +51,9 @@ class DataConfig(Settings):
     dev_limit: int | None = Field(default=None, ge=1)
 
 
-class ModelConfig(Settings):
-    width: int = Field(default=256, ge=2)
-    layers: int = Field(default=3, ge=1)
-    """In the encoder, and again in the decoder."""
-    heads: int = Field(default=4, ge=1)
-    feedforward: int | None = Field(default=None, ge=1)
-    """By default four times the width."""
-    dropout: float = Field(default=0.1, ge=0, lt=1)
-
-    @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
-        if self.width % self.heads or self.width % 2:
-            raise SettingError(("width",), f"{self.width} must be even and a multiple of heads ({self.heads}).")
-        return self
-
-    def sizes(self) -> dict[str, int]:
-        return self.model_dump(exclude={"dropout"}) | {"feedforward": self.feedforward or 4 * self.width}
-
-
 class Config(TrainConfig):
     data: DataConfig
-    model: ModelConfig = ModelConfig()
+    model: Sizes = Sizes()
 
 
 @dataclass(kw_only=True)

@@ -1,0 +1,30 @@
+# yaml-language-server: $schema=space.schema.json
+# Fine-tune Whisper on your own recordings. Point `data` at your manifests and name the language.
+# Needs the asr extra. For a CTC model, change `model` and remove `language` and `short_window`.
+train: asr
+metric: wer
+max_epochs: 8
+patience: 3                   # small data overfits early; a trial is ranked by its best epoch
+
+config:
+  data:                       # NeMo JSONL, Common Voice TSV, CSV, an audiofolder, or Kaldi's wav.scp
+    train: data/train.jsonl
+    dev: data/dev.jsonl
+    # test: data/test.jsonl   # decoded only by `tuner train`
+  model: openai/whisper-tiny  # or whisper-small, or a folder
+  language: en
+  short_window: true          # cut the 30 s window to your longest clip: much faster, but for short clips only
+  freeze_encoder: false
+  batch_size: 8
+  schedule: linear
+  learning_rate: 1e-5
+  warmup_ratio: 0.1
+  grad_clip: 1.0
+
+space:
+  learning_rate: {type: float, low: 3e-6, high: 3e-4, log: true}
+  warmup_ratio: {type: float, low: 0.02, high: 0.4, log: true}
+  grad_clip: {type: float, low: 0.3, high: 30, log: true}
+
+search: {trials: 16}
+confirm: {top: 2, seeds: 3}   # a small dev set is noisy: train the best again on fresh seeds

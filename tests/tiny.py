@@ -1,0 +1,84 @@
+"""Tiny, randomly initialised models and generated audio."""
+
+import json
+
+import numpy as np
+import soundfile
+import tokenizers
+import transformers
+
+TEXTS = ["Yes.", "no no", "Ọ̀rọ̀ náà dára", "don't go", "yes no"]
+
+
+def tone(path, seconds=0.8, rate=16000, channels=1, pitch=300):
+    wave = 0.3 * np.sin(2 * np.pi * pitch * np.arange(int(seconds * rate)) / rate)
+    path.parent.mkdir(exist_ok=True)
+    soundfile.write(path, np.tile(wave[:, None], channels), rate)
+
+
+def recordings(folder):
+    rows = []
+    for index, text in enumerate(TEXTS):
+        tone(folder / f"{index}.wav", 0.6 + index / 5, pitch=200 + 300 * index)
+        rows.append(json.dumps({"audio_filepath": f"{index}.wav", "text": text}))
+    (folder / "all.jsonl").write_text("\n".join(rows))
+    return str(folder / "all.jsonl")
+
+
+def whisper(folder):
+    letters = {letter: index for index, letter in enumerate(sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()))}
+    tokenizer = transformers.WhisperTokenizer(vocab=letters | {"<|endoftext|>": 256}, merges=[])
+    names = ["startoftranscript", "en", "zh", "translate", "transcribe", "startofprev", "nospeech", "notimestamps"]
+    tokenizer.add_special_tokens({"additional_special_tokens": [f"<|{name}|>" for name in names]})
+    ids = {name: tokenizer.convert_tokens_to_ids(f"<|{name}|>") for name in names}
+    special = {
+        "decoder_start_token_id": ids["startoftranscript"],
+        "eos_token_id": 256,
+        "pad_token_id": 256,
+        "bos_token_id": 256,
+    }
+    sizes = {
+        f"{side}_{key}": n
+        for side in ("encoder", "decoder")
+        for key, n in {"layers": 1, "attention_heads": 2, "ffn_dim": 32}.items()
+    }
+    config = transformers.WhisperConfig(
+        vocab_size=len(tokenizer),
+        d_model=32,
+        max_source_positions=150,
+        max_target_positions=48,
+        begin_suppress_tokens=None,
+        **sizes,
+        **special,
+    )
+    model = transformers.WhisperForConditionalGeneration(config)
+    model.generation_config = transformers.GenerationConfig(
+        is_multilingual=True,
+        lang_to_id={f"<|{name}|>": ids[name] for name in ("en", "zh")},
+        task_to_id={name: ids[name] for name in ("translate", "transcribe")},
+        no_timestamps_token_id=ids["notimestamps"],
+        max_length=48,
+        **special,
+    )
+    for part in (model, tokenizer, transformers.WhisperFeatureExtractor(chunk_length=3)):
+        part.save_pretrained(folder)
+    return str(folder)
+
+
+def wav2vec2(folder):
+    """Pretrained only, so without a tokenizer."""
+    config = transformers.Wav2Vec2Config(
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=16,
+        conv_dim=(8, 8),
+        conv_kernel=(20, 16),
+        conv_stride=(20, 16),
+        num_conv_pos_embeddings=4,
+        num_conv_pos_embedding_groups=2,
+        mask_time_length=2,
+    )
+    for part in (transformers.Wav2Vec2Model(config), transformers.Wav2Vec2FeatureExtractor()):
+        part.save_pretrained(folder)
+    return str(folder)

@@ -1,0 +1,13 @@
+"""The model that fits the data's labels."""
+
+from tuner.training.tasks import Task
+from tuner.training.tasks.asr.ctc import Ctc
+from tuner.training.tasks.asr.data import Config, Data
+from tuner.training.tasks.asr.labels import CtcLabeller
+from tuner.training.tasks.asr.whisper import Whisper
+
+
+def build(config: Config, data: Data) -> Task:
+    if isinstance(data.labeller, CtcLabeller):
+        return Ctc(config, data, data.labeller)
+    return Whisper(config, data, data.labeller)
