@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=space.schema.json
 # Tune a function of your own. It takes the config and calls tuner.report each epoch.
 train: own_function.py:train  # beside this file; it may import its neighbours
 metric: perplexity            # for a name that tuner does not know, add mode: min or mode: max

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=space.schema.json
 # Spelling to pronunciation on real English words. It needs no GPU, and no files of your own.
 # Its WER counts phonemes.
 train: seq2seq

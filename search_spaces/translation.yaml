@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=space.schema.json
 # A transformer for translation, from scratch. Point `data` at your own parallel text.
 train: seq2seq
 metric: chrf                  # or bleu, wer, cer, perplexity

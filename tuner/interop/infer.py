@@ -51,7 +51,7 @@ def infer(logged: dict[int, float], total: int | None) -> Inferred:
         return Inferred(total_steps=total, remark="several schedules fit the logged rates")
     # A warmup that ended before the first logged rate trades off against the peak. People type round numbers.
     rounded = [
-        fit for fit in ties if fit.warmup % 10 == 0 and math.isclose(fit.peak, _round(fit.peak, 2), rel_tol=2e-4)
+        fit for fit in ties if fit.warmup % 10 == 0 and math.isclose(fit.peak, _round(fit.peak, 2), rel_tol=1e-4)
     ]
     ties = rounded or ties
     warmups = [fit.warmup for fit in ties]

@@ -135,7 +135,7 @@ class Spec(Settings):
     resources: Resources = Resources()
     confirm: ConfirmSettings | None = None
 
-    @field_validator("asha", "confirm", mode="before", json_schema_input_type=Any)
+    @field_validator("asha", "confirm", mode="before")
     @classmethod
     def _switch(cls, value: Any) -> Any:
         return {} if value is True else None if value is False or value in ("no", "off") else value

@@ -10,6 +10,7 @@ from tuner.search.folder import BEST_CONFIG, RunFolder
 from tuner.search.outcome import summarize
 from tuner.search.record import Event, Trial
 from tuner.space import yaml_io
+from tuner.views.report import write_report
 from tuner.views.spreadsheet import trials_csv
 from tuner.views.study import journal
 from tuner.views.tensorboard import Curves
@@ -39,8 +40,6 @@ class Outputs:
             self._due = time.monotonic() + max(2, (time.monotonic() - began) / _SHARE_OF_TIME)
 
     def finish(self) -> Result:
-        from tuner.views.report import write_report
-
         result = self._write_results()
         self._write_curves()
         write_atomic(self.run.path / "optuna.log", journal(self.run))

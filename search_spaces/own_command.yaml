@@ -1,0 +1,24 @@
+# yaml-language-server: $schema=space.schema.json
+# Tune a program as it is: here, a script around the Hugging Face Trainer. Put in your own command.
+# Each line that it prints with the metric in it is one epoch.
+command: python finetune.py ${args} --output_dir ${trial_dir} --seed ${seed}
+metric: wer                   # also finds eval_wer or eval/wer
+max_epochs: 10
+patience: 3
+
+config:                       # each of these reaches the program as --key=value
+  num_train_epochs: 10
+  eval_strategy: epoch
+  logging_strategy: epoch     # so that the learning rate is printed, and warmup is not held against a trial
+  lr_scheduler_type: linear
+  learning_rate: 1e-5
+  warmup_steps: 50
+  max_grad_norm: 1.0
+
+space:
+  learning_rate: {type: float, low: 3e-6, high: 3e-4, log: true}
+  warmup_steps: {type: int, low: 5, high: 150, log: true}
+  max_grad_norm: {type: float, low: 0.3, high: 30, log: true}
+
+search: {trials: 16}
+confirm: {top: 2, seeds: 3}

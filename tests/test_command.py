@@ -1,0 +1,155 @@
+import json
+import math
+import os
+import sys
+
+import pytest
+import transformers
+
+from tests import hf_script
+from tests.conftest import ROOT, events_of, run_tuner, summary_of, write_project
+from tuner import session
+from tuner.hf import ReportCallback
+from tuner.runtime import arguments
+from tuner.runtime.output import Reader
+
+
+def reports_in(output, metric="wer", pattern=None):
+    reader = Reader(metric, pattern)
+    lines = [figures for at in range(0, len(output) + 7, 7) for figures in reader.feed(1, output[at : at + 7].encode())]
+    return [figures for figures in lines if reader.is_report(figures)]
+
+
+@pytest.mark.parametrize(
+    ("line", "figures"),
+    [
+        ('{"eval": {"wer": 12.5}, "note": "wer: 3"}', {"eval/wer": 12.5}),
+        ("{'eval_loss': '0.5', 'eval_wer': '12.5', 'epoch': '1'}", {"eval_loss": 0.5, "eval_wer": 12.5, "epoch": 1}),
+        ("12:30:01 epoch=2 wer=12.5% lr=1e-05", {"epoch": 2, "wer": 12.5, "lr": 1e-5}),
+        ("Steps: 100\tWER: 12.5\tLR: 0.00030000\t*", {"Steps": 100, "WER": 12.5, "LR": 3e-4}),
+        ("train wer: 1, dev wer: 12.5, best wer: 2", {"train_wer": 1, "dev_wer": 12.5, "best_wer": 2}),
+        ("\x1b[32mwer\x1b[0m: \x1b[1mtensor(12.5)\x1b[0m", {"wer": 12.5}),
+        (" 50%|██  | 1/2 [00:01<00:01, 1.0it/s, wer=99]\r100%|████| 2/2 [00:02<00:00, 1.0it/s]wer=12.5", {"wer": 12.5}),
+        ("wer=inf", {"wer": math.inf}),
+    ],
+)
+def test_a_line_with_the_metric_is_a_report(line, figures):
+    assert reports_in(f"loading...\npower: 3 test_wer=1\n{line}") == [figures]
+
+
+def test_names_do_not_mix_and_a_pattern_replaces_the_formats():
+    assert reports_in("eval_loss=1\nloss=2\neval_loss=3", "loss") == [{"eval_loss": 1}, {"eval_loss": 3}]
+    assert reports_in("loss=2\nval_loss=3", "eval_loss") == [{"val_loss": 3}]
+    assert reports_in("eval_wer=1 val_wer=2") == []
+    assert reports_in("wer=1\n%WER 12.5 [ 25 / 200 ]", pattern=r"%WER (\S+)") == [{"wer": 12.5}]
+
+
+def test_placeholders():
+    config = {"a": {"b": "x; y 'z'"}, "on": True, "off": False, "list": [1, 2]}
+    flags = ["--a.b=x; y 'z'", "--on=True", "--off=False", "--list=[1, 2]"]
+    assert arguments.expand(["run", "--seed=${seed}"], config, {"seed": "3"}) == ["run", "--seed=3", *flags]
+    assert arguments.expand(["run", "${config}"], config, {"config": "c d.yaml"}) == ["run", "c d.yaml"]
+    words = ["${env}", "${interpreter}", "${args_no_boolean_flags}", "${args_json}"]
+    assert arguments.expand(words, config, {}) == [sys.executable, flags[0], "--on", flags[3], json.dumps(config)]
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("python gone.py", "no such file"),
+        ("not-a-program", "cannot run 'not-a-program'"),
+        ("python f.py ${trail_dir}", "Did you mean ${trial_dir}?"),
+        ("python f.py | tee log", "needs a shell"),
+    ],
+)
+def test_a_command_that_cannot_run_is_refused(cli, tmp_path, command, words):
+    code, _, error = cli("run", write_project(tmp_path, train=None, command=command))
+    assert (code, words in error) == (2, True)
+
+
+PROGRAM = """
+    import signal, subprocess, sys, yaml
+
+    config = yaml.safe_load(Path(sys.argv[1]).read_text())
+    kind, out = config["training"]["kind"], Path(config["out"])
+    assert config["cuda"] is False and sys.argv[2] == "a b; 'c'"
+    if kind == "fails":
+        sys.exit("bad flag")
+    child = subprocess.Popen(["sh", "-c", "trap '' TERM; sleep 600"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    (out / "child").write_text(str(child.pid))
+    (out / "large").write_bytes(bytes(2**21))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit((out / "asked").touch()))
+    with (out / "validations.txt").open("a", buffering=1) as file:
+        for wer in {"stalls": [5, 6], "ends": [4, 3]}[kind]:
+            print("wer=0")
+            print(f"Steps: 1\\tWER: {wer}\\tLR: 0.1", file=file)
+    time.sleep(600 if kind == "stalls" else 0)
+"""
+
+
+def test_a_program_with_its_own_config_and_log_file(tmp_path):
+    (tmp_path / "own.yaml").write_text("cuda: no  # stays as PyYAML reads it\nout: ${trial_dir}\ntraining: {}\n")
+    write_project(
+        tmp_path,
+        PROGRAM,
+        train=None,
+        command=["python", "f.py", "${config}", "a b; 'c'"],
+        output={"file": "${trial_dir}/validations.txt"},
+        config="own.yaml",
+        patience=1,
+        space={"training.kind": {"choices": ["stalls", "ends", "fails"]}},
+        search={"sampler": "grid", "keep_checkpoints": 1},
+    )
+    run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path)
+    run = tmp_path / "runs/s"
+    trials = summary_of(run)["trials"]
+    assert [(t["state"], t["value"]) for t in trials] == [("converged", 5), ("completed", 3), ("failed", None)]
+    assert trials[2]["reason"] == "the command exited with code 1: bad flag"
+    assert (run / "trials/trial_0000/asked").exists()
+    assert [os.path.exists(f"/proc/{path.read_text()}/cwd") for path in run.glob("trials/*/child")] == [False, False]
+    assert [path.parent.name for path in run.glob("trials/*/large")] == ["trial_0001"]
+
+
+def test_a_real_trainer_is_tuned_from_a_sweep_with_and_without_the_callback(tmp_path, cli):
+    fixed = {"num_train_epochs": 3, "eval_strategy": "epoch", "logging_strategy": "epoch", "save_strategy": "epoch"}
+    sweep = {
+        "program": str(ROOT / "tests/hf_script.py"),
+        "command": ["${env}", "${interpreter}", "${program}", "--output_dir", "${trial_dir}", "${args}"],
+        "method": "grid",
+        "metric": {"name": "eval/loss", "goal": "minimize"},
+        "parameters": {key: {"value": value} for key, value in fixed.items()}
+        | {"learning_rate": {"values": [0.02]}, "warmup_steps": {"value": 6}, "callback": {"values": [False, True]}},
+    }
+    (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
+    run_tuner("run", "sweep.yaml", "--no-dashboard", "--set", "max_epochs=3", cwd=tmp_path)
+    run = tmp_path / "runs/sweep"
+    printed, called = summary_of(run)["trials"]
+    assert (printed["epochs"], called["epochs"]) == (3, 3)
+    assert printed["value"] == pytest.approx(called["value"], rel=1e-3)
+    for number in (0, 1):
+        reports = [e["metrics"] for e in events_of(run) if e["event"] == "report" and e["trial"] == number][-3:]
+        assert [report["learning_rate"] for report in reports] == pytest.approx(
+            [0.01, 0.02 * 5 / 6, 0.02 / 6], rel=1e-3
+        )
+    assert len(list(run.glob("checkpoints/trial_0001-*/model.safetensors"))) == 1
+
+    exported = json.loads(cli("export", run, "--to", "hf")[1])
+    del exported["callback"]  # the script's own flag
+    trainer = hf_script.train(transformers.TrainingArguments(tmp_path / "again", **exported))
+    assert trainer.state.log_history[-2]["eval_loss"] == pytest.approx(called["value"], rel=1e-4)
+
+
+@pytest.mark.parametrize("save", ["no", "epoch"])
+def test_the_callback_reports_each_evaluation_once(tmp_path, save):
+    class Listener(list):
+        def report(self, metrics, checkpoint):
+            self.append((metrics, checkpoint and checkpoint.name))
+
+    settings = transformers.TrainingArguments(
+        tmp_path, num_train_epochs=2, eval_strategy="epoch", save_strategy=save, eval_on_start=True
+    )
+    heard = Listener()
+    with session.use(heard):
+        hf_script.train(settings, [ReportCallback()]).evaluate()
+    assert [name for _, name in heard] == ([None] * 2 if save == "no" else ["checkpoint-4", "checkpoint-8"])
+    assert all(metrics["eval_perplexity"] == math.exp(metrics["eval_loss"]) for metrics, _ in heard)

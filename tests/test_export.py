@@ -1,0 +1,204 @@
+import json
+import shlex
+
+import pytest
+import torch
+import transformers
+import yaml
+
+import tuner.torch
+from tests import hf_script
+from tests.conftest import feed, shared
+from tests.test_resume import begin
+from tests.test_schedule import schedule
+from tuner.interop.recipe import recognize
+from tuner.space import dotted, yaml_io
+
+
+@pytest.fixture
+def export(cli, tmp_path):
+    """Export a search of 40 updates whose one trial had this config, with `tuned` among its searched keys."""
+
+    def call(config, *flags, tuned=("learning_rate",), expect=0, **keys):
+        folder = tmp_path / f"run{len(list(tmp_path.glob('run*')))}"
+        space = {key: {"choices": [dotted.get(config, key)]} for key in tuned}
+        feed(
+            begin(folder, **{"config": config, "space": space, "metric": "loss"} | keys)[2],
+            [1],
+            total_steps=[40],
+            width=[16],
+        )
+        code, out, notes = cli("export", folder, *flags)
+        assert code == expect, notes
+        return out, notes
+
+    return call
+
+
+BASE = {"learning_rate": 1e-2, "warmup_steps": 8, "grad_clip": 0.5}
+EXPORTABLE = [{"schedule": name} for name in ("constant", "linear", "cosine", "inverse_sqrt", "noam")]
+EXPORTABLE += [{"schedule": name, "lr_decay": decay} for name in ("linear", "cosine") for decay in (0.1, 1)]
+EXPORTABLE += [{"schedule": "linear", "warmup_steps": 0, "warmup_ratio": 0.11}]
+
+
+@pytest.mark.parametrize("keys", EXPORTABLE, ids=str)
+def test_a_real_trainer_follows_our_rate_at_every_update(export, tmp_path, keys):
+    exported = json.loads(export(BASE | keys, "--to", "hf")[0])
+    settings = {"max_steps": 40, "logging_steps": 1, "save_strategy": "no", "disable_tqdm": True} | exported
+    trainer = hf_script.train(transformers.TrainingArguments(tmp_path / "out", **settings))
+    ours = schedule(40, 16, **{key: value for key, value in (BASE | keys).items() if key != "grad_clip"})
+    logged = [row["learning_rate"] for row in trainer.state.log_history if "learning_rate" in row]
+    assert logged == pytest.approx([ours.rate(step) for step in range(40)], rel=1e-9)
+    assert trainer.args.max_grad_norm == 0.5
+    assert [recognize(exported).schedule(40).rate(step) for step in range(40)] == pytest.approx(logged)
+
+
+def test_plateau_exports_to_transformers_own(export):
+    config = {"learning_rate": 1.0, "schedule": "plateau", "lr_decay": 0.3, "lr_decay_patience": 1, "min_lr": 0.1}
+    exported = json.loads(export(config, "--to", "hf")[0])
+    optimizers = [torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1.0) for _ in range(2)]
+    theirs = transformers.get_scheduler(
+        exported["lr_scheduler_type"], optimizers[0], scheduler_specific_kwargs=exported["lr_scheduler_kwargs"]
+    )
+    ours = tuner.torch.build_scheduler(optimizers[1], config)
+    for value in [5, 4, 4, 4, 3.99999, 5, 5, 5, 5]:
+        optimizers[1].step()
+        ours.step()
+        ours.validated(value)
+        theirs.step(value)
+        assert ours.get_last_lr() == pytest.approx(theirs.get_last_lr())
+    assert ours.get_last_lr() == [0.1]
+
+
+@pytest.mark.parametrize(
+    ("target", "keys"),
+    [
+        *[("hf", {"schedule": "exponential"}), ("hf", {"schedule": "plateau"}), ("hf", {"start_lr": 1e-4})],
+        *[("hf", {"min_lr": 1e-3}), ("deepspeed", {"schedule": "inverse_sqrt"}), ("deepspeed", {"lr_decay": 0.1})],
+        *[("joeynmt", {"schedule": "cosine"}), ("joeynmt", {"schedule": "plateau"})],
+        ("joeynmt", {"schedule": "inverse_sqrt", "grad_clip_value": 1}),
+    ],
+)
+def test_what_a_target_cannot_express_is_refused_with_the_nearest(export, target, keys):
+    out, error = export(BASE | {"schedule": "linear"} | keys, "--to", target, expect=2)
+    assert (out, "The nearest that it can is" in error) == ("", True)
+
+
+def test_what_has_no_key_in_the_target_is_named(export):
+    config = BASE | {"schedule": "linear", "grad_clip_value": 2, "model": {"dropout": 0.3}}
+    assert "model.dropout=0.3, grad_clip_value=2" in export(config, "--to", "hf", tuned=["model.dropout"])[1]
+
+
+def test_deepspeed_gets_a_linear_warmup_and_keeps_auto(export, tmp_path):
+    own = {"scheduler": {"type": "WarmupLR", "params": {"warmup_max_lr": 1, "warmup_num_steps": "auto"}}}
+    (tmp_path / "ds.json").write_text(
+        json.dumps(own | {"optimizer": {"type": "Adam", "params": {"lr": 1}}, "z": 3}, indent=4)
+    )
+    out, notes = export(BASE | {"schedule": "cosine", "lr_decay": 0.1}, "--to", "deepspeed", "--into", "ds.json")
+    params = {
+        "warmup_num_steps": "auto",
+        "total_num_steps": 40,
+        "warmup_min_ratio": 0,
+        "cos_min_ratio": 0.1,
+        "warmup_type": "linear",
+    }
+    assert json.loads(out) == {
+        "scheduler": {"type": "WarmupCosineLR", "params": params},
+        "optimizer": {"type": "Adam", "params": {"lr": 0.01}},
+        "z": 3,
+    }
+    assert 'warmup_num_steps stays "auto": your training arguments must give 8' in notes
+    assert "optimizer.params.lr: 1 -> 0.01" in notes
+
+
+JOEY = """\
+# my run
+data:
+    src: {}
+training:
+    use_cuda: no      # stays
+    scheduling: "plateau"   # was the default
+    learning_rate: 3.0e-4
+    clip_grad_val: 1.0
+    list:
+        - 1
+model:
+    encoder:
+        hidden_size: 50
+"""
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_into_a_joeynmt_file_keeps_comments_and_order(export, tmp_path, version):
+    (tmp_path / "joey.yaml").write_text(text := JOEY.format("de" if version == 1 else "{lang: de}"))
+    config = BASE | {"schedule": "inverse_sqrt", "learning_rate": 1e-5}
+    out, _ = export(config, "--to", "joeynmt", "--into", "joey.yaml", tuned=["grad_clip"])
+    changed = [line.split(":")[0].strip() for line in text.splitlines() if line not in out.splitlines()]
+    assert (changed, "# was the default" in out) == (["scheduling", "learning_rate", "clip_grad_val"], True)
+    training = yaml.safe_load(out)["training"]
+    assert (training["clip_grad_norm"], training["learning_rate_min"], training["learning_rate"]) == (0.5, 0, 1e-5)
+    assert training["scheduling"] == ("noam" if version == 1 else "warmupinversesquareroot")
+    assert recognize(yaml.safe_load(out)).schedule().rate(32) == pytest.approx(5e-6)
+
+
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [
+        *[("hf", "hf_args_ctc_xlsr.json"), ("deepspeed", "deepspeed_alpaca.json"), ("deepspeed", "deepspeed_csc.json")],
+        *[("joeynmt", "joeynmt_v1_masakhane_pcm_en.yaml"), ("joeynmt", "joeynmt_v2.3_transformer_small.yaml")],
+    ],
+)
+def test_real_files_keep_all_else(export, target, name):
+    path = shared(f"configs/{name}")
+    config = BASE | {"schedule": "inverse_sqrt" if target == "joeynmt" else "linear"}
+    out, notes = export(config, "--to", target, "--into", path)
+    old, new = (dotted.flatten(yaml_io.parse(text, name)[0]) for text in (path.read_text(), out))
+    assert all(key in notes or new[key] == old[key] for key in old)
+    assert out.count("#") == path.read_text().count("#")
+
+
+def test_other_trainers_key_names_are_understood(export):
+    joey = {
+        "training": {"scheduling": "noam", "learning_rate_factor": 2, "learning_rate_warmup": 4, "clip_grad_norm": 3}
+    }
+    joey["model"] = {"encoder": {"hidden_size": 16}}
+    exported = json.loads(export(joey, "--to", "hf", tuned=["training.learning_rate_factor"])[0])
+    assert exported == {
+        "learning_rate": 0.25,
+        "lr_scheduler_type": "inverse_sqrt",
+        "warmup_steps": 4,
+        "max_grad_norm": 3,
+    }
+    theirs = {"learning_rate": 0.1, "lr_scheduler_type": "cosine_with_restarts", "warmup_steps": 0.1}
+    assert json.loads(export(theirs, "--to", "hf")[0]) == theirs | {"seed": 0}
+
+
+def test_steps_scale_warmup_and_decay(export):
+    out, notes = export(BASE | {"schedule": "cosine"}, "--to", "hf", "--steps", 400)
+    assert (json.loads(out)["warmup_steps"], json.loads(out)["max_steps"], "rule of thumb" in notes) == (80, 400, True)
+    out, _ = export(BASE | {"schedule": "exponential", "lr_decay": 0.25}, "--steps", 80, train="seq2seq")
+    assert [yaml.safe_load(out)[key] for key in ("lr_decay", "max_epochs", "max_steps")] == [0.5, 8, 80]
+
+
+def test_arguments_survive_a_shell(export):
+    out, _ = export({"learning_rate": 1e-5, "name": "a b; $(c)"}, "--to", "args")
+    assert shlex.split(out)[:2] == ["--learning_rate=1e-05", "--name=a b; $(c)"]
+
+
+def test_the_torch_helpers_apply_a_config_and_resume():
+    weight = torch.zeros(2, requires_grad=True)
+    config = {"training": {"lr": 1.0, "warmup_steps": 2, "grad_clip": 1}}
+    scheduler = tuner.torch.build_scheduler(optimizer := torch.optim.SGD([weight], lr=9), config, 6)
+    rates = []
+    for _ in range(4):
+        weight.grad = torch.tensor([3.0, 4.0])
+        assert (tuner.torch.clip_gradients([weight], config), round(weight.grad.norm().item(), 4)) == (5, 1)
+        rates.append(optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        scheduler.step()
+    assert rates == [0, 0.5, 1, 0.75]
+    tuner.torch.build_scheduler(optimizer := torch.optim.SGD([weight]), config, 6).load_state_dict(
+        scheduler.state_dict()
+    )
+    assert optimizer.param_groups[0]["lr"] == 0.5
+    assert tuner.torch.sum_over_ranks(torch.tensor(2.5), 3) == (2.5, 3)

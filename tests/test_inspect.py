@@ -1,0 +1,108 @@
+import json
+import math
+
+import pytest
+
+from tests.conftest import shared
+from tests.test_schedule import schedule
+from tuner.interop.infer import infer
+from tuner.space.load import load_space
+
+
+def inspected(cli, path, *flags):
+    code, out, _ = cli("inspect", path, "--json", *flags)
+    assert code == 0
+    return json.loads(out)
+
+
+@pytest.fixture
+def made(tmp_path):
+    """A log with the same story as the real one."""
+    wers = [82, 74, 61, 52, 47, 46.2366, 49, 49, 49, 48, 63, 64, 63, 50, 48, 48, 49, 48, 48, 49]
+    rates = schedule(300, learning_rate=1e-5, warmup_steps=50)
+    rows = [
+        {"step": s, "learning_rate": rates.rate(s - 1), "grad_norm": 310 - s - 9.5, "loss": 1}
+        for s in range(10, 301, 10)
+    ]
+    rows += [
+        {"step": 15 * e, "epoch": e, "eval_wer": wer, "eval_loss": 1.2 + abs(e - 5) / 50}
+        for e, wer in enumerate(wers, 1)
+    ]
+    state = {"max_steps": 300, "log_history": sorted(rows, key=lambda row: row["step"])}
+    (path := tmp_path / "log/checkpoint-300/trainer_state.json").parent.mkdir(parents=True)
+    path.write_text(json.dumps(state, indent=2))
+    return path
+
+
+@pytest.mark.parametrize("source", ["made", "real"])
+def test_the_story_of_an_overfitting_run(cli, made, source):
+    path = made.parent.parent if source == "made" else shared("runs/whisper_tiny_overfit.json")
+    found = inspected(cli, path)
+    assert found["best"] == {"metric": "wer", "value": pytest.approx(46.2366, abs=1e-4), "epoch": 6, "step": 90}
+    assert list(found["schedule"].values())[:4] == ["linear", 1e-5, 50, 300]
+    out = cli("inspect", path)[1]
+    for words in ("46.24", "70% of the 300 steps", "Patience 3 would have stopped at epoch 9", "rises from epoch 5"):
+        assert words in out
+    assert "spikes at epochs 11, 12, 13. The loss does not" in out
+    assert "29 of 30" in out
+
+
+def test_a_space_around_a_run_has_it_as_its_baseline(cli, made, tmp_path):
+    inspected(cli, made, "--space", "around.yaml")
+    spec = load_space(tmp_path / "around.yaml").spec
+    assert spec.baseline == {"learning_rate": 1e-5, "warmup_steps": 50, "max_grad_norm": 1.0}
+    assert (spec.metric, spec.max_epochs, spec.patience) == ("eval_wer", 20, 3)
+    assert "FILL IN" in (tmp_path / "around.yaml").read_text()
+    assert cli("inspect", made, "--space", "around.yaml")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "best", "inferred"),
+    [
+        ("loss_only_translation_te.json", ("loss", 935), ["linear", 2e-5, 0, 935]),
+        ("multi_eval_sets.json", ("g0_loss", 401), ["constant", 1e-5, None, 12030]),
+        ("validations_v1_pcm_en.txt", ("bleu", 10000), ["constant", 3e-4, None, None]),
+        ("wer_cer_pct.json", ("wer", 2000), ["linear", 4e-5, 0, 35050]),
+        ("wer_frac_saciar.json", ("wer", 400), ["unknown", None, None, 400]),
+        ("wer_pct_whisper_tiny_no.json", ("wer", 98000), ["constant", 3e-6, 1000, 100000]),
+    ],
+)
+def test_real_logs(cli, tmp_path, name, best, inferred):
+    found = inspected(cli, shared(f"runs/{name}"), "--space", "s.yaml")
+    assert (found["best"]["metric"], found["best"]["step"]) == best
+    assert list(found["schedule"].values())[:4] == inferred
+    (tmp_path / "config.yaml").write_text("training: {learning_rate: 1}")
+    assert load_space(tmp_path / "s.yaml").spec.baseline
+
+
+@pytest.mark.parametrize("name", ["constant", "linear", "cosine", "inverse_sqrt"])
+@pytest.mark.parametrize(("decay", "lag"), [(0, 0), (0.1, 1), (0, 3)])
+def test_a_schedule_is_recovered_from_its_rates(name, decay, lag):
+    rates = schedule(1000, schedule=name, learning_rate=3.21e-4, warmup_steps=137, lr_decay=decay)
+    found = infer({step: rates.rate(step - lag) for step in range(25, 1001, 25)}, 1000)
+    assert (found.name, found.learning_rate, found.warmup_steps) == (name, 3.21e-4, 137)
+
+
+def test_what_the_rates_do_not_settle_is_unknown():
+    assert infer({step: 2 + math.sin(step / 30) for step in range(10, 400, 10)}, 400).name == "unknown"
+    unseen = infer({step: 3.217e-4 * (1000 - step) / 963 for step in range(100, 1000, 100)}, 1000)
+    assert (unseen.name, unseen.learning_rate, unseen.warmup_steps) == ("linear", None, None)
+    assert infer(dict(enumerate([8, 8, 8, 4, 4, 2, 2])), None).name == "plateau"
+
+
+def test_nan_a_resume_and_a_log_without_evaluations(cli, tmp_path):
+    rows = [{"step": step, "eval_wer": wer} for step, wer in [(1, 9), (2, 1), (3, 2), (2, 5), (3, math.nan)]]
+    (tmp_path / "a.json").write_text(json.dumps({"log_history": rows}))
+    found = inspected(cli, "a.json")
+    assert (found["best"]["value"], found["was_resumed"], found["first_not_finite"]) == (5, True, 3)
+    (tmp_path / "a.json").write_text(json.dumps({"log_history": [{"step": 1, "loss": 2}]}))
+    assert inspected(cli, "a.json")["best"] is None
+    assert "unknown, as the log has no evaluation" in cli("inspect", "a.json")[1]
+
+
+def test_a_damaged_file_is_named_for_what_it_is(cli, made):
+    cases = {made.read_text()[:900]: "truncated", "version https://git-lfs.github.com/spec/v1\n": "Git LFS pointer"}
+    for content, words in (cases | {"": "is empty", "{}": "no log_history", "Steps: 1\tLoss: 2": "truncated"}).items():
+        made.write_text(content)
+        code, _, error = cli("inspect", made)
+        assert (code, words in error) == (2, True)

@@ -1,0 +1,103 @@
+"""What to do next. Each rule looks for one pattern in the record, and is silent without it."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterator
+
+from tuner.curves import lookup, plain_name
+from tuner.search.asha import Asha
+from tuner.search.cube import Axis
+from tuner.search.folder import RunFolder
+from tuner.search.record import Trial
+from tuner.space import dotted
+from tuner.space.params import is_number
+from tuner.views.report.analysis import agreement
+from tuner.views.text import count, show
+
+_EDGE = 0.05  # of a range
+_NO_EFFECT = 0.03  # of all variation
+_WEAK = 0.3  # a rank correlation
+_CLIP_KEYS = ("grad_clip", "max_grad_norm", "clip_grad_norm")
+
+
+def advise(run: RunFolder, winner: Trial | None, shares: dict[str, float]) -> list[str]:
+    advice = list(_failures(run))
+    if winner:
+        idle = [
+            key for key, share in shares.items() if share < _NO_EFFECT and len(run.record.trials) >= 4 * len(shares)
+        ]
+        advice += _edges(run, winner, idle)
+        advice += [f"{key} made no difference that these trials can show. Fix it, and search the rest." for key in idle]
+        for rule in (_clipping, _still_improving, _disagreement, _early_rungs):
+            advice += rule(run, winner)
+    return advice
+
+
+def _failures(run: RunFolder) -> Iterator[str]:
+    trials = run.record.trials
+    if failed := [trial for trial in trials if trial.state == "failed"]:
+        reason = Counter(trial.reason for trial in failed).most_common(1)[0][0]
+        example = next(trial for trial in failed if trial.reason == reason)
+        yield f"{count(len(failed), 'trial')} failed, most often with “{reason}”. See logs/{example.name}.log."
+    if (diverged := sum(trial.state == "diverged" for trial in trials)) * 5 > len(trials):
+        yield f"{diverged} of {len(trials)} trials diverged. Lower the top of the learning rate's range."
+
+
+def _edges(run: RunFolder, winner: Trial, idle: list[str]) -> Iterator[str]:
+    for key, param in run.spec.space.items():
+        axis, value = Axis(param), winner.params[key]
+        if not axis.is_ordered or param.size < 3 or key in idle or not is_number(value) or value == 0:
+            continue
+        place = axis.encode(value)
+        if not param.holds(value):
+            yield f"The best {key}, {show(value)}, is not in its range. Move the range to take it in."
+        elif not _EDGE < place < 1 - _EDGE:
+            end = "top" if place > 0.5 else "bottom"
+            yield f"The best {key}, {show(value)}, is at the {end} edge of its range. Widen the range there if you can."
+
+
+def _clipping(run: RunFolder, winner: Trial) -> Iterator[str]:
+    config = dotted.flatten(run.spec.trial_config(winner.params))
+    limit = next((value for key, value in config.items() if key.split(".")[-1] in _CLIP_KEYS), None)
+    shares = [
+        report["clipped_share"] for report in winner.reports if math.isfinite(report.get("clipped_share", math.nan))
+    ]
+    if not shares and is_number(limit):
+        shares = [float(report["grad_norm"] > limit) for report in winner.reports if "grad_norm" in report]
+    if not shares or limit == 0:
+        return
+    if statistics.mean(shares) > 0.95:
+        yield "Clipping was always active in the winner: it scaled every update, not just spikes. Try a higher limit."
+    elif statistics.mean(shares) < 0.005:
+        yield "Clipping was never active in the winner, so its limit is untested. Any higher one would do the same."
+
+
+def _still_improving(run: RunFolder, winner: Trial) -> Iterator[str]:
+    if winner.state == "completed" and winner.best_epoch == winner.epochs > 1:
+        yield "The winner was still improving at its last epoch. A longer run (max_epochs) may do better."
+
+
+def _disagreement(run: RunFolder, winner: Trial) -> Iterator[str]:
+    goal = run.record.goal
+    if plain_name(goal.metric) in ("perplexity", "loss"):
+        return
+    finished = [trial for trial in run.record.trials if trial.is_finished and trial.value is not None]
+    pairs = [(goal.cost(t.value or 0), second) for t in finished if (second := lookup(t.best_report, "perplexity"))]
+    if (correlation := agreement(pairs)) is not None and correlation < _WEAK:
+        yield (
+            f"{goal.metric} and perplexity disagree about the finished trials (rank correlation {correlation:.2f}). "
+            "Their differences may be noise: confirm the winner, or use a larger dev set."
+        )
+
+
+def _early_rungs(run: RunFolder, winner: Trial) -> Iterator[str]:
+    asha = Asha(run.spec)
+    finished = [(asha.marks_of(trial), trial.value) for trial in run.record.trials if trial.is_finished]
+    pairs = [(marks[0][0], asha.goal.cost(value)) for marks, value in finished if marks and value is not None]
+    # Survivors are alike at the rung, which lowers the correlation by itself. So only none at all is a warning.
+    if (correlation := agreement(pairs)) is not None and correlation < (0 if run.spec.asha else _WEAK):
+        yield (
+            f"The first rung did not predict the end (rank correlation {correlation:.2f} over {len(pairs)} finished "
+            "trials). Pruning there may lose good trials: raise asha.grace_epochs."
+        )
