@@ -39,7 +39,8 @@ config, trials = json.loads(sys.argv[1]), int(sys.argv[2])
 with cluster.connect(None, dashboard=True, threads=1):  # the same local Ray, which stays on this machine
     settings = tune.TuneConfig("min", "wer", OptunaSearch(), num_samples=trials, reuse_actors=True)
     space = config | {name: tune.uniform(0, 1) for name in "abcd"}
-    tune.Tuner(train, param_space=space, tune_config=settings, run_config=tune.RunConfig(storage_path=sys.argv[3])).fit()
+    run = tune.RunConfig(storage_path=sys.argv[3])
+    tune.Tuner(train, param_space=space, tune_config=settings, run_config=run).fit()
 """
 
 

@@ -75,7 +75,7 @@ PROGRAM = """
     assert config["cuda"] is False and sys.argv[2] == "a b; 'c'"
     if kind == "fails":
         sys.exit("bad flag")
-    child = subprocess.Popen(["sh", "-c", "trap '' TERM; sleep 600"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    child = subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 600 >&- 2>&-"])
     (out / "child").write_text(str(child.pid))
     (out / "large").write_bytes(bytes(2**21))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit((out / "asked").touch()))

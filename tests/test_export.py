@@ -157,6 +157,12 @@ def test_real_files_keep_all_else(export, target, name):
     assert out.count("#") == path.read_text().count("#")
 
 
+def test_joeynmt_2_starts_one_decay_down(export):
+    out, _ = export({"learning_rate": 0.01, "schedule": "exponential", "lr_decay": 0.5}, "--to", "joeynmt")
+    assert yaml.safe_load(out)["training"]["learning_rate"] == 0.02
+    assert recognize(yaml.safe_load(out)).schedule().rate(0) == 0.01
+
+
 def test_other_trainers_key_names_are_understood(export):
     joey = {
         "training": {"scheduling": "noam", "learning_rate_factor": 2, "learning_rate_warmup": 4, "clip_grad_norm": 3}

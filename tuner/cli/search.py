@@ -79,6 +79,7 @@ def _search(space: Space, run: RunFolder, address: str | None, dashboard: bool, 
         if ray.dashboard:
             token = f"  (its token: cat {ray.token_file})" if ray.token_file else ""
             console.print(f"Ray dashboard: {ray.dashboard}{token}")
+            console.print(f"Trials in it: {ray.trials_page}")
             if ray.metrics:
                 console.print(f"Prometheus metrics: {ray.metrics}")
         elif dashboard and ray.is_local:

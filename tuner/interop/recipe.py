@@ -156,6 +156,8 @@ def _from_joeynmt(recipe: Recipe, flat: dict[str, Any]) -> None:
         settings.pop("warmup_steps", None)
     settings.setdefault("learning_rate", 3e-4 if is_old else 5e-3)
     settings.setdefault("lr_decay", 0.5 if not is_old else 0.99 if name == "exponential" else 0.1)
+    if name == "exponential" and not is_old:  # 2.x decays once before its first pass
+        settings["learning_rate"] *= settings["lr_decay"]
     settings.setdefault("lr_decay_patience", 10 if is_old else 5)
     if width := flat.get("model.encoder.hidden_size"):
         settings["width"] = width

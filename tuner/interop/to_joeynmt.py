@@ -59,6 +59,9 @@ def _schedule(request: Request, notes: list[str]) -> dict[str, Any]:
         return {"scheduling": "exponential", "decrease_factor": 1.0} | keys
     if name == "exponential":
         notes.append("JoeyNMT decays after each pass over the data, and the search did so after each report.")
+        if not is_joeynmt_1(request.into):
+            notes.append("JoeyNMT 2 decays once before its first pass, so learning_rate is raised to make up for it.")
+            keys["learning_rate"] /= schedule.decay
         return {"scheduling": name, "decrease_factor": schedule.decay} | keys
     if schedule.rule != "stalled":
         raise refusal(TITLE, "the plateau rule `worse`", "`lr_decay_rule: stalled`")

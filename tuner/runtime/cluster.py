@@ -32,6 +32,7 @@ class Cluster:
     dashboard: str | None = None
     token_file: str | None = None
     metrics: str | None = None
+    trials_page: str | None = None
     trial_variables: dict[str, str] = field(default_factory=dict)
     """To set in each worker before the user's code loads."""
 
@@ -120,7 +121,7 @@ def _local(dashboard: bool, threads: int) -> Iterator[Cluster]:
         lasting = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # 0: loopback only
         lasting |= {"RAY_AUTH_TOKEN_PATH": token} if token else {}
         defaults = {"RAY_GRAFANA_HOST": "DISABLED", "RAY_worker_niceness": "0", "GLOO_SOCKET_IFNAME": _loopback()}
-        defaults |= {"NCCL_SOCKET_IFNAME": _loopback(), "RAY_ENABLE_RECORD_ACTOR_TASK_LOGGING": "1"}
+        defaults |= {"NCCL_SOCKET_IFNAME": _loopback()}
         for_ray = {name: value for name, value in defaults.items() if name not in os.environ}
         users_own = {"HOME": str(Path.home()), "TMPDIR": tempfile.gettempdir()}
         for_ray |= dict.fromkeys(users_own, scratch)
@@ -142,7 +143,7 @@ def _local(dashboard: bool, threads: int) -> Iterator[Cluster]:
                     )
                 try:
                     metrics = f"http://127.0.0.1:{metrics_port}/metrics"
-                    yield Cluster(True, _url(context), token, metrics, users_own)
+                    yield Cluster(True, _url(context), token, metrics, trial_variables=users_own)
                 finally:
                     ray.shutdown()
         finally:

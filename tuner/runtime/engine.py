@@ -38,7 +38,7 @@ class Engine:
         """`tick` is called several times a second."""
         self.search, self.job, self.keeper, self._tick = search, job, keeper, tick
         self._bundle = cluster.bundle(job.spec.resources, cluster.node_resources())
-        self._dashboard = Dashboard(search.goal)
+        self._dashboard = Dashboard(search.goal, search.record.runs.values())
         self._trials: dict[str, Trial] = {}
         """By Tune's id. Each attempt is a new trial to Tune."""
         self._deadlines: dict[Any, float] = {}
@@ -139,6 +139,7 @@ class Engine:
                 self.search.time_out(self._trials[tune_trial.trial_id])
                 self._release(tune_trial)
                 ray.kill(tune_trial.temporary_state.ray_actor)
+        self._dashboard.tick()
         self._tick()
 
     def _release(self, tune_trial: Any) -> None:

@@ -38,6 +38,7 @@ def launch(
                 f"train: the function cannot be sent to workers ({error}). Name it as file.py:name."
             ) from None
     with cluster.connect(address, dashboard, spec.resources.threads) as ray_cluster:
+        from tuner.runtime.dashboard import trials_page
         from tuner.runtime.engine import Engine
 
         job.variables, job.import_paths = ray_cluster.trial_variables, [str(Path(path).absolute()) for path in sys.path]
@@ -47,6 +48,7 @@ def launch(
                 if spec.search.concurrency is None:  # with it, the user may be counting on an autoscaler
                     preflight.check_resources(spec.resources, cluster.node_resources(), "the cluster")
                 _probe(job)
+        ray_cluster.trials_page = ray_cluster.dashboard and trials_page(ray_cluster.dashboard)
         on_ready(ray_cluster)
         Engine(search, job, keeper, tick).run()
 

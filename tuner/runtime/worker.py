@@ -9,6 +9,7 @@ import ray
 from ray import tune
 
 from tuner.runtime.attempt import Attempt, Message, Order
+from tuner.runtime.dashboard import log_folder
 from tuner.runtime.host import Host
 from tuner.runtime.job import Job
 from tuner.runtime.ranks import Team
@@ -43,8 +44,10 @@ class Worker(tune.Trainable):
         except queue.Empty:
             message = (self._team and self._team.failure()) or Message("alive")
         self._owes_answer = message.kind in ("report", "rewind")
-        output = self._new_output()
-        self._host.ray_log.write(output)
+        if output := self._new_output():
+            self._host.ray_log.write(output)
+            with (log_folder() / self._log.name).open("ab") as file:
+                file.write(output)
         if self._log.is_relative_to(self._host.scratch):
             message.log = output
         return {"message": message}

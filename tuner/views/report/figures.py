@@ -169,7 +169,12 @@ def _rates(run: RunFolder, trial: Trial) -> tuple[list[float], list[float]]:
 
 
 def _importance(shares: dict[str, float]) -> Figure:
-    bars = {"type": "bar", "orientation": "h", "x": list(shares.values()), "y": list(map(_label, shares))}
+    bars: dict[str, Any] = {
+        "type": "bar",
+        "orientation": "h",
+        "x": list(shares.values()),
+        "y": list(map(_label, shares)),
+    }
     bars |= {"marker": {"color": "completed"}, "showlegend": False}
     note = "A rough estimate from a model of the trials; pruned ones count too."
     figure = _figure("Parameter importance", [bars] if shares else [], "share of the variation", "", note)

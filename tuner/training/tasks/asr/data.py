@@ -105,7 +105,7 @@ def _prepare(
     normalize = scoring.normalize if normalize_text == "basic" else str
     lengths = _measured(files, window, normalize, thorough)
 
-    notes = []
+    notes: list[str] = []
     if short_window and is_whisper:
         window = math.ceil(max(seconds for clips in lengths.values() for _, seconds in clips))
     if is_whisper:

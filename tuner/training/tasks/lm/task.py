@@ -14,7 +14,7 @@ class LanguageModel(pretrained.Saved):
         self.data, self.device, self.companions = data, ranks.device(), [data.tokenizer]
         transformers.utils.logging.disable_progress_bar()
         if isinstance(config.model, str) or config.init_from:
-            self.model = pretrained.fresh_model("AutoModelForCausalLM", config.source)
+            self.model = pretrained.fresh_model("AutoModelForCausalLM", str(config.source))
             return
         sizes, end = config.model, data.tokenizer.eos_token_id
         settings = transformers.GPT2Config(
