@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     from tuner.cli.commands import app
     from tuner.views import text
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks a character must not end a search
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="tuner")
     except (TunerError, OSError) as error:

@@ -121,11 +121,11 @@ def _validations(path: Path, text: str) -> Log:
     log = Log(path, "joeynmt")
     for number, line in enumerate(text.split("\n"), 1):
         pairs = {key.lower(): value for key, value in re.findall(r"([A-Za-z]\w*)\s*:\s*([^\s;\"]+)", line)}
-        if "steps" not in pairs:
+        if not pairs:
             continue
-        if "lr" not in pairs:
+        if "steps" not in pairs or "lr" not in pairs:
             raise InputError(
-                f"{path}:{number}: the line is truncated: it has no `LR:`. Copy the file again, or delete it."
+                f"{path}:{number}: the line is truncated: it needs `Steps:` and `LR:`. Copy the file again, or delete it."
             )
         try:
             row = {key: float(value.rstrip(",*")) for key, value in pairs.items()}

@@ -138,6 +138,7 @@ def parse(text: str, name: str) -> tuple[Any, dict[KeyPath, int]]:
         line = mark.line + 1 if mark else 1
         content = "".join(text.split("\n")[line - 1 : line])
         fix = "Indent with spaces, not tabs." if "\t" in content else "Check the indentation, quotes and brackets."
+        fix = "Remove this line of Markdown." if content.startswith("```") else fix
         began = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
         raise InputError(f"{name}:{line}: not valid YAML: {error.problem}{began}. {fix}") from None
     except (yaml.YAMLError, UnicodeError) as error:
