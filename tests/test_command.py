@@ -7,11 +7,12 @@ import pytest
 import transformers
 
 from tests import hf_script
-from tests.conftest import ROOT, events_of, run_tuner, summary_of, write_project
+from tests.conftest import ROOT, events_of, run_tuner, space_of, summary_of, write_project
 from tuner import session
 from tuner.hf import ReportCallback
 from tuner.runtime import arguments
-from tuner.runtime.output import Reader
+from tuner.runtime.output import Reader, Tail
+from tuner.space.load import load_space
 
 
 def reports_in(output, metric="wer", pattern=None):
@@ -153,3 +154,24 @@ def test_the_callback_reports_each_evaluation_once(tmp_path, save):
         hf_script.train(settings, [ReportCallback()]).evaluate()
     assert [name for _, name in heard] == ([None] * 2 if save == "no" else ["checkpoint-4", "checkpoint-8"])
     assert all(metrics["eval_perplexity"] == math.exp(metrics["eval_loss"]) for metrics, _ in heard)
+
+
+def test_numbers_in_a_config_stay_numbers():
+    config = {"seed": "${seed}", "paths": ["${trial_dir}/a"], "name": "run ${seed}"}
+    assert arguments.fill(config, {"seed": "3", "trial_dir": "t"}) == {"seed": 3, "paths": ["t/a"], "name": "run 3"}
+
+
+def test_a_file_may_be_appended_to_or_written_again(tmp_path):
+    (path := tmp_path / "log").write_text("wer=9\n")  # an earlier trial's
+    tail, reader, seen = Tail(path), Reader("wer", None), []
+    for time, text in enumerate(["wer=9\n", "wer=1\n", "", "wer=1\nwer=2\n", "wer=33333333333\n"], 1):
+        path.write_text(text)
+        os.utime(path, (time, time))
+        seen += [figures["wer"] for data in tail.read() for figures in reader.feed(0, data)]
+    assert seen == [1, 2, 33333333333]
+
+
+def test_trials_that_share_a_file_take_turns():
+    keys = {"train": None, "command": "run", "search": {"concurrency": 4}}
+    files = ("log.txt", "${trial_dir}/log.txt")
+    assert [load_space(space_of(output={"file": file}, **keys)).spec.concurrency for file in files] == [1, 4]

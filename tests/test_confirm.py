@@ -73,3 +73,17 @@ def test_confirmation_can_be_added_later_resumes_and_picks_the_best_mean(tmp_pat
     assert (result.confirmation.verdict, result.best.trial, result.best.config["x"]) == (verdict, winner, winner)
     assert [(r.trial, r.seed) for r in result.confirmation.runs] == [(t, seed) for t in (1, 2, 0) for seed in (2, 3, 4)]
     assert (len(result.trials), run.spec.trial_config({"x": 1}, 3)["seed"]) == (4, 3)
+
+
+def test_a_worse_config_never_replaces_the_baseline():
+    found = compare({0: [1, 1.01, math.inf], 1: [5, 5.02, 5.01]}, 0, [])
+    assert (found.verdict, found.winner) == ("worse", 0)
+
+
+def test_only_finished_trials_are_confirmed_and_a_seed_without_effect_is_pointed_out(tmp_path):
+    keys = KEYS | {"asha": {}}
+    run, _, search = begin(tmp_path, confirm={}, **keys)
+    drive(search, lambda trial: [[2, 1, 8, 9][trial.number]] * 4)
+    assert {rerun.trial for rerun in summarize(run).confirmation.runs} == {0, 1}
+    assert "Every seed gave the same value" in summarize(run).conclusion
+    assert summarize(begin(tmp_path, confirm={"seed_key": "random_seed"}, **keys)[0]).confirmation is None

@@ -13,6 +13,7 @@ from tests.test_resume import begin
 from tests.test_schedule import schedule
 from tuner.interop.recipe import recognize
 from tuner.space import dotted, yaml_io
+from tuner.space.edit import edit
 
 
 @pytest.fixture
@@ -208,3 +209,41 @@ def test_the_torch_helpers_apply_a_config_and_resume():
     )
     assert optimizer.param_groups[0]["lr"] == 0.5
     assert tuner.torch.sum_over_ranks(torch.tensor(2.5), 3) == (2.5, 3)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"grad_clip": 0.1, "lr_decay": 0.3, "gradient_accumulation_steps": 4, "lr_scheduler_type": "cosine"},
+        {"schedule": "cosine", "lr_decay": 0.3, "max_grad_norm": 0.1},
+        {
+            "lr_scheduler_type": "cosine_with_min_lr",
+            "lr_scheduler_kwargs": '{"min_lr_rate": 0.3}',
+            "max_grad_norm": 0.1,
+        },
+    ],
+)
+def test_names_from_several_trainers_all_count(export, config):
+    exported = json.loads(export(config | {"learning_rate": 1.0}, "--to", "deepspeed")[0])
+    assert (exported["gradient_clipping"], exported["scheduler"]["params"]["cos_min_ratio"]) == (0.1, 0.3)
+
+
+def test_into_a_file_of_the_same_trainer_makes_the_schedule_equal(export, tmp_path):
+    (tmp_path / "a.json").write_text('{"learning_rate": 1, "warmup_steps": 500, "lr_scheduler_type": "cosine"}')
+    config = {"args": {"learning_rate": 0.1, "warmup_ratio": 0.2, "num_train_epochs": 3, "output_dir": "${trial_dir}"}}
+    out, _ = export(config, "--to", "hf", "--into", "a.json", tuned=["args.warmup_ratio"])
+    assert json.loads(out) == {"learning_rate": 0.1, "lr_scheduler_type": "linear", "warmup_ratio": 0.2}
+    out, notes = export(config, "--to", "hf", tuned=["args.warmup_ratio"])
+    assert ("output_dir" in out, "output_dir" in notes) == (False, True)
+
+
+def test_settings_are_not_left_to_another_trainers_defaults(export):
+    config = BASE | {"schedule": "inverse_sqrt", "grad_clip": None, "precision": "bf16"}
+    out, notes = export(config, "--to", "hf", "--steps", 80, train="seq2seq")
+    assert (json.loads(out)["max_grad_norm"], json.loads(out)["max_steps"], "precision=bf16" in notes) == (0, 80, True)
+
+
+@pytest.mark.parametrize("key", ["a.rate", "b.rate", "c.rate", "c.inner.rate"])
+def test_a_change_does_not_reach_an_alias(key):
+    text = "a: &a\n  rate: 1\n  inner: {rate: 1}\nb: *a\nc:\n  <<: *a\n"
+    assert yaml.safe_load(edit(text, {key: 2})) == dotted.overlay(yaml_io.parse(text, "")[0], {key: 2})

@@ -44,7 +44,8 @@ FAULTS = """
 def test_faults_stay_inside_their_trial(tmp_path):
     space = {"kind": {"choices": ["dies", "hangs", "forgets", "fills"]}}
     write_project(tmp_path, FAULTS, space=space, search={"sampler": "grid", "trial_timeout": "4s", "concurrency": 1})
-    assert "The disk is full" in run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, expect=1).stderr
+    error = run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, expect=1).stderr
+    assert ("The disk is full" in error, error.count("\n")) == (True, 1)
     run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path)
     trials = summary_of(tmp_path / "runs/s")["trials"]
     assert [(t["state"], t["epochs"]) for t in trials] == [("completed", 4), ("failed", 2), *[("completed", 4)] * 2]

@@ -100,6 +100,12 @@ def test_nan_a_resume_and_a_log_without_evaluations(cli, tmp_path):
     assert "unknown, as the log has no evaluation" in cli("inspect", "a.json")[1]
 
 
+def test_one_of_several_eval_sets_can_be_chosen(cli, tmp_path):
+    rows = [{"step": step, f"eval_{name}.wer": step * sign} for step in (1, 2) for name, sign in [("a", 1), ("b", -1)]]
+    (tmp_path / "a.json").write_text(json.dumps({"log_history": rows}))
+    assert [inspected(cli, "a.json", *flags)["best"]["step"] for flags in ([], ["--metric", "b.wer"])] == [1, 2]
+
+
 def test_a_damaged_file_is_named_for_what_it_is(cli, made):
     cases = {made.read_text()[:900]: "truncated", "version https://git-lfs.github.com/spec/v1\n": "Git LFS pointer"}
     for content, words in (cases | {"": "is empty", "{}": "no log_history", "Steps: 1\tLoss: 2": "truncated"}).items():

@@ -42,6 +42,7 @@ def test_a_function_that_cannot_run(cli, tmp_path, code, words):
             "space.warmup_steps: a warmup of 25 is longer than the run, which has 24",
         ),
         ({}, {"warmup_steps": {"type": "float", "low": 1, "high": 9}}, "space.warmup_steps: takes whole numbers"),
+        ({}, {"warmup_steps": {"choices": [1, 20]}, "batch_size": {"choices": [16, 32]}}, "which has 12 updates"),
         ({"schedule": "constant"}, {"lr_decay": {"choices": [0.1, 1]}}, "the constant schedule ignores it"),
         ({"data": {"train": "nope.tsv", "dev": "../dev.tsv"}}, RATE, "config.data.train: no such file"),
         (

@@ -182,3 +182,19 @@ def test_checkpoints_go_to_other_storage_and_the_winners_comes_back(tmp_path, st
     keeper.publish(0)
     assert [path.name for path in Path(tmp_path / "store").glob("*/*")] == ["c2"]
     assert (tmp_path / "run/best_checkpoint/inner/epoch").read_text() == "2"
+
+
+def test_a_save_between_epochs_does_not_replace_an_epochs_own(tmp_path):
+    search = begin(tmp_path)[2]
+    trial = search.next()
+    for metrics, checkpoint in [({"wer": 1}, "own"), ({"loss": 1}, "later"), ({"wer": 2}, None), ({}, "after")]:
+        search.report(trial, metrics, checkpoint)
+    assert trial.checkpoints == {1: "own", 2: "after"}
+
+
+def test_failures_cannot_outlast_a_budget_of_epochs(tmp_path):
+    search = begin(tmp_path, search={"epochs": 100, "sampler": "random"})[2]
+    feed(search, [1])
+    while trial := search.next():
+        search.fail(trial, "no GPU")
+    assert len(search.record.trials) == 26

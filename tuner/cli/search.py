@@ -102,7 +102,7 @@ def _search(space: Space, run: RunFolder, address: str | None, dashboard: bool, 
         console.print(f"Stopped at {terminal.tally(saved)}. The same command goes on from here.")
         raise
     result = outputs.finish()
-    if decisions.common_failure():
-        console.print("The first trials all failed in the same way, so the search stopped early.")
+    if reason := decisions.gave_up():
+        console.print(f"The search stopped early: {reason}.")
     terminal.closing(run, result, console)
     return result

@@ -1,6 +1,7 @@
 """What happened in a past run."""
 
 import math
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -93,7 +94,7 @@ def diagnose(log: Log, metric: str | None = None) -> Diagnosis:
 
 def _kind(name: str) -> str:
     """`wer` of `test_clean_wer`."""
-    return plain_name(name.replace("/", "_").split("_")[-1])
+    return plain_name(re.split(r"[_/.]", name)[-1])
 
 
 def _mode(name: str) -> Mode | None:

@@ -1,7 +1,6 @@
 """The best config in a trainer's own terms. What cannot be carried over is refused or named."""
 
 import json
-import math
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +9,9 @@ from typing import Any
 
 from tuner.errors import InputError
 from tuner.interop import to_deepspeed, to_hf, to_joeynmt
-from tuner.interop.recipe import NAMES, SCHEDULE_KEYS, Recipe, recognize
+from tuner.interop.as_is import passed_on
+from tuner.interop.recipe import SCHEDULE_KEYS, recognize
+from tuner.interop.rescale import rescaled
 from tuner.interop.target import Request, Translation
 from tuner.result import Result
 from tuner.search.folder import RunFolder
@@ -26,6 +27,7 @@ _TRANSLATORS: dict[str, Callable[[Request], Translation]] = {
 }
 # What a built-in task does when its config is silent, and another trainer might not.
 _IMPLIED = {"learning_rate", "schedule", "grad_clip", "optimizer", "betas", "eps", "weight_decay", "batch_size"}
+_LENGTH_KEYS = {"hf": "max_steps", "joeynmt": "training.updates"}
 _NOT_OF_THE_RECIPE = {*SCHEDULE_KEYS, "max_steps", "width"}
 
 
@@ -44,62 +46,25 @@ def export(run: RunFolder, target: str, into: Path | None = None, steps: int | N
     config, tuned, notes = result.best.config, set(result.best.params), list[str]()
     total = int(result.best.metrics.get("total_steps", 0)) or None
     if steps:
-        scaled = _rescaled(recognize(config), total, steps, bool(run.spec.task), config, notes)
+        scaled = rescaled(recognize(config), total, steps, bool(run.spec.task), config, notes)
         config, tuned, total = dotted.overlay(config, scaled), tuned | set(scaled), steps
     own_file = Document.read(into) if into else None
 
     removals: list[str] = []
-    if target in ("yaml", "args") or target == recognize(config).dialect:  # nothing to translate, so nothing is lost
-        values = dotted.flatten(config)
-        if own_file:
-            recipe = recognize(config) if target != "yaml" else Recipe("own")
-            shaping = {key for key, name in recipe.sources.items() if name in SCHEDULE_KEYS}
-            values = {key: dotted.get(config, key) for key in sorted(tuned | shaping)}
-        elif target == "hf":
-            values = _training_arguments(config, notes, tuned)
-        if target == "joeynmt":
-            values = _training_section(values, bool(own_file), tuned)
+    if target in ("yaml", "args"):
+        values = {key: dotted.get(config, key) for key in sorted(tuned)}
+    elif recognize(config).is_in_terms_of(target):
+        values, removals = passed_on(config, tuned, bool(own_file), notes)
     else:
         flat = dotted.flatten(own_file.data) if own_file else {}
         values, removals = _translated(run, result, config, tuned, total, target, flat, notes)
+        values |= {_LENGTH_KEYS[target]: steps} if steps and target in _LENGTH_KEYS else {}
     if own_file:
         return Export(_edited(own_file, values, removals, notes), notes)
     if target == "args":
         return Export(shlex.join(dotted.as_flags(config)) + "\n", notes)
     tree = config if target == "yaml" else dotted.overlay({}, {k: v for k, v in values.items() if v is not None})
     return Export(json.dumps(tree, indent=2) + "\n" if target in ("hf", "deepspeed") else yaml_io.dump(tree), notes)
-
-
-def _rescaled(
-    recipe: Recipe, total: int | None, steps: int, is_built_in: bool, config: dict[str, Any], notes: list[str]
-) -> dict[str, Any]:
-    """The keys that change when the run is `steps` updates long."""
-    settings, total, changes = recipe.settings, total or recipe.total, dict[str, Any]()
-    length_name = next(theirs for theirs, ours in NAMES[recipe.dialect].items() if ours == "max_steps")
-    section = (recipe.key_of("learning_rate") or "").rpartition(".")[0]
-    if recipe.key_of("max_steps") or is_built_in or recipe.dialect != "own":
-        changes[recipe.key_of("max_steps") or f"{section}.{length_name}".lstrip(".")] = steps
-    if total is None:
-        notes.append("The search's own length is not known, so warmup and decay are not scaled to --steps.")
-        return changes
-    ratio = steps / total
-    if is_built_in:
-        changes["max_epochs"] = math.ceil(config["max_epochs"] * ratio)
-        changes |= {"passes": None} if config.get("passes") else {}
-    if settings.get("warmup_steps") and (key := recipe.key_of("warmup_steps")):
-        changes[key] = max(1, round(settings["warmup_steps"] * ratio))
-        if settings.get("schedule") == "noam" and "noam_factor" in NAMES[recipe.dialect].values():
-            factor = next(theirs for theirs, ours in NAMES[recipe.dialect].items() if ours == "noam_factor")
-            grown = math.sqrt(changes[key] / settings["warmup_steps"])  # so that the peak stays
-            changes[f"{section}.{factor}".lstrip(".")] = settings.get("noam_factor", 1.0) * grown
-    if settings.get("schedule") == "exponential":
-        changes[recipe.key_of("lr_decay") or "lr_decay"] = recipe.schedule(total).decay ** (1 / ratio)
-    if steps != total:
-        notes.append(
-            f"Warmup and decay are scaled from the search's {total:,} updates to {steps:,}. "
-            "That is a rule of thumb: the best rate may differ at another length."
-        )
-    return changes
 
 
 def _translated(
@@ -129,8 +94,8 @@ def _translated(
         if not into or name in tuned_names:
             values |= keys
         else:
-            unlike = [key for key, value in keys.items() if key in into and into[key] not in (value, "auto")]
-            notes += [f"{key} stays {into[key]}; the search ran with {keys[key]}." for key in unlike]
+            unlike = [key for key, value in keys.items() if into.get(key) not in (value, "auto")]
+            notes += [f"{key} stays {into.get(key, 'unset')}; the search ran with {keys[key]}." for key in unlike]
     left = [key for key in sorted(tuned) if not any(f"{key}.".startswith(f"{known}.") for known in recipe.sources)]
     left = [key for key in left if key != "max_epochs"]
     for key, name in recipe.sources.items():
@@ -140,21 +105,6 @@ def _translated(
         pairs = ", ".join(f"{key}={dotted.get(config, key)}" for key in left)
         notes.append(f"Not exported, as this format has no key for it: {pairs}. Set it in your own code.")
     return values, translation.removals
-
-
-def _training_arguments(config: dict[str, Any], notes: list[str], tuned: set[str]) -> dict[str, Any]:
-    """A config that is in Hugging Face's terms already: its own arguments, from whatever section holds them."""
-    section = (recognize(config).key_of("learning_rate") or "").rpartition(".")[0]
-    if outside := [key for key in sorted(tuned) if section and not key.startswith(f"{section}.")]:
-        notes.append(f"Not exported, as they lie outside `{section}`: {', '.join(outside)}.")
-    values = dotted.get(config, section) if section else config
-    return {key: value for key, value in values.items() if key != "max_epochs"}
-
-
-def _training_section(values: dict[str, Any], keep_rest: bool, tuned: set[str]) -> dict[str, Any]:
-    if not any(key.startswith("training.") for key in values):
-        return {f"training.{key}": value for key, value in values.items() if key not in ("max_epochs", "seed")}
-    return {key: value for key, value in values.items() if keep_rest or key.startswith("training.") or key in tuned}
 
 
 def _edited(file: Document, values: dict[str, Any], removals: list[str], notes: list[str]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tuner.errors import InputError, SettingError
-from tuner.space import dotted
+from tuner.space import dotted, yaml_io
 from tuner.space.document import validate
 from tuner.space.params import is_number
 from tuner.training.config import ClipConfig
@@ -17,6 +17,7 @@ SCHEDULE_KEYS = frozenset(ScheduleConfig.model_fields)
 _COMMON = {"learning_rate": "learning_rate", "lr": "learning_rate", "weight_decay": "weight_decay"}
 _OWN = {*SCHEDULE_KEYS, *ClipConfig.model_fields, "betas", "eps", "label_smoothing", "optimizer", "max_steps"}
 _OWN |= {"batch_size", "batch_type", "accumulate", "stop_at_min_lr", "param_groups", "normalize_loss", "width"}
+_OWN |= {"precision"}
 # Each trainer's name for a key, and ours.
 NAMES: dict[Dialect, dict[str, str]] = {
     "own": _COMMON | {name: name for name in _OWN},
@@ -56,6 +57,10 @@ _TELLTALES: dict[Dialect, set[str]] = {
     "joeynmt": set(NAMES["joeynmt"]) - set(NAMES["own"]) - {"patience", "updates"},
     "hf": set(NAMES["hf"]) - set(NAMES["own"]) | {"num_train_epochs"},
 }
+_OURS_ALONE = _OWN - {*NAMES["hf"], *NAMES["joeynmt"], "width", "precision"}
+_UNMISTAKABLE = {
+    key: name for names in NAMES.values() for key, name in names.items() if key not in ("patience", "updates")
+}
 _HF_SCHEDULES = {name: name for name in ("constant", "linear", "cosine", "inverse_sqrt")}
 _HF_SCHEDULES |= {"constant_with_warmup": "constant", "polynomial": "linear", "cosine_with_min_lr": "cosine"}
 _HF_SCHEDULES |= {"reduce_lr_on_plateau": "plateau"}
@@ -70,6 +75,12 @@ class Recipe:
     """By our names."""
     sources: dict[str, str] = field(default_factory=dict)
     """For each dotted key of the config that was understood, our name for it."""
+
+    is_mixed: bool = False
+    """Whether it has keys of our own beside the dialect's."""
+
+    def is_in_terms_of(self, target: str) -> bool:
+        return self.dialect == target and not self.is_mixed
 
     def key_of(self, name: str) -> str | None:
         return next((key for key, ours in self.sources.items() if ours == name), None)
@@ -100,11 +111,12 @@ def recognize(config: Mapping[str, Any]) -> Recipe:
     """Keys count by their last part, at any depth. Of two with the same name, the one nearer the top counts."""
     flat = dotted.flatten(config)
     last_parts = {key.split(".")[-1] for key in flat}
-    is_ours = "schedule" in last_parts
-    recipe = Recipe(next((name for name, keys in _TELLTALES.items() if keys & last_parts and not is_ours), "own"))
+    dialects = (name for name, keys in _TELLTALES.items() if keys & last_parts and "schedule" not in last_parts)
+    recipe = Recipe(next(dialects, "own"), is_mixed=bool(last_parts & _OURS_ALONE))
+    names = _UNMISTAKABLE | NAMES[recipe.dialect]  # a home-made trainer borrows names from anywhere
     for key in sorted(flat, key=lambda key: (not key.startswith("training."), key.count("."))):
-        name = NAMES[recipe.dialect].get(key.split(".")[-1])
-        if name is None or flat[key] is None or ("lr_scheduler_kwargs" in key and recipe.dialect == "hf"):
+        name = names.get(key.split(".")[-1])
+        if name is None or "lr_scheduler_kwargs" in key or (flat[key] is None and name != "grad_clip"):
             continue
         rival = recipe.key_of(name)
         if rival is None:
@@ -117,18 +129,27 @@ def recognize(config: Mapping[str, Any]) -> Recipe:
         _from_joeynmt(recipe, flat)
     elif is_number(warmup := recipe.settings.get("warmup_steps")) and 0 < warmup < 1:
         recipe.settings["warmup_ratio"] = recipe.settings.pop("warmup_steps")  # as transformers 5 reads it
+    settings = recipe.settings
+    if "grad_clip" in settings:
+        settings["grad_clip"] = settings["grad_clip"] or 0.0
+    if "beta1" in settings or "beta2" in settings:
+        settings["betas"] = [settings.pop("beta1", 0.9), settings.pop("beta2", 0.999)]
+        recipe.sources |= {key: "betas" for key, name in recipe.sources.items() if name.startswith("beta")}
     return recipe
 
 
 def _from_hf(recipe: Recipe, flat: dict[str, Any]) -> None:
     settings = recipe.settings
-    extras = {key: value for key, value in flat.items() if "lr_scheduler_kwargs." in key}
+    extras = {key: value for key, value in flat.items() if "lr_scheduler_kwargs" in key and value}
     recipe.sources |= dict.fromkeys(extras, "lr_decay")
     options = {key.split(".")[-1]: value for key, value in extras.items()}
+    if isinstance(text := options.pop("lr_scheduler_kwargs", None), str):  # JSON, as on the command line
+        parsed = yaml_io.parse(text, "lr_scheduler_kwargs")[0]
+        options = parsed if isinstance(parsed, dict) else {}
     peak, name = settings.setdefault("learning_rate", 5e-5), settings.get("schedule", "linear")
     is_plain = options.get("power", 1) == 1 and options.get("num_cycles", 0.5) == 0.5 and "timescale" not in options
     settings["schedule"] = _HF_SCHEDULES.get(name, name) if is_plain else f"{name} with {options}"
-    if 0 < settings.get("warmup_steps", 0) < 1:
+    if is_number(warmup := settings.get("warmup_steps")) and 0 < warmup < 1:
         settings["warmup_ratio"] = settings.pop("warmup_steps")
     if settings.get("warmup_steps") or name in ("constant", "reduce_lr_on_plateau"):
         settings.pop("warmup_ratio", None)
@@ -141,9 +162,6 @@ def _from_hf(recipe: Recipe, flat: dict[str, Any]) -> None:
     elif name == "reduce_lr_on_plateau":
         settings |= {"lr_decay": options.get("factor", 0.1), "lr_decay_patience": options.get("patience", 10)}
         settings["min_lr"] = options.get("min_lr", 0)
-    if "beta1" in settings or "beta2" in settings:
-        settings["betas"] = [settings.pop("beta1", 0.9), settings.pop("beta2", 0.999)]
-        recipe.sources |= {key: "betas" for key, name in recipe.sources.items() if name.startswith("beta")}
 
 
 def _from_joeynmt(recipe: Recipe, flat: dict[str, Any]) -> None:

@@ -36,6 +36,10 @@ def fill(value: Any, values: Mapping[str, str]) -> Any:
     """Other `${...}` stay as they are: they may be meant for the program."""
     if isinstance(value, dict):
         return {key: fill(inner, values) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [fill(inner, values) for inner in value]
+    if value in ("${seed}", "${max_epochs}") and value[2:-1] in values:
+        return int(values[value[2:-1]])
     if not isinstance(value, str):
         return value
 
@@ -58,7 +62,7 @@ def expand(words: Sequence[str], config: Mapping[str, Any], values: Mapping[str,
         if name in _LISTS:
             result += dotted.as_flags(config, _LISTS[name], bare_booleans=name == "args_no_boolean_flags")
         elif name != "env":
-            result.append(fill(word, values))
+            result.append(str(fill(word, values)))
     return result
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import queue
+import re
 import shutil
 import sys
 import threading
@@ -67,8 +68,6 @@ class Attempt:
                 except BaseException as error:
                     return self._ending(error)
                 return Message("done")
-        except Exception as error:  # the log could not be written
-            return Message("full" if is_disk_full(error) else "lost", reason=str(error))
         finally:
             shutil.rmtree(self._copy, ignore_errors=True)
 
@@ -86,12 +85,17 @@ class Attempt:
     def _ending(self, error: BaseException) -> Message:
         if self.stopped.is_set() or (isinstance(error, SystemExit) and not error.code):
             return Message("done")
-        if is_disk_full(error):
+        if is_disk_full(error) and not re.search("shm|shared memory|</torch_", str(error)):  # that one is the config's
+            with contextlib.suppress(OSError):
+                traceback.print_exception(error, file=sys.stderr)
             return Message("full", reason=str(error))
         if isinstance(error, command.CommandError):
             self.say(str(error))
             return Message("lost" if error.was_killed else "failed", reason=str(error))
-        traceback.print_exception(error, file=sys.stderr)
+        frames = error.__traceback__
+        while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
+            frames = frames.tb_next  # so that it begins in the user's function
+        traceback.print_exception(type(error), error, frames, file=sys.stderr)
         first_line = next(iter(str(error).strip().splitlines()), "")
         where = f"rank {self.rank}: " if self.rank else ""
         return Message("failed", reason=f"{where}{type(error).__name__}: {first_line}"[:300].removesuffix(": "))

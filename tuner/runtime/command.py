@@ -20,7 +20,7 @@ from tuner.curves import find_key
 from tuner.runtime import arguments
 from tuner.runtime.environment import short_temp_root
 from tuner.runtime.job import Job
-from tuner.runtime.output import Reader
+from tuner.runtime.output import Reader, Tail
 from tuner.runtime.reaper import GRACE_SECONDS
 from tuner.space import dotted, edit, yaml_io
 
@@ -68,8 +68,8 @@ def _config_text(job: Job, config: dict[str, Any]) -> str:
 
 class _Program:
     def __init__(self, attempt: Attempt, reader: Reader, file: Path | None, server: socket.socket) -> None:
-        self.attempt, self.reader, self.file, self.server = attempt, reader, file, server
-        self._offset = file.stat().st_size if file and file.exists() else 0
+        self.attempt, self.reader, self.server = attempt, reader, server
+        self.tail = Tail(file) if file else None
         self._has_printed = self._calls_report = False
         self._last_words = b""
 
@@ -90,7 +90,7 @@ class _Program:
                 deadline = time.monotonic() + 1  # a child that it left behind may print for ever
                 while self._pump(0) and time.monotonic() < deadline:
                     pass
-                self._take(self.reader.feed(self.file, b""))
+                self._take(self.reader.feed(self.tail, b""))
             finally:
                 self._end_group(process)
         if self.reader.others and not self._has_printed and not self._calls_report:
@@ -112,14 +112,10 @@ class _Program:
                 self._selector.unregister(key.fileobj)
             if key.data:
                 self._last_words = (self._last_words + data)[-2000:]
-            if listen and not self.file:
+            if listen and not self.tail:
                 self._take(self.reader.feed(key.fd, data))
-        if listen and self.file and self.file.is_file():
-            with self.file.open("rb") as stream:
-                self._offset = stream.seek(self._offset if self.file.stat().st_size >= self._offset else 0)
-                data = stream.read()
-            self._offset += len(data)
-            self._take(self.reader.feed(self.file, data) if data else [])
+        if listen and self.tail:
+            self._take([figures for data in self.tail.read() for figures in self.reader.feed(self.tail, data)])
         return bool(ready)
 
     def _take(self, lines: list[dict[str, float]]) -> None:

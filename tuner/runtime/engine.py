@@ -12,7 +12,7 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from tuner.errors import Interrupted
+from tuner.errors import Interrupted, TunerError
 from tuner.runtime import cluster, worker
 from tuner.runtime.attempt import Message, Order
 from tuner.runtime.dashboard import Dashboard
@@ -43,13 +43,14 @@ class Engine:
         """By Tune's id. Each attempt is a new trial to Tune."""
         self._deadlines: dict[Any, float] = {}
         self._slots, self._counted = 1, -1e9
-        self.signal = 0
+        self.halt: BaseException | None = None
+        """Why the search must stop, to be raised once Tune has wound down."""
 
     def run(self) -> None:
         def stop(number: int) -> None:
-            if self.signal:
+            if self.halt:
                 raise Interrupted(number)
-            self.signal = number
+            self.halt = Interrupted(number)
 
         resources = tune.PlacementGroupFactory([self._bundle] * self.job.spec.resources.workers)
         trainable = tune.with_resources(tune.with_parameters(worker.Worker, job=self.job), resources)
@@ -75,19 +76,28 @@ class Engine:
             )
             with on_signals(stop):
                 tuner.fit()
-        if self.signal:
-            raise Interrupted(self.signal)
+        if self.halt:
+            raise self.halt
+
+    def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Tune would wrap an error in its own traceback. After a halt nothing is recorded: a signal to the whole
+        machine must not pass for the trials' failures."""
+        try:
+            return None if self.halt else action(*arguments)
+        except (OSError, TunerError) as error:
+            self.halt = error
+            return None
 
     def suggest(self, tune_id: str) -> Any:
         """Nothing is proposed until a place is free, so each proposal knows all that can be known."""
         if time.monotonic() - self._counted > 5:  # nodes come and go
             spec = self.job.spec
             fit = cluster.trials_that_fit(self._bundle, spec.resources.workers, cluster.node_resources())
-            wanted = spec.search.concurrency or fit
+            wanted = spec.concurrency or fit
             self._slots = max(1, min(wanted, fit) if not self.job.archive else wanted)  # a cluster may scale up
             self._counted = time.monotonic()
-        if self.signal or len(self._trials) >= self._slots:
-            return Searcher.FINISHED if self.signal else None
+        if len(self._trials) >= self._slots:
+            return None
         trial = self.search.next()
         if trial is None:
             return Searcher.FINISHED if self.search.is_over else None
@@ -102,7 +112,7 @@ class Engine:
     def on_message(self, tune_trial: Any, message: Message) -> bool:
         """Whether the attempt goes on."""
         trial, search = self._trials.get(tune_trial.trial_id), self.search
-        if trial is None or self.signal:  # a signal to the whole machine must not pass for the trials' failures
+        if trial is None:
             return False
         self._log(trial, message.log)
         epochs = trial.epochs
@@ -119,6 +129,7 @@ class Engine:
         elif message.kind == "lost":
             search.lose(trial, message.reason)
         elif message.kind == "full":
+            search.lose(trial, message.reason)  # counted, so that a trial which always fills the disk ends at last
             raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)}, in {trial.label}")
         if trial not in search.active:
             self._release(tune_trial)
@@ -127,7 +138,7 @@ class Engine:
         return trial in search.active
 
     def on_death(self, tune_trial: Any) -> None:
-        if (trial := self._trials.get(tune_trial.trial_id)) and not self.signal:
+        if trial := self._trials.get(tune_trial.trial_id):
             error = tune_trial.get_pickled_error() or tune_trial.get_error() or "no cause is known"
             self._log(trial, f"{error}\n".encode())
             self.search.lose(trial, next(iter(str(error).strip().splitlines()), type(error).__name__)[:200])
@@ -168,7 +179,8 @@ class _Adapter:
 
 class _Searcher(_Adapter, Searcher):
     def suggest(self, trial_id: str) -> Any:
-        return self.engine.suggest(trial_id)
+        suggestion = self.engine.guarded(self.engine.suggest, trial_id)
+        return self.FINISHED if self.engine.halt else suggestion
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         pass
@@ -176,7 +188,7 @@ class _Searcher(_Adapter, Searcher):
 
 class _Scheduler(_Adapter, FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        return self.CONTINUE if self.engine.on_message(trial, result["message"]) else self.STOP
+        return self.CONTINUE if self.engine.guarded(self.engine.on_message, trial, result["message"]) else self.STOP
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
         """Tune starts pending trials by itself. Its own version of this walks every trial at every step."""
@@ -187,15 +199,15 @@ class _Stopper(_Adapter, tune.Stopper):
         return False
 
     def stop_all(self) -> bool:
-        return bool(self.engine.signal)
+        return bool(self.engine.halt)
 
 
 class _Callback(_Adapter, tune.Callback):
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self.engine.on_start(trial)
+        self.engine.guarded(self.engine.on_start, trial)
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self.engine.on_death(trial)
+        self.engine.guarded(self.engine.on_death, trial)
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        self.engine.on_step()
+        self.engine.guarded(self.engine.on_step)

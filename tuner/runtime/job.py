@@ -51,8 +51,11 @@ class Job:
         """In a worker: move into the space file's folder, or into a copy where this node lacks it."""
         os.environ.update(self.variables)
         tempfile.tempdir = None  # so that TMPDIR is read again
-        code = {name: stamp for name, stamp in self.files.items() if name.endswith((".py", ".sh"))} or self.files
-        is_shared = self.folder.is_dir() and all(_stamp(self.folder / name) == stamp for name, stamp in code.items())
+        # Other files may change while the search runs, as a batch job's own log does.
+        is_shared = self.folder.is_dir() and all(
+            _stamp(self.folder / name) == stamp if name.endswith((".py", ".sh")) else (self.folder / name).exists()
+            for name, stamp in self.files.items()
+        )
         if not is_shared:
             self.folder = scratch / "files"
             self.folder.mkdir(exist_ok=True)

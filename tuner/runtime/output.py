@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 from tuner.curves import find_key
@@ -35,6 +36,34 @@ def pairs_in(line: str) -> dict[str, float]:
 
 def _unquote_numbers(row: dict[str, Any]) -> dict[str, Any]:
     return {k: float(v) if isinstance(v, str) and re.fullmatch(_NUMBER, v, re.I) else v for k, v in row.items()}
+
+
+class Tail:
+    """What is new in a file that a program appends to, or writes again."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._stamp, self._seen = path, (0, 0), b""
+        self._is_earlier = False
+        self.read()
+        self._is_earlier = bool(self._seen)  # an earlier trial's
+
+    def read(self) -> list[bytes]:
+        """Pieces for `Reader.feed`."""
+        try:
+            status = self._path.stat()
+            if self._stamp == (stamp := (status.st_size, status.st_mtime_ns)):
+                return []
+            self._stamp, data = stamp, self._path.read_bytes()
+        except OSError:
+            return []
+        if data.startswith(self._seen):
+            pieces = [data[len(self._seen) :]] * (data != self._seen)
+        elif self._seen.startswith(data) and not self._is_earlier:  # caught while the same lines are written again
+            return []
+        else:
+            pieces = [b"", data]
+        self._seen, self._is_earlier = data, False
+        return pieces
 
 
 class Reader:

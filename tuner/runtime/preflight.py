@@ -21,6 +21,8 @@ def check(space: Space, is_local: bool) -> list[str]:
     if spec.command:
         arguments.check(spec.command, space.folder, is_local)
         _check_seed(spec)
+        if spec.concurrency != spec.search.concurrency:
+            return ["output.file is the same for every trial, so they run one at a time. Put ${trial_dir} in it."]
     elif spec.task:
         with contextlib.chdir(space.folder):
             return _check_task(spec)
@@ -51,12 +53,13 @@ def _check_seed(spec: Spec) -> None:
 
 
 def _check_task(spec: Spec) -> list[str]:
-    """Try the baseline, and each end of each range with the other parameters held at a valid value."""
+    """Try the baseline, and each end of each range with the other parameters at their low ends, and all high ends."""
     for key in spec.space:
         if key in _SET_BY_SEARCH:
             raise SettingError(("space", key), "is set for the whole search, and cannot be searched.")
     usual = {key: param.extremes()[0] for key, param in spec.space.items()}
     cases = [usual | {key: value} for key, param in spec.space.items() for value in param.extremes()]
+    cases.append({key: param.extremes()[-1] for key, param in spec.space.items()})  # large batches make short runs
     configs, notes = list[TrainConfig](), list[str]()
     for params in cases + [spec.baseline] * bool(spec.baseline):
         try:

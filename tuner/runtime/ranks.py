@@ -57,8 +57,9 @@ class Team:
 
     def run(self, attempt: Attempt) -> Message:
         """Train on all ranks. If several fail, the cause is the one that did not merely lose its peers."""
+        host = ray.util.get_node_ip_address()
         # A socket of our own: the port is this trial's alone, and torch would listen on every interface.
-        listener = socket.create_server((ray.util.get_node_ip_address(), 0))
+        listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         address = listener.getsockname()[:2]
         self._failed_before = False
         self._runs = [helper.run.remote(attempt.order, address) for helper in self.helpers]

@@ -8,6 +8,7 @@ from typing import Any
 import ray
 from ray import tune
 
+from tuner.files import is_disk_full
 from tuner.runtime.attempt import Attempt, Message, Order
 from tuner.runtime.dashboard import log_folder
 from tuner.runtime.host import Host
@@ -32,7 +33,10 @@ class Worker(tune.Trainable):
         self._read = self._log.stat().st_size if self._log.exists() else 0
 
     def _train(self, attempt: Attempt) -> None:
-        attempt.messages.put(self._team.run(attempt) if self._team else attempt.run())
+        try:
+            attempt.messages.put(self._team.run(attempt) if self._team else attempt.run())
+        except Exception as error:  # not the function's: the log could not be written, or the ranks not started
+            attempt.messages.put(Message("full" if is_disk_full(error) else "lost", reason=repr(error)))
 
     def step(self) -> dict[str, Any]:
         if self._thread.ident is None:

@@ -15,10 +15,10 @@ _RISK = 0.05  # that any of the candidates' intervals misses its true gain
 
 
 def contenders(spec: Spec, record: Record) -> list[Trial]:
-    """The top searched trials, then the baseline if it gave a result."""
+    """The top searched trials that finished, then the baseline if it gave a result."""
     if spec.confirm is None:
         return []
-    able = ranked(record.trials, record.goal)
+    able = [trial for trial in ranked(record.trials, record.goal) if trial.is_finished]
     top = [trial for trial in able if not trial.is_baseline][: spec.confirm.top]
     return top + [trial for trial in able if trial.is_baseline and top]
 
@@ -82,4 +82,5 @@ def compare(costs: Mapping[int, Sequence[float]], baseline: int | None, runs: li
     low, high = gain - margin(seeds), gain + margin(seeds)
     verdict: Verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
     needed = next((n for n in range(seeds + 1, 1001) if margin(n) < abs(gain)), None) if verdict == "unclear" else None
+    winner = baseline if verdict == "worse" else winner
     return Confirmation(verdict, gain, (low, high), runs, challenger, winner, needed)

@@ -5,6 +5,7 @@ import dataclasses
 import importlib.metadata
 import json
 import platform
+import shutil
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -54,10 +55,10 @@ class RunFolder:
     @classmethod
     def begin(cls, path: Path, space: Space) -> Self:
         """Start a search here, or go on with the one that is here. The caller holds the lock."""
-        spec, run_id = space.spec, uuid.uuid4().hex[:12]
+        spec, run_id, seed_key = space.spec, uuid.uuid4().hex[:12], None
         if (path / RUN_FILE).exists():
             earlier = cls.read(path)
-            run_id = earlier.id
+            run_id, seed_key = earlier.id, earlier.spec.confirm.seed_key if earlier.spec.confirm else None
             if changes := dotted.differences(_identity(earlier.spec), _identity(spec)):
                 if any(trial.reports for trial in earlier.record.trials):
                     raise InputError(
@@ -68,11 +69,17 @@ class RunFolder:
                 (path / _EVENTS).unlink(missing_ok=True)  # no trial gave an epoch, so the change is a repair
         elif taken := sorted(_WRITTEN & {entry.name for entry in path.iterdir()}):
             raise InputError(f"{path} is not a run folder, but already holds {taken[0]}. Give another --out.")
+        for leftover in [*path.glob(".tune-*"), *path.glob(".best_checkpoint.*")]:  # of a search that was killed
+            shutil.rmtree(leftover, ignore_errors=True)
+        record = Record.read(path / _EVENTS, spec.goal, append=True)
+        if spec.confirm and seed_key not in (None, spec.confirm.seed_key):
+            for rerun in [trial for trial in record.runs.values() if trial.seed is not None]:
+                record.add("restart", rerun, epoch=0, cause="confirm.seed_key changed")
         facts = {"format": FORMAT, "id": run_id, "origin": str(space.folder), "spec": spec.model_dump()}
         write_atomic(path / RUN_FILE, json.dumps(facts, indent=1) + "\n")
         write_atomic(path / "space.yaml", space.document.text)
         write_atomic(path / "versions.json", strict_json(_versions()))
-        return cls(path, spec, Record.read(path / _EVENTS, spec.goal, append=True), space.folder, run_id)
+        return cls(path, spec, record, space.folder, run_id)
 
     def log(self, trial: Trial) -> Path:
         return self.path / "logs" / f"{trial.name}.log"

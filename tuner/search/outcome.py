@@ -5,6 +5,7 @@ from tuner.search import confirm
 from tuner.search.folder import RunFolder
 from tuner.search.ranking import best_checkpoint, ranked
 from tuner.search.record import Record, Trial
+from tuner.space.spec import Spec
 
 
 def summarize(run: RunFolder) -> Result:
@@ -37,11 +38,11 @@ def summarize(run: RunFolder) -> Result:
             TrialResult(t.number, t.state, t.reason, t.epochs, t.best_epoch, t.value, t.params) for t in record.trials
         ],
         confirmation=confirmation,
-        conclusion=" ".join(_sentences(record, winner, confirmation, run.spec.confirm is not None)),
+        conclusion=" ".join(_sentences(run.spec, record, winner, confirmation)),
     )
 
 
-def _sentences(record: Record, winner: Trial | None, confirmation: Confirmation | None, asked: bool) -> list[str]:
+def _sentences(spec: Spec, record: Record, winner: Trial | None, confirmation: Confirmation | None) -> list[str]:
     if winner is None or winner.value is None:
         is_early = not record.trials or any(trial.state == "running" for trial in record.trials)
         return ["No trial has ended with a result yet." if is_early else "No trial gave a result."]
@@ -57,11 +58,16 @@ def _sentences(record: Record, winner: Trial | None, confirmation: Confirmation 
     elif baseline is not winner:
         gain = goal.cost(baseline.value) - goal.cost(winner.value)
         share = f" ({gain / abs(baseline.value):.1%})" if baseline.value else ""
-        said.append(f"The baseline reached {baseline.value:.4g}: a gain of {gain:.4g}{share}.")
+        ending = f": a gain of {gain:.4g}{share}" if gain > 0 else " in the search" if gain else " too: no gain"
+        said.append(f"The baseline reached {baseline.value:.4g}{ending}.")
     if confirmation:
         said.append(_verdict(confirmation))
+        if len({(run.trial, run.value) for run in confirmation.runs}) == len({run.trial for run in confirmation.runs}):
+            said.append("Every seed gave the same value: if training is random, it did not use the config's seed.")
     else:
-        advice = "confirmation has not ended" if asked else "add `confirm: {top: 3, seeds: 3}` to check it"
+        advice = "add `confirm: {top: 3, seeds: 3}` to check it"
+        if spec.confirm:
+            advice = "confirmation has not ended" if confirm.contenders(spec, record) else "no other trial finished"
         said.append(f"This rests on one run of each config; {advice}.")
     return said
 

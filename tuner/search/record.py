@@ -37,6 +37,8 @@ class Trial:
     """By epoch. Only some are still stored."""
     extras: dict[str, float] = field(default_factory=dict)
     """What was reported without the metric since the last epoch."""
+    losses: int = 0
+    """How often its worker has died since it last ended."""
     best_epoch: int | None = None
     value: float | None = None
 
@@ -141,7 +143,10 @@ class Record:
             del trial.reports[event["epoch"] :], trial.times[event["epoch"] :]
             trial.checkpoints = {epoch: name for epoch, name in trial.checkpoints.items() if epoch <= event["epoch"]}
             trial.state, trial.reason, trial.blamed, trial.extras = "running", "", True, {}
+        elif kind == "lost":
+            trial.losses += 1
         elif kind == "end":
+            trial.losses = 0
             trial.state, trial.reason, trial.blamed = event["state"], event["reason"], event.get("blamed", True)
         if "checkpoint" in event:
             trial.checkpoints[trial.epochs] = event["checkpoint"]

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
 from tuner.curves import find_key, plain_name
@@ -14,6 +14,7 @@ from tuner.search.record import Record, Trial
 from tuner.space.spec import Spec
 
 _GIVE_UP_AFTER = 5  # first trials that all fail the same way
+_MOST_BARREN = 25  # trials in a row without one epoch, which no budget of epochs would ever stop
 
 
 class Search:
@@ -29,7 +30,7 @@ class Search:
         self.active: set[Trial] = set()
         self.is_over = False
         """Set by `next` once no trial is running and none will start."""
-        self._losses: Counter[Trial] = Counter()
+        self._barren = 0
         self._used_up = False
         # A second attempt goes a little further than the first, in case those configs really were all bad.
         self._give_up_at = max(_GIVE_UP_AFTER, len(record.trials) + 2)
@@ -77,7 +78,7 @@ class Search:
             or len(record.trials) >= min(self.spec.trial_budget, self.spec.size)
             or (budget.epochs and record.epochs >= budget.epochs)
             or (budget.time_limit and record.seconds >= budget.time_limit)
-            or self.common_failure()
+            or self.gave_up()
         )
 
     def _new_trial(self) -> Trial | None:
@@ -102,8 +103,10 @@ class Search:
             return self.record.runs[run.name]
         return None
 
-    def common_failure(self) -> Trial | None:
-        """The first trial, if enough have ended and all of them failed in the same way."""
+    def gave_up(self) -> str | None:
+        """Why no more trials start although there is budget left, if that is so."""
+        if self._barren >= _MOST_BARREN:
+            return f"{self._barren} trials in a row failed before their first epoch"
         failed = []
         for trial in self.record.trials:
             if trial.state == "failed":
@@ -111,7 +114,7 @@ class Search:
             elif trial.state != "running":
                 return None
         ways = {re.sub(r"[-+.\de]*\d", "#", trial.reason) for trial in failed}
-        return failed[0] if len(failed) >= self._give_up_at and len(ways) == 1 else None
+        return "the first trials all failed alike" if len(failed) >= self._give_up_at and len(ways) == 1 else None
 
     def report(self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None = None) -> bool:
         """Take a report, and say whether the trial goes on. One without the metric is kept, but is no epoch."""
@@ -119,7 +122,8 @@ class Search:
         if trial.epochs >= self.spec.max_epochs and key:
             return True
         if key is None:
-            self.record.add("note", trial, metrics=dict(metrics), checkpoint=checkpoint if trial.epochs else None)
+            is_wanted = trial.epochs and trial.epochs not in trial.checkpoints  # a save just after the epoch's report
+            self.record.add("note", trial, metrics=dict(metrics), checkpoint=checkpoint if is_wanted else None)
             return True
         # Trainers log the rate and the norm with the training loss, apart from their evaluations.
         carried = {k: v for k, v in trial.extras.items() if plain_name(k) in ("learning_rate", "grad_norm")}
@@ -159,9 +163,8 @@ class Search:
 
     def lose(self, trial: Trial, cause: str) -> None:
         """The trial's worker or node died. It is tried again, and its config is not blamed."""
-        self._losses[trial] += 1
-        if self._losses[trial] > self.spec.search.retries:
-            self._end(trial, "failed", f"its worker died {self._losses[trial]} times: {cause}", blamed=False)
+        if trial.losses >= self.spec.search.retries:
+            self._end(trial, "failed", f"lost {trial.losses + 1} times: {cause}", blamed=False)
         else:
             self.record.add("lost", trial, cause=cause)
             self.active.remove(trial)
@@ -174,6 +177,7 @@ class Search:
 
     def _end(self, trial: Trial, state: State, reason: str, blamed: bool = True) -> None:
         self.record.add("end", trial, state=state, reason=reason, blamed=None if blamed else False)
+        self._barren = 0 if trial.reports else self._barren + 1
         self.active.discard(trial)
         self._update_rungs(trial)
 

@@ -1,5 +1,6 @@
 """Change values in a user's own YAML or JSON file, and keep the rest as it is."""
 
+import copy
 import io
 import json
 import re
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedBase, CommentedMap
 from ruamel.yaml.util import load_yaml_guess_indent
 
 from tuner.space import dotted, yaml_io
@@ -41,8 +43,21 @@ def edit(text: str, changes: Mapping[str, Any], removals: Iterable[str] = ()) ->
     return result.getvalue()
 
 
+def _unshare(tree: Any, key: str) -> None:
+    """Give the key's parents copies of their own, or the change would reach every alias of them."""
+    for step in dotted.resolve(tree, key)[:-1]:
+        if not isinstance(dotted.get(tree, str(step)), Mapping | list):
+            return
+        is_merged = isinstance(tree, CommentedMap) and step not in dict(tree.non_merged_items())
+        if isinstance(tree[step], CommentedBase) and (tree[step].anchor.value or is_merged):
+            tree[step] = copy.deepcopy(tree[step])
+            tree[step].yaml_set_anchor(None)
+        tree = tree[step]
+
+
 def _apply(tree: Any, changes: Mapping[str, Any], removals: Iterable[str]) -> None:
     for key, value in changes.items():
+        _unshare(tree, key)
         dotted.put(tree, key, value)
     for key in removals:
         *outer, last = dotted.resolve(tree, key)

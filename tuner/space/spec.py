@@ -194,6 +194,11 @@ class Spec(Settings):
         return None if any(value is dotted.MISSING for value in values.values()) else values
 
     @property
+    def concurrency(self) -> int | None:
+        """Trials that write one file would read each other's reports."""
+        return 1 if self.output.file and "${trial_dir}" not in self.output.file else self.search.concurrency
+
+    @property
     def trial_budget(self) -> float:
         budget = self.search
         if budget.trials or budget.epochs or budget.time_limit or budget.sampler == "grid":

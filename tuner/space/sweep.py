@@ -33,6 +33,7 @@ def translate(sweep: Document) -> tuple[Document, list[str]]:
     result = Document({"config": {}, "space": {}} | ours, sweep.name, dict(sweep.places), sweep.text)
     ignored = [str(key) for key in data if key not in _USED and key not in ours]
     with sweep.blame():
+        _mapping(result.data["config"], ("config",))
         _parameters(data["parameters"], ("parameters",), sweep, result, notes)
         metric = _mapping(data.get("metric", {}), ("metric",))
         ignored += [f"metric.{key}" for key in metric if key not in ("name", "goal")]

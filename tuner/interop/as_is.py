@@ -1,0 +1,33 @@
+"""Export a config that is in the target's own terms already. Nothing is translated, so nothing is lost."""
+
+from typing import Any
+
+from tuner.interop.recipe import SCHEDULE_KEYS, recognize
+from tuner.space import dotted
+
+_WARMUPS = ("warmup_steps", "warmup_ratio")
+
+
+def passed_on(
+    config: dict[str, Any], tuned: set[str], is_into: bool, notes: list[str]
+) -> tuple[dict[str, Any], list[str]]:
+    """The target's keys with their values, and the keys to remove from the user's file."""
+    recipe, flat = recognize(config), dotted.flatten(config)
+    section = "".join((recipe.key_of("learning_rate") or "").rpartition(".")[:2])
+    shaping = {key for key, name in recipe.sources.items() if name in SCHEDULE_KEYS}
+    shaping |= {key for key in flat if key.startswith(f"{section}learning_rate")}
+    keys = tuned | (shaping if is_into else {key for key in flat if key.startswith(section)})
+    values = {key: dotted.get(config, key) for key in [*flat, *sorted(tuned)] if key in keys and key != "max_epochs"}
+    if per_trial := [key for key, value in values.items() if "${" in str(value)]:
+        notes.append(f"Not exported, as they hold a placeholder of the search: {', '.join(per_trial)}.")
+    values = {key: value for key, value in values.items() if key not in per_trial}
+
+    if recipe.dialect == "joeynmt":
+        return (values if section else {f"training.{k}": v for k, v in values.items() if k != "seed"}), []
+    if outside := [key for key in values if not key.startswith(section)]:
+        notes.append(f"Not exported, as they lie outside `{section[:-1]}`: {', '.join(outside)}.")
+    values = {key.removeprefix(section): value for key, value in values.items() if key not in outside}
+    if is_into:  # what the search left to the Trainer's defaults, the user's file must not set otherwise
+        values.setdefault("lr_scheduler_type", "linear")
+    given = {key.split(".")[0] for key in values}
+    return values, [key for key in (*_WARMUPS, "lr_scheduler_kwargs") if key not in given]
