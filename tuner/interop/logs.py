@@ -124,9 +124,7 @@ def _validations(path: Path, text: str) -> Log:
         if not pairs:
             continue
         if "steps" not in pairs or "lr" not in pairs:
-            raise InputError(
-                f"{path}:{number}: the line is truncated: it needs `Steps:` and `LR:`. Copy the file again, or delete it."
-            )
+            raise InputError(f"{path}:{number}: the line is truncated: it needs `Steps:` and `LR:`. Mend or delete it.")
         try:
             row = {key: float(value.rstrip(",*")) for key, value in pairs.items()}
             step = int(row.pop("steps"))

@@ -56,7 +56,7 @@ def tally(run: RunFolder) -> str:
     record, budget = run.record, min(run.spec.trial_budget, run.spec.size)
     states = ", ".join(f"{number} {state}" for state, number in Counter(t.state for t in record.trials).most_common())
     trials = (
-        f"{len(record.trials)} of {count(budget, 'trial')}" if budget < math.inf else count(len(record.trials), "trial")
+        f"{len(record.trials):,} of {count(budget, 'trial')}" if budget < math.inf else count(len(record.trials), "trial")
     )
     return f"{trials}{f' ({states})' * bool(states)}, {count(record.epochs, 'epoch')}, {duration(record.seconds)}"
 

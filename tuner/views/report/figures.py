@@ -81,11 +81,12 @@ def _leaders(run: RunFolder, winner: Trial | None) -> list[tuple[str, Trial, str
 def _best_so_far(run: RunFolder) -> Figure:
     goal, trials = run.record.goal, run.record.trials
     # A trial that diverged or failed cost its epochs, but what it scored is not on offer.
-    reports = sorted(
+    reports = [
         (time, math.inf if trial.state in ("diverged", "failed") else goal.cost(report[goal.metric]))
         for trial in trials
         for time, report in zip(trial.times, trial.reports, strict=True)
-    )
+    ]
+    reports.sort(key=lambda report: report[0])  # by time alone: epochs of the same millisecond keep their order
     bests = list(itertools.accumulate((cost for _, cost in reports), min))
     x = [n for n, cost in enumerate(bests, 1) if cost < math.inf and (n in (1, len(bests)) or cost < bests[n - 2])]
     y = [goal.cost(bests[n - 1]) for n in x]  # turning a cost again gives the value back

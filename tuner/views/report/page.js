@@ -5,15 +5,16 @@ function draw() {
     const themed = (key, value) => (key === "color" ? colour(value) : value);
     const { data, layout } = JSON.parse(JSON.stringify(figures[index]), themed);
     for (const axis of [layout.xaxis, layout.yaxis]) {
-      Object.assign(axis, { gridcolor: colour("grid"), zeroline: false, automargin: true });
+      Object.assign(axis, { gridcolor: colour("grid"), zeroline: false });
     }
+    layout.yaxis.automargin = "left";
     layout.xaxis.showgrid = !layout.shapes?.length;  // or grid lines would pass for rungs
     Plotly.react(element, data, {
       ...layout,
       paper_bgcolor: colour("paper"),
       plot_bgcolor: colour("paper"),
       font: { color: colour("ink"), family: "system-ui, sans-serif" },
-      margin: { l: 50, r: 10, t: 10, b: 45 },
+      margin: { l: 50, r: 10, t: layout.yaxis.type === "category" ? 10 : 45, b: 55 },
       legend: { orientation: "h", y: 1, yanchor: "bottom" },
       dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",  // a finger must still scroll the page
     }, { responsive: true, displayModeBar: false });
