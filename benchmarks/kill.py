@@ -66,7 +66,11 @@ def torture(folder: Path, signals: list[int], seed: int, early_share: float = 0.
     for number in [*signals, None]:
         words = ["-m", "tuner", "run", "s.yaml", "--out", "out", "--trials", str(10**4 if number else trials + 2)]
         process = psutil.Popen(
-            [sys.executable, *words], cwd=folder, env=os.environ | {mark: "1"}, stdout=subprocess.DEVNULL
+            [sys.executable, *words],
+            cwd=folder,
+            env=os.environ | {mark: "1"},
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
         )
         seen = set()
         if number:
@@ -75,7 +79,8 @@ def torture(folder: Path, signals: list[int], seed: int, early_share: float = 0.
                 time.sleep(0.05)
             time.sleep(draw.uniform(1, 6) if is_early else draw.uniform(0.2, 2.5))
             seen = set(process.children(recursive=True))
-            process.send_signal(number)
+            # Ctrl-C and a scheduler's SIGTERM reach Ray's processes too. kill -9 leaves them behind.
+            (os.kill if number == signal.SIGKILL else os.killpg)(process.pid, number)
         expected = 0 if not number else -number if number == signal.SIGKILL else 128 + number
         counts["wrong exit codes"] += process.wait() != expected
         counts["stray processes"] += strays(mark, seen)

@@ -11,11 +11,12 @@ import tempfile
 import time
 from pathlib import Path
 
-import psutil
-
+from tuner.search.folder import RunFolder
+from tuner.search.outcome import summarize
 from tuner.search.record import Record
 from tuner.search.search import Search
 from tuner.space.spec import Spec
+from tuner.views.report import write_report
 
 SPACE = {name: {"type": "float", "low": 0, "high": 1} for name in "abcd"}
 FUNCTION = """
@@ -71,16 +72,21 @@ def timed(side: str, trials: int, reports: int) -> dict[str, float]:
         }
 
 
-def proposals(count: int) -> None:
-    spec = Spec(train="f:f", metric="wer", max_epochs=12, space=SPACE, search={"trials": count + 10})
+def long_search(count: int) -> None:
+    """Without Ray: proposals late in a search of made-up curves, and its report."""
+    spec = Spec(train="f:f", metric="wer", max_epochs=12, space=SPACE, search={"trials": count})
     search, seconds = Search(spec, Record(spec.goal)), []
     while (began := time.perf_counter()) and (trial := search.next()):
         seconds.append(time.perf_counter() - began)
         level = sum((value - 0.3) ** 2 for value in trial.params.values()) + random.gauss(0, 0.01)
-        if all(search.report(trial, {"wer": level + 1 / epoch}) for epoch in range(1, 13)):
+        if all(search.report(trial, {"wer": level + 1 / e, "perplexity": 2 + level / e}) for e in range(1, 13)):
             search.finish(trial)
-    memory = psutil.Process().memory_info().rss / 2**30
-    print(f"a proposal with {count} trials on record: {max(seconds[count:]):.3f} s at most; {memory:.2f} GB")
+    late = seconds[count // 2 :]
+    print(f"a proposal after {count // 2} trials: median {statistics.median(late):.3f} s, most {max(late):.3f} s")
+    with tempfile.TemporaryDirectory() as name:
+        run, began = RunFolder(Path(name), spec, search.record, Path(name), ""), time.perf_counter()
+        size = write_report(run, summarize(run)).stat().st_size
+        print(f"report.html of {count} trials: {time.perf_counter() - began:.1f} s, {size / 1e6:.1f} MB")
 
 
 def main() -> None:
@@ -100,7 +106,7 @@ def main() -> None:
     few, most = many["tuner"], timed("tuner", 2000, 1)
     print(f"200 trials {few['all']:.0f} s, 2000 trials {most['all']:.0f} s: {most['all'] / few['all']:.1f}x")
     print(f"the largest process in that search: {most['GB']:.2f} GB")
-    proposals(1000)
+    long_search(2000)
 
 
 if __name__ == "__main__":

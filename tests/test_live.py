@@ -159,8 +159,16 @@ def test_tuner_train_repeats_the_winning_trial_exactly(tmp_path, parallel_text, 
     write_project(
         tmp_path / "project", train="seq2seq", config=parallel_text, space=space, patience=2, search={"seed": 3}
     )
-    words = [sys.executable, ROOT / "run_search.py", "project/s.yaml", "--trials", "4", "--no-dashboard"]
-    subprocess.run(words, cwd=tmp_path, check=True)
+    (environment := tmp_path / "with space").symlink_to(sys.prefix)  # which Ray alone cannot start workers from
+    words = [
+        environment / os.path.relpath(sys.executable, sys.prefix),
+        ROOT / "run_search.py",
+        "project/s.yaml",
+        "--trials",
+        "4",
+        "--no-dashboard",
+    ]
+    subprocess.run(words, cwd=tmp_path, check=True, timeout=200)
     run = (tmp_path / "runs/s").rename(tmp_path / "moved")
     best = summary_of(run)["best"]["trial"]
     assert cli("train", run / "best_config.yaml")[0] == 0

@@ -65,6 +65,10 @@ def test_encodings_and_line_ends_change_nothing(tmp_path, encoding, ending):
         ("space:", "search: {time_limit: soon}\nspace:", r"s.yaml:7: search.time_limit: 'soon' is not a duration"),
         ("space:", "search: {sampler: grid}\nspace:", r"s.yaml:9: space.rate: the grid sampler needs a finite range"),
         ("space:", "command: x\nspace:", r"s.yaml:7: command: give exactly one"),
+        ("low: 1e-6", "low: 0,0001", r"s.yaml:8: a comma splits a number"),
+        ("low: 1e-6", "low:1", r"s.yaml:8: `low:1` needs a space"),
+        ("rate: 1e-5", "rate: '1e-5'", r"s.yaml:5: config.rate: is searched as a number"),
+        ("space:", "trials: 3\nspace:", r"s.yaml:7: trials: unknown key. It goes under `search`"),
         ("no", "!!python/object:os.system x", r"s.yaml:6: the tag"),
         ("no", "[" * 40 + "]" * 40, r"s.yaml:6: nested more than 32 deep"),
         ("no", "&a [*a]", r"s.yaml:6: \*a names no finished anchor"),
@@ -101,6 +105,11 @@ def test_a_bad_override_is_blamed_on_the_flag(tmp_path):
         load(tmp_path, GOOD, **{"search.trails": 3})
     with pytest.raises(InputError, match="write KEY=VALUE"):
         parse_overrides(["oops"])
+
+
+def test_near_misses_are_pointed_out(tmp_path):
+    assert "rates is searched, but `config` has rate" in load(tmp_path, GOOD.replace("rate: {", "rates: {")).notes[0]
+    assert "beside config.language" in load(tmp_path, GOOD, **{"config.langage": "de"}).notes[0]
 
 
 def test_dotted_keys_reach_lists_and_keys_with_dots():

@@ -37,6 +37,21 @@ def _exit_code_of_signal() -> Iterator[None]:
         raise typer.Exit(signal.exit_code) from None
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tuner {version('schedule-tuner')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def run(
     space: Annotated[Path, typer.Argument(metavar="SPACE", help="A space file, or a W&B sweep file.")],
@@ -47,7 +62,7 @@ def run(
     no_dashboard: Annotated[bool, typer.Option("--no-dashboard", help="Start no Ray dashboard.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the file and show the most it can cost.")] = False,
 ) -> None:
-    """Search. The same command again resumes or extends it."""
+    """Run, resume or extend the search of a space file."""
     from tuner.cli import search
     from tuner.space.document import parse_overrides
 
@@ -151,7 +166,7 @@ def init(template: Annotated[str, typer.Argument(metavar="[TEMPLATE]", help=_TEM
 
     files = files_of(template)
     write_new(files)
-    _say(f"Wrote {' and '.join(map(str, files))}. Next: tuner run space.yaml --dry-run")
+    _say(f"Wrote {' and '.join(map(str, files))}. Fill in what its comments ask for, then: tuner run space.yaml")
 
 
 def _say(line: str, stderr: bool = False) -> None:

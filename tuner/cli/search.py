@@ -72,7 +72,7 @@ def _search(space: Space, run: RunFolder, address: str | None, dashboard: bool, 
         keeper = Keeper(run)
     outputs, progress = Outputs(run, keeper.publish), terminal.Progress(run, console)
     if run.record.trials:
-        console.print(text.printable(f"Going on with {run.path}: {terminal.tally(run)}"))
+        console.print(text.printable(f"Going on with {run.path}: {terminal.tally(run, is_live=False)}"))
     decisions = Search(run.spec, run.record, foreign_trials(space), lambda name: name in keeper.stored)
 
     def on_ready(ray: cluster.Cluster) -> None:
@@ -99,7 +99,7 @@ def _search(space: Space, run: RunFolder, address: str | None, dashboard: bool, 
         # From the file: a signal may have come between writing an event and acting on it.
         saved = RunFolder.read(run.path)
         Outputs(saved, keeper.publish).finish()
-        console.print(f"Stopped at {terminal.tally(saved)}. The same command goes on from here.")
+        console.print(f"Stopped at {terminal.tally(saved, is_live=False)}. The same command goes on from here.")
         raise
     result = outputs.finish()
     if reason := decisions.gave_up():

@@ -18,7 +18,7 @@ def train_from(path: Path, out: Path | None, overrides: Mapping[str, Any]) -> No
     document = Document.read(path)
     document.data = with_absolute_paths(document.data, path.parent)
     for key, value in overrides.items():
-        document.set(key, value)
+        document.set(key.removeprefix("config."), value)  # as it would be written for a search
     if "space" in document.data:
         raise InputError(f"{path} is a space file. Search it with `tuner run`, then train its best_config.yaml.")
     if "task" not in document.data:

@@ -5,6 +5,7 @@ import functools
 import logging
 import math
 import os
+import re
 import secrets
 import signal
 import site
@@ -114,7 +115,7 @@ def _local(dashboard: bool, threads: int) -> Iterator[Cluster]:
 
     scratch = tempfile.mkdtemp(prefix="tuner-", dir=short_temp_root())
     caches = tempfile.mkdtemp(prefix="tuner-")  # these can be large, so they follow TMPDIR however long it is
-    with reaper.watching([scratch, caches], grace=0.2) as marker:
+    with reaper.watching([scratch, caches], grace=3) as marker:
         # Ray asks cloud metadata servers where it is, unless its home folder has this file.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         token = _token_file(Path(scratch))
@@ -131,7 +132,7 @@ def _local(dashboard: bool, threads: int) -> Iterator[Cluster]:
         was_allowed, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False  # read at import
         try:
             with variables(lasting):
-                with variables(for_ray):
+                with variables(for_ray), _plain_interpreter(Path(scratch)):
                     context = _init(
                         address="local",
                         num_cpus=resources["CPU"],
@@ -148,6 +149,19 @@ def _local(dashboard: bool, threads: int) -> Iterator[Cluster]:
                     ray.shutdown()
         finally:
             ray_constants.ENABLE_RAY_CLUSTER = was_allowed
+
+
+@contextlib.contextmanager
+def _plain_interpreter(scratch: Path) -> Iterator[None]:
+    """Ray gives Python's path to a shell without quotes, so one with a space goes by a link."""
+    own = sys.executable
+    if re.search(r"[^\w/.+@-]", own) and Path(own).is_relative_to(sys.prefix):
+        (scratch / "python").symlink_to(sys.prefix)
+        sys.executable = str(scratch / "python" / Path(own).relative_to(sys.prefix))
+    try:
+        yield
+    finally:
+        sys.executable = own
 
 
 def _init(**options: Any) -> Any:

@@ -46,11 +46,14 @@ class Engine:
         self.halt: BaseException | None = None
         """Why the search must stop, to be raised once Tune has wound down."""
 
-    def run(self) -> None:
+    def run(self, wind_down: bool) -> None:
+        """A signal ends it at once, since the same signal may have ended Ray, which Tune would then wait for.
+        With `wind_down`, for a Ray that lives on, Tune first stops its workers."""
+
         def stop(number: int) -> None:
-            if self.halt:
-                raise Interrupted(number)
-            self.halt = Interrupted(number)
+            is_first, self.halt = self.halt is None, Interrupted(number)
+            if not (wind_down and is_first):
+                raise self.halt
 
         resources = tune.PlacementGroupFactory([self._bundle] * self.job.spec.resources.workers)
         trainable = tune.with_resources(tune.with_parameters(worker.Worker, job=self.job), resources)
@@ -74,8 +77,12 @@ class Engine:
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),
             )
-            with on_signals(stop):
-                tuner.fit()
+            try:
+                with on_signals(stop):
+                    tuner.fit()
+            except (KeyboardInterrupt, Exception):  # Ray hands a signal on under other types
+                if self.halt is None:
+                    raise
         if self.halt:
             raise self.halt
 

@@ -37,6 +37,7 @@ def launch(
             raise InputError(
                 f"train: the function cannot be sent to workers ({error}). Name it as file.py:name."
             ) from None
+    is_borrowed = cluster.is_running()
     with cluster.connect(address, dashboard, spec.resources.threads) as ray_cluster:
         from tuner.runtime.dashboard import trials_page
         from tuner.runtime.engine import Engine
@@ -50,7 +51,7 @@ def launch(
                 _probe(job)
         ray_cluster.trials_page = ray_cluster.dashboard and trials_page(ray_cluster.dashboard)
         on_ready(ray_cluster)
-        Engine(search, job, keeper, tick).run()
+        Engine(search, job, keeper, tick).run(wind_down=is_borrowed)
 
 
 def _probe(job: Job) -> None:

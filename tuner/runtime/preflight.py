@@ -23,6 +23,8 @@ def check(space: Space, is_local: bool) -> list[str]:
         _check_seed(spec)
         if spec.concurrency != spec.search.concurrency:
             return ["output.file is the same for every trial, so they run one at a time. Put ${trial_dir} in it."]
+    elif spec.task and spec.task.endswith(".py"):
+        raise SettingError(("train",), f"name the function too, as in {spec.task}:train. For a script, use `command`.")
     elif spec.task:
         with contextlib.chdir(space.folder):
             return _check_task(spec)
@@ -75,7 +77,7 @@ def _check_task(spec: Spec) -> list[str]:
                 _place(error.path, spec, params is not None and params in cases), error.problem
             ) from None
         configs.append(config)
-        notes += data.notes
+        notes += [*data.notes, data.describe()]
     for key in spec.space:
         if all(config.ignores(key) for config in configs):
             raise SettingError(

@@ -44,7 +44,11 @@ def validate(model: type[Model], data: Any) -> Model:
     if isinstance(cause, SettingError):
         raise SettingError(path + cause.path, cause.problem)
     if error["type"] == "extra_forbidden":
-        problem = f"unknown key. {suggest(path[-1], _keys_at(model, path[:-1]))}"
+        homes = [name for name in model.model_fields if len(path) == 1 and path[0] in _keys_at(model, (name,))]
+        hint = f"It goes under `{homes[0]}`." if homes else suggest(path[-1], _keys_at(model, path[:-1]))
+        if len(path) == 1 and "config" in model.model_fields and hint.startswith("Valid"):
+            hint += " A trainer's own settings go under `config`."
+        problem = f"unknown key. {hint}"
     elif error["type"] == "missing":
         problem = "this key is required. Add it."
     elif cause is not None:

@@ -1,5 +1,6 @@
 """From a space file, or a dict, to a checked Spec."""
 
+import difflib
 import json
 import os
 from collections.abc import Callable, Mapping
@@ -9,7 +10,7 @@ from typing import Any
 
 from tuner.errors import InputError, SettingError
 from tuner.session import as_number
-from tuner.space import sweep, yaml_io
+from tuner.space import dotted, sweep, yaml_io
 from tuner.space.document import Document, validate
 from tuner.space.spec import Spec
 
@@ -50,12 +51,19 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
     with document.blame():
         config_file = _include_config(document, folder)
     for key, value in _from_dict(overrides).data.items():
+        given = dotted.flatten(document.data)
+        if key.startswith("config.") and key not in given and (near := difflib.get_close_matches(key, given, 1, 0.92)):
+            notes.append(f"--set adds {key} beside {near[0]}. Is it misspelt?")
         document.set(key, value)
     with document.blame():
         if is_sweep:
             sweep.complete(document.data)
         # `asha:` with nothing under it is as if it were absent.
         spec = validate(Spec, {key: value for key, value in document.data.items() if value is not None})
+    known = [key for key in dotted.flatten(spec.config) if key not in spec.space]
+    for key in spec.space:
+        if dotted.get(spec.config, key) is dotted.MISSING and (near := difflib.get_close_matches(key, known, 1, 0.85)):
+            notes.append(f"{key} is searched, but `config` has {near[0]}. Is one of them misspelt?")
     return Space(spec, folder, document, config_file, function, notes)
 
 

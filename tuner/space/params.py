@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from tuner.errors import SettingError
 from tuner.space.document import Settings
+from tuner.space.yaml_io import scalar
 
 
 def is_number(value: Any) -> TypeGuard[float]:
@@ -48,6 +49,9 @@ class Param(Settings):
                     raise SettingError((key,), "does not go with `choices`. Keep the choices or the range.")
             if not self.choices or len(set(map(identity, self.choices))) < len(self.choices):
                 raise SettingError(("choices",), "list at least one value, and each value once.")
+            for words in (choice.split() for choice in self.choices if isinstance(choice, str)):
+                if len(self.choices) == 1 and len(words) > 1 and all(is_number(scalar(word)) for word in words):
+                    raise SettingError(("choices",), "put commas between the values.")
             return self
         if self.type is None or self.low is None or self.high is None:
             missing = next(key for key in ("type", "low", "high") if getattr(self, key) is None)

@@ -138,7 +138,13 @@ class Spec(Settings):
     @field_validator("asha", "confirm", mode="before")
     @classmethod
     def _switch(cls, value: Any) -> Any:
-        return {} if value is True else None if value is False or value in ("no", "off") else value
+        return (
+            {}
+            if value is True or value in ("yes", "on")
+            else None
+            if value is False or value in ("no", "off")
+            else value
+        )
 
     @field_validator("command", mode="before", json_schema_input_type=str | list[str | float] | None)
     @classmethod
@@ -169,6 +175,9 @@ class Spec(Settings):
         for key, param in self.space.items():
             if self.search.sampler == "grid" and param.size == math.inf:
                 raise SettingError(("space", key), "the grid sampler needs a finite range. Add `step`, or use choices.")
+            if param.choices is None and isinstance(text := dotted.get(self.config, key), str):
+                problem = f"is searched as a number, but here it is the text {text!r:.60}. Write it as in 0.001."
+                raise SettingError(("config", *dotted.resolve(self.config, key)), problem)
             if outer := next((other for other in self.space if key.startswith(f"{other}.")), None):
                 raise SettingError(("space", key), f"lies inside {outer}, which is searched too. Keep one.")
             try:

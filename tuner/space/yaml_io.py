@@ -86,12 +86,12 @@ class _Reader:
             while not isinstance(item := self.next(), yaml.SequenceEndEvent):
                 result.append(self.value(item, (*path, len(result))))
         else:
-            result = self.mapping(path)
+            result = self.mapping(path, event.flow_style)
         if event.anchor:
             self.anchors[event.anchor] = result
         return result
 
-    def mapping(self, path: KeyPath) -> dict[Any, Any]:
+    def mapping(self, path: KeyPath, is_inline: bool) -> dict[Any, Any]:
         own: dict[Any, Any] = {}
         merged: dict[Any, Any] = {}
         while not isinstance(event := self.next(), yaml.MappingEndEvent):
@@ -102,7 +102,10 @@ class _Reader:
                 dotted, first = ".".join(map(str, (*path, key))), self.lines[(*path, key)]
                 raise self.fail(f"{dotted}: this key is repeated (first on line {first}). Keep one.")
             self.lines[(*path, key)] = self.line
-            value = self.value(self.next(), (*path, key))
+            following = self.next()
+            if is_inline and isinstance(following, yaml.ScalarEvent) and not (following.value or following.style):
+                self._refuse_stray(event.value)
+            value = self.value(following, (*path, key))
             if key != "<<":
                 own[key] = value
                 continue
@@ -111,6 +114,13 @@ class _Reader:
                     raise self.fail("`<<` merges mappings only.")
                 merged = source | merged
         return merged | own
+
+    def _refuse_stray(self, key: str) -> None:
+        """Inside braces, `{a: 0,001}` and `{a:1}` are valid YAML with a key that nobody meant."""
+        if ":" in key:
+            raise self.fail(f"`{key}` needs a space after its colon.")
+        if key[:1].isdigit():
+            raise self.fail(f"a comma splits a number at `,{key}`. Write 0.001 and 1000.")
 
     def copy(self, value: Any, path: KeyPath) -> Any:
         self.count(path)

@@ -83,7 +83,7 @@ class _Production:
 
     def run(self) -> None:
         trainer, view = self.trainer, self.view
-        for note in trainer.data.notes:
+        for note in [*trainer.data.notes, trainer.data.describe()]:
             view.say(f"Note: {note}")
         size = sum(parameter.numel() for parameter in trainer.parameters)
         view.say(

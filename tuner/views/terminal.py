@@ -44,20 +44,25 @@ def board(run: RunFolder, most: int | None = None, is_live: bool = True) -> Grou
         figures = [trial.value, *[lookup(trial.best_report, "perplexity")] * second]
         is_rerun = trial.seed is not None
         notes = [f"seed {trial.seed}"] * is_rerun + ["baseline"] * trial.is_baseline + [trial.reason]
-        cells = [str(trial.number), "cut off" if trial.state == "running" and not is_live else trial.state]
+        cells = [str(trial.number), _state(trial, is_live)]
         cells += [str(trial.epochs), *("" if figure is None else show(float(figure)) for figure in figures)]
         cells += [show(trial.params[key])[:60] for key in run.spec.space]
         note = Text(printable("; ".join(filter(None, notes))), no_wrap=most is not None)
         table.add_row(*map(Text, cells), note, style=_STYLES.get(trial.state))
-    return Group(table, Text(tally(run)))
+    return Group(table, Text(tally(run, is_live)))
 
 
-def tally(run: RunFolder) -> str:
+def _state(trial: Trial, is_live: bool) -> str:
+    return "cut off" if trial.state == "running" and not is_live else trial.state
+
+
+def tally(run: RunFolder, is_live: bool = True) -> str:
     record, budget = run.record, min(run.spec.trial_budget, run.spec.size)
-    states = ", ".join(f"{number} {state}" for state, number in Counter(t.state for t in record.trials).most_common())
-    trials = (
-        f"{len(record.trials):,} of {count(budget, 'trial')}" if budget < math.inf else count(len(record.trials), "trial")
+    states = ", ".join(
+        f"{number} {state}" for state, number in Counter(_state(t, is_live) for t in record.trials).most_common()
     )
+    started = len(record.trials)
+    trials = f"{started:,} of {count(budget, 'trial')}" if budget < math.inf else count(started, "trial")
     return f"{trials}{f' ({states})' * bool(states)}, {count(record.epochs, 'epoch')}, {duration(record.seconds)}"
 
 
@@ -101,7 +106,7 @@ class Progress:
 def status(run: RunFolder) -> None:
     out, is_live = text.console(), is_locked(run.path)
     is_cut = any(trial.state == "running" for trial in run.record.runs.values())
-    state = "live" if is_live else "stopped; the same `tuner run` command goes on" if is_cut else "not running"
+    state = "live" if is_live else "stopped; the same `tuner run` command goes on" if is_cut else "ended"
     out.print(printable(f"{run.path}: {state}"))
     out.print(board(run, is_live=is_live), soft_wrap=False)
     out.print(printable(summarize(run).conclusion))

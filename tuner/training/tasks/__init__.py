@@ -49,6 +49,12 @@ class Data:
     """Applied to references and hypotheses before scoring."""
     notes: list[str] = field(default_factory=list)
 
+    def describe(self) -> str:
+        """So that a header or a title that was read as data can be noticed."""
+        sizes = ", ".join(f"{len(split.tokens):,} {name}" for name, split in self.splits.items())
+        first = "".join(f" The first target is {text!r:.80}." for text in self.splits["train"].references[:1])
+        return f"Examples: {sizes}.{first}"
+
 
 class Task(Protocol):
     @property

@@ -86,7 +86,9 @@ class CtcLabeller:
 
     def encode(self, text: str) -> list[int]:
         delimiter = self.tokenizer.word_delimiter_token
-        return self.tokenizer.convert_tokens_to_ids([delimiter if c == " " else c for c in self._spelt(text)])
+        # Models in capitals come from fairseq, which ends every word with the delimiter, the last one too.
+        spelt = self._spelt(text) + " " * self.is_upper
+        return self.tokenizer.convert_tokens_to_ids([delimiter if c == " " else c for c in spelt])
 
     def fault(self, ids: list[int], seconds: float) -> str | None:
         needed = len(ids) + sum(a == b for a, b in itertools.pairwise(ids))  # a doubled letter needs a blank between
