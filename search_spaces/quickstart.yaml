@@ -29,4 +29,4 @@ space:
   lr_decay: {type: float, low: 0.01, high: 1.0, log: true}
   grad_clip: {type: float, low: 0.1, high: 5.0, log: true}
 
-search: {trials: 20, seed: 0}
+search: {trials: 16, seed: 0}

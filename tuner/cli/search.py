@@ -1,7 +1,7 @@
 """`tuner run`: from a space file to a finished run folder."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +27,13 @@ def _check_machine(space: Space) -> None:
         preflight.check_resources(resources, [cluster.local_resources()], "this machine")
 
 
-def _check(space: Space, is_local: bool, console: Console) -> None:
+def _check(space: Space, is_local: bool, console: Console, preload: Iterable[str] = ()) -> None:
     function.refuse_while_importing()
     for note in space.notes:
         console.print(text.printable(f"Note: {note}"))
     with space.document.blame():
         foreign_trials(space)
-        for note in preflight.check(space, is_local):
+        for note in preflight.check(space, is_local, preload):
             console.print(text.printable(f"Note: {note}"))
 
 
@@ -56,7 +56,7 @@ def search(space: Space, out: Path, address: str | None, dashboard: bool, quiet:
         if is_local := address is None and not cluster.is_running():
             with space.document.blame():
                 _check_machine(space)
-        _check(space, is_local, console)
+        _check(space, is_local, console, preload=("tuner.search.search", "ray", "ray.tune"))
         with locked(out):
             return _search(space, RunFolder.begin(out, space), address, dashboard, console)
 

@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -43,21 +43,31 @@ def load(reference: str) -> Function:
     return function
 
 
-def check(reference: str, folder: Path) -> None:
-    """Import it in a process of its own, so that this one keeps none of what it loads or prints."""
+def check(reference: str, folder: Path, preload: Iterable[str] = ()) -> None:
+    """Import it in a process of its own, so that this one keeps none of what it loads or prints.
+
+    For as long as that takes, this one imports the modules of `preload`.
+    """
     paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
-    done = subprocess.run(
+    with subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, reference],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": paths, _IMPORTING: "1"},
         stdin=subprocess.DEVNULL,
-        capture_output=True,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
         text=True,
         errors="replace",
-    )
-    if done.returncode:
-        said = done.stderr.rpartition("\0")[2].strip()
-        raise SettingError(("train",), said[-1000:] or f"importing it ended Python with code {done.returncode}.")
+    ) as child:
+        try:
+            for module in preload:
+                if child.poll() is None:
+                    importlib.import_module(module)
+            said = child.communicate()[1].rpartition("\0")[2].strip()
+        finally:
+            child.kill()
+    if child.returncode:
+        raise SettingError(("train",), said[-1000:] or f"importing it ended Python with code {child.returncode}.")
 
 
 def refuse_while_importing() -> None:

@@ -1,6 +1,7 @@
 """Refuse bad input before Ray starts."""
 
 import contextlib
+from collections.abc import Iterable
 from typing import Any
 
 from tuner.errors import SettingError
@@ -15,7 +16,7 @@ from tuner.training.plan import Plan
 _SET_BY_SEARCH = ("task", "metric", "mode", "patience", "min_delta", "warmup_aware", "threads")
 
 
-def check(space: Space, is_local: bool) -> list[str]:
+def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> list[str]:
     """Raises a SettingError, or returns what is worth telling the user."""
     spec = space.spec
     if spec.command:
@@ -29,7 +30,7 @@ def check(space: Space, is_local: bool) -> list[str]:
         with contextlib.chdir(space.folder):
             return _check_task(spec)
     elif spec.train and not space.function:
-        function.check(spec.train, space.folder)
+        function.check(spec.train, space.folder, preload)
     return []
 
 
