@@ -23,7 +23,7 @@ def train_under_tune(config: dict[str, Any]) -> None:
     from tuner.training.trainer import train
 
     class Forward:
-        def report(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
+        def report(self, metrics: dict[str, float], checkpoint: object) -> None:
             tune.report(metrics)
 
         def last_checkpoint(self) -> None:
@@ -55,7 +55,9 @@ def stock(seed: int, epochs: int, folder: str) -> float:
         train_under_tune,
         param_space=spec.trial_config({}) | ranges,
         tune_config=tune.TuneConfig("min", "wer", searcher, ASHAScheduler(), num_samples=-1, reuse_actors=True),
-        run_config=tune.RunConfig(storage_path=folder, stop=Budget(), verbose=0),
+        run_config=tune.RunConfig(
+            storage_path=folder, stop=Budget(), verbose=0, failure_config=tune.FailureConfig(fail_fast=True)
+        ),
     ).fit()
     return min(seen[:epochs])
 
@@ -80,6 +82,7 @@ def main() -> None:
             for side in (ours, stock):
                 with tempfile.TemporaryDirectory() as folder:
                     results[side.__name__].append(side(seed, args.epochs, folder))
+                print(f"seed {seed}, {side.__name__}: {results[side.__name__][-1]:.2f}", flush=True)
     for name, values in results.items():
         error = statistics.stdev(values) / len(values) ** 0.5 if len(values) > 1 else float("nan")
         print(f"{name}: WER {statistics.mean(values):.2f} ± {error:.2f}  {[round(value, 2) for value in values]}")

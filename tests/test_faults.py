@@ -128,7 +128,7 @@ def test_two_nodes_of_which_one_lacks_the_files_and_dies(tmp_path):
         from neighbour import PAUSE
 
         def train(config):
-            saved, folder = tuner.last_checkpoint(), Path(tempfile.mkdtemp())
+            saved, folder = tuner.last_checkpoint(), Path(tempfile.mkdtemp(dir=Path(config["signal"]).parent))
             for epoch in range(int((saved / "epoch").read_text()) + 1 if saved else 1, 5):
                 while epoch == 3 and "SECOND_NODE" in os.environ:
                     Path(config["signal"]).touch()
