@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -89,6 +90,12 @@ def test_init_writes_a_valid_template_and_never_overwrites(cli, tmp_path, templa
     assert load_space("space.yaml").spec.baseline
     (tmp_path / "space.yaml").write_text("mine")
     assert (cli("init", template)[0], (tmp_path / "space.yaml").read_text()) == (2, "mine")
+
+
+def test_a_suggested_command_runs_where_the_environment_is_not_active(cli, monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    words = shlex.split(cli("init", "own_function")[1].partition("then: ")[2])
+    assert "learning_rate" in subprocess.check_output([*words, "--dry-run"], text=True)
 
 
 def test_the_example_function_runs_outside_a_search(cli, tmp_path):

@@ -163,10 +163,12 @@ def inspect(
 def init(template: Annotated[str, typer.Argument(metavar="[TEMPLATE]", help=_TEMPLATES)] = "quickstart") -> None:
     """Write a commented space.yaml to start from."""
     from tuner.cli.templates import files_of
+    from tuner.views.text import command_here
 
     files = files_of(template)
     write_new(files)
-    _say(f"Wrote {' and '.join(map(str, files))}. Fill in what its comments ask for, then: tuner run space.yaml")
+    then = command_here("run", "space.yaml")
+    _say(f"Wrote {' and '.join(map(str, files))}. Fill in what its comments ask for, then: {then}")
 
 
 def _say(line: str, stderr: bool = False) -> None:

@@ -20,7 +20,7 @@ from tuner.search.outcome import summarize
 from tuner.search.ranking import leaderboard
 from tuner.search.record import Event, Trial
 from tuner.views import text
-from tuner.views.text import command, count, duration, printable, settings, show
+from tuner.views.text import command_here, count, duration, printable, settings, show
 
 _STYLES = {"running": "cyan", "pruned": "dim", "diverged": "yellow", "failed": "red"}
 
@@ -112,10 +112,6 @@ def status(run: RunFolder) -> None:
     out.print(printable(summarize(run).conclusion))
 
 
-def next_command(run: RunFolder) -> str:
-    return command("train", run.path / BEST_CONFIG) if run.spec.task else command("export", run.path, "--to", "yaml")
-
-
 def closing(run: RunFolder, result: Result, console: Console) -> None:
     record = run.record
     console.print()
@@ -134,7 +130,8 @@ def closing(run: RunFolder, result: Result, console: Console) -> None:
     console.print(printable(f"In {run.path}: {', '.join(files)}"))
     if run.spec.command and any(run.trial_dir(record.trials[result.best.trial]).glob("*")):
         console.print(printable(f"The winner's own files: {run.trial_dir(record.trials[result.best.trial])}"))
-    console.print(printable(f"Next: {next_command(run)}"))
+    words = ("train", run.path / BEST_CONFIG) if run.spec.task else ("export", run.path, "--to", "yaml")
+    console.print(printable(f"Next: {command_here(*words)}"))
 
 
 def _first_failure(run: RunFolder, console: Console) -> None:

@@ -3,7 +3,10 @@
 import json
 import re
 import shlex
+import shutil
+import sysconfig
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -50,3 +53,12 @@ def count(number: float, noun: str) -> str:
 
 def command(*words: object) -> str:
     return shlex.join(["tuner", *map(str, words)])
+
+
+def command_here(*words: object) -> str:
+    """As it must be typed in the user's shell, whose PATH lacks `tuner` after `make demo`."""
+    script = Path(sysconfig.get_path("scripts"), "tuner")
+    if shutil.which("tuner") or not script.exists():
+        return command(*words)
+    is_below = Path.cwd() in script.parents[1:]
+    return shlex.join(map(str, [script.relative_to(Path.cwd()) if is_below else script, *words]))
