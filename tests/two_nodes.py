@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-RAY = [str(Path(sys.executable).with_name("ray")), "start", "--block", "--num-cpus=1", "--node-ip-address=127.0.0.1"]
+START = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1", "--node-ip-address=127.0.0.1"]
 RUN = [sys.executable, "-m", "tuner", "run", "project/s.yaml"]
 ADDRESS = "127.0.0.1:6390"
 
@@ -29,11 +29,13 @@ def kill(node):
 
 
 with tempfile.TemporaryDirectory(dir="/tmp") as temp:
-    nodes = [start([*RAY, "--head", "--port=6390", "--include-dashboard=false", f"--temp-dir={temp}"])]
+    Path(temp, "python").symlink_to(sys.prefix)  # `ray start` fails if Python's path has a space
+    ray = [Path(temp, "python", Path(sys.executable).relative_to(sys.prefix)), *START]
+    nodes = [start([*ray, "--head", "--port=6390", "--include-dashboard=false", f"--temp-dir={temp}"])]
     try:
         # The second node has an empty folder in place of the project.
         hidden = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none project && exec "$@"', "sh"]
-        nodes.append(start([*hidden, *RAY, f"--address={ADDRESS}"], SECOND_NODE="1"))
+        nodes.append(start([*hidden, *ray, f"--address={ADDRESS}"], SECOND_NODE="1"))
         with open("refusal", "w") as file:
             assert subprocess.run([*RUN, "--address", ADDRESS, "--out", "project/out"], stderr=file).returncode == 2
         search = subprocess.Popen([*RUN, "--out", "out"], env=os.environ | {"RAY_ADDRESS": ADDRESS})
