@@ -13,6 +13,7 @@ from tuner.result import Result
 from tuner.runtime import cluster, function, preflight
 from tuner.runtime.environment import on_signals
 from tuner.search.folder import RunFolder, foreign_trials
+from tuner.search.record import Trial
 from tuner.space.load import Space, load_space
 from tuner.views import text
 
@@ -27,14 +28,16 @@ def _check_machine(space: Space) -> None:
         preflight.check_resources(resources, [cluster.local_resources()], "this machine")
 
 
-def _check(space: Space, is_local: bool, console: Console, preload: Iterable[str] = ()) -> None:
+def _check(space: Space, is_local: bool, console: Console, preload: Iterable[str] = ()) -> list[Trial]:
+    """Refuse bad input. Returns the trials of `warm_start`, which it had to read."""
     function.refuse_while_importing()
     for note in space.notes:
         console.print(text.printable(f"Note: {note}"))
     with space.document.blame():
-        foreign_trials(space)
+        foreign = foreign_trials(space)
         for note in preflight.check(space, is_local, preload):
             console.print(text.printable(f"Note: {note}"))
+    return foreign
 
 
 def dry_run(space: Space, address: str | None) -> None:
@@ -56,12 +59,14 @@ def search(space: Space, out: Path, address: str | None, dashboard: bool, quiet:
         if is_local := address is None and not cluster.is_running():
             with space.document.blame():
                 _check_machine(space)
-        _check(space, is_local, console, preload=("tuner.search.search", "ray", "ray.tune"))
+        foreign = _check(space, is_local, console, preload=("tuner.search.search", "ray", "ray.tune"))
         with locked(out):
-            return _search(space, RunFolder.begin(out, space), address, dashboard, console)
+            return _search(space, RunFolder.begin(out, space), foreign, address, dashboard, console)
 
 
-def _search(space: Space, run: RunFolder, address: str | None, dashboard: bool, console: Console) -> Result:
+def _search(
+    space: Space, run: RunFolder, foreign: list[Trial], address: str | None, dashboard: bool, console: Console
+) -> Result:
     from tuner.runtime.keeper import Keeper
     from tuner.runtime.launch import launch
     from tuner.search.search import Search
@@ -73,7 +78,7 @@ def _search(space: Space, run: RunFolder, address: str | None, dashboard: bool, 
     outputs, progress = Outputs(run, keeper.publish), terminal.Progress(run, console)
     if run.record.trials:
         console.print(text.printable(f"Going on with {run.path}: {terminal.tally(run, is_live=False)}"))
-    decisions = Search(run.spec, run.record, foreign_trials(space), lambda name: name in keeper.stored)
+    decisions = Search(run.spec, run.record, foreign, lambda name: name in keeper.stored)
 
     def on_ready(ray: cluster.Cluster) -> None:
         if ray.dashboard:

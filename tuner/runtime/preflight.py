@@ -61,7 +61,7 @@ def _check_task(spec: Spec) -> list[str]:
         if key in _SET_BY_SEARCH:
             raise SettingError(("space", key), "is set for the whole search, and cannot be searched.")
     usual = {key: param.extremes()[0] for key, param in spec.space.items()}
-    cases = [usual | {key: value} for key, param in spec.space.items() for value in param.extremes()]
+    cases = [usual, *(usual | {key: value} for key, param in spec.space.items() for value in param.extremes()[1:])]
     cases.append({key: param.extremes()[-1] for key, param in spec.space.items()})  # large batches make short runs
     configs, notes = list[TrainConfig](), list[str]()
     for params in cases + [spec.baseline] * bool(spec.baseline):

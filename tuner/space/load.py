@@ -1,5 +1,6 @@
 """From a space file, or a dict, to a checked Spec."""
 
+import copy
 import difflib
 import json
 import os
@@ -92,6 +93,6 @@ def _include_config(document: Document, folder: Path) -> Document | None:
     if not os.path.isfile(path):
         raise SettingError(("config",), f"no such file: {path}. A relative path starts at the space file's folder.")
     included = Document.read(path)
-    document.data["config"] = Document.read(path).data  # a copy of its own, which --set may change
+    document.data["config"] = copy.deepcopy(included.data)  # which --set may change
     document.places |= {("config", *key): place for key, place in included.places.items() if key}
     return included
