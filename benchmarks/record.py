@@ -5,10 +5,10 @@ python -m benchmarks.record SPACE TABLE [--set KEY=VALUE]...     The same comman
 
 import argparse
 import contextlib
-import itertools
 import json
 from pathlib import Path
 
+from tuner.search.cube import Cube
 from tuner.space.document import parse_overrides
 from tuner.space.load import load_space
 from tuner.training import tasks
@@ -24,10 +24,8 @@ def main() -> None:
     space = load_space(args.space, parse_overrides(args.set))
     spec = space.spec
     done = [json.loads(line)["config"] for line in args.table.read_text().splitlines()] if args.table.exists() else []
-    axes = [[param.nth(index) for index in range(int(param.size))] for param in spec.space.values()]
     with args.table.open("a", buffering=1) as table, contextlib.chdir(space.folder):
-        for values in itertools.product(*axes):
-            params = dict(zip(spec.space, values, strict=True))
+        for params in Cube(spec.space).grid():
             if params in done:
                 continue
             trainer = Trainer(tasks.parse(spec.trial_config(params)))

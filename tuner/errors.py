@@ -51,6 +51,10 @@ def listing(lines: list[str], most: int = 20) -> str:
     return "".join(f"\n  {line}" for line in lines[:most] + rest)
 
 
+def first_line(error: object) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
 def require(extra: str, purpose: str, *modules: str) -> None:
     """Name the install command unless all the modules are there."""
     missing = [module for module in modules if importlib.util.find_spec(module) is None]

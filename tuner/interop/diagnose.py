@@ -101,8 +101,8 @@ def _mode(name: str) -> Mode | None:
     return known_mode(name) or ("max" if _kind(name) in set(_PREFERRED) - set(MODES) else None)
 
 
-def _goal(series: list[Evaluation], patience: int = 0) -> Goal:
-    return Goal("value", _mode(series[0].metric) or "min", patience)
+def _goal(series: list[Evaluation]) -> Goal:
+    return Goal("value", _mode(series[0].metric) or "min")
 
 
 def _series(log: Log, name: str) -> list[Evaluation]:

@@ -123,12 +123,12 @@ def recognize(config: Mapping[str, Any]) -> Recipe:
             recipe.settings[name], recipe.sources[key] = flat[key], name
         elif name == "learning_rate" and rival.count(".") == key.count(".") and flat[rival] != flat[key]:
             raise InputError(f"Both {rival} and {key} look like the learning rate, so no one schedule can be made.")
+    if recipe.dialect != "joeynmt" and is_number(warmup := recipe.settings.get("warmup_steps")) and 0 < warmup < 1:
+        recipe.settings["warmup_ratio"] = recipe.settings.pop("warmup_steps")  # as transformers 5 reads it
     if recipe.dialect == "hf":
         _from_hf(recipe, flat)
     elif recipe.dialect == "joeynmt":
         _from_joeynmt(recipe, flat)
-    elif is_number(warmup := recipe.settings.get("warmup_steps")) and 0 < warmup < 1:
-        recipe.settings["warmup_ratio"] = recipe.settings.pop("warmup_steps")  # as transformers 5 reads it
     settings = recipe.settings
     if "grad_clip" in settings:
         settings["grad_clip"] = settings["grad_clip"] or 0.0
@@ -149,8 +149,6 @@ def _from_hf(recipe: Recipe, flat: dict[str, Any]) -> None:
     peak, name = settings.setdefault("learning_rate", 5e-5), settings.get("schedule", "linear")
     is_plain = options.get("power", 1) == 1 and options.get("num_cycles", 0.5) == 0.5 and "timescale" not in options
     settings["schedule"] = _HF_SCHEDULES.get(name, name) if is_plain else f"{name} with {options}"
-    if is_number(warmup := settings.get("warmup_steps")) and 0 < warmup < 1:
-        settings["warmup_ratio"] = settings.pop("warmup_steps")
     if settings.get("warmup_steps") or name in ("constant", "reduce_lr_on_plateau"):
         settings.pop("warmup_ratio", None)
     if name in ("constant", "reduce_lr_on_plateau"):  # these ignore a warmup

@@ -21,7 +21,7 @@ class Request:
 
     def schedule(self) -> Schedule:
         config = self.recipe.schedule_config()
-        if self.total is None and (config.warmup_ratio or config.schedule in ("linear", "cosine")):
+        if self.total is None and config.needs_length:
             raise InputError(f"This {config.schedule} schedule depends on the length of the run. Add --steps N.")
         return self.recipe.schedule(self.total)
 

@@ -12,7 +12,7 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from tuner.errors import Interrupted, TunerError
+from tuner.errors import Interrupted, TunerError, first_line
 from tuner.runtime import cluster, worker
 from tuner.runtime.attempt import Message, Order
 from tuner.runtime.dashboard import Dashboard
@@ -148,7 +148,7 @@ class Engine:
         if trial := self._trials.get(tune_trial.trial_id):
             error = tune_trial.get_pickled_error() or tune_trial.get_error() or "no cause is known"
             self._log(trial, f"{error}\n".encode())
-            self.search.lose(trial, next(iter(str(error).strip().splitlines()), type(error).__name__)[:200])
+            self.search.lose(trial, first_line(error)[:200])
             self._release(tune_trial)
 
     def on_step(self) -> None:

@@ -38,7 +38,7 @@ class Asha:
         """Bring the rungs in line with the trial. Its marks move when the end of its warmup shows."""
         for standing, mark in zip(self._standings, self.marks.pop(trial, []), strict=False):
             standing.pop(bisect.bisect_left(standing, mark))
-        if trial.reports and trial.state not in ("diverged", "failed"):
+        if trial.reports and not trial.is_bad:
             self.marks[trial] = self.marks_of(trial)
             for standing, mark in zip(self._standings, self.marks[trial], strict=False):
                 bisect.insort(standing, mark)

@@ -44,7 +44,7 @@ def evidence_of(
     point = cube.encode(trial.params)
     if not trial.blamed or np.isnan(point).any():
         return None
-    kind: Any = "bad" if trial.state in ("diverged", "failed") else "finished" if trial.is_finished else trial.state
+    kind: Any = "bad" if trial.is_bad else "finished" if trial.is_finished else trial.state
     return Evidence(point, kind, cost_so_far(trial, goal), list(map(_one_number, marks)), is_foreign)
 
 

@@ -88,12 +88,12 @@ class Proposer:
         if trial.state == "running":
             return
         del self._open[trial]
-        bad, cost = trial.state in ("diverged", "failed"), cost_so_far(trial, self.asha.goal)
+        cost = cost_so_far(trial, self.asha.goal)
         if not trial.blamed:
             self.study.tell(handle, state=TrialState.FAIL)
         elif trial.is_finished or self.spec.search.sampler == "gp":  # which reads complete trials only
-            self.study.tell(handle, math.inf if bad else cost)
+            self.study.tell(handle, math.inf if trial.is_bad else cost)
         else:  # TPE ignores FAIL, and ranks pruned trials by how far they came, so one with no value is the worst
-            if not bad:
+            if not trial.is_bad:
                 handle.report(cost, len(marks))
             self.study.tell(handle, state=TrialState.PRUNED)

@@ -63,6 +63,11 @@ class Trial:
         """Whether its value is that of a whole run."""
         return self.state in ("completed", "converged")
 
+    @property
+    def is_bad(self) -> bool:
+        """Whether it ended so that nothing it scored counts."""
+        return self.state in ("diverged", "failed")
+
 
 class Record:
     def __init__(self, goal: Goal, clock: Callable[[], float] = time.time) -> None:

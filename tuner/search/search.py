@@ -75,7 +75,7 @@ class Search:
         record, budget = self.record, self.spec.search
         return not (
             self._used_up
-            or len(record.trials) >= min(self.spec.trial_budget, self.spec.size)
+            or len(record.trials) >= self.spec.most_trials
             or (budget.epochs and record.epochs >= budget.epochs)
             or (budget.time_limit and record.seconds >= budget.time_limit)
             or self.gave_up()

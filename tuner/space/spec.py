@@ -138,13 +138,9 @@ class Spec(Settings):
     @field_validator("asha", "confirm", mode="before")
     @classmethod
     def _switch(cls, value: Any) -> Any:
-        return (
-            {}
-            if value is True or value in ("yes", "on")
-            else None
-            if value is False or value in ("no", "off")
-            else value
-        )
+        if value is True or value in ("yes", "on"):
+            return {}
+        return None if value is False or value in ("no", "off") else value
 
     @field_validator("command", mode="before", json_schema_input_type=str | list[str | float] | None)
     @classmethod
@@ -220,6 +216,10 @@ class Spec(Settings):
         inside = math.prod(float(param.size) for param in self.space.values())
         baseline = self.baseline
         return inside + bool(baseline and not all(param.holds(baseline[key]) for key, param in self.space.items()))
+
+    @property
+    def most_trials(self) -> float:
+        return min(self.trial_budget, self.size)
 
     def trial_config(self, params: dict[str, Any], seed: int | None = None) -> dict[str, Any]:
         """What a trial is given. `seed` is the fresh one of a confirmation run."""

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -32,6 +32,21 @@ def name_or_folder(name: str) -> str:
 
 
 DataPath = Annotated[str, AfterValidator(existing_path)]
+Source = TypeVar("Source")
+
+
+class DataFiles(Settings, Generic[Source]):
+    train: Source
+    dev: Source
+    test: Source | None = None
+    train_limit: int | None = Field(default=None, ge=1)
+    """Use only the first examples."""
+    dev_limit: int | None = Field(default=None, ge=1)
+
+    def splits(self) -> dict[str, tuple[Source, int | None]]:
+        """The source and the limit of each split that is given."""
+        given = {"train": (self.train, self.train_limit), "dev": (self.dev, self.dev_limit)}
+        return given if self.test is None else given | {"test": (self.test, None)}
 
 
 class Sizes(Settings):

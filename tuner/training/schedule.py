@@ -95,9 +95,13 @@ class ScheduleConfig(Settings):
     def ignores(self, key: str) -> bool:
         return key in _READ_ONLY_BY and self.schedule not in _READ_ONLY_BY[key]
 
+    @property
+    def needs_length(self) -> bool:
+        return bool(self.warmup_ratio) or self.schedule in ("linear", "cosine")
+
     def build_schedule(self, total: int | None, width: int | None = None) -> Schedule:
         """The schedule of a run of `total` updates, for a model of this width."""
-        if total is None and (self.warmup_ratio or self.schedule in ("linear", "cosine")):
+        if total is None and self.needs_length:
             raise SettingError(("schedule",), "depends on the length of the run. Give its number of updates.")
         warmup = self.warmup_steps or math.ceil(round((self.warmup_ratio or 0) * (total or 0), 9))
         peak = self.learning_rate

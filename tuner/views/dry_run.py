@@ -29,7 +29,7 @@ def describe(spec: Spec) -> str:
 
 
 def _cost(spec: Spec) -> str:
-    budget, trials = spec.search, min(spec.trial_budget, spec.size)
+    budget, trials = spec.search, spec.most_trials
     epochs = trials * spec.max_epochs
     limits = [f"{count(trials, 'trial')}, {count(epochs, 'epoch')}"] if trials < math.inf else []
     if budget.epochs:

@@ -46,16 +46,14 @@ class Curves:
 
     def _opening(self, trial: Trial) -> list[Event]:
         began = trial.times[0] if trial.times else 0
-        plain = {
-            k: v
-            if isinstance(v, bool | int | float)
-            else v
-            if isinstance(v, str) and v.isprintable()
-            else json.dumps(v)
-            for k, v in trial.params.items()
-        }
+        plain = {key: _hparam(value) for key, value in trial.params.items()}
         summary = hparams.hparams_pb(plain, trial_id=trial.name, start_time_secs=began)
         return [Event(wall_time=began, file_version="brain.Event:2"), Event(wall_time=began, summary=summary)]
+
+
+def _hparam(value: object) -> object:
+    is_plain = isinstance(value, bool | int | float) or (isinstance(value, str) and value.isprintable())
+    return value if is_plain else json.dumps(value)
 
 
 def _scalars(values: dict[str, float], step: int, time: float) -> Event:

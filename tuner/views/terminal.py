@@ -57,7 +57,7 @@ def _state(trial: Trial, is_live: bool) -> str:
 
 
 def tally(run: RunFolder, is_live: bool = True) -> str:
-    record, budget = run.record, min(run.spec.trial_budget, run.spec.size)
+    record, budget = run.record, run.spec.most_trials
     states = ", ".join(
         f"{number} {state}" for state, number in Counter(_state(t, is_live) for t in record.trials).most_common()
     )

@@ -6,11 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tuner.errors import SettingError
-
-
-def _first_line(error: Exception) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+from tuner.errors import SettingError, first_line
 
 
 def read_json(source: str, name: str) -> dict[str, Any] | None:
@@ -24,9 +20,7 @@ def read_json(source: str, name: str) -> dict[str, Any] | None:
     except huggingface_hub.errors.RemoteEntryNotFoundError:
         return None
     except Exception as error:
-        raise SettingError(
-            ("model",), f"'{source}' is no folder, and cannot be fetched: {_first_line(error)}"
-        ) from None
+        raise SettingError(("model",), f"'{source}' is no folder, and cannot be fetched: {first_line(error)}") from None
     return json.loads(Path(path).read_bytes()) if isinstance(path, str) else None
 
 
@@ -49,16 +43,16 @@ def load(kind: str, source: str, **options: Any) -> Any:
         except (OSError, ValueError, TypeError):
             return loader.from_pretrained(source, **options)
     except (OSError, ValueError) as error:
-        raise SettingError(("model",), f"{kind} cannot load '{source}': {_first_line(error)}") from None
+        raise SettingError(("model",), f"{kind} cannot load '{source}': {first_line(error)}") from None
 
 
-def tokenizer(kind: str, source: str) -> Any:
+def tokenizer(source: str) -> Any:
     """Without its files a tokenizer loads empty and says nothing, so they are looked for first."""
     for name in ("tokenizer_config.json", "tokenizer.json", "vocab.json"):
         if read_json(source, name) is not None:
-            loaded = load(kind, source)
+            loaded = load("AutoTokenizer", source)
             if loaded.vocab_size <= 1:  # the cache had only some of them
-                loaded = load(kind, source, force_download=True)
+                loaded = load("AutoTokenizer", source, force_download=True)
             return loaded
     raise SettingError(("model",), f"{source} has no tokenizer. Save one into it with save_pretrained.")
 

@@ -82,7 +82,7 @@ def _best_so_far(run: RunFolder) -> Figure:
     goal, trials = run.record.goal, run.record.trials
     # A trial that diverged or failed cost its epochs, but what it scored is not on offer.
     reports = [
-        (time, math.inf if trial.state in ("diverged", "failed") else goal.cost(report[goal.metric]))
+        (time, math.inf if trial.is_bad else goal.cost(report[goal.metric]))
         for trial in trials
         for time, report in zip(trial.times, trial.reports, strict=True)
     ]

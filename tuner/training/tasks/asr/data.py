@@ -10,23 +10,15 @@ import numpy as np
 from pydantic import AfterValidator, Field, field_validator
 
 from tuner.errors import InputError, SettingError, listing, require
-from tuner.space.document import Settings
 from tuner.training import scoring, tasks
-from tuner.training.config import DataPath, TrainConfig, name_or_folder
+from tuner.training.config import DataFiles, DataPath, TrainConfig, name_or_folder
 from tuner.training.tasks import pretrained
 from tuner.training.tasks.asr import labels
 from tuner.training.tasks.asr.manifest import Clip, read_clips
 
 POSITIONS_PER_SECOND = 50  # of Whisper's encoder
 
-
-class DataConfig(Settings):
-    train: DataPath
-    dev: DataPath
-    test: DataPath | None = None
-    train_limit: int | None = Field(default=None, ge=1)
-    """Use only the first clips."""
-    dev_limit: int | None = Field(default=None, ge=1)
+DataConfig = DataFiles[DataPath]
 
 
 class Config(TrainConfig):
@@ -144,11 +136,9 @@ def _measured(files: DataConfig, window: int, normalize: Any, decode: bool) -> d
 
     found: dict[str, list[tuple[Clip, float]]] = {}
     faults: list[str] = []
-    for name, limit in {"train": files.train_limit, "dev": files.dev_limit, "test": None}.items():
-        if getattr(files, name) is None:
-            continue
+    for name, (path, limit) in files.splits().items():
         try:
-            clips = read_clips(Path(getattr(files, name)), faults)[:limit]
+            clips = read_clips(Path(path), faults)[:limit]
         except InputError as error:
             raise SettingError(("data", name), str(error)) from None
         found[name] = []

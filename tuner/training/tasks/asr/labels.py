@@ -15,7 +15,7 @@ class WhisperLabeller:
     def __init__(self, source: str, model: dict[str, Any], language: str | None, speech_task: str) -> None:
         from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-        self.tokenizer = pretrained.tokenizer("AutoTokenizer", source)
+        self.tokenizer = pretrained.tokenizer(source)
         vocabulary = self.tokenizer.get_vocab()
         generation = pretrained.read_json(source, "generation_config.json") or {}
         prompt = ["<|startoftranscript|>", "<|notimestamps|>"]
@@ -68,7 +68,7 @@ class CtcLabeller:
         needed = {character for text in texts for character in self._spelt(text)} - {" "}
         self.is_new = not needed <= set(known)
         if not self.is_new:
-            self.tokenizer = pretrained.tokenizer("AutoTokenizer", source)
+            self.tokenizer = pretrained.tokenizer(source)
             return
         lacking = f"lacks {' '.join(sorted(needed - set(known))[:12])}" if known else "has no characters of its own"
         notes.append(f"{source} {lacking}, so it gets a new output layer for the characters of your text.")

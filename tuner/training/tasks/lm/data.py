@@ -11,24 +11,18 @@ from pydantic import Field, field_validator
 
 from tuner.errors import InputError, SettingError, listing, require
 from tuner.files import read_lines, read_text
-from tuner.space.document import Settings, validate
+from tuner.space.document import validate
 from tuner.training import tasks
-from tuner.training.config import DataPath, Sizes, TrainConfig, name_or_folder
+from tuner.training.config import DataFiles, DataPath, Sizes, TrainConfig, name_or_folder
 from tuner.training.tables import json_rows
 from tuner.training.tasks import pretrained
 
 
-class DataConfig(Settings):
-    train: DataPath
-    dev: DataPath
-    test: DataPath | None = None
+class DataConfig(DataFiles[DataPath]):
     block_size: int = Field(default=256, ge=2)
     """The most tokens in one example."""
     vocab_size: int = Field(default=2000, ge=257)
     """For a model from scratch, whose byte-level BPE is learnt from the training text."""
-    train_limit: int | None = Field(default=None, ge=1)
-    """Use only the first blocks."""
-    dev_limit: int | None = Field(default=None, ge=1)
 
 
 class Config(TrainConfig):
@@ -87,20 +81,16 @@ def prepare(config: Config, thorough: bool) -> Data:
 
 @functools.lru_cache(maxsize=4)
 def _encode(files: DataConfig, source: str | None, _stamp: Any) -> tuple[dict[str, Split], Any]:
-    limits = {"train": files.train_limit, "dev": files.dev_limit, "test": None}
     texts, splits = {}, {}
     name = "train"
     try:
-        for name in limits:
-            if path := getattr(files, name):
-                texts[name] = _read(Path(path))
-        tokenizer = (
-            pretrained.tokenizer("AutoTokenizer", source) if source else _learn(texts["train"], files.vocab_size)
-        )
-        for name in texts:
-            blocks = list(_blocks(texts[name], tokenizer, files.block_size))[: limits[name]]
+        for name, (path, _) in files.splits().items():
+            texts[name] = _read(Path(path))
+        tokenizer = pretrained.tokenizer(source) if source else _learn(texts["train"], files.vocab_size)
+        for name, (path, limit) in files.splits().items():
+            blocks = list(_blocks(texts[name], tokenizer, files.block_size))[:limit]
             if not blocks:
-                raise InputError(f"{getattr(files, name)}: has fewer than two tokens, so there is nothing to predict.")
+                raise InputError(f"{path}: has fewer than two tokens, so there is nothing to predict.")
             lengths, tokens = np.array([(len(ids), predicted) for ids, predicted in blocks]).T
             splits[name] = Split(lengths=lengths, tokens=tokens, blocks=[ids for ids, _ in blocks])
     except SettingError:

@@ -10,9 +10,8 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer
 
 from tuner.errors import InputError, SettingError
-from tuner.space.document import Settings
 from tuner.training import tasks
-from tuner.training.config import DataPath, Sizes, TrainConfig, existing_path
+from tuner.training.config import DataFiles, DataPath, Sizes, TrainConfig, existing_path
 from tuner.training.tasks.seq2seq import units
 from tuner.training.tasks.seq2seq.corpus import read_pairs
 from tuner.training.tasks.seq2seq.units import Kind
@@ -36,19 +35,13 @@ def _as_written(files: tuple[str, ...]) -> Any:
 Corpus = Annotated[tuple[DataPath, ...], BeforeValidator(_files), PlainSerializer(_as_written)]
 
 
-class DataConfig(Settings):
-    train: Corpus
-    dev: Corpus
-    test: Corpus | None = None
+class DataConfig(DataFiles[Corpus]):
     units: Kind = "word"
     source_units: Kind | None = None
     """For the source side alone, if it differs."""
     vocab_size: int = Field(default=8000, ge=8)
     """The most units on each side."""
     lowercase: bool = False
-    train_limit: int | None = Field(default=None, ge=1)
-    """Use only the first pairs."""
-    dev_limit: int | None = Field(default=None, ge=1)
 
 
 class Config(TrainConfig):
@@ -84,15 +77,14 @@ def prepare(config: Config, thorough: bool) -> Data:
 @functools.lru_cache(maxsize=4)
 def _encode(config: DataConfig, start: str | None, _stamp: Any) -> tuple[dict[str, Split], list[units.Units]]:
     texts = {}
-    for name, limit in {"train": config.train_limit, "dev": config.dev_limit, "test": None}.items():
-        if files := getattr(config, name):
-            try:
-                pairs = read_pairs(files)[:limit]
-            except InputError as error:
-                raise SettingError(("data", name), str(error)) from None
-            texts[name] = [
-                [text.lower() if config.lowercase else text for text in side] for side in zip(*pairs, strict=True)
-            ]
+    for name, (files, limit) in config.splits().items():
+        try:
+            pairs = read_pairs(files)[:limit]
+        except InputError as error:
+            raise SettingError(("data", name), str(error)) from None
+        texts[name] = [
+            [text.lower() if config.lowercase else text for text in side] for side in zip(*pairs, strict=True)
+        ]
     if start:
         sides = [units.load(Path(start, side)) for side in ("source_units", "target_units")]
     else:
