@@ -16,9 +16,13 @@ from tuner.training.trainer import Trainer
 def main() -> None:
     spec = load_space(Path(__file__).parent.parent / "search_spaces/quickstart.yaml").spec
     config = tasks.parse(spec.trial_config({}))
-    ours, bare = Trainer(config), Trainer(config)
-    model, data, plan = bare.model, bare.data.splits["train"], bare.plan
+    ours = Trainer(config)
+    bare = Trainer(config)
+    model = bare.model
+    data = bare.data.splits["train"]
+    plan = bare.plan
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0, fused=True)
+    # LambdaLR takes a factor of the optimizer's own rate, which for AdamW is 1e-3 by default.
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: bare.schedule.rate(step) / 1e-3)
     ratios = []
     for epoch in range(plan.epochs):  # by turns, so that both meet the same machine
@@ -40,7 +44,9 @@ def main() -> None:
             scheduler.step()
         middle = time.perf_counter()
         ours._train_epoch(None)
-        ratios.append((middle - began) / (time.perf_counter() - middle))
+        bare_seconds = middle - began
+        our_seconds = time.perf_counter() - middle
+        ratios.append(bare_seconds / our_seconds)
     speed = data.tokens.sum() / (time.perf_counter() - middle)
     print(f"{speed:,.0f} tokens a second; {statistics.median(ratios):.3f} of the bare loop's (median of epochs)")
 

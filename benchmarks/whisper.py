@@ -47,7 +47,9 @@ def theirs(settings: dict[str, Any]) -> float:
 
     def measure(output: Any) -> dict[str, float]:
         texts = processor.batch_decode([row[row >= 0] for row in output.predictions], skip_special_tokens=True)
-        return scoring.score(*(list(map(scoring.normalize, side)) for side in (splits["dev"].references, texts)))
+        references = [scoring.normalize(text) for text in splits["dev"].references]
+        hypotheses = [scoring.normalize(text) for text in texts]
+        return scoring.score(references, hypotheses)
 
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.Seq2SeqTrainingArguments(
@@ -93,10 +95,8 @@ def main() -> None:
         began = time.perf_counter()
         wer = run(settings | {"short_window": short})
         seconds[name] = time.perf_counter() - began
-        print(
-            f"{name}: {seconds[name]:.0f} s, {seconds['Seq2SeqTrainer'] / seconds[name]:.2f}x, WER {wer:.1f}",
-            flush=True,
-        )
+        speedup = seconds["Seq2SeqTrainer"] / seconds[name]
+        print(f"{name}: {seconds[name]:.0f} s, {speedup:.2f}x, WER {wer:.1f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -37,8 +37,10 @@ class ReportCallback(TrainerCallback):
             return
         scores = session.numbers_in(metrics or {})
         scores.pop("epoch", None)
-        for key in [key for key in scores if key.endswith("_loss") and not args.label_smoothing_factor]:
-            scores.setdefault(f"{key.removesuffix('loss')}perplexity", perplexity(scores[key]))
+        if not args.label_smoothing_factor:
+            losses = [key for key in scores if key.endswith("_loss")]
+            for key in losses:
+                scores.setdefault(f"{key.removesuffix('loss')}perplexity", perplexity(scores[key]))
         steps = {"learning_rate": self._rate, "step": state.global_step, "total_steps": state.max_steps}
         self._pending |= scores | steps
 
@@ -55,6 +57,7 @@ class ReportCallback(TrainerCallback):
         self._send(state, None)
 
     def _send(self, state: Any, checkpoint: Path | None) -> None:
-        metrics, self._pending = self._pending, {}
+        metrics = self._pending
+        self._pending = {}
         if metrics and state.is_world_process_zero:
             session.report(**metrics, checkpoint=checkpoint)

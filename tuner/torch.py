@@ -19,7 +19,8 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
     """Call `step()` after each update and, for exponential and plateau, `validated(value)` after each validation."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, schedule: Schedule, mode: Mode) -> None:
-        self._schedule, self._goal = schedule, Goal("value", mode)
+        self._schedule = schedule
+        self._goal = Goal("value", mode)
         self._validations: list[tuple[int, float]] = []
         self._decays = 0
         super().__init__(optimizer)
@@ -33,7 +34,8 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
         self._apply()
 
     def _apply(self) -> None:
-        self._decays, self._last_lr = self._schedule.decays(self._validations), []
+        self._decays = self._schedule.decays(self._validations)
+        self._last_lr = []
         for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
             group["lr"] = rate
             self._last_lr.append(rate)
@@ -43,7 +45,8 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
         return {"step": self.last_epoch, "validations": [list(pair) for pair in self._validations]}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.last_epoch, self._validations = state_dict["step"], [(s, c) for s, c in state_dict["validations"]]
+        self.last_epoch = state_dict["step"]
+        self._validations = [(step, cost) for step, cost in state_dict["validations"]]
         self._apply()
 
 
@@ -64,8 +67,10 @@ def build_scheduler(
     recipe.settings.setdefault("learning_rate", optimizer.param_groups[0]["lr"])
     if total_steps is not None and total_steps < 1:
         raise InputError(f"total_steps must be at least 1, not {total_steps}.")
-    told = config.get("mode") if config.get("mode") in ("min", "max") else known_mode(str(config.get("metric")))
-    return Scheduler(optimizer, recipe.schedule(total_steps, width), mode or told or "min")
+    config_mode = config.get("mode")
+    if config_mode not in ("min", "max"):
+        config_mode = known_mode(str(config.get("metric")))
+    return Scheduler(optimizer, recipe.schedule(total_steps, width), mode or config_mode or "min")
 
 
 def clip_gradients(
@@ -77,8 +82,10 @@ def clip_gradients(
     """
     if isinstance(parameters, torch.optim.Optimizer):
         groups = parameters.param_groups
+    elif isinstance(parameters, torch.nn.Module):
+        groups = [{"params": parameters.parameters()}]
     else:
-        groups = [{"params": parameters.parameters() if isinstance(parameters, torch.nn.Module) else parameters}]
+        groups = [{"params": parameters}]
     return clip(groups, recognize(config).clip_config())[0]
 
 

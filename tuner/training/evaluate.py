@@ -22,18 +22,21 @@ def evaluate(
     """The scores, and the hypotheses in the order of the data."""
     split = data.splits[name]
     task.model.eval()
-    loss, said = 0.0, dict[int, str]()
-    mine = np.arange(ranks.rank(), len(split.lengths), ranks.count())
+    loss = 0.0
+    decoded: dict[int, str] = {}
+    shard = np.arange(ranks.rank(), len(split.lengths), ranks.count())
     with autocast(config):
-        for batch in by_length(mine, split.lengths, config.eval_batch_size):
+        for batch in by_length(shard, split.lengths, config.eval_batch_size):
             batch_loss, texts = task.evaluate(name, batch, beam)
             loss += batch_loss
-            said.update(zip(batch.tolist(), texts, strict=False))
-    mean = ranks.total([loss])[0] / int(split.tokens.sum())
-    scores = {"perplexity": perplexity(mean), "loss": mean} if data.has_perplexity else {"loss": mean}
+            decoded.update(zip(batch.tolist(), texts, strict=False))
+    mean_loss = ranks.total([loss])[0] / int(split.tokens.sum())
+    scores = {"perplexity": perplexity(mean_loss), "loss": mean_loss} if data.has_perplexity else {"loss": mean_loss}
     if not split.references:
         return scores, []
-    said = {index: text for part in ranks.gather(said) for index, text in part.items()}
-    hypotheses = [said[index] for index in range(len(split.references))]
-    sides = [list(map(data.normalize, side)) for side in (split.references, hypotheses)]
-    return scoring.score(sides[0], sides[1], config.text_metrics) | scores, hypotheses
+    decoded = {index: text for part in ranks.gather(decoded) for index, text in part.items()}
+    hypotheses = [decoded[index] for index in range(len(split.references))]
+    normalized_references = [data.normalize(text) for text in split.references]
+    normalized_hypotheses = [data.normalize(text) for text in hypotheses]
+    text_scores = scoring.score(normalized_references, normalized_hypotheses, config.text_metrics)
+    return text_scores | scores, hypotheses

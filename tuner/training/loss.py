@@ -19,10 +19,13 @@ class Loss(NamedTuple):
 def cross_entropy(logits: torch.Tensor, targets: torch.Tensor, smoothing: float) -> Loss:
     """logits [tokens, vocabulary] and targets [tokens] hold real tokens only."""
     log_probs = logits.float().log_softmax(-1)
-    true = torch.nn.functional.nll_loss(log_probs, targets, reduction="sum")
+    nll = torch.nn.functional.nll_loss(log_probs, targets, reduction="sum")
     if not smoothing:
-        return Loss(true, true.detach())
-    return Loss((1 - smoothing) * true - smoothing / logits.shape[-1] * log_probs.sum(), true.detach())
+        return Loss(nll, nll.detach())
+    # Label smoothing: the target keeps 1 - smoothing of the probability, and the rest is spread over the vocabulary.
+    vocabulary_size = logits.shape[-1]
+    smoothed = (1 - smoothing) * nll - smoothing / vocabulary_size * log_probs.sum()
+    return Loss(smoothed, nll.detach())
 
 
 def padded(rows: Sequence[Sequence[int] | np.ndarray], fill: int, device: torch.device) -> torch.Tensor:

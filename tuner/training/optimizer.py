@@ -24,7 +24,9 @@ def group_parameters(model: torch.nn.Module, rules: Sequence[ParamGroup]) -> lis
                 ("param_groups", index, "match"), f"'{rule.match}' matches no parameter left. Some names: {some}."
             )
         groups.append({"params": [left.pop(name) for name in names]} | rule.model_dump(exclude_none=True))
-    return [*groups, {"params": list(left.values()), "lr_factor": 1.0}] if left else groups
+    if left:
+        groups.append({"params": list(left.values()), "lr_factor": 1.0})
+    return groups
 
 
 def build_optimizer(model: torch.nn.Module, config: TrainConfig) -> torch.optim.Optimizer:
@@ -48,11 +50,14 @@ def clip(groups: Iterable[Group], config: ClipConfig) -> tuple[float, bool]:
             sets.append((parameters, group["grad_clip"]))
         else:
             shared += parameters
-    norms, clipped = [], False
+    norms = []
+    clipped = False
     for parameters, limit in sets:
         gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
         if bound := config.grad_clip_value:
-            clipped |= not float(torch.nn.utils.get_total_norm(gradients, math.inf)) <= bound
+            largest = float(torch.nn.utils.get_total_norm(gradients, math.inf))
+            if largest > bound or math.isnan(largest):
+                clipped = True
             for gradient in gradients:
                 gradient.nan_to_num_(nan=0.0).clamp_(-bound, bound)
         norm = torch.nn.utils.get_total_norm(gradients)
@@ -60,4 +65,5 @@ def clip(groups: Iterable[Group], config: ClipConfig) -> tuple[float, bool]:
         if 0 < limit < norms[-1] < math.inf:
             torch.nn.utils.clip_grads_with_norm_(parameters, limit, norm)
             clipped = True
-    return math.hypot(*norms), clipped
+    total_norm = math.hypot(*norms)  # the L2 norm of all the sets together
+    return total_norm, clipped

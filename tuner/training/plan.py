@@ -15,12 +15,14 @@ _POOL = 20  # updates sorted together: enough to save most padding, few enough t
 
 class Plan:
     def __init__(self, config: TrainConfig, lengths: Indices) -> None:
-        self.config, self.lengths = config, lengths
+        self.config = config
+        self.lengths = lengths
         if config.batch_type == "tokens" and config.batch_size < lengths.max():
             raise SettingError(
                 ("batch_size",), f"{config.batch_size} tokens cannot hold the longest example, of {lengths.max()}."
             )
-        self._pass, self._updates = 0, self._shuffled(0)
+        self._pass = 0
+        self._updates = self._shuffled(0)
         self.per_pass = len(self._updates)
         self.per_epoch = config.validate_every or self.per_pass
         limits = [config.max_epochs * self.per_epoch, config.max_steps, (config.passes or 0) * self.per_pass]
@@ -37,7 +39,8 @@ class Plan:
         """The examples of one update, on all ranks together, shortest first."""
         number, position = divmod(step, self.per_pass)
         if number != self._pass:
-            self._pass, self._updates = number, self._shuffled(number)
+            self._pass = number
+            self._updates = self._shuffled(number)
         return self._updates[position]
 
     def _shuffled(self, number: int) -> list[Indices]:
@@ -50,9 +53,11 @@ class Plan:
             for start in range(0, len(order), size * _POOL):
                 updates += by_length(order[start : start + size * _POOL], self.lengths, size)
         else:  # sorted as a whole, so that every pass has the same number of updates
-            order, start = by_length(order, self.lengths, len(order))[0], 0
+            order = by_length(order, self.lengths, len(order))[0]
+            start = 0
             for index, length in enumerate(self.lengths[order].tolist()):
-                if (index - start + 1) * length > size:
+                padded_tokens = (index - start + 1) * length  # the newest example is the longest
+                if padded_tokens > size:
                     updates.append(order[start:index])
                     start = index
             updates.append(order[start:])

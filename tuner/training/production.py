@@ -58,7 +58,8 @@ def _claim(out: Path, config: TrainConfig) -> None:
         if earlier["format"] > FORMAT:
             raise InputError(f"{out} has format {earlier['format']}, newer than this tuner reads. Upgrade tuner.")
         known = {key: value for key, value in settings.items() if key in earlier["settings"]}
-        if (changes := dotted.differences(earlier["settings"], known)) and _saved_epochs(out):
+        changes = dotted.differences(earlier["settings"], known)
+        if changes and _saved_epochs(out):
             raise InputError(
                 f"{out} holds a different run, and was left as it is:{listing(changes)}\nGive another --out."
             )
@@ -78,11 +79,15 @@ class _Production:
     """It is the trainer's `session.Session`."""
 
     def __init__(self, trainer: Trainer, out: Path, view: View) -> None:
-        self.trainer, self.out, self.view, self.goal = trainer, out, view, trainer.config.goal
+        self.trainer = trainer
+        self.out = out
+        self.view = view
+        self.goal = trainer.config.goal
         self.board: SummaryWriter | None = None
 
     def run(self) -> None:
-        trainer, view = self.trainer, self.view
+        trainer = self.trainer
+        view = self.view
         for note in [*trainer.data.notes, trainer.data.describe()]:
             view.say(f"Note: {note}")
         size = sum(parameter.numel() for parameter in trainer.parameters)
@@ -135,9 +140,11 @@ class _Production:
 
     def _tidy(self) -> None:
         """Keep the best checkpoints, and the latest while the run may go on from it. Write the table."""
-        reports, saved = self.trainer.reports, _saved_epochs(self.out)
+        reports = self.trainer.reports
+        saved = _saved_epochs(self.out)
         by_cost = sorted(saved, key=lambda epoch: self.goal.cost(reports[epoch - 1][self.goal.metric]))
-        for epoch in set(by_cost[self.trainer.config.keep_checkpoints :]) - {len(reports)}:
+        latest = len(reports)
+        for epoch in set(by_cost[self.trainer.config.keep_checkpoints :]) - {latest}:
             shutil.rmtree(self._folder(epoch))
         if reports:
             table = io.StringIO()
@@ -147,11 +154,10 @@ class _Production:
             write_atomic(self.out / "validations.tsv", table.getvalue())
 
     def _conclude(self) -> None:
-        trainer, config = self.trainer, self.trainer.config
-        best, has_diverged = (
-            self.goal.best_epoch(trainer.reports),
-            not math.isfinite(trainer.reports[-1][config.metric]),
-        )
+        trainer = self.trainer
+        config = trainer.config
+        best = self.goal.best_epoch(trainer.reports)
+        has_diverged = not math.isfinite(trainer.reports[-1][config.metric])
         if self._is_out_of_patience():
             self.view.say(f"Stopped: {self.goal.patience_reason()}.")
         if best is not None:

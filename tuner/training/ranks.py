@@ -21,8 +21,9 @@ def joined(use_nccl: bool, store: dist.Store | None = None) -> Iterator[None]:
     """Be the rank that the environment names, as torchrun sets it."""
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
-    own, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    dist.init_process_group("nccl" if use_nccl else "gloo", store=store, rank=own, world_size=size)
+    own_rank = int(os.environ["RANK"])
+    world_size = int(os.environ["WORLD_SIZE"])
+    dist.init_process_group("nccl" if use_nccl else "gloo", store=store, rank=own_rank, world_size=world_size)
     try:
         yield
     finally:
@@ -62,8 +63,10 @@ def sum_gradients(parameters: Sequence[torch.Tensor]) -> None:
     """Unlike DistributedDataParallel's mean, a sum stays right when shards are uneven or empty."""
     if count() == 1:
         return
+    # One all-reduce carries the gradients and, after them, how many ranks have a gradient for each parameter.
     present = parameters[0].new_tensor([p.grad is not None for p in parameters])
-    flat = torch.cat([p.new_zeros(p.numel()) if p.grad is None else p.grad.flatten() for p in parameters] + [present])
+    local = [p.new_zeros(p.numel()) if p.grad is None else p.grad.flatten() for p in parameters]
+    flat = torch.cat([*local, present])
     dist.all_reduce(flat)
     *gradients, present = flat.split([p.numel() for p in parameters] + [len(parameters)])
     for parameter, gradient, used in zip(parameters, gradients, present.tolist(), strict=True):

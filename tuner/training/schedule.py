@@ -37,33 +37,42 @@ class Schedule:
 
     def rate(self, step: int, decays: int = 0) -> float:
         """The rate of the update that follows `step` updates and `decays` decays at validations."""
-        if step < self.warmup:
+        if step < self.warmup:  # a straight line from start_lr to the peak
             return self.start_lr + (self.peak - self.start_lr) * step / self.warmup
         if self.name in ("linear", "cosine"):
-            done = min(1.0, (step - self.warmup) / max(1, (self.total or 0) - self.warmup))
-            left = 1 - done if self.name == "linear" else (1 + math.cos(math.pi * done)) / 2
-            factor = self.decay + (1 - self.decay) * left
+            decay_steps = max(1, (self.total or 0) - self.warmup)
+            progress = min(1.0, (step - self.warmup) / decay_steps)
+            # From 1 down to 0, along a line or half a cosine wave.
+            remaining = 1 - progress if self.name == "linear" else (1 + math.cos(math.pi * progress)) / 2
+            factor = self.decay + (1 - self.decay) * remaining  # ends at `decay` times the peak
         elif self.name in ("inverse_sqrt", "noam"):
-            factor = math.sqrt(self.warmup / step)
+            factor = math.sqrt(self.warmup / step)  # 1 / sqrt(step), scaled to be 1 where warmup ends
         else:
             factor = self.decay**decays
         return max(self.peak * factor, self.min_lr)
 
     def decays(self, validations: Sequence[tuple[int, float]]) -> int:
         """How many decays these (step, cost) validations have caused. Lower costs are better."""
-        count, stalled, best = 0, 0, math.inf
+        count = 0
+        stalled = 0  # validations after warmup since the last best or decay
+        best = math.inf
         for index, (step, cost) in enumerate(validations):
-            counts = step > self.warmup
-            stalled, best = (0, cost) if cost < best else (stalled + counts, best)
+            is_past_warmup = step > self.warmup
+            if cost < best:
+                best = cost
+                stalled = 0
+            elif is_past_warmup:
+                stalled += 1
             if self.name != "plateau":
-                due = self.name == "exponential"
+                is_due = self.name == "exponential"
             elif self.rule == "stalled":
-                due = stalled > self.patience
-            else:
+                is_due = stalled > self.patience
+            else:  # worse than each of the last `patience` validations
                 before = validations[max(0, index - self.patience) : index]
-                due = len(before) == self.patience and all(cost > earlier for _, earlier in before)
-            if due and counts:
-                count, stalled = count + 1, 0
+                is_due = len(before) == self.patience and all(cost > earlier for _, earlier in before)
+            if is_due and is_past_warmup:
+                count += 1
+                stalled = 0
         return count
 
 
@@ -103,11 +112,13 @@ class ScheduleConfig(Settings):
         """The schedule of a run of `total` updates, for a model of this width."""
         if total is None and self.needs_length:
             raise SettingError(("schedule",), "depends on the length of the run. Give its number of updates.")
+        # Rounded first, or float noise would add an update: 0.07 * 100 is a little above 7.
         warmup = self.warmup_steps or math.ceil(round((self.warmup_ratio or 0) * (total or 0), 9))
         peak = self.learning_rate
         if self.schedule == "noam":
             if width is None:
                 raise SettingError(("schedule",), "noam depends on the width of the model. Give it.")
+            # Noam's factor * width^-0.5 * min(step^-0.5, step * warmup^-1.5), at step = warmup.
             peak = self.noam_factor / math.sqrt(width * warmup)
         return Schedule(
             name=self.schedule,

@@ -17,11 +17,12 @@ def normalize(text: str) -> str:
     kept = []
     for character in text:
         category = unicodedata.category(character)
-        if category[0] in "PS" and character != "'":
+        if category[0] in "PS" and character != "'":  # punctuation and symbols
             kept.append(" ")
         elif category != "Cf" or character == "\u200b":  # joiners and direction marks are invisible
             kept.append(character.replace("\u200b", " "))
-    return " ".join(filter(None, (word.strip("'") for word in "".join(kept).split())))
+    words = [word.strip("'") for word in "".join(kept).split()]
+    return " ".join(word for word in words if word)
 
 
 def is_loop(hypothesis: str, reference: str) -> bool:
@@ -32,22 +33,23 @@ def is_loop(hypothesis: str, reference: str) -> bool:
 
 def score(references: Sequence[str], hypotheses: Sequence[str], extra: Collection[str] = ()) -> dict[str, float]:
     """WER in percent with its parts, and the `extra` metrics. Errors and words are summed, then divided once."""
-    truth, said = ([" ".join(text.split()) for text in side] for side in (references, hypotheses))
-    words = jiwer.process_words(truth, said)
+    references = [" ".join(text.split()) for text in references]
+    hypotheses = [" ".join(text.split()) for text in hypotheses]
+    words = jiwer.process_words(references, hypotheses)
     scores = {
         "wer": 100 * words.wer,
         "substitutions": words.substitutions,
         "deletions": words.deletions,
         "insertions": words.insertions,
-        "repetition_loops": sum(map(is_loop, said, truth)),
+        "repetition_loops": sum(map(is_loop, hypotheses, references)),
     }
     if "cer" in extra:
-        scores["cer"] = 100 * jiwer.process_characters(truth, said).cer
+        scores["cer"] = 100 * jiwer.process_characters(references, hypotheses).cer
     if "bleu" in extra or "chrf" in extra:
         import sacrebleu
 
         if "bleu" in extra:
-            scores["bleu"] = sacrebleu.BLEU(force=True).corpus_score(said, [truth]).score
+            scores["bleu"] = sacrebleu.BLEU(force=True).corpus_score(hypotheses, [references]).score
         if "chrf" in extra:
-            scores["chrf"] = sacrebleu.CHRF().corpus_score(said, [truth]).score
+            scores["chrf"] = sacrebleu.CHRF().corpus_score(hypotheses, [references]).score
     return scores

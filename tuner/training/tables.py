@@ -21,12 +21,15 @@ def split_rows(path: Path, lines: Sequence[str], delimiter: str, is_common_voice
         # A quotation on its own is wrapped too, so it takes a doubled quote or a file of wrapped cells to tell.
         cells = [cell for line in lines for cell in line.split("\t") if cell]
         quoted = [cell for cell in cells if '"' in cell]
-        wrapped = all(_QUOTED.fullmatch(cell) for cell in quoted)
-        plain = not (wrapped and (len(quoted) * 2 > len(cells) or any('""' in cell[1:-1] for cell in quoted)))
-        if plain or is_common_voice:
+        all_wrapped = all(_QUOTED.fullmatch(cell) for cell in quoted)
+        mostly_quoted = len(quoted) * 2 > len(cells)
+        has_doubled_quote = any('""' in cell[1:-1] for cell in quoted)
+        uses_quoting = all_wrapped and (mostly_quoted or has_doubled_quote)
+        if is_common_voice or not uses_quoting:
             return [(number, line.split("\t")) for number, line in enumerate(lines, 1) if line.strip()]
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows, start = [], 1
+    rows = []
+    start = 1
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
@@ -58,15 +61,16 @@ def json_rows(path: Path, lines: Sequence[str]) -> Iterator[tuple[int, dict[str,
 def read_records(path: Path, wanted: Sequence[Sequence[str]]) -> list[tuple[int, dict[str, Any]]]:
     """The rows of a table by column name. Its header is the first row with a name from each of `wanted`."""
     lines = read_lines(path)
-    if next((line for line in lines if line.strip()), "").lstrip().startswith(("{", "[")):
+    first_line = next((line for line in lines if line.strip()), "")
+    if first_line.lstrip().startswith(("{", "[")):
         return list(json_rows(path, lines))
     for index, line in enumerate(lines[:20]):
         for delimiter in "\t,;|":
             names = [column_name(cell) for cell in line.split(delimiter)]
             if all(set(names) & set(options) for options in wanted):
-                body = split_rows(
-                    path, [""] * (index + 1) + lines[index + 1 :], delimiter, line.startswith("client_id")
-                )
+                # The lines down to the header are blanked, not dropped, so that rows keep their line numbers.
+                below_header = [""] * (index + 1) + lines[index + 1 :]
+                body = split_rows(path, below_header, delimiter, is_common_voice=line.startswith("client_id"))
                 return [(number, _record(path, number, names, cells)) for number, cells in body]
     needs = " and one of ".join(", ".join(options) for options in wanted)
     found = f"The first line is {lines[0]!r:.80}" if lines else "The file is empty"
@@ -74,8 +78,9 @@ def read_records(path: Path, wanted: Sequence[Sequence[str]]) -> list[tuple[int,
 
 
 def _record(path: Path, number: int, names: list[str], cells: list[str]) -> dict[str, str]:
-    named = max(index for index, name in enumerate(names) if name) + 1
-    if any(cell.strip() for cell in cells[len(names) :] + cells[named : named + 1]):
+    after_names = max(index for index, name in enumerate(names) if name) + 1
+    surplus = cells[len(names) :] + cells[after_names : after_names + 1]
+    if any(cell.strip() for cell in surplus):
         raise InputError(
             f"{path}:{number}: more cells than the header has names. Put quotes around text that holds the separator."
         )

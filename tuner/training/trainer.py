@@ -38,14 +38,16 @@ class Meter:
 
     def read(self, has_perplexity: bool) -> dict[str, float]:
         sums = self.sums
-        tokens, made = sums["tokens"] or math.nan, sums["made"] or math.nan
+        # A mean over nothing is NaN.
+        tokens = sums["tokens"] or math.nan
+        updates = sums["made"] or math.nan
         figures = {"train_loss": sums["true"] / tokens}
         if has_perplexity:
             figures["train_perplexity"] = perplexity(sums["true"] / tokens)
             figures["train_perplexity_smoothed"] = perplexity(sums["smoothed"] / tokens)
         return figures | {
-            "grad_norm": sums["norm"] / made,
-            "clipped_share": sums["clipped"] / made,
+            "grad_norm": sums["norm"] / updates,
+            "clipped_share": sums["clipped"] / updates,
             "skipped_updates": sums["skipped"],
             "tokens_per_second": sums["tokens"] / sums["seconds"],
         }
@@ -85,7 +87,8 @@ class Trainer:
                 scores[self.config.metric] = math.nan
             # Export needs these to rebuild the schedule.
             figures |= {"step": self.step, "total_steps": self.plan.total}
-            figures |= {"width": self.data.width} if self.schedule.name == "noam" else {}
+            if self.schedule.name == "noam":
+                figures["width"] = self.data.width
             self.reports.append(scores | figures)
             if ranks.rank() > 0:
                 session.report(**self.reports[-1], checkpoint=None)
@@ -112,7 +115,10 @@ class Trainer:
     def _train_epoch(self, on_log: Callable[[dict[str, float]], None] | None) -> dict[str, float]:
         _seed(self.config.seed, self.step, ranks.rank())  # so a checkpoint needs no random state
         self.model.train()
-        epoch, recent, decays, rate = Meter(), Meter(), self._decays(), 0.0
+        epoch = Meter()
+        recent = Meter()
+        decays = self._decays()
+        rate = 0.0
         end = min(self.step + self.plan.per_epoch, self.plan.total)
         while self.step < end and self.bad_streak < DIVERGED_AFTER:
             rate = self.schedule.rate(self.step, decays)
@@ -132,15 +138,18 @@ class Trainer:
         tokens = int(self.data.splits["train"].tokens[examples].sum())
         divisor = {"tokens": tokens, "batch": len(examples), "none": 1}[config.normalize_loss]
         self.optimizer.zero_grad()
-        sums = [0.0, 0.0]
-        for batch in np.array_split(examples[ranks.rank() :: ranks.count()], config.accumulate):
+        smoothed = 0.0
+        true = 0.0
+        shard = examples[ranks.rank() :: ranks.count()]
+        for batch in np.array_split(shard, config.accumulate):
             if len(batch):
                 with autocast(config):
                     loss = self.task.loss("train", batch, config.label_smoothing)
                 self.scaler.scale(loss.smoothed / divisor).backward()
-                sums = [sums[0] + loss.smoothed.item(), sums[1] + loss.true.item()]
+                smoothed += loss.smoothed.item()
+                true += loss.true.item()
         ranks.sum_gradients(self.parameters)
-        smoothed, true = ranks.total(sums)
+        smoothed, true = ranks.total([smoothed, true])
         return smoothed, true, tokens
 
     def update(self, examples: Indices, rate: float) -> dict[str, float]:
@@ -158,7 +167,8 @@ class Trainer:
                 self.scaler.step(self.optimizer)
             self.scaler.update()
             if self.scaler.get_scale() < scale:  # an overflow is how fp16 finds its scale, not divergence
-                self.bad_streak -= 1 if scale > 1 else 0
+                if scale > 1:
+                    self.bad_streak -= 1
             elif math.isfinite(norm):
                 self.bad_streak = 0
                 sums = {"made": 1, "smoothed": smoothed, "true": true, "tokens": tokens, "norm": norm}
@@ -186,7 +196,9 @@ class Trainer:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
         state = json.loads((folder / STATE_FILE).read_text())
         self.scaler.load_state_dict(state["scaler"])
-        self.step, self.bad_streak, self.reports = state["step"], state["bad_streak"], state["reports"]
+        self.step = state["step"]
+        self.bad_streak = state["bad_streak"]
+        self.reports = state["reports"]
 
 
 def _seed(*parts: int) -> None:

@@ -44,7 +44,8 @@ def duration(seconds: float) -> str:
 
 
 def count(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'s' * (number != 1)}"
+    plural = "" if number == 1 else "s"
+    return f"{number:,.0f} {noun}{plural}"
 
 
 def command(*words: object) -> str:

@@ -27,10 +27,13 @@ class TrainingView:
         self._console.print(text.printable(line))
 
     def progress(self, epoch: int, epochs: int, step: int, steps: int, figures: dict[str, float]) -> None:
-        began, first = self._first = self._first or (time.monotonic(), step)
+        if self._first is None:
+            self._first = (time.monotonic(), step)
+        began, first_step = self._first
         parts = [f"epoch {epoch}/{epochs}", f"update {step}/{steps}"]
-        if step > first:
-            parts.append(f"{text.duration((time.monotonic() - began) / (step - first) * (steps - step))} left")
+        if step > first_step:
+            seconds_per_step = (time.monotonic() - began) / (step - first_step)
+            parts.append(f"{text.duration(seconds_per_step * (steps - step))} left")
         parts.append(f"{figures['tokens_per_second']:,.0f} tokens/s")
         if "train_perplexity" in figures:
             parts.append(
@@ -45,13 +48,16 @@ class TrainingView:
             self.say(" | ".join(parts))
 
     def validated(self, epoch: int, figures: dict[str, float], is_best: bool) -> None:
-        skipped = f"  {text.count(figures['skipped_updates'], 'update')} skipped" * bool(figures["skipped_updates"])
-        self.scored(f"epoch {epoch} dev", figures, skipped + "  (best so far)" * is_best)
+        remark = ""
+        if figures["skipped_updates"]:
+            remark += f"  {text.count(figures['skipped_updates'], 'update')} skipped"
+        if is_best:
+            remark += "  (best so far)"
+        self.scored(f"epoch {epoch} dev", figures, remark)
 
     def scored(self, split: str, figures: dict[str, float], remark: str = "") -> None:
         line = "  ".join(f"{name} {figures[name]:.4g}" for name in _SCORES if name in figures)
         if "wer" in figures:
-            line += "  (sub {substitutions}, del {deletions}, ins {insertions}, loops {repetition_loops})".format(
-                **figures
-            )
+            errors = "  (sub {substitutions}, del {deletions}, ins {insertions}, loops {repetition_loops})"
+            line += errors.format(**figures)
         self.say(f"{split}: {line}{remark}")

@@ -52,7 +52,8 @@ class Data:
     def describe(self) -> str:
         """So that a header or a title that was read as data can be noticed."""
         sizes = ", ".join(f"{len(split.tokens):,} {name}" for name, split in self.splits.items())
-        first = "".join(f" The first target is {text!r:.80}." for text in self.splits["train"].references[:1])
+        references = self.splits["train"].references
+        first = f" The first target is {references[0]!r:.80}." if references else ""
         return f"Examples: {sizes}.{first}"
 
 
@@ -99,7 +100,8 @@ def build(config: TrainConfig, data: Data) -> Task:
 
 def stamp(*paths: str | None) -> tuple[Any, ...]:
     """Part of a cache key that changes when the files do."""
-    return tuple((s.st_size, s.st_mtime_ns) for path in paths if path and os.path.exists(path) for s in [os.stat(path)])
+    stats = [os.stat(path) for path in paths if path and os.path.exists(path)]
+    return tuple((stat.st_size, stat.st_mtime_ns) for stat in stats)
 
 
 def scratch_folder() -> Path:

@@ -24,12 +24,14 @@ def measure(clip: Clip, decode: bool) -> float:
         left = soundfile.info(clip.path).duration - clip.start
         seconds = left if clip.seconds is None else min(clip.seconds, left)
         if seconds <= 0:
-            raise ValueError(f"{clip.path} holds no sound" + f" after {clip.start:g} s" * bool(clip.start))
+            where = f" after {clip.start:g} s" if clip.start else ""
+            raise ValueError(f"{clip.path} holds no sound{where}")
         if (clip.seconds or 0) > left + _SLACK_SECONDS:
             raise ValueError(f"the segment ends after {clip.path} does")
         if decode:
             samples = read(clip)
-            if len(samples) / RATE < 0.95 * seconds - _SLACK_SECONDS or not np.isfinite(samples).all():
+            is_truncated = len(samples) / RATE < 0.95 * seconds - _SLACK_SECONDS
+            if is_truncated or not np.isfinite(samples).all():
                 raise ValueError(f"{clip.path} is truncated or damaged")
     except soundfile.SoundFileError as error:
         cause = getattr(error, "error_string", str(error)).rstrip(".")
@@ -56,11 +58,16 @@ class Features:
         index = stem.with_suffix(".npy")
         with filelock.FileLock(stem.with_suffix(".lock")):
             if not index.exists():
+                sizes = []
                 with stem.open("wb") as file:
-                    sizes = [file.write(extract(read(clip)).astype(np.float32).tobytes()) // 4 for clip in clips]
+                    for clip in clips:
+                        values = extract(read(clip)).astype(np.float32)
+                        file.write(values.tobytes())
+                        sizes.append(values.size)
                 np.save(stem.with_suffix(".draft.npy"), np.cumsum([0, *sizes]))
                 stem.with_suffix(".draft.npy").rename(index)
-        self._starts, self._values = np.load(index), np.memmap(stem, np.float32, "r")
+        self._starts = np.load(index)
+        self._values = np.memmap(stem, np.float32, "r")
 
     def __getitem__(self, index: int) -> np.ndarray:
         return self._values[self._starts[index] : self._starts[index + 1]]

@@ -15,7 +15,9 @@ from tuner.training.tasks.asr.labels import CtcLabeller
 
 class Ctc(pretrained.Saved):
     def __init__(self, config: Config, data: Data, labeller: CtcLabeller) -> None:
-        self.data, self.labeller, self.device = data, labeller, ranks.device()
+        self.data = data
+        self.labeller = labeller
+        self.device = ranks.device()
         self.model = pretrained.fresh_model("AutoModelForCTC", config.source)
         if labeller.is_new:
             self.model.lm_head = torch.nn.Linear(self.model.lm_head.in_features, len(labeller.tokenizer))
@@ -42,10 +44,12 @@ class Ctc(pretrained.Saved):
         mask = (torch.arange(inputs.shape[1], device=self.device) < sizes[:, None]).long()
         # Models that were trained without a mask go wrong with one.
         logits = self.model(inputs, attention_mask=mask if self.extractor.return_attention_mask else None).logits
-        log_probs, frames = logits.float().log_softmax(-1), self.model._get_feat_extract_output_lengths(sizes)
+        log_probs = logits.float().log_softmax(-1)
+        frames = self.model._get_feat_extract_output_lengths(sizes)
         labels = padded([examples.labels[index] for index in batch], 0, self.device)
-        counts, blank = torch.from_numpy(examples.tokens[batch]), self.labeller.tokenizer.pad_token_id
-        loss = F.ctc_loss(log_probs.transpose(0, 1), labels, frames, counts, blank, reduction="sum")
+        label_lengths = torch.from_numpy(examples.tokens[batch])
+        blank = self.labeller.tokenizer.pad_token_id
+        loss = F.ctc_loss(log_probs.transpose(0, 1), labels, frames, label_lengths, blank, reduction="sum")
         return loss, [row[:count] for row, count in zip(log_probs, frames.tolist(), strict=True)]
 
     def loss(self, split: str, batch: Indices, smoothing: float) -> Loss:

@@ -104,11 +104,13 @@ def _prepare(
         labeller: labels.Labeller = labels.WhisperLabeller(source, model, language, speech_task)
     else:
         labeller = labels.CtcLabeller(source, model, [clip.text for clip, _ in lengths["train"]], normalize, notes)
-    splits, faults = {}, []
+    splits = {}
+    faults = []
     for name, clips in lengths.items():
         encoded = [labeller.encode(clip.text) for clip, _ in clips]
         for (clip, seconds), ids in zip(clips, encoded, strict=True):
-            faults += [f"{clip.place}: {fault}" for fault in [labeller.fault(ids, seconds)] if fault]
+            if fault := labeller.fault(ids, seconds):
+                faults.append(f"{clip.place}: {fault}")
         tokens = np.array([len(ids) for ids in encoded])
         splits[name] = Split(
             # Whisper pads every clip to its window, so only its transcripts differ in size.
@@ -144,9 +146,11 @@ def _measured(files: DataConfig, window: int, normalize: Any, decode: bool) -> d
         found[name] = []
         for clip in clips:
             if not normalize(clip.text):
-                faults.append(f"{clip.place}: the transcript is empty{' but for punctuation' * bool(clip.text)}")
+                remark = " but for punctuation" if clip.text else ""
+                faults.append(f"{clip.place}: the transcript is empty{remark}")
             try:
-                found[name].append((clip, seconds := audio.measure(clip, decode)))
+                seconds = audio.measure(clip, decode)
+                found[name].append((clip, seconds))
                 if window and seconds > window:
                     raise ValueError(f"{seconds:.1f} s is longer than the model's window of {window} s. Split the clip")
             except ValueError as error:
@@ -156,5 +160,6 @@ def _measured(files: DataConfig, window: int, normalize: Any, decode: bool) -> d
 
 
 def _refuse(faults: list[str]) -> None:
-    if faults := list(dict.fromkeys(faults)):
-        raise SettingError(("data",), f"these rows cannot be used. Mend or remove them:{listing(faults, most=200)}")
+    if faults:
+        distinct = list(dict.fromkeys(faults))
+        raise SettingError(("data",), f"these rows cannot be used. Mend or remove them:{listing(distinct, most=200)}")

@@ -33,9 +33,8 @@ class WhisperLabeller:
             prompt[1:1] = [f"<|{self.language}|>", f"<|{speech_task}|>"]
         elif (language or "en").lower() not in ("en", "english") or speech_task != "transcribe":
             raise SettingError(("language",), f"{source} only transcribes English. Use a multilingual Whisper.")
-        self.prompt = [vocabulary[token] for token in prompt if token in vocabulary] or [
-            model["decoder_start_token_id"]
-        ]
+        prompt_ids = [vocabulary[token] for token in prompt if token in vocabulary]
+        self.prompt = prompt_ids or [model["decoder_start_token_id"]]
         self.room = model["max_target_positions"] - len(self.prompt)
 
     def encode(self, text: str) -> list[int]:
@@ -45,9 +44,9 @@ class WhisperLabeller:
 
     def fault(self, ids: list[int], seconds: float) -> str | None:
         """Why the model cannot learn this transcript of a clip of this length, if it cannot."""
-        return (
-            f"the transcript has {len(ids)} tokens, and the model takes {self.room}" if len(ids) > self.room else None
-        )
+        if len(ids) > self.room:
+            return f"the transcript has {len(ids)} tokens, and the model takes {self.room}"
+        return None
 
 
 class CtcLabeller:
@@ -61,7 +60,8 @@ class CtcLabeller:
         normalize: Callable[[str], str],
         notes: list[str],
     ) -> None:
-        self._model, self._normalize = model, normalize
+        self._model = model
+        self._normalize = normalize
         known = pretrained.read_json(source, "vocab.json") or {}
         letters = "".join(key for key in known if len(key) == 1)
         self.is_upper = letters.isupper()
@@ -86,8 +86,10 @@ class CtcLabeller:
 
     def encode(self, text: str) -> list[int]:
         delimiter = self.tokenizer.word_delimiter_token
+        spelt = self._spelt(text)
         # Models in capitals come from fairseq, which ends every word with the delimiter, the last one too.
-        spelt = self._spelt(text) + " " * self.is_upper
+        if self.is_upper:
+            spelt += " "
         return self.tokenizer.convert_tokens_to_ids([delimiter if c == " " else c for c in spelt])
 
     def fault(self, ids: list[int], seconds: float) -> str | None:
@@ -103,5 +105,5 @@ def frames(model: dict[str, Any], seconds: float) -> int:
     """How many outputs a CTC model gives for a clip."""
     length = round(seconds * 16_000)
     for kernel, stride in zip(model["conv_kernel"], model["conv_stride"], strict=True):
-        length = (length - kernel) // stride + 1
+        length = (length - kernel) // stride + 1  # the output length of a convolution without padding
     return length

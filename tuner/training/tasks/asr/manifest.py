@@ -64,13 +64,17 @@ def _time(value: Any) -> float:
     return seconds
 
 
+def _first_filled(row: dict[str, Any], keys: tuple[str, ...]) -> Any:
+    return next((row[key] for key in keys if row.get(key) not in (None, "")), None)
+
+
 def _table(path: Path, faults: list[str]) -> Iterator[Clip]:
     for number, row in read_records(path, [_AUDIO, _TEXT]):
         place = f"{path}:{number}"
-        audio, text = (
-            next((row[key] for key in keys if row.get(key) not in (None, "")), None) for keys in (_AUDIO, _TEXT)
-        )
-        audio = audio.get("path") if isinstance(audio, dict) else audio
+        audio = _first_filled(row, _AUDIO)
+        text = _first_filled(row, _TEXT)
+        if isinstance(audio, dict):
+            audio = audio.get("path")
         if not isinstance(audio, str) or not audio.strip():
             faults.append(f"{place}: names no audio file under any of {', '.join(_AUDIO)}")
             continue
@@ -85,6 +89,7 @@ def _table(path: Path, faults: list[str]) -> Iterator[Clip]:
 
 
 def _by_id(path: Path, faults: list[str]) -> dict[str, tuple[str, str]]:
+    """For each id that begins a line: the place of the line, and the rest of it."""
     rows: dict[str, tuple[str, str]] = {}
     for number, line in enumerate(read_lines(path), 1):
         if words := line.split(maxsplit=1):
@@ -95,7 +100,8 @@ def _by_id(path: Path, faults: list[str]) -> dict[str, tuple[str, str]]:
 
 
 def _kaldi(path: Path, faults: list[str]) -> Iterator[Clip]:
-    recordings, texts = _by_id(path, faults), _by_id(path.with_name("text"), faults)
+    recordings = _by_id(path, faults)
+    texts = _by_id(path.with_name("text"), faults)
     commands = {key for key, (_, source) in recordings.items() if source.endswith("|") or source.startswith("|")}
     faults += [
         f"{recordings[key][0]}: is a command, which tuner never runs. Name an audio file" for key in sorted(commands)
@@ -108,7 +114,8 @@ def _kaldi(path: Path, faults: list[str]) -> Iterator[Clip]:
     for key, (place, part) in parts.items():
         try:
             recording, start, end = part.split()
-            span = _time(start), None if end == "-1" else _time(_time(end) - _time(start))
+            offset = _time(start)
+            seconds = None if end == "-1" else _time(_time(end) - offset)
         except ValueError:
             faults.append(f"{place}: expected an utterance, a recording, a start and a later end")
             continue
@@ -117,5 +124,7 @@ def _kaldi(path: Path, faults: list[str]) -> Iterator[Clip]:
         elif key not in texts:
             faults.append(f"{place}: {key} has no line in `text`")
         elif recording not in commands:
-            text = _tidy(texts[key][1])
-            yield Clip(place if text else texts[key][0], _locate(recordings[recording][1], path.parent), text, *span)
+            text_place, transcript = texts[key]
+            text = _tidy(transcript)
+            audio = _locate(recordings[recording][1], path.parent)
+            yield Clip(place if text else text_place, audio, text, offset, seconds)

@@ -18,9 +18,12 @@ from tuner.training.tasks.asr.labels import WhisperLabeller
 
 class Whisper(pretrained.Saved):
     def __init__(self, config: Config, data: Data, labeller: WhisperLabeller) -> None:
-        self.data, self.labeller, self.device = data, labeller, ranks.device()
+        self.data = data
+        self.labeller = labeller
+        self.device = ranks.device()
         self.model = pretrained.fresh_model("WhisperForConditionalGeneration", config.source)
-        encoder, positions = self.model.model.encoder, data.window * POSITIONS_PER_SECOND
+        encoder = self.model.model.encoder
+        positions = data.window * POSITIONS_PER_SECOND
         encoder.embed_positions = torch.nn.Embedding.from_pretrained(encoder.embed_positions.weight[:positions].clone())
         self.model.config.max_source_positions = encoder.max_source_positions = positions
         if config.freeze_encoder:
@@ -32,10 +35,12 @@ class Whisper(pretrained.Saved):
         saved = self.model.generation_config  # so that transformers' own pipeline prompts as training did
         saved.forced_decoder_ids = None
         if labeller.language and hasattr(saved, "lang_to_id"):
-            saved.language, saved.task = labeller.language, config.speech_task
+            saved.language = labeller.language
+            saved.task = config.speech_task
         longest = max(int(split.tokens.max()) for split in data.splits.values())
         self._generation = copy.deepcopy(saved)
-        self._generation.max_length = len(labeller.prompt) + min(config.max_output_length or 2 * longest, labeller.room)
+        new_tokens = min(config.max_output_length or 2 * longest, labeller.room)
+        self._generation.max_length = len(labeller.prompt) + new_tokens
 
     def _extract(self, samples: np.ndarray) -> np.ndarray:
         """[frames, mel bins] as far as the first frame of pure padding, which all later ones equal."""
@@ -43,23 +48,27 @@ class Whisper(pretrained.Saved):
         return spectrum.T[: len(samples) // self.extractor.hop_length + 4]
 
     def _encode(self, split: str, batch: Indices) -> Any:
-        bins, length = self.extractor.feature_size, self.extractor.nb_max_frames
+        bins = self.extractor.feature_size
+        length = self.extractor.nb_max_frames
         if split not in self._features:
             self._features[split] = Features(self.data.splits[split].clips, f"mel {bins} {length}", self._extract)
         spectra = np.empty((len(batch), bins, length), np.float32)
         for spectrum, index in zip(spectra, batch, strict=True):
             stored = self._features[split][index].reshape(-1, bins).T
-            spectrum[:, : stored.shape[1]], spectrum[:, stored.shape[1] :] = stored, stored[:, -1:]
+            frames = stored.shape[1]
+            spectrum[:, :frames] = stored
+            spectrum[:, frames:] = stored[:, -1:]  # the last stored frame is pure padding
         return self.model.model.encoder(torch.from_numpy(spectra).to(self.device))
 
     def _loss(self, split: str, batch: Indices, encoded: Any, smoothing: float) -> Loss:
         """The prompt is given, not predicted, so it is no part of the loss."""
-        prompt, rows = self.labeller.prompt, [self.data.splits[split].labels[index] for index in batch]
-        given = padded([prompt + row[:-1] for row in rows], prompt[0], self.device)
-        wanted = padded([[IGNORED] * (len(prompt) - 1) + row for row in rows], IGNORED, self.device)
-        hidden = self.model.model.decoder(given, encoder_hidden_states=encoded[0], use_cache=False)[0]
-        real = wanted != IGNORED
-        return cross_entropy(self.model.proj_out(hidden[real]), wanted[real], smoothing)
+        prompt = self.labeller.prompt
+        rows = [self.data.splits[split].labels[index] for index in batch]
+        inputs = padded([prompt + row[:-1] for row in rows], prompt[0], self.device)
+        targets = padded([[IGNORED] * (len(prompt) - 1) + row for row in rows], IGNORED, self.device)
+        hidden = self.model.model.decoder(inputs, encoder_hidden_states=encoded[0], use_cache=False)[0]
+        real = targets != IGNORED
+        return cross_entropy(self.model.proj_out(hidden[real]), targets[real], smoothing)
 
     def loss(self, split: str, batch: Indices, smoothing: float) -> Loss:
         return self._loss(split, batch, self._encode(split, batch), smoothing)
@@ -76,6 +85,7 @@ class Whisper(pretrained.Saved):
             attention_mask=torch.ones(encoded[0].shape[:2], dtype=torch.long, device=self.device),
             decoder_input_ids=torch.tensor([self.labeller.prompt] * len(batch), device=self.device),
         )
-        said = output[:, len(self.labeller.prompt) :]
-        texts = self.labeller.tokenizer.batch_decode(said, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        hypotheses = output[:, len(self.labeller.prompt) :]
+        tokenizer = self.labeller.tokenizer
+        texts = tokenizer.batch_decode(hypotheses, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         return loss, [text.strip() for text in texts]

@@ -65,7 +65,8 @@ class Data(tasks.Data):
 
 def prepare(config: Config, thorough: bool) -> Data:
     require("hf", "train: lm", "transformers")
-    files, width = config.data, 0 if isinstance(config.model, str) else config.model.width
+    files = config.data
+    width = 0 if isinstance(config.model, str) else config.model.width
     if config.source:
         model = pretrained.read_config(config.source)
         width = model.get("hidden_size") or model.get("n_embd") or model.get("d_model") or 1
@@ -81,7 +82,8 @@ def prepare(config: Config, thorough: bool) -> Data:
 
 @functools.lru_cache(maxsize=4)
 def _encode(files: DataConfig, source: str | None, _stamp: Any) -> tuple[dict[str, Split], Any]:
-    texts, splits = {}, {}
+    texts = {}
+    splits = {}
     name = "train"
     try:
         for name, (path, _) in files.splits().items():
@@ -103,10 +105,13 @@ def _encode(files: DataConfig, source: str | None, _stamp: Any) -> tuple[dict[st
 def _read(path: Path) -> list[Text]:
     if path.suffix.lower() not in (".jsonl", ".json", ".ndjson"):
         return [Text(str(path), None, read_text(path), False)]
-    texts, faults = [], []
+    texts = []
+    faults = []
     for number, row in json_rows(path, read_lines(path)):
-        place, is_pair = f"{path}:{number}", "response" in row
-        prompt, body = (row.get("prompt"), row["response"]) if is_pair else (None, row.get("text"))
+        place = f"{path}:{number}"
+        is_pair = "response" in row
+        prompt = row.get("prompt") if is_pair else None
+        body = row["response"] if is_pair else row.get("text")
         if not isinstance(body, str) or (is_pair and not isinstance(prompt, str)):
             faults.append(f"{place}: needs `text`, or `prompt` and `response`, as text. It has {', '.join(row)}")
         elif not body.strip():
@@ -122,7 +127,8 @@ def _learn(texts: list[Text], size: int) -> Any:
     import tokenizers
     import transformers
 
-    learner, end = tokenizers.ByteLevelBPETokenizer(), "<|endoftext|>"
+    learner = tokenizers.ByteLevelBPETokenizer()
+    end = "<|endoftext|>"
     parts = (part for text in texts for part in (text.prompt or "", text.body))
     learner.train_from_iterator(parts, size, special_tokens=[end], show_progress=False)
     learnt = tokenizers.Tokenizer.from_str(learner.to_str())
@@ -133,14 +139,16 @@ def _blocks(texts: list[Text], tokenizer: Any, size: int) -> Iterator[tuple[np.n
     """Each block, and how many of its tokens are predicted. Its first never is: nothing comes before it."""
     faults = []
     for text in texts:
-        given = [] if text.prompt is None else tokenizer.encode(text.prompt, verbose=False)
+        prompt = [] if text.prompt is None else tokenizer.encode(text.prompt, verbose=False)
         body = tokenizer.encode(text.body, add_special_tokens=text.prompt is None, verbose=False)
-        ends = text.is_record and tokenizer.eos_token_id not in (None, *body[-1:])
-        ids = np.array(given + body + [tokenizer.eos_token_id] * ends, np.int32)
+        eos = tokenizer.eos_token_id
+        if text.is_record and eos is not None and body[-1:] != [eos]:
+            body = [*body, eos]
+        ids = np.array(prompt + body, np.int32)
         if text.prompt is not None and len(ids) > size:
             faults.append(f"{text.place}: {len(ids)} tokens")
         for start in range(0, len(ids) - 1, size):
             block = ids[start : start + size]
-            yield block, len(block) - max(1, len(given))
+            yield block, len(block) - max(1, len(prompt))
     if faults:
         raise InputError(f"these are longer than data.block_size ({size}). Raise it, or shorten them:{listing(faults)}")

@@ -22,13 +22,16 @@ def read_pairs(files: tuple[str, ...]) -> list[Pair]:
         return _example(files[0].removeprefix(EXAMPLE_PREFIX))
     paths = [Path(file) for file in files]
     rows = _aligned(*paths) if len(paths) == 2 else _table(paths[0])
-    pairs, faults = [], []
+    pairs = []
+    faults = []
     for number, cells in rows:
         source, target = (" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells)
         if source and target:
             pairs.append((source, target))
-        elif source or target:
-            faults.append(f"{paths[-1] if source else paths[0]}:{number}: the {'target' if source else 'source'}")
+        elif source:
+            faults.append(f"{paths[-1]}:{number}: the target")
+        elif target:
+            faults.append(f"{paths[0]}:{number}: the source")
     if faults:
         raise InputError(f"Some pairs have an empty side. Fill it in, or remove the pair:{listing(faults)}")
     if not pairs:
@@ -37,7 +40,8 @@ def read_pairs(files: tuple[str, ...]) -> list[Pair]:
 
 
 def _aligned(source: Path, target: Path) -> list[tuple[int, list[str]]]:
-    sources, targets = read_lines(source), read_lines(target)
+    sources = read_lines(source)
+    targets = read_lines(target)
     if len(sources) != len(targets):
         raise InputError(
             f"{source} has {len(sources)} lines but {target} has {len(targets)}. "
@@ -52,10 +56,12 @@ def _table(path: Path) -> list[tuple[int, list[str]]]:
         names = [column_name(cell) for cell in cells]
         if header := next((pair for pair in _HEADERS if set(pair) <= set(names)), None):
             rows = rows[index + 1 :]
-            columns, width = [names.index(name) for name in header], len(names)
+            columns = [names.index(name) for name in header]
+            width = len(names)
             break
     else:
-        columns, width = [0, 1], 2
+        columns = [0, 1]
+        width = 2
     for number, cells in rows:
         if len(cells) <= max(columns) or any(cell.strip() for cell in cells[width:]):
             raise InputError(

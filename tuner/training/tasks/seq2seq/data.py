@@ -64,14 +64,17 @@ class Data(tasks.Data):
 
 
 def prepare(config: Config, thorough: bool) -> Data:
-    files, start = config.data, config.init_from
+    files = config.data
+    start = config.init_from
     if start:
         if not Path(start, SIZES_FILE).is_file():
             raise SettingError(("init_from",), f"{start} is not a seq2seq checkpoint: it has no {SIZES_FILE}.")
-        if (saved := json.loads(Path(start, SIZES_FILE).read_text())) != config.model.sizes():
+        saved = json.loads(Path(start, SIZES_FILE).read_text())
+        if saved != config.model.sizes():
             raise SettingError(("init_from",), f"this checkpoint has other sizes. Set `model` to {saved}.")
-    splits, sides = _encode(files, start, tasks.stamp(*files.train, *files.dev, *(files.test or ()), start))
-    return Data(splits=splits, width=config.model.width, source_units=sides[0], target_units=sides[1])
+    stamp = tasks.stamp(*files.train, *files.dev, *(files.test or ()), start)
+    splits, (source_units, target_units) = _encode(files, start, stamp)
+    return Data(splits=splits, width=config.model.width, source_units=source_units, target_units=target_units)
 
 
 @functools.lru_cache(maxsize=4)
@@ -82,9 +85,9 @@ def _encode(config: DataConfig, start: str | None, _stamp: Any) -> tuple[dict[st
             pairs = read_pairs(files)[:limit]
         except InputError as error:
             raise SettingError(("data", name), str(error)) from None
-        texts[name] = [
-            [text.lower() if config.lowercase else text for text in side] for side in zip(*pairs, strict=True)
-        ]
+        if config.lowercase:
+            pairs = [(source.lower(), target.lower()) for source, target in pairs]
+        texts[name] = [list(side) for side in zip(*pairs, strict=True)]
     if start:
         sides = [units.load(Path(start, side)) for side in ("source_units", "target_units")]
     else:
@@ -94,7 +97,7 @@ def _encode(config: DataConfig, start: str | None, _stamp: Any) -> tuple[dict[st
     for name, (source_texts, target_texts) in texts.items():
         sources = [np.array([*sides[0].encode(text), units.END], np.int32) for text in source_texts]
         targets = [np.array([units.START, *sides[1].encode(text), units.END], np.int32) for text in target_texts]
-        tokens = np.array([len(target) - 1 for target in targets])
+        tokens = np.array([len(target) - 1 for target in targets])  # START is not predicted
         lengths = np.maximum(tokens, [len(source) for source in sources])
         splits[name] = Split(lengths=lengths, tokens=tokens, references=target_texts, sources=sources, targets=targets)
     return splits, sides

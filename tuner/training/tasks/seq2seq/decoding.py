@@ -21,36 +21,49 @@ def _trimmed(tokens: list[int]) -> list[int]:
 
 def greedy(model: Transformer, memory: Memory, limits: Tensor) -> list[list[int]]:
     output = limits.new_full((len(limits), int(limits.max())), END)
-    rows = torch.arange(len(limits), device=limits.device)
+    rows = torch.arange(len(limits), device=limits.device)  # the sentences that are not finished
     last = torch.full_like(rows, START)
     for position in range(output.shape[1]):
-        output[rows, position] = last = _next_scores(model, last, memory).argmax(-1)
-        going = (last != END) & (limits[rows] > position + 1)
-        if not going.any():
+        last = _next_scores(model, last, memory).argmax(-1)
+        output[rows, position] = last
+        unfinished = (last != END) & (limits[rows] > position + 1)
+        if not unfinished.any():
             break
-        if not going.all():
-            rows, last, memory = rows[going], last[going], memory.select(going)
+        if not unfinished.all():
+            rows = rows[unfinished]
+            last = last[unfinished]
+            memory = memory.select(unfinished)
     return [_trimmed(tokens) for tokens in output.tolist()]
 
 
 def beam_search(model: Transformer, memory: Memory, limits: Tensor, size: int) -> list[list[int]]:
     """The finished hypothesis with the best log-probability a token."""
     count = len(limits)
-    first = torch.arange(count, device=limits.device)[:, None] * size
+    # Each sentence has `size` rows side by side, one for each hypothesis of its beam.
+    first_row = torch.arange(count, device=limits.device)[:, None] * size
     memory = memory.select(torch.arange(count, device=limits.device).repeat_interleave(size))
     limits = limits.repeat_interleave(size)
     tokens = limits.new_full((count * size, 1), START)
+    # Summed log-probabilities. One hypothesis starts alive, or the beam would fill with copies of it.
     totals = torch.tensor([0.0] + [-math.inf] * (size - 1), device=limits.device).repeat(count)
-    lengths, done = torch.zeros_like(limits), torch.zeros_like(limits, dtype=torch.bool)
+    lengths = torch.zeros_like(limits)
+    done = torch.zeros_like(limits, dtype=torch.bool)
     while not done.all():
         scores = _next_scores(model, tokens[:, -1], memory).log_softmax(-1)  # [count * size, vocabulary]
         scores[done] = -math.inf
         scores[done, END] = 0.0  # a finished hypothesis stays in the beam as it is
-        best, picks = (totals[:, None] + scores).view(count, -1).topk(size)
-        rows, last = (first + picks // scores.shape[1]).flatten(), (picks % scores.shape[1]).flatten()
-        totals, memory = best.flatten(), memory.select(rows)
-        tokens = torch.cat([tokens[rows], last[:, None]], dim=1)
-        lengths = lengths[rows] + ~done[rows]
-        done = done[rows] | (last == END) | (lengths >= limits)
-    winners = first[:, 0] + (totals / lengths).view(count, size).argmax(-1)
+        vocabulary_size = scores.shape[1]
+        candidates = (totals[:, None] + scores).view(count, -1)  # [count, size * vocabulary]
+        best, picks = candidates.topk(size)
+        parents = (first_row + picks // vocabulary_size).flatten()
+        last = (picks % vocabulary_size).flatten()
+        totals = best.flatten()
+        memory = memory.select(parents)
+        tokens = torch.cat([tokens[parents], last[:, None]], dim=1)
+        was_done = done[parents]
+        lengths = torch.where(was_done, lengths[parents], lengths[parents] + 1)
+        done = was_done | (last == END) | (lengths >= limits)
+    # Length normalisation: every token lowers the total, so totals alone would favour short hypotheses.
+    per_token = (totals / lengths).view(count, size)
+    winners = first_row[:, 0] + per_token.argmax(-1)
     return [_trimmed(row) for row in tokens[winners, 1:].tolist()]

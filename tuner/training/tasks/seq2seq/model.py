@@ -9,6 +9,8 @@ from torch.nn import functional as F
 
 from tuner.training.tasks.seq2seq.units import PAD
 
+_POSITION_BLOCK = 256
+
 
 @dataclass
 class Memory:
@@ -30,6 +32,17 @@ def _heads(x: Tensor, parts: int, heads: int) -> Tensor:
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool = False) -> Tensor:
     return F.scaled_dot_product_attention(query, key, value, mask, is_causal=causal).transpose(1, 2).flatten(2)
+
+
+def _sinusoidal_positions(length: int, width: int) -> Tensor:
+    """[at least length, width]: the sines, then the cosines, of position / 10000^(2i / width)."""
+    frequencies = 10000 ** -(torch.arange(0, width, 2) / width)
+    blocks = []
+    # In blocks of a fixed size, so that a position's value never depends on what was seen before.
+    for start in range(0, length, _POSITION_BLOCK):
+        angles = torch.arange(start, start + _POSITION_BLOCK)[:, None] * frequencies
+        blocks.append(torch.cat([angles.sin(), angles.cos()], dim=1))
+    return torch.cat(blocks)
 
 
 class EncoderLayer(nn.Module):
@@ -63,13 +76,15 @@ class DecoderLayer(EncoderLayer):
         self.cross_out = nn.Linear(width, width)
 
     def forward(self, x: Tensor, memory: Memory, index: int) -> Tensor:  # type: ignore[override]
-        projected, past = self.project(x), memory.past[index]
+        projected = self.project(x)
+        past = memory.past[index]
         query, key, value = projected.unbind()
         if past is None:
             memory.past[index] = projected[1:]
         else:  # one new token, which may see all before it
-            memory.past[index] = known = torch.cat([past, projected[1:]], dim=3)
-            key, value = known.unbind()
+            cached = torch.cat([past, projected[1:]], dim=3)
+            memory.past[index] = cached
+            key, value = cached.unbind()
         x = x + self.dropout(self.attention_out(_attend(query, key, value, None, causal=past is None)))
         query = _heads(self.cross_query(self.cross_norm(x)), 1, self.heads).squeeze(0)
         key, value = memory.source[index].unbind()
@@ -81,7 +96,8 @@ class Transformer(nn.Module):
         self, sources: int, targets: int, width: int, layers: int, heads: int, feedforward: int, dropout: float
     ) -> None:
         super().__init__()
-        self.width, self.heads = width, heads
+        self.width = width
+        self.heads = heads
         self.source_embedding = nn.Embedding(sources, width)
         self.target_embedding = nn.Embedding(targets, width)  # also the output layer
         for embedding in (self.source_embedding, self.target_embedding):
@@ -96,10 +112,8 @@ class Transformer(nn.Module):
     def _embed(self, embedding: nn.Embedding, tokens: Tensor, first: int = 0) -> Tensor:
         end = first + tokens.shape[1]
         if len(self._positions) < end or self._positions.device != tokens.device:
-            # In blocks of a fixed size, so that a position's value never depends on what was seen before.
-            speeds = 10000 ** -(torch.arange(0, self.width, 2) / self.width)
-            angles = [torch.arange(start, start + 256)[:, None] * speeds for start in range(0, end, 256)]
-            self._positions = torch.cat([torch.cat([a.sin(), a.cos()], dim=1) for a in angles]).to(tokens.device)
+            self._positions = _sinusoidal_positions(end, self.width).to(tokens.device)
+        # positions + sqrt(width) * embeddings: the factor brings the embeddings, which start small, to unit variance.
         return self.dropout(torch.add(self._positions[first:end], embedding(tokens), alpha=math.sqrt(self.width)))
 
     def encode(self, source: Tensor) -> Memory:

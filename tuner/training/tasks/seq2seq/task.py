@@ -17,19 +17,24 @@ from tuner.training.tasks.seq2seq.units import PAD
 
 class Seq2Seq:
     def __init__(self, config: Config, data: Data) -> None:
-        self.config, self.data, self.device = config, data, ranks.device()
+        self.config = config
+        self.data = data
+        self.device = ranks.device()
         vocabularies = len(data.source_units), len(data.target_units)
         self.model = Transformer(*vocabularies, **config.model.sizes(), dropout=config.model.dropout)
         train = data.splits["train"]
-        self._stretch = int(train.tokens.sum()) / sum(map(len, train.sources))
+        self._length_ratio = int(train.tokens.sum()) / sum(map(len, train.sources))  # target tokens a source token
 
     def _forward(self, split: str, batch: Indices, smoothing: float) -> tuple[Loss, Memory]:
         examples = self.data.splits[split]
         memory = self.model.encode(padded([examples.sources[index] for index in batch], PAD, self.device))
         target = padded([examples.targets[index] for index in batch], PAD, self.device)
-        hidden, wanted = self.model.decode(target[:, :-1], memory).flatten(0, 1), target[:, 1:].flatten()
-        real = (wanted != PAD).nonzero().flatten()
-        return cross_entropy(self.model.logits(hidden.index_select(0, real)), wanted[real], smoothing), memory
+        # Teacher forcing: each position sees the target so far, and predicts its next token.
+        hidden = self.model.decode(target[:, :-1], memory).flatten(0, 1)
+        labels = target[:, 1:].flatten()
+        real = (labels != PAD).nonzero().flatten()
+        logits = self.model.logits(hidden.index_select(0, real))
+        return cross_entropy(logits, labels[real], smoothing), memory
 
     def loss(self, split: str, batch: Indices, smoothing: float) -> Loss:
         return self._forward(split, batch, smoothing)[0]
@@ -38,8 +43,9 @@ class Seq2Seq:
         loss, memory = self._forward(split, batch, 0.0)
         memory.past = [None] * len(memory.past)
         sources = self.data.splits[split].sources
-        usual = [round(2 * self._stretch * len(sources[index])) + 5 for index in batch]
-        limits = torch.tensor([self.config.max_output_length or limit for limit in usual], device=self.device)
+        # Twice the expected length, and a little more for the shortest sources.
+        defaults = [round(2 * self._length_ratio * len(sources[index])) + 5 for index in batch]
+        limits = torch.tensor([self.config.max_output_length or limit for limit in defaults], device=self.device)
         if beam == 1:
             outputs = decoding.greedy(self.model, memory, limits)
         else:

@@ -28,7 +28,8 @@ class Units(Protocol):
 
 class Symbols:
     def __init__(self, kind: str, symbols: list[str]) -> None:
-        self.kind, self.symbols = kind, symbols
+        self.kind = kind
+        self.symbols = symbols
         self._ids = {symbol: index for index, symbol in enumerate(symbols) if index > END}
 
     def __len__(self) -> int:
@@ -38,7 +39,8 @@ class Symbols:
         return [self._ids.get(unit, UNKNOWN) for unit in (text.split() if self.kind == "word" else text)]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return (" " if self.kind == "word" else "").join(self.symbols[index] for index in ids)
+        separator = " " if self.kind == "word" else ""
+        return separator.join(self.symbols[index] for index in ids)
 
     def save(self, stem: Path) -> None:
         content = json.dumps({"kind": self.kind, "symbols": self.symbols}, ensure_ascii=False)
