@@ -24,7 +24,8 @@ class SettingError(InputError):
 
     def __init__(self, path: KeyPath, problem: str) -> None:
         super().__init__(path, problem)
-        self.path, self.problem = path, problem
+        self.path = path
+        self.problem = problem
 
     def __str__(self) -> str:
         return f"{'.'.join(map(str, self.path))}: {self.problem}" if self.path else self.problem
@@ -35,7 +36,7 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
-        self.exit_code = 128 + signal_number
+        self.exit_code = 128 + signal_number  # as a shell reports a death by signal
 
 
 def suggest(word: object, valid: Iterable[str]) -> str:

@@ -59,7 +59,8 @@ _active: Session | None = None
 @contextlib.contextmanager
 def use(session: Session) -> Iterator[None]:
     global _active
-    before, _active = _active, session
+    before = _active
+    _active = session
     try:
         yield
     finally:
@@ -76,7 +77,9 @@ def as_number(value: Any) -> float | None:
     """A Python, NumPy or one-element torch number as a plain one; None for anything else."""
     try:
         plain = value.item() if hasattr(value, "item") else value
-        return plain if type(plain) is int else None if isinstance(plain, str | bytes) else float(plain)
+        if isinstance(plain, str | bytes):
+            return None
+        return plain if type(plain) is int else float(plain)
     except (TypeError, ValueError, RuntimeError):
         return None
 

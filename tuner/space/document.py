@@ -38,8 +38,10 @@ def validate(model: type[Model], data: Any) -> Model:
     try:
         return model.model_validate(data)
     except pydantic.ValidationError as failure:
-        error = min(failure.errors(), key=lambda e: e["type"] != "extra_forbidden")
-    path, given = tuple(step for step in error["loc"] if step != "[key]"), error["input"]
+        errors = failure.errors()
+    error = next((error for error in errors if error["type"] == "extra_forbidden"), errors[0])
+    path = tuple(step for step in error["loc"] if step != "[key]")
+    given = error["input"]
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, SettingError):
         raise SettingError(path + cause.path, cause.problem)
@@ -101,7 +103,10 @@ class Document:
 
     def place(self, path: KeyPath) -> str:
         """File and line of the key, or of the nearest key around it."""
-        return next((self.places[path[:n]] for n in range(len(path), -1, -1) if path[:n] in self.places), self.name)
+        for depth in range(len(path), -1, -1):
+            if path[:depth] in self.places:
+                return self.places[path[:depth]]
+        return self.name
 
     @contextlib.contextmanager
     def blame(self) -> Iterator[None]:

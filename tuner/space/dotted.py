@@ -23,7 +23,8 @@ def resolve(tree: Any, key: str) -> KeyPath:
             used = next((n for n in range(len(parts), 1, -1) if ".".join(parts[:n]) in tree), 1)
             step = ".".join(parts[:used])
         path.append(step)
-        tree, parts = _child(tree, step), parts[used:]
+        tree = _child(tree, step)
+        parts = parts[used:]
     return tuple(path)
 
 
@@ -77,17 +78,20 @@ def as_flags(tree: Mapping[Any, Any], prefix: str = "--", bare_booleans: bool = 
     words = []
     for key, value in flatten(tree).items():
         if bare_booleans and isinstance(value, bool):
-            words += [f"{prefix}{key}"] * value
+            if value:
+                words.append(f"{prefix}{key}")
         else:
             words.append(f"{prefix}{key}={json.dumps(value) if isinstance(value, list | dict) else value}")
     return words
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    before, after = flatten(old), flatten(new)
-    shown = [{key: repr(value) for key, value in side.items()} for side in (before, after)]
-    return [
-        f"{key}: was {shown[0].get(key, 'not set')}, now {shown[1].get(key, 'not set')}"
-        for key in before | after
-        if before.get(key) != after.get(key) and shown[0].get(key) != shown[1].get(key)  # the text, for NaN
-    ]
+    before = flatten(old)
+    after = flatten(new)
+    lines = []
+    for key in before | after:
+        was = repr(before[key]) if key in before else "not set"
+        now = repr(after[key]) if key in after else "not set"
+        if before.get(key) != after.get(key) and was != now:  # the text too, as NaN differs from itself
+            lines.append(f"{key}: was {was}, now {now}")
+    return lines

@@ -31,7 +31,9 @@ def edit(text: str, changes: Mapping[str, Any], removals: Iterable[str] = ()) ->
         return json.dumps(tree, indent=indent[1] if indent else None, ensure_ascii=False) + "\n"
 
     yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, 4096
+    yaml.preserve_quotes = True
+    yaml.width = 4096
+    # The first key that is nested in another shows how far this file indents its mappings.
     nested = re.search(r"(?m)^[^\s#].*:[ \t]*(#.*)?\n(\s*(#.*)?\n)*(?P<indent> +)[^\s#-]", text)
     tree, sequence, offset = load_yaml_guess_indent(text, yaml=yaml)
     offset = offset or 0

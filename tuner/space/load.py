@@ -38,9 +38,11 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
         if callable(data.get("train")):
             function = data["train"]
             data["train"] = f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
-        document, folder = _from_dict(data), Path.cwd()
+        document = _from_dict(data)
+        folder = Path.cwd()
     else:
-        document, folder = Document.read(Path(source)), Path(source).absolute().parent
+        document = Document.read(Path(source))
+        folder = Path(source).absolute().parent
     notes: list[str] = []
     is_sweep = sweep.is_sweep(document.data)
     if is_sweep:
@@ -53,7 +55,8 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
         config_file = _include_config(document, folder)
     for key, value in _from_dict(overrides).data.items():
         given = dotted.flatten(document.data)
-        if key.startswith("config.") and key not in given and (near := difflib.get_close_matches(key, given, 1, 0.92)):
+        is_new = key.startswith("config.") and key not in given
+        if is_new and (near := difflib.get_close_matches(key, given, n=1, cutoff=0.92)):
             notes.append(f"--set adds {key} beside {near[0]}. Is it misspelt?")
         document.set(key, value)
     with document.blame():
@@ -63,7 +66,8 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
         spec = validate(Spec, {key: value for key, value in document.data.items() if value is not None})
     known = [key for key in dotted.flatten(spec.config) if key not in spec.space]
     for key in spec.space:
-        if dotted.get(spec.config, key) is dotted.MISSING and (near := difflib.get_close_matches(key, known, 1, 0.85)):
+        is_new = dotted.get(spec.config, key) is dotted.MISSING
+        if is_new and (near := difflib.get_close_matches(key, known, n=1, cutoff=0.85)):
             notes.append(f"{key} is searched, but `config` has {near[0]}. Is one of them misspelt?")
     return Space(spec, folder, document, config_file, function, notes)
 
@@ -74,7 +78,8 @@ def _from_dict(data: dict[str, Any]) -> Document:
     def plain(value: Any) -> Any:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
-        if (number := as_number(value)) is None:
+        number = as_number(value)
+        if number is None:
             raise InputError(f"The space holds {value!r:.60}. Use numbers, text, lists and dicts only.")
         return number
 

@@ -18,7 +18,7 @@ def is_number(value: Any) -> TypeGuard[float]:
 
 def identity(value: Any) -> str:
     """Equal for values that mean the same: 1 and 1.0, but not 1 and true."""
-    return f"{value + 0.0:.15g}" if is_number(value) else json.dumps(value)
+    return f"{value + 0.0:.15g}" if is_number(value) else json.dumps(value)  # adding 0.0 turns -0.0 into 0.0
 
 
 class Param(Settings):
@@ -69,8 +69,7 @@ class Param(Settings):
     @property
     def bounds(self) -> tuple[float, float]:
         """The least and the greatest value that a range can give."""
-        low, high = self.low or 0.0, self.high or 0.0
-        return self.snap(low), self.snap(high)
+        return self.snap(self.low or 0.0), self.snap(self.high or 0.0)
 
     @property
     def spacing(self) -> float | None:
@@ -84,7 +83,7 @@ class Param(Settings):
         width = (self.high or 0) - (self.low or 0)
         if self.spacing is None:
             return math.inf if width else 1
-        return math.floor(width / self.spacing + 1e-9) + 1
+        return math.floor(width / self.spacing + 1e-9) + 1  # the margin keeps `high` where division falls just short
 
     def nth(self, index: int) -> Any:
         """A value of a finite parameter."""
@@ -95,10 +94,13 @@ class Param(Settings):
 
     def snap(self, value: float) -> float:
         """The nearest value that the range can give."""
-        low, high = self.low or 0.0, self.high or 0.0
+        low = self.low or 0.0
+        high = self.high or 0.0
         if self.spacing is None:
             return min(max(value, low), high)
-        return self.nth(int(min(max(round((value - low) / self.spacing), 0), self.size - 1)))
+        nearest = round((value - low) / self.spacing)
+        last = self.size - 1
+        return self.nth(int(min(max(nearest, 0), last)))
 
     def holds(self, value: Any) -> bool:
         if self.choices is not None:
@@ -114,4 +116,5 @@ class Param(Settings):
             return "one of " + ", ".join(json.dumps(choice, ensure_ascii=False) for choice in self.choices)
         low, high = self.bounds
         step = f", step {self.step:g}" if self.step else ""
-        return f"{self.type} from {low:g} to {high:g}{', log scale' * self.log}{step}"
+        scale = ", log scale" if self.log else ""
+        return f"{self.type} from {low:g} to {high:g}{scale}{step}"

@@ -171,8 +171,9 @@ class Spec(Settings):
         for key, param in self.space.items():
             if self.search.sampler == "grid" and param.size == math.inf:
                 raise SettingError(("space", key), "the grid sampler needs a finite range. Add `step`, or use choices.")
-            if param.choices is None and isinstance(text := dotted.get(self.config, key), str):
-                problem = f"is searched as a number, but here it is the text {text!r:.60}. Write it as in 0.001."
+            fixed = dotted.get(self.config, key)
+            if param.choices is None and isinstance(fixed, str):
+                problem = f"is searched as a number, but here it is the text {fixed!r:.60}. Write it as in 0.001."
                 raise SettingError(("config", *dotted.resolve(self.config, key)), problem)
             if outer := next((other for other in self.space if key.startswith(f"{other}.")), None):
                 raise SettingError(("space", key), f"lies inside {outer}, which is searched too. Keep one.")
@@ -215,7 +216,9 @@ class Spec(Settings):
         """How many configs there are to try, a baseline outside the ranges included."""
         inside = math.prod(float(param.size) for param in self.space.values())
         baseline = self.baseline
-        return inside + bool(baseline and not all(param.holds(baseline[key]) for key, param in self.space.items()))
+        if baseline and not all(param.holds(baseline[key]) for key, param in self.space.items()):
+            return inside + 1
+        return inside
 
     @property
     def most_trials(self) -> float:

@@ -28,7 +28,8 @@ def is_sweep(data: dict[str, Any]) -> bool:
 
 def translate(sweep: Document) -> tuple[Document, list[str]]:
     """The space file that means the same, and notes on what could not be carried over."""
-    data, notes = sweep.data, list[str]()
+    data = sweep.data
+    notes: list[str] = []
     ours = {key: value for key, value in data.items() if key in Spec.model_fields and key not in _USED}
     result = Document({"config": {}, "space": {}} | ours, sweep.name, dict(sweep.places), sweep.text)
     ignored = [str(key) for key in data if key not in _USED and key not in ours]
@@ -38,13 +39,14 @@ def translate(sweep: Document) -> tuple[Document, list[str]]:
         metric = _mapping(data.get("metric", {}), ("metric",))
         ignored += [f"metric.{key}" for key in metric if key not in ("name", "goal")]
         goal = _one_of(metric.get("goal", "minimize"), {"minimize", "maximize"}, ("metric", "goal"))
-        result.data |= {"metric": metric.get("name"), "mode": goal[:3]}
+        result.data |= {"metric": metric.get("name"), "mode": "min" if goal == "minimize" else "max"}
         method = _one_of(data.get("method", "bayes"), set(_SAMPLERS), ("method",))
         search = {"sampler": _SAMPLERS[method], "trials": data.get("run_cap")}
         result.data["search"] = search | _mapping(ours.get("search", {}), ("search",))
         result.places["search", "trials"] = sweep.place(("run_cap",))
         result.data.setdefault("asha", _hyperband(data.get("early_terminate")))
-        ignored += ["early_terminate.strict"] if "strict" in (data.get("early_terminate") or {}) else []
+        if "strict" in (data.get("early_terminate") or {}):
+            ignored.append("early_terminate.strict")
         result.data["command"] = _command(data)
     if ignored:
         notes.append(f"These keys of the sweep mean nothing here and are ignored: {', '.join(ignored)}.")
@@ -85,7 +87,7 @@ def _number(entry: dict[str, Any], key: str, path: KeyPath, default: float | Non
 def _parameters(entries: Any, path: KeyPath, sweep: Document, result: Document, notes: list[str]) -> None:
     for name, entry in _mapping(entries, path).items():
         here = (*path, name)
-        key = ".".join(map(str, here[1::2]))
+        key = ".".join(map(str, here[1::2]))  # every other step of the path is the word `parameters`
         if "parameters" in _mapping(entry, here):
             _parameters(entry["parameters"], (*here, "parameters"), sweep, result, notes)
             continue
@@ -114,27 +116,36 @@ def _range(entry: dict[str, Any], path: KeyPath, notes: list[str]) -> dict[str, 
     if kind.startswith(("constant", "categorical")):
         raise SettingError(path, f"a {kind} parameter needs `{'value' if kind == 'constant' else 'values'}`.")
     if kind.endswith("normal"):
-        mu, sigma = _number(entry, "mu", path, 0), _number(entry, "sigma", path, 1)
+        mu = _number(entry, "mu", path, 0)
+        sigma = _number(entry, "sigma", path, 1)
         low, high = mu - 3 * sigma, mu + 3 * sigma
         notes.append(f"{path[-1]}: {name} is searched evenly within three sigmas of mu.")
     elif kind == "beta":
         low, high = 0, 1
         notes.append(f"{path[-1]}: {name} is searched evenly from 0 to 1.")
     else:
-        low, high = _number(entry, "min", path), _number(entry, "max", path)
+        low = _number(entry, "min", path)
+        high = _number(entry, "max", path)
     if kind in ("log_uniform", "log_normal", "inv_log_uniform"):  # the bounds are exponents
         if max(abs(low), abs(high)) > 200:
             raise SettingError(path, f"the bounds of {name} are exponents of e. For values, use {name}_values.")
         if 0 < low < high < 1 and kind == "log_uniform":
             notes.append(f"{path[-1]}: the bounds of {name} are exponents of e. Did you mean {name}_values?")
-        low, high = (math.exp(-high), math.exp(-low)) if kind.startswith("inv") else (math.exp(low), math.exp(high))
+        if kind.startswith("inv"):  # they bound the log of 1 / value
+            low, high = -high, -low
+        low = math.exp(low)
+        high = math.exp(high)
     param = {"type": "int" if kind == "int_uniform" else "float", "low": low, "high": high, "log": "log" in kind}
     if name.startswith("q_"):  # multiples of q, as near to the bounds as rounding gets
         q = _number(entry, "q", path, 1)
         if not 1e-100 < q < 1e100 or max(abs(low), abs(high)) > 1e100:
             raise SettingError((*path, "q"), "must be above 0, and of a size with the bounds.")
-        first = max(round(low / q), 1) if "log" in kind else round(low / q)
-        low, high = (float(f"{n * q:.12g}") for n in (first, round(high / q)))
+        first = round(low / q)
+        last = round(high / q)
+        if "log" in kind:  # a log range cannot start at 0
+            first = max(first, 1)
+        low = float(f"{first * q:.12g}")
+        high = float(f"{last * q:.12g}")
         param |= {"type": "float" if q % 1 else "int", "low": low, "high": high, "step": q}
     return param
 
@@ -149,10 +160,13 @@ def _hyperband(settings: Any) -> dict[str, float] | bool:
         raise SettingError((*path, "eta"), "must be above 1.")
     if "min_iter" in settings or "max_iter" not in settings:
         return {"grace_epochs": _number(settings, "min_iter", path), "reduction_factor": eta}
-    first = _number(settings, "max_iter", path)
-    for _ in range(min(int(_number(settings, "s", path)), 100)):
-        first = first / eta if first >= eta else first
-    return {"grace_epochs": first, "reduction_factor": eta}
+    # The first of s rungs is at max_iter / eta^s, with no division that would take it below one epoch.
+    first_rung = _number(settings, "max_iter", path)
+    rungs = min(int(_number(settings, "s", path)), 100)
+    for _ in range(rungs):
+        if first_rung >= eta:
+            first_rung /= eta
+    return {"grace_epochs": first_rung, "reduction_factor": eta}
 
 
 def _command(data: dict[str, Any]) -> list[Any] | None:

@@ -63,8 +63,10 @@ class _Reader:
     def document(self) -> Any:
         found = []
         while not isinstance(event := self.next(), yaml.StreamEndEvent):
-            if isinstance(event, yaml.DocumentStartEvent) and (value := self.value(self.next(), ())) is not None:
-                found.append(value)
+            if isinstance(event, yaml.DocumentStartEvent):
+                value = self.value(self.next(), ())
+                if value is not None:
+                    found.append(value)
         if len(found) > 1:
             raise self.fail("holds more than one YAML document. Remove the `---` between them.")
         return found[0] if found else None
@@ -80,7 +82,8 @@ class _Reader:
             raise self.fail(f"the tag {tag} is not supported. Write a plain value.")
         result: Any
         if isinstance(event, yaml.ScalarEvent):
-            result = event.value if tag == "str" or (event.style and not tag) else scalar(event.value)
+            is_text = tag == "str" or (event.style and not tag)  # a style is quotes or a block
+            result = event.value if is_text else scalar(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             result = []
             while not isinstance(item := self.next(), yaml.SequenceEndEvent):
@@ -99,7 +102,8 @@ class _Reader:
                 raise self.fail("a key must be a plain word.")
             key = int(event.value) if not event.style and _INT.fullmatch(event.value) else event.value
             if key in own:
-                dotted, first = ".".join(map(str, (*path, key))), self.lines[(*path, key)]
+                dotted = ".".join(map(str, (*path, key)))
+                first = self.lines[(*path, key)]
                 raise self.fail(f"{dotted}: this key is repeated (first on line {first}). Keep one.")
             self.lines[(*path, key)] = self.line
             following = self.next()
@@ -147,8 +151,12 @@ def parse(text: str, name: str) -> tuple[Any, dict[KeyPath, int]]:
         mark = error.problem_mark or error.context_mark
         line = mark.line + 1 if mark else 1
         content = "".join(text.split("\n")[line - 1 : line])
-        fix = "Indent with spaces, not tabs." if "\t" in content else "Check the indentation, quotes and brackets."
-        fix = "Remove this line of Markdown." if content.startswith("```") else fix
+        if content.startswith("```"):
+            fix = "Remove this line of Markdown."
+        elif "\t" in content:
+            fix = "Indent with spaces, not tabs."
+        else:
+            fix = "Check the indentation, quotes and brackets."
         began = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
         raise InputError(f"{name}:{line}: not valid YAML: {error.problem}{began}. {fix}") from None
     except (yaml.YAMLError, UnicodeError) as error:
