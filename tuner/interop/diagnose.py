@@ -14,7 +14,7 @@ from tuner.interop.logs import Log
 USUAL_CLIP = 1.0
 _PREFERRED = ("wer", "cer", "bleu", "chrf", "perplexity", "loss", "accuracy", "acc", "f1")
 _SPIKE = 0.2  # this much worse than both an earlier and a later evaluation
-_RISE = 0.02
+_RISE = 0.02  # an eval loss this much above its lowest, at both of the last two evaluations, is rising
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,10 @@ def diagnose(log: Log, metric: str | None = None) -> Diagnosis:
         evaluations=len(log.evaluations),
     )
     names = list(dict.fromkeys(name for row in log.evaluations.values() for name in row))
-    bests = {name: best for name in names if _mode(name) and (best := _best(_series(log, name)))}
+    bests = {}
+    for candidate in names:
+        if _mode(candidate) and (best := _best(_series(log, candidate))):
+            bests[candidate] = best
     if metric is not None:
         name = next((name for name in bests if plain_name(name) == plain_name(metric)), None)
         if name is None:
@@ -76,17 +79,17 @@ def diagnose(log: Log, metric: str | None = None) -> Diagnosis:
     if name is None:
         return found
 
-    series, best = _series(log, name), bests.pop(name)
-    found.best, found.mode, found.other_bests = best, _mode(name), list(bests.values())
+    series = _series(log, name)
+    best = bests.pop(name)
+    found.best = best
+    found.mode = _mode(name)
+    found.other_bests = list(bests.values())
     found.share_after_best = 1 - best.step / log.last_step if log.last_step else None
     found.first_not_finite = min(broken + [e.step for e in series if not math.isfinite(e.value)], default=None)
     found.patience = [_stop(series, patience) for patience in (1, 2, 3, 5, 10) if patience < len(series)]
     found.spikes = _spikes(series)
     if losses := _series(log, name.removesuffix(_kind(name)) + "loss"):
-        lowest = _best(losses)
-        later = [e.value for e in losses if lowest and e.step > lowest.step and math.isfinite(e.value)]
-        if lowest and len(later) >= 2 and min(later[-2:]) > lowest.value + _RISE * abs(lowest.value):
-            found.loss_rises_from = lowest
+        found.loss_rises_from = _rise_start(losses)
         if found.spikes and _kind(name) != "loss":
             found.loss_spikes_too = bool({e.step for e in _spikes(losses)} & {e.step for e in found.spikes})
     return found
@@ -98,7 +101,10 @@ def _kind(name: str) -> str:
 
 
 def _mode(name: str) -> Mode | None:
-    return known_mode(name) or ("max" if _kind(name) in set(_PREFERRED) - set(MODES) else None)
+    if mode := known_mode(name):
+        return mode
+    is_accuracy = _kind(name) in _PREFERRED and _kind(name) not in MODES
+    return "max" if is_accuracy else None
 
 
 def _goal(series: list[Evaluation]) -> Goal:
@@ -120,17 +126,35 @@ def _best(series: list[Evaluation]) -> Evaluation | None:
 
 
 def _stop(series: list[Evaluation], patience: int) -> Stop:
-    goal, best = _goal(series), 0
+    goal = _goal(series)
+    best = 0
     for index, evaluation in enumerate(series):
-        best = index if goal.cost(evaluation.value) < goal.cost(series[best].value) else best
+        if goal.cost(evaluation.value) < goal.cost(series[best].value):
+            best = index
         if index - best >= patience and index < len(series) - 1:
             return Stop(patience, evaluation, series[best])
     return Stop(patience, None, series[best])
 
 
+def _rise_start(losses: list[Evaluation]) -> Evaluation | None:
+    """The lowest loss, if the run ends clearly above it."""
+    lowest = _best(losses)
+    if lowest is None:
+        return None
+    later = [e.value for e in losses if e.step > lowest.step and math.isfinite(e.value)]
+    threshold = lowest.value + _RISE * abs(lowest.value)
+    return lowest if len(later) >= 2 and min(later[-2:]) > threshold else None
+
+
 def _spikes(series: list[Evaluation]) -> list[Evaluation]:
+    """The finite evaluations that are much worse than both the best before them and the best after them."""
     costs = np.array([_goal(series).cost(e.value) for e in series])
-    around = np.maximum(np.minimum.accumulate(costs), np.minimum.accumulate(costs[::-1])[::-1])
-    return [
-        e for e, cost, usual in zip(series, costs, around, strict=True) if usual + _SPIKE * abs(usual) < cost < math.inf
-    ]
+    best_so_far = np.minimum.accumulate(costs)
+    best_to_come = np.minimum.accumulate(costs[::-1])[::-1]
+    baselines = np.maximum(best_so_far, best_to_come)
+    spikes = []
+    for evaluation, cost, baseline in zip(series, costs, baselines, strict=True):
+        threshold = baseline + _SPIKE * abs(baseline)
+        if threshold < cost < math.inf:
+            spikes.append(evaluation)
+    return spikes

@@ -26,6 +26,7 @@ class Inferred:
 @dataclass(frozen=True)
 class _Fit:
     error: float
+    """The largest gap to a sampled rate, as a share of the highest logged rate."""
     name: Name
     warmup: int
     peak: float
@@ -67,38 +68,79 @@ def _round(value: float, digits: int) -> float:
 
 
 def _fits(steps: list[int], rates: list[float], total: int | None) -> Iterator[_Fit]:
-    top = rates.index(max(rates))
-    near = range(max(0, top - 2), min(len(steps), top + 3))
-    sample = sorted({*near, *np.linspace(0, len(steps) - 1, 20).astype(int).tolist()})
-    at, wanted = [steps[index] for index in sample], np.array([rates[index] for index in sample])
-    lags = [0, 1]  # the rate logged at step s is that of s - 1, or of s in old versions
-    if top >= 2 and rates[1] > rates[0]:
-        lags = [min(max(0, round(steps[0] - rates[0] * (steps[1] - steps[0]) / (rates[1] - rates[0]))), steps[0])]
-    elif total and rates[-2] > rates[-1]:  # a linear decay shows its lag by where it would reach zero
-        lag = round(steps[-1] + rates[-1] * (steps[-1] - steps[-2]) / (rates[-2] - rates[-1])) - total
-        lags += [lag] * (1 < lag <= 20)
-    low, high = (steps[top - 1] - lags[-1] if top else 0), steps[min(top + 1, len(steps) - 1)]
-    stride = 10 ** max(0, math.ceil(math.log10(max(1, high - low) / 1500)))
-    names: list[Name] = ["constant", "inverse_sqrt", *(("linear", "cosine") if total else ())]
-    for name, lag, warmup in itertools.product(names, lags, range(max(0, low) // stride * stride, high + 1, stride)):
+    """For each schedule, lag and warmup, the peak and decay that fit the logged rates best."""
+    highest = max(rates)
+    top = rates.index(highest)
+    # The entries around the top settle the warmup, and twenty spread over the run settle the shape.
+    near_top = range(max(0, top - 2), min(len(steps), top + 3))
+    spread = np.linspace(0, len(steps) - 1, 20).astype(int).tolist()
+    sample = sorted({*near_top, *spread})
+    sampled_steps = [steps[index] for index in sample]
+    observed = np.array([rates[index] for index in sample])
+
+    names: list[Name] = ["constant", "inverse_sqrt"]
+    if total:
+        names += ["linear", "cosine"]
+    lags = _lags(steps, rates, top, total)
+    for name, lag, warmup in itertools.product(names, lags, _warmups(steps, top, lags[-1])):
         if name == "inverse_sqrt" and not warmup:
             continue
-        shapes = [Schedule(name, 1, warmup, total, 0, 0, decay, 0, "stalled") for decay in (0, 1)]
-        falling = np.array([shapes[0].rate(max(0, step - lag)) for step in at])
-        peak = falling @ wanted / (falling @ falling or 1)
-        error = np.abs(peak * falling - wanted).max() / max(rates)
+        lagged_steps = [max(0, step - lag) for step in sampled_steps]
+        # Least squares with one unknown: observed = peak * falling.
+        falling = _unit_rates(name, warmup, total, lagged_steps, decay=0)
+        peak = falling @ observed / (falling @ falling or 1)
+        error = np.abs(peak * falling - observed).max() / highest
         yield _Fit(error, name, warmup, peak, 0.0)
-        if name in ("linear", "cosine") and len(at) > 4:
-            both = np.column_stack([falling, [shapes[1].rate(max(0, step - lag)) for step in at]])
-            weights = np.linalg.lstsq(both, wanted)[0]
-            if 0.005 < (decay := weights[1] / (weights.sum() or 1)) < 0.995:
-                yield _Fit(np.abs(both @ weights - wanted).max() / max(rates), name, warmup, weights.sum(), decay)
+        if name in ("linear", "cosine") and len(sample) > 4:
+            # And with two: observed = peak * (1 - decay) * falling + peak * decay * flat.
+            flat = _unit_rates(name, warmup, total, lagged_steps, decay=1)
+            basis = np.column_stack([falling, flat])
+            weights = np.linalg.lstsq(basis, observed)[0]
+            peak = weights.sum()
+            decay = weights[1] / (peak or 1)
+            if 0.005 < decay < 0.995:  # either end is a schedule that is fitted already
+                error = np.abs(basis @ weights - observed).max() / highest
+                yield _Fit(error, name, warmup, peak, decay)
+
+
+def _unit_rates(name: Name, warmup: int, total: int | None, steps: list[int], decay: float) -> np.ndarray:
+    """The rates at these steps of a schedule whose peak is 1."""
+    schedule = Schedule(
+        name, peak=1, warmup=warmup, total=total, start_lr=0, min_lr=0, decay=decay, patience=0, rule="stalled"
+    )
+    return np.array([schedule.rate(step) for step in steps])
+
+
+def _lags(steps: list[int], rates: list[float], top: int, total: int | None) -> list[int]:
+    """By how many steps the logged rates may trail the schedule, in rising order."""
+    if top >= 2 and rates[1] > rates[0]:  # a warmup shows its lag by where its line left zero
+        leaves_zero = round(steps[0] - rates[0] * (steps[1] - steps[0]) / (rates[1] - rates[0]))
+        return [min(max(0, leaves_zero), steps[0])]
+    lags = [0, 1]  # the rate logged at step s is that of s - 1, or of s in old versions
+    if total and rates[-2] > rates[-1]:  # a linear decay shows its lag by where it would reach zero
+        reaches_zero = round(steps[-1] + rates[-1] * (steps[-1] - steps[-2]) / (rates[-2] - rates[-1]))
+        lag = reaches_zero - total
+        if 1 < lag <= 20:
+            lags.append(lag)
+    return lags
+
+
+def _warmups(steps: list[int], top: int, longest_lag: int) -> range:
+    """The warmups to try: those that end between the entries on either side of the highest rate."""
+    low = steps[top - 1] - longest_lag if top else 0
+    high = steps[min(top + 1, len(steps) - 1)]
+    # The least power of ten that leaves about 1500 at most, so that round numbers are among them.
+    stride = 10 ** max(0, math.ceil(math.log10(max(1, high - low) / 1500)))
+    first = max(0, low) // stride * stride
+    return range(first, high + 1, stride)
 
 
 def _stepwise(rates: list[float], total: int | None) -> Inferred:
     """Decay by one factor: at every logged step, or now and then."""
     ratios = [after / before for before, after in itertools.pairwise(rates) if before and after != before]
-    if not ratios or max(ratios) >= 1 or max(ratios) - min(ratios) > _TOLERANCE * (1 - min(ratios)) + 1e-4:
+    is_falling = bool(ratios) and max(ratios) < 1
+    # The ratios must agree to within a small share of the drop itself.
+    if not is_falling or max(ratios) - min(ratios) > _TOLERANCE * (1 - min(ratios)) + 1e-4:
         return Inferred(total_steps=total, remark="no schedule that tuner knows fits the logged rates")
     if len(ratios) == len(rates) - 1:
         return Inferred(

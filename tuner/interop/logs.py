@@ -10,7 +10,8 @@ from tuner.errors import InputError
 from tuner.files import read_text
 from tuner.session import numbers_in
 
-_STATE, _VALIDATIONS = "trainer_state.json", "validations.txt"
+_STATE = "trainer_state.json"
+_VALIDATIONS = "validations.txt"
 _BOOKKEEPING = re.compile(r"runtime$|per_second$|_time$|_samples$")
 
 
@@ -44,9 +45,10 @@ def read_log(path: Path) -> Log:
     if path.is_dir():
         path = _log_in(path)
     text = read_text(path)
-    if re.search(r"(?mi)^\W*steps\W*:", text) and not text.lstrip().startswith(("{", "[")):
-        return _validations(path, text)
-    if not text.lstrip().startswith(("{", "[")):
+    is_json = text.lstrip().startswith(("{", "["))
+    if not is_json:
+        if re.search(r"(?mi)^\W*steps\W*:", text):
+            return _validations(path, text)
         found = "is empty" if not text.strip() else f"is neither a {_STATE} nor a JoeyNMT {_VALIDATIONS}"
         raise InputError(f"{path} {found}.")
     try:
@@ -61,6 +63,7 @@ def read_log(path: Path) -> Log:
 
 
 def _log_in(folder: Path) -> Path:
+    # Shorter names first, so that checkpoint-900 comes before checkpoint-1000.
     saved = sorted(folder.glob(f"checkpoint-*/{_STATE}"), key=lambda path: (len(path.parent.name), path.parent.name))
     for path in (folder / _STATE, folder / _VALIDATIONS, *saved[-1:]):
         if path.is_file():
@@ -73,10 +76,12 @@ def _step(value: float | None) -> int | None:
 
 
 def _trainer_state(path: Path, state: dict[str, Any]) -> Log:
-    history, facts = state.get("log_history"), numbers_in(state)
+    history = state.get("log_history")
+    facts = numbers_in(state)
     if not isinstance(history, list) or not all(isinstance(row, dict) for row in history):
         raise InputError(f"{path} is JSON, but not a {_STATE}: it has no log_history of entries.")
     log = Log(path, "hf", planned_steps=_step(facts.get("max_steps")) or None, best_value=facts.get("best_metric"))
+    series_by_key = {"epoch": log.epochs, "learning_rate": log.rates, "grad_norm": log.norms, "loss": log.losses}
     is_over = False
     for index, entry in enumerate(history):
         row = {key: _number(path, index, key, value) for key, value in entry.items() if _is_read(key)}
@@ -88,15 +93,10 @@ def _trainer_state(path: Path, state: dict[str, Any]) -> Log:
         log.reach(step)
         if is_over:
             continue
-        for key, series in {
-            "epoch": log.epochs,
-            "learning_rate": log.rates,
-            "grad_norm": log.norms,
-            "loss": log.losses,
-        }.items():
+        for key, series in series_by_key.items():
             if key in row:
                 series[step] = row[key]
-        if scores := {key[5:]: value for key, value in row.items() if key.startswith("eval_")}:
+        if scores := {key.removeprefix("eval_"): value for key, value in row.items() if key.startswith("eval_")}:
             log.evaluations.setdefault(step, {}).update(scores)
     log.last_step = max(log.last_step, _step(facts.get("global_step")) or 0)
     return log

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from tuner.interop.diagnose import USUAL_CLIP, Diagnosis, Evaluation
 from tuner.interop.infer import Inferred
 
+_SPIKES_SHOWN = 12
+
 
 def narrate(found: Diagnosis) -> Iterator[str]:
     if found.was_resumed:
@@ -35,10 +37,8 @@ def _evaluations(found: Diagnosis) -> Iterator[str]:
         yield f"Best evaluation: unknown, as {cause}."
         return
     is_fraction = best.metric.endswith(("wer", "cer")) and best.value < 1
-    yield (
-        f"Best {_name(best)}: {best.value:.4g} at {_when(best)}."
-        + " That may be a fraction, not a percentage." * is_fraction
-    )
+    caveat = " That may be a fraction, not a percentage." if is_fraction else ""
+    yield f"Best {_name(best)}: {best.value:.4g} at {_when(best)}.{caveat}"
     if found.other_bests:
         others = "; ".join(f"{_name(other)} {other.value:.4g} at step {other.step:,}" for other in found.other_bests)
         yield f"  Other scores at their best (choose one with --metric): {others}."
@@ -56,14 +56,17 @@ def _evaluations(found: Diagnosis) -> Iterator[str]:
         yield f"Overfitting: the eval loss rises from {_when(start)} on."
     if spikes := found.spikes:
         by_epoch = spikes[0].epoch is not None
-        places = ", ".join(f"{e.epoch:.4g}" if by_epoch and e.epoch is not None else f"{e.step}" for e in spikes[:12])
+        shown = spikes[:_SPIKES_SHOWN]
+        places = ", ".join(f"{e.epoch:.4g}" if by_epoch and e.epoch is not None else f"{e.step}" for e in shown)
         cause = {
             True: " The loss does too: training was unstable there.",
             False: " The loss does not, which points at decoding, such as repetition loops.",
             None: "",
         }[found.loss_spikes_too]
-        more = f" and {len(spikes) - 12} more" * (len(spikes) > 12)
-        unit = ("epoch" if by_epoch else "step") + "s" * (len(spikes) > 1)
+        more = f" and {len(spikes) - len(shown)} more" if len(spikes) > len(shown) else ""
+        unit = "epoch" if by_epoch else "step"
+        if len(spikes) > 1:
+            unit += "s"
         yield f"{_name(best)} spikes at {unit} {places}{more}.{cause}"
 
 
@@ -71,8 +74,9 @@ def _schedule(schedule: Inferred) -> str:
     def known(value: float | None) -> str:
         return "unknown" if value is None else f"{value:,}"
 
-    decay = f", lr_decay {schedule.lr_decay}" * bool(schedule.lr_decay)
+    decay = f", lr_decay {schedule.lr_decay}" if schedule.lr_decay else ""
+    remark = f" ({schedule.remark})" if schedule.remark else ""
     return (
         f"Schedule: {schedule.name}, peak {known(schedule.learning_rate)}, warmup {known(schedule.warmup_steps)}, "
-        f"total steps {known(schedule.total_steps)}{decay}{f' ({schedule.remark})' * bool(schedule.remark)}."
+        f"total steps {known(schedule.total_steps)}{decay}{remark}."
     )

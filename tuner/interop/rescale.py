@@ -10,7 +10,9 @@ def rescaled(
     recipe: Recipe, total: int | None, steps: int, is_built_in: bool, config: dict[str, Any], notes: list[str]
 ) -> dict[str, Any]:
     """The keys that change when the run is `steps` updates long."""
-    settings, total, changes = recipe.settings, total or recipe.total, dict[str, Any]()
+    settings = recipe.settings
+    total = total or recipe.total
+    changes: dict[str, Any] = {}
     length_name = next(theirs for theirs, ours in NAMES[recipe.dialect].items() if ours == "max_steps")
     section = (recipe.key_of("learning_rate") or "").rpartition(".")[0]
     if recipe.key_of("max_steps") or is_built_in or recipe.dialect != "own":
@@ -21,14 +23,17 @@ def rescaled(
     ratio = steps / total
     if is_built_in:
         changes["max_epochs"] = math.ceil(config["max_epochs"] * ratio)
-        changes |= {"passes": None} if config.get("passes") else {}
+        if config.get("passes"):
+            changes["passes"] = None
     if settings.get("warmup_steps") and (key := recipe.key_of("warmup_steps")):
         changes[key] = max(1, round(settings["warmup_steps"] * ratio))
         if settings.get("schedule") == "noam" and "noam_factor" in NAMES[recipe.dialect].values():
             factor = next(theirs for theirs, ours in NAMES[recipe.dialect].items() if ours == "noam_factor")
-            grown = math.sqrt(changes[key] / settings["warmup_steps"])  # so that the peak stays
+            # Noam's peak is factor / sqrt(width * warmup), so this keeps it where it was.
+            grown = math.sqrt(changes[key] / settings["warmup_steps"])
             changes[f"{section}.{factor}".lstrip(".")] = settings.get("noam_factor", 1.0) * grown
     if settings.get("schedule") == "exponential":
+        # There are `ratio` times as many decays, and together they must come to the same.
         changes[recipe.key_of("lr_decay") or "lr_decay"] = recipe.schedule(total).decay ** (1 / ratio)
     if steps != total:
         notes.append(

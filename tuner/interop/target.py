@@ -47,8 +47,11 @@ def refusal(target: str, what: str, nearest: str) -> InputError:
 
 def has_floor(schedule: Schedule) -> bool:
     """Whether `min_lr` ever takes effect."""
-    if schedule.name in ("linear", "cosine", "constant") or (
-        schedule.total and schedule.name in ("inverse_sqrt", "noam")
-    ):
-        return schedule.min_lr > 0 and schedule.rate(max(schedule.warmup, (schedule.total or 1) - 1)) == schedule.min_lr
+    if schedule.name in ("inverse_sqrt", "noam"):
+        is_last_rate_known = bool(schedule.total)
+    else:
+        is_last_rate_known = schedule.name in ("linear", "cosine", "constant")
+    if is_last_rate_known:
+        last_step = max(schedule.warmup, (schedule.total or 1) - 1)
+        return schedule.min_lr > 0 and schedule.rate(last_step) == schedule.min_lr
     return schedule.min_lr > 0

@@ -11,7 +11,9 @@ _OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam"}
 
 
 def translate(request: Request) -> Translation:
-    schedule, settings, result = request.schedule(), request.recipe.settings, Translation()
+    schedule = request.schedule()
+    settings = request.recipe.settings
+    result = Translation()
     kind, params = _scheduler(schedule)
     params |= {"warmup_num_steps": max(2, schedule.warmup), "warmup_type": "linear"}  # it takes no fewer than 2
     result.schedule = {"scheduler.type": kind} | {f"scheduler.params.{key}": value for key, value in params.items()}
@@ -37,7 +39,8 @@ def translate(request: Request) -> Translation:
 
 
 def _scheduler(schedule: Schedule) -> tuple[str, dict[str, Any]]:
-    name, peak = schedule.name, schedule.peak
+    name = schedule.name
+    peak = schedule.peak
     if name not in ("constant", "linear", "cosine"):
         raise refusal(TITLE, f"the {name} schedule", "`schedule: cosine` with lr_decay")
     if has_floor(schedule):

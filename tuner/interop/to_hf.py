@@ -11,7 +11,8 @@ TITLE = "Hugging Face"
 
 
 def translate(request: Request) -> Translation:
-    settings, result = request.recipe.settings, Translation()
+    settings = request.recipe.settings
+    result = Translation()
     config = request.recipe.schedule_config()
     # The Trainer works out its own length, so only an unknown one is left to it.
     schedule = request.recipe.schedule(request.total or 10**9)
@@ -31,7 +32,9 @@ def translate(request: Request) -> Translation:
         if request.into.get("eval_strategy", request.into.get("evaluation_strategy", "no")) == "no":
             result.schedule["eval_strategy"] = "epoch"
         result.notes.append("Evaluate as often as the search did: plateau counts evaluations.")
-    result.removals = ["warmup_ratio", *["lr_scheduler_kwargs"] * (not options)]
+    result.removals = ["warmup_ratio"]
+    if not options:
+        result.removals.append("lr_scheduler_kwargs")
 
     result.rename(settings, {theirs: ours for theirs, ours in NAMES["hf"].items() if ours not in SCHEDULE_KEYS})
     result.others.pop("max_steps", None)
@@ -47,7 +50,8 @@ def translate(request: Request) -> Translation:
 
 
 def _scheduler(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:
-    name, decay = schedule.name, schedule.decay
+    name = schedule.name
+    decay = schedule.decay
     if name == "exponential":
         raise refusal(TITLE, "exponential decay", "`schedule: cosine`, with the final share of the rate as lr_decay")
     if schedule.start_lr and schedule.warmup:

@@ -13,7 +13,8 @@ _WITH_WARMUP = "`schedule: inverse_sqrt`"
 
 
 def translate(request: Request) -> Translation:
-    settings, result = request.recipe.settings, Translation()
+    settings = request.recipe.settings
+    result = Translation()
     result.schedule = {f"training.{key}": value for key, value in _schedule(request, result.notes).items()}
     result.removals = ["training.learning_rate_peak"]  # 2.0 to 2.2 would prefer it to learning_rate
 
@@ -39,7 +40,7 @@ def _schedule(request: Request, notes: list[str]) -> dict[str, Any]:
     stops = request.recipe.settings.get("stop_at_min_lr")
     if schedule.start_lr and schedule.warmup:
         raise refusal(TITLE, "a warmup from start_lr", f"{_WITH_WARMUP} with `start_lr: 0`")
-    if has_floor(schedule) and not (stops and not schedule.warmup):
+    if has_floor(schedule) and (schedule.warmup or not stops):
         raise refusal(TITLE, "a floor (min_lr): there it ends the run", "no min_lr, or no warmup and `stop_at_min_lr`")
     # Its default ends the run at any rate below 1e-4, even in mid-warmup.
     keys = {"learning_rate": schedule.peak, "learning_rate_min": schedule.min_lr if stops else 0.0}
@@ -52,7 +53,8 @@ def _schedule(request: Request, notes: list[str]) -> dict[str, Any]:
         width = request.into.get("model.encoder.hidden_size")
         if not isinstance(width, int):
             raise InputError("JoeyNMT 1 has this schedule only as noam, which needs model.encoder.hidden_size.")
-        return {"scheduling": "noam", "learning_rate_factor": schedule.peak * math.sqrt(width * schedule.warmup)} | keys
+        factor = schedule.peak * math.sqrt(width * schedule.warmup)  # noam's peak is factor / sqrt(width * warmup)
+        return {"scheduling": "noam", "learning_rate_factor": factor} | keys
     if schedule.warmup:
         raise refusal(TITLE, f"a warmup before the {name} schedule", f"{_WITH_WARMUP}, or {name} without warmup")
     if name == "constant" or schedule.decay == 1:  # 2.3 refuses a config without a schedule
@@ -65,7 +67,9 @@ def _schedule(request: Request, notes: list[str]) -> dict[str, Any]:
         return {"scheduling": name, "decrease_factor": schedule.decay} | keys
     if schedule.rule != "stalled":
         raise refusal(TITLE, "the plateau rule `worse`", "`lr_decay_rule: stalled`")
-    metric = {"perplexity": "ppl"}.get(plain_name(request.metric), plain_name(request.metric))
+    metric = plain_name(request.metric)
+    if metric == "perplexity":
+        metric = "ppl"
     if metric not in ("ppl", "loss", "bleu", "chrf"):
         raise refusal(TITLE, f"plateau decay on {metric}", "`metric: perplexity`, `bleu` or `chrf`")
     notes.append("Validate as often as the search did (validation_freq): plateau counts validations.")
