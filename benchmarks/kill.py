@@ -14,9 +14,10 @@ from pathlib import Path
 
 import psutil
 
-from tuner.search.folder import RunFolder
+from tuner.record.folder import RunFolder
 
 EPOCHS = 4
+EXIT_CODES = {None: 0, signal.SIGKILL: -9, signal.SIGINT: 130, signal.SIGTERM: 143}
 FUNCTION = """
 import subprocess, tempfile, time
 from pathlib import Path
@@ -35,12 +36,12 @@ def train(config):
 """
 
 
-def strays(mark: str, seen: set[psutil.Process]) -> int:
+def strays(marker: str, seen: set[psutil.Process]) -> int:
     """Processes of the search that are still there ten seconds after it."""
     deadline = time.monotonic() + 10
     while True:
         alive = [
-            p for p in psutil.process_iter(["environ", "status"]) if p in seen or mark in (p.info["environ"] or {})
+            p for p in psutil.process_iter(["environ", "status"]) if p in seen or marker in (p.info["environ"] or {})
         ]
         count = sum(process.info["status"] != psutil.STATUS_ZOMBIE for process in alive)
         if not count or time.monotonic() > deadline:
@@ -50,7 +51,9 @@ def strays(mark: str, seen: set[psutil.Process]) -> int:
 
 def torture(folder: Path, signals: list[int], seed: int, early_share: float = 0.25) -> dict[str, int]:
     """Most signals come while trials run, and `early_share` of them while the search is starting."""
-    draw, mark, out = random.Random(seed), f"KILL_{uuid.uuid4().hex}", folder / "out"
+    draw = random.Random(seed)
+    marker = f"KILL_{uuid.uuid4().hex}"
+    out = folder / "out"
     space = {
         "train": "f.py:train",
         "metric": "wer",
@@ -68,25 +71,27 @@ def torture(folder: Path, signals: list[int], seed: int, early_share: float = 0.
         process = psutil.Popen(
             [sys.executable, *words],
             cwd=folder,
-            env=os.environ | {mark: "1"},
+            env=os.environ | {marker: "1"},
             stdout=subprocess.DEVNULL,
             start_new_session=True,
         )
         seen = set()
         if number:
-            size, is_early = started.stat().st_size, draw.random() < early_share
+            size = started.stat().st_size
+            is_early = draw.random() < early_share
             while not is_early and started.stat().st_size == size and process.poll() is None:
                 time.sleep(0.05)
             time.sleep(draw.uniform(1, 6) if is_early else draw.uniform(0.2, 2.5))
             seen = set(process.children(recursive=True))
             # Ctrl-C and a scheduler's SIGTERM reach Ray's processes too. kill -9 leaves them behind.
             (os.kill if number == signal.SIGKILL else os.killpg)(process.pid, number)
-        expected = 0 if not number else -number if number == signal.SIGKILL else 128 + number
-        counts["wrong exit codes"] += process.wait() != expected
-        counts["stray processes"] += strays(mark, seen)
+        if process.wait() != EXIT_CODES[number]:
+            counts["wrong exit codes"] += 1
+        counts["stray processes"] += strays(marker, seen)
         now = RunFolder.read(out).record.trials if (out / "run.json").exists() else []
-        starts, trials = list(map(float, started.read_text().split())), len(now)
-        states = {t.params["x"]: (t.state, t.epochs, starts.count(t.params["x"])) for t in now if t.state != "running"}
+        starts = list(map(float, started.read_text().split()))
+        trials = len(now)
+        states = {t.params["x"]: (t.state, t.epochs, starts.count(t.params["x"])) for t in now if t.has_ended}
         finished = states | finished
     return counts | {
         "finished trials": len(finished),

@@ -12,8 +12,8 @@ from ray.tune.search.optuna import OptunaSearch
 
 import tuner
 from tuner import session
-from tuner.runtime import cluster
-from tuner.search.folder import RunFolder
+from tuner.record.folder import RunFolder
+from tuner.runtime.driver.connect import connect
 from tuner.space.load import load_space
 
 SPACE = Path(__file__).parent.parent / "search_spaces/quickstart.yaml"
@@ -35,7 +35,8 @@ def train_under_tune(config: dict[str, Any]) -> None:
 
 def stock(seed: int, epochs: int, folder: str) -> float:
     """It too starts from the baseline."""
-    spec, seen = load_space(SPACE, {"search.seed": seed}).spec, []
+    spec = load_space(SPACE, {"search.seed": seed}).spec
+    seen = []
 
     class Budget(tune.Stopper):
         def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
@@ -77,7 +78,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=120)
     args = parser.parse_args()
     results: dict[str, list[float]] = {"ours": [], "stock": []}
-    with cluster.connect(None, dashboard=False, threads=1):
+    with connect(None, dashboard=False, threads=1):
         for seed in range(args.seeds):
             for side in (ours, stock):
                 with tempfile.TemporaryDirectory() as folder:

@@ -12,7 +12,8 @@ import numpy as np
 import optuna
 
 from benchmarks.table import Method, Table
-from tuner.search.record import Record, Trial
+from tuner.record.record import Record
+from tuner.record.trial import Trial
 from tuner.search.search import Search
 from tuner.space.spec import Spec
 
@@ -39,7 +40,7 @@ class Tuner:
         return trial and (trial, {key: self.table.values[key].index(value) for key, value in trial.params.items()})
 
     def report(self, trial: Trial, epoch: int, report: Report, is_last: bool) -> bool:
-        goes_on = self.search.report(trial, report)
+        goes_on = self.search.report(trial, report).goes_on
         if goes_on and is_last:
             self.search.finish(trial)
         return goes_on
@@ -136,7 +137,9 @@ class Bohb:
 
 
 Factory = Callable[[Table, int], Method]
-OURS, STOCK, BOHB = "tuner", "stock Ray", "Syne Tune BOHB"
+OURS = "tuner"
+STOCK = "stock Ray"
+BOHB = "Syne Tune BOHB"
 PEERS: dict[str, Factory] = {
     STOCK: Ray,
     "tuned Ray": functools.partial(Ray, tuned=True),

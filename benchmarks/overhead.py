@@ -11,9 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tuner.search.folder import RunFolder
+from tuner.record.folder import RunFolder
+from tuner.record.record import Record
 from tuner.search.outcome import summarize
-from tuner.search.record import Record
 from tuner.search.search import Search
 from tuner.space.spec import Spec
 from tuner.views.report import write_report
@@ -33,11 +33,11 @@ STOCK = """
 import json, sys
 from ray import tune
 from ray.tune.search.optuna import OptunaSearch
-from tuner.runtime import cluster
+from tuner.runtime.driver.connect import connect
 from empty import train
 
 config, trials = json.loads(sys.argv[1]), int(sys.argv[2])
-with cluster.connect(None, dashboard=True, threads=1):  # the same local Ray, which stays on this machine
+with connect(None, dashboard=True, threads=1):  # the same local Ray, which stays on this machine
     settings = tune.TuneConfig("min", "wer", OptunaSearch(), num_samples=trials, reuse_actors=True)
     space = config | {name: tune.uniform(0, 1) for name in "abcd"}
     run = tune.RunConfig(storage_path=sys.argv[3])
@@ -61,7 +61,8 @@ def timed(side: str, trials: int, reports: int) -> dict[str, float]:
         began = time.time()
         process = subprocess.Popen([sys.executable, *words], cwd=folder, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
-        ended, clock = time.time(), sorted(map(float, (folder / "clock").read_text().split()))
+        ended = time.time()
+        clock = sorted(map(float, (folder / "clock").read_text().split()))
         if status or len(clock) != trials * reports:
             raise RuntimeError(f"{side} made {len(clock)} reports and ended with status {status}")
         return {
@@ -75,16 +76,18 @@ def timed(side: str, trials: int, reports: int) -> dict[str, float]:
 def long_search(count: int) -> None:
     """Without Ray: proposals late in a search of made-up curves, and its report."""
     spec = Spec(train="f:f", metric="wer", max_epochs=12, space=SPACE, search={"trials": count})
-    search, seconds = Search(spec, Record(spec.goal)), []
+    search = Search(spec, Record(spec.goal))
+    seconds = []
     while (began := time.perf_counter()) and (trial := search.next()):
         seconds.append(time.perf_counter() - began)
         level = sum((value - 0.3) ** 2 for value in trial.params.values()) + random.gauss(0, 0.01)
-        if all(search.report(trial, {"wer": level + 1 / e, "perplexity": 2 + level / e}) for e in range(1, 13)):
+        if all(search.report(trial, {"wer": level + 1 / e, "perplexity": 2 + level / e}).goes_on for e in range(1, 13)):
             search.finish(trial)
     late = seconds[count // 2 :]
     print(f"a proposal after {count // 2} trials: median {statistics.median(late):.3f} s, most {max(late):.3f} s")
     with tempfile.TemporaryDirectory() as name:
-        run, began = RunFolder(Path(name), spec, search.record, Path(name), ""), time.perf_counter()
+        run = RunFolder(Path(name), spec, search.record, Path(name), "")
+        began = time.perf_counter()
         size = write_report(run, summarize(run)).stat().st_size
         print(f"report.html of {count} trials: {time.perf_counter() - began:.1f} s, {size / 1e6:.1f} MB")
 
@@ -103,7 +106,8 @@ def main() -> None:
             f"{side}: first result {first:.1f} s; a report {1000 * span / 499:.1f} ms; a trial {each:.0f} ms",
             flush=True,
         )
-    few, most = many["tuner"], timed("tuner", 2000, 1)
+    few = many["tuner"]
+    most = timed("tuner", 2000, 1)
     print(f"200 trials {few['all']:.0f} s, 2000 trials {most['all']:.0f} s: {most['all'] / few['all']:.1f}x")
     print(f"the largest process in that search: {most['GB']:.2f} GB")
     long_search(2000)

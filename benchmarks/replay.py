@@ -20,7 +20,6 @@ from tuner.files import strict_json
 def replay(table: Table, method: str, seeds: int) -> np.ndarray:
     """[seeds, epochs]: the lowest cost so far."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    logging.disable(logging.WARNING)
     runs = []
     for seed in range(seeds):
         searcher = METHODS[method](table, seed)
@@ -76,6 +75,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, default=Path("runs/replay.png"))
     parser.add_argument("--parts", action="store_true", help="also run tuner with one part of its design taken out")
     args = parser.parse_args()
+    logging.disable(logging.WARNING)
     names = [OURS, *PEERS, *(PARTS if args.parts else [])]
     if importlib.util.find_spec("syne_tune") is None:
         names.remove(BOHB)
@@ -84,7 +84,8 @@ def main() -> None:
         tables = [Table(path) for path in args.tables]
     except (OSError, ValueError, LookupError, StopIteration) as error:
         parser.error(f"not a table of learning curves: {error!r}")
-    runs, results = [], {}
+    runs = []
+    results = {}
     for table in tables:
         runs.append({name: replay(table, name, args.seeds) for name in names})
         results[table.name] = summarize(table, runs[-1])

@@ -57,7 +57,8 @@ class Method(Protocol):
 
 def simulate(table: Table, method: Method) -> np.ndarray:
     """The lowest cost seen after each epoch of the budget. Each worker trains one epoch a tick."""
-    budget, costs = TRAININGS * table.epochs, []
+    budget = TRAININGS * table.epochs
+    costs = []
     workers: list[Any] = [None] * WORKERS
     while len(costs) < budget:
         for index, work in enumerate(workers):

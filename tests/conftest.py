@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tuner.cli import main
-from tuner.search.record import Record
+from tuner.record.record import Record
 from tuner.search.search import Search
 from tuner.space import yaml_io
 from tuner.space.load import load_space
@@ -41,7 +41,7 @@ def feed(search, values, trial=None, **curves):
     """Run one trial through these values of the metric, as far as the search lets it."""
     trial = trial or search.next()
     for index, value in enumerate(values):
-        if not search.report(trial, {search.goal.metric: value} | {k: v[index] for k, v in curves.items()}):
+        if not search.report(trial, {search.goal.metric: value} | {k: v[index] for k, v in curves.items()}).goes_on:
             return trial
     search.finish(trial)
     return trial

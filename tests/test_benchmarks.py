@@ -1,10 +1,17 @@
 import json
+import math
 import subprocess
 import sys
 
+import numpy as np
+import pytest
+
 from benchmarks.methods import METHODS
+from benchmarks.replay import replay, summarize
 from benchmarks.table import Table, simulate
 from tests.conftest import ROOT
+
+MULTI30K = Table(ROOT / "benchmarks/tables/multi30k.jsonl")
 
 
 def test_the_simulator_follows_the_protocol(tmp_path):
@@ -24,3 +31,19 @@ def test_the_replay_runs_on_the_committed_table(tmp_path):
     for figures in table["methods"].values():
         assert table["best"] <= figures["after_20"]["mean"] <= figures["after_10"]["mean"]
     assert (tmp_path / "plot.png").exists()
+    costs = [simulate(MULTI30K, METHODS["tuner"](MULTI30K, seed)) for seed in (0, 1)]
+    assert table["methods"]["tuner"]["after_10"]["mean"] == pytest.approx((costs[0][119] + costs[1][119]) / 2)
+
+
+def test_the_figures_of_a_replay(tmp_path):
+    (path := tmp_path / "t.jsonl").write_text(json.dumps({"config": {"a": 1}, "wer": [1]}))
+    runs = {"stock Ray": np.array([[9] * 19 + [5], [9] * 19 + [3]]), "ours": np.array([[9] * 6 + [4] * 14] * 2)}
+    figures = summarize(Table(path), runs)["methods"]
+    assert figures["stock Ray"]["after_20"] == {"mean": 4, "standard_error": pytest.approx(1)}
+    assert (figures["stock Ray"]["after_10"]["mean"], figures["ours"]["epochs_to_reach_stock"]) == (9, 7)
+
+
+def test_the_search_is_ahead_of_stock_ray_and_of_chance_by_two_standard_errors():
+    ours, *peers = (replay(MULTI30K, name, seeds=10)[:, -1] for name in ("tuner", "stock Ray", "random"))
+    for theirs in peers:
+        assert theirs.mean() - ours.mean() > 2 * math.sqrt((theirs.var(ddof=1) + ours.var(ddof=1)) / 10)

@@ -10,8 +10,8 @@ from tests import hf_script
 from tests.conftest import ROOT, events_of, run_tuner, space_of, summary_of, write_project
 from tuner import session
 from tuner.hf import ReportCallback
-from tuner.runtime import arguments
-from tuner.runtime.output import Reader, Tail
+from tuner.runtime.command import arguments
+from tuner.runtime.command.output import Reader, Tail
 from tuner.space.load import load_space
 
 

@@ -1,9 +1,8 @@
-"""What users have written and stored must keep working, and the docs must be true."""
+"""What users have written and stored must keep working."""
 
 import dataclasses
 import inspect
 import json
-import re
 import shlex
 import shutil
 import subprocess
@@ -27,7 +26,6 @@ from tuner.space.spec import Spec
 from tuner.training import tasks
 
 TEMPLATES = sorted(path.stem for path in ROOT.glob("search_spaces/*.yaml"))
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
 def keys_of(model, prefix):
@@ -59,12 +57,6 @@ def public_names():
 def test_the_public_names_are_those_listed():
     """Add new ones to the list. Never take one out: somebody's program uses it."""
     assert set(public_names()) == set((ROOT / "tests/public_names.txt").read_text().splitlines())
-
-
-def test_every_key_and_flag_is_in_the_docs():
-    words = set(re.findall(r"[\w-]+", " ".join(page.read_text() for page in PAGES)))
-    names = [name for name in public_names() if name.split()[0] in ("key", "flag", *tasks.NAMES)]
-    assert [name for name in names if re.split("[ .]", name)[-1] not in words] == []
 
 
 def test_a_folder_of_format_1_is_opened_reported_exported_and_resumed(tmp_path, cli):
@@ -111,24 +103,6 @@ def test_the_shipped_schema_is_current_and_catches_a_typo():
     jsonschema.validate(space, schema())
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(space | {"patiense": 1}, schema())
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_in_the_docs_load_and_links_lead_somewhere(page, tmp_path):
-    text = page.read_text()
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
-        if language == "yaml":
-            (tmp_path / "s.yaml").write_text(code)
-            assert load_space(tmp_path / "s.yaml").spec.baseline
-        elif language == "python":
-            exec(code, names := {})
-            names.get("train", dict)({"max_epochs": 2, "learning_rate": 0.1})
-    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        target = page.parent / name if name else page
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
-            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.parametrize(

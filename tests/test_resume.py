@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import drive, feed, space_of, write_project
+from tuner.checkpoints.retention import Retention
 from tuner.errors import InputError, TunerError
 from tuner.files import is_locked, locked, write_atomic
-from tuner.runtime.keeper import Keeper
-from tuner.search.folder import RunFolder, foreign_trials
+from tuner.record.folder import RunFolder
+from tuner.record.warm_start import warm_start_trials
 from tuner.search.outcome import summarize
 from tuner.search.search import Search
 from tuner.space.load import load_space
@@ -22,8 +23,8 @@ def begin(folder, **keys):
     space = load_space(space_of(**keys))
     folder.mkdir(exist_ok=True)
     run = RunFolder.begin(folder, space)
-    keeper = Keeper(run)
-    return run, keeper, Search(run.spec, run.record, foreign_trials(space), lambda name: name in keeper.stored)
+    retention = Retention(run)
+    return run, retention, Search(run.spec, run.record, warm_start_trials(space), retention.is_stored)
 
 
 def bowl(trial):
@@ -35,7 +36,7 @@ def test_any_interleaving_of_reports_faults_and_restarts_leaves_the_record_consi
     draw, folder = random.Random(seed), tmp_path / "run"
     keys = {"patience": 2, "config": {"x": 0.5}, "confirm": {"top": 2, "seeds": 2}}
     keys["search"] = {"trials": 12, "keep_checkpoints": 2, "retries": 1}
-    run, keeper, search = begin(folder, **keys)
+    run, retention, search = begin(folder, **keys)
     feed(search, [9, 8, 7, 6])
     (saved := tmp_path / "saved").mkdir()
     ended, live = {}, []
@@ -44,10 +45,10 @@ def test_any_interleaving_of_reports_faults_and_restarts_leaves_the_record_consi
         if roll < 0.04:
             with (folder / "events.jsonl").open("a") as file:
                 file.write('{"event": "rep'[: draw.randrange(14)])
-            before, (run, keeper, search), live = search.asha._standings, begin(folder, **keys), []
-            assert search.asha._standings == before
+            before, (run, retention, search), live = search.rungs.standings, begin(folder, **keys), []
+            assert search.rungs.standings == before
         elif len(live) < 3 and (trial := search.next()):
-            assert trial.epochs == 0 or trial.checkpoints[trial.epochs] in keeper.store.names()
+            assert trial.epochs == 0 or trial.checkpoints[trial.epochs] in retention.store.names()
             live.append(trial)
         elif not live:
             break
@@ -60,23 +61,23 @@ def test_any_interleaving_of_reports_faults_and_restarts_leaves_the_record_consi
         else:
             name = f"saved-{step}" if draw.random() < 0.6 else None
             if name:
-                keeper.store.put(saved, name)
+                retention.store.put(saved, name)
             value = math.nan if roll < 0.12 else draw.random()
             search.report(trial, {"wer": value, "counted": trial.epochs + 1, "learning_rate": draw.random()}, name)
-        live = [trial for trial in live if trial in search.active]
-        for name, trial in run.record.runs.items():
+        live = [trial for trial in live if trial.state == "running"]
+        for name, trial in run.record.by_id.items():
             facts = (trial.state, repr(trial.reports))
             assert ended.get(name, facts) == facts
             assert [report.get("counted", n) for n, report in enumerate(trial.reports, 1)] == list(
                 range(1, trial.epochs + 1)
             )
-            if trial.state != "running":
+            if trial.has_ended:
                 ended[name] = facts
-        assert len(keeper.store.names()) <= 3 + 2 + 2 * 3  # the top and the baseline, stand-ins, and the live ones
+        assert len(retention.store.names()) <= 3 + 2 + 2 * 3  # the top and the baseline, stand-ins, and the live ones
     result = summarize(run)
     assert repr(summarize(RunFolder.read(folder))) == repr(result)
     assert len({trial.params["x"] for trial in result.trials}) == 12
-    assert set(ended) == set(run.record.runs)
+    assert set(ended) == set(run.record.by_id)
     assert result.trials[result.best.trial].state in ("completed", "converged")
 
 
@@ -138,7 +139,7 @@ def test_a_dead_worker_is_retried_a_bounded_number_of_times_without_blame(tmp_pa
         search.lose(trial, "node died")
     assert (trial.state, trial.blamed) == ("failed", False)
     search.next()
-    assert search.proposer.study.trials[0].user_attrs["evidence"] is None
+    assert search.proposer.study.trials[0].user_attrs["observation"] is None
 
 
 def test_a_folder_in_use_a_foreign_one_and_a_newer_one_are_refused(cli, tmp_path):
@@ -170,16 +171,16 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("storage", ["{}", "file://{}"])
 def test_checkpoints_go_to_other_storage_and_the_winners_comes_back(tmp_path, storage):
-    _, keeper, search = begin(tmp_path / "run", search={"storage": storage.format(tmp_path / "store")})
+    _, retention, search = begin(tmp_path / "run", search={"storage": storage.format(tmp_path / "store")})
     (tmp_path / "saved/inner").mkdir(parents=True)
     trial = search.next()
     for epoch, value in enumerate([3, 1, 2], 1):
         (tmp_path / "saved/inner/epoch").write_text(str(epoch))
-        keeper.store.put(tmp_path / "saved", f"c{epoch}")
+        retention.store.put(tmp_path / "saved", f"c{epoch}")
         search.report(trial, {"wer": value}, f"c{epoch}")
-    assert keeper.store.names() == {"c2", "c3"}
+    assert retention.store.names() == {"c2", "c3"}
     search.finish(trial)
-    keeper.publish(0)
+    retention.publish(0)
     assert [path.name for path in Path(tmp_path / "store").glob("*/*")] == ["c2"]
     assert (tmp_path / "run/best_checkpoint/inner/epoch").read_text() == "2"
 

@@ -5,8 +5,8 @@ import pytest
 
 from tests.conftest import feed, search_of, shared
 from tuner.curves import Goal
-from tuner.search.progress import progress
 from tuner.search.ranking import ranked
+from tuner.search.stopping.progress import progress
 
 OVERFIT = [81.9, 74.0, 61.1, 52.0, 48.5, 46.2366, 47.5, 46.9, 49.0, 40.0]
 
@@ -20,7 +20,7 @@ def test_patience_stops_an_overfitting_run_which_wins_by_its_best_epoch(source):
     search = search_of(max_epochs=20, patience=3)
     steady, overfit = feed(search, [47.0] * 20), feed(search, values)
     assert (overfit.state, overfit.epochs, overfit.best_epoch, round(overfit.value, 4)) == ("converged", 9, 6, 46.2366)
-    assert ranked(search.record.trials, search.goal) == [overfit, steady]
+    assert ranked(search.record.trials) == [overfit, steady]
 
 
 def stop_epoch(goal, values, rates=None):
@@ -87,30 +87,30 @@ def test_a_faulty_trial_leaves_the_rungs_and_cannot_win(fault):
     search = search_of(asha={"grace_epochs": 1})
     for _ in range(3):
         trial = search.next()
-        assert search.report(trial, {"wer": 1})
+        assert search.report(trial, {"wer": 1}).goes_on
         if fault == "raises":
             search.fail(trial, "ValueError")
         else:
-            assert not search.report(trial, {"wer": fault})
+            assert not search.report(trial, {"wer": fault}).goes_on
         assert (trial.state, trial.value) == ("failed" if fault == "raises" else "diverged", 1)
     sound = [feed(search, [value] * 4) for value in (50, 51, 90)]
     assert [trial.state for trial in sound] == ["completed", "completed", "pruned"]
-    assert ranked(search.record.trials, search.goal) == sound
+    assert ranked(search.record.trials) == sound
 
 
 def test_a_pruned_trial_wins_only_where_none_finished():
     search = with_peers()
     pruned = feed(search, [95] * 12)
-    pruned.value = 1.0
-    assert ranked(search.record.trials, search.goal)[0].state == "completed"
-    assert ranked([pruned], search.goal) == [pruned]
+    pruned.best_report["wer"] = 1.0
+    assert ranked(search.record.trials)[0].state == "completed"
+    assert ranked([pruned]) == [pruned]
 
 
 def test_reports_without_the_metric_and_past_the_end_are_no_epochs():
     search = search_of(max_epochs=2)
     trial = search.next()
     for metrics in ({"lr": 0.5}, {"eval/wer": 9}, {"loss": 1}, {"eval/wer": 8}, {"eval/wer": 1}):
-        assert search.report(trial, metrics)
+        assert search.report(trial, metrics).goes_on
     search.finish(trial)
     assert (trial.state, trial.epochs, trial.value, trial.reports[0]["lr"]) == ("completed", 2, 8, 0.5)
     silent = search.next()

@@ -1,5 +1,6 @@
 """Tune learning rate, warmup, decay and clipping. Importing this loads neither Ray nor torch."""
 
+# `api` has loaded the module `tuner.run` by the time this line binds the name, so the function keeps it.
 from tuner.api import load_best, run
 from tuner.errors import InputError, TunerError
 from tuner.result import Result

@@ -7,6 +7,7 @@ from typing import Any
 
 from tuner.errors import InputError
 from tuner.result import Result
+from tuner.run import Options, run_search
 
 
 def run(
@@ -18,22 +19,24 @@ def run(
     address: str | None = None,
     dashboard: bool = True,
     quiet: bool = False,
+    verbose: bool = False,
 ) -> Result:
     """Search, or go on with the search that `out` holds.
 
     `space` is a space file, or a dict of the same keys in which `train` may be the function itself.
     `overrides` maps dotted keys to values, as `--set` does. `out` defaults to `runs/<file stem>`, or `runs/search`.
+    `verbose` shows Ray's own output, each decision and each trial's traceback.
     Raises InputError for bad input, before any trial starts. `best` is None if no trial gave a result.
     """
-    from tuner.cli.search import load, search
-
-    name = "search" if isinstance(space, Mapping) else Path(space).stem
-    return search(load(space, trials, overrides or {}), Path(out or Path("runs", name)), address, dashboard, quiet)
+    options = Options(
+        out=out, trials=trials, overrides=overrides, address=address, dashboard=dashboard, quiet=quiet, verbose=verbose
+    )
+    return run_search(space, options)
 
 
 def load_best(run_dir: str | os.PathLike[str]) -> dict[str, Any]:
     """The whole config of the best trial, from `best_config.yaml`."""
-    from tuner.search.folder import BEST_CONFIG, RunFolder, check_format
+    from tuner.record.folder import BEST_CONFIG, RunFolder, check_format
     from tuner.space.document import Document
 
     folder = Path(run_dir)

@@ -87,13 +87,17 @@ class Goal:
         """Whether the last `patience` epochs, warmup aside, brought no gain of `min_delta`."""
         if not self.patience:
             return False
-        mark, last_gain = math.inf, 0
+        cost_to_beat = math.inf
+        last_gain = 0
         for epoch, report in enumerate(reports, 1):
             cost = self.cost(report[self.metric])
-            if cost < mark and mark - cost >= self.min_delta * (1 - 1e-9):
-                mark, last_gain = cost, epoch
+            gain = cost_to_beat - cost
+            if gain > 0 and gain >= self.min_delta * (1 - 1e-9):  # a gain of just min_delta must survive rounding
+                cost_to_beat = cost
+                last_gain = epoch
         warmup = rising_epochs(rates_of(reports)) if self.warmup_aware else 0
         return len(reports) - max(last_gain, warmup) >= self.patience
 
     def patience_reason(self) -> str:
-        return f"no new best {self.metric} in {self.patience} epoch{'s' * (self.patience != 1)}"
+        unit = "epoch" if self.patience == 1 else "epochs"
+        return f"no new best {self.metric} in {self.patience} {unit}"

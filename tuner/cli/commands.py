@@ -3,15 +3,16 @@
 import contextlib
 import dataclasses
 import sys
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from tuner import api
-from tuner.errors import Interrupted
+from tuner.errors import Interrupted, TunerError
 from tuner.files import strict_json, write_new
+from tuner.run import Options, dry_run, run_search
 
 app = typer.Typer(
     help="Tune learning rate, warmup, decay and clipping for speech, translation and language models.",
@@ -37,6 +38,20 @@ def _exit_code_of_signal() -> Iterator[None]:
         raise typer.Exit(signal.exit_code) from None
 
 
+@contextlib.contextmanager
+def _full_tracebacks() -> Iterator[None]:
+    """Of the errors that otherwise get a message alone."""
+    try:
+        yield
+    except (TunerError, OSError) as error:
+        cause: BaseException | None = error
+        while cause:
+            cause.__suppress_context__ = False  # `raise ... from None` hid what lay behind it
+            cause = cause.__cause__ or cause.__context__
+        _say("".join(traceback.format_exception(error)), stderr=True)
+        raise
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
@@ -60,20 +75,23 @@ def run(
     set_: Set = None,
     address: Annotated[str | None, typer.Option(metavar="ADDR", help="Join this Ray cluster.")] = None,
     no_dashboard: Annotated[bool, typer.Option("--no-dashboard", help="Start no Ray dashboard.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the file and show the most it can cost.")] = False,
+    is_dry: Annotated[bool, typer.Option("--dry-run", help="Check the file and show the most it can cost.")] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Show full tracebacks, Ray's own output and each decision.")
+    ] = False,
 ) -> None:
     """Run, resume or extend the search of a space file."""
-    from tuner.cli import search
     from tuner.space.document import parse_overrides
 
-    overrides = parse_overrides(set_ or [])
-    if dry_run:
-        search.dry_run(search.load(space, trials, overrides), address)
-        return
-    with _exit_code_of_signal():
-        result = api.run(
-            space, out=out, trials=trials, overrides=overrides, address=address, dashboard=not no_dashboard
+    with _full_tracebacks() if verbose else contextlib.nullcontext(), _exit_code_of_signal():
+        overrides = parse_overrides(set_ or [])
+        options = Options(
+            out=out, trials=trials, overrides=overrides, address=address, dashboard=not no_dashboard, verbose=verbose
         )
+        if is_dry:
+            dry_run(space, options)
+            return
+        result = run_search(space, options)
     if result.best is None:
         raise typer.Exit(1)
 
@@ -98,16 +116,18 @@ def train(
 @app.command()
 def status(run: Run) -> None:
     """Show the leaderboard of a live or finished search."""
-    from tuner.search.folder import RunFolder
-    from tuner.views.terminal import status
+    from tuner.record.folder import RunFolder
+    from tuner.search.outcome import summarize
+    from tuner.views.terminal import Terminal
 
-    status(RunFolder.read(run))
+    folder = RunFolder.read(run)
+    Terminal().status(folder, summarize(folder))
 
 
 @app.command()
 def report(run: Run) -> None:
     """Write report.html again."""
-    from tuner.search.folder import RunFolder
+    from tuner.record.folder import RunFolder
     from tuner.search.outcome import summarize
     from tuner.views.report import write_report
 
@@ -126,7 +146,7 @@ def export(
 ) -> None:
     """Print the best config in a trainer's own terms."""
     from tuner.interop.export import export
-    from tuner.search.folder import RunFolder
+    from tuner.record.folder import RunFolder
 
     done = export(RunFolder.read(run), to, into, steps)
     sys.stdout.write(done.text)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError
+from tuner.record.folder import RUN_FILE
 from tuner.runtime.environment import on_signals
-from tuner.search.folder import RUN_FILE
 from tuner.space.document import Document
 from tuner.space.paths import with_absolute_paths
 from tuner.training import tasks
@@ -29,9 +29,8 @@ def train_from(path: Path, out: Path | None, overrides: Mapping[str, Any]) -> No
     default = path.parent / "train" if (path.parent / RUN_FILE).exists() else Path("runs", path.stem)
     with on_signals(), document.blame():
         config = tasks.parse(document.data)
-        Plan(
-            config, tasks.prepare(config, thorough=True).splits["train"].lengths
-        )  # refuses bad input before torch loads
+        data = tasks.prepare(config, thorough=True)
+        Plan(config, data.splits["train"].lengths)  # refuses bad input before torch loads
 
         from tuner.training.production import produce
         from tuner.views.training import TrainingView

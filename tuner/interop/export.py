@@ -13,8 +13,8 @@ from tuner.interop.as_is import passed_on
 from tuner.interop.recipe import SCHEDULE_KEYS, recognize
 from tuner.interop.rescale import rescaled
 from tuner.interop.target import Request, Translation
+from tuner.record.folder import RunFolder
 from tuner.result import Result
-from tuner.search.folder import RunFolder
 from tuner.search.outcome import summarize
 from tuner.space import dotted, edit, yaml_io
 from tuner.space.document import Document

@@ -1,1 +1,1 @@
-"""Execution only: Ray, its workers, and the processes of trials."""
+"""Execution only: the driver, its workers, and what they say to each other."""

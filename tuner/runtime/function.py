@@ -15,6 +15,7 @@ from tuner.errors import SettingError, suggest
 
 Function = Callable[[dict[str, Any]], Any]
 _IMPORTING = "TUNER_IMPORTING"
+_SEPARATOR = "\0"  # between whatever the import printed and our own words on it
 
 
 def load(reference: str) -> Function:
@@ -63,11 +64,12 @@ def check(reference: str, folder: Path, preload: Iterable[str] = ()) -> None:
             for module in preload:
                 if child.poll() is None:
                     importlib.import_module(module)
-            said = child.communicate()[1].rpartition("\0")[2].strip()
+            output, _, problem = child.communicate()[1].rpartition(_SEPARATOR)
         finally:
             child.kill()
     if child.returncode:
-        raise SettingError(("train",), said[-1000:] or f"importing it ended Python with code {child.returncode}.")
+        problem = problem.strip()[-1000:] or f"importing it ended Python with code {child.returncode}."
+        raise SettingError(("train",), problem) from ImportError(output.strip())
 
 
 def refuse_while_importing() -> None:
@@ -79,13 +81,14 @@ def _main(reference: str) -> None:
     try:
         load(reference)
     except SettingError as error:
-        sys.exit(f"\0{error.problem}")
+        sys.exit(f"{_SEPARATOR}{error.problem}")
     except BaseException as error:
+        traceback.print_exc()
         frames = [
             frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(os.getcwd())
         ]
         place = f" ({frames[-1].filename}:{frames[-1].lineno})" if frames else ""
-        sys.exit(f"\0{reference} does not import: {type(error).__name__}: {error}{place}")
+        sys.exit(f"{_SEPARATOR}{reference} does not import: {type(error).__name__}: {error}{place}")
 
 
 if __name__ == "__main__":

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tuner.runtime.store import Store
-from tuner.search.folder import RUN_FILE, TRIAL_FILES
+from tuner.checkpoints.store import Store
+from tuner.record.folder import RUN_FILE, TRIAL_FILES
 from tuner.space.spec import Spec
 
-_FILE_BYTES, _TOTAL_BYTES = 20 * 2**20, 200 * 2**20
+_FILE_BYTES = 20 * 2**20
+_TOTAL_BYTES = 200 * 2**20
 
 
 @dataclass
@@ -34,13 +35,19 @@ class Job:
     """Size and time of each file in `archive`."""
     archive: bytes = b""
 
+    @property
+    def is_packed(self) -> bool:
+        return bool(self.archive)
+
     def pack(self) -> None:
         """Take the space file's folder along, for nodes that do not share it. Code first, then small files."""
-        buffer, total = io.BytesIO(), 0
+        buffer = io.BytesIO()
+        total = 0
         found = sorted(_walk(self.folder), key=lambda path: (path.suffix != ".py", path.stat().st_size))
         with zipfile.ZipFile(buffer, "w", strict_timestamps=False) as archive:
             for path in found:
-                size, name = path.stat().st_size, str(path.relative_to(self.folder))
+                size = path.stat().st_size
+                name = str(path.relative_to(self.folder))
                 if size <= _FILE_BYTES and total + size <= _TOTAL_BYTES:
                     total += size
                     archive.write(path, name)
@@ -61,7 +68,8 @@ class Job:
             self.folder.mkdir(exist_ok=True)
             with zipfile.ZipFile(io.BytesIO(self.archive)) as archive:
                 for member in archive.infolist():
-                    os.chmod(archive.extract(member, self.folder), member.external_attr >> 16 & 0o777)
+                    mode = member.external_attr >> 16 & 0o777  # the Unix permissions, which `extract` ignores
+                    os.chmod(archive.extract(member, self.folder), mode)
         os.chdir(self.folder)
         sys.path += [path for path in self.import_paths if path not in sys.path]
 

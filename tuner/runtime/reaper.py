@@ -61,8 +61,9 @@ def watching(folders: list[str], grace: float, owns_children: bool = False) -> I
     marker = f"TUNER_OWNER_{uuid.uuid4().hex}"
     # Without the markers of those above it, it is not ended before its own work is done.
     environment = {key: value for key, value in os.environ.items() if not key.startswith("TUNER_OWNER_")}
+    scope = "children" if owns_children else "marked"
     watcher = subprocess.Popen(
-        [sys.executable, "-P", __file__, str(os.getpid()), marker, str(grace), "y" * owns_children, *folders],
+        [sys.executable, "-P", __file__, str(os.getpid()), marker, str(grace), scope, *folders],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -93,4 +94,4 @@ def _watch(parent: int, marker: str, grace: float, owns_children: bool, folders:
 
 
 if __name__ == "__main__":
-    _watch(int(sys.argv[1]), sys.argv[2], float(sys.argv[3]), bool(sys.argv[4]), sys.argv[5:])
+    _watch(int(sys.argv[1]), sys.argv[2], float(sys.argv[3]), sys.argv[4] == "children", sys.argv[5:])

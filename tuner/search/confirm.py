@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tuner.result import Confirmation, ConfirmationRun, Verdict
+from tuner.record.events import TrialId
+from tuner.record.record import Record
+from tuner.record.trial import Trial
+from tuner.result import Confirmation, ConfirmationRun
 from tuner.search.ranking import ranked
-from tuner.search.record import Record, Trial, run_name
 from tuner.space import dotted
 from tuner.space.spec import Spec
 
@@ -18,7 +20,7 @@ def contenders(spec: Spec, record: Record) -> list[Trial]:
     """The top searched trials that finished, then the baseline if it gave a result."""
     if spec.confirm is None:
         return []
-    able = [trial for trial in ranked(record.trials, record.goal) if trial.is_finished]
+    able = [trial for trial in ranked(record.trials) if trial.is_finished]
     top = [trial for trial in able if not trial.is_baseline][: spec.confirm.top]
     return top + [trial for trial in able if trial.is_baseline and top]
 
@@ -31,26 +33,28 @@ def seeds_of(spec: Spec) -> list[int]:
     return [seed for seed in range(first, first + spec.confirm.seeds + 1) if seed not in used][: spec.confirm.seeds]
 
 
-def missing_runs(spec: Spec, record: Record) -> list[tuple[Trial, int]]:
+def missing_trials(spec: Spec, record: Record) -> list[tuple[Trial, int]]:
+    """Each contender with each seed on which it has yet to start."""
     trials = contenders(spec, record)
-    return [(t, seed) for seed in seeds_of(spec) for t in trials if run_name(t.number, seed) not in record.runs]
+    return [(t, seed) for seed in seeds_of(spec) for t in trials if TrialId(t.number, seed) not in record.by_id]
 
 
 def conclude(spec: Spec, record: Record) -> Confirmation | None:
     """None until every run that the settings call for has ended."""
-    trials, seeds = contenders(spec, record), seeds_of(spec)
-    runs = [record.runs.get(run_name(trial.number, seed)) for trial in trials for seed in seeds]
-    ended = [run for run in runs if run and run.state != "running"]
-    if not runs or len(ended) < len(runs):
+    trials = contenders(spec, record)
+    ended = {run.id: run for run in record.confirmations if run.has_ended}
+    wanted = [TrialId(trial.number, seed) for trial in trials for seed in seeds_of(spec)]
+    if not wanted or not all(run_id in ended for run_id in wanted):
         return None
-    rows = [ConfirmationRun(run.number, run.seed or 0, run.state, run.epochs, run.value) for run in ended]
+    runs = [ended[run_id] for run_id in wanted]
     # A seed on which a machine failed says nothing about any config.
-    fair = set(seeds) - {run.seed for run in ended if not run.blamed}
+    spoilt_seeds = {run.seed for run in runs if not run.blamed}
     costs: dict[int, list[float]] = {trial.number: [] for trial in trials}
-    for run in ended:
-        if run.seed in fair:
-            costs[run.number].append(record.goal.cost(run.value or 0.0) if run.is_finished else math.inf)
+    for run in runs:
+        if run.seed not in spoilt_seeds:
+            costs[run.number].append(run.cost if run.is_finished else math.inf)
     baseline = trials[-1].number if trials[-1].is_baseline else None
+    rows = [ConfirmationRun(run.number, run.seed, run.result_state, run.epochs, run.value) for run in runs]
     return compare(costs, baseline, rows)
 
 
@@ -62,25 +66,40 @@ def compare(costs: Mapping[int, Sequence[float]], baseline: int | None, runs: li
     winner = min(means, key=lambda trial: (means[trial], trial != baseline), default=None)
     if challenger is None:
         return Confirmation("worse" if winner is not None else "unclear", None, None, runs, None, winner, None)
-    usable = np.isfinite(costs[baseline]) if baseline is not None else np.zeros(0, bool)
-    if baseline is None or usable.sum() < 2:
+    if baseline is None or np.isfinite(costs[baseline]).sum() < 2:
         return Confirmation("unclear", None, None, runs, challenger, winner, None)
 
-    table = np.array([costs[trial] for trial in (baseline, challenger, *(set(rivals) - {challenger}))])[:, usable]
-    gains, seeds, picks = table[0] - table[1], table.shape[1], len(costs) - 1
-    residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
-    pooled = 2 * (residuals**2).sum() / (len(rivals) * (seeds - 1))
-    # Pooling gives few seeds enough degrees of freedom; the pair's own spread guards against unequal noise.
-    deviation, gain = math.sqrt(max(pooled, gains.var(ddof=1))), float(gains.mean())
+    others = [trial for trial in rivals if trial != challenger]
+    table = np.array([costs[trial] for trial in (baseline, challenger, *others)])
+    table = table[:, np.isfinite(table[0])]  # [configs, the seeds on which the baseline gave a result]
+    seeds = table.shape[1]
+    gain = float((table[0] - table[1]).mean())
+    deviation = _deviation_of_gain(table)
 
     def margin(count: int) -> float:
+        """Half the width of the t interval, with this many seeds."""
         from scipy import special
 
-        level = (1 - _RISK) ** (1 / picks)  # Šidák: the challenger was picked as the best of several
-        return float(special.stdtrit(len(rivals) * (count - 1), (1 + level) / 2)) * deviation / math.sqrt(count)
+        level = (1 - _RISK) ** (1 / (len(costs) - 1))  # Šidák: the challenger was picked as the best of several
+        t = float(special.stdtrit(len(rivals) * (count - 1), (1 + level) / 2))
+        return t * deviation / math.sqrt(count)
 
-    low, high = gain - margin(seeds), gain + margin(seeds)
-    verdict: Verdict = "better" if low > 0 else "worse" if high < 0 else "unclear"
-    needed = next((n for n in range(seeds + 1, 1001) if margin(n) < abs(gain)), None) if verdict == "unclear" else None
-    winner = baseline if verdict == "worse" else winner
-    return Confirmation(verdict, gain, (low, high), runs, challenger, winner, needed)
+    interval = (gain - margin(seeds), gain + margin(seeds))
+    if interval[0] > 0:
+        return Confirmation("better", gain, interval, runs, challenger, winner, None)
+    if interval[1] < 0:
+        return Confirmation("worse", gain, interval, runs, challenger, baseline, None)
+    seeds_needed = next((count for count in range(seeds + 1, 1001) if margin(count) < abs(gain)), None)
+    return Confirmation("unclear", gain, interval, runs, challenger, winner, seeds_needed)
+
+
+def _deviation_of_gain(table: np.ndarray) -> float:
+    """The standard deviation, over seeds, of the first row less the second."""
+    configs, seeds = table.shape
+    # A two-way analysis of variance: what is left once each config's and each seed's own effect is taken out.
+    residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
+    noise = (residuals**2).sum() / ((configs - 1) * (seeds - 1))
+    pooled = 2 * noise  # a difference has the noise of two runs
+    own = (table[0] - table[1]).var(ddof=1)
+    # Pooling gives few seeds enough degrees of freedom; the pair's own spread guards against unequal noise.
+    return math.sqrt(max(pooled, own))

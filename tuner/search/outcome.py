@@ -1,17 +1,20 @@
 """Who won, by how much, and how sure that is."""
 
+from collections.abc import Iterator
+
+from tuner.record.folder import RunFolder
+from tuner.record.record import Record
+from tuner.record.trial import Trial
 from tuner.result import FORMAT, Baseline, Best, Confirmation, Result, TrialResult
 from tuner.search import confirm
-from tuner.search.folder import RunFolder
 from tuner.search.ranking import best_checkpoint, ranked
-from tuner.search.record import Record, Trial
 from tuner.space.spec import Spec
 
 
 def summarize(run: RunFolder) -> Result:
-    record, goal = run.record, run.record.goal
+    record = run.record
     confirmation = confirm.conclude(run.spec, record)
-    winner = next(iter(ranked(record.trials, goal)), None)
+    winner = next(iter(ranked(record.trials)), None)
     if confirmation and confirmation.winner is not None:
         winner = record.trials[confirmation.winner]
     best = baseline = None
@@ -23,53 +26,66 @@ def summarize(run: RunFolder) -> Result:
             params=winner.params,
             config=run.config_of(winner),
             metrics=winner.best_report,
-            checkpoint_epoch=best_checkpoint(winner, goal),
+            checkpoint_epoch=best_checkpoint(winner),
         )
     if (first := record.baseline) and first.best_epoch and first.value is not None:
         baseline = Baseline(first.number, first.best_epoch, first.value)
     return Result(
         format=FORMAT,
-        metric=goal.metric,
-        mode=goal.mode,
+        metric=record.goal.metric,
+        mode=record.goal.mode,
         epochs_trained=record.epochs,
         best=best,
         baseline=baseline,
-        trials=[
-            TrialResult(t.number, t.state, t.reason, t.epochs, t.best_epoch, t.value, t.params) for t in record.trials
-        ],
+        trials=[_row(trial) for trial in record.trials],
         confirmation=confirmation,
         conclusion=" ".join(_sentences(run.spec, record, winner, confirmation)),
     )
 
 
-def _sentences(spec: Spec, record: Record, winner: Trial | None, confirmation: Confirmation | None) -> list[str]:
+def _row(trial: Trial) -> TrialResult:
+    return TrialResult(
+        trial.number, trial.result_state, trial.reason, trial.epochs, trial.best_epoch, trial.value, trial.params
+    )
+
+
+def _sentences(spec: Spec, record: Record, winner: Trial | None, confirmation: Confirmation | None) -> Iterator[str]:
     if winner is None or winner.value is None:
-        is_early = not record.trials or any(trial.state == "running" for trial in record.trials)
-        return ["No trial has ended with a result yet." if is_early else "No trial gave a result."]
-    goal, baseline = record.goal, record.baseline
+        is_over = record.trials and all(trial.has_ended for trial in record.trials)
+        yield "No trial gave a result." if is_over else "No trial has ended with a result yet."
+        return
     name = "The baseline" if winner.is_baseline else f"Trial {winner.number}"
-    said = [f"{name} is best, with {goal.metric} {winner.value:.4g} at epoch {winner.best_epoch}."]
+    yield f"{name} is best, with {spec.metric} {winner.value:.4g} at epoch {winner.best_epoch}."
     if winner.state == "pruned":
-        said.append("It was pruned, and wins only because no trial finished.")
-    if baseline is None:
-        said.append("There is no baseline to compare with: `config` does not set every searched key.")
-    elif not baseline.is_finished or baseline.value is None:
-        said.append(f"The baseline {'has not ended' if baseline.state == 'running' else baseline.state}.")
-    elif baseline is not winner:
-        gain = goal.cost(baseline.value) - goal.cost(winner.value)
-        share = f" ({gain / abs(baseline.value):.1%})" if baseline.value else ""
-        ending = f": a gain of {gain:.4g}{share}" if gain > 0 else " in the search" if gain else " too: no gain"
-        said.append(f"The baseline reached {baseline.value:.4g}{ending}.")
+        yield "It was pruned, and wins only because no trial finished."
+    yield from _against_baseline(winner, record.baseline)
     if confirmation:
-        said.append(_verdict(confirmation))
-        if len({(run.trial, run.value) for run in confirmation.runs}) == len({run.trial for run in confirmation.runs}):
-            said.append("Every seed gave the same value: if training is random, it did not use the config's seed.")
+        yield _verdict(confirmation)
+        distinct_values = {(run.trial, run.value) for run in confirmation.runs}
+        if len(distinct_values) == len({run.trial for run in confirmation.runs}):
+            yield "Every seed gave the same value: if training is random, it did not use the config's seed."
     else:
         advice = "add `confirm: {top: 3, seeds: 3}` to check it"
         if spec.confirm:
             advice = "confirmation has not ended" if confirm.contenders(spec, record) else "no other trial finished"
-        said.append(f"This rests on one run of each config; {advice}.")
-    return said
+        yield f"This rests on one run of each config; {advice}."
+
+
+def _against_baseline(winner: Trial, baseline: Trial | None) -> Iterator[str]:
+    if baseline is None:
+        yield "There is no baseline to compare with: `config` does not set every searched key."
+    elif not baseline.is_finished or baseline.value is None:
+        yield f"The baseline {baseline.state if baseline.has_ended else 'has not ended'}."
+    elif baseline is not winner:
+        reached = f"The baseline reached {baseline.value:.4g}"
+        gain = baseline.cost - winner.cost
+        if gain > 0:
+            share = f" ({gain / abs(baseline.value):.1%})" if baseline.value else ""
+            yield f"{reached}: a gain of {gain:.4g}{share}."
+        elif gain < 0:  # confirmation preferred the winner
+            yield f"{reached} in the search."
+        else:
+            yield f"{reached} too: no gain."
 
 
 def _verdict(found: Confirmation) -> str:

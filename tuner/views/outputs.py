@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable
 
 from tuner.files import strict_json, write_atomic
+from tuner.record.events import Requeued, Restarted, TrialEvent
+from tuner.record.folder import BEST_CONFIG, RunFolder
+from tuner.record.trial import Trial
 from tuner.result import Result
-from tuner.search.folder import BEST_CONFIG, RunFolder
 from tuner.search.outcome import summarize
-from tuner.search.record import Event, Trial
 from tuner.space import yaml_io
 from tuner.views.report import write_report
 from tuner.views.spreadsheet import trials_csv
@@ -21,15 +22,16 @@ _SHARE_OF_TIME = 0.02
 class Outputs:
     def __init__(self, run: RunFolder, publish: Callable[[int | None], None]) -> None:
         """`publish` is told the winner's number whenever its config is written."""
-        self.run, self._publish = run, publish
+        self.run = run
+        self._publish = publish
         self._curves = Curves(run)
-        self._changed = set(run.record.runs.values())
+        self._changed = set(run.record.by_id.values())
         self._due = time.monotonic()
         run.record.listeners.append(self._on_event)
 
-    def _on_event(self, trial: Trial, event: Event) -> None:
+    def _on_event(self, trial: Trial, event: TrialEvent) -> None:
         self._changed.add(trial)
-        if event["event"] == "restart":
+        if isinstance(event, Restarted | Requeued):
             self._curves.forget(trial)
 
     def tick(self) -> None:
@@ -51,7 +53,8 @@ class Outputs:
             self._curves.write(self._changed.pop())
 
     def _write_results(self) -> Result:
-        result, path = summarize(self.run), self.run.path
+        result = summarize(self.run)
+        path = self.run.path
         if result.best:
             write_atomic(path / BEST_CONFIG, yaml_io.dump(result.best.config))
         self._publish(result.best.trial if result.best else None)

@@ -5,20 +5,21 @@ import io
 import json
 from typing import Any
 
-from tuner.search.folder import RunFolder
+from tuner.record.folder import RunFolder
 
 _OWN = ("trial", "state", "reason", "epochs", "best_epoch", "value")
 
 
 def trials_csv(run: RunFolder) -> str:
     """A row a trial: its ending, its parameters, and what it reported at its best epoch."""
-    trials, params = run.record.trials, list(run.spec.space)
+    trials = run.record.trials
+    params = list(run.spec.space)
     metrics = list(dict.fromkeys(name for trial in trials for name in trial.best_report))
     header = [*_OWN, *(f"param.{key}" if key in _OWN else key for key in params)]
     header += [f"reported.{name}" if name in header else name for name in metrics]
     rows: list[list[Any]] = [header]
     for t in trials:
-        own = [t.number, t.state, t.reason, t.epochs, t.best_epoch, t.value]
+        own = [t.number, t.result_state, t.reason, t.epochs, t.best_epoch, t.value]
         rows.append([*own, *(t.params[key] for key in params), *map(t.best_report.get, metrics)])
     text = io.StringIO()
     csv.writer(text).writerows([_cell(value) for value in row] for row in rows)

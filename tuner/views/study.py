@@ -8,9 +8,9 @@ import optuna
 from optuna.storages.journal import BaseJournalBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from tuner.search.folder import RunFolder
-from tuner.search.record import Trial
-from tuner.search.study import Codec
+from tuner.record.folder import RunFolder
+from tuner.record.trial import Trial
+from tuner.search.sampling.optuna_space import OptunaSpace
 
 _STATES = {"completed": TrialState.COMPLETE, "converged": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 _STATES |= {"diverged": TrialState.FAIL, "failed": TrialState.FAIL, "running": TrialState.RUNNING}
@@ -31,22 +31,24 @@ class _Lines(BaseJournalBackend):
 
 def journal(run: RunFolder) -> str:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    lines, codec = _Lines(), Codec(run.spec.space)
+    lines = _Lines()
+    space = OptunaSpace(run.spec.space)
     direction: Any = "minimize" if run.record.goal.mode == "min" else "maximize"
     study = optuna.create_study(storage=JournalStorage(lines), study_name="tuner", direction=direction)
-    study.add_trials(_frozen(trial, codec, run.spec.metric) for trial in run.record.trials)
+    study.add_trials(_frozen(trial, space, run.spec.metric) for trial in run.record.trials)
     return "".join(json.dumps(line) + "\n" for line in lines.logs)
 
 
-def _frozen(trial: Trial, codec: Codec, metric: str) -> FrozenTrial:
-    params, state = codec.to_optuna(trial.params), _STATES[trial.state]
+def _frozen(trial: Trial, space: OptunaSpace, metric: str) -> FrozenTrial:
+    params = space.to_optuna(trial.params)
+    state = _STATES[trial.result_state]
     frozen = optuna.trial.create_trial(
         state=state,
         value=trial.value if state in (TrialState.COMPLETE, TrialState.PRUNED) else None,
         params=params,
-        distributions={key: codec.distributions[key] for key in params},
+        distributions={key: space.distributions[key] for key in params},
         intermediate_values={epoch: report[metric] for epoch, report in enumerate(trial.reports, 1)},
-        user_attrs={"state": trial.state, "reason": trial.reason, "params": trial.params},
+        user_attrs={"state": trial.result_state, "reason": trial.reason, "params": trial.params},
     )
     if trial.times:
         frozen.datetime_start = datetime.datetime.fromtimestamp(trial.times[0])

@@ -10,8 +10,8 @@ from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tuner.files import write_atomic
-from tuner.search.folder import RunFolder
-from tuner.search.record import Trial
+from tuner.record.folder import RunFolder
+from tuner.record.trial import Trial
 
 
 class Curves:
@@ -32,7 +32,7 @@ class Curves:
         events = [] if first is not None else self._opening(trial)
         for index in range(first or 0, trial.epochs):
             events.append(_scalars(trial.reports[index], index + 1, trial.times[index]))
-        if trial.state != "running" and trial.value is not None:  # HParams shows a curve's last value, not its best
+        if trial.has_ended and trial.value is not None:  # HParams shows a curve's last value, not its best
             events.append(_scalars({f"best_{self.run.spec.metric}": trial.value}, trial.epochs, trial.times[-1]))
         buffer = io.BytesIO()
         for event in events:

@@ -8,13 +8,13 @@ import jinja2
 import plotly.offline
 
 from tuner.files import strict_json, write_atomic
+from tuner.record.folder import BEST_CONFIG, RunFolder
 from tuner.result import Result
-from tuner.search.folder import BEST_CONFIG, RunFolder
 from tuner.search.ranking import leaderboard
+from tuner.views.leaderboard import tally
 from tuner.views.report import figures
 from tuner.views.report.advice import advise
 from tuner.views.report.analysis import importances
-from tuner.views.terminal import tally
 from tuner.views.text import command, printable, show
 
 
@@ -24,7 +24,8 @@ def write_report(run: RunFolder, result: Result) -> Path:
     shares = importances(run)
     plots = figures.all_figures(run, winner, shares)
     commands = [command("export", run.path, "--to", "yaml")]
-    commands += [command("train", run.path / BEST_CONFIG)] * bool(run.spec.task)
+    if run.spec.task:
+        commands.append(command("train", run.path / BEST_CONFIG))
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     environment.filters |= {"show": lambda value: "" if value is None else show(value), "order": _order}
     environment.finalize = lambda value: printable(value) if type(value) is str else value

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tuner.curves import lookup, plain_name
-from tuner.search.asha import Asha
-from tuner.search.cube import Axis
-from tuner.search.folder import RunFolder
-from tuner.search.record import Trial
+from tuner.record.folder import RunFolder
+from tuner.record.trial import Trial
+from tuner.search.sampling.encoding import ParamEncoder
+from tuner.search.stopping.rungs import Rungs
 from tuner.space import dotted
 from tuner.space.params import is_number
 from tuner.views.report.analysis import agreement
@@ -24,9 +24,8 @@ _CLIP_KEYS = ("grad_clip", "max_grad_norm", "clip_grad_norm")
 def advise(run: RunFolder, winner: Trial | None, shares: dict[str, float]) -> list[str]:
     advice = list(_failures(run))
     if winner:
-        idle = [
-            key for key, share in shares.items() if share < _NO_EFFECT and len(run.record.trials) >= 4 * len(shares)
-        ]
+        has_enough_trials = len(run.record.trials) >= 4 * len(shares)
+        idle = [key for key, share in shares.items() if share < _NO_EFFECT and has_enough_trials]
         advice += _edges(run, winner, idle)
         advice += [f"{key} made no difference that these trials can show. Fix it, and search the rest." for key in idle]
         for rule in (_clipping, _still_improving, _disagreement, _early_rungs):
@@ -40,16 +39,18 @@ def _failures(run: RunFolder) -> Iterator[str]:
         reason = Counter(trial.reason for trial in failed).most_common(1)[0][0]
         example = next(trial for trial in failed if trial.reason == reason)
         yield f"{count(len(failed), 'trial')} failed, most often with “{reason}”. See logs/{example.name}.log."
-    if (diverged := sum(trial.state == "diverged" for trial in trials)) * 5 > len(trials):
+    diverged = sum(trial.state == "diverged" for trial in trials)
+    if diverged > len(trials) / 5:
         yield f"{diverged} of {len(trials)} trials diverged. Lower the top of the learning rate's range."
 
 
 def _edges(run: RunFolder, winner: Trial, idle: list[str]) -> Iterator[str]:
     for key, param in run.spec.space.items():
-        axis, value = Axis(param), winner.params[key]
-        if not axis.is_ordered or param.size < 3 or key in idle or not is_number(value) or value == 0:
+        encoder = ParamEncoder(param)
+        value = winner.params[key]
+        if not encoder.is_ordered or param.size < 3 or key in idle or not is_number(value) or value == 0:
             continue
-        place = axis.encode(value)
+        place = encoder.encode(value)
         if not param.holds(value):
             yield f"The best {key}, {show(value)}, is not in its range. Move the range to take it in."
         elif not _EDGE < place < 1 - _EDGE:
@@ -83,7 +84,7 @@ def _disagreement(run: RunFolder, winner: Trial) -> Iterator[str]:
     if plain_name(goal.metric) in ("perplexity", "loss"):
         return
     finished = [trial for trial in run.record.trials if trial.is_finished and trial.value is not None]
-    pairs = [(goal.cost(t.value or 0), second) for t in finished if (second := lookup(t.best_report, "perplexity"))]
+    pairs = [(t.cost, second) for t in finished if (second := lookup(t.best_report, "perplexity"))]
     if (correlation := agreement(pairs)) is not None and correlation < _WEAK:
         yield (
             f"{goal.metric} and perplexity disagree about the finished trials (rank correlation {correlation:.2f}). "
@@ -92,9 +93,9 @@ def _disagreement(run: RunFolder, winner: Trial) -> Iterator[str]:
 
 
 def _early_rungs(run: RunFolder, winner: Trial) -> Iterator[str]:
-    asha = Asha(run.spec)
-    finished = [(asha.marks_of(trial), trial.value) for trial in run.record.trials if trial.is_finished]
-    pairs = [(marks[0][0], asha.goal.cost(value)) for marks, value in finished if marks and value is not None]
+    rungs = Rungs(run.spec)
+    finished = [(rungs.scores_of(trial), trial.cost) for trial in run.record.trials if trial.is_finished]
+    pairs = [(scores[0].cost, final) for scores, final in finished if scores]
     # Survivors are alike at the rung, which lowers the correlation by itself. So only none at all is a warning.
     if (correlation := agreement(pairs)) is not None and correlation < (0 if run.spec.asha else _WEAK):
         yield (

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tuner.search.asha import Asha
-from tuner.search.cube import Cube
-from tuner.search.evidence import evidence_of, forecast
-from tuner.search.folder import RunFolder
-from tuner.search.gp import GaussianProcess
+from tuner.record.folder import RunFolder
+from tuner.search.sampling.encoding import SpaceEncoder
+from tuner.search.sampling.model import GaussianProcess
+from tuner.search.sampling.observations import forecast, observe
+from tuner.search.stopping.rungs import Rungs
 
 ENOUGH_TRIALS = 8
-_MOST_POINTS, _SAMPLES = 200, 1024
+_MOST_POINTS = 200
+_SAMPLES = 1024
 
 
 def importances(run: RunFolder) -> dict[str, float]:
@@ -19,24 +20,29 @@ def importances(run: RunFolder) -> dict[str, float]:
 
     Pruned, diverged and failed trials count, as they do for the sampler. Empty with too few trials.
     """
-    cube, asha = Cube(run.spec.space), Asha(run.spec)
-    ended = [trial for trial in run.record.trials if trial.state != "running"]
-    seen = [found for trial in ended if (found := evidence_of(trial, cube, asha.goal, asha.marks_of(trial)))]
-    if len(seen) < ENOUGH_TRIALS or len(cube.axes) < 2:
+    encoder = SpaceEncoder(run.spec.space)
+    rungs = Rungs(run.spec)
+    ended = [trial for trial in run.record.trials if trial.has_ended]
+    observations = [seen for trial in ended if (seen := observe(trial, encoder, rungs.scores_of(trial)))]
+    if len(observations) < ENOUGH_TRIALS or encoder.dimensions < 2:
         return {}
-    targets, doubts = forecast(seen)
+    targets, variances = forecast(observations)
     known = np.flatnonzero(np.isfinite(targets))
     if len(known) < ENOUGH_TRIALS or np.ptp(targets[known]) == 0:
         return {}
     random = np.random.default_rng(0)
     known = random.permutation(known)[:_MOST_POINTS]
-    model = GaussianProcess(
-        np.array([trial.point for trial in seen])[known], targets[known], doubts[known], cube.is_ordered
-    )
-    points, others = (cube.spread(random.random((_SAMPLES, len(cube.axes)))) for _ in range(2))
-    before, effects = model.predict(points)[0], {}
-    for index, key in enumerate(cube.axes):
-        changed = np.where(np.arange(len(cube.axes)) == index, others, points)
+    observed_points = np.array([seen.point for seen in observations])
+    model = GaussianProcess(observed_points[known], targets[known], variances[known], encoder.is_ordered)
+
+    # Jansen's estimator: the mean squared change in the prediction when one parameter alone is drawn afresh.
+    points = encoder.sample(random, _SAMPLES)
+    others = encoder.sample(random, _SAMPLES)
+    before = model.predict(points)[0]
+    effects = {}
+    for index, key in enumerate(encoder.params):
+        changed = points.copy()
+        changed[:, index] = others[:, index]
         effects[key] = float(np.mean((model.predict(changed)[0] - before) ** 2))
     total = sum(effects.values()) or 1.0
     return {key: effects[key] / total for key in sorted(effects, key=effects.__getitem__, reverse=True)}

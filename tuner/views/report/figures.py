@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tuner.curves import lookup, rates_of
-from tuner.search.asha import rungs_of
-from tuner.search.folder import RunFolder
-from tuner.search.record import Trial
+from tuner.record.folder import RunFolder
+from tuner.record.trial import Trial
+from tuner.search.stopping.rungs import rung_levels
 from tuner.space.params import is_number
 from tuner.training import tasks
 from tuner.training.schedule import ScheduleConfig
@@ -28,6 +28,8 @@ _LOOKS = {
     "completed": ("solid", "circle"),
 }
 _MOST_POINTS = 60_000  # in one plot of curves
+# The ticks in each decade of a log axis that spans more than this many decades.
+_TICKS = {3.5: (1,), 2: (1, 3), 1: (1, 2, 5), -math.inf: (1, 1.5, 2, 3, 5, 7)}
 
 
 def all_figures(run: RunFolder, winner: Trial | None, shares: dict[str, float]) -> list[Figure]:
@@ -51,8 +53,8 @@ def _figure(title: str, data: list[dict[str, Any]], x: str, y: str, note: str = 
 def _log_axis(low: float, high: float) -> dict[str, Any]:
     """With round ticks, which Plotly's own would crowd."""
     ends = [math.log10(low), math.log10(high)]
-    powers, span = range(math.floor(ends[0]), math.ceil(ends[1]) + 1), ends[1] - ends[0]
-    digits = (1,) if span > 3.5 else (1, 3) if span > 2 else (1, 2, 5) if span > 1 else (1, 1.5, 2, 3, 5, 7)
+    powers = range(math.floor(ends[0]), math.ceil(ends[1]) + 1)
+    digits = next(digits for decades, digits in _TICKS.items() if ends[1] - ends[0] > decades)
     ticks = [float(f"{digit}e{power}") for power in powers for digit in digits]
     return {"type": "log", "range": ends, "tickvals": ticks, "ticktext": [f"{tick:g}" for tick in ticks]}
 
@@ -79,7 +81,8 @@ def _leaders(run: RunFolder, winner: Trial | None) -> list[tuple[str, Trial, str
 
 
 def _best_so_far(run: RunFolder) -> Figure:
-    goal, trials = run.record.goal, run.record.trials
+    goal = run.record.goal
+    trials = run.record.trials
     # A trial that diverged or failed cost its epochs, but what it scored is not on offer.
     reports = [
         (time, math.inf if trial.is_bad else goal.cost(report[goal.metric]))
@@ -113,10 +116,13 @@ def _curves(run: RunFolder, winner: Trial | None, name: str) -> Figure:
         values = (lookup(trial.reports[epoch - 1], name) for epoch in epochs)
         return epochs, [None if value is None else float(f"{value:.5g}") for value in values]
 
-    data, values = [], list[float]()
+    data = []
+    values: list[float] = []
     for state, (dash, symbol) in _LOOKS.items():
-        x, y, labels = list[Any](), list[Any](), list[Any]()
-        for trial in (trial for trial in trials if trial.state == state):
+        x: list[int | None] = []
+        y: list[float | None] = []
+        labels: list[int] = []
+        for trial in (trial for trial in trials if trial.result_state == state):
             epochs, curve = points(trial, stride)
             x += [*epochs, None]  # one trace a state, with gaps: thousands of traces would be slow
             y += [*curve, None]
@@ -130,11 +136,10 @@ def _curves(run: RunFolder, winner: Trial | None, name: str) -> Figure:
     data += [
         _line(label, *points(t, 1), colour, dash) for label, t, colour, dash in _leaders(run, winner) if t in trials
     ]
-    rungs = rungs_of(run.spec.max_epochs, run.spec.asha)[:12]
-    later = "; a trial in warmup reaches them later" * run.spec.warmup_aware
-    figure = _figure(
-        f"{name} of every trial", data, "epoch", name, f"Vertical lines are the rungs{later}." * bool(rungs)
-    )
+    rungs = rung_levels(run.spec.max_epochs, run.spec.asha)[:12]
+    later = "; a trial in warmup reaches them later" if run.spec.warmup_aware else ""
+    note = f"Vertical lines are the rungs{later}." if rungs else ""
+    figure = _figure(f"{name} of every trial", data, "epoch", name, note)
     rule = {
         "type": "line",
         "yref": "paper",
@@ -156,11 +161,12 @@ def _schedules(run: RunFolder, winner: Trial | None) -> Figure:
 
 def _rates(run: RunFolder, trial: Trial) -> tuple[list[float], list[float]]:
     """Update by update for a built-in task. For another trainer, only what it reported is known."""
-    rates, goal = rates_of(trial.reports), run.record.goal
+    rates = rates_of(trial.reports)
+    goal = run.record.goal
     if not run.spec.task or not rates:
         return list(range(1, len(rates) + 1)), rates
-    config, last = run.spec.trial_config(trial.params), trial.reports[-1]
-    config = tasks.defaults(run.spec.task, {"learning_rate"}) | config
+    last = trial.reports[-1]
+    config = tasks.defaults(run.spec.task, {"learning_rate"}) | run.spec.trial_config(trial.params)
     keys = ScheduleConfig(**{key: value for key, value in config.items() if key in ScheduleConfig.model_fields})
     schedule = keys.build_schedule(int(last["total_steps"]), int(last.get("width", 0)))
     validations = [(int(report["step"]), goal.cost(report[goal.metric])) for report in trial.reports]
@@ -185,7 +191,8 @@ def _importance(shares: dict[str, float]) -> Figure:
 
 
 def _slice(run: RunFolder, winner: Trial | None, key: str) -> Figure:
-    param, scored = run.spec.space[key], [trial for trial in run.record.trials if trial.value is not None]
+    param = run.spec.space[key]
+    scored = [trial for trial in run.record.trials if trial.value is not None]
     is_range = param.choices is None
     if is_range:
         scored = [t for t in scored if is_number(t.params[key]) and (t.params[key] > 0 or not param.log)]
@@ -201,11 +208,11 @@ def _slice(run: RunFolder, winner: Trial | None, key: str) -> Figure:
             "hovertemplate": "trial %{customdata}: %{y:.4g}",
         }
 
-    groups = {state: [trial for trial in scored if trial.state == state] for state in _LOOKS}
+    groups = {state: [trial for trial in scored if trial.result_state == state] for state in _LOOKS}
     size = 8 if len(scored) < 300 else 4
     data = [dots(state, trials, state, _LOOKS[state][1], size) for state, trials in groups.items() if trials]
-    marks = {"winner": "star", "baseline": "hexagon-open"}
-    data += [dots(colour, [t], colour, marks[colour], 16) for _, t, colour, _ in _leaders(run, winner) if t in scored]
+    symbols = {"winner": "star", "baseline": "hexagon-open"}
+    data += [dots(colour, [t], colour, symbols[colour], 16) for _, t, colour, _ in _leaders(run, winner) if t in scored]
     figure = _figure(f"Best {run.spec.metric} by {key}", data, key, run.spec.metric)
     if param.log:
         ends = [*param.bounds, *(trial.params[key] for trial in scored)]

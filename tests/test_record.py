@@ -1,0 +1,104 @@
+"""Events, their stored form, and the states that they lead to."""
+
+import math
+import typing
+
+import pytest
+
+from tests.conftest import ROOT, feed, search_of
+from tests.test_resume import begin
+from tuner.curves import Goal
+from tuner.errors import InputError
+from tuner.record import events
+from tuner.record.events import TrialId
+from tuner.record.folder import RunFolder
+from tuner.record.log import decode, encode
+from tuner.record.record import Record
+from tuner.search.decision import Action, Decision
+
+GOAL = Goal("wer", "min")
+FIRST = TrialId(0)
+SAMPLES = [
+    events.Opened(),
+    events.Started(TrialId(3, seed=0), {"x": [1, None], "y": "nan"}, baseline=True),
+    events.Reported(FIRST, 1, {"wer": 1.0, "step": 64, "high": math.inf, "low": -math.inf}, "saved"),
+    events.Noted(FIRST, {}),
+    events.Lost(FIRST, "a name that is no UTF-8: \udcff"),
+    events.Restarted(FIRST, 0),
+    events.Requeued(FIRST, 0, "mended"),
+    events.Ended(FIRST, "failed", "", blamed=False),
+]
+
+
+def test_every_event_is_read_back_as_it_was_written():
+    assert {type(event) for event in SAMPLES} == set(typing.get_args(events.Event))
+    for event in SAMPLES:
+        assert repr(decode(encode(1.5, event).encode())) == repr((1.5, event))
+
+
+def test_the_lines_of_format_1_are_written_as_they_were():
+    lines = (ROOT / "tests/format_1/run/events.jsonl").read_text().splitlines()
+    assert [encode(*decode(line.encode())) for line in lines] == lines
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("{oops}", "JSONDecodeError"),
+        ('{"event": "ned", "time": 1}', "'ned'"),
+        ('{"event": "end", "time": 1, "trial": 0, "state": "done", "reason": ""}', "state: Input should be"),
+        ('{"event": "report", "time": 1, "trial": 0, "epoch": 1}', "metrics: Field required"),
+        ('{"event": "lost", "time": 1, "trial": 7, "cause": ""}', "number=7"),
+    ],
+)
+def test_a_damaged_line_is_named(tmp_path, line, words):
+    (path := tmp_path / "events.jsonl").write_text(f"{encode(0, events.Started(FIRST, {}))}\n{line}\n")
+    with pytest.raises(InputError, match=f"events.jsonl:2: .*{words}"):
+        Record.read(path, GOAL)
+
+
+def test_a_restart_brings_back_the_best_epoch_and_the_checkpoints_of_its_time():
+    record = Record(GOAL)
+    trial = record.add(events.Started(FIRST, {}))
+    for epoch, wer in enumerate([math.nan, 5, 5, 2], 1):
+        record.add(events.Reported(FIRST, epoch, {"wer": wer}, f"c{epoch}"))
+    assert (trial.best_epoch, trial.value) == (4, 2)
+    record.add(events.Restarted(FIRST, 3))
+    assert (trial.best_epoch, trial.value, list(trial.checkpoints)) == (2, 5, [1, 2, 3])
+    record.add(events.Restarted(FIRST, 1))
+    assert (trial.best_epoch, trial.value) == (None, None)
+
+
+def test_applying_a_report_does_not_read_the_earlier_ones():
+    class Counting(Goal):
+        calls = []
+
+        def cost(self, value):
+            self.calls.append(value)
+            return super().cost(value)
+
+    record = Record(Counting("wer", "min"))
+    record.add(events.Started(FIRST, {}))
+    for epoch in range(1, 501):
+        record.add(events.Reported(FIRST, epoch, {"wer": 1 / epoch}))
+    assert 500 <= len(Counting.calls) <= 2 * 500
+
+
+def test_only_a_trial_with_a_worker_is_running(tmp_path):
+    search = begin(tmp_path)[2]
+    lost, left = search.next(), search.next()
+    search.lose(lost, "node died")
+    assert (lost.state, left.state) == ("cut off", "running")
+    assert [trial.state for trial in RunFolder.read(tmp_path).record.trials] == ["cut off", "cut off"]  # no driver
+    run, _, search = begin(tmp_path)
+    search.next()
+    assert [trial.state for trial in run.record.trials] == ["running", "cut off"]
+    assert [trial.state for trial in Record.read(tmp_path / "events.jsonl", GOAL).trials] == ["running", "cut off"]
+
+
+def test_a_report_is_answered_with_a_decision_and_its_figures():
+    search = search_of(warmup_aware=False)
+    feed(search, [2] * 4)
+    feed(search, [4] * 4)
+    assert search.report(search.next(), {"wer": 1}) == Decision(Action.CONTINUE, "place 1 of 3 at the rung of 1")
+    assert search.report(search.next(), {"wer": 9}) == Decision(Action.STOP, "pruned place 4 of 4 at the rung of 1")

@@ -1,0 +1,1 @@
+"""Where the checkpoints of trials are stored, and which of them are kept."""

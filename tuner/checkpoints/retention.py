@@ -1,0 +1,107 @@
+"""Keeps disk use bounded: the best checkpoint of the top trials and the baseline, and what live trials need."""
+
+import contextlib
+import shutil
+from collections.abc import Collection
+
+from tuner.checkpoints.store import store_of
+from tuner.errors import SettingError
+from tuner.files import atomic_folder
+from tuner.record.events import Ended, Noted, Reported, Started, TrialEvent
+from tuner.record.folder import BEST_CHECKPOINT, RunFolder
+from tuner.record.trial import ConfirmationTrial, Trial
+from tuner.search.confirm import seeds_of
+from tuner.search.ranking import best_checkpoint, ranked
+
+_LARGE_BYTES = 2**20
+
+
+class Retention:
+    def __init__(self, run: RunFolder) -> None:
+        self.store = store_of(run)
+        self.stored: dict[str, Trial] = {}
+        """The trial of each checkpoint in the store."""
+        self._run = run
+        confirm = run.spec.confirm
+        self._top = max(run.spec.search.keep_checkpoints, confirm.top if confirm else 0)
+        self._with_large_files = set(run.record.by_id.values()) if run.spec.command else set()
+        self._published: str | None = None
+        try:
+            self.sweep()
+        except (OSError, ValueError) as error:
+            if run.spec.search.storage is None:
+                raise
+            raise SettingError(("search", "storage"), f"cannot be used: {error}") from None
+        run.record.listeners.append(self._on_event)
+
+    def is_stored(self, name: str) -> bool:
+        return name in self.stored
+
+    def sweep(self) -> None:
+        """Drop what the record does not know: copies that were cut off. Only while no trial runs."""
+        known = {name: trial for trial in self._run.record.by_id.values() for name in trial.checkpoints.values()}
+        names = self.store.names()
+        for name in names - set(known):
+            self.store.delete(name)
+        self.stored = {name: known[name] for name in names & set(known)}
+        self._trim()
+
+    def _on_event(self, trial: Trial, event: TrialEvent) -> None:
+        match event:
+            case Started() if self._run.spec.command:
+                self._with_large_files.add(trial)
+            case Reported(checkpoint=str(name)) | Noted(checkpoint=str(name)):
+                self.stored[name] = trial
+                self._trim()
+            case Ended():
+                self._trim()
+
+    def _trim(self) -> None:
+        wanted = set()
+        for trial in self._worth_keeping(set(self.stored.values())):
+            wanted.add(_best_name(trial))
+            if not trial.has_ended:
+                wanted.add(trial.checkpoints.get(trial.last_saved_epoch))
+        for name in set(self.stored) - wanted:
+            self.store.delete(name)
+            del self.stored[name]
+        for trial in self._with_large_files - self._worth_keeping(self._with_large_files):
+            self._with_large_files.remove(trial)
+            self._delete_large_files(trial)
+
+    def _worth_keeping(self, trials: Collection[Trial]) -> set[Trial]:
+        searched = [trial for trial in trials if not isinstance(trial, ConfirmationTrial)]
+        able = ranked(sorted(searched, key=lambda trial: trial.number))
+        top = [trial for trial in able if not trial.is_baseline][: self._top]
+        kept = {*top, *(trial for trial in able if trial.is_baseline)}
+        # Confirmation that was added late may crown a trial whose own checkpoint is gone. Its first rerun stands in.
+        numbers = {trial.number for trial in kept}
+        first_seed = seeds_of(self._run.spec)[:1]
+        for trial in trials:
+            is_first_rerun = isinstance(trial, ConfirmationTrial) and trial.seed in first_seed
+            if is_first_rerun and trial.is_finished and trial.number not in numbers:
+                kept.add(trial)
+        return kept | {trial for trial in trials if not trial.has_ended}
+
+    def _delete_large_files(self, trial: Trial) -> None:
+        for file in self._run.trial_dir(trial).rglob("*"):
+            with contextlib.suppress(OSError):
+                if file.is_file() and not file.is_symlink() and file.stat().st_size > _LARGE_BYTES:
+                    file.unlink()
+
+    def publish(self, winner: int | None) -> None:
+        """Make `best_checkpoint/` the winner's, or take it away if the winner has none."""
+        # The record has a trial before its confirmations.
+        owners = [trial for trial in self._run.record.by_id.values() if trial.number == winner]
+        name = next((name for name in map(_best_name, owners) if name in self.stored), None)
+        target = self._run.path / BEST_CHECKPOINT
+        if name and name != self._published:
+            with atomic_folder(target) as draft:
+                self.store.get(name, draft, link=True)
+        elif not name and owners and not owners[0].checkpoints:
+            shutil.rmtree(target, ignore_errors=True)
+        self._published = name
+
+
+def _best_name(trial: Trial) -> str | None:
+    return trial.checkpoints.get(best_checkpoint(trial) or 0)

@@ -1,0 +1,139 @@
+"""The record: every start, report and ending, in order. All else is derived from it."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self, assert_never
+
+from tuner.curves import Goal
+from tuner.record.events import (
+    Ended,
+    Event,
+    Lost,
+    Noted,
+    Opened,
+    Reported,
+    Requeued,
+    Restarted,
+    Started,
+    TrialEvent,
+    TrialId,
+)
+from tuner.record.log import EventLog
+from tuner.record.trial import ConfirmationTrial, Trial
+
+
+class Record:
+    def __init__(self, goal: Goal, clock: Callable[[], float] = time.time) -> None:
+        self.goal = goal
+        self.clock = clock
+        self.trials: list[Trial] = []
+        """Those of the search, by number."""
+        self.confirmations: list[ConfirmationTrial] = []
+        self.by_id: dict[TrialId, Trial] = {}
+        """Both kinds, in the order of their starts."""
+        self.listeners: list[Callable[[Trial, TrialEvent], None]] = []
+        self._log: EventLog | None = None
+        self._is_open = False
+        self._earlier_seconds = 0.0
+        self._opened_at = 0.0
+        self._latest_at = 0.0
+
+    @classmethod
+    def read(cls, path: Path, goal: Goal) -> Self:
+        record = cls(goal)
+        EventLog(path).replay(record._apply)
+        return record
+
+    def append_to(self, path: Path) -> None:
+        """From now on, events are written to this file."""
+        self._log = EventLog(path)
+        self._log.drop_torn_line()
+
+    def add(self, event: TrialEvent) -> Trial:
+        """Write an event, and only then act on it."""
+        if not self._is_open:  # not sooner, so that a command with nothing to do changes nothing
+            self._is_open = True
+            self._write_and_apply(Opened())
+        self._write_and_apply(event)
+        trial = self.by_id[event.trial]
+        for listener in self.listeners:
+            listener(trial, event)
+        return trial
+
+    def cut_off(self) -> None:
+        """The driver is gone, so nothing is running."""
+        for trial in self.by_id.values():
+            if trial.state == "running":
+                trial.state = "cut off"
+
+    def _write_and_apply(self, event: Event) -> None:
+        now = round(self.clock(), 3)
+        if self._log:
+            self._log.append(now, event)
+        self._apply(now, event)
+
+    def _apply(self, time: float, event: Event) -> None:
+        match event:
+            case Opened():
+                self._earlier_seconds = self.seconds
+                self._opened_at = time
+                self.cut_off()
+            case Started():
+                self._start(event)
+            case _:
+                _change(self.by_id[event.trial], time, event)
+        self._latest_at = time
+
+    def _start(self, event: Started) -> None:
+        number, seed = event.trial.number, event.trial.seed
+        if seed is None:
+            trial = Trial(number=number, params=event.params, goal=self.goal, is_baseline=event.baseline)
+            self.trials.append(trial)
+        else:
+            trial = ConfirmationTrial(
+                number=number, params=event.params, goal=self.goal, is_baseline=event.baseline, seed=seed
+            )
+            self.confirmations.append(trial)
+        self.by_id[event.trial] = trial
+
+    @property
+    def baseline(self) -> Trial | None:
+        return self.trials[0] if self.trials and self.trials[0].is_baseline else None
+
+    @property
+    def epochs(self) -> int:
+        return sum(trial.epochs for trial in self.trials)
+
+    @property
+    def seconds(self) -> float:
+        """How long the search had run at its latest event, without the time between drivers."""
+        return self._earlier_seconds + self._latest_at - self._opened_at
+
+
+def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Restarted | Requeued | Ended) -> None:
+    match event:
+        case Reported():
+            trial.add_epoch(time, event.metrics)
+            if event.checkpoint:
+                trial.checkpoints[trial.epochs] = event.checkpoint
+        case Noted():
+            trial.extras |= event.metrics
+            if event.checkpoint:
+                trial.checkpoints[trial.epochs] = event.checkpoint
+        case Lost():
+            trial.state = "cut off"
+            trial.workers_lost += 1
+        case Restarted():
+            trial.rewind(event.epoch)
+            trial.state = "running"
+        case Requeued():
+            trial.rewind(event.epoch)
+            trial.state = "cut off"
+        case Ended():
+            trial.state = event.state
+            trial.reason = event.reason
+            trial.blamed = event.blamed
+            trial.workers_lost = 0
+        case _:
+            assert_never(event)

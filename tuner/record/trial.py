@@ -1,0 +1,120 @@
+"""One trial, as the events so far leave it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tuner import result
+from tuner.curves import Goal
+from tuner.record.events import EndState, Metrics, TrialId
+
+# `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
+State = Literal["running", "cut off"] | EndState
+
+
+@dataclass(eq=False, kw_only=True)
+class Trial:
+    number: int
+    params: dict[str, Any]
+    goal: Goal
+    is_baseline: bool = False
+    state: State = "running"
+    reason: str = ""
+    blamed: bool = True
+    """False if it failed through no fault of its config."""
+    reports: list[Metrics] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+    best_epochs: list[int | None] = field(default_factory=list)
+    """The best epoch as it stood after each one, so that neither a report nor a restart needs a scan."""
+    checkpoints: dict[int, str] = field(default_factory=dict)
+    """By epoch, in order. Only some are still stored."""
+    extras: Metrics = field(default_factory=dict)
+    """What was reported without the metric since the last epoch."""
+    workers_lost: int = 0
+    """Since it last ended."""
+
+    def add_epoch(self, time: float, metrics: Metrics) -> None:
+        is_best = self.goal.cost(metrics[self.goal.metric]) < self.cost
+        self.reports.append(metrics)
+        self.times.append(time)
+        self.best_epochs.append(self.epochs if is_best else self.best_epoch)
+        self.extras = {}
+
+    def rewind(self, epoch: int) -> None:
+        """Void all that came after this epoch, an ending included."""
+        for by_epoch in (self.reports, self.times, self.best_epochs):
+            del by_epoch[epoch:]
+        while self.checkpoints and self.last_saved_epoch > epoch:
+            self.checkpoints.popitem()
+        self.extras = {}
+        self.reason = ""
+        self.blamed = True
+
+    @property
+    def id(self) -> TrialId:
+        return TrialId(self.number)
+
+    @property
+    def name(self) -> str:
+        return self.id.name
+
+    @property
+    def label(self) -> str:
+        return self.id.label
+
+    @property
+    def epochs(self) -> int:
+        return len(self.reports)
+
+    @property
+    def last_saved_epoch(self) -> int:
+        """0 if it has saved no checkpoint."""
+        return next(reversed(self.checkpoints), 0)
+
+    @property
+    def best_epoch(self) -> int | None:
+        """The first with the best finite value, counting from 1."""
+        return self.best_epochs[-1] if self.best_epochs else None
+
+    @property
+    def best_report(self) -> Metrics:
+        return self.reports[self.best_epoch - 1] if self.best_epoch else {}
+
+    @property
+    def value(self) -> float | None:
+        return self.best_report.get(self.goal.metric)
+
+    @property
+    def cost(self) -> float:
+        """Its value, turned so that lower is better. Infinite if it has none."""
+        return math.inf if self.value is None else self.goal.cost(self.value)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("running", "cut off")
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether its value is that of a whole run."""
+        return self.state in ("completed", "converged")
+
+    @property
+    def is_bad(self) -> bool:
+        """Whether it ended so that nothing it scored counts."""
+        return self.state in ("diverged", "failed")
+
+    @property
+    def result_state(self) -> result.State:
+        """For the files of results. They outlive their driver, so they cannot tell `running` from `cut off`."""
+        return "running" if self.state == "cut off" else self.state
+
+
+@dataclass(eq=False, kw_only=True)
+class ConfirmationTrial(Trial):
+    """The config of the trial of this number, trained again on a fresh seed."""
+
+    seed: int
+
+    @property
+    def id(self) -> TrialId:
+        return TrialId(self.number, self.seed)

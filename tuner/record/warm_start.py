@@ -1,0 +1,35 @@
+"""The trials of an earlier search, for the sampler of this one to learn from."""
+
+import dataclasses
+from pathlib import Path
+
+from tuner.errors import InputError, SettingError
+from tuner.record.folder import RunFolder
+from tuner.record.trial import Trial
+from tuner.space import dotted
+from tuner.space.load import Space
+
+_KEY = ("search", "warm_start")
+
+
+def warm_start_trials(space: Space) -> list[Trial]:
+    """Those that ended, with their values for the keys that are searched now."""
+    spec = space.spec
+    if spec.search.warm_start is None:
+        return []
+    try:
+        old = RunFolder.read(space.folder / Path(spec.search.warm_start).expanduser())
+    except InputError as error:
+        raise SettingError(_KEY, str(error)) from None
+    if (old.spec.metric, old.spec.goal.mode) != (spec.metric, spec.goal.mode):
+        problem = f"that search had the metric {old.spec.metric} ({old.spec.goal.mode}), not this one's."
+        raise SettingError(_KEY, problem)
+    trials = []
+    for trial in old.record.trials:
+        config = old.spec.trial_config(trial.params)
+        params = {name: dotted.get(config, name) for name in spec.space}
+        if absent := [name for name, value in params.items() if value is dotted.MISSING]:
+            raise SettingError(_KEY, f"that search did not set {absent[0]}, so its trials have no place in this space.")
+        if trial.has_ended:
+            trials.append(dataclasses.replace(trial, params=params))
+    return trials

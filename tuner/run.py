@@ -1,0 +1,152 @@
+"""One search, from a space file to a finished run folder. The command line and `tuner.run` both call this.
+
+`import tuner` loads this module, so each step imports what it needs. Bad input is then refused before Ray has loaded.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tuner.errors import Interrupted, SettingError
+from tuner.files import locked
+from tuner.result import Result
+
+if TYPE_CHECKING:
+    from tuner.record.folder import RunFolder
+    from tuner.record.trial import Trial
+    from tuner.space.load import Space
+    from tuner.views.terminal import Terminal
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+_SLOW_IMPORTS = ("tuner.search.search", "ray", "ray.tune")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    out: str | os.PathLike[str] | None = None
+    trials: int | None = None
+    overrides: Mapping[str, Any] | None = None
+    address: str | None = None
+    dashboard: bool = True
+    quiet: bool = False
+    verbose: bool = False
+
+
+def dry_run(source: Source, options: Options) -> None:
+    """Check the input, and show the most that it can cost."""
+    from tuner.runtime.driver import cluster, resources
+    from tuner.views.dry_run import describe
+    from tuner.views.terminal import Terminal
+
+    space = _load(source, options)
+    terminal = Terminal(options.quiet)
+    is_local = cluster.chosen_address(options.address) is None
+    _check(space, is_local, terminal)
+    terminal.say(describe(space.spec))
+    try:
+        if is_local:
+            resources.check_this_machine(space.spec.resources)
+    except SettingError as error:
+        terminal.say(f"Warning: {space.document.place(error.path)}: {error}")
+
+
+def run_search(source: Source, options: Options) -> Result:
+    """Search, or go on with the search that the run folder holds."""
+    from tuner.record.folder import RunFolder
+    from tuner.runtime.driver import cluster, resources
+    from tuner.runtime.environment import on_signals
+    from tuner.views.terminal import Terminal
+
+    space = _load(source, options)
+    terminal = Terminal(options.quiet)
+    name = "search" if isinstance(source, Mapping) else Path(source).stem
+    out = Path(options.out or Path("runs", name))
+    is_local = cluster.chosen_address(options.address) is None and not cluster.is_running()
+    with on_signals():
+        if is_local:
+            with space.document.blame():
+                resources.check_this_machine(space.spec.resources)
+        warm_start = _check(space, is_local, terminal, preload=_SLOW_IMPORTS)
+        with locked(out):
+            return _search(space, RunFolder.begin(out, space), warm_start, options, terminal)
+
+
+def _load(source: Source, options: Options) -> Space:
+    from tuner.space.load import load_space
+
+    overrides = dict(options.overrides or {})
+    if options.trials is not None:
+        overrides["search.trials"] = options.trials
+    return load_space(source, overrides)
+
+
+def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[str] = ()) -> list[Trial]:
+    """Refuse bad input. Returns the trials of `warm_start`, which it had to read."""
+    from tuner.record.warm_start import warm_start_trials
+    from tuner.runtime import function
+    from tuner.runtime.driver import preflight
+
+    function.refuse_while_importing()
+    for note in space.notes:
+        terminal.say(f"Note: {note}")
+    with space.document.blame():
+        warm_start = warm_start_trials(space)
+        for note in preflight.check(space, is_local, preload):
+            terminal.say(f"Note: {note}")
+    return warm_start
+
+
+def _search(space: Space, run: RunFolder, warm_start: list[Trial], options: Options, terminal: Terminal) -> Result:
+    from tuner.checkpoints.retention import Retention
+    from tuner.record.folder import RunFolder
+    from tuner.runtime.driver.cluster import chosen_address
+    from tuner.search.search import Search
+    from tuner.views.leaderboard import tally
+    from tuner.views.outputs import Outputs
+
+    with space.document.blame():
+        retention = Retention(run)
+    outputs = Outputs(run, retention.publish)
+    progress = terminal.follow(run)
+    if run.record.trials:
+        terminal.say(f"Going on with {run.path}: {tally(run)}")
+    search = Search(run.spec, run.record, warm_start, retention.is_stored)
+
+    def tick() -> None:
+        outputs.tick()
+        progress.tick()
+
+    try:
+        if search.has_work():
+            from tuner.runtime.driver.launch import launch
+
+            address = chosen_address(options.address)
+            terminal.say(f"{'Joining' if address else 'Starting'} Ray. Results go to {run.path}")
+            with progress.shown():
+                launch(
+                    space,
+                    run,
+                    search,
+                    address=address,
+                    dashboard=options.dashboard,
+                    verbose=options.verbose,
+                    say=terminal.say,
+                    tick=tick,
+                )
+            retention.sweep()
+    except Interrupted:
+        # From the file: a signal may have come between writing an event and acting on it.
+        saved = RunFolder.read(run.path)
+        saved.record.cut_off()
+        Outputs(saved, retention.publish).finish()
+        terminal.say(f"Stopped at {tally(saved)}. The same command goes on from here.")
+        raise
+    result = outputs.finish()
+    if reason := search.budget.gave_up():
+        terminal.say(f"The search stopped early: {reason}.")
+    terminal.closing(run, result)
+    return result

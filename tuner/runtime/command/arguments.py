@@ -1,0 +1,85 @@
+"""The words of a `command`, with its placeholders filled in. No shell ever sees them."""
+
+import difflib
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import SettingError
+from tuner.space import dotted
+
+_PLACEHOLDER = re.compile(r"\$\{([^{}]+)\}")
+# Each of these stands for many words: one a setting, with this before its name.
+_LISTS = {"args": "--", "args_no_boolean_flags": "--", "args_no_hyphens": "", "args_append_hydra": "+"}
+_LISTS |= {"args_override_hydra": "++"}
+_SETTINGS = {*_LISTS, "args_json", "args_json_file", "config"}
+_KNOWN = {*_SETTINGS, "trial_dir", "seed", "max_epochs", "env", "interpreter"}
+
+
+def placeholders(words: Sequence[str]) -> set[str]:
+    return {name for word in words for name in _PLACEHOLDER.findall(word)}
+
+
+def search_path() -> str:
+    """PATH for a command. Unless an environment is active, `python` is the one that runs tuner."""
+    own = str(Path(sys.executable).parent)
+    path = os.environ.get("PATH", os.defpath)
+    is_active = "VIRTUAL_ENV" in os.environ or "CONDA_PREFIX" in os.environ
+    return os.pathsep.join([path, own] if is_active else [own, path])
+
+
+def fill(value: Any, values: Mapping[str, str]) -> Any:
+    """Other `${...}` stay as they are: they may be meant for the program."""
+    if isinstance(value, dict):
+        return {key: fill(inner, values) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [fill(inner, values) for inner in value]
+    if value in ("${seed}", "${max_epochs}") and value[2:-1] in values:
+        return int(values[value[2:-1]])
+    if not isinstance(value, str):
+        return value
+
+    def one(match: re.Match[str]) -> str:
+        name = match[1]
+        if name.startswith("envvar:"):
+            return os.environ.get(name.removeprefix("envvar:"), "")
+        return values.get(name, match[0])
+
+    return _PLACEHOLDER.sub(one, value)
+
+
+def expand(words: Sequence[str], config: Mapping[str, Any], values: Mapping[str, str]) -> list[str]:
+    values = {"interpreter": sys.executable, "args_json": json.dumps(config), **values}
+    result = []
+    if not placeholders(words) & _SETTINGS:
+        words = [*words, "${args}"]
+    for word in words:
+        name = word[2:-1] if _PLACEHOLDER.fullmatch(word) else None
+        if name in _LISTS:
+            result += dotted.as_flags(config, _LISTS[name], bare_booleans=name == "args_no_boolean_flags")
+        elif name != "env":
+            result.append(str(fill(word, values)))
+    return result
+
+
+def check(words: Sequence[str], folder: Path, is_local: bool) -> None:
+    key = ("command",)
+    for word in words:
+        if word in ("|", "||", "&&", ";", ">", ">>", "2>&1", "<"):
+            raise SettingError(key, f"`{word}` needs a shell, and a command has none. Put it in a script.")
+        for name in _PLACEHOLDER.findall(word):
+            if name in _LISTS and word != f"${{{name}}}":
+                raise SettingError(key, f"${{{name}}} is many arguments, so it must be a word of its own.")
+            if name not in _KNOWN and (near := difflib.get_close_matches(name, _KNOWN, 1, 0.75)):
+                raise SettingError(key, f"${{{name}}} is not a placeholder. Did you mean ${{{near[0]}}}?")
+    program, *rest = expand(words, {}, {}) or [""]
+    if is_local and not shutil.which(str(folder / program) if os.sep in program else program, path=search_path()):
+        raise SettingError(key, f"cannot run '{program}': it is not on PATH, or not executable.")
+    script = rest[0] if rest and Path(program).name.startswith("python") else ""
+    if script.endswith(".py") and not (folder / script).exists():
+        raise SettingError(key, f"no such file: {folder / script}. A relative path starts at the space file's folder.")

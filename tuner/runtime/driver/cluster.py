@@ -1,0 +1,53 @@
+"""The Ray that a search runs on."""
+
+import os
+import signal
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+from tuner.errors import InputError, Interrupted
+from tuner.runtime.environment import on_signals
+
+
+@dataclass
+class Cluster:
+    is_local: bool
+    dashboard: str | None = None
+    token_file: str | None = None
+    metrics: str | None = None
+    trial_variables: dict[str, str] = field(default_factory=dict)
+    """To set in each worker before the user's code loads."""
+
+
+def chosen_address(address: str | None) -> str | None:
+    """The cluster to join, or None for a local Ray."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    if not address or address == "local":
+        return None
+    if "://" in address:
+        raise InputError(
+            f"{address} is a Ray Client or dashboard address. On a node of the cluster use --address auto or "
+            f"HOST:6379; from outside, use `ray job submit`."
+        )
+    return address
+
+
+def is_running() -> bool:
+    """Whether the caller has started a Ray of their own."""
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def init(verbose: bool, **options: Any) -> str | None:
+    """`ray.init`, which is shut down again if it fails. Returns the address of the dashboard, if there is one."""
+    import ray
+
+    try:
+        with on_signals():  # also undoes the SIGTERM handler that Ray installs
+            context = ray.init(log_to_driver=verbose, configure_logging=verbose, **options)
+    except BaseException as error:
+        ray.shutdown()
+        if isinstance(error, SystemExit) and error.code == signal.SIGTERM:
+            raise Interrupted(signal.SIGTERM) from None
+        raise
+    return f"http://{context.dashboard_url}" if context.dashboard_url else None

@@ -1,0 +1,78 @@
+"""Trials in the Ray dashboard and in Ray's Prometheus metrics.
+
+The dashboard has no page for trials, but it shows any file among Ray's logs, and the names of calls.
+"""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import ray
+from ray.util.metrics import Gauge
+
+from tuner.curves import lookup
+from tuner.record.trial import Trial
+from tuner.runtime import dashboard_logs
+
+_LIST = "trials.txt"
+_HEADING = (
+    f"Each trial's latest epoch, newest first. Their logs are beside this file, in Logs > {dashboard_logs.NAME}/."
+)
+
+
+def trials_page() -> str:
+    """Its path, after the dashboard's address."""
+    return f"/#/logs/viewer?nodeId={ray.get_runtime_context().get_node_id()}&fileName={dashboard_logs.NAME}/{_LIST}"
+
+
+class Dashboard:
+    def __init__(self, earlier: Iterable[Trial]) -> None:
+        self._lines = {trial: _line(trial) for trial in earlier}
+        self._is_stale = True
+        self._next_write = 0.0
+        tags = ("trial", "name")
+        self._figure = Gauge("tuner_trial_metric", "The latest value of a trial's metric, by name", tags)
+        self._param = Gauge("tuner_trial_param", "A numeric parameter of a trial, by name", tags)
+        self._epoch = Gauge("tuner_trial_epoch", "The epochs that a trial has reported", ("trial",))
+        self._ended = Gauge("tuner_trial_ended", "1 for a trial that has ended", ("trial", "state", "reason"))
+
+    def tick(self) -> None:
+        if self._is_stale and time.monotonic() > self._next_write:
+            (dashboard_logs.folder() / _LIST).write_text(
+                "\n".join([_HEADING, *reversed(self._lines.values())]), "utf-8"
+            )
+            self._is_stale = False
+            self._next_write = time.monotonic() + 1
+
+    def show(self, trial: Trial, worker: Any) -> None:
+        """`worker` is the trial's actor, if it has one."""
+        self._set_gauges(trial)
+        line = _line(trial)
+        self._lines[trial] = line
+        self._is_stale = True
+        if worker:
+            worker.log.options(name=line[:400]).remote(line)
+
+    def _set_gauges(self, trial: Trial) -> None:
+        tag = {"trial": trial.label.removeprefix("trial ")}
+        self._epoch.set(trial.epochs, tag)
+        for name, value in _figures(trial).items():
+            self._figure.set(value, tag | {"name": name})
+        for name, value in trial.params.items():
+            if isinstance(value, int | float):
+                self._param.set(float(value), tag | {"name": name})
+        if trial.has_ended:
+            self._ended.set(1, tag | {"state": trial.state, "reason": trial.reason or "none"})
+
+
+def _figures(trial: Trial) -> dict[str, float]:
+    latest = trial.reports[-1] if trial.reports else {}
+    names = dict.fromkeys([trial.goal.metric, "wer", "perplexity"])
+    return {name: value for name in names if (value := lookup(latest, name)) is not None}
+
+
+def _line(trial: Trial) -> str:
+    figures = (f"{name} {value:.4g}" for name, value in _figures(trial).items())
+    params = " ".join(f"{name}={value}" for name, value in trial.params.items())
+    parts = [trial.label, f"epoch {trial.epochs}", *figures, trial.state, params, trial.reason]
+    return " | ".join(filter(None, parts)).encode(errors="replace").decode()

@@ -1,0 +1,153 @@
+"""Between a Search and its workers: their messages go to the search, and its decisions go back to them."""
+
+import errno
+import math
+import os
+import time
+from collections.abc import Callable
+from typing import Any, assert_never
+
+import ray
+
+from tuner.errors import first_line
+from tuner.record.folder import RunFolder
+from tuner.record.trial import Trial
+from tuner.runtime import ray_private
+from tuner.runtime.driver import resources
+from tuner.runtime.driver.dashboard import Dashboard
+from tuner.runtime.job import Job
+from tuner.runtime.protocol import (
+    Assignment,
+    DiskFull,
+    Ending,
+    Failed,
+    Heartbeat,
+    Killed,
+    Report,
+    Returned,
+    Rewind,
+    Stop,
+    Update,
+)
+from tuner.search.decision import Decision
+from tuner.search.search import Search
+
+_RECOUNT_SECONDS = 5  # nodes come and go
+
+
+class Engine:
+    def __init__(
+        self, search: Search, job: Job, run: RunFolder, tick: Callable[[], None], explain: Callable[[str], None] | None
+    ) -> None:
+        """`explain` is told each decision, and each traceback."""
+        self.search = search
+        self.job = job
+        self.bundle = resources.bundle(job.spec.resources, resources.node_resources())
+        self._run = run
+        self._tick = tick
+        self._explain = explain
+        self._dashboard = Dashboard(search.record.by_id.values())
+        self._trials: dict[str, Trial] = {}
+        """By Tune's id. Each attempt is a new trial to Tune."""
+        self._deadlines: dict[Any, float] = {}
+        """By Tune's trial."""
+        self._slots = 1
+        self._counted_at = -math.inf
+
+    def assign(self, tune_id: str) -> Assignment | None:
+        """Nothing is proposed until a place is free, so each proposal knows all that can be known."""
+        if len(self._trials) >= self._count_slots():
+            return None
+        trial = self.search.next()
+        if trial is None:
+            return None
+        self._trials[tune_id] = trial
+        return Assignment(trial.id, trial.params, trial.checkpoints.get(trial.epochs))
+
+    def _count_slots(self) -> int:
+        if time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
+            spec = self.job.spec
+            fit = resources.trials_that_fit(self.bundle, spec.resources.workers, resources.node_resources())
+            wanted = spec.concurrency or fit
+            may_scale_up = self.job.is_packed  # only a cluster needs the files packed
+            self._slots = max(1, wanted if may_scale_up else min(wanted, fit))
+            self._counted_at = time.monotonic()
+        return self._slots
+
+    def on_progress(self, tune_trial: Any) -> None:
+        """It has started, or ended an epoch."""
+        self._deadlines[tune_trial] = time.monotonic() + (self.job.spec.search.trial_timeout or math.inf)
+        self._dashboard.show(self._trials[tune_trial.trial_id], ray_private.actor_of(tune_trial))
+
+    def on_update(self, tune_trial: Any, update: Update) -> bool:
+        """Whether the attempt goes on."""
+        trial = self._trials.get(tune_trial.trial_id)
+        if trial is None:  # it timed out
+            return False
+        self._log(trial, update.output)
+        if isinstance(update.message, Heartbeat):
+            return True
+        epochs_before = trial.epochs
+        decision = self._decide(trial, update.message)
+        self._carry_out(tune_trial, decision)
+        if decision.goes_on and trial.epochs > epochs_before:
+            self.on_progress(tune_trial)
+        return decision.goes_on
+
+    def _decide(self, trial: Trial, message: Report | Rewind | Ending) -> Decision:
+        match message:
+            case Report(metrics, checkpoint):
+                decision = self.search.report(trial, metrics, checkpoint)
+                if checkpoint and checkpoint != trial.checkpoints.get(trial.epochs):  # the record has no use for it
+                    self.job.store.delete(checkpoint)
+                return decision
+            case Rewind(to_start):
+                return self.search.rewind(trial, 0 if to_start else trial.last_saved_epoch)
+            case Returned():
+                return self.search.finish(trial)
+            case Failed(reason, traceback):
+                if self._explain and traceback:
+                    self._explain(f"{trial.label} raised:\n{traceback.rstrip()}")
+                return self.search.fail(trial, reason)
+            case Killed(reason):
+                return self.search.lose(trial, reason)
+            case DiskFull(reason):
+                self.search.lose(trial, reason)  # counted, so that a trial which always fills the disk ends at last
+                raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)}, in {trial.label}")
+            case _:
+                assert_never(message)
+
+    def on_death(self, tune_trial: Any) -> None:
+        if trial := self._trials.get(tune_trial.trial_id):
+            error = ray_private.error_of(tune_trial) or "no cause is known"
+            self._log(trial, f"{error}\n".encode())
+            self._carry_out(tune_trial, self.search.lose(trial, first_line(error)[:200]))
+
+    def on_step(self) -> None:
+        for tune_trial, deadline in list(self._deadlines.items()):
+            if time.monotonic() > deadline:
+                self._carry_out(tune_trial, self.search.time_out(self._trials[tune_trial.trial_id]))
+                ray.kill(ray_private.actor_of(tune_trial))  # a function that hangs hears no Stop
+        self._dashboard.tick()
+        self._tick()
+
+    def _carry_out(self, tune_trial: Any, decision: Decision) -> None:
+        trial = self._trials[tune_trial.trial_id]
+        if self._explain:
+            self._explain(f"{trial.label} after epoch {trial.epochs}: {decision.action.value} ({decision.reason})")
+        if decision.goes_on:
+            return
+        del self._trials[tune_trial.trial_id]
+        self._deadlines.pop(tune_trial, None)
+        worker = ray_private.actor_of(tune_trial)
+        if worker:
+            worker.receive.remote(Stop(decision.reason))
+        self._log(trial, f"[tuner] {trial.label}: {decision.reason}\n".encode(errors="replace"))
+        self._dashboard.show(trial, worker)
+
+    def _log(self, trial: Trial, output: bytes) -> None:
+        if output:
+            path = self._run.log(trial)
+            path.parent.mkdir(exist_ok=True)
+            with path.open("ab") as file:
+                file.write(output)

@@ -1,0 +1,77 @@
+"""Bring up Ray for a search, check that its nodes can do the work, and run the trials."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from ray import cloudpickle
+
+from tuner.checkpoints.store import store_of
+from tuner.errors import InputError
+from tuner.record.folder import RunFolder
+from tuner.runtime.driver import cluster, resources
+from tuner.runtime.driver.connect import connect
+from tuner.runtime.driver.dashboard import trials_page
+from tuner.runtime.driver.engine import Engine
+from tuner.runtime.driver.probe import probe_nodes
+from tuner.runtime.driver.tune_loop import run_on_tune
+from tuner.runtime.job import Job
+from tuner.search.search import Search
+from tuner.space.load import Space
+
+
+def launch(
+    space: Space,
+    run: RunFolder,
+    search: Search,
+    *,
+    address: str | None,
+    dashboard: bool,
+    verbose: bool,
+    say: Callable[[str], None],
+    tick: Callable[[], None],
+) -> None:
+    """`say` tells the user a line, and `tick` is called several times a second."""
+    job = _job_of(space, run)
+    is_borrowed = cluster.is_running()
+    with connect(address, dashboard, space.spec.resources.threads, verbose, say) as connected:
+        job.variables = connected.trial_variables
+        if not connected.is_local:
+            job.pack()
+            with space.document.blame():
+                _check_cluster(job)
+        if connected.dashboard:
+            _announce_dashboard(connected, say)
+        elif dashboard and connected.is_local:
+            say("The Ray dashboard did not start. The search goes on without it.")
+        engine = Engine(search, job, run, tick, say if verbose else None)
+        run_on_tune(engine, wind_down=is_borrowed)
+
+
+def _job_of(space: Space, run: RunFolder) -> Job:
+    job = Job(space.spec, space.folder, run.path.absolute(), store_of(run))
+    job.import_paths = [str(Path(path).absolute()) for path in sys.path]
+    if space.config_file:
+        job.config_text = space.config_file.text
+        job.config_suffix = Path(space.config_file.name).suffix
+    if space.function:
+        try:
+            job.function = cloudpickle.dumps(space.function)
+        except Exception as error:
+            problem = f"train: the function cannot be sent to workers ({error}). Name it as file.py:name."
+            raise InputError(problem) from None
+    return job
+
+
+def _check_cluster(job: Job) -> None:
+    if job.spec.search.concurrency is None:  # with it, the user may be counting on an autoscaler
+        resources.check_resources(job.spec.resources, resources.node_resources(), "the cluster")
+    probe_nodes(job)
+
+
+def _announce_dashboard(connected: cluster.Cluster, say: Callable[[str], None]) -> None:
+    token = f"  (its token: cat {connected.token_file})" if connected.token_file else ""
+    say(f"Ray dashboard: {connected.dashboard}{token}")
+    say(f"Trials in it: {connected.dashboard}{trials_page()}")
+    if connected.metrics:
+        say(f"Prometheus metrics: {connected.metrics}")

@@ -1,0 +1,152 @@
+"""Start a Ray that stays on this machine, and leaves nothing behind."""
+
+import contextlib
+import functools
+import os
+import re
+import secrets
+import site
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tuner.errors import TunerError, first_line, listing
+from tuner.runtime import ray_private, reaper
+from tuner.runtime.driver import cluster
+from tuner.runtime.driver.cluster import Cluster
+from tuner.runtime.driver.resources import local_resources
+from tuner.runtime.environment import short_temp_root, variables
+from tuner.training.tasks import SCRATCH_VARIABLE
+
+DASHBOARD_PORT = 8265
+_TRIES = 3  # on a loaded machine Ray's start runs into Ray's own time limits
+_LOG_LINES = 15
+
+
+class _StartError(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def local_ray(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], None]) -> Iterator[Cluster]:
+    for attempt in range(1, _TRIES + 1):
+        try:
+            with _started(dashboard, threads, verbose, say) as started:
+                yield started
+            return
+        except _StartError as error:
+            if attempt == _TRIES:
+                hint = "" if verbose else "\nAdd --verbose to see Ray's own output and logs."
+                raise TunerError(f"Ray did not start in {_TRIES} tries: {error}{hint}") from error.__cause__
+            say(f"Ray did not start ({first_line(error)}). Trying again, {attempt + 1} of {_TRIES}.")
+
+
+@contextlib.contextmanager
+def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], None]) -> Iterator[Cluster]:
+    """Each try has its own folders and its own reaper, which ends whatever a failed one had started."""
+    import ray
+
+    home = Path(tempfile.mkdtemp(prefix="tuner-", dir=short_temp_root()))
+    caches = tempfile.mkdtemp(prefix="tuner-")  # these can be large, so they follow TMPDIR however long it is
+    with reaper.watching([str(home), caches], grace=3) as marker, ray_private.loopback_only():
+        # Ray asks cloud metadata servers where it is, unless its home folder has this file.
+        (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        token_file = _token_file(home)
+        users_own = {"HOME": str(Path.home()), "TMPDIR": tempfile.gettempdir()}
+        inherited = _variables_for_ray(home, threads) | {SCRATCH_VARIABLE: caches, marker: "1"}
+        metrics_port = _free_port(0)
+        with variables(_variables_for_driver(token_file)):
+            try:
+                with variables(inherited), _plain_interpreter(home):
+                    url = cluster.init(
+                        verbose,
+                        address="local",
+                        num_cpus=local_resources()["CPU"],
+                        # None goes on without a dashboard that fails to start; True would raise.
+                        include_dashboard=None if dashboard else False,
+                        dashboard_port=_free_port(DASHBOARD_PORT),
+                        **ray_private.init_options(home / "ray", metrics_port),
+                    )
+            except Exception as error:
+                if verbose:
+                    _show_logs(home / "ray", say)
+                raise _StartError(str(error) or type(error).__name__) from error
+            if verbose and dashboard and url is None:
+                _show_logs(home / "ray", say)
+            try:
+                yield Cluster(True, url, token_file, f"http://127.0.0.1:{metrics_port}/metrics", users_own)
+            finally:
+                ray.shutdown()
+
+
+def _variables_for_driver(token_file: str | None) -> dict[str, str]:
+    """These hold for as long as Ray runs, and Ray's processes inherit them too."""
+    values = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # 0: loopback only
+    if token_file:
+        values["RAY_AUTH_TOKEN_PATH"] = token_file
+    return values
+
+
+def _variables_for_ray(home: Path, threads: int) -> dict[str, str]:
+    loopback = next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
+    defaults = {
+        "RAY_GRAFANA_HOST": "DISABLED",
+        "RAY_worker_niceness": "0",
+        "GLOO_SOCKET_IFNAME": loopback,
+        "NCCL_SOCKET_IFNAME": loopback,
+    }
+    return {name: value for name, value in defaults.items() if name not in os.environ} | {
+        "HOME": str(home),
+        "TMPDIR": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),  # which would follow HOME
+        "OMP_NUM_THREADS": str(threads),
+        "SPT_NOENV": "1",  # or naming a process erases the reaper's marker
+    }
+
+
+def _show_logs(temp_folder: Path, say: Callable[[str], None]) -> None:
+    """They are about to be deleted."""
+    for path in sorted(temp_folder.glob("session_latest/logs/*")):
+        if path.is_file() and (lines := path.read_text(errors="replace").splitlines()):
+            say(f"The end of Ray's {path.name}:{listing(lines[-_LOG_LINES:])}")
+
+
+@contextlib.contextmanager
+def _plain_interpreter(home: Path) -> Iterator[None]:
+    """Ray gives Python's path to a shell without quotes, so one with a space goes by a link."""
+    own = sys.executable
+    if re.search(r"[^\w/.+@-]", own) and Path(own).is_relative_to(sys.prefix):
+        (home / "python").symlink_to(sys.prefix)
+        sys.executable = str(home / "python" / Path(own).relative_to(sys.prefix))
+    try:
+        yield
+    finally:
+        sys.executable = own
+
+
+def _token_file(home: Path) -> str | None:
+    """The user's own token if there is one. Else a new one, which Ray would have written into their home."""
+    if "RAY_AUTH_TOKEN" in os.environ or os.environ.get("RAY_AUTH_MODE") == "disabled":
+        return None
+    own = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
+    if own.is_file():
+        return str(own.absolute())
+    (home / "token").write_text(_process_token())
+    return str(home / "token")
+
+
+@functools.cache
+def _process_token() -> str:
+    return secrets.token_hex(32)  # Ray remembers the first that a process gives it
+
+
+def _free_port(wanted: int) -> int:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", wanted))
+        except OSError:
+            probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

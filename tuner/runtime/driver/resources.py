@@ -1,0 +1,57 @@
+"""What a trial reserves, and how many trials fit."""
+
+import os
+
+from tuner.errors import SettingError
+from tuner.runtime import ray_private
+from tuner.space.spec import Resources
+
+Amounts = dict[str, float]  # by Ray's names, such as CPU and GPU
+_ROUNDING = 1e-9
+
+
+def local_resources() -> Amounts:
+    cpus = ray_private.cpu_count()
+    if hasattr(os, "sched_getaffinity"):  # Slurm and taskset give fewer than the machine has
+        cpus = min(cpus, len(os.sched_getaffinity(0)))
+    return {"CPU": max(1, cpus), "GPU": ray_private.gpu_count()}
+
+
+def node_resources() -> list[Amounts]:
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def bundle(resources: Resources, nodes: list[Amounts]) -> Amounts:
+    """What one worker reserves."""
+    gpus = resources.gpus
+    if gpus is None:
+        gpus = 1.0 if any(node.get("GPU") for node in nodes) else 0.0
+    return {"CPU": resources.cpus, "GPU": gpus} if gpus else {"CPU": resources.cpus}
+
+
+def trials_that_fit(need: Amounts, workers: int, nodes: list[Amounts]) -> int:
+    def workers_on(node: Amounts, name: str) -> int:
+        have = node.get(name, 0)
+        if name == "GPU" and need[name] < 1:  # a share cannot span two GPUs
+            return int(have) * int(1 / need[name] + _ROUNDING)
+        return int(have / need[name] + _ROUNDING)
+
+    return sum(min(workers_on(node, name) for name in need) for node in nodes) // workers
+
+
+def check_resources(resources: Resources, nodes: list[Amounts], holder: str) -> None:
+    need = bundle(resources, nodes)
+    for name, key in (("CPU", "cpus"), ("GPU", "gpus")):
+        if name in need and not trials_that_fit({name: need[name]}, resources.workers, nodes):
+            have = " + ".join(f"{node.get(name, 0):g}" for node in nodes)
+            each = f" ({resources.workers} workers of {need[name]:g})" if resources.workers > 1 else ""
+            problem = f"a trial needs {need[name] * resources.workers:g} {name}s{each}, but {holder} has {have}"
+            is_own = key in resources.model_fields_set
+            raise SettingError(("resources", key if is_own else "workers"), f"{problem}. Lower it, or use --address.")
+
+
+def check_this_machine(resources: Resources) -> None:
+    if resources.gpus or resources.cpus > 1 or resources.workers > 1:  # else any machine will do, and Ray can wait
+        check_resources(resources, [local_resources()], "this machine")

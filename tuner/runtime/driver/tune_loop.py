@@ -1,0 +1,138 @@
+"""Ray Tune's own loop, with thin adapters that hand each of its questions to the Engine."""
+
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from tuner.errors import Interrupted, TunerError
+from tuner.runtime.driver.engine import Engine
+from tuner.runtime.environment import on_signals, variables
+from tuner.runtime.worker.trainable import Worker
+
+_TUNE_SETTINGS = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # its newer output prints a table even when told to be silent
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # the record does this job
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000",  # the Engine keeps the real limit
+    "TUNE_RESULT_BUFFER_LENGTH": "1",
+}
+
+
+def run_on_tune(engine: Engine, wind_down: bool) -> None:
+    """A signal ends it at once, since the same signal may have ended Ray, which Tune would then wait for.
+
+    With `wind_down`, for a Ray that lives on, Tune first stops its workers.
+    """
+    guard = _Guard()
+
+    def on_signal(number: int) -> None:
+        is_first = guard.error is None
+        guard.error = Interrupted(number)
+        if not (wind_down and is_first):
+            raise guard.error
+
+    with tempfile.TemporaryDirectory(dir=engine.job.run_path, prefix=".tune-") as folder, variables(_TUNE_SETTINGS):
+        tuner = _tuner(engine, guard, folder)
+        try:
+            with on_signals(on_signal):
+                tuner.fit()
+        except (KeyboardInterrupt, Exception):  # Ray hands a signal on under other types
+            if guard.error is None:
+                raise
+    if guard.error:
+        raise guard.error
+
+
+class _Guard:
+    """Holds the error that ends the search until Tune has wound down. Tune would wrap it in its own traceback."""
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+
+    def call(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        if self.error:  # a signal to the whole machine must not be recorded as the trials' failures
+            return None
+        try:
+            return action(*arguments)
+        except (OSError, TunerError) as error:
+            self.error = error
+            return None
+
+
+def _tuner(engine: Engine, guard: _Guard, folder: str) -> tune.Tuner:
+    resources = tune.PlacementGroupFactory([engine.bundle] * engine.job.spec.resources.workers)
+    trainable = tune.with_resources(tune.with_parameters(Worker, job=engine.job), resources)
+    trainable.__name__ = trainable.__qualname__ = "Trials"  # as the dashboard shows it
+    return tune.Tuner(
+        trainable,
+        tune_config=tune.TuneConfig(
+            search_alg=_Searcher(engine, guard),
+            scheduler=_Scheduler(engine, guard),
+            num_samples=-1,
+            reuse_actors=True,
+            trial_dirname_creator=lambda _: "trial",
+        ),
+        run_config=tune.RunConfig(
+            name="search",
+            storage_path=folder,
+            verbose=0,
+            stop=_Stopper(engine, guard),
+            callbacks=[_Callback(engine, guard)],
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+        ),
+    )
+
+
+class _Adapter:
+    def __init__(self, engine: Engine, guard: _Guard) -> None:
+        super().__init__()
+        self.engine = engine
+        self.guard = guard
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object, ()  # Tune pickles its parts for a restore that the record makes needless
+
+
+class _Searcher(_Adapter, Searcher):
+    def suggest(self, trial_id: str) -> Any:
+        assignment = self.guard.call(self.engine.assign, trial_id)
+        if self.guard.error or self.engine.search.is_over:
+            return self.FINISHED
+        return {"assignment": assignment} if assignment else None
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        pass
+
+
+class _Scheduler(_Adapter, FIFOScheduler):
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        goes_on = self.guard.call(self.engine.on_update, trial, result["update"])
+        return self.CONTINUE if goes_on else self.STOP
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """Tune starts pending trials by itself. Its own version of this walks every trial at every step."""
+
+
+class _Stopper(_Adapter, tune.Stopper):
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self.guard.error is not None
+
+
+class _Callback(_Adapter, tune.Callback):
+    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self.guard.call(self.engine.on_progress, trial)
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self.guard.call(self.engine.on_death, trial)
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        self.guard.call(self.engine.on_step)

@@ -1,0 +1,78 @@
+"""What the driver and a worker say to each other.
+
+The driver starts a trial with an `Assignment`. Each of Tune's steps then brings it one `Update`. After a `Report` or a
+`Rewind` the trial waits for its answer: the next step lets it go on, and a `Stop` ends it.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.record.events import Metrics, TrialId
+
+
+@dataclass(frozen=True)
+class Assignment:
+    trial: TrialId
+    params: dict[str, Any]
+    checkpoint: str | None
+    """To go on from."""
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Sent ahead of Tune's own stop, which reaches a reused worker only once it has another trial for it."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    """The trial is still training."""
+
+
+@dataclass(frozen=True)
+class Report:
+    metrics: Metrics
+    checkpoint: str | None
+    """Its name in the store."""
+
+
+@dataclass(frozen=True)
+class Rewind:
+    """The epochs so far are void: all of them, or those since the last checkpoint."""
+
+    to_start: bool
+
+
+@dataclass(frozen=True)
+class Returned:
+    pass
+
+
+@dataclass(frozen=True)
+class Failed:
+    reason: str
+    traceback: str = ""
+
+
+@dataclass(frozen=True)
+class Killed:
+    """One of the trial's processes was ended from outside."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class DiskFull:
+    reason: str
+
+
+Ending = Returned | Failed | Killed | DiskFull
+Message = Heartbeat | Report | Rewind | Ending
+
+
+@dataclass(frozen=True)
+class Update:
+    message: Message
+    output: bytes
+    """What the trial has printed since the last one, if its node cannot write to the run folder."""

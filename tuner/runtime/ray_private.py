@@ -1,0 +1,70 @@
+"""Every name of Ray that we touch and Ray does not promise to keep. Check each before allowing a new version."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+
+def cpu_count() -> int:
+    """As Ray counts them, within a container's limit."""
+    from ray._private.utils import get_num_cpus
+
+    return get_num_cpus(override_docker_cpu_warning=True)
+
+
+def gpu_count() -> float:
+    """Those that this process may see."""
+    from ray._private.accelerators import get_accelerator_manager_for_resource
+
+    manager = get_accelerator_manager_for_resource("GPU")
+    if manager is None:
+        return 0
+    visible = manager.get_current_process_visible_accelerator_ids()
+    return min(manager.get_current_node_num_accelerators(), math.inf if visible is None else len(visible))
+
+
+@contextlib.contextmanager
+def loopback_only() -> Iterator[None]:
+    """Ray reads the variable for this once, at import, which may have been long before."""
+    from ray._private import ray_constants
+
+    before = ray_constants.ENABLE_RAY_CLUSTER
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    try:
+        yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+def init_options(temp_folder: Path, metrics_port: int) -> dict[str, Any]:
+    return {"_temp_dir": str(temp_folder), "_metrics_export_port": metrics_port}
+
+
+def logs_folder() -> Path:
+    """Of this node."""
+    from ray._private import worker
+
+    return Path(worker._global_node.get_logs_dir_path())
+
+
+def actor_of(tune_trial: Any) -> Any:
+    """None while it has no actor."""
+    return tune_trial.temporary_state.ray_actor
+
+
+def error_of(tune_trial: Any) -> object:
+    return tune_trial.get_pickled_error() or tune_trial.get_error()
+
+
+@contextlib.contextmanager
+def tune_session(session: object) -> Iterator[None]:
+    """Be what `ray.tune.report`, `get_checkpoint` and `get_context` talk to."""
+    from ray.train._internal import session as holder
+
+    holder._session = session
+    try:
+        yield
+    finally:
+        holder._session = None

@@ -1,0 +1,1 @@
+"""A Ray actor that runs one trial after another."""

@@ -1,0 +1,50 @@
+"""The process-wide state of numeric libraries: threads, seeds and torch's default type."""
+
+import contextlib
+import os
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+import wrapt
+
+
+class Libraries:
+    """torch takes seconds to import, so it is set up only if the user's code imports it, and as soon as it does."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._seed: int | None = None
+        self._torch: Any = None
+        self._default_dtype: Any = None
+        for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
+            os.environ[name] = str(threads)
+        threadpoolctl.threadpool_limits(threads)  # for the libraries that Ray has already loaded
+        wrapt.register_post_import_hook(self._on_torch_imported, "torch")
+
+    @contextlib.contextmanager
+    def fresh(self, seed: int) -> Iterator[None]:
+        """The same start for every trial, whichever came before it."""
+        self._seed = seed
+        random.seed(seed)
+        np.random.seed(seed)
+        if self._torch:
+            self._set_up_torch()
+        try:
+            yield
+        finally:
+            if self._torch:
+                self._torch.set_default_dtype(self._default_dtype)
+                self._torch.cuda.empty_cache()
+
+    def _on_torch_imported(self, torch: Any) -> None:
+        self._torch = torch
+        if self._seed is not None:  # inside the function, not at the top of its file
+            self._set_up_torch()
+
+    def _set_up_torch(self) -> None:
+        self._default_dtype = self._torch.get_default_dtype()
+        self._torch.set_num_threads(self._threads)
+        self._torch.manual_seed(self._seed)

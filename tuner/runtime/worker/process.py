@@ -1,0 +1,137 @@
+"""A worker's process, which runs one trial after another: its function, its logs, and a clean slate for each."""
+
+import contextlib
+import gc
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+from ray import cloudpickle
+
+from tuner.runtime import reaper
+from tuner.runtime.function import Function, load
+from tuner.runtime.job import Job
+from tuner.runtime.worker.libraries import Libraries
+from tuner.training.tasks import SCRATCH_VARIABLE
+
+_TRIAL_VARIABLE = "TUNER_TRIAL"
+_SHARED_HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver", "torch_shm_manager")
+_SHORT_TRIAL_SECONDS = 2  # a full garbage collection would take a good part of it
+
+
+class WorkerProcess:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.scratch = Path(tempfile.mkdtemp(prefix="tuner-", dir=os.environ.get(SCRATCH_VARIABLE)))
+        self.ray_log = os.fdopen(os.dup(1), "wb", buffering=0)
+        """The file that the dashboard shows."""
+        self._lifetime = contextlib.ExitStack()  # never closed: the reaper acts when this process ends
+        marker = self._lifetime.enter_context(reaper.watching([str(self.scratch)], grace=2, owns_children=True))
+        os.environ[marker] = "1"
+        os.environ.setdefault(SCRATCH_VARIABLE, str(self.scratch))
+        self._libraries = Libraries(job.spec.resources.threads)
+        self._function: Function | None = None
+        self._load_error: BaseException | None = None
+        try:
+            job.enter(self.scratch)
+            self._function = self._load()
+        except BaseException as error:  # it becomes the trial's failure; raised here it would look like a dead worker
+            self._load_error = error
+
+    def _load(self) -> Function | None:
+        if self.job.function:
+            return cloudpickle.loads(self.job.function)
+        if self.job.spec.task:
+            from tuner.training.trainer import train
+
+            return train
+        return load(self.job.spec.train) if self.job.spec.train else None
+
+    def function(self) -> Function | None:
+        """None if the trials are programs."""
+        if self._load_error:
+            raise self._load_error
+        return self._function
+
+    def log_path(self, name: str) -> Path:
+        """In the run folder if this node reaches it."""
+        folder = self.job.run_path / "logs" if self.job.sees_run_folder() else self.scratch
+        folder.mkdir(exist_ok=True)
+        return folder / f"{name}.log"
+
+    @contextlib.contextmanager
+    def trial(self, name: str, seed: int) -> Iterator[None]:
+        """Send all output to the trial's log, and undo afterwards what one trial could leave to the next."""
+        os.chdir(self.job.folder)
+        with (
+            self._libraries.fresh(seed),
+            _garbage_collected(),
+            _environment_restored(),
+            self._output_to(self.log_path(name)),
+            _children_ended(name),
+        ):
+            yield
+
+    @contextlib.contextmanager
+    def _output_to(self, path: Path) -> Iterator[None]:
+        """By file descriptor, so that C code and child processes are heard too."""
+        streams = {1: sys.stdout, 2: sys.stderr}
+        with path.open("ab") as log:
+            for descriptor, stream in streams.items():
+                stream.flush()
+                os.dup2(log.fileno(), descriptor)
+        try:
+            yield
+        finally:
+            sys.stdout, sys.stderr = streams.values()
+            for descriptor, stream in streams.items():
+                with contextlib.suppress(OSError, ValueError):
+                    stream.flush()
+                os.dup2(self.ray_log.fileno(), descriptor)
+
+
+@contextlib.contextmanager
+def _garbage_collected() -> Iterator[None]:
+    began = time.monotonic()
+    try:
+        yield
+    finally:
+        if time.monotonic() - began > _SHORT_TRIAL_SECONDS:
+            gc.collect()
+
+
+@contextlib.contextmanager
+def _environment_restored() -> Iterator[None]:
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _children_ended(name: str) -> Iterator[None]:
+    earlier_children = set(psutil.Process().children())
+    marker = f"{name}@{os.getpid()}"
+    os.environ[_TRIAL_VARIABLE] = marker
+    try:
+        yield
+    finally:
+        left = set(reaper.marked(_TRIAL_VARIABLE, marker))
+        for child in set(psutil.Process().children()) - earlier_children:
+            with contextlib.suppress(psutil.Error):
+                left |= {child, *child.children(recursive=True)}
+        reaper.end(process for process in left if not _is_shared_helper(process))
+
+
+def _is_shared_helper(process: psutil.Process) -> bool:
+    """Python and torch start these once for a process, and expect them to last."""
+    try:
+        return any(helper in " ".join(process.cmdline()) for helper in _SHARED_HELPERS)
+    except psutil.Error:
+        return False

@@ -1,0 +1,44 @@
+"""Whether a search may start another trial."""
+
+import re
+
+from tuner.record.record import Record
+from tuner.record.trial import Trial
+from tuner.space.spec import Spec
+
+_GIVE_UP_AFTER = 5  # first trials that all fail the same way
+_MOST_WITHOUT_EPOCH = 25  # trials in a row, which no budget of epochs would ever stop
+_NUMBER = re.compile(r"[-+.\de]*\d")
+
+
+class Budget:
+    def __init__(self, spec: Spec, record: Record) -> None:
+        self._spec = spec
+        self._record = record
+        self._ended_without_epoch = 0
+        # A second attempt goes a little further than the first, in case those configs really were all bad.
+        self._give_up_at = max(_GIVE_UP_AFTER, len(record.trials) + 2)
+
+    def count_ending(self, trial: Trial) -> None:
+        self._ended_without_epoch = 0 if trial.reports else self._ended_without_epoch + 1
+
+    def allows_new_trial(self) -> bool:
+        limits = self._spec.search
+        if len(self._record.trials) >= self._spec.most_trials:
+            return False
+        if limits.epochs and self._record.epochs >= limits.epochs:
+            return False
+        if limits.time_limit and self._record.seconds >= limits.time_limit:
+            return False
+        return self.gave_up() is None
+
+    def gave_up(self) -> str | None:
+        """Why no more trials start although there is budget left, if that is so."""
+        if self._ended_without_epoch >= _MOST_WITHOUT_EPOCH:
+            return f"{self._ended_without_epoch} trials in a row failed before their first epoch"
+        if any(trial.has_ended and trial.state != "failed" for trial in self._record.trials):
+            return None
+        reasons = [_NUMBER.sub("#", trial.reason) for trial in self._record.trials if trial.state == "failed"]
+        if len(reasons) >= self._give_up_at and len(set(reasons)) == 1:
+            return "the first trials all failed alike"
+        return None

@@ -1,0 +1,118 @@
+"""`sampler: auto`: a spread-out start, then a Gaussian process with expected improvement."""
+
+import functools
+from collections.abc import Container, Sequence
+from typing import Any
+
+import numpy as np
+import optuna
+import threadpoolctl
+from optuna.distributions import BaseDistribution
+from optuna.trial import FrozenTrial
+
+from tuner.search.sampling.encoding import Array, SpaceEncoder
+from tuner.search.sampling.model import GaussianProcess, expected_improvement
+from tuner.search.sampling.observations import Observation, forecast
+from tuner.search.sampling.optuna_space import OptunaSpace
+
+OBSERVATION = "observation"  # the user attribute of an Optuna trial that this sampler reads
+_STARTUP = 6
+_MOST_POINTS = 120  # bounds the cost of a proposal, however long the search
+_CANDIDATES = 400
+_NEAR = 0.35  # how far from the baseline the first trials go, as a share of each range
+
+
+class AutoSampler(optuna.samplers.BaseSampler):
+    """It never proposes a config in `tried` while it can find another."""
+
+    def __init__(
+        self,
+        encoder: SpaceEncoder,
+        space: OptunaSpace,
+        seed: Sequence[int],
+        tried: Container[tuple[str, ...]],
+        baseline: dict[str, Any] | None,
+    ) -> None:
+        self._encoder = encoder
+        self._space = space
+        self._tried = tried
+        self._random = np.random.default_rng(seed)
+        # People put a range around what they believe in, so its middle stands in for a baseline.
+        self._centre = np.full(encoder.dimensions, 0.5)
+        if baseline:
+            self._centre = np.nan_to_num(encoder.encode(baseline), nan=0.5)
+
+    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
+        return self._space.distributions
+
+    def sample_independent(
+        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        return optuna.samplers.RandomSampler(0).sample_independent(study, trial, param_name, param_distribution)
+
+    def sample_relative(
+        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        observations = [past.user_attrs.get(OBSERVATION) for past in study.get_trials(deepcopy=False)]
+        with _blas().limit(limits=1):  # the other cores belong to trials
+            candidates = self._candidates([seen for seen in observations if seen])
+        for point in candidates:
+            params = self._encoder.decode(point)
+            if self._encoder.key(params) not in self._tried:
+                break
+        return self._space.to_optuna(params)
+
+    def _candidates(self, observations: list[Observation]) -> Array:
+        """The most promising first."""
+        points = np.array([seen.point for seen in observations]).reshape(-1, self._encoder.dimensions)
+        anywhere = self._encoder.sample(self._random, _CANDIDATES)
+        if len(observations) < _STARTUP:
+            return self._spread_out(anywhere, points)
+        targets, variances = forecast(observations)
+        known = np.isfinite(targets)
+        if known.sum() < 3 or not np.ptp(targets[known]):
+            return self._spread_out(anywhere, points)
+
+        best_first = np.argsort(targets)[: known.sum()]  # NaN sorts last
+        fitted = self._thinned(best_first)
+        model = GaussianProcess(points[fitted], targets[fitted], variances[fitted], self._encoder.is_ordered)
+        # Running trials are taken as known, so that new ones go elsewhere.
+        model.add_pending(points[[seen.kind == "pending" for seen in observations]])
+        best = model.predict(model.points)[0].min()
+
+        def by_promise(candidates: Array) -> Array:
+            return candidates[np.argsort(-expected_improvement(*model.predict(candidates), best))]
+
+        coarse = by_promise(np.vstack([anywhere, self._neighbours(points[best_first[:5]], radius=0.2)]))
+        return by_promise(np.vstack([coarse[:_CANDIDATES], self._neighbours(coarse[:5], radius=0.1)]))
+
+    def _thinned(self, best_first: np.ndarray) -> np.ndarray:
+        """Of too many trials, the best and a random draw from the rest."""
+        if len(best_first) <= _MOST_POINTS:
+            return best_first
+        half = _MOST_POINTS // 2
+        return np.concatenate([best_first[:half], self._random.choice(best_first[half:], half, replace=False)])
+
+    def _neighbours(self, centres: Array, radius: float) -> Array:
+        """A tenth of their parameters are drawn afresh, half are moved a little, and the rest stay."""
+        points = centres[self._random.integers(len(centres), size=_CANDIDATES // 2)]
+        fresh = self._encoder.sample(self._random, len(points))
+        moved = np.where(self._encoder.is_ordered, points + self._random.normal(0, radius, points.shape), fresh)
+        draw = self._random.random(points.shape)
+        return self._encoder.snap(np.select([draw < 0.1, draw < 0.6], [fresh, moved], points))
+
+    def _spread_out(self, anywhere: Array, points: Array) -> Array:
+        """Of a few draws, first the one furthest from all earlier trials. The first draws lie near the baseline."""
+        few = anywhere[:8]
+        if len(points) < _STARTUP:
+            near = self._centre.clip(_NEAR / 2, 1 - _NEAR / 2) + self._random.uniform(-_NEAR, _NEAR, few.shape)
+            few = self._encoder.snap(np.where(self._encoder.is_ordered, near, few))
+        if len(points):
+            distances = np.abs(few[:, None] - points[-_MOST_POINTS:]).clip(max=1).sum(2)
+            few = few[np.argsort(-distances.min(1))]
+        return np.vstack([few, anywhere])
+
+
+@functools.cache
+def _blas() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController()

@@ -1,0 +1,49 @@
+"""A space in Optuna's terms."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from tuner.space.params import Param, identity
+
+
+class OptunaSpace:
+    """Optuna's choices are plain values that differ under `==`, and its log ranges have no step. Ours are freer."""
+
+    def __init__(self, space: Mapping[str, Param]) -> None:
+        self.space = space
+        self._labels = {key: _labels(param.choices) for key, param in space.items() if param.choices}
+        self.distributions = {key: self._distribution(key, param) for key, param in space.items()}
+
+    def _distribution(self, key: str, param: Param) -> BaseDistribution:
+        if param.choices:
+            return CategoricalDistribution(self._labels[key])
+        low, high = param.bounds
+        if param.type == "int":
+            return IntDistribution(int(low), int(high), param.log, 1 if param.log else int(param.step or 1))
+        return FloatDistribution(low, high, param.log, None if param.log else param.step)
+
+    def to_optuna(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Values outside the space are left out: Optuna refuses them."""
+        inside = {}
+        for key, param in self.space.items():
+            if not param.holds(params[key]):
+                continue
+            if param.choices:
+                inside[key] = self._labels[key][list(map(identity, param.choices)).index(identity(params[key]))]
+            else:
+                inside[key] = param.snap(params[key])
+        return inside
+
+    def from_optuna(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            key: param.choices[self._labels[key].index(params[key])] if param.choices else param.snap(params[key])
+            for key, param in self.space.items()
+        }
+
+
+def _labels(choices: list[Any]) -> list[Any]:
+    plain = all(not isinstance(choice, list | dict) and choice == choice for choice in choices)  # NaN differs
+    return choices if plain and len(set(choices)) == len(choices) else [json.dumps(choice) for choice in choices]

@@ -1,0 +1,64 @@
+"""The table of trials in a terminal, and the line that sums it up."""
+
+import math
+from collections import Counter
+
+from rich import box
+from rich.console import Group, JustifyMethod
+from rich.table import Table
+from rich.text import Text
+
+from tuner.curves import lookup
+from tuner.record.folder import RunFolder
+from tuner.record.trial import ConfirmationTrial, Trial
+from tuner.search.ranking import leaderboard
+from tuner.views.text import count, duration, printable, show
+
+_STYLES = {"running": "cyan", "cut off": "cyan", "pruned": "dim", "diverged": "yellow", "failed": "red"}
+
+
+def board(run: RunFolder, most: int | None = None) -> Group:
+    """Where it is cut to `most` rows, running trials and the baseline stay."""
+    trials = [*leaderboard(run.record), *run.record.confirmations]
+    if most is not None:
+        by_need = sorted(trials, key=lambda trial: (trial.has_ended, trial is not run.record.baseline))
+        kept = set(by_need[:most])
+        trials = [trial for trial in trials if trial in kept]
+    metrics = [run.spec.metric]
+    if "perplexity" not in metrics and any(lookup(trial.best_report, "perplexity") is not None for trial in trials):
+        metrics.append("perplexity")
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name in ("trial", "state", "epochs", *metrics, *run.spec.space):
+        justify: JustifyMethod = "left" if name == "state" else "right"
+        table.add_column(printable(name), justify=justify, no_wrap=name not in run.spec.space, overflow="fold")
+    table.add_column("note", overflow="fold" if most is None else "ellipsis", no_wrap=False, max_width=60)
+    for trial in trials:
+        figures = [lookup(trial.best_report, name) for name in metrics]
+        cells = [str(trial.number), trial.state, str(trial.epochs)]
+        cells += ["" if figure is None else show(float(figure)) for figure in figures]
+        cells += [show(trial.params[key])[:60] for key in run.spec.space]
+        note = Text(printable(_note(trial)), no_wrap=most is not None)
+        table.add_row(*map(Text, cells), note, style=_STYLES.get(trial.state))
+    return Group(table, Text(tally(run)))
+
+
+def _note(trial: Trial) -> str:
+    parts = []
+    if isinstance(trial, ConfirmationTrial):
+        parts.append(f"seed {trial.seed}")
+    if trial.is_baseline:
+        parts.append("baseline")
+    if trial.reason:
+        parts.append(trial.reason)
+    return "; ".join(parts)
+
+
+def tally(run: RunFolder) -> str:
+    record = run.record
+    started = len(record.trials)
+    budget = run.spec.most_trials
+    trials = f"{started:,} of {count(budget, 'trial')}" if budget < math.inf else count(started, "trial")
+    if states := Counter(trial.state for trial in record.trials).most_common():
+        trials += f" ({', '.join(f'{number} {state}' for state, number in states)})"
+    return f"{trials}, {count(record.epochs, 'epoch')}, {duration(record.seconds)}"
