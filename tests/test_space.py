@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tests.conftest import ROOT, space_of
 from tuner.errors import InputError
+from tuner.files import read_text
 from tuner.space import dotted, yaml_io
 from tuner.space.document import parse_overrides
 from tuner.space.load import load_space
@@ -42,7 +43,23 @@ def test_words_mean_what_people_mean_and_survive_any_reader(text, value):
     assert yaml.safe_load(written) == yaml_io.parse(written, "x")[0] == {"a": value}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("first", ["Ọ̀rọ̀ náà", "“Hello”", "Привет", "今日は", "ðə ˈkwɪk", "😀"])
+def test_text_in_any_script_is_read_with_a_mark_or_without(tmp_path, encoding, first):
+    text = f"{first}\tand what it means in plain words\n"
+    for mark in ("\ufeff",) if "32" in encoding else ("\ufeff", ""):
+        (tmp_path / "a").write_bytes((mark + text).encode(encoding))
+        assert read_text(tmp_path / "a") == text
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("café", "cp1252"), ("cafés", "cp1252"), ("今日は", "shift_jis")])
+def test_another_encoding_is_refused_with_its_line_and_not_guessed(tmp_path, word, encoding):
+    (tmp_path / "a").write_bytes(("hello\n" * 5000 + word).encode(encoding))
+    with pytest.raises(InputError, match="a:5001: not UTF-8"):
+        read_text(tmp_path / "a")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_ends_change_nothing(tmp_path, encoding, ending):
     assert load(tmp_path, GOOD.replace("\n", ending), encoding).spec == load(tmp_path, GOOD).spec

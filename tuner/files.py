@@ -1,6 +1,5 @@
 """Reading text however an editor saved it, and writing so that a crash leaves the old or the new."""
 
-import codecs
 import contextlib
 import errno
 import json
@@ -14,26 +13,14 @@ from typing import Any
 
 from tuner.errors import InputError, TunerError
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
-
-
-def encoding_of(data: bytes) -> str:
-    for mark, name in _MARKS:
-        if data.startswith(mark):
-            return name
-    head = data[:200]
-    if head.count(0) * 4 > len(head):  # UTF-16 without a mark: every other byte of Latin text is zero
-        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    return "utf-8-sig"
+# Any other encoding could only be guessed at, and a wrong guess would change the words without a sign.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
 
 def read_text(path: Path, limit: int | None = None) -> str:
     """The text with `\\n` line ends, from UTF-8, UTF-16 or UTF-32."""
+    import chardet
+
     try:
         with path.open("rb") as file:
             data = file.read(-1 if limit is None else limit + 1)
@@ -47,8 +34,9 @@ def read_text(path: Path, limit: int | None = None) -> str:
         raise InputError(f"{path}: a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
     if data.startswith((b"PK\x03\x04", b"\x1f\x8b")):
         raise InputError(f"{path}: a compressed file or a workbook, not text. Unpack it, or save it as UTF-8 text.")
+    encoding = chardet.detect(data, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"]
     try:
-        text = data.decode(encoding_of(data))
+        text = data.decode(encoding or "utf-8")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
@@ -89,7 +77,8 @@ def write_new(files: dict[Path, str]) -> None:
 @contextlib.contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """A draft folder that takes the place of `path` once it is whole."""
-    draft, old = path.with_name(f".{path.name}.new"), path.with_name(f".{path.name}.old")
+    draft = path.with_name(f".{path.name}.new")
+    old = path.with_name(f".{path.name}.old")
     for leftover in (draft, old):
         shutil.rmtree(leftover, ignore_errors=True)
     draft.mkdir(parents=True)
