@@ -11,6 +11,7 @@ from tests import hf_script
 from tests.conftest import feed, shared
 from tests.test_resume import begin
 from tests.test_schedule import schedule
+from tuner.interop.dialects import BORROWABLE, NAMES
 from tuner.interop.recipe import recognize
 from tuner.space import dotted, yaml_io
 from tuner.space.edit import edit
@@ -226,6 +227,26 @@ def test_the_torch_helpers_apply_a_config_and_resume():
 def test_names_from_several_trainers_all_count(export, config):
     exported = json.loads(export(config | {"learning_rate": 1.0}, "--to", "deepspeed")[0])
     assert (exported["gradient_clipping"], exported["scheduler"]["params"]["cos_min_ratio"]) == (0.1, 0.3)
+
+
+@pytest.mark.parametrize("key", sorted(set(BORROWABLE) - set(NAMES["own"]) | {"num_train_epochs", "output_dir"}))
+@pytest.mark.parametrize("own", [{"learning_rate": 1e-3, "warmup_steps": 100}, {"warmup_ratio": 0.1, "patience": 3}])
+def test_one_borrowed_key_changes_nothing_else(own, key):
+    value = {"lr_scheduler_type": "cosine", "scheduling": "constant"}.get(key, 1)
+    plain, borrowing = recognize(own), recognize(own | {key: value})
+    added = {"schedule", "lr_decay", "lr_decay_patience"} if key == "scheduling" else {borrowing.sources.get(key)}
+    assert {name: value for name, value in borrowing.settings.items() if name not in added} == {
+        name: value for name, value in plain.settings.items() if name not in added
+    }
+    assert all(borrowing.settings[name] == value for name, value in plain.settings.items())
+    assert borrowing.clip_config().grad_clip == (1 if "grad_clip" in added else 0)
+
+
+def test_a_whole_config_of_a_trainer_gets_that_trainers_defaults():
+    hf = recognize({"per_device_train_batch_size": 8, "gradient_accumulation_steps": 2})
+    assert (hf.schedule(10).name, hf.schedule(10).peak, hf.clip_config().grad_clip) == ("linear", 5e-5, 1)
+    joey = recognize({"learning_rate_warmup": 100, "clip_grad_norm": 1.0})
+    assert (joey.schedule().name, joey.schedule().warmup, joey.schedule().peak) == ("constant", 0, 5e-3)
 
 
 def test_into_a_file_of_the_same_trainer_makes_the_schedule_equal(export, tmp_path):

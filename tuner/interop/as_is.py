@@ -2,17 +2,19 @@
 
 from typing import Any
 
-from tuner.interop.recipe import SCHEDULE_KEYS, recognize
+from tuner.interop.dialects import SCHEDULE_KEYS
+from tuner.interop.recipe import recognize
 from tuner.space import dotted
 
 _WARMUPS = ("warmup_steps", "warmup_ratio")
 
 
 def passed_on(
-    config: dict[str, Any], tuned: set[str], is_into: bool, notes: list[str]
+    config: dict[str, Any], target: str, tuned: set[str], is_into: bool, notes: list[str]
 ) -> tuple[dict[str, Any], list[str]]:
     """The target's keys with their values, and the keys to remove from the user's file."""
-    recipe, flat = recognize(config), dotted.flatten(config)
+    recipe = recognize(config)
+    flat = dotted.flatten(config)
     section = "".join((recipe.key_of("learning_rate") or "").rpartition(".")[:2])
     shaping = {key for key, name in recipe.sources.items() if name in SCHEDULE_KEYS}
     shaping |= {key for key in flat if key.startswith(f"{section}learning_rate")}
@@ -22,7 +24,7 @@ def passed_on(
         notes.append(f"Not exported, as they hold a placeholder of the search: {', '.join(per_trial)}.")
     values = {key: value for key, value in values.items() if key not in per_trial}
 
-    if recipe.dialect == "joeynmt":
+    if target == "joeynmt":
         return (values if section else {f"training.{k}": v for k, v in values.items() if k != "seed"}), []
     if outside := [key for key in values if not key.startswith(section)]:
         notes.append(f"Not exported, as they lie outside `{section[:-1]}`: {', '.join(outside)}.")

@@ -10,7 +10,8 @@ from typing import Any
 from tuner.errors import InputError
 from tuner.interop import to_deepspeed, to_hf, to_joeynmt
 from tuner.interop.as_is import passed_on
-from tuner.interop.recipe import SCHEDULE_KEYS, recognize
+from tuner.interop.dialects import SCHEDULE_KEYS
+from tuner.interop.recipe import recognize
 from tuner.interop.rescale import rescaled
 from tuner.interop.target import Request, Translation
 from tuner.record.folder import RunFolder
@@ -43,22 +44,27 @@ def export(run: RunFolder, target: str, into: Path | None = None, steps: int | N
         raise InputError(f"{run.path} has nothing to export: no trial has given a result.")
     if into and target == "args":
         raise InputError("--into takes a YAML or JSON file, so it does not go with --to args. Use --to yaml or hf.")
-    config, tuned, notes = result.best.config, set(result.best.params), list[str]()
+    config = result.best.config
+    tuned = set(result.best.params)
+    notes: list[str] = []
     total = int(result.best.metrics.get("total_steps", 0)) or None
     if steps:
         scaled = rescaled(recognize(config), total, steps, bool(run.spec.task), config, notes)
-        config, tuned, total = dotted.overlay(config, scaled), tuned | set(scaled), steps
+        config = dotted.overlay(config, scaled)
+        tuned |= set(scaled)
+        total = steps
     own_file = Document.read(into) if into else None
 
     removals: list[str] = []
     if target in ("yaml", "args"):
         values = {key: dotted.get(config, key) for key in sorted(tuned)}
     elif recognize(config).is_in_terms_of(target):
-        values, removals = passed_on(config, tuned, bool(own_file), notes)
+        values, removals = passed_on(config, target, tuned, bool(own_file), notes)
     else:
         flat = dotted.flatten(own_file.data) if own_file else {}
         values, removals = _translated(run, result, config, tuned, total, target, flat, notes)
-        values |= {_LENGTH_KEYS[target]: steps} if steps and target in _LENGTH_KEYS else {}
+        if steps and target in _LENGTH_KEYS:
+            values[_LENGTH_KEYS[target]] = steps
     if own_file:
         return Export(_edited(own_file, values, removals, notes), notes)
     if target == "args":

@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from tuner.interop.recipe import NAMES, Recipe
+from tuner.interop.dialects import NAMES
+from tuner.interop.recipe import Recipe
 
 
 def rescaled(

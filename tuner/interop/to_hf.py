@@ -3,7 +3,7 @@
 from typing import Any
 
 from tuner.curves import plain_name
-from tuner.interop.recipe import NAMES, SCHEDULE_KEYS
+from tuner.interop.dialects import NAMES, SCHEDULE_KEYS
 from tuner.interop.target import Request, Translation, has_floor, refusal
 from tuner.training.schedule import Schedule
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from tuner.curves import plain_name
 from tuner.errors import InputError
-from tuner.interop.recipe import NAMES, SCHEDULE_KEYS, is_joeynmt_1
+from tuner.interop.dialects import NAMES, SCHEDULE_KEYS
+from tuner.interop.recipe import is_joeynmt_1
 from tuner.interop.target import Request, Translation, has_floor, refusal
 
 TITLE = "JoeyNMT"
