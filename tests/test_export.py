@@ -91,6 +91,14 @@ def test_what_has_no_key_in_the_target_is_named(export):
     assert "model.dropout=0.3, grad_clip_value=2" in export(config, "--to", "hf", tuned=["model.dropout"])[1]
 
 
+@pytest.mark.parametrize("target", ["hf", "deepspeed", "joeynmt"])
+def test_averaging_is_named_as_not_exported(export, target):
+    config = {"learning_rate": 0.1, "lr_scheduler_type": "constant", "num_train_epochs": 1, "average_weights": True}
+    out, notes = export(config, "--to", target)
+    assert ("average_weights" in out, "no key for it: average_weights=True" in notes) == (False, True)
+    assert "average_weights" not in export(config | {"average_weights": False}, "--to", target)[1]
+
+
 def test_deepspeed_gets_a_linear_warmup_and_keeps_auto(export, tmp_path):
     own = {"scheduler": {"type": "WarmupLR", "params": {"warmup_max_lr": 1, "warmup_num_steps": "auto"}}}
     (tmp_path / "ds.json").write_text(

@@ -9,10 +9,11 @@ from tuner.curves import Goal, Mode, known_mode
 from tuner.errors import InputError
 from tuner.interop.recipe import recognize
 from tuner.training import ranks
+from tuner.training.average import WeightAverage
 from tuner.training.optimizer import clip
 from tuner.training.schedule import Schedule
 
-__all__ = ["Scheduler", "build_scheduler", "clip_gradients", "sum_over_ranks"]
+__all__ = ["Scheduler", "WeightAverage", "build_average", "build_scheduler", "clip_gradients", "sum_over_ranks"]
 
 
 class Scheduler(torch.optim.lr_scheduler.LRScheduler):
@@ -71,6 +72,14 @@ def build_scheduler(
     if config_mode not in ("min", "max"):
         config_mode = known_mode(str(config.get("metric")))
     return Scheduler(optimizer, recipe.schedule(total_steps, width), mode or config_mode or "min")
+
+
+def build_average(model: torch.nn.Module, config: Mapping[str, Any]) -> WeightAverage:
+    """A running average of the model's weights, which does nothing unless the config has `average_weights: true`.
+
+    Build it once the model is on its device, and what is to be frozen is frozen.
+    """
+    return WeightAverage(model, enabled=recognize(config).average_config().average_weights)
 
 
 def clip_gradients(

@@ -13,7 +13,7 @@ SCHEDULE_KEYS = frozenset(ScheduleConfig.model_fields)
 _COMMON = {"learning_rate": "learning_rate", "lr": "learning_rate", "weight_decay": "weight_decay"}
 _OWN = {*SCHEDULE_KEYS, *ClipConfig.model_fields, "betas", "eps", "label_smoothing", "optimizer", "max_steps"}
 _OWN |= {"batch_size", "batch_type", "accumulate", "stop_at_min_lr", "param_groups", "normalize_loss", "width"}
-_OWN |= {"precision"}
+_OWN |= {"precision", "average_weights"}
 # Each trainer's name for a key, and ours.
 NAMES: dict[Dialect, dict[str, str]] = {
     "own": _COMMON | {name: name for name in _OWN},

@@ -9,7 +9,7 @@ from tuner.interop.dialects import BORROWABLE, NAMES, OURS_ALONE, SIGNS, Dialect
 from tuner.space import dotted, yaml_io
 from tuner.space.document import validate
 from tuner.space.params import is_number
-from tuner.training.config import ClipConfig
+from tuner.training.config import AverageConfig, ClipConfig
 from tuner.training.schedule import Schedule, ScheduleConfig
 
 _HF_SCHEDULES = {name: name for name in ("constant", "linear", "cosine", "inverse_sqrt")}
@@ -53,6 +53,9 @@ class Recipe:
         """Clipping that the config does not ask for is off, but for Hugging Face, whose default is a norm of 1."""
         is_hf = self.dialect == "hf" and self.has_trainers_defaults
         return self._part(ClipConfig, grad_clip=1.0 if is_hf else 0.0)
+
+    def average_config(self) -> AverageConfig:
+        return self._part(AverageConfig)
 
     def schedule(self, total: int | None = None, width: int | None = None) -> Schedule:
         return self.schedule_config().build_schedule(total or self.total, width or self.settings.get("width"))

@@ -97,7 +97,12 @@ class ClipConfig(Settings):
         return 0.0 if value is None else value
 
 
-class TrainConfig(ScheduleConfig, ClipConfig):
+class AverageConfig(Settings):
+    average_weights: bool = False
+    """Validate and keep a running average of the weights. Training itself is unchanged."""
+
+
+class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
     # A search fills these in from its space file.
     task: str
     metric: Literal["wer", "cer", "bleu", "chrf", "perplexity", "loss"] = "wer"

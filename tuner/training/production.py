@@ -18,7 +18,7 @@ from tuner.files import atomic_folder, link_tree, locked, strict_json, write_ato
 from tuner.result import FORMAT
 from tuner.space import dotted, yaml_io
 from tuner.space.document import Document
-from tuner.training import ranks
+from tuner.training import ranks, tasks
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import evaluate
 from tuner.training.trainer import Trainer
@@ -57,8 +57,9 @@ def _claim(out: Path, config: TrainConfig) -> None:
         earlier = Document.read(out / _RUN_FILE).data
         if earlier["format"] > FORMAT:
             raise InputError(f"{out} has format {earlier['format']}, newer than this tuner reads. Upgrade tuner.")
-        known = {key: value for key, value in settings.items() if key in earlier["settings"]}
-        changes = dotted.differences(earlier["settings"], known)
+        # A key that is newer than the run had its default there.
+        implied = tasks.defaults(config.task, set(settings) - set(earlier["settings"]))
+        changes = dotted.differences(implied | earlier["settings"], settings)
         if changes and _saved_epochs(out):
             raise InputError(
                 f"{out} holds a different run, and was left as it is:{listing(changes)}\nGive another --out."

@@ -59,6 +59,16 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def share_buffers(model: torch.nn.Module) -> None:
+    """Give every rank the buffers that rank 0 saves. Each rank's batch norm has seen only its own examples."""
+    if count() == 1:
+        return
+    saved = model.state_dict()
+    for name, buffer in model.named_buffers():
+        if name in saved:
+            dist.broadcast(buffer, src=0)
+
+
 def sum_gradients(parameters: Sequence[torch.Tensor]) -> None:
     """Unlike DistributedDataParallel's mean, a sum stays right when shards are uneven or empty."""
     if count() == 1:

@@ -1,7 +1,7 @@
 """The learning rate as a pure function of the step, and the small state of decays at validations."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -13,6 +13,7 @@ from tuner.space.document import Settings
 Name = Literal["constant", "linear", "cosine", "inverse_sqrt", "noam", "exponential", "plateau"]
 Rule = Literal["stalled", "worse"]
 
+RAW_PREFIX = "raw_"  # of a score of the weights in training, where the plain name is that of their average
 _DEFAULT_DECAY = {"exponential": 0.9, "plateau": 0.5}
 _READ_ONLY_BY = {
     "learning_rate": ("constant", "linear", "cosine", "inverse_sqrt", "exponential", "plateau"),
@@ -21,6 +22,11 @@ _READ_ONLY_BY = {
     "lr_decay_rule": ("plateau",),
     "noam_factor": ("noam",),
 }
+
+
+def watched_value(report: Mapping[str, float], metric: str) -> float:
+    """The value that plateau decay goes by: that of the raw weights, so that averaging never changes training."""
+    return report.get(RAW_PREFIX + metric, report[metric])
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,17 @@ import torch
 from tuner import session
 from tuner.curves import perplexity
 from tuner.training import ranks, tasks
+from tuner.training.average import WeightAverage
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import autocast, evaluate
 from tuner.training.optimizer import build_optimizer, clip
 from tuner.training.plan import Indices, Plan
+from tuner.training.schedule import RAW_PREFIX, watched_value
 
 DIVERGED_AFTER = 10  # updates in a row whose loss is not finite
 STATE_FILE = "tuner_state.json"
 _OPTIMIZER_FILE = "tuner_optimizer.safetensors"
+_RAW_WEIGHTS_FILE = "tuner_raw_weights.safetensors"
 
 
 class Meter:
@@ -67,6 +70,7 @@ class Trainer:
         self.optimizer = build_optimizer(self.model, config)
         self.parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
         self.scaler = torch.amp.GradScaler(ranks.device().type, enabled=config.precision == "fp16")
+        self.average = WeightAverage(self.model, enabled=config.average_weights)
         self.step = 0
         self.bad_streak = 0
         self.reports: list[dict[str, float]] = []
@@ -82,9 +86,7 @@ class Trainer:
             self.restore(folder)
         while not self.is_done():
             figures = self._train_epoch(on_log)
-            scores, hypotheses = evaluate(self.task, self.data, "dev", self.config)
-            if self.bad_streak >= DIVERGED_AFTER or math.isnan(scores["loss"]):
-                scores[self.config.metric] = math.nan
+            scores, hypotheses = self._validate()
             # Export needs these to rebuild the schedule.
             figures |= {"step": self.step, "total_steps": self.plan.total}
             if self.schedule.name == "noam":
@@ -100,6 +102,19 @@ class Trainer:
                 self.save(Path(draft))
                 session.report(**self.reports[-1], checkpoint=draft)
 
+    def _validate(self) -> tuple[dict[str, float], list[str]]:
+        config = self.config
+        ranks.share_buffers(self.model)
+        with self.average.applied():
+            ranks.share_buffers(self.model)  # and so their averages
+            scores, hypotheses = evaluate(self.task, self.data, "dev", config)
+        if config.average_weights and self.schedule.name == "plateau":
+            raw_scores, _ = evaluate(self.task, self.data, "dev", config)
+            scores[RAW_PREFIX + config.metric] = raw_scores[config.metric]
+        if self.bad_streak >= DIVERGED_AFTER or math.isnan(scores["loss"]):
+            scores[config.metric] = math.nan
+        return scores, hypotheses
+
     def is_done(self) -> bool:
         if not self.reports:
             return False
@@ -110,7 +125,8 @@ class Trainer:
 
     def _decays(self) -> int:
         goal = self.config.goal
-        return self.schedule.decays([(int(r["step"]), goal.cost(r[goal.metric])) for r in self.reports])
+        validations = [(int(report["step"]), goal.cost(watched_value(report, goal.metric))) for report in self.reports]
+        return self.schedule.decays(validations)
 
     def _train_epoch(self, on_log: Callable[[dict[str, float]], None] | None) -> dict[str, float]:
         _seed(self.config.seed, self.step, ranks.rank())  # so a checkpoint needs no random state
@@ -123,6 +139,7 @@ class Trainer:
         while self.step < end and self.bad_streak < DIVERGED_AFTER:
             rate = self.schedule.rate(self.step, decays)
             sums = self.update(self.plan.update(self.step), rate)
+            self.average.update()
             self.step += 1
             epoch.add(sums)
             if on_log:
@@ -176,7 +193,11 @@ class Trainer:
         return sums | {"seconds": time.perf_counter() - began}
 
     def save(self, folder: Path) -> None:
-        self.task.save(folder)
+        with self.average.applied():
+            self.task.save(folder)
+        if self.config.average_weights:
+            raw = {name: tensor.contiguous() for name, tensor in self.average.model_weights().items()}
+            safetensors.torch.save_file(raw, folder / _RAW_WEIGHTS_FILE)
         moments = {
             f"{index}.{name}": tensor
             for index, state in self.optimizer.state_dict()["state"].items()
@@ -199,6 +220,10 @@ class Trainer:
         self.step = state["step"]
         self.bad_streak = state["bad_streak"]
         self.reports = state["reports"]
+        if self.config.average_weights:  # the model's own files held the average
+            self.average.load_state_dict({"updates": self.step, "weights": self.average.model_weights()})
+        if (folder / _RAW_WEIGHTS_FILE).exists():
+            self.model.load_state_dict(safetensors.torch.load_file(folder / _RAW_WEIGHTS_FILE), strict=False)
 
 
 def _seed(*parts: int) -> None:

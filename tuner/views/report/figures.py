@@ -13,7 +13,7 @@ from tuner.record.trial import Trial
 from tuner.search.stopping.rungs import rung_levels
 from tuner.space.params import is_number
 from tuner.training import tasks
-from tuner.training.schedule import ScheduleConfig
+from tuner.training.schedule import ScheduleConfig, watched_value
 from tuner.views.text import printable, show
 
 Figure = dict[str, Any]
@@ -169,7 +169,7 @@ def _rates(run: RunFolder, trial: Trial) -> tuple[list[float], list[float]]:
     config = tasks.defaults(run.spec.task, {"learning_rate"}) | run.spec.trial_config(trial.params)
     keys = ScheduleConfig(**{key: value for key, value in config.items() if key in ScheduleConfig.model_fields})
     schedule = keys.build_schedule(int(last["total_steps"]), int(last.get("width", 0)))
-    validations = [(int(report["step"]), goal.cost(report[goal.metric])) for report in trial.reports]
+    validations = [(int(report["step"]), goal.cost(watched_value(report, goal.metric))) for report in trial.reports]
     steps = sorted({*np.linspace(0, last["step"], 200).astype(int).tolist(), min(schedule.warmup, int(last["step"]))})
     rates = [schedule.rate(step, schedule.decays([v for v in validations if v[0] <= step])) for step in steps]
     return [step / validations[0][0] for step in steps], rates
