@@ -41,6 +41,8 @@ BASE = {"learning_rate": 1e-2, "warmup_steps": 8, "grad_clip": 0.5}
 EXPORTABLE = [{"schedule": name} for name in ("constant", "linear", "cosine", "inverse_sqrt", "noam")]
 EXPORTABLE += [{"schedule": name, "lr_decay": decay} for name in ("linear", "cosine") for decay in (0.1, 1)]
 EXPORTABLE += [{"schedule": "linear", "warmup_steps": 0, "warmup_ratio": 0.11}]
+EXPORTABLE += [{"schedule": "wsd", "decay_ratio": ratio} for ratio in (0, 0.2, 0.33, 0.9)]
+EXPORTABLE += [{"schedule": "wsd", "lr_decay": 0.1} | keys for keys in ({"start_lr": 1e-3}, {"warmup_steps": 0})]
 
 
 @pytest.mark.parametrize("keys", EXPORTABLE, ids=str)
@@ -79,6 +81,8 @@ def test_plateau_exports_to_transformers_own(export):
         *[("hf", {"min_lr": 1e-3}), ("deepspeed", {"schedule": "inverse_sqrt"}), ("deepspeed", {"lr_decay": 0.1})],
         *[("joeynmt", {"schedule": "cosine"}), ("joeynmt", {"schedule": "plateau"})],
         ("joeynmt", {"schedule": "inverse_sqrt", "grad_clip_value": 1}),
+        *[("hf", {"schedule": "wsd"} | keys) for keys in ({"lr_decay": 0.1}, {"start_lr": 1e-4}, {"min_lr": 5e-3})],
+        *[("deepspeed", {"schedule": "wsd"}), ("joeynmt", {"schedule": "wsd", "warmup_steps": 0})],
     ],
 )
 def test_what_a_target_cannot_express_is_refused_with_the_nearest(export, target, keys):
@@ -194,6 +198,59 @@ def test_steps_scale_warmup_and_decay(export):
     assert (json.loads(out)["warmup_steps"], json.loads(out)["max_steps"], "rule of thumb" in notes) == (80, 400, True)
     out, _ = export(BASE | {"schedule": "exponential", "lr_decay": 0.25}, "--steps", 80, train="seq2seq")
     assert [yaml.safe_load(out)[key] for key in ("lr_decay", "max_epochs", "max_steps")] == [0.5, 8, 80]
+
+
+def test_wsd_that_lacks_a_phase_goes_to_trainers_without_wsd(export):
+    linear = export(BASE | {"schedule": "linear"}, "--to", "deepspeed")[0]
+    assert export(BASE | {"schedule": "wsd", "decay_ratio": 0.8}, "--to", "deepspeed")[0] == linear
+    constant = export({"learning_rate": 0.1, "schedule": "constant"}, "--to", "joeynmt")[0]
+    assert export({"learning_rate": 0.1, "schedule": "wsd", "decay_ratio": 0}, "--to", "joeynmt")[0] == constant
+
+
+HF_WSD = {"learning_rate": 1.0, "lr_scheduler_type": "warmup_stable_decay", "warmup_steps": 4}
+LINEAR_8 = {"num_decay_steps": 8, "decay_type": "linear"}
+
+
+@pytest.mark.parametrize("written", [dict, json.dumps])
+@pytest.mark.parametrize("more", [{}, {"min_lr_ratio": 0.25}, *({"num_stable_steps": n} for n in (0, 10, 31))], ids=str)
+@pytest.mark.filterwarnings("ignore:Both num_training_steps")
+def test_transformers_wsd_is_read_as_transformers_does(export, written, more):
+    optimizers = [torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1.0) for _ in range(2)]
+    theirs = transformers.get_scheduler("warmup_stable_decay", optimizers[0], 4, 40, LINEAR_8 | more)
+    config = HF_WSD | {"lr_scheduler_kwargs": written(LINEAR_8 | more)}
+    ours = tuner.torch.build_scheduler(optimizers[1], config, 40)
+    translated = recognize(json.loads(export(config | {"grad_clip": 1}, "--to", "hf")[0])).schedule()
+    for step in range(40):
+        assert [*ours.get_last_lr(), translated.rate(step)] == pytest.approx(theirs.get_last_lr() * 2)
+        for part in (*optimizers, ours, theirs):
+            part.step()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"num_decay_steps": 8}, "decay_type cosine"),
+        (LINEAR_8 | {"warmup_type": "1-sqrt"}, "warmup_type 1-sqrt"),
+        ({"decay_type": "linear"}, "whole number of updates as num_decay_steps"),
+        (LINEAR_8 | {"num_decay_steps": 37}, "do not fit in a run of 40"),
+    ],
+)
+def test_a_wsd_of_transformers_that_is_not_ours_is_refused_but_passed_on(export, options, words):
+    config = HF_WSD | {"lr_scheduler_kwargs": options}
+    assert words in export(config, "--to", "deepspeed", expect=2)[1]
+    assert json.loads(export(config, "--to", "hf")[0])["lr_scheduler_kwargs"] == options
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"learning_rate": 1.0, "schedule": "wsd", "warmup_steps": 4},
+        *(HF_WSD | {"lr_scheduler_kwargs": written(LINEAR_8)} for written in (dict, json.dumps)),
+    ],
+)
+def test_steps_keep_the_share_of_a_wsd_decay(export, config):
+    stretched = recognize(json.loads(export(config, "--to", "hf", "--steps", 400)[0])).schedule()
+    assert [stretched.rate(step) for step in (20, 40, 320, 360, 400)] == [0.5, 1, 1, 0.5, 0]
 
 
 def test_arguments_survive_a_shell(export):

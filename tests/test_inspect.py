@@ -2,10 +2,13 @@ import json
 import math
 
 import pytest
+import transformers
 
 from tests.conftest import shared
 from tests.test_schedule import schedule
 from tuner.interop.infer import infer
+from tuner.interop.recipe import recognize
+from tuner.space import dotted
 from tuner.space.load import load_space
 
 
@@ -81,6 +84,53 @@ def test_a_schedule_is_recovered_from_its_rates(name, decay, lag):
     rates = schedule(1000, schedule=name, learning_rate=3.21e-4, warmup_steps=137, lr_decay=decay)
     found = infer({step: rates.rate(step - lag) for step in range(25, 1001, 25)}, 1000)
     assert (found.name, found.learning_rate, found.warmup_steps) == (name, 3.21e-4, 137)
+
+
+def logged(every, lag=1, total=1000, **keys):
+    rates = schedule(total, **{"schedule": "wsd", "learning_rate": 3.21e-4, "warmup_steps": 137} | keys)
+    return {step: rates.rate(max(0, step - lag)) for step in range(every, total + 1, every)}
+
+
+@pytest.mark.parametrize("ratio", [0.05, 0.2, 0.333, 0.75])
+@pytest.mark.parametrize(("every", "lag"), [(25, 0), (25, 1), (10, 3), (1, 3)])
+@pytest.mark.parametrize("keys", [{"lr_decay": 0}, {"lr_decay": 0.1}, {"lr_decay": 0.5, "start_lr": 1.605e-4}], ids=str)
+def test_wsd_is_recovered_from_its_rates(ratio, every, lag, keys):
+    found = infer(logged(every, lag, decay_ratio=ratio, **keys), 1000)
+    assert (found.name, found.learning_rate, found.warmup_steps) == ("wsd", 3.21e-4, 137)
+    assert (found.decay_ratio, found.lr_decay) == (ratio, keys["lr_decay"])
+
+
+@pytest.mark.parametrize(
+    ("every", "lag", "warmup", "seen"), [(1, 1, 0, 0), (50, 0, 30, None), (50, 3, 30, None), (50, 1, 70, 70)]
+)
+def test_a_wsd_warmup_is_given_if_the_log_shows_it(every, lag, warmup, seen):
+    found = infer(logged(every, lag, total=935, warmup_steps=warmup), 935)
+    assert (found.name, found.warmup_steps, found.decay_ratio, found.lr_decay) == ("wsd", seen, 0.2, 0)
+
+
+def test_other_logs_with_a_flat_top_are_not_wsd():
+    for name in ("linear", "cosine", "constant"):
+        rounded = {step: float(f"{rate:.3g}") for step, rate in logged(1, schedule=name).items()}
+        assert infer(rounded, 1000).name == name
+    assert infer(logged(40, lag=0, schedule="linear", warmup_steps=500), 1000).name == "linear"  # two equal at the top
+    for rates in ([8, 8, 8, 4, 4, 2, 2], [8, 8, 8, 8, 8, 4, 2], [8, 8, 8, 8, 8, 7.2, 6.48], [8, 8, 8, 8, 8, 4, 4]):
+        assert infer(dict(zip(range(100, 701, 100), rates, strict=True)), 700).name == "plateau"
+    cosine_tail = {step: 1 + math.cos(math.pi * max(0, step - 800) / 200) for step in range(10, 1001, 10)}
+    assert infer(cosine_tail, 1000).name == "unknown"
+
+
+def test_a_space_around_a_wsd_run_repeats_its_rates(cli, tmp_path):
+    rates = logged(10, decay_ratio=0.3, lr_decay=0.1, start_lr=3.21e-5)
+    rows = [{"step": step, "learning_rate": rate, "eval_loss": 1 / step} for step, rate in rates.items()]
+    (tmp_path / "a.json").write_text(json.dumps({"max_steps": 1000, "log_history": rows}))
+    out = cli("inspect", "a.json", "--space", "s.yaml")[1]
+    assert "wsd, peak 0.000321, warmup 137, total steps 1,000, lr_decay 0.1, decay_ratio 0.3." in out
+    config = load_space(tmp_path / "s.yaml").spec.config
+    baseline = recognize(config).schedule()
+    assert {step: baseline.rate(step - 1) for step in rates} == pytest.approx(rates)
+    parser = transformers.HfArgumentParser(transformers.TrainingArguments)
+    (arguments,) = parser.parse_args_into_dataclasses(dotted.as_flags(config))
+    assert arguments.lr_scheduler_kwargs == {"num_decay_steps": 300, "decay_type": "linear", "min_lr_ratio": 0.1}
 
 
 def test_what_the_rates_do_not_settle_is_unknown():

@@ -31,6 +31,7 @@ def test_linear_gives_the_rates_of_a_real_log():
         ({"schedule": "cosine"}, "cosine", {}),
         ({"schedule": "cosine", "lr_decay": 0.1}, "cosine_with_min_lr", {"min_lr_rate": 0.1}),
         ({"schedule": "inverse_sqrt"}, "inverse_sqrt", {}),
+        ({"schedule": "wsd"}, "warmup_stable_decay", {"num_decay_steps": 20, "decay_type": "linear"}),
     ],
 )
 def test_every_update_equals_transformers(keys, name, extra):
@@ -48,6 +49,29 @@ def test_values_worked_out_by_hand():
     assert [noam.rate(step) for step in (0, 2, 4, 16)] == [0, 0.125, 0.25, 0.125]
     floored = schedule(10, learning_rate=1, warmup_steps=2, start_lr=0.25, min_lr=0.5)
     assert [floored.rate(step) for step in (0, 1, 2, 4, 9)] == [0.25, 0.625, 1, 0.75, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("keys", "rates"),
+    [
+        ({}, [0, 4, 8, 8, 8, 8, 8, 8, 8, 4, 0, 0]),
+        ({"decay_ratio": 0.31, "lr_decay": 0.5}, [0, 4, 8, 8, 8, 8, 8, 7, 6, 5, 4, 4]),  # 3.1 updates are 4
+        ({"decay_ratio": 0.4, "start_lr": 2, "min_lr": 3}, [2, 5, 8, 8, 8, 8, 8, 6, 4, 3, 3, 3]),
+        ({"decay_ratio": 0.9}, [0, 4, 8, 7, 6, 5, 4, 3, 2, 1, 0, 0]),  # the decay gives way to the warmup
+    ],
+)
+def test_wsd_worked_out_by_hand(keys, rates):
+    wsd = schedule(10, schedule="wsd", learning_rate=8, warmup_steps=2, **keys)
+    assert [wsd.rate(step) for step in range(12)] == rates
+
+
+def test_wsd_needs_a_length_and_alone_reads_decay_ratio():
+    with pytest.raises(InputError, match="length of the run"):
+        schedule(None, schedule="wsd")
+    with pytest.raises(InputError, match="decay_ratio"):
+        schedule(schedule="wsd", decay_ratio=1.5)
+    assert [ScheduleConfig(schedule=name).ignores("decay_ratio") for name in ("wsd", "linear")] == [False, True]
+    assert not any(ScheduleConfig(schedule="wsd").ignores(key) for key in ("learning_rate", "lr_decay"))
 
 
 def decays(costs, **keys):

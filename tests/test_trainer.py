@@ -125,6 +125,12 @@ def test_decay_follows_the_metric_and_stops_at_the_floor(seq2seq):
     assert [report["learning_rate"] for report in reports] == [4e-12, 4e-12, 2e-12]
 
 
+def test_wsd_holds_the_peak_and_then_falls(seq2seq):
+    reports = fitted(seq2seq, schedule="wsd", decay_ratio=0.5, learning_rate=0.009).reports
+    # Of 18 updates the last 9 decay, so those after 11 and 17 others have 7/9 and 1/9 of the peak.
+    assert [report["learning_rate"] for report in reports] == pytest.approx([0.009, 0.007, 0.001])
+
+
 def test_clipping_clamps_first_and_groups_have_their_own_limit():
     own, shared = torch.zeros(2), torch.zeros(3)
     own.grad, shared.grad = torch.tensor([3.0, 4.0]), torch.tensor([math.nan, 90.0, -3.0])

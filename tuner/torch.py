@@ -61,7 +61,7 @@ def build_scheduler(
 ) -> Scheduler:
     """The config's schedule. It sets each group's rate to the schedule's, times the group's `lr_factor` if any.
 
-    `total_steps` is needed for `linear`, `cosine` and `warmup_ratio`, and the model's `width` for `noam`.
+    `total_steps` is needed for `linear`, `cosine`, `wsd` and `warmup_ratio`, and the model's `width` for `noam`.
     `mode` says whether plateau decay wants lower or higher values: by default the config's, or else "min".
     """
     recipe = recognize(config)

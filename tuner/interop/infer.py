@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tuner.curves import rising_epochs
+from tuner.interop.infer_wsd import fit_wsd
 from tuner.training.schedule import Name, Schedule
 
 _TOLERANCE = 0.01  # of the peak. Updates that fp16 skipped make the logged rates lag a little
@@ -20,6 +21,7 @@ class Inferred:
     warmup_steps: int | None = None
     total_steps: int | None = None
     lr_decay: float | None = None
+    decay_ratio: float | None = None
     remark: str = ""
 
 
@@ -45,8 +47,8 @@ def infer(logged: dict[int, float], total: int | None) -> Inferred:
         return Inferred("constant", rates[0], None, total, remark=remark)
 
     fits = sorted(_fits(steps, rates, total), key=lambda fit: fit.error)
-    if not fits or fits[0].error > _TOLERANCE:
-        return _stepwise(rates, total)
+    if not fits or fits[0].error > _TOLERANCE:  # only now wsd, of which linear and constant are special cases
+        return _wsd(steps, rates, total) or _stepwise(rates, total)
     ties = [fit for fit in fits if fit.error <= 1.5 * fits[0].error + 1e-9]
     if len({fit.name for fit in ties}) > 1:
         return Inferred(total_steps=total, remark="several schedules fit the logged rates")
@@ -133,6 +135,14 @@ def _warmups(steps: list[int], top: int, longest_lag: int) -> range:
     stride = 10 ** max(0, math.ceil(math.log10(max(1, high - low) / 1500)))
     first = max(0, low) // stride * stride
     return range(first, high + 1, stride)
+
+
+def _wsd(steps: list[int], rates: list[float], total: int | None) -> Inferred | None:
+    phases = fit_wsd(steps, rates, total) if total else None
+    if phases is None:
+        return None
+    remark = f"any warmup ended by step {steps[rates.index(phases.peak)]}, unseen" if phases.warmup is None else ""
+    return Inferred("wsd", _round(phases.peak, 4), phases.warmup, total, phases.lr_decay, phases.decay_ratio, remark)
 
 
 def _stepwise(rates: list[float], total: int | None) -> Inferred:

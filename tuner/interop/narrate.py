@@ -75,6 +75,8 @@ def _schedule(schedule: Inferred) -> str:
         return "unknown" if value is None else f"{value:,}"
 
     decay = f", lr_decay {schedule.lr_decay}" if schedule.lr_decay else ""
+    if schedule.decay_ratio:
+        decay += f", decay_ratio {schedule.decay_ratio}"
     remark = f" ({schedule.remark})" if schedule.remark else ""
     return (
         f"Schedule: {schedule.name}, peak {known(schedule.learning_rate)}, warmup {known(schedule.warmup_steps)}, "

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.errors import InputError, SettingError
+from tuner.interop import hf_wsd
 from tuner.interop.dialects import BORROWABLE, NAMES, OURS_ALONE, SIGNS, Dialect
 from tuner.space import dotted, yaml_io
 from tuner.space.document import validate
@@ -14,7 +15,7 @@ from tuner.training.schedule import Schedule, ScheduleConfig
 
 _HF_SCHEDULES = {name: name for name in ("constant", "linear", "cosine", "inverse_sqrt")}
 _HF_SCHEDULES |= {"constant_with_warmup": "constant", "polynomial": "linear", "cosine_with_min_lr": "cosine"}
-_HF_SCHEDULES |= {"reduce_lr_on_plateau": "plateau"}
+_HF_SCHEDULES |= {"reduce_lr_on_plateau": "plateau", hf_wsd.NAME: "wsd"}
 _JOEY_SCHEDULES = {name: name for name in ("plateau", "exponential", "noam")}
 _JOEY_SCHEDULES |= {"warmupinversesquareroot": "inverse_sqrt", "constant": "constant"}
 
@@ -29,6 +30,8 @@ class Recipe:
     """By our names."""
     sources: dict[str, str] = field(default_factory=dict)
     """For each dotted key of the config that was understood, our name for it."""
+    hf_wsd_options: dict[str, Any] | None = None
+    """The `lr_scheduler_kwargs`, if the schedule is Hugging Face's warmup_stable_decay."""
 
     @property
     def has_trainers_defaults(self) -> bool:
@@ -58,7 +61,8 @@ class Recipe:
         return self._part(AverageConfig)
 
     def schedule(self, total: int | None = None, width: int | None = None) -> Schedule:
-        return self.schedule_config().build_schedule(total or self.total, width or self.settings.get("width"))
+        ours = self.schedule_config().build_schedule(total or self.total, width or self.settings.get("width"))
+        return ours if self.hf_wsd_options is None else hf_wsd.schedule_of(ours, self.hf_wsd_options)
 
     @property
     def total(self) -> int | None:
@@ -122,7 +126,7 @@ def _collect(recipe: Recipe, flat: dict[str, Any]) -> None:
 
 def _from_hf(recipe: Recipe, flat: dict[str, Any]) -> None:
     settings = recipe.settings
-    extras = {key: value for key, value in flat.items() if "lr_scheduler_kwargs" in key and value}
+    extras = {key: value for key, value in flat.items() if "lr_scheduler_kwargs" in key and value not in (None, "", {})}
     recipe.sources |= dict.fromkeys(extras, "lr_decay")
     options = {key.split(".")[-1]: value for key, value in extras.items()}
     if isinstance(text := options.pop("lr_scheduler_kwargs", None), str):  # JSON, as on the command line
@@ -143,6 +147,9 @@ def _from_hf(recipe: Recipe, flat: dict[str, Any]) -> None:
         settings["lr_decay"] = options.get("lr_end", 1e-7) / peak
     elif name == "cosine_with_min_lr":
         settings["lr_decay"] = options.get("min_lr_rate", options.get("min_lr", 0) / peak)
+    elif name == hf_wsd.NAME:
+        settings["lr_decay"] = options.get("min_lr_ratio", 0)
+        recipe.hf_wsd_options = options
     elif name == "reduce_lr_on_plateau":
         settings.setdefault("lr_decay", options.get("factor", 0.1))
         settings.setdefault("lr_decay_patience", options.get("patience", 10))

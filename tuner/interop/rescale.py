@@ -1,10 +1,13 @@
 """`--steps`: a schedule stretched to a run of another length."""
 
+import json
 import math
 from typing import Any
 
+from tuner.interop import hf_wsd
 from tuner.interop.dialects import NAMES
 from tuner.interop.recipe import Recipe
+from tuner.space.params import is_number
 
 
 def rescaled(
@@ -36,9 +39,24 @@ def rescaled(
     if settings.get("schedule") == "exponential":
         # There are `ratio` times as many decays, and together they must come to the same.
         changes[recipe.key_of("lr_decay") or "lr_decay"] = recipe.schedule(total).decay ** (1 / ratio)
+    changes |= _hf_wsd_lengths(recipe, ratio)
     if steps != total:
         notes.append(
             f"Warmup and decay are scaled from the search's {total:,} updates to {steps:,}. "
             "That is a rule of thumb: the best rate may differ at another length."
         )
+    return changes
+
+
+def _hf_wsd_lengths(recipe: Recipe, ratio: float) -> dict[str, Any]:
+    """Our decay_ratio stretches by itself. Hugging Face's phases are numbers of updates."""
+    options = recipe.hf_wsd_options or {}
+    scaled = {name: round(options[name] * ratio) for name in hf_wsd.LENGTHS if is_number(options.get(name))}
+    changes: dict[str, Any] = {}
+    for key in recipe.sources:
+        name = key.split(".")[-1]
+        if name in scaled:
+            changes[key] = scaled[name]
+        elif name == "lr_scheduler_kwargs" and scaled:  # JSON, as on the command line
+            changes[key] = json.dumps(options | scaled)
     return changes

@@ -1,10 +1,14 @@
 """A space file around a past run, with that run as its baseline."""
 
+import json
+
+from tuner.interop import hf_wsd
 from tuner.interop.diagnose import USUAL_CLIP, Diagnosis
 from tuner.interop.logs import Log
 from tuner.space import yaml_io
+from tuner.training.schedule import updates_in
 
-_HF_NAMES = {"constant": "constant_with_warmup", "plateau": "reduce_lr_on_plateau"}
+_HF_NAMES = {"constant": "constant_with_warmup", "plateau": "reduce_lr_on_plateau", "wsd": hf_wsd.NAME}
 _HF_NAMES |= {name: name for name in ("linear", "cosine", "inverse_sqrt")}
 _CLIP_RANGE = "{type: float, low: 0.1, high: 10.0, log: true}"
 
@@ -59,14 +63,20 @@ def _hf_space(found: Diagnosis, peak: float) -> list[str]:
         _line("  max_grad_norm", USUAL_CLIP, f"{unseen}; this is the Trainer's default"),
         _line("  max_steps", steps, "" if schedule.total_steps else unseen),
     ]
-    if schedule.lr_decay:
+    longest_warmup = steps // 2
+    if schedule.decay_ratio:
+        decay_steps = updates_in(schedule.decay_ratio, steps)
+        options = hf_wsd.options_for(decay_steps, schedule.lr_decay or 0.0)
+        lines.append(f"  lr_scheduler_kwargs: '{json.dumps(options)}'")  # as text, so that it is passed as one flag
+        longest_warmup = min(longest_warmup, steps - decay_steps)
+    elif schedule.lr_decay:
         lines.append(f"  # FILL IN: lr_scheduler_kwargs. The run's lr_decay was {schedule.lr_decay}")
     return [
         *lines,
         "",
         "space:",
         f"  learning_rate: {_rate_range(peak)}",
-        f"  warmup_steps: {{type: int, low: 1, high: {max(2, steps // 2)}, log: true}}",
+        f"  warmup_steps: {{type: int, low: 1, high: {max(2, longest_warmup)}, log: true}}",
         f"  max_grad_norm: {_CLIP_RANGE}",
     ]
 

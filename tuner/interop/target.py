@@ -1,12 +1,13 @@
 """What the export targets have in common."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.errors import InputError
 from tuner.interop.recipe import Recipe
-from tuner.training.schedule import Schedule
+from tuner.training.schedule import ENDS_WITH_RUN, Schedule
 
 
 @dataclass
@@ -23,7 +24,16 @@ class Request:
         config = self.recipe.schedule_config()
         if self.total is None and config.needs_length:
             raise InputError(f"This {config.schedule} schedule depends on the length of the run. Add --steps N.")
-        return self.recipe.schedule(self.total)
+        return _plainest(self.recipe.schedule(self.total))
+
+
+def _plainest(schedule: Schedule) -> Schedule:
+    """A wsd schedule that lacks a phase is one that more trainers have."""
+    if schedule.name != "wsd":
+        return schedule
+    if schedule.decay == 1 or not schedule.decay_steps:
+        return dataclasses.replace(schedule, name="constant", decay=1.0, hold=0)
+    return schedule if schedule.hold else dataclasses.replace(schedule, name="linear")
 
 
 @dataclass
@@ -50,7 +60,7 @@ def has_floor(schedule: Schedule) -> bool:
     if schedule.name in ("inverse_sqrt", "noam"):
         is_last_rate_known = bool(schedule.total)
     else:
-        is_last_rate_known = schedule.name in ("linear", "cosine", "constant")
+        is_last_rate_known = schedule.name in (*ENDS_WITH_RUN, "constant")
     if is_last_rate_known:
         last_step = max(schedule.warmup, (schedule.total or 1) - 1)
         return schedule.min_lr > 0 and schedule.rate(last_step) == schedule.min_lr

@@ -41,6 +41,8 @@ def translate(request: Request) -> Translation:
 def _scheduler(schedule: Schedule) -> tuple[str, dict[str, Any]]:
     name = schedule.name
     peak = schedule.peak
+    if name == "wsd":
+        raise refusal(TITLE, "the wsd schedule", "`schedule: linear`")
     if name not in ("constant", "linear", "cosine"):
         raise refusal(TITLE, f"the {name} schedule", "`schedule: cosine` with lr_decay")
     if has_floor(schedule):

@@ -1,11 +1,13 @@
 """Export to Hugging Face `TrainingArguments`."""
 
+import math
 from typing import Any
 
 from tuner.curves import plain_name
+from tuner.interop import hf_wsd
 from tuner.interop.dialects import NAMES, SCHEDULE_KEYS
 from tuner.interop.target import Request, Translation, has_floor, refusal
-from tuner.training.schedule import Schedule
+from tuner.training.schedule import ENDS_WITH_RUN, Schedule
 
 TITLE = "Hugging Face"
 
@@ -14,16 +16,19 @@ def translate(request: Request) -> Translation:
     settings = request.recipe.settings
     result = Translation()
     config = request.recipe.schedule_config()
-    # The Trainer works out its own length, so only an unknown one is left to it.
-    schedule = request.recipe.schedule(request.total or 10**9)
+    # The Trainer works out its own length, so an unknown one is left to it. But it takes wsd's decay in updates.
+    schedule = request.schedule() if config.schedule == "wsd" else request.recipe.schedule(request.total or 10**9)
     kind, options = _scheduler(schedule, request.mode)
+    if config.schedule == "wsd" and schedule.name != "constant" and schedule.total != request.total:
+        kind, options = _wsd(schedule)  # the config's own num_stable_steps ends the decay at another update
+        options["num_stable_steps"] = schedule.hold
     warmup = config.warmup_ratio if config.warmup_ratio and not request.total else schedule.warmup
     result.schedule = {"learning_rate": schedule.peak, "lr_scheduler_type": kind, "warmup_steps": warmup}
     if warmup % 1:
         result.notes.append("A warmup_steps below 1 is a ratio in transformers 5. In version 4, call it warmup_ratio.")
     if options:
         result.schedule["lr_scheduler_kwargs"] = options
-    if request.total and schedule.name in ("linear", "cosine"):
+    if request.total and schedule.name in ENDS_WITH_RUN:
         result.schedule["max_steps"] = request.total
     if schedule.name == "plateau":
         name = plain_name(request.metric)
@@ -54,6 +59,8 @@ def _scheduler(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:
     decay = schedule.decay
     if name == "exponential":
         raise refusal(TITLE, "exponential decay", "`schedule: cosine`, with the final share of the rate as lr_decay")
+    if name == "wsd":
+        return _wsd(schedule)
     if schedule.start_lr and schedule.warmup:
         raise refusal(TITLE, "a warmup from start_lr", "the same schedule with `start_lr: 0`")
     if name == "plateau":
@@ -82,3 +89,16 @@ def _scheduler(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:
     if name == "cosine":
         return "cosine_with_min_lr", {"min_lr_rate": decay}
     return "polynomial", {"lr_end": schedule.peak * decay, "power": 1.0}
+
+
+def _wsd(schedule: Schedule) -> tuple[str, dict[str, Any]]:
+    if has_floor(schedule):
+        raise refusal(TITLE, "a floor (min_lr) under a wsd schedule", "wsd with lr_decay")
+    end = schedule.peak * schedule.decay
+    if schedule.warmup and not math.isclose(schedule.start_lr, end):  # its min_lr_ratio is both
+        raise refusal(
+            TITLE,
+            "a wsd schedule that ends at another rate than its warmup starts",
+            f"wsd with `start_lr: {end:.12g}`, or with lr_decay and start_lr both 0",
+        )
+    return hf_wsd.NAME, hf_wsd.options_for(schedule.decay_steps, schedule.decay)

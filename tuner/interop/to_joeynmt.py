@@ -8,6 +8,7 @@ from tuner.errors import InputError
 from tuner.interop.dialects import NAMES, SCHEDULE_KEYS
 from tuner.interop.recipe import is_joeynmt_1
 from tuner.interop.target import Request, Translation, has_floor, refusal
+from tuner.training.schedule import ENDS_WITH_RUN
 
 TITLE = "JoeyNMT"
 _WITH_WARMUP = "`schedule: inverse_sqrt`"
@@ -35,7 +36,9 @@ def translate(request: Request) -> Translation:
 
 def _schedule(request: Request, notes: list[str]) -> dict[str, Any]:
     name = request.recipe.schedule_config().schedule
-    if name in ("linear", "cosine"):
+    if name == "wsd" and request.total:
+        name = request.schedule().name  # constant, if it never decays
+    if name in ENDS_WITH_RUN:
         raise refusal(TITLE, f"the {name} schedule", _WITH_WARMUP)
     schedule = request.schedule()
     stops = request.recipe.settings.get("stop_at_min_lr")

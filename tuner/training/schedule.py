@@ -10,18 +10,26 @@ from pydantic import Field, model_validator
 from tuner.errors import SettingError
 from tuner.space.document import Settings
 
-Name = Literal["constant", "linear", "cosine", "inverse_sqrt", "noam", "exponential", "plateau"]
+Name = Literal["constant", "linear", "cosine", "wsd", "inverse_sqrt", "noam", "exponential", "plateau"]
 Rule = Literal["stalled", "worse"]
 
+ENDS_WITH_RUN = ("linear", "cosine", "wsd")  # their decay is laid out over the length of the run
 RAW_PREFIX = "raw_"  # of a score of the weights in training, where the plain name is that of their average
 _DEFAULT_DECAY = {"exponential": 0.9, "plateau": 0.5}
 _READ_ONLY_BY = {
-    "learning_rate": ("constant", "linear", "cosine", "inverse_sqrt", "exponential", "plateau"),
-    "lr_decay": ("linear", "cosine", "exponential", "plateau"),
+    "learning_rate": ("constant", "linear", "cosine", "wsd", "inverse_sqrt", "exponential", "plateau"),
+    "lr_decay": ("linear", "cosine", "wsd", "exponential", "plateau"),
+    "decay_ratio": ("wsd",),
     "lr_decay_patience": ("plateau",),
     "lr_decay_rule": ("plateau",),
     "noam_factor": ("noam",),
 }
+
+
+def updates_in(ratio: float, total: int) -> int:
+    """A share of a run, rounded up."""
+    # Rounded first, or float noise would add an update: 0.07 * 100 is a little above 7.
+    return math.ceil(round(ratio * total, 9))
 
 
 def watched_value(report: Mapping[str, float], metric: str) -> float:
@@ -40,16 +48,23 @@ class Schedule:
     decay: float
     patience: int
     rule: Rule
+    hold: int = 0
+    """The updates at the peak between warmup and decay, under wsd."""
+
+    @property
+    def decay_steps(self) -> int:
+        """The length of a decay that ends with the run."""
+        return max(0, (self.total or 0) - self.warmup - self.hold)
 
     def rate(self, step: int, decays: int = 0) -> float:
         """The rate of the update that follows `step` updates and `decays` decays at validations."""
         if step < self.warmup:  # a straight line from start_lr to the peak
             return self.start_lr + (self.peak - self.start_lr) * step / self.warmup
-        if self.name in ("linear", "cosine"):
-            decay_steps = max(1, (self.total or 0) - self.warmup)
-            progress = min(1.0, (step - self.warmup) / decay_steps)
+        if self.name in ENDS_WITH_RUN:
+            decayed_steps = max(0, step - self.warmup - self.hold)
+            progress = min(1.0, decayed_steps / max(1, self.decay_steps))
             # From 1 down to 0, along a line or half a cosine wave.
-            remaining = 1 - progress if self.name == "linear" else (1 + math.cos(math.pi * progress)) / 2
+            remaining = (1 + math.cos(math.pi * progress)) / 2 if self.name == "cosine" else 1 - progress
             factor = self.decay + (1 - self.decay) * remaining  # ends at `decay` times the peak
         elif self.name in ("inverse_sqrt", "noam"):
             factor = math.sqrt(self.warmup / step)  # 1 / sqrt(step), scaled to be 1 where warmup ends
@@ -90,6 +105,7 @@ class ScheduleConfig(Settings):
     start_lr: float = Field(default=0.0, ge=0)
     min_lr: float = Field(default=0.0, ge=0)
     lr_decay: float | None = Field(default=None, ge=0, le=1)
+    decay_ratio: float = Field(default=0.2, ge=0, le=1)
     lr_decay_patience: int = Field(default=2, ge=0)
     lr_decay_rule: Rule = "stalled"
     noam_factor: float = Field(default=1.0, gt=0)
@@ -112,14 +128,17 @@ class ScheduleConfig(Settings):
 
     @property
     def needs_length(self) -> bool:
-        return bool(self.warmup_ratio) or self.schedule in ("linear", "cosine")
+        return bool(self.warmup_ratio) or self.schedule in ENDS_WITH_RUN
 
     def build_schedule(self, total: int | None, width: int | None = None) -> Schedule:
         """The schedule of a run of `total` updates, for a model of this width."""
         if total is None and self.needs_length:
             raise SettingError(("schedule",), "depends on the length of the run. Give its number of updates.")
-        # Rounded first, or float noise would add an update: 0.07 * 100 is a little above 7.
-        warmup = self.warmup_steps or math.ceil(round((self.warmup_ratio or 0) * (total or 0), 9))
+        length = total or 0
+        warmup = self.warmup_steps or updates_in(self.warmup_ratio or 0, length)
+        hold = 0
+        if self.schedule == "wsd":  # where warmup and decay would overlap, the decay is shortened
+            hold = max(0, length - warmup - updates_in(self.decay_ratio, length))
         peak = self.learning_rate
         if self.schedule == "noam":
             if width is None:
@@ -136,4 +155,5 @@ class ScheduleConfig(Settings):
             decay=_DEFAULT_DECAY.get(self.schedule, 0.0) if self.lr_decay is None else self.lr_decay,
             patience=self.lr_decay_patience,
             rule=self.lr_decay_rule,
+            hold=hold,
         )
