@@ -1,6 +1,5 @@
 """tuner's own search objects and the peers' real classes, each behind the two calls of the simulator."""
 
-import datetime
 import functools
 import itertools
 import math
@@ -8,10 +7,10 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import optuna
 
-from benchmarks.table import Method, Table
+from benchmarks import syne
+from benchmarks.table import Job, Method, Table
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.search.search import Search
@@ -23,8 +22,10 @@ Report = dict[str, float]
 class Tuner:
     """It is given each parameter's values as choices, of which its sampler sees only the order, like the peers."""
 
-    def __init__(self, table: Table, seed: int, sampler: str = "auto", **keys: Any) -> None:
+    def __init__(self, table: Table, seed: int, sampler: str = "auto", saves: bool = True, **keys: Any) -> None:
         self.table = table
+        self.saves = saves
+        self.at_their_end: set[Trial] = set()
         spec = Spec(
             train="table:row",
             metric=table.metric,
@@ -35,14 +36,22 @@ class Tuner:
         )
         self.search = Search(spec, Record(spec.goal))
 
-    def ask(self) -> tuple[Trial, dict[str, int]] | None:
-        trial = self.search.next()
-        return trial and (trial, {key: self.table.values[key].index(value) for key, value in trial.params.items()})
+    def ask(self) -> Job | None:
+        while (trial := self.search.next()) in self.at_their_end:  # paused at the last epoch of a short row
+            self.search.finish(trial)
+        if trial is None:
+            return None
+        return Job(
+            trial, {key: self.table.values[key].index(value) for key, value in trial.params.items()}, trial.epochs
+        )
 
     def report(self, trial: Trial, epoch: int, report: Report, is_last: bool) -> bool:
-        goes_on = self.search.report(trial, report).goes_on
-        if goes_on and is_last:
-            self.search.finish(trial)
+        checkpoint = f"{trial.name}-{epoch}" if self.saves else None
+        goes_on = self.search.report(trial, report, checkpoint).goes_on
+        if is_last:
+            self.at_their_end.add(trial)
+            if goes_on:
+                self.search.finish(trial)
         return goes_on
 
 
@@ -61,10 +70,10 @@ class Ray:
         self.scheduler = ASHAScheduler(**goal, **(settings if tuned else {}))
         self.numbers = itertools.count()
 
-    def ask(self) -> tuple[Any, dict[str, int]]:
+    def ask(self) -> Job:
         trial = SimpleNamespace(trial_id=str(next(self.numbers)))
         self.scheduler.on_trial_add(None, trial)
-        return trial, self.searcher.suggest(trial.trial_id)
+        return Job(trial, self.searcher.suggest(trial.trial_id))
 
     def report(self, trial: Any, epoch: int, report: Report, is_last: bool) -> bool:
         result = report | {"training_iteration": epoch}
@@ -90,9 +99,10 @@ class Optuna:
         )
         self.best: dict[int, float] = {}
 
-    def ask(self) -> tuple[optuna.Trial, dict[str, int]]:
+    def ask(self) -> Job:
         trial = self.study.ask()
-        return trial, {key: trial.suggest_int(key, 0, len(values) - 1) for key, values in self.table.values.items()}
+        indices = {key: trial.suggest_int(key, 0, len(values) - 1) for key, values in self.table.values.items()}
+        return Job(trial, indices)
 
     def report(self, trial: optuna.Trial, epoch: int, report: Report, is_last: bool) -> bool:
         cost = self.table.cost(report)
@@ -106,49 +116,19 @@ class Optuna:
         return True
 
 
-class Bohb:
-    def __init__(self, table: Table, seed: int) -> None:
-        from syne_tune.config_space import randint
-        from syne_tune.optimizer.baselines import BOHB
-
-        np.random.seed(seed)  # some of its draws use the global generator
-        space = {key: randint(0, len(values) - 1) for key, values in table.values.items()}
-        self.scheduler = BOHB(space, table.metric, "epoch", table.epochs, table.mode == "min", random_seed=seed)
-        self.numbers = itertools.count()
-
-    def ask(self) -> tuple[Any, dict[str, int]] | None:
-        from syne_tune.backend.trial_status import Trial as SyneTrial
-
-        suggestion = self.scheduler.suggest()
-        if suggestion is None:
-            return None
-        trial = SyneTrial(next(self.numbers), suggestion.config, datetime.datetime.now())
-        self.scheduler.on_trial_add(trial)
-        return trial, suggestion.config
-
-    def report(self, trial: Any, epoch: int, report: Report, is_last: bool) -> bool:
-        result = report | {"epoch": epoch}
-        goes_on = self.scheduler.on_trial_result(trial, result) == "CONTINUE"
-        if not goes_on:
-            self.scheduler.on_trial_remove(trial)
-        elif is_last:
-            self.scheduler.on_trial_complete(trial, result)
-        return goes_on
-
-
 Factory = Callable[[Table, int], Method]
 OURS = "tuner"
 STOCK = "stock Ray"
-BOHB = "Syne Tune BOHB"
 PEERS: dict[str, Factory] = {
     STOCK: Ray,
     "tuned Ray": functools.partial(Ray, tuned=True),
     "Optuna TPE + Hyperband": functools.partial(Optuna, sampler="TPESampler"),
     "Optuna GP": functools.partial(Optuna, sampler="GPSampler"),
     "random": functools.partial(Optuna, sampler="RandomSampler"),
-    BOHB: Bohb,
+    **{name: functools.partial(syne.SyneTune, scheduler=scheduler) for name, scheduler in syne.SCHEDULERS.items()},
 }
 PARTS: dict[str, Factory] = {
+    "tuner, no checkpoints": functools.partial(Tuner, saves=False),
     "tuner, rungs on epochs": functools.partial(Tuner, warmup_aware=False),
     "tuner, no pruning": functools.partial(Tuner, asha=False),
     "tuner, sampler: tpe": functools.partial(Tuner, sampler="tpe"),

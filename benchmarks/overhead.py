@@ -9,7 +9,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from tuner.record.folder import RunFolder
 from tuner.record.record import Record
@@ -74,17 +76,30 @@ def timed(side: str, trials: int, reports: int) -> dict[str, float]:
 
 
 def long_search(count: int) -> None:
-    """Without Ray: proposals late in a search of made-up curves, and its report."""
+    """Without Ray: proposals and decisions late in a search of made-up curves, and its report."""
     spec = Spec(train="f:f", metric="wer", max_epochs=12, space=SPACE, search={"trials": count})
     search = Search(spec, Record(spec.goal))
-    seconds = []
-    while (began := time.perf_counter()) and (trial := search.next()):
-        seconds.append(time.perf_counter() - began)
-        level = sum((value - 0.3) ** 2 for value in trial.params.values()) + random.gauss(0, 0.01)
-        if all(search.report(trial, {"wer": level + 1 / e, "perplexity": 2 + level / e}).goes_on for e in range(1, 13)):
+    seconds: dict[str, list[float]] = {"proposal": [], "decision": []}
+
+    def timed_call(kind: str, call: Callable[..., Any], *arguments: Any) -> Any:
+        began = time.perf_counter()
+        answer = call(*arguments)
+        if len(search.record.trials) > 0.9 * count:
+            seconds[kind].append(time.perf_counter() - began)
+        return answer
+
+    while trial := timed_call("proposal", search.next):
+        level = sum((value - 0.3) ** 2 for value in trial.params.values())
+        for epoch in range(trial.epochs + 1, 13):
+            noisy = level + random.gauss(0, 0.01)
+            report = {"wer": 1 + noisy + 1 / epoch, "perplexity": 2 + noisy + 1 / epoch}
+            if not timed_call("decision", search.report, trial, report, f"{trial.name}-{epoch}").goes_on:
+                break
+        else:
             search.finish(trial)
-    late = seconds[count // 2 :]
-    print(f"a proposal after {count // 2} trials: median {statistics.median(late):.3f} s, most {max(late):.3f} s")
+    for kind, times in seconds.items():
+        figures = f"median {1000 * statistics.median(times):.0f} ms, most {1000 * max(times):.0f} ms"
+        print(f"a {kind} with nearly {count} trials on record: {figures}")
     with tempfile.TemporaryDirectory() as name:
         run = RunFolder(Path(name), spec, search.record, Path(name), "")
         began = time.perf_counter()

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import itertools
 import logging
 import sys
 import warnings
@@ -12,7 +13,8 @@ import numpy as np
 import optuna
 import threadpoolctl
 
-from benchmarks.methods import BOHB, METHODS, OURS, PARTS, PEERS, STOCK
+from benchmarks import syne
+from benchmarks.methods import METHODS, OURS, PARTS, PEERS, STOCK
 from benchmarks.table import TRAININGS, Table, simulate
 from tuner.files import strict_json
 
@@ -28,12 +30,20 @@ def replay(table: Table, method: str, seeds: int) -> np.ndarray:
     return np.array(runs)
 
 
+def _epochs_to_reach(costs: np.ndarray, target: float | None) -> int | None:
+    """Until the mean over seeds is as good."""
+    reached = [] if target is None else np.flatnonzero(costs.mean(0) <= target + 1e-12)
+    return int(reached[0]) + 1 if len(reached) else None
+
+
 def summarize(table: Table, runs: dict[str, np.ndarray]) -> dict[str, Any]:
-    target = runs[STOCK][:, -1].mean()
+    finals = {name: costs[:, -1].mean() for name, costs in runs.items() if name in PEERS}
     methods = {}
     for name, costs in runs.items():
-        reached = np.flatnonzero(costs.mean(0) <= target + 1e-12)
-        methods[name] = {"epochs_to_reach_stock": int(reached[0]) + 1 if len(reached) else None}
+        methods[name] = {
+            "epochs_to_reach_stock": _epochs_to_reach(costs, finals.get(STOCK)),
+            "epochs_to_reach_best_peer": _epochs_to_reach(costs, min(finals.values(), default=None)),
+        }
         for trainings in (TRAININGS // 2, TRAININGS):
             values = table.sign * costs[:, trainings * table.epochs - 1]
             error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
@@ -41,12 +51,41 @@ def summarize(table: Table, runs: dict[str, np.ndarray]) -> dict[str, Any]:
     return {"metric": table.metric, "best": table.best, "budget": TRAININGS * table.epochs, "methods": methods}
 
 
+def share_of_epochs(results: dict[str, Any], key: str) -> float:
+    """The geometric mean over tables. Infinite if tuner never gets there on one, or was not run."""
+    shares = [(r["methods"].get(OURS, {}).get(key) or np.inf) / r["budget"] for r in results.values()]
+    return float(np.exp(np.log(shares).mean()))
+
+
 def show(name: str, result: dict[str, Any]) -> None:
-    print(f"\n{name}: {result['metric']}, best row {result['best']:.2f}, budget {result['budget']} epochs")
-    print(f"{'':26}{'after 10 trainings':>20}{'after 20':>18}{'epochs to reach stock':>24}")
+    print(f"\n{name}: {result['metric']}, best row {result['best']:.3f}, budget {result['budget']} epochs")
+    print(f"{'':26}{'after 10 trainings':>20}{'after 20':>18}{'epochs to reach stock':>24}{'the best peer':>16}")
     for method, figures in result["methods"].items():
-        cells = ["{mean:.2f} ± {standard_error:.2f}".format(**figures[key]) for key in ("after_10", "after_20")]
-        print(f"{method:26}{cells[0]:>20}{cells[1]:>18}{figures['epochs_to_reach_stock'] or 'never':>24}")
+        half, whole = ("{mean:.3f} ± {standard_error:.3f}".format(**figures[key]) for key in ("after_10", "after_20"))
+        stock, best = (figures[f"epochs_to_reach_{peer}"] or "-" for peer in ("stock", "best_peer"))
+        print(f"{method:26}{half:>20}{whole:>18}{stock:>24}{best:>16}")
+
+
+def method_names(text: str) -> list[str]:
+    """Commas part the names, but for the one in a name such as `tuner, no pruning`."""
+    names: list[str] = []
+    for piece in map(str.strip, text.split(",")):
+        if names and f"{names[-1]}, {piece}" in METHODS:
+            names[-1] += f", {piece}"
+        else:
+            names.append(piece)
+    for name in names:
+        if name not in METHODS:
+            raise argparse.ArgumentTypeError(f"no method is called '{name}'. There are: {'; '.join(METHODS)}")
+        if lack := syne.lacking(name):
+            raise argparse.ArgumentTypeError(lack)
+    return names
+
+
+def _default_names() -> list[str]:
+    for lack in filter(None, map(syne.lacking, PEERS)):
+        print(f"Left out: {lack}", file=sys.stderr)
+    return [OURS, *(name for name in PEERS if not syne.lacking(name))]
 
 
 def draw(tables: list[Table], runs: list[dict[str, np.ndarray]], path: Path) -> None:
@@ -58,7 +97,7 @@ def draw(tables: list[Table], runs: list[dict[str, np.ndarray]], path: Path) -> 
     styles = ["-", "-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1))]
     for index, (table, costs) in enumerate(zip(tables, runs, strict=True), 1):
         axes = figure.add_subplot(rows, columns, index, title=table.name, xlabel="epochs trained")
-        for name, style in zip([name for name in costs if name not in PARTS], styles, strict=False):
+        for name, style in zip([name for name in costs if name not in PARTS], itertools.cycle(styles)):
             axes.plot(table.sign * costs[name].mean(0), linestyle=style, label=name, lw=2.8 if name == OURS else 1.3)
         axes.axhline(table.best, color="grey", linewidth=0.8, label="best row")
         span = table.sign * np.median([runs[:, 6 * table.epochs].mean() for runs in costs.values()]) - table.best
@@ -71,15 +110,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", type=Path, metavar="TABLE")
     parser.add_argument("--seeds", type=int, default=50)
+    parser.add_argument("--methods", type=method_names, metavar="NAME,NAME", help="by default, tuner and all peers")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     parser.add_argument("--plot", type=Path, default=Path("runs/replay.png"))
     parser.add_argument("--parts", action="store_true", help="also run tuner with one part of its design taken out")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
-    names = [OURS, *PEERS, *(PARTS if args.parts else [])]
-    if importlib.util.find_spec("syne_tune") is None:
-        names.remove(BOHB)
-        print(f'{BOHB} is left out. To add it: pip install ".[bohb]"', file=sys.stderr)
+    names = args.methods or _default_names()
+    if args.parts:
+        names += [name for name in PARTS if name not in names]
     try:
         tables = [Table(path) for path in args.tables]
     except (OSError, ValueError, LookupError, StopIteration) as error:
@@ -91,12 +130,14 @@ def main() -> None:
         results[table.name] = summarize(table, runs[-1])
         if not args.json:
             show(table.name, results[table.name])
-    shares = [(r["methods"][OURS]["epochs_to_reach_stock"] or np.inf) / r["budget"] for r in results.values()]
-    share = float(np.exp(np.log(shares).mean()))
+    share = share_of_epochs(results, "epochs_to_reach_stock")
+    of_best_peer = share_of_epochs(results, "epochs_to_reach_best_peer")
     if args.json:
-        print(strict_json({"seeds": args.seeds, "share_of_epochs": share, "tables": results}), end="")
-    else:
-        print(f"\ntuner reaches stock Ray's result in {share:.2f} of its epochs (geometric mean).")
+        shares = {"share_of_epochs": share, "share_of_best_peers_epochs": of_best_peer}
+        print(strict_json({"seeds": args.seeds, **shares, "tables": results}), end="")
+    elif OURS in names and STOCK in names:
+        print(f"\ntuner reaches stock Ray's result in {share:.2f} of its epochs (geometric mean),", end=" ")
+        print(f"and the best peer's in {of_best_peer:.2f}.")
     if importlib.util.find_spec("matplotlib") is None:
         print('No plot is drawn. For one: pip install ".[bench]"', file=sys.stderr)
         return

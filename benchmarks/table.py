@@ -2,8 +2,9 @@
 
 import json
 import math
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -47,30 +48,47 @@ class Table:
         ]
 
 
+class Job(NamedTuple):
+    trial: Any
+    """The method's own handle."""
+    indices: dict[str, int]
+    """Each parameter as an index into its sorted values."""
+    epochs_done: int = 0
+    """Where a promoted trial goes on from. Any epoch that it trains again is charged again."""
+
+
 class Method(Protocol):
-    def ask(self) -> tuple[Any, dict[str, int]] | None:
-        """A handle for a new trial, and each parameter as an index into its sorted values."""
+    def ask(self) -> Job | None:
+        """A new trial, or a promoted one."""
 
     def report(self, trial: Any, epoch: int, report: dict[str, float], is_last: bool) -> bool:
-        """Whether the trial goes on."""
+        """Whether the trial keeps its worker."""
+
+
+@dataclass
+class _Work:
+    trial: Any
+    curve: list[dict[str, float]]
+    epochs_done: int
 
 
 def simulate(table: Table, method: Method) -> np.ndarray:
     """The lowest cost seen after each epoch of the budget. Each worker trains one epoch a tick."""
     budget = TRAININGS * table.epochs
     costs = []
-    workers: list[Any] = [None] * WORKERS
+    workers: list[_Work | None] = [None] * WORKERS
     while len(costs) < budget:
         for index, work in enumerate(workers):
-            if work is None and (asked := method.ask()):
-                workers[index] = (asked[0], table.curve(asked[1]), 0)
+            if work is None and (job := method.ask()):
+                workers[index] = _Work(job.trial, table.curve(job.indices), job.epochs_done)
         if not any(workers):  # the method has tried every config
             costs += [math.inf] * budget
         for index, work in enumerate(workers):
             if work:
-                trial, curve, done = work
-                costs.append(table.cost(curve[done]))
-                is_last = done + 1 == len(curve)
-                goes_on = method.report(trial, done + 1, curve[done], is_last) and not is_last
-                workers[index] = (trial, curve, done + 1) if goes_on else None
+                report = work.curve[work.epochs_done]
+                costs.append(table.cost(report))
+                work.epochs_done += 1
+                is_last = work.epochs_done == len(work.curve)
+                if not method.report(work.trial, work.epochs_done, report, is_last) or is_last:
+                    workers[index] = None
     return np.minimum.accumulate(costs[:budget])

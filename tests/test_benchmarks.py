@@ -8,9 +8,10 @@ import pytest
 
 from benchmarks.methods import METHODS
 from benchmarks.replay import replay, summarize
-from benchmarks.table import Table, simulate
+from benchmarks.table import Job, Table, simulate
 from tests.conftest import ROOT
 
+RAY_AND_OPTUNA = ["stock Ray", "tuned Ray", "Optuna TPE + Hyperband", "Optuna GP", "random"]
 MULTI30K = Table(ROOT / "benchmarks/tables/multi30k.jsonl")
 
 
@@ -25,14 +26,34 @@ def test_the_simulator_follows_the_protocol(tmp_path):
 
 def test_the_replay_runs_on_the_committed_table(tmp_path):
     words = ["-m", "benchmarks.replay", "benchmarks/tables/multi30k.jsonl", "--seeds", "2", "--json"]
+    words += ["--methods", ",".join(["tuner", "tuner, no checkpoints", *RAY_AND_OPTUNA])]
     out = subprocess.check_output([sys.executable, *words, "--plot", tmp_path / "plot.png"], cwd=ROOT)
     table = json.loads(out)["tables"]["multi30k"]
-    assert len(table["methods"]) >= 6
+    assert list(table["methods"]) == ["tuner", "tuner, no checkpoints", *RAY_AND_OPTUNA]
     for figures in table["methods"].values():
         assert table["best"] <= figures["after_20"]["mean"] <= figures["after_10"]["mean"]
     assert (tmp_path / "plot.png").exists()
     costs = [simulate(MULTI30K, METHODS["tuner"](MULTI30K, seed)) for seed in (0, 1)]
     assert table["methods"]["tuner"]["after_10"]["mean"] == pytest.approx((costs[0][119] + costs[1][119]) / 2)
+
+
+def test_a_promoted_trial_goes_on_from_its_checkpoint_and_pays_for_what_it_trains_again(tmp_path):
+    class OneTrial:
+        """It is paused after two epochs, and has a checkpoint of the first."""
+
+        jobs = [Job("only", {"a": 0}), Job("only", {"a": 0}, epochs_done=1)]
+        epochs = []
+
+        def ask(self):
+            return self.jobs.pop(0) if self.jobs and len(self.epochs) == 4 - 2 * len(self.jobs) else None
+
+        def report(self, trial, epoch, report, is_last):
+            self.epochs.append(epoch)
+            return len(self.epochs) != 2
+
+    (path := tmp_path / "t.jsonl").write_text(json.dumps({"config": {"a": 1}, "wer": [9, 8, 7]}))
+    assert simulate(Table(path), OneTrial())[:5].tolist() == [9, 8, 8, 7, 7]
+    assert OneTrial.epochs == [1, 2, 2, 3]
 
 
 def test_the_figures_of_a_replay(tmp_path):

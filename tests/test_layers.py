@@ -13,8 +13,8 @@ from tests.conftest import ROOT
 
 # Lowest first. A part imports from itself and from lower layers, never sideways.
 LAYERS = [
-    {"errors", "curves", "result", "session"},
-    {"files"},
+    {"errors", "rates", "result", "session"},
+    {"files", "curves"},
     {"space"},
     {"record", "training"},
     {"search"},

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tuner.search.sampling.model import GaussianProcess, expected_improvement
-from tuner.search.sampling.observations import Observation, forecast
+from tuner.search.sampling.observations import Observations, targets_of
 
 
 @pytest.fixture
@@ -45,22 +45,21 @@ def test_expected_improvement():
     assert found == pytest.approx([2 * 0.39894, 0.84134 + 0.24197], abs=1e-4)
 
 
-def test_the_forecast_of_each_kind_of_trial():
+def test_the_target_of_each_kind_of_trial():
     # The best cost is 1 and the median finished one is 2, so a cost c becomes log(c - 1 + 1) = log c.
-    # From the first rung the finished trials fell to 1/4, 1/4 and 1/2: by a median factor of 4.
-    observations = [
-        Observation([0], "finished", 1, [4]),
-        Observation([0], "finished", 2, [8]),
-        Observation([0], "finished", 4, [8], is_warm_start=True),
-        Observation([0], "pending", 16, [16]),  # 16 / 4
-        Observation([0], "pending", 2, [32]),  # 32 / 4, but it has reached 2 already
-        Observation([0], "pruned", 4, [4]),  # 4 / 4, but no better than the median finished trial
-        Observation([0], "bad", 1.5, []),  # one deviation past the worst
-        Observation([0], "pending", math.nan, []),
-    ]
+    kinds = np.array(["finished", "finished", "warm start", "pending", "pruned", "pruned", "bad", "pending"])
+    seen = Observations(
+        points=np.zeros((8, 1)),
+        costs=np.array([1, 2, 4, 4, 2, 2, math.nan, math.nan]),
+        deviations=np.array([0, 0, 0, 4, 2 * 2**0.25 - 2, 0, 0, 0]),  # a doubling, and a quarter of one
+        is_finished=np.isin(kinds, ["finished", "warm start"]),
+        is_bad=kinds == "bad",
+        is_pending=kinds == "pending",
+        is_warm_start=kinds == "warm start",
+    )
     log2 = [0, 1, 2, 2, 1, 1]
-    log2.append(2 + math.sqrt(17) / 6)  # the variance of those six is 11/6 - (7/6)² = 17/36
-    targets, variances = forecast(observations)
+    log2.append(2 + math.sqrt(17) / 6)  # one deviation past the worst: their variance is 11/6 - (7/6)² = 17/36
+    targets, variances = targets_of(seen)
     assert targets[:7] == pytest.approx((np.array(log2) - np.mean(log2)) / np.std(log2))
     assert math.isnan(targets[7])
-    assert variances.tolist() == [0, 0, 0.35, 0.35, 0.35, 0.35, 0, 0]
+    assert variances == pytest.approx([0, 0, 0.35, 0.35, 0.25**2 / np.var(log2), 0, 0, 0])

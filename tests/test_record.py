@@ -24,6 +24,8 @@ SAMPLES = [
     events.Reported(FIRST, 1, {"wer": 1.0, "step": 64, "high": math.inf, "low": -math.inf}, "saved"),
     events.Noted(FIRST, {}),
     events.Lost(FIRST, "a name that is no UTF-8: \udcff"),
+    events.Lost(FIRST, "killed", crashed=True),
+    events.Paused(FIRST, "behind"),
     events.Restarted(FIRST, 0),
     events.Requeued(FIRST, 0, "mended"),
     events.Ended(FIRST, "failed", "", blamed=False),
@@ -101,4 +103,4 @@ def test_a_report_is_answered_with_a_decision_and_its_figures():
     feed(search, [2] * 4)
     feed(search, [4] * 4)
     assert search.report(search.next(), {"wer": 1}) == Decision(Action.CONTINUE, "place 1 of 3 at the rung of 1")
-    assert search.report(search.next(), {"wer": 9}) == Decision(Action.STOP, "pruned place 4 of 4 at the rung of 1")
+    assert search.report(search.next(), {"wer": 9}) == Decision(Action.STOP, "place 4 of 4 at the rung of 1")

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import jsonschema
 import pytest
@@ -18,6 +19,8 @@ import tuner.torch
 from tests.conftest import ROOT, run_tuner, summary_of
 from tuner import result
 from tuner.cli.commands import app
+from tuner.record.folder import RunFolder
+from tuner.search.outcome import summarize
 from tuner.space import yaml_io
 from tuner.space.document import _models_in
 from tuner.space.load import load_space
@@ -69,9 +72,31 @@ def test_a_folder_of_format_1_is_opened_reported_exported_and_resumed(tmp_path, 
     out = run_tuner("run", "space.yaml", "--out", run, "--no-dashboard", cwd=tmp_path).stdout
     after = summary_of(run)
     assert "goes on after epoch 2" in out
+    assert json.loads((run / "run.json").read_text())["format"] == after["format"] == 2
+    assert (run / "events.jsonl").read_bytes().startswith((ROOT / "tests/format_1/run/events.jsonl").read_bytes())
     assert after["trials"][:-1] == before["trials"][:-1]
     assert (after["trials"][-1]["epochs"], after["confirmation"]["verdict"]) == (4, "better")
     assert (run / "best_checkpoint/epoch").read_text() == str(after["best"]["epoch"])
+
+
+def test_a_migration_that_is_cut_off_leaves_a_folder_that_opens(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "tests/format_1", tmp_path, dirs_exist_ok=True)
+    before = summarize(RunFolder.read(tmp_path / "run"))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("os.fsync", mock.Mock(side_effect=KeyboardInterrupt))
+        RunFolder.begin(tmp_path / "run", load_space(tmp_path / "space.yaml"))
+    assert json.loads((tmp_path / "run/run.json").read_text())["format"] == 1
+    assert summarize(RunFolder.begin(tmp_path / "run", load_space(tmp_path / "space.yaml"))) == before
+
+
+def test_a_folder_of_format_2_opens_with_its_paused_trial_and_its_crash(tmp_path, cli):
+    shutil.copytree(ROOT / "tests/format_2", tmp_path, dirs_exist_ok=True)
+    result = summarize(RunFolder.read(run := tmp_path / "run"))
+    assert json.loads(json.dumps(dataclasses.asdict(result)))["trials"] == summary_of(run)["trials"]
+    assert [trial.state for trial in result.trials] == ["completed", "completed", "paused", "failed", "running"]
+    assert (cli("report", run)[0], "paused" in cli("status", run)[1]) == (0, True)
+    run_tuner("run", "space.yaml", "--out", run, "--no-dashboard", cwd=tmp_path)
+    assert [trial["state"] for trial in summary_of(run)["trials"][2:]] == ["pruned", "failed", "completed"]
 
 
 @pytest.mark.parametrize("template", TEMPLATES)

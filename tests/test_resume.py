@@ -14,8 +14,11 @@ from tuner.errors import InputError, TunerError
 from tuner.files import is_locked, locked, write_atomic
 from tuner.record.folder import RunFolder
 from tuner.record.warm_start import warm_start_trials
+from tuner.result import FORMAT
 from tuner.search.outcome import summarize
+from tuner.search.sampling.observations import observe
 from tuner.search.search import Search
+from tuner.search.stopping.pruner import MOST_PAUSED
 from tuner.space.load import load_space
 
 
@@ -45,8 +48,10 @@ def test_any_interleaving_of_reports_faults_and_restarts_leaves_the_record_consi
         if roll < 0.04:
             with (folder / "events.jsonl").open("a") as file:
                 file.write('{"event": "rep'[: draw.randrange(14)])
-            before, (run, retention, search), live = search.rungs.standings, begin(folder, **keys), []
-            assert search.rungs.standings == before
+            before = repr(search.forecaster.forecasts())
+            run, retention, search = begin(folder, **keys)
+            live = []
+            assert repr(search.forecaster.forecasts()) == before
         elif len(live) < 3 and (trial := search.next()):
             assert trial.epochs == 0 or trial.checkpoints[trial.epochs] in retention.store.names()
             live.append(trial)
@@ -73,7 +78,10 @@ def test_any_interleaving_of_reports_faults_and_restarts_leaves_the_record_consi
             )
             if trial.has_ended:
                 ended[name] = facts
-        assert len(retention.store.names()) <= 3 + 2 + 2 * 3  # the top and the baseline, stand-ins, and the live ones
+        paused = sum(trial.state == "paused" for trial in run.record.trials)
+        assert paused <= MOST_PAUSED
+        # The top and the baseline, stand-ins, and the live and paused ones.
+        assert len(retention.store.names()) <= 3 + 2 + 2 * (3 + paused)
     result = summarize(run)
     assert repr(summarize(RunFolder.read(folder))) == repr(result)
     assert len({trial.params["x"] for trial in result.trials}) == 12
@@ -139,7 +147,7 @@ def test_a_dead_worker_is_retried_a_bounded_number_of_times_without_blame(tmp_pa
         search.lose(trial, "node died")
     assert (trial.state, trial.blamed) == ("failed", False)
     search.next()
-    assert search.proposer.study.trials[0].user_attrs["observation"] is None
+    assert observe(search.forecaster).points.tolist() == [[pytest.approx(search.record.trials[1].params["x"])]]
 
 
 def test_a_folder_in_use_a_foreign_one_and_a_newer_one_are_refused(cli, tmp_path):
@@ -152,10 +160,10 @@ def test_a_folder_in_use_a_foreign_one_and_a_newer_one_are_refused(cli, tmp_path
     assert "already holds space.yaml" in cli("run", space, "--out", "project")[2]
     begin(tmp_path / "run")
     facts = json.loads((tmp_path / "run/run.json").read_text())
-    (tmp_path / "run/run.json").write_text(json.dumps(facts | {"format": 2}))
+    (tmp_path / "run/run.json").write_text(json.dumps(facts | {"format": FORMAT + 1}))
     for words in (["run", space, "--out", "run"], ["status", "run"], ["export", "run"], ["report", "run"]):
         code, _, error = cli(*words)
-        assert (code, "has format 2" in error) == (2, True)
+        assert (code, f"has format {FORMAT + 1}" in error) == (2, True)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

@@ -39,10 +39,11 @@ def test_patience_by_mode_delta_and_warmup():
 
 
 def test_progress_counts_warmup_by_its_share_of_the_peak():
-    assert progress([1, 2, 3, 4, 3, 2], None, 12) == [0.125, 0.5, 1.125, 2, 3, 4]
-    assert progress([1, 2], 4, 12) == [0.125, 0.5]
-    assert progress([1, 2], None, 8) == progress([1, 2], 1000, 8) == [0.0625, 0.25]  # as if warmup took the whole run
-    assert progress([4, 3, 2], 5, 12) == [1, 2, 3]
+    assert progress([1, 2, 3, 4, 3, 2], None, 12).tolist() == [0.125, 0.5, 1.125, 2, 3, 4]
+    assert progress([1, 2], 4, 12).tolist() == [0.125, 0.5]
+    for peak in (None, 1000):
+        assert progress([1, 2], peak, 8).tolist() == [0.0625, 0.25]  # as if warmup took the whole run
+    assert progress([4, 3, 2], 5, 12).tolist() == [1, 2, 3]
 
 
 def with_peers(**keys):

@@ -1,4 +1,4 @@
-"""What a learning curve says: its best epoch, its warmup, its patience. Searches, runs and old logs share this."""
+"""What a learning curve says: its best epoch, its ceiling, its patience. Searches, runs and old logs share this."""
 
 import functools
 import math
@@ -7,12 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from tuner.rates import in_warmup, rates_of, rising_epochs
+
 Mode = Literal["min", "max"]
 Report = Mapping[str, float]
 
 MODES: dict[str, Mode] = {"wer": "min", "cer": "min", "perplexity": "min", "loss": "min", "bleu": "max", "chrf": "max"}
 _SYNONYMS = {"ppl": "perplexity", "lr": "learning_rate"}
 _HELD_OUT = re.compile(r"^(eval|val|valid|validation|dev)[_/.-]")
+_WORST_LOSS = 300.0
+_LEAST_FALL_OF_LOSS = 1e-3
 
 
 @functools.lru_cache(maxsize=4096)
@@ -44,22 +48,31 @@ def lookup(report: Report, name: str) -> float | None:
 
 
 def perplexity(mean_loss: float) -> float:
-    return math.inf if mean_loss >= 300 else math.exp(mean_loss)
+    return math.inf if mean_loss >= _WORST_LOSS else math.exp(mean_loss)
 
 
-def rates_of(reports: Sequence[Report]) -> list[float]:
-    """The reported learning rates, or none if any epoch lacks a usable one."""
-    key = find_key("learning_rate", reports[0]) if reports else None
-    rates = [report.get(key, math.nan) for report in reports] if key else []
-    return rates if all(0 <= rate < math.inf for rate in rates) else []
+def held_out_loss(report: Report) -> float | None:
+    """The log of the perplexity, or else the loss. Of the two kinds of score it is the one that moves first."""
+    if (value := lookup(report, "perplexity")) is not None:
+        return math.log(value) if 0 < value < math.inf else _WORST_LOSS
+    value = lookup(report, "eval_loss")
+    if value is None:
+        value = lookup(report, "loss")
+    if value is None:
+        return None
+    return value if math.isfinite(value) else _WORST_LOSS
 
 
-def rising_epochs(rates: Sequence[float]) -> int:
-    """The length of the opening run of rising rates: the warmup, as far as reports show it."""
-    count = 1
-    while count < len(rates) and rates[count] > rates[count - 1]:
-        count += 1
-    return count if count > 1 else 0
+def _last_fall(costs: Iterable[float], least: float) -> int:
+    """The last epoch at which the cost had fallen by `least` since the one before that did. 0 if there is none."""
+    cost_to_beat = math.inf
+    last = 0
+    for epoch, cost in enumerate(costs, 1):
+        fall = cost_to_beat - cost
+        if fall > 0 and fall >= least * (1 - 1e-9):  # a fall of just `least` must survive rounding
+            cost_to_beat = cost
+            last = epoch
+    return last
 
 
 @dataclass(frozen=True)
@@ -83,20 +96,34 @@ class Goal:
         costs = [self.cost(report[self.metric]) for report in reports]
         return costs.index(min(costs)) + 1 if costs and min(costs) < math.inf else None
 
-    def out_of_patience(self, reports: Sequence[Report]) -> bool:
+    def is_at_ceiling(self, best: float, worst: float) -> bool:
+        """Whether a run with these best and worst values has yet to get anything right, so that they tell nothing."""
+        name = plain_name(re.split(r"[_/.]", self.metric)[-1])
+        if name not in ("wer", "cer"):
+            return name == "bleu" and best <= 0
+        is_fraction = worst < 10  # no run begins that well in percent, or a little more patience costs it little
+        return best >= 99 or (is_fraction and 0.99 <= best < 2)
+
+    def out_of_patience(self, reports: Sequence[Report], peak_rate: float | None = None) -> bool:
         """Whether the last `patience` epochs, warmup aside, brought no gain of `min_delta`."""
-        if not self.patience:
+        if not self.patience or len(reports) - self._last_gain(reports) < self.patience:
             return False
-        cost_to_beat = math.inf
-        last_gain = 0
-        for epoch, report in enumerate(reports, 1):
-            cost = self.cost(report[self.metric])
-            gain = cost_to_beat - cost
-            if gain > 0 and gain >= self.min_delta * (1 - 1e-9):  # a gain of just min_delta must survive rounding
-                cost_to_beat = cost
-                last_gain = epoch
-        warmup = rising_epochs(rates_of(reports)) if self.warmup_aware else 0
-        return len(reports) - max(last_gain, warmup) >= self.patience
+        if not self.warmup_aware:
+            return True
+        rates = rates_of(reports)
+        warmup = len(rates) if in_warmup(rates, peak_rate) else rising_epochs(rates)
+        return len(reports) - max(warmup, self._last_gain_under_ceiling(reports)) >= self.patience
+
+    def _last_gain(self, reports: Sequence[Report]) -> int:
+        return _last_fall([self.cost(report[self.metric]) for report in reports], self.min_delta)
+
+    def _last_gain_under_ceiling(self, reports: Sequence[Report]) -> int:
+        """While the metric is stuck at its ceiling, only the loss shows that the model is learning."""
+        values = [report[self.metric] for report in reports]
+        if not self.is_at_ceiling(min(values, key=self.cost), max(values, key=self.cost)):
+            return 0
+        losses = [held_out_loss(report) for report in reports]
+        return _last_fall([math.inf if loss is None else loss for loss in losses], _LEAST_FALL_OF_LOSS)
 
     def patience_reason(self) -> str:
         unit = "epoch" if self.patience == 1 else "epochs"

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-FORMAT = 1
+FORMAT = 2
 
-State = Literal["completed", "converged", "pruned", "diverged", "failed", "running"]
+State = Literal["completed", "converged", "pruned", "diverged", "failed", "running", "paused"]
 Verdict = Literal["better", "unclear", "worse"]
 
 

@@ -114,7 +114,7 @@ def _search(space: Space, run: RunFolder, warm_start: list[Trial], options: Opti
     progress = terminal.follow(run)
     if run.record.trials:
         terminal.say(f"Going on with {run.path}: {tally(run)}")
-    search = Search(run.spec, run.record, warm_start, retention.is_stored)
+    search = Search(run.spec, run.record, warm_start, retention.is_stored, lambda note: terminal.say(f"Note: {note}"))
 
     def tick() -> None:
         outputs.tick()

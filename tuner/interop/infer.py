@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.curves import rising_epochs
 from tuner.interop.infer_wsd import fit_wsd
+from tuner.rates import rising_epochs
 from tuner.training.schedule import Name, Schedule
 
 _TOLERANCE = 0.01  # of the peak. Updates that fp16 skipped make the logged rates lag a little

@@ -64,6 +64,16 @@ class Lost:
 
     trial: TrialId
     cause: str
+    crashed: bool = False
+    """The trial's own process died, on a node that lives on."""
+
+
+@dataclass(frozen=True)
+class Paused:
+    """It gives up its worker. If it is promoted, it is restarted from its checkpoint."""
+
+    trial: TrialId
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -92,5 +102,5 @@ class Ended:
     """False if it failed through no fault of its config."""
 
 
-TrialEvent = Started | Reported | Noted | Lost | Restarted | Requeued | Ended
+TrialEvent = Started | Reported | Noted | Lost | Paused | Restarted | Requeued | Ended
 Event = Opened | TrialEvent

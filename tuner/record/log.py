@@ -11,7 +11,19 @@ from typing import Any
 import pydantic
 
 from tuner.errors import InputError
-from tuner.record.events import Ended, Event, Lost, Noted, Opened, Reported, Requeued, Restarted, Started, TrialId
+from tuner.record.events import (
+    Ended,
+    Event,
+    Lost,
+    Noted,
+    Opened,
+    Paused,
+    Reported,
+    Requeued,
+    Restarted,
+    Started,
+    TrialId,
+)
 
 _CLASSES: dict[str, type[Event]] = {
     "open": Opened,
@@ -19,6 +31,7 @@ _CLASSES: dict[str, type[Event]] = {
     "report": Reported,
     "note": Noted,
     "lost": Lost,
+    "pause": Paused,
     "restart": Restarted,
     "end": Ended,
 }

@@ -12,6 +12,7 @@ from tuner.record.events import (
     Lost,
     Noted,
     Opened,
+    Paused,
     Reported,
     Requeued,
     Restarted,
@@ -111,7 +112,7 @@ class Record:
         return self._earlier_seconds + self._latest_at - self._opened_at
 
 
-def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Restarted | Requeued | Ended) -> None:
+def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused | Restarted | Requeued | Ended) -> None:
     match event:
         case Reported():
             trial.add_epoch(time, event.metrics)
@@ -124,6 +125,11 @@ def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Restarte
         case Lost():
             trial.state = "cut off"
             trial.workers_lost += 1
+            if event.crashed:
+                trial.crashes += 1
+        case Paused():
+            trial.state = "paused"
+            trial.reason = event.reason
         case Restarted():
             trial.rewind(event.epoch)
             trial.state = "running"
@@ -135,5 +141,6 @@ def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Restarte
             trial.reason = event.reason
             trial.blamed = event.blamed
             trial.workers_lost = 0
+            trial.crashes = 0
         case _:
             assert_never(event)

@@ -9,7 +9,8 @@ from tuner.curves import Goal
 from tuner.record.events import EndState, Metrics, TrialId
 
 # `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
-State = Literal["running", "cut off"] | EndState
+# `paused` gave its worker up, and goes on only if it is promoted.
+State = Literal["running", "cut off", "paused"] | EndState
 
 
 @dataclass(eq=False, kw_only=True)
@@ -32,6 +33,8 @@ class Trial:
     """What was reported without the metric since the last epoch."""
     workers_lost: int = 0
     """Since it last ended."""
+    crashes: int = 0
+    """How many of those were its own process's doing."""
 
     def add_epoch(self, time: float, metrics: Metrics) -> None:
         is_best = self.goal.cost(metrics[self.goal.metric]) < self.cost
@@ -91,7 +94,7 @@ class Trial:
 
     @property
     def has_ended(self) -> bool:
-        return self.state not in ("running", "cut off")
+        return self.state not in ("running", "cut off", "paused")
 
     @property
     def is_finished(self) -> bool:

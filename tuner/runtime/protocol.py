@@ -2,6 +2,7 @@
 
 The driver starts a trial with an `Assignment`. Each of Tune's steps then brings it one `Update`. After a `Report` or a
 `Rewind` the trial waits for its answer: the next step lets it go on, and a `Stop` ends it.
+A pause is a `Stop` too: a promoted trial comes back as a new `Assignment`, with its checkpoint.
 """
 
 from dataclasses import dataclass
@@ -35,6 +36,8 @@ class Report:
     metrics: Metrics
     checkpoint: str | None
     """Its name in the store."""
+    can_resume: bool
+    """Whether the trial has asked for its last checkpoint. One that never does would start over after a pause."""
 
 
 @dataclass(frozen=True)
@@ -63,11 +66,18 @@ class Killed:
 
 
 @dataclass(frozen=True)
+class Crashed:
+    """One of the trial's processes died in a way that may be its own doing, as when memory runs out."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class DiskFull:
     reason: str
 
 
-Ending = Returned | Failed | Killed | DiskFull
+Ending = Returned | Failed | Killed | Crashed | DiskFull
 Message = Heartbeat | Report | Rewind | Ending
 
 

@@ -54,8 +54,11 @@ def actor_of(tune_trial: Any) -> Any:
     return tune_trial.temporary_state.ray_actor
 
 
-def error_of(tune_trial: Any) -> object:
-    return tune_trial.get_pickled_error() or tune_trial.get_error()
+def error_of(tune_trial: Any) -> str:
+    """From the driver's own file. `get_error` reads the storage, which Tune has yet to copy it to."""
+    path = tune_trial.error_file
+    text = Path(path).read_text(errors="replace") if path else ""
+    return text.partition("\n")[2].strip()  # the first line counts the failures
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ class Budget:
     def __init__(self, spec: Spec, record: Record) -> None:
         self._spec = spec
         self._record = record
+        self._most_trials = spec.most_trials
         self._ended_without_epoch = 0
         # A second attempt goes a little further than the first, in case those configs really were all bad.
         self._give_up_at = max(_GIVE_UP_AFTER, len(record.trials) + 2)
@@ -23,14 +24,15 @@ class Budget:
         self._ended_without_epoch = 0 if trial.reports else self._ended_without_epoch + 1
 
     def allows_new_trial(self) -> bool:
+        has_trials_left = len(self._record.trials) < self._most_trials
+        return has_trials_left and self.allows_promotion() and self.gave_up() is None
+
+    def allows_promotion(self) -> bool:
+        """A promoted trial is no new one, but it spends epochs and time."""
         limits = self._spec.search
-        if len(self._record.trials) >= self._spec.most_trials:
-            return False
         if limits.epochs and self._record.epochs >= limits.epochs:
             return False
-        if limits.time_limit and self._record.seconds >= limits.time_limit:
-            return False
-        return self.gave_up() is None
+        return not (limits.time_limit and self._record.seconds >= limits.time_limit)
 
     def gave_up(self) -> str | None:
         """Why no more trials start although there is budget left, if that is so."""

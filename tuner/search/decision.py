@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 class Action(enum.Enum):
     CONTINUE = "continue"
+    PAUSE = "pause"
     STOP = "stop"
 
 

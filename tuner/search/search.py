@@ -1,20 +1,26 @@
 """The search as a state machine: it hands out trials, takes their reports, and answers each with a decision."""
 
+import functools
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 
 from tuner.curves import find_key, plain_name
-from tuner.record.events import Ended, EndState, Lost, Noted, Reported, Requeued, Restarted, Started, TrialId
+from tuner.rates import is_rate
+from tuner.record.events import Ended, EndState, Lost, Noted, Paused, Reported, Requeued, Restarted, Started, TrialId
 from tuner.record.record import Record
 from tuner.record.trial import ConfirmationTrial, Trial
 from tuner.search import confirm
 from tuner.search.budget import Budget
+from tuner.search.crashes import CRASHED
 from tuner.search.decision import Action, Decision
 from tuner.search.sampling.proposer import Proposer
-from tuner.search.stopping.asha import Asha
-from tuner.search.stopping.rungs import Rungs
+from tuner.search.stopping.forecast import Forecaster
+from tuner.search.stopping.pruner import MOST_PAUSED, Pruner
 from tuner.space.spec import Spec
+
+_EPOCHS_PAST_THE_END = 2  # one more is often a last evaluation, of the best checkpoint or of the test set
+_CRASHES_TO_BLAME = 2
 
 
 class Search:
@@ -24,6 +30,7 @@ class Search:
         record: Record,
         warm_start: Sequence[Trial] = (),
         is_stored: Callable[[str], bool] = lambda checkpoint: True,
+        say: Callable[[str], None] = lambda note: None,
     ) -> None:
         """Go on from what the record holds. `warm_start` are an earlier search's trials, for the sampler alone."""
         self.spec = spec
@@ -32,20 +39,21 @@ class Search:
         self.is_over = False
         """Set by `next` once no trial is running and none will start."""
         self.budget = Budget(spec, record)
-        self.rungs = Rungs(spec)
-        self.proposer = Proposer(spec, self.rungs, warm_start)
-        self._asha = Asha(spec, self.rungs)
         self._is_stored = is_stored
+        self._say_once = functools.cache(say)
         self._running: set[Trial] = set()
+        self._reports_past_the_end: Counter[Trial] = Counter()
         self._is_space_used_up = False
 
         self._requeue_if_all_failed()
+        self.forecaster = Forecaster(spec, record.trials)
+        self.proposer = Proposer(spec, self.forecaster, warm_start)
+        self._pruner = Pruner(spec, record.trials, self.forecaster)
         for trial in record.trials:
-            self.rungs.update(trial)
             self.proposer.add(trial)
         for trial in record.by_id.values():
             if trial.state == "cut off" and trial.reports:  # perhaps before the decision on its last report
-                self._decide(trial)
+                self._decide(trial, can_resume=bool(trial.checkpoints))
         self._waiting = deque(trial for trial in record.by_id.values() if trial.state == "cut off")
 
     def _requeue_if_all_failed(self) -> None:
@@ -56,23 +64,42 @@ class Search:
                 self.record.add(Requeued(trial.id, epoch=0, cause="every trial had failed"))
 
     def has_work(self) -> bool:
-        return bool(self._waiting or self._may_start() or confirm.missing_trials(self.spec, self.record))
+        """Whether it needs a worker."""
+        if self._waiting or self._may_start() or self._promotable():
+            return True
+        self._prune_paused(keep=0)
+        return bool(confirm.missing_trials(self.spec, self.record))
 
     def next(self) -> Trial | None:
         """A trial to run now, from the checkpoint of its last epoch if it has epochs."""
-        trial = self._resume_waiting() or self._start_trial() or self._start_confirmation()
+        trial = self._resume_waiting() or self._promote() or self._start_trial()
+        if trial is None:  # the space may just have proved to be used up, which lowers the bar for promotion
+            trial = self._promote() or self._start_confirmation()
         if trial:
             self._running.add(trial)
         self.is_over = not self._running
         return trial
 
     def _resume_waiting(self) -> Trial | None:
-        if not self._waiting:
+        return self._resume(self._waiting.popleft()) if self._waiting else None
+
+    def _promote(self) -> Trial | None:
+        trial = self._promotable()
+        return self._resume(trial) if trial else None
+
+    def _promotable(self) -> Trial | None:
+        if not self.budget.allows_promotion():
             return None
-        trial = self._waiting.popleft()
+        return self._pruner.promotable(has_alternative=self._may_start())
+
+    def _resume(self, trial: Trial) -> Trial:
         stored = [epoch for epoch, name in trial.checkpoints.items() if self._is_stored(name)]
         self.rewind(trial, max(stored, default=0))
         return trial
+
+    def _prune_paused(self, keep: int) -> None:
+        for trial, figures in self._pruner.paused_beyond(keep):
+            self._end(trial, "pruned", figures)
 
     def _may_start(self) -> bool:
         return not self._is_space_used_up and self.budget.allows_new_trial()
@@ -87,6 +114,7 @@ class Search:
             self._is_space_used_up = True
             return None
         trial = self.record.add(Started(TrialId(number), params, baseline=baseline is not None))
+        self.forecaster.update(trial)
         self.proposer.add(trial)
         return trial
 
@@ -94,39 +122,76 @@ class Search:
         """Only once the search itself has ended, as any trial might yet be among the top."""
         if not all(isinstance(trial, ConfirmationTrial) for trial in self._running):
             return None
+        self._prune_paused(keep=0)
         for original, seed in confirm.missing_trials(self.spec, self.record):
             return self.record.add(Started(TrialId(original.number, seed), original.params, original.is_baseline))
         return None
 
-    def report(self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None = None) -> Decision:
-        """Take a report. One without the metric is kept, but is no epoch."""
+    def report(
+        self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None = None, can_resume: bool = True
+    ) -> Decision:
+        """Take a report. One without the metric is kept, but is no epoch.
+
+        `can_resume` is false of a function that would start over after a pause, whatever it has saved.
+        """
         key = find_key(self.goal.metric, metrics)
         if key is None:
             # Some trainers save just after the epoch's report.
-            lacks_checkpoint = trial.epochs > 0 and trial.epochs not in trial.checkpoints
-            self.record.add(Noted(trial.id, dict(metrics), checkpoint if lacks_checkpoint else None))
+            is_wanted = checkpoint is not None and trial.epochs > 0 and trial.epochs not in trial.checkpoints
+            self.record.add(Noted(trial.id, dict(metrics), checkpoint if is_wanted else None))
+            if is_wanted:
+                return self._decide(trial, can_resume)
             return Decision(Action.CONTINUE, f"a report without {self.goal.metric} is no epoch")
         if trial.epochs >= self.spec.max_epochs:
-            return Decision(Action.CONTINUE, f"a report past max_epochs ({self.spec.max_epochs}) is ignored")
+            return self._report_past_the_end(trial)
         # Trainers log the rate and the norm with the training loss, apart from their evaluations.
-        carried = {k: v for k, v in trial.extras.items() if plain_name(k) in ("learning_rate", "grad_norm")}
+        carried = {name: v for name, v in trial.extras.items() if is_rate(name) or plain_name(name) == "grad_norm"}
         values = carried | dict(metrics) | {self.goal.metric: metrics[key]}
         self.record.add(Reported(trial.id, trial.epochs + 1, values, checkpoint))
-        return self._decide(trial)
+        self._track(trial)
+        if note := self._pruner.note_on_rate(trial):
+            self._say_once(note)
+        return self._decide(trial, can_resume)
 
-    def _decide(self, trial: Trial) -> Decision:
+    def _report_past_the_end(self, trial: Trial) -> Decision:
+        limit = f"max_epochs ({self.spec.max_epochs})"
+        self._reports_past_the_end[trial] += 1
+        if self._reports_past_the_end[trial] < _EPOCHS_PAST_THE_END:
+            return Decision(Action.CONTINUE, f"a report past {limit} is ignored")
+        self._say_once(
+            f"A trial went on reporting past {limit}, and was stopped {_EPOCHS_PAST_THE_END} epochs later. Those do "
+            "not count. If your schedule is longer, raise max_epochs."
+        )
+        return self._end(trial, "completed", f"stopped {_EPOCHS_PAST_THE_END} epochs past {limit}")
+
+    def _decide(self, trial: Trial, can_resume: bool) -> Decision:
         value = trial.reports[-1][self.goal.metric]
         if not math.isfinite(value):
             return self._end(trial, "diverged", f"{self.goal.metric} became {value} at epoch {trial.epochs}")
-        self._update_rungs(trial)
         if trial.epochs >= self.spec.max_epochs:
             return Decision(Action.CONTINUE, "that was its last epoch, and it runs on to its own end")
-        if self.goal.out_of_patience(trial.reports):
+        if self.goal.patience and self.goal.out_of_patience(trial.reports, self._peak_rate(trial)):
             return self._end(trial, "converged", self.goal.patience_reason())
         if isinstance(trial, ConfirmationTrial):
             return Decision(Action.CONTINUE, "a confirmation is never pruned")
-        decision = self._asha.decide(trial)
-        return decision if decision.goes_on else self._end(trial, "pruned", decision.reason)
+        decision = self._pruner.decide(trial, can_pause=can_resume and trial.last_saved_epoch == trial.epochs)
+        match decision.action:
+            case Action.CONTINUE:
+                return decision
+            case Action.PAUSE:
+                return self._pause(trial, decision)
+            case Action.STOP:
+                return self._end(trial, "pruned", decision.reason)
+
+    def _peak_rate(self, trial: Trial) -> float | None:
+        original = self.record.trials[trial.number]  # a confirmation has no curve of its own
+        return self.forecaster.rungs.curves[original].peak_rate
+
+    def _pause(self, trial: Trial, decision: Decision) -> Decision:
+        self.record.add(Paused(trial.id, decision.reason))
+        self._running.discard(trial)
+        self._prune_paused(keep=MOST_PAUSED)
+        return Decision(Action.STOP, trial.reason) if trial.has_ended else decision
 
     def finish(self, trial: Trial) -> Decision:
         """The trial's function returned."""
@@ -144,11 +209,14 @@ class Search:
             return self._end(trial, "completed", f"ended by {limit} after its last epoch")
         return self.fail(trial, f"timed out: no epoch within {limit}")
 
-    def lose(self, trial: Trial, cause: str) -> Decision:
-        """The trial's worker or node died. It is tried again, and its config is not blamed."""
+    def lose(self, trial: Trial, cause: str, crashed: bool = False) -> Decision:
+        """The trial's worker died, and it is tried again. Its config is blamed only if it `crashed` every time."""
         if trial.workers_lost >= self.spec.search.retries:
-            return self._end(trial, "failed", f"lost {trial.workers_lost + 1} times: {cause}", blamed=False)
-        self.record.add(Lost(trial.id, cause))
+            deaths = trial.workers_lost + 1
+            if crashed and trial.crashes == trial.workers_lost and deaths >= _CRASHES_TO_BLAME:
+                return self._end(trial, "failed", f"{CRASHED} {deaths} times: {cause}")
+            return self._end(trial, "failed", f"lost {deaths} times: {cause}", blamed=False)
+        self.record.add(Lost(trial.id, cause, crashed))
         self._running.remove(trial)
         self._waiting.append(trial)
         return Decision(Action.STOP, "will be retried")
@@ -156,16 +224,17 @@ class Search:
     def rewind(self, trial: Trial, epoch: int) -> Decision:
         """The trial goes on from this epoch, and what it reported later is void."""
         self.record.add(Restarted(trial.id, epoch))
-        self._update_rungs(trial)
+        self._reports_past_the_end.pop(trial, None)
+        self._track(trial)
         return Decision(Action.CONTINUE, f"it goes on from epoch {epoch}")
 
     def _end(self, trial: Trial, state: EndState, reason: str, blamed: bool = True) -> Decision:
         self.record.add(Ended(trial.id, state, reason, blamed))
         self.budget.count_ending(trial)
         self._running.discard(trial)
-        self._update_rungs(trial)
-        return Decision(Action.STOP, f"{state} {reason}".strip())
+        self._track(trial)
+        return Decision(Action.STOP, reason)
 
-    def _update_rungs(self, trial: Trial) -> None:
+    def _track(self, trial: Trial) -> None:
         if not isinstance(trial, ConfirmationTrial):
-            self.rungs.update(trial)
+            self.forecaster.update(trial)

@@ -59,7 +59,7 @@ class AshaSettings(Settings):
     grace_epochs: float | None = Field(default=None, ge=0.01)
     """The first rung. By default an eighth of max_epochs, and at least 1."""
     reduction_factor: float = Field(default=2, ge=1.1)
-    """One trial in this many passes a rung, and each rung is this many times further than the last."""
+    """Each rung is this many times further than the last. A higher one prunes harder."""
 
 
 class Resources(Settings):
@@ -125,7 +125,7 @@ class Spec(Settings):
     min_delta: float = Field(default=0.0, ge=0)
     """A smaller gain does not reset patience."""
     warmup_aware: bool = True
-    """False gives the textbook rules: ASHA and patience count plain epochs."""
+    """False gives the textbook rules: a fixed share passes each rung, and nothing is paused."""
     config: dict[Any, Any] = {}
     """Passed to every trial: a mapping, or the path of a YAML or JSON file."""
     space: dict[str, Param] = Field(min_length=1)

@@ -29,8 +29,9 @@ def _rungs(spec: Spec) -> str:
     levels = ", ".join(f"{level:.3g}" for level in rung_levels(spec.max_epochs, spec.asha))
     if not spec.asha or not levels:
         return "none"
-    unit = "epochs of progress" if spec.warmup_aware else "epochs"
-    return f"{levels} {unit}; 1 in {spec.asha.reduction_factor:g} passes each"
+    if spec.warmup_aware:
+        return f"{levels} epochs of progress; a trial goes on if its forecast gives it a fair chance"
+    return f"{levels} epochs; 1 in {spec.asha.reduction_factor:g} passes each"
 
 
 def _patience(spec: Spec) -> str:

@@ -14,14 +14,22 @@ from tuner.record.trial import ConfirmationTrial, Trial
 from tuner.search.ranking import leaderboard
 from tuner.views.text import count, duration, printable, show
 
-_STYLES = {"running": "cyan", "cut off": "cyan", "pruned": "dim", "diverged": "yellow", "failed": "red"}
+_STYLES = {
+    "running": "cyan",
+    "cut off": "cyan",
+    "paused": "blue",
+    "pruned": "dim",
+    "diverged": "yellow",
+    "failed": "red",
+}
 
 
 def board(run: RunFolder, most: int | None = None) -> Group:
     """Where it is cut to `most` rows, running trials and the baseline stay."""
     trials = [*leaderboard(run.record), *run.record.confirmations]
     if most is not None:
-        by_need = sorted(trials, key=lambda trial: (trial.has_ended, trial is not run.record.baseline))
+        baseline = run.record.baseline
+        by_need = sorted(trials, key=lambda trial: (trial.has_ended or trial.state == "paused", trial is not baseline))
         kept = set(by_need[:most])
         trials = [trial for trial in trials if trial in kept]
     metrics = [run.spec.metric]

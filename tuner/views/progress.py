@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.live import Live
 
 from tuner.curves import lookup
-from tuner.record.events import Ended, Lost, Noted, Reported, Requeued, Restarted, Started, TrialEvent
+from tuner.record.events import Ended, Lost, Noted, Paused, Reported, Requeued, Restarted, Started, TrialEvent
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.views.leaderboard import board
@@ -60,6 +60,8 @@ def _describe(trial: Trial, event: TrialEvent) -> str | None:
             return f"{trial.state}{reason}{best}"
         case Restarted() | Requeued():
             return f"goes on after epoch {trial.epochs}" if trial.epochs else "starts over"
+        case Paused():
+            return f"paused ({event.reason})"
         case Lost():
             return f"lost its worker: {event.cause}"
         case _:

@@ -14,6 +14,7 @@ from tuner.search.sampling.optuna_space import OptunaSpace
 
 _STATES = {"completed": TrialState.COMPLETE, "converged": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 _STATES |= {"diverged": TrialState.FAIL, "failed": TrialState.FAIL, "running": TrialState.RUNNING}
+_STATES |= {"paused": TrialState.RUNNING}
 
 
 class _Lines(BaseJournalBackend):

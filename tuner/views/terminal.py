@@ -3,6 +3,7 @@
 from tuner.files import is_locked
 from tuner.record.folder import BEST_CHECKPOINT, BEST_CONFIG, RunFolder
 from tuner.result import Best, Result
+from tuner.search.crashes import crash_pattern
 from tuner.views import text
 from tuner.views.leaderboard import board
 from tuner.views.progress import Progress
@@ -34,6 +35,8 @@ class Terminal:
         self._console.print()
         self._console.print(board(run, most=10), soft_wrap=False)
         self._console.print(f"\n{printable(result.conclusion)}", style="bold")
+        if pattern := crash_pattern(run.spec, run.record.trials):
+            self.say(pattern)
         if result.best is None:
             self._first_failure(run)
             return

@@ -44,8 +44,8 @@ class CommandError(Exception):
         super().__init__(f"the command {how}{last_line}")
         self.last_output = last_output
         """The end of its standard error."""
-        self.was_killed = -code in (signal.SIGKILL, signal.SIGTERM)
-        """From outside, as when a machine is pre-empted."""
+        self.code = code
+        """Negative for a signal."""
 
 
 def run_program(invocation: Invocation, spec: Spec, trial: ProgramSession) -> None:

@@ -11,8 +11,8 @@ from tuner.runtime.driver.cluster import Cluster
 from tuner.runtime.driver.local import local_ray
 
 _ALL_LOGGERS = ("ray", "ray.tune", "ray.train", "ray.air")
-# They miss the files that Tune would keep, whose job the record does.
-_MISLEADING_LOGGERS = ("ray.tune.analysis", "ray.tune.search")
+# They speak of the files that Tune would keep, whose job the record does.
+_MISLEADING_LOGGERS = ("ray.tune.analysis", "ray.tune.experiment", "ray.tune.search")
 
 
 @contextlib.contextmanager

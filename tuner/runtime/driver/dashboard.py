@@ -4,13 +4,14 @@ The dashboard has no page for trials, but it shows any file among Ray's logs, an
 """
 
 import time
-from collections.abc import Iterable
 from typing import Any
 
 import ray
 from ray.util.metrics import Gauge
 
 from tuner.curves import lookup
+from tuner.record.events import Ended, TrialEvent
+from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.runtime import dashboard_logs
 
@@ -26,8 +27,8 @@ def trials_page() -> str:
 
 
 class Dashboard:
-    def __init__(self, earlier: Iterable[Trial]) -> None:
-        self._lines = {trial: _line(trial) for trial in earlier}
+    def __init__(self, record: Record) -> None:
+        self._lines = {trial: _line(trial) for trial in record.by_id.values()}
         self._is_stale = True
         self._next_write = 0.0
         tags = ("trial", "name")
@@ -35,6 +36,11 @@ class Dashboard:
         self._param = Gauge("tuner_trial_param", "A numeric parameter of a trial, by name", tags)
         self._epoch = Gauge("tuner_trial_epoch", "The epochs that a trial has reported", ("trial",))
         self._ended = Gauge("tuner_trial_ended", "1 for a trial that has ended", ("trial", "state", "reason"))
+        record.listeners.append(self._on_event)
+
+    def _on_event(self, trial: Trial, event: TrialEvent) -> None:
+        if isinstance(event, Ended):  # a paused trial ends without a worker
+            self.show(trial, worker=None)
 
     def tick(self) -> None:
         if self._is_stale and time.monotonic() > self._next_write:

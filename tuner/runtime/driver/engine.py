@@ -18,6 +18,7 @@ from tuner.runtime.driver.dashboard import Dashboard
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import (
     Assignment,
+    Crashed,
     DiskFull,
     Ending,
     Failed,
@@ -33,6 +34,8 @@ from tuner.search.decision import Decision
 from tuner.search.search import Search
 
 _RECOUNT_SECONDS = 5  # nodes come and go
+# Ray's words for the deaths that may be a trial's own doing, and ours.
+_CRASHES = {"low on memory": "its node ran out of memory", "worker process has died": "its process died"}
 
 
 class Engine:
@@ -46,11 +49,13 @@ class Engine:
         self._run = run
         self._tick = tick
         self._explain = explain
-        self._dashboard = Dashboard(search.record.by_id.values())
+        self._dashboard = Dashboard(search.record)
         self._trials: dict[str, Trial] = {}
         """By Tune's id. Each attempt is a new trial to Tune."""
         self._deadlines: dict[Any, float] = {}
         """By Tune's trial."""
+        self._nodes_at_start: dict[Trial, set[str]] = {}
+        self._nodes: set[str] = set()
         self._slots = 1
         self._counted_at = -math.inf
 
@@ -62,6 +67,7 @@ class Engine:
         if trial is None:
             return None
         self._trials[tune_id] = trial
+        self._nodes_at_start[trial] = self._nodes
         return Assignment(trial.id, trial.params, trial.checkpoints.get(trial.epochs))
 
     def _count_slots(self) -> int:
@@ -71,6 +77,7 @@ class Engine:
             wanted = spec.concurrency or fit
             may_scale_up = self.job.is_packed  # only a cluster needs the files packed
             self._slots = max(1, wanted if may_scale_up else min(wanted, fit))
+            self._nodes = resources.live_nodes()
             self._counted_at = time.monotonic()
         return self._slots
 
@@ -96,8 +103,8 @@ class Engine:
 
     def _decide(self, trial: Trial, message: Report | Rewind | Ending) -> Decision:
         match message:
-            case Report(metrics, checkpoint):
-                decision = self.search.report(trial, metrics, checkpoint)
+            case Report(metrics, checkpoint, can_resume):
+                decision = self.search.report(trial, metrics, checkpoint, can_resume)
                 if checkpoint and checkpoint != trial.checkpoints.get(trial.epochs):  # the record has no use for it
                     self.job.store.delete(checkpoint)
                 return decision
@@ -111,6 +118,8 @@ class Engine:
                 return self.search.fail(trial, reason)
             case Killed(reason):
                 return self.search.lose(trial, reason)
+            case Crashed(reason):
+                return self.search.lose(trial, reason, crashed=not self._has_lost_node(trial))
             case DiskFull(reason):
                 self.search.lose(trial, reason)  # counted, so that a trial which always fills the disk ends at last
                 raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)}, in {trial.label}")
@@ -121,7 +130,13 @@ class Engine:
         if trial := self._trials.get(tune_trial.trial_id):
             error = ray_private.error_of(tune_trial) or "no cause is known"
             self._log(trial, f"{error}\n".encode())
-            self._carry_out(tune_trial, self.search.lose(trial, first_line(error)[:200]))
+            crash = next((cause for words, cause in _CRASHES.items() if words in error), None)
+            crashed = crash is not None and not self._has_lost_node(trial)
+            self._carry_out(tune_trial, self.search.lose(trial, crash or first_line(error)[:200], crashed))
+
+    def _has_lost_node(self, trial: Trial) -> bool:
+        """Whether any node has gone since this attempt began. The trial is then given the benefit of the doubt."""
+        return not self._nodes_at_start[trial] <= resources.live_nodes()
 
     def on_step(self) -> None:
         for tune_trial, deadline in list(self._deadlines.items()):
@@ -134,7 +149,8 @@ class Engine:
     def _carry_out(self, tune_trial: Any, decision: Decision) -> None:
         trial = self._trials[tune_trial.trial_id]
         if self._explain:
-            self._explain(f"{trial.label} after epoch {trial.epochs}: {decision.action.value} ({decision.reason})")
+            reason = decision.reason or trial.state
+            self._explain(f"{trial.label} after epoch {trial.epochs}: {decision.action.value} ({reason})")
         if decision.goes_on:
             return
         del self._trials[tune_trial.trial_id]
@@ -142,7 +158,8 @@ class Engine:
         worker = ray_private.actor_of(tune_trial)
         if worker:
             worker.receive.remote(Stop(decision.reason))
-        self._log(trial, f"[tuner] {trial.label}: {decision.reason}\n".encode(errors="replace"))
+        ending = f"{trial.state} ({decision.reason})" if decision.reason else trial.state
+        self._log(trial, f"[tuner] {trial.label}: {ending}\n".encode(errors="replace"))
         self._dashboard.show(trial, worker)
 
     def _log(self, trial: Trial, output: bytes) -> None:

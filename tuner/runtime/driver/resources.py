@@ -23,6 +23,12 @@ def node_resources() -> list[Amounts]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
+def live_nodes() -> set[str]:
+    import ray
+
+    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+
+
 def bundle(resources: Resources, nodes: list[Amounts]) -> Amounts:
     """What one worker reserves."""
     gpus = resources.gpus

@@ -5,6 +5,7 @@ import inspect
 import queue
 import re
 import shutil
+import signal
 import sys
 import threading
 import traceback
@@ -18,7 +19,18 @@ from tuner.files import is_disk_full
 from tuner.runtime import ray_private
 from tuner.runtime.command.invocation import prepare
 from tuner.runtime.command.program import CommandError, run_program
-from tuner.runtime.protocol import Assignment, DiskFull, Ending, Failed, Killed, Message, Report, Returned, Rewind
+from tuner.runtime.protocol import (
+    Assignment,
+    Crashed,
+    DiskFull,
+    Ending,
+    Failed,
+    Killed,
+    Message,
+    Report,
+    Returned,
+    Rewind,
+)
 from tuner.runtime.worker.process import WorkerProcess
 from tuner.runtime.worker.tune_session import TuneSession
 
@@ -84,7 +96,11 @@ class Attempt:
             return DiskFull(str(error))
         if isinstance(error, CommandError):
             self.say(str(error))
-            return Killed(str(error)) if error.was_killed else Failed(str(error), error.last_output)
+            if error.code == -signal.SIGTERM:  # as when a machine is pre-empted
+                return Killed(str(error))
+            if error.code == -signal.SIGKILL:  # as when memory runs out
+                return Crashed(str(error))
+            return Failed(str(error), error.last_output)
         frames = error.__traceback__
         while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
             frames = frames.tb_next  # so that it begins in the user's function
@@ -111,7 +127,7 @@ class Attempt:
             name = f"{self._trial.name}-{uuid.uuid4().hex[:8]}"
             self._job.store.put(checkpoint, name)
         self.say(" ".join(f"{key}={value:.6g}" for key, value in metrics.items()))
-        self._send(Report(metrics, name))
+        self._send(Report(metrics, name, can_resume=self._has_asked_for_checkpoint))
 
     def rewind(self, to_start: bool) -> None:
         """Void the epochs so far, or only those since the last checkpoint."""
@@ -119,9 +135,9 @@ class Attempt:
         self._send(Rewind(to_start))
 
     def last_checkpoint(self) -> Path | None:
+        self._has_asked_for_checkpoint = True
         if self._checkpoint is None:
             return None
-        self._has_asked_for_checkpoint = True
         if not self._checkpoint_copy.exists():  # the stored one may be deleted, and must not be changed
             self._job.store.get(self._checkpoint, self._checkpoint_copy)
         return self._checkpoint_copy

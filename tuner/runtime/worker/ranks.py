@@ -10,12 +10,12 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from tuner.runtime.job import Job
-from tuner.runtime.protocol import Assignment, DiskFull, Ending, Failed, Killed, Returned
+from tuner.runtime.protocol import Assignment, Crashed, DiskFull, Ending, Failed, Killed, Returned
 from tuner.runtime.worker.attempt import Attempt
 from tuner.runtime.worker.process import WorkerProcess
 
 _STOP_SECONDS = 5
-_GRAVEST_FIRST = [DiskFull, Killed, Failed, Returned]
+_GRAVEST_FIRST = [DiskFull, Killed, Crashed, Failed, Returned]
 
 
 @contextlib.contextmanager
@@ -78,7 +78,7 @@ class RankGroup:
         timeout = None if ran_to_its_end else _STOP_SECONDS
         ready, late = ray.wait(self._calls, num_returns=len(self._calls), timeout=timeout)
         for rank, call in enumerate(self._calls, 1):
-            if call in late or isinstance(_ending_of(call), Killed):
+            if call in late or isinstance(_ending_of(call), Killed | Crashed):
                 ray.kill(self._actors[rank])
                 self._actors[rank] = self._start(rank)
         self._calls = []
@@ -112,7 +112,7 @@ def _ending_of(call: Any) -> Ending:
     try:
         return ray.get(call)
     except ray.exceptions.RayError as error:
-        return Killed(f"a rank died: {str(error).splitlines()[0]}")
+        return Crashed(f"a rank died: {str(error).splitlines()[0]}")
 
 
 def _cause_first(ending: Ending) -> tuple[int, bool]:

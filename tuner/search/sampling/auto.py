@@ -12,10 +12,9 @@ from optuna.trial import FrozenTrial
 
 from tuner.search.sampling.encoding import Array, SpaceEncoder
 from tuner.search.sampling.model import GaussianProcess, expected_improvement
-from tuner.search.sampling.observations import Observation, forecast
+from tuner.search.sampling.observations import Observations, targets_of
 from tuner.search.sampling.optuna_space import OptunaSpace
 
-OBSERVATION = "observation"  # the user attribute of an Optuna trial that this sampler reads
 _STARTUP = 6
 _MOST_POINTS = 120  # bounds the cost of a proposal, however long the search
 _CANDIDATES = 400
@@ -23,18 +22,23 @@ _NEAR = 0.35  # how far from the baseline the first trials go, as a share of eac
 
 
 class AutoSampler(optuna.samplers.BaseSampler):
-    """It never proposes a config in `tried` while it can find another."""
+    """It learns from `seen` and not from the study, where the forecast of an ended trial could not change.
+
+    It never proposes a config in `tried` while it can find another.
+    """
 
     def __init__(
         self,
         encoder: SpaceEncoder,
         space: OptunaSpace,
+        seen: Observations,
         seed: Sequence[int],
         tried: Container[tuple[str, ...]],
         baseline: dict[str, Any] | None,
     ) -> None:
         self._encoder = encoder
         self._space = space
+        self._seen = seen
         self._tried = tried
         self._random = np.random.default_rng(seed)
         # People put a range around what they believe in, so its middle stands in for a baseline.
@@ -53,22 +57,24 @@ class AutoSampler(optuna.samplers.BaseSampler):
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        observations = [past.user_attrs.get(OBSERVATION) for past in study.get_trials(deepcopy=False)]
         with _blas().limit(limits=1):  # the other cores belong to trials
-            candidates = self._candidates([seen for seen in observations if seen])
-        for point in candidates:
+            candidates = self._candidates()
+        own_points = self._seen.points[~self._seen.is_warm_start]
+        taken = set(map(tuple, own_points.round(9).tolist()))  # decoding each candidate of a full grid would be slow
+        untried = candidates[[tuple(point) not in taken for point in candidates.round(9).tolist()]]
+        for point in untried if len(untried) else candidates[:1]:
             params = self._encoder.decode(point)
             if self._encoder.key(params) not in self._tried:
                 break
         return self._space.to_optuna(params)
 
-    def _candidates(self, observations: list[Observation]) -> Array:
+    def _candidates(self) -> Array:
         """The most promising first."""
-        points = np.array([seen.point for seen in observations]).reshape(-1, self._encoder.dimensions)
+        points = self._seen.points
         anywhere = self._encoder.sample(self._random, _CANDIDATES)
-        if len(observations) < _STARTUP:
+        if len(points) < _STARTUP:
             return self._spread_out(anywhere, points)
-        targets, variances = forecast(observations)
+        targets, variances = targets_of(self._seen)
         known = np.isfinite(targets)
         if known.sum() < 3 or not np.ptp(targets[known]):
             return self._spread_out(anywhere, points)
@@ -77,11 +83,14 @@ class AutoSampler(optuna.samplers.BaseSampler):
         fitted = self._thinned(best_first)
         model = GaussianProcess(points[fitted], targets[fitted], variances[fitted], self._encoder.is_ordered)
         # Running trials are taken as known, so that new ones go elsewhere.
-        model.add_pending(points[[seen.kind == "pending" for seen in observations]])
+        model.add_pending(points[self._seen.is_pending])
         best = model.predict(model.points)[0].min()
 
         def by_promise(candidates: Array) -> Array:
-            return candidates[np.argsort(-expected_improvement(*model.predict(candidates), best))]
+            mean, deviation = model.predict(candidates)
+            if self._seen.is_warm_start.all():  # first see whether the earlier search's best still holds
+                return candidates[np.argsort(mean)]
+            return candidates[np.argsort(-expected_improvement(mean, deviation, best))]
 
         coarse = by_promise(np.vstack([anywhere, self._neighbours(points[best_first[:5]], radius=0.2)]))
         return by_promise(np.vstack([coarse[:_CANDIDATES], self._neighbours(coarse[:5], radius=0.1)]))

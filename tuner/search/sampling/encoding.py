@@ -20,6 +20,7 @@ class ParamEncoder:
         choices = param.choices
         self.is_ordered = choices is None or all(map(is_number, choices))
         self.choices = sorted(choices) if choices and self.is_ordered else choices
+        self._numbers = np.array(self.choices if choices and self.is_ordered else [], dtype=float)
         self._indices = {identity(choice): index for index, choice in enumerate(self.choices or [])}
         bounds: tuple[float, float] = (0, len(choices) - 1) if choices else param.bounds
         self._low, self._high = bounds
@@ -44,7 +45,7 @@ class ParamEncoder:
         if not is_number(value):
             return math.nan
         if self.choices is not None:
-            index = np.interp(value, self.choices, range(len(self.choices)))
+            index = np.interp(value, self._numbers, np.arange(len(self._numbers)))
             return float(self._to_unit(index))
         if self.param.log and value <= 0:  # a warmup of 0 is much like 1
             return 0.0

@@ -82,7 +82,7 @@ class GaussianProcess:
 
     def _own_kernel(self, hyper: Hyperparameters) -> tuple[Array, Array]:
         count = len(self._targets)
-        return _matern((hyper.weights @ self._own_gaps).reshape(count, count), hyper.signal)
+        return matern((hyper.weights @ self._own_gaps).reshape(count, count), hyper.signal)
 
     def _squared_gaps(self, others: Array) -> Array:
         """On each axis: [axes, others, points]."""
@@ -92,7 +92,7 @@ class GaussianProcess:
 
     def _covariance(self, others: Array) -> Array:
         squared_distance = np.tensordot(self._fitted.weights, self._squared_gaps(others), 1)
-        return _matern(squared_distance, self._fitted.signal)[0] + _MEAN_VARIANCE
+        return matern(squared_distance, self._fitted.signal)[0] + _MEAN_VARIANCE
 
     def add_pending(self, pending: Array) -> None:
         """Take the prediction at these points as observed: the mean stays, and the variance around them shrinks."""
@@ -109,7 +109,7 @@ class GaussianProcess:
         return covariance @ self._alpha, np.sqrt(variance.clip(1e-12))
 
 
-def _matern(squared_distance: Array, signal: float) -> tuple[Array, Array]:
+def matern(squared_distance: Array, signal: float) -> tuple[Array, Array]:
     """The kernel, and -2 times its derivative by the squared distance."""
     r = np.sqrt(5 * squared_distance)
     falloff = signal * np.exp(-r)

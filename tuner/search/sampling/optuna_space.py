@@ -15,6 +15,11 @@ class OptunaSpace:
     def __init__(self, space: Mapping[str, Param]) -> None:
         self.space = space
         self._labels = {key: _labels(param.choices) for key, param in space.items() if param.choices}
+        self._indices = {
+            key: {identity(choice): index for index, choice in enumerate(param.choices)}
+            for key, param in space.items()
+            if param.choices
+        }
         self.distributions = {key: self._distribution(key, param) for key, param in space.items()}
 
     def _distribution(self, key: str, param: Param) -> BaseDistribution:
@@ -29,11 +34,11 @@ class OptunaSpace:
         """Values outside the space are left out: Optuna refuses them."""
         inside = {}
         for key, param in self.space.items():
-            if not param.holds(params[key]):
-                continue
             if param.choices:
-                inside[key] = self._labels[key][list(map(identity, param.choices)).index(identity(params[key]))]
-            else:
+                index = self._indices[key].get(identity(params[key]))
+                if index is not None:
+                    inside[key] = self._labels[key][index]
+            elif param.holds(params[key]):
                 inside[key] = param.snap(params[key])
         return inside
 

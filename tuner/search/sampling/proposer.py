@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,12 @@ import optuna
 from optuna.trial import TrialState
 
 from tuner.record.trial import Trial
-from tuner.search.sampling.auto import OBSERVATION, AutoSampler
+from tuner.search.sampling.auto import AutoSampler
 from tuner.search.sampling.encoding import SpaceEncoder
-from tuner.search.sampling.observations import cost_so_far, observe
+from tuner.search.sampling.observations import observe
 from tuner.search.sampling.optuna_space import OptunaSpace
-from tuner.search.stopping.rungs import Rungs
+from tuner.search.stopping.forecast import Forecaster
+from tuner.search.stopping.rungs import rung_levels
 from tuner.space.spec import Spec
 
 _RANDOM_TRIES = 200  # to find a new config, after the sampler has repeated one
@@ -23,11 +25,11 @@ _RANDOM_TRIES = 200  # to find a new config, after the sampler has repeated one
 class Proposer:
     """With any sampler, no config is proposed twice, and a diverged trial or one that raised counts as bad."""
 
-    def __init__(self, spec: Spec, rungs: Rungs, warm_start: Sequence[Trial] = ()) -> None:
+    def __init__(self, spec: Spec, forecaster: Forecaster, warm_start: Sequence[Trial] = ()) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self.study = optuna.create_study(direction="minimize", sampler=optuna.samplers.RandomSampler())
         self._spec = spec
-        self._rungs = rungs
+        self._forecaster = forecaster
         self._encoder = SpaceEncoder(spec.space)
         self._space = OptunaSpace(spec.space)
         self._tried: set[tuple[str, ...]] = set()
@@ -35,7 +37,8 @@ class Proposer:
         """Trials whose ending the study has yet to hear."""
         self._asked: optuna.Trial | None = None
         self._grid = self._encoder.grid()
-        self._warm_start = set(warm_start)
+        self._warm_start = Forecaster(spec, warm_start)
+        self._curves = ChainMap(forecaster.rungs.curves, self._warm_start.rungs.curves)
         for trial in warm_start:
             self._enter(trial)
 
@@ -45,8 +48,8 @@ class Proposer:
 
     def propose(self) -> dict[str, Any] | None:
         """A new config, to be passed to `add`. None if the space is used up."""
-        for trial in list(self._untold):
-            self._sync(trial)
+        for trial in [trial for trial in self._untold if trial.has_ended]:
+            self._tell(trial)
         if self._spec.search.sampler != "grid":
             seed = [self._spec.search.seed, len(self._tried)]  # no state, so a resumed search repeats no draws
             params = self._ask_study(seed) or self._draw_at_random(seed)
@@ -81,7 +84,8 @@ class Proposer:
                 return optuna.samplers.GPSampler(seed=number)
             case "random":
                 return optuna.samplers.RandomSampler(seed=number)
-        return AutoSampler(self._encoder, self._space, seed, self._tried, self._spec.baseline)
+        seen = observe(self._forecaster, self._warm_start)
+        return AutoSampler(self._encoder, self._space, seen, seed, self._tried, self._spec.baseline)
 
     def _enter(self, trial: Trial) -> None:
         if self._asked:
@@ -89,24 +93,19 @@ class Proposer:
             self._asked = None
             return
         params = self._space.to_optuna(trial.params)
-        is_inside = len(params) == len(self._spec.space)
-        if is_inside or self._spec.search.sampler == "auto":  # only ours learns from beyond the ranges
+        if len(params) == len(self._spec.space):  # Optuna has no place for a trial beyond the ranges
             self.study.enqueue_trial(params)
-            self._untold[trial] = self.study.ask({key: self._space.distributions[key] for key in params})
+            self._untold[trial] = self.study.ask(self._space.distributions)
 
-    def _sync(self, trial: Trial) -> None:
-        handle = self._untold[trial]
-        is_warm_start = trial in self._warm_start
-        scores = self._rungs.scores_of(trial) if is_warm_start else self._rungs.scores.get(trial, [])
-        handle.set_user_attr(OBSERVATION, observe(trial, self._encoder, scores, is_warm_start))
-        if not trial.has_ended:
-            return
-        del self._untold[trial]
+    def _tell(self, trial: Trial) -> None:
+        handle = self._untold.pop(trial)
+        curve = self._curves[trial]
         if not trial.blamed:
             self.study.tell(handle, state=TrialState.FAIL)
         elif trial.is_finished or self._spec.search.sampler == "gp":  # which reads complete trials only
-            self.study.tell(handle, math.inf if trial.is_bad else cost_so_far(trial))
+            self.study.tell(handle, math.inf if trial.is_bad else curve.cost)
         else:  # TPE ignores FAIL, and ranks pruned trials by how far they came, so one with no value is the worst
             if not trial.is_bad:
-                handle.report(cost_so_far(trial), len(scores))
+                levels = rung_levels(self._spec.max_epochs, self._spec.asha)
+                handle.report(curve.cost, step=sum(level <= curve.progress()[-1] for level in levels))
             self.study.tell(handle, state=TrialState.PRUNED)

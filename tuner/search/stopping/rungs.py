@@ -1,16 +1,20 @@
-"""The points of progress at which trials are compared, and each trial's score at them."""
+"""The points of progress at which trials are compared, and what each trial's curve reads there."""
 
-import bisect
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable
 
-from tuner.curves import rates_of
+import numpy as np
+
 from tuner.record.trial import Trial
-from tuner.search.ranking import Score, early_score
-from tuner.search.stopping.progress import configured_peak, in_warmup, progress
+from tuner.search.stopping.curve import Array, Curve
 from tuner.space.spec import AshaSettings, Spec
 
+QUORUM = 3  # a rung with fewer trials stops none
+STEPS_A_RUNG = 3  # a forecast is renewed this often between one rung and the next
+LOOK_BACK = 2  # a trend is measured over this many steps
 _ROUNDING = 1e-9
+_TOO_LATE = 0.95  # of the run: stopping after that saves nothing
 
 
 def rung_levels(max_epochs: int, settings: AshaSettings | None) -> list[float]:
@@ -22,58 +26,91 @@ def rung_levels(max_epochs: int, settings: AshaSettings | None) -> list[float]:
 
 
 class Rungs:
-    """A diverged or failed trial is on no rung, whatever it scored before."""
+    """A table with a row for each trial and a column for each level of progress: the rungs, and the steps between.
 
-    def __init__(self, spec: Spec) -> None:
+    A diverged or failed trial reaches no level, whatever it scored before. A finished one has reached them all.
+    """
+
+    def __init__(self, spec: Spec, trials: Iterable[Trial] = ()) -> None:
         self._spec = spec
-        self._goal = spec.goal
-        # Without pruning the sampler still reads running trials at the default rungs.
-        self.levels = rung_levels(spec.max_epochs, spec.asha or AshaSettings())
-        self.scores: dict[Trial, list[Score]] = {}
-        """Each trial's best score at each rung that it has reached."""
-        self.standings: list[list[Score]] = [[] for _ in self.levels]
-        """The scores at each rung, best first."""
-        self._peaks: dict[Trial, float | None] = {}
+        settings = spec.asha or AshaSettings()  # without pruning, the sampler still needs forecasts
+        self.first_rung = settings.grace_epochs or max(1, spec.max_epochs / 8)
+        # A pause can be undone, so it may come a rung sooner than a stop, unless the user has set the grace.
+        earliest = settings.grace_epochs or max(1, self.first_rung / 2)
+        step = settings.reduction_factor ** (1 / STEPS_A_RUNG)
+        count = max(0, math.ceil(math.log(_TOO_LATE * spec.max_epochs / earliest, step)))
+        self.first_column = 2 * LOOK_BACK
+        """The columns before it are there to look back on."""
+        self.levels: Array = earliest * step ** np.arange(-self.first_column, count)
+
+        self.trials: list[Trial] = []
+        self.rows: dict[Trial, int] = {}
+        self.curves: dict[Trial, Curve] = {}
+        self.costs = np.empty((0, len(self.levels)))
+        self.losses = np.empty((0, len(self.levels)))
+        self.rates_ahead = np.empty((0, len(self.levels)))
+        self.first_progress = np.empty(0)
+        self.reached = np.empty(0, dtype=int)
+        """The column of each trial's last level, or -1."""
+        self.best_costs = np.empty(0)
+        """So far. Infinite for a trial without a result."""
+        self.is_finished = np.empty(0, dtype=bool)
+        self._changed: set[Trial] = set()
+        for trial in trials:
+            self.update(trial)
 
     def update(self, trial: Trial) -> None:
-        """Bring the rungs in line with the trial. Its scores move when the end of its warmup shows."""
-        for standing, score in zip(self.standings, self.scores.pop(trial, []), strict=False):
-            standing.pop(bisect.bisect_left(standing, score))
-        if trial.reports and not trial.is_bad:
-            self.scores[trial] = self.scores_of(trial)
-            for standing, score in zip(self.standings, self.scores[trial], strict=False):
-                bisect.insort(standing, score)
+        """Note a change in the trial. Its row is read again by `catch_up`."""
+        if trial not in self.rows:
+            self.rows[trial] = len(self.trials)
+            self.trials.append(trial)
+            self.curves[trial] = Curve(self._spec, trial)
+        self.curves[trial].update()
+        self._changed.add(trial)
 
-    def scores_of(self, trial: Trial) -> list[Score]:
-        along = self.progress_of(trial)
-        bests = self.bests_of(trial)
-        reached = [level for level in self.levels if along and level <= along[-1] + _ROUNDING]
-        return [_interpolate(level, along, bests) for level in reached]
+    def catch_up(self) -> bool:
+        """Says whether there was anything to read."""
+        has_news = bool(self._changed)
+        self._add_rows(len(self.trials) - len(self.reached))
+        while self._changed:
+            self._read(self._changed.pop())
+        return has_news
 
-    def bests_of(self, trial: Trial) -> list[Score]:
-        """Its best score so far, after each epoch."""
-        return list(itertools.accumulate((early_score(self._goal, report) for report in trial.reports), min))
+    def _add_rows(self, count: int) -> None:
+        if count:
+            blank = np.full((count, len(self.levels)), np.nan)
+            self.costs = np.vstack([self.costs, blank])
+            self.losses = np.vstack([self.losses, blank])
+            self.rates_ahead = np.vstack([self.rates_ahead, blank])
+            self.first_progress = np.append(self.first_progress, np.ones(count))
+            self.reached = np.append(self.reached, np.full(count, -1))
+            self.best_costs = np.append(self.best_costs, np.full(count, np.inf))
+            self.is_finished = np.append(self.is_finished, np.zeros(count, dtype=bool))
 
-    def progress_of(self, trial: Trial) -> Sequence[float]:
-        if rates := self._rates(trial):
-            return progress(rates, self._peak(trial), self._spec.max_epochs)
-        return range(1, trial.epochs + 1)
+    def _read(self, trial: Trial) -> None:
+        """All of its row, since its levels move when the end of its warmup shows."""
+        row = self.rows[trial]
+        curve = self.curves[trial]
+        has_result = math.isfinite(curve.cost) and not trial.is_bad
+        self.reached[row] = -1
+        self.best_costs[row] = curve.cost if has_result else np.inf
+        self.is_finished[row] = has_result and trial.is_finished
+        if not has_result:
+            return
+        along = curve.progress()
+        self.costs[row], self.losses[row], self.rates_ahead[row] = curve.read_at(self.levels, along)
+        self.first_progress[row] = along[0]
+        progress = math.inf if trial.is_finished else along[-1]
+        column = int(np.searchsorted(self.levels, progress + _ROUNDING, "right")) - 1
+        if column >= self.first_column:
+            self.reached[row] = column
 
-    def is_in_warmup(self, trial: Trial) -> bool:
-        return in_warmup(self._rates(trial), self._peak(trial))
+    def level_of(self, trial: Trial) -> float:
+        """The last that it has reached, or 0."""
+        column = self.reached[self.rows[trial]]
+        return float(self.levels[column]) + _ROUNDING if column >= 0 else 0.0
 
-    def _rates(self, trial: Trial) -> list[float]:
-        return rates_of(trial.reports) if self._goal.warmup_aware else []
-
-    def _peak(self, trial: Trial) -> float | None:
-        if trial not in self._peaks:
-            self._peaks[trial] = configured_peak(self._spec.trial_config(trial.params))
-        return self._peaks[trial]
-
-
-def _interpolate(level: float, along: Sequence[float], scores: Sequence[Score]) -> Score:
-    """The score at this progress, on a straight line between the epochs on either side."""
-    after = bisect.bisect_left(along, level - _ROUNDING)
-    before = max(0, after - 1)
-    overshoot = max(0.0, along[after] - level) / ((along[after] - along[before]) or 1)
-    return Score(*(new + overshoot * (old - new) for old, new in zip(scores[before], scores[after], strict=True)))
+    def costs_at_first_rung(self) -> dict[Trial, float]:
+        self.catch_up()
+        column = np.searchsorted(self.levels, self.first_rung - _ROUNDING)
+        return {self.trials[row]: self.costs[row, column] for row in np.flatnonzero(self.reached >= column)}

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from tuner.curves import lookup, plain_name
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
+from tuner.search.crashes import crash_pattern
 from tuner.search.sampling.encoding import ParamEncoder
 from tuner.search.stopping.rungs import Rungs
 from tuner.space import dotted
@@ -39,6 +40,8 @@ def _failures(run: RunFolder) -> Iterator[str]:
         reason = Counter(trial.reason for trial in failed).most_common(1)[0][0]
         example = next(trial for trial in failed if trial.reason == reason)
         yield f"{count(len(failed), 'trial')} failed, most often with “{reason}”. See logs/{example.name}.log."
+    if pattern := crash_pattern(run.spec, trials):
+        yield pattern
     diverged = sum(trial.state == "diverged" for trial in trials)
     if diverged > len(trials) / 5:
         yield f"{diverged} of {len(trials)} trials diverged. Lower the top of the learning rate's range."
@@ -93,9 +96,8 @@ def _disagreement(run: RunFolder, winner: Trial) -> Iterator[str]:
 
 
 def _early_rungs(run: RunFolder, winner: Trial) -> Iterator[str]:
-    rungs = Rungs(run.spec)
-    finished = [(rungs.scores_of(trial), trial.cost) for trial in run.record.trials if trial.is_finished]
-    pairs = [(scores[0].cost, final) for scores, final in finished if scores]
+    rungs = Rungs(run.spec, [trial for trial in run.record.trials if trial.is_finished])
+    pairs = [(early, trial.cost) for trial, early in rungs.costs_at_first_rung().items()]
     # Survivors are alike at the rung, which lowers the correlation by itself. So only none at all is a warning.
     if (correlation := agreement(pairs)) is not None and correlation < (0 if run.spec.asha else _WEAK):
         yield (

@@ -7,8 +7,8 @@ import numpy as np
 from tuner.record.folder import RunFolder
 from tuner.search.sampling.encoding import SpaceEncoder
 from tuner.search.sampling.model import GaussianProcess
-from tuner.search.sampling.observations import forecast, observe
-from tuner.search.stopping.rungs import Rungs
+from tuner.search.sampling.observations import observe, targets_of
+from tuner.search.stopping.forecast import Forecaster
 
 ENOUGH_TRIALS = 8
 _MOST_POINTS = 200
@@ -21,19 +21,16 @@ def importances(run: RunFolder) -> dict[str, float]:
     Pruned, diverged and failed trials count, as they do for the sampler. Empty with too few trials.
     """
     encoder = SpaceEncoder(run.spec.space)
-    rungs = Rungs(run.spec)
-    ended = [trial for trial in run.record.trials if trial.has_ended]
-    observations = [seen for trial in ended if (seen := observe(trial, encoder, rungs.scores_of(trial)))]
-    if len(observations) < ENOUGH_TRIALS or encoder.dimensions < 2:
+    seen = observe(Forecaster(run.spec, [trial for trial in run.record.trials if trial.has_ended]))
+    if len(seen.points) < ENOUGH_TRIALS or encoder.dimensions < 2:
         return {}
-    targets, variances = forecast(observations)
+    targets, variances = targets_of(seen)
     known = np.flatnonzero(np.isfinite(targets))
     if len(known) < ENOUGH_TRIALS or np.ptp(targets[known]) == 0:
         return {}
     random = np.random.default_rng(0)
     known = random.permutation(known)[:_MOST_POINTS]
-    observed_points = np.array([seen.point for seen in observations])
-    model = GaussianProcess(observed_points[known], targets[known], variances[known], encoder.is_ordered)
+    model = GaussianProcess(seen.points[known], targets[known], variances[known], encoder.is_ordered)
 
     # Jansen's estimator: the mean squared change in the prediction when one parameter alone is drawn afresh.
     points = encoder.sample(random, _SAMPLES)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tuner.curves import lookup, rates_of
+from tuner.curves import lookup
+from tuner.rates import rates_of
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.stopping.rungs import rung_levels
@@ -23,6 +24,7 @@ _LOOKS = {
     "pruned": ("dot", "x-thin-open"),
     "failed": ("longdash", "square-open"),
     "diverged": ("dashdot", "triangle-up-open"),
+    "paused": ("longdashdot", "diamond-open"),
     "running": ("longdashdot", "circle-open"),
     "converged": ("dash", "diamond"),
     "completed": ("solid", "circle"),

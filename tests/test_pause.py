@@ -1,0 +1,165 @@
+"""Pausing and promotion, and crashes that are the config's fault."""
+
+import math
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.conftest import curve_of, events_of, feed, run_tuner, search_of, summary_of, write_project
+from tests.test_resume import begin
+from tuner.record.folder import RunFolder
+from tuner.search.crashes import crash_pattern
+from tuner.search.decision import Action
+from tuner.search.outcome import summarize
+from tuner.search.stopping.pruner import MOST_PAUSED
+from tuner.training import tasks
+from tuner.training.trainer import Trainer
+
+
+def value(level, epoch):
+    return level * (20 + 40 / epoch)
+
+
+def one_epoch(search, level, trial=None, **options):
+    trial = trial or search.next()
+    epoch = trial.epochs + 1
+    return trial, search.report(trial, {"wer": value(level, epoch)}, f"{trial.name}-{epoch}", **options)
+
+
+def two_leaders(**keys):
+    search = search_of(**{"max_epochs": 8} | keys)
+    return search, [one_epoch(search, level)[0] for level in (1, 1.01)]
+
+
+def test_a_trial_that_is_behind_is_paused_and_promoted_once_the_leaders_are_out():
+    search, leaders = two_leaders()
+    trial, decision = one_epoch(search, 1.5)
+    assert (decision.action, trial.state, "chance" in trial.reason) == (Action.PAUSE, "paused", True)
+    assert search.next().number == 3
+    search.report(leaders[0], {"wer": math.nan})
+    assert (search.next(), trial.state, trial.epochs, trial.reason) == (trial, "running", 1, "")
+
+
+@pytest.mark.parametrize("keys", [{"warmup_aware": False}, {"asha": False}, {}])
+def test_nothing_is_paused_under_other_rules_or_without_a_checkpoint_to_go_on_from(keys):
+    search, _ = two_leaders(**keys)
+    expected = Action.CONTINUE if "asha" in keys else Action.STOP
+    assert one_epoch(search, 3, can_resume=bool(keys))[1].action is expected
+    assert search.report(search.next(), {"wer": value(3, 1)}).action is expected
+
+
+def test_few_trials_are_paused_at_once_and_the_worst_are_given_up():
+    search, _ = two_leaders()
+    behind = [one_epoch(search, 3 + index / 10)[0] for index in range(MOST_PAUSED + 3)]
+    assert [trial.state for trial in behind] == ["paused"] * MOST_PAUSED + ["pruned"] * 3
+
+
+@pytest.mark.parametrize("budget", [{"trials": 3}, {"epochs": 3}])
+def test_what_is_still_paused_at_the_end_is_pruned(budget):
+    search, leaders = two_leaders(search=budget)
+    paused = one_epoch(search, 3)[0]
+    for leader in leaders:
+        assert (search.next(), paused.state) == (None, "paused")
+        feed(search, [value(1, epoch) for epoch in range(2, 9)], leader)
+    assert (search.next(), search.is_over, paused.state, "chance" in paused.reason) == (None, True, "pruned", True)
+
+
+def test_a_paused_trial_keeps_its_checkpoint_through_a_resume(tmp_path):
+    (saved := tmp_path / "saved").mkdir()
+    run, retention, search = begin(tmp_path / "run", max_epochs=8)
+    for number, level in enumerate((1, 1.01, 1.5)):
+        retention.store.put(saved, f"trial_{number:04d}-1")
+        one_epoch(search, level)
+    run, retention, search = begin(tmp_path / "run", max_epochs=8)
+    assert [trial.state for trial in summarize(run).trials] == ["running", "running", "paused"]
+    search.fail(search.next(), "broken")
+    search.fail(search.next(), "broken")
+    assert (search.next().checkpoints, retention.store.names()) == ({1: "trial_0002-1"}, {"trial_0002-1"})
+
+
+# The built-in trainer. The first two trials lead, and diverge at the end; the third is slow, and is paused meanwhile.
+BUILT_IN = """
+    import math
+    from tuner import session
+    from tuner.training import trainer
+
+    def train(config):
+        leads, outer = config["learning_rate"] > 1e-3, session._current()
+
+        class Between:
+            last_checkpoint = outer.last_checkpoint
+
+            def report(self, metrics, checkpoint):
+                while leads and metrics["step"] == metrics["total_steps"] and not Path("resumed").exists():
+                    time.sleep(0.1)
+                is_last = metrics["step"] == metrics["total_steps"]
+                outer.report(metrics | ({"perplexity": math.nan} if leads and is_last else {}), checkpoint)
+
+        if not leads:
+            while sum(line.count('"epoch": 3') for line in open("runs/s/events.jsonl")) < 2:
+                time.sleep(0.1)
+        with session.use(Between()):
+            trainer.train(config)
+"""
+
+
+def test_a_trial_that_is_paused_killed_and_promoted_on_ray_has_the_curve_that_it_would_have_had(tmp_path, seq2seq):
+    config = seq2seq | {"max_epochs": 4, "metric": "perplexity", "learning_rate": 0.01, "schedule": "constant"}
+    space = {"learning_rate": {"choices": [0.011, 1e-4]}}
+    keys = {"config": config, "space": space, "search": {"sampler": "grid"}, "resources": {"cpus": 0.25, "gpus": 0}}
+    write_project(tmp_path, BUILT_IN, metric="perplexity", **keys)
+    run = tmp_path / "runs/s"
+    words = [sys.executable, "-m", "tuner", "run", "s.yaml", "--no-dashboard"]
+    with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.DEVNULL) as driver:
+        deadline = time.monotonic() + 200
+        while driver.poll() is None and time.monotonic() < deadline:
+            if (run / "events.jsonl").exists() and '"pause"' in (run / "events.jsonl").read_text():
+                break
+            time.sleep(0.2)
+        driver.send_signal(signal.SIGKILL)
+    slow = RunFolder.read(run).record.trials[2]
+    assert (slow.state, slow.epochs < 4) == ("paused", True)
+
+    (tmp_path / "resumed").touch()
+    assert f"trial 2 goes on after epoch {slow.epochs}" in run_tuner(*words[3:], cwd=tmp_path).stdout
+    assert summary_of(run)["best"]["trial"] == 2
+    unpaused = Trainer(tasks.parse(config | {"learning_rate": 1e-4}))
+    unpaused.fit()
+    reports = [event["metrics"] for event in events_of(run) if event["event"] == "report" and event["trial"] == 2]
+    assert curve_of(reports) == curve_of(unpaused.reports)
+    assert len(list(run.glob("checkpoints/*"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("crashes", "blamed"), [([1, 1, 1], True), ([1, 0, 1], False), ([1, 1, 0], False), ([1], False)]
+)
+def test_a_config_is_blamed_only_if_it_crashes_again_and_again(crashes, blamed):
+    search = search_of(search={"retries": len(crashes) - 1})
+    for crashed in crashes:
+        search.lose(trial := search.next(), "killed", bool(crashed))
+    assert (trial.state, trial.blamed) == ("failed", blamed)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_sampler_leaves_a_region_that_crashes_and_the_parameter_is_named(seed):
+    space = {"size": {"type": "int", "low": 8, "high": 512, "log": True}, "x": {"type": "float", "low": 0, "high": 1}}
+    search = search_of(max_epochs=1, space=space, search={"trials": 30, "seed": seed})
+    while trial := search.next():
+        if trial.params["size"] > 200:
+            search.lose(trial, "killed", crashed=True)
+        else:
+            feed(search, [30 - 2 * math.log(trial.params["size"]) + (trial.params["x"] - 0.3) ** 2], trial)
+    assert 1 <= sum(trial.state == "failed" for trial in search.record.trials) <= 6
+    assert "size above" in crash_pattern(search.spec, search.record.trials)
+
+
+def test_a_worker_that_dies_on_every_try_is_its_configs_fault(tmp_path):
+    code = "def train(config):\n    if config['size'] > 8: os.kill(os.getpid(), 9)\n    tuner.report(wer=1)"
+    search = {"sampler": "grid", "retries": 1}
+    write_project(tmp_path, code, space={"size": {"choices": [8, 64]}}, search=search)
+    out = run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path).stdout
+    assert summary_of(tmp_path / "runs/s")["trials"][1]["reason"].startswith("crashed 2 times")
+    assert "Only such trials had size above 8" in out

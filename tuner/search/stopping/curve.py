@@ -1,0 +1,118 @@
+"""One trial's learning curve, against its progress."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner import rates
+from tuner.curves import Report, held_out_loss, plain_name
+from tuner.record.trial import Trial
+from tuner.search.stopping.progress import configured_peak, planned_epochs, progress
+from tuner.space.spec import Spec
+
+Array = NDArray[np.float64]
+_CEILING_SLOPE = 0.1  # at the ceiling, a unit of loss adds this share to the cost
+_TIE_BREAK = 1e-7  # far less than any real difference
+
+
+class _Epoch(NamedTuple):
+    """The first three are of all epochs so far."""
+
+    best_cost: float
+    worst_cost: float
+    best_loss: float
+    """NaN if none is reported beside the metric."""
+    cost: float
+    """`best_cost`, with the loss ordering the values that tie or sit at the ceiling."""
+    rate: float | None
+
+
+class Readings(NamedTuple):
+    """A curve at some points of progress. Before its first epoch and after its last, it is taken to be flat."""
+
+    costs: Array
+    losses: Array
+    rates_ahead: Array
+    """The highest rate from there on. While it is high, the gain from its decay is still to come."""
+
+
+class Curve:
+    def __init__(self, spec: Spec, trial: Trial) -> None:
+        self.peak_rate = configured_peak(spec.trial_config(trial.params))
+        self._spec = spec
+        self._trial = trial
+        self._epochs: list[_Epoch] = []
+
+    def update(self) -> None:
+        """After each report and each restart of its trial."""
+        del self._epochs[self._trial.epochs :]
+        for report in self._trial.reports[len(self._epochs) :]:
+            self._epochs.append(self._read(report))
+
+    def _read(self, report: Report) -> _Epoch:
+        goal = self._trial.goal
+        best = worst = goal.cost(report[goal.metric])
+        loss = None if plain_name(goal.metric) in ("perplexity", "loss") else held_out_loss(report)
+        best_loss = math.nan if loss is None else loss
+        if self._epochs:
+            before = self._epochs[-1]
+            best = min(best, before.best_cost)
+            worst = max(worst, before.worst_cost)
+            best_loss = float(np.fmin(best_loss, before.best_loss))
+        return _Epoch(best, worst, best_loss, self._ordered_by_loss(best, worst, best_loss), rates.rate_in(report))
+
+    def _ordered_by_loss(self, best: float, worst: float, loss: float) -> float:
+        if math.isnan(loss):
+            return best
+        goal = self._trial.goal
+        is_low_percentage = 0 < best < 99 and loss < 1  # a model that gets nothing right has a higher loss
+        if goal.is_at_ceiling(goal.cost(best), goal.cost(worst)) and not is_low_percentage:
+            ceiling = max(level for level in (0, 0.99, 99) if level <= best)
+            return ceiling + _CEILING_SLOPE * max(1, ceiling) * max(0, loss)
+        return best + _TIE_BREAK * abs(best) * math.asinh(loss)
+
+    @property
+    def cost(self) -> float:
+        """Its best so far. NaN before the first epoch."""
+        return self._epochs[-1].cost if self._epochs else math.nan
+
+    def rates(self) -> list[float]:
+        return rates.filled(epoch.rate for epoch in self._epochs) if self._spec.warmup_aware else []
+
+    def is_in_warmup(self) -> bool:
+        return rates.in_warmup(self.rates(), self.peak_rate)
+
+    def is_at_its_end(self) -> bool:
+        return len(self._epochs) == math.ceil(self._length() - 1e-9)
+
+    def _length(self) -> float:
+        return planned_epochs(self._spec, self._trial.params, self._trial.reports[0])
+
+    def has_stalled_for(self, epochs: int) -> bool:
+        return len(self._epochs) > epochs and self.cost == self._epochs[-1 - epochs].cost
+
+    def progress(self) -> Array:
+        """After each epoch. A run of another length is stretched to `max_epochs`, so that like shares meet."""
+        epochs = np.arange(1.0, len(self._epochs) + 1)
+        if not self._spec.warmup_aware or not self._epochs:
+            return epochs
+        length = self._length()
+        heard = self.rates()
+        own = progress(heard, self.peak_rate, length) if heard else epochs
+        return np.maximum(own * self._spec.max_epochs / length, 1e-6)  # a rate of 0 makes no progress
+
+    def read_at(self, levels: Array, along: Array) -> Readings:
+        """`along` is its `progress`. Curves are nearly straight on log-log axes, so that is how they are joined up."""
+
+        def interpolate(values: Array) -> Array:
+            return np.interp(np.log(levels), np.log(along), values)
+
+        costs = np.array([epoch.cost for epoch in self._epochs])
+        heard = np.array(self.rates() or np.ones(len(along)))
+        return Readings(
+            costs=np.exp(interpolate(np.log(costs))) if costs.min() > 0 else interpolate(costs),
+            losses=interpolate(np.array([epoch.best_loss for epoch in self._epochs])),
+            rates_ahead=interpolate(np.maximum.accumulate(heard[::-1])[::-1]),
+        )

@@ -1,0 +1,173 @@
+"""Where each unfinished trial will end, and its chance of being the best."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from tuner.record.trial import Trial
+from tuner.search.sampling.encoding import SpaceEncoder
+from tuner.search.stopping.curve import Array
+from tuner.search.stopping.regression import Gains, predict_gains
+from tuner.search.stopping.rungs import Rungs
+from tuner.search.stopping.signals import Scale, signals_at
+from tuner.space.spec import Spec
+
+_DEGREES_OF_FREEDOM = 4  # of Student's t: curves surprise more often than a normal distribution allows
+_RECENT = 10  # trials that stand for the next new one
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """One trial's, in costs."""
+
+    level: float
+    forecast: float
+    deviation: float
+    to_beat: float
+    chance: float
+    usual_chance: float
+    """Of a new trial: the mean over the latest trials, as they stood at the same level."""
+    rivals: int
+    is_leading: bool
+    """No trial has reached a better value yet."""
+
+
+class _LevelFit(NamedTuple):
+    """Every trial that has reached one level, forecast from there, on the scale."""
+
+    rows: NDArray[np.intp]
+    means: Array
+    deviations: Array
+
+
+class Forecaster:
+    def __init__(self, spec: Spec, trials: Iterable[Trial] = ()) -> None:
+        self.rungs = Rungs(spec)
+        self._spec = spec
+        self._encoder = SpaceEncoder(spec.space)
+        self._points: list[list[float]] = []
+        self._point_table = np.empty((0, self._encoder.dimensions))
+        self._open: set[Trial] = set()
+        """Trials that have not ended."""
+        self._scale = Scale(np.empty(0))
+        self._means = np.empty(0)
+        """Each trial's end, from the last level that it reached, on the scale. NaN before the first."""
+        self._deviations = np.empty(0)
+        self._fits: dict[int, _LevelFit] = {}
+        self._facts: dict[Trial, tuple[int, bool, bool]] = {}
+        self._is_stale = True
+        for trial in trials:
+            self.update(trial)
+
+    def update(self, trial: Trial) -> None:
+        if trial not in self.rungs.rows:
+            self._points.append(self._encoder.encode(trial.params))
+        if trial.has_ended:
+            self._open.discard(trial)
+        else:
+            self._open.add(trial)
+        self.rungs.update(trial)
+        # A start, a pause or a pruning changes no curve.
+        facts = (trial.epochs, trial.is_finished, trial.is_bad)
+        if facts != self._facts.get(trial, (0, False, False)):
+            self._facts[trial] = facts
+            self._is_stale = True
+
+    def points(self) -> Array:
+        """The config of each row of `rungs`, with NaN for a value that has no place in the space."""
+        if len(self._point_table) < len(self._points):
+            self._point_table = np.vstack([self._point_table, self._points[len(self._point_table) :]])
+        return self._point_table
+
+    def refresh(self) -> None:
+        """Forecast every trial anew, the furthest first, since each level learns from the ones beyond it."""
+        self._catch_up()
+        if not self._is_stale:
+            return
+        self._fits = {}
+        self._means[~self.rungs.is_finished] = np.nan
+        columns = set(self.rungs.reached[~self.rungs.is_finished].tolist()) - {-1}
+        for column in sorted(columns, reverse=True):
+            self._fit(column)
+        self._is_stale = False
+
+    def forecasts(self) -> tuple[Array, Array]:
+        """For each row of `rungs`: its final cost, and how far above that one deviation lies."""
+        self.refresh()
+        costs = self._scale.back(self._means)
+        return costs, self._scale.back(self._means + self._deviations) - costs
+
+    def outlook(self, trial: Trial) -> Outlook | None:
+        """None before its first level. Other levels stay as they were at the last `refresh`, which keeps it quick."""
+        self._catch_up()
+        row = self.rungs.rows[trial]
+        column = int(self.rungs.reached[row])
+        if column < 0:
+            return None
+        fit = self._fit(column) if self._is_stale else self._fits[column]
+        to_beat, its_deviation = self._to_beat(fit)
+        z = (to_beat - fit.means) / np.hypot(fit.deviations, its_deviation)
+        chances = special.stdtr(_DEGREES_OF_FREEDOM, z)
+        # Even a blind draw would be the best one time in n + 1. So a row of hopeless trials does not lower the bar.
+        least_usual_chance = 0.5 / (len(chances) + 1)
+        index = int(np.searchsorted(fit.rows, row))
+        mean = fit.means[index]
+        forecast, one_above, target = self._scale.back(np.array([mean, mean + fit.deviations[index], to_beat]))
+        return Outlook(
+            level=self.rungs.level_of(trial),
+            forecast=forecast,
+            deviation=one_above - forecast,
+            to_beat=target,
+            chance=chances[index],
+            usual_chance=max(chances[-_RECENT:].mean(), least_usual_chance),
+            rivals=len(fit.rows) - 1,
+            is_leading=self.rungs.best_costs[row] <= self.rungs.best_costs.min(),
+        )
+
+    def _catch_up(self) -> None:
+        rungs = self.rungs
+        if not rungs.catch_up():
+            return
+        scale = Scale(rungs.best_costs)
+        new = len(rungs.trials) - len(self._means)
+        self._means = np.append(self._means, np.full(new, np.nan))
+        self._deviations = np.append(self._deviations, np.zeros(new))
+        if (scale.is_log, scale.unit) != (self._scale.is_log, self._scale.unit):
+            self._means[:] = np.nan
+        self._scale = scale
+        self._means[rungs.reached < 0] = np.nan
+        self._means[rungs.is_finished] = scale.of(rungs.best_costs[rungs.is_finished])
+        self._deviations[rungs.is_finished] = 0
+
+    def _fit(self, column: int) -> _LevelFit:
+        rungs = self.rungs
+        rows = np.flatnonzero(rungs.reached >= column)
+        signals = signals_at(rungs, rows, column, self._scale, self._spec.max_epochs)
+        is_further = (rungs.reached[rows] > column) | rungs.is_finished[rows]
+        is_known = is_further & ~np.isnan(self._means[rows])
+        known = Gains(
+            np.where(is_known, signals.standing - self._means[rows], np.nan),
+            np.where(is_known, self._deviations[rows] ** 2, np.nan),
+        )
+        gains = predict_gains(signals, np.nan_to_num(self.points()[rows], nan=0.5), known)
+        # A trial's value is its best epoch, so it cannot end worse than it is.
+        fit = _LevelFit(rows, np.minimum(signals.standing - gains.means, signals.metric), np.sqrt(gains.variances))
+        here = rows[~is_further]
+        self._means[here] = np.minimum(fit.means[~is_further], self._scale.of(rungs.best_costs[here]))
+        self._deviations[here] = fit.deviations[~is_further]
+        self._fits[column] = fit
+        return fit
+
+    def _to_beat(self, fit: _LevelFit) -> tuple[float, float]:
+        """The best end in sight, and its deviation."""
+        if not self.rungs.is_finished.any():  # forecasts from different levels have no common footing yet
+            best = fit.means.argmin()
+            return fit.means[best], fit.deviations[best]
+        reached = float(self._scale.of(self.rungs.best_costs).min())
+        open_rows = [self.rungs.rows[trial] for trial in self._open]
+        hopes = [(self._means[row], self._deviations[row]) for row in open_rows if self._means[row] < reached]
+        return min(hopes, default=(reached, 0.0))

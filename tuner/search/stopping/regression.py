@@ -1,0 +1,114 @@
+"""How much each trial at one level has yet to gain: a Bayesian regression on the trials that are further on.
+
+    gain = a · usual gain + b · trend + c · gap to the leader + d · decay ahead + ... + a smooth function of the config
+
+c is how little the early order tells. At 0, every trial keeps its distance from the leader; at 1, all catch up.
+"""
+
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from tuner.search.sampling.model import matern
+from tuner.search.stopping.curve import Array
+from tuner.search.stopping.signals import Signals
+
+# The mean and the standard deviation of each coefficient, before the search has seen anything.
+_PRIORS = {
+    "usual gain": (0.33, 0.5),
+    "trend": (0.25, 0.2),
+    "gap": (0.35, 0.25),
+    "decay ahead": (0.3, 0.3),
+    "slow start": (0.4, 0.3),
+    "metric beyond loss": (0.0, 0.3),
+}
+_TREND_KEPT = 0.375  # curves flatten: they gain about this share of what their slope promises
+_LEAST_GAIN = 0.003
+_NOISE = 0.1  # the deviation of a gain, as a share of the gains that are in play
+_SLOW_START_NOISE = 0.4
+_NOISE_PRIOR_TRIALS = 4  # what that guess counts for, against the errors that the search sees
+_NOISE_ROUNDS = 3
+_SHARE_BY_CONFIG = 0.5  # of that variance, which trials with like configs have in common
+_LENGTH_SCALE = 0.3  # for one parameter; it grows with √dimensions
+_MOST_KNOWN = 40  # the latest; this bounds the cost of a decision
+
+
+class Gains(NamedTuple):
+    means: Array
+    """Of each trial. NaN where it is not known."""
+    variances: Array
+    """0 for a finished trial."""
+
+
+def predict_gains(signals: Signals, points: Array, known: Gains) -> Gains:
+    """`known` holds the gains of the trials that are further on: exact if they finished, and else their forecasts."""
+    is_finished = known.variances == 0
+    features, noise = _features(signals, known.means, is_finished)
+    prior_means, prior_deviations = np.array(list(_PRIORS.values())).T
+    means = features @ prior_means
+    scaled = features * prior_deviations
+    variances = (scaled**2).sum(1)
+
+    seen = np.flatnonzero(~np.isnan(known.means))[-_MOST_KNOWN:]
+    if len(seen):
+        by_features = scaled @ scaled[seen].T
+        by_noise = _SHARE_BY_CONFIG * np.sqrt(np.outer(noise, noise[seen])) * _likeness(points, points[seen])
+        by_noise[seen, np.arange(len(seen))] = noise[seen]
+        errors = known.means[seen] - means[seen]
+        fixed = by_features[seen] + np.diag(known.variances[seen])
+        factor = _noise_factor(fixed, by_noise[seen], errors, known.variances[seen])
+        inverse = np.linalg.inv(fixed + factor * by_noise[seen])
+        # A trial is forecast as it stood here: it shares the noise of its config with its own end, but no more.
+        by_noise[seen, np.arange(len(seen))] *= _SHARE_BY_CONFIG
+        covariance = by_features + factor * by_noise
+        noise = factor * noise
+        means += covariance @ inverse @ errors
+        variances -= ((covariance @ inverse) * covariance).sum(1)
+    variances += _SHARE_BY_CONFIG * noise
+    if not is_finished.any():
+        # With no end to measure against, trials are compared with each other, and what all have in common cancels.
+        variances -= variances.min()
+    return Gains(means, variances.clip(0) + (1 - _SHARE_BY_CONFIG) * noise)
+
+
+def _features(signals: Signals, gains: Array, is_finished: np.ndarray) -> tuple[Array, Array]:
+    """[trials, features] in the order of the priors, and each trial's variance about the regression."""
+    gap = signals.standing - signals.standing.min()
+    is_ahead = gap <= median(gap.tolist())
+    usual_gain = max(_LEAST_GAIN, _TREND_KEPT * median(signals.trend[is_ahead].tolist()))
+    if is_finished.any():
+        examples = is_finished & is_ahead if (is_finished & is_ahead).any() else is_finished
+        usual_gain = max(usual_gain, median(gains[examples].tolist()))
+    rate_over_usual = (signals.rate_ahead / (signals.rate_ahead.mean() or 1) - 1).clip(max=3)
+    slow_start = signals.acceleration * np.minimum(gap, 2 * signals.straight_trend)
+    features = {
+        "usual gain": np.full(len(gap), usual_gain),
+        "trend": signals.trend,
+        "gap": gap,
+        "decay ahead": usual_gain * rate_over_usual,
+        "slow start": slow_start,
+        "metric beyond loss": signals.metric - signals.standing,
+    }
+    in_play = usual_gain**2 + (_TREND_KEPT * signals.trend) ** 2 + (gap / 2) ** 2
+    noise = _NOISE**2 * in_play + (_SLOW_START_NOISE * slow_start) ** 2
+    return np.column_stack([features[name] for name in _PRIORS]), noise
+
+
+def _likeness(points: Array, others: Array) -> Array:
+    """From 1 for equal configs down to 0."""
+    gaps = (points[:, None] - others[None]).clip(-1, 1)
+    return matern((gaps**2).mean(2) / _LENGTH_SCALE**2, signal=1)[0]
+
+
+def _noise_factor(fixed: Array, noise: Array, errors: Array, forecast_variances: Array) -> float:
+    """How many times the supposed variance the errors have, with each trial predicted from all the others."""
+    # A trial that is itself a forecast shows little of how wrong forecasts are.
+    weights = (noise.diagonal() / (noise.diagonal() + forecast_variances)) ** 2
+    factor = 1.0
+    for _ in range(_NOISE_ROUNDS):
+        inverse = np.linalg.inv(fixed + factor * noise)
+        squared_z = (inverse @ errors) ** 2 / inverse.diagonal()
+        seen = factor * weights @ squared_z.clip(max=9)  # three deviations: one freak must not switch pruning off
+        factor = (_NOISE_PRIOR_TRIALS + seen) / (_NOISE_PRIOR_TRIALS + weights.sum())
+    return factor
