@@ -32,7 +32,7 @@ FUNCTION = """
         print("this is", kind)
         if kind == "raises":
             tuner.report(wer=1)
-            raise ValueError("[red]broken")
+            raise ValueError("[red]broken é")
         if kind == "silent":
             return tuner.report(loss=1)
         if kind == "poor":
@@ -105,7 +105,7 @@ def test_each_trial_has_its_true_state(search):
         ("failed", 0, None),
         ("pruned", 2, 90),
     ]
-    assert summary["trials"][4]["reason"] == "ValueError: [red]broken"
+    assert summary["trials"][4]["reason"] == "ValueError: [red]broken é"
     assert summary["baseline"] == {"trial": 0, "epoch": 5, "value": 5}
     assert (summary["best"]["trial"], summary["best"]["epoch"], summary["epochs_trained"]) == (1, 2, 19)
 
@@ -113,7 +113,7 @@ def test_each_trial_has_its_true_state(search):
 def test_the_terminal_tells_the_result_without_rays_noise(search):
     done = search[2]
     assert done.stderr == ""
-    for words in ("a gain of 3 (60.0%)", "rests on one run", "saved 4 of 23 epochs", "[red]broken"):
+    for words in ("a gain of 3 (60.0%)", "rests on one run", "saved 4 of 23 epochs", "[red]broken é"):
         assert words in done.stdout
     assert re.search(r"Next: (.*/)?tuner'? export runs/s --to yaml", done.stdout)
 

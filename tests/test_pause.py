@@ -53,7 +53,10 @@ def test_nothing_is_paused_under_other_rules_or_without_a_checkpoint_to_go_on_fr
 
 def test_few_trials_are_paused_at_once_and_the_worst_are_given_up():
     search, _ = two_leaders()
-    behind = [one_epoch(search, 3 + index / 10)[0] for index in range(MOST_PAUSED + 3)]
+    behind = []
+    for index in range(MOST_PAUSED + 3):
+        behind.append(one_epoch(search, 1.5 + index / 10)[0])
+        one_epoch(search, 1)  # or new trials would be no better than the paused ones
     assert [trial.state for trial in behind] == ["paused"] * MOST_PAUSED + ["pruned"] * 3
 
 

@@ -63,12 +63,17 @@ class Dashboard:
         tag = {"trial": trial.label.removeprefix("trial ")}
         self._epoch.set(trial.epochs, tag)
         for name, value in _figures(trial).items():
-            self._figure.set(value, tag | {"name": name})
+            self._figure.set(value, tag | {"name": _ascii(name)})
         for name, value in trial.params.items():
             if isinstance(value, int | float):
-                self._param.set(float(value), tag | {"name": name})
+                self._param.set(float(value), tag | {"name": _ascii(name)})
         if trial.has_ended:
-            self._ended.set(1, tag | {"state": trial.state, "reason": trial.reason or "none"})
+            self._ended.set(1, tag | {"state": trial.state, "reason": _ascii(trial.reason) or "none"})
+
+
+def _ascii(text: str) -> str:
+    """Ray raises on any other character in a gauge's label."""
+    return text.replace("±", "+/-").encode("ascii", "backslashreplace").decode()
 
 
 def _figures(trial: Trial) -> dict[str, float]:
