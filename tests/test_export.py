@@ -310,8 +310,9 @@ def test_one_borrowed_key_changes_nothing_else(own, key):
 def test_a_whole_config_of_a_trainer_gets_that_trainers_defaults():
     hf = recognize({"per_device_train_batch_size": 8, "gradient_accumulation_steps": 2})
     assert (hf.schedule(10).name, hf.schedule(10).peak, hf.clip_config().grad_clip) == ("linear", 5e-5, 1)
-    joey = recognize({"learning_rate_warmup": 100, "clip_grad_norm": 1.0})
+    joey = recognize({"learning_rate_warmup": 100, "batch_multiplier": 2})
     assert (joey.schedule().name, joey.schedule().warmup, joey.schedule().peak) == ("constant", 0, 5e-3)
+    assert recognize({"learning_rate_warmup": 100, "clip_grad_norm": 1.0}).schedule(1000).warmup == 100
 
 
 def test_into_a_file_of_the_same_trainer_makes_the_schedule_equal(export, tmp_path):

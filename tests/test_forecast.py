@@ -149,3 +149,19 @@ def test_any_finite_values_can_be_forecast(values):
     trials = drive(search, lambda trial: values if trial.number % 2 else [4, 3, 2, trial.params["x"]])
     assert len(trials) == 12
     assert not np.isnan(search.forecaster.forecasts()[0]).any()
+
+
+def test_the_length_of_a_part_of_the_run_is_not_the_runs():
+    search = search_of(max_epochs=16, space={"warmup.epochs": {"choices": [2]}})
+    search.report(trial := search.next(), {"wer": 9})
+    assert search.forecaster.rungs.curves[trial].progress().tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("metric", "mode", "values"),
+    [("wer", "min", [2.3, 2.4, 2.5, 1.65]), ("neg_bleu", "min", [-9, -8, -7, -20]), ("1_wer", "max", [0.9] * 3 + [1])],
+)
+def test_a_good_value_is_not_taken_for_a_ceiling(metric, mode, values):
+    search = search_of(metric=metric, mode=mode, max_epochs=8)
+    trials = [feed(search, [value] * 8, loss=[35] * 8) for value in values]
+    assert trials[-1].state == "completed"

@@ -5,12 +5,16 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from tests.conftest import curve_of, events_of, feed, run_tuner, search_of, summary_of, write_project
 from tests.test_resume import begin
+from tuner.record.events import TrialId
 from tuner.record.folder import RunFolder
+from tuner.runtime.protocol import Assignment
+from tuner.runtime.worker.attempt import Attempt
 from tuner.search.crashes import crash_pattern
 from tuner.search.decision import Action
 from tuner.search.outcome import summarize
@@ -52,7 +56,7 @@ def test_nothing_is_paused_under_other_rules_or_without_a_checkpoint_to_go_on_fr
 
 
 def test_few_trials_are_paused_at_once_and_the_worst_are_given_up():
-    search, _ = two_leaders()
+    search, _ = two_leaders(search={"trials": 99})
     behind = []
     for index in range(MOST_PAUSED + 3):
         behind.append(one_epoch(search, 1.5 + index / 10)[0])
@@ -81,6 +85,32 @@ def test_a_paused_trial_keeps_its_checkpoint_through_a_resume(tmp_path):
     search.fail(search.next(), "broken")
     search.fail(search.next(), "broken")
     assert (search.next().checkpoints, retention.store.names()) == ({1: "trial_0002-1"}, {"trial_0002-1"})
+
+
+def test_a_trainer_that_saves_after_its_report_is_paused_at_the_save():
+    search = search_of(max_epochs=8)
+    for level in (1, 1.01, 1.5):
+        trial = search.next()
+        assert search.report(trial, {"wer": value(level, 1)}).goes_on
+        decision = search.report(trial, {}, f"{trial.name}-1")
+    assert (decision.action, trial.checkpoints) == (Action.PAUSE, {1: "trial_0002-1"})
+
+
+def test_a_resume_pauses_nothing_as_it_cannot_know_who_would_start_over(tmp_path):
+    search = begin(tmp_path, max_epochs=8)[2]
+    for level in (1.5, 1, 1.01):
+        one_epoch(search, level, can_resume=False)
+    assert [trial.state for trial in begin(tmp_path, max_epochs=8)[0].record.trials] == ["cut off"] * 3
+
+
+@pytest.mark.parametrize("asks_first", [True, False])
+def test_only_a_function_that_asks_before_its_first_report_can_resume(tmp_path, asks_first):
+    attempt = Attempt(SimpleNamespace(job=None, scratch=tmp_path), Assignment(TrialId(0), {}, None))
+    steps = [attempt.last_checkpoint, lambda: attempt.report({"parameters": 5}, None)]
+    for step in [*(steps if asks_first else steps[::-1]), lambda: attempt.report({"wer": 1}, None)]:
+        attempt.go_on()
+        step()
+    assert list(attempt.messages.queue)[-1].can_resume is asks_first
 
 
 # The built-in trainer. The first two trials lead, and diverge at the end; the third is slow, and is paused meanwhile.

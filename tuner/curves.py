@@ -15,6 +15,7 @@ Report = Mapping[str, float]
 MODES: dict[str, Mode] = {"wer": "min", "cer": "min", "perplexity": "min", "loss": "min", "bleu": "max", "chrf": "max"}
 _SYNONYMS = {"ppl": "perplexity", "lr": "learning_rate"}
 _HELD_OUT = re.compile(r"^(eval|val|valid|validation|dev)[_/.-]")
+SATURATED = 99.0  # from here up, an error rate says only that the model has not begun to get words right
 _WORST_LOSS = 300.0
 _LEAST_FALL_OF_LOSS = 1e-3
 
@@ -99,10 +100,12 @@ class Goal:
     def is_at_ceiling(self, best: float, worst: float) -> bool:
         """Whether a run with these best and worst values has yet to get anything right, so that they tell nothing."""
         name = plain_name(re.split(r"[_/.]", self.metric)[-1])
+        if MODES.get(name) != self.mode:  # such as neg_bleu
+            return False
         if name not in ("wer", "cer"):
             return name == "bleu" and best <= 0
-        is_fraction = worst < 10  # no run begins that well in percent, or a little more patience costs it little
-        return best >= 99 or (is_fraction and 0.99 <= best < 2)
+        is_fraction = worst < 10  # if it is a percentage after all, it only gets a little more patience
+        return best >= SATURATED or (is_fraction and 0.99 <= best < 2)
 
     def out_of_patience(self, reports: Sequence[Report], peak_rate: float | None = None) -> bool:
         """Whether the last `patience` epochs, warmup aside, brought no gain of `min_delta`."""

@@ -82,7 +82,7 @@ SIGNS: dict[Dialect, Signs] = {
             *("learning_rate_warmup", "learning_rate_factor", "learning_rate_min", "decrease_factor"),
             *("batch_multiplier", "early_stopping_metric", "validation_freq"),
         },
-        common={"clip_grad_norm", "clip_grad_val", "adam_betas", "model_dir", "logging_freq"},
+        common=set(),
         contrary={"schedule", "lr_scheduler_type", "warmup_steps", "warmup_ratio"},
     ),
     "hf": Signs(

@@ -37,7 +37,7 @@ class Report:
     checkpoint: str | None
     """Its name in the store."""
     can_resume: bool
-    """Whether the trial has asked for its last checkpoint. One that never does would start over after a pause."""
+    """Whether it asked for its last checkpoint before it first reported. If not, it would start over after a pause."""
 
 
 @dataclass(frozen=True)

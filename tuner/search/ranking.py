@@ -4,11 +4,9 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tuner.curves import Goal, Report, lookup, plain_name
+from tuner.curves import SATURATED, Goal, Report, lookup, plain_name
 from tuner.record.record import Record
 from tuner.record.trial import Trial
-
-SATURATED = 99.0  # from here up, an error rate says only that the model has not begun to get words right
 
 
 class Score(NamedTuple):

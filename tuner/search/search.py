@@ -44,6 +44,7 @@ class Search:
         self._running: set[Trial] = set()
         self._reports_past_the_end: Counter[Trial] = Counter()
         self._is_space_used_up = False
+        self._saves_late = False
 
         self._requeue_if_all_failed()
         self.forecaster = Forecaster(spec, record.trials)
@@ -53,7 +54,8 @@ class Search:
             self.proposer.add(trial)
         for trial in record.by_id.values():
             if trial.state == "cut off" and trial.reports:  # perhaps before the decision on its last report
-                self._decide(trial, can_resume=bool(trial.checkpoints))
+                # The record does not say whether one with checkpoints could pause, so it is pruned at its next report.
+                self._decide(trial, can_resume=False, may_prune=not trial.checkpoints)
         self._waiting = deque(trial for trial in record.by_id.values() if trial.state == "cut off")
 
     def _requeue_if_all_failed(self) -> None:
@@ -140,6 +142,7 @@ class Search:
             is_wanted = checkpoint is not None and trial.epochs > 0 and trial.epochs not in trial.checkpoints
             self.record.add(Noted(trial.id, dict(metrics), checkpoint if is_wanted else None))
             if is_wanted:
+                self._saves_late = True
                 return self._decide(trial, can_resume)
             return Decision(Action.CONTINUE, f"a report without {self.goal.metric} is no epoch")
         if trial.epochs >= self.spec.max_epochs:
@@ -151,7 +154,9 @@ class Search:
         self._track(trial)
         if note := self._pruner.note_on_rate(trial):
             self._say_once(note)
-        return self._decide(trial, can_resume)
+        saved_last_time = trial.last_saved_epoch == trial.epochs - 1
+        awaits_save = can_resume and self._saves_late and saved_last_time
+        return self._decide(trial, can_resume, may_prune=not awaits_save)
 
     def _report_past_the_end(self, trial: Trial) -> Decision:
         limit = f"max_epochs ({self.spec.max_epochs})"
@@ -164,7 +169,7 @@ class Search:
         )
         return self._end(trial, "completed", f"stopped {_EPOCHS_PAST_THE_END} epochs past {limit}")
 
-    def _decide(self, trial: Trial, can_resume: bool) -> Decision:
+    def _decide(self, trial: Trial, can_resume: bool, may_prune: bool = True) -> Decision:
         value = trial.reports[-1][self.goal.metric]
         if not math.isfinite(value):
             return self._end(trial, "diverged", f"{self.goal.metric} became {value} at epoch {trial.epochs}")
@@ -174,6 +179,8 @@ class Search:
             return self._end(trial, "converged", self.goal.patience_reason())
         if isinstance(trial, ConfirmationTrial):
             return Decision(Action.CONTINUE, "a confirmation is never pruned")
+        if not may_prune:
+            return Decision(Action.CONTINUE, "it is judged once it has saved")
         decision = self._pruner.decide(trial, can_pause=can_resume and trial.last_saved_epoch == trial.epochs)
         match decision.action:
             case Action.CONTINUE:

@@ -51,7 +51,8 @@ class Attempt:
         self._answer = threading.Semaphore(0)
         self._checkpoint = assignment.checkpoint
         self._checkpoint_copy = process.scratch / "resumed"
-        self._has_asked_for_checkpoint = False
+        self._resumes = False
+        """Whether it asked for its checkpoint before its first report."""
         self._has_reported = False
 
     def run(self, process_group: contextlib.AbstractContextManager[Any] | None = None) -> Ending:
@@ -120,14 +121,14 @@ class Attempt:
         self._has_reported = True
         if self._rank > 0:
             return
-        if self._checkpoint and not self._has_asked_for_checkpoint:  # so it is training from the start
+        if self._checkpoint and not self._resumes:  # so it is training from the start
             self.rewind(to_start=True)
         name = None
         if checkpoint:
             name = f"{self._trial.name}-{uuid.uuid4().hex[:8]}"
             self._job.store.put(checkpoint, name)
         self.say(" ".join(f"{key}={value:.6g}" for key, value in metrics.items()))
-        self._send(Report(metrics, name, can_resume=self._has_asked_for_checkpoint))
+        self._send(Report(metrics, name, can_resume=self._resumes))
 
     def rewind(self, to_start: bool) -> None:
         """Void the epochs so far, or only those since the last checkpoint."""
@@ -135,7 +136,7 @@ class Attempt:
         self._send(Rewind(to_start))
 
     def last_checkpoint(self) -> Path | None:
-        self._has_asked_for_checkpoint = True
+        self._resumes |= not self._has_reported
         if self._checkpoint is None:
             return None
         if not self._checkpoint_copy.exists():  # the stored one may be deleted, and must not be changed

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner import rates
-from tuner.curves import Report, held_out_loss, plain_name
+from tuner.curves import SATURATED, Report, held_out_loss, plain_name
 from tuner.record.trial import Trial
 from tuner.search.stopping.progress import configured_peak, planned_epochs, progress
 from tuner.space.spec import Spec
@@ -18,10 +18,8 @@ _TIE_BREAK = 1e-7  # far less than any real difference
 
 
 class _Epoch(NamedTuple):
-    """The first three are of all epochs so far."""
-
     best_cost: float
-    worst_cost: float
+    """Of all epochs so far, as are the next two."""
     best_loss: float
     """NaN if none is reported beside the metric."""
     cost: float
@@ -53,23 +51,21 @@ class Curve:
 
     def _read(self, report: Report) -> _Epoch:
         goal = self._trial.goal
-        best = worst = goal.cost(report[goal.metric])
+        best = goal.cost(report[goal.metric])
         loss = None if plain_name(goal.metric) in ("perplexity", "loss") else held_out_loss(report)
         best_loss = math.nan if loss is None else loss
         if self._epochs:
-            before = self._epochs[-1]
-            best = min(best, before.best_cost)
-            worst = max(worst, before.worst_cost)
-            best_loss = float(np.fmin(best_loss, before.best_loss))
-        return _Epoch(best, worst, best_loss, self._ordered_by_loss(best, worst, best_loss), rates.rate_in(report))
+            best = min(best, self._epochs[-1].best_cost)
+            best_loss = float(np.fmin(best_loss, self._epochs[-1].best_loss))
+        return _Epoch(best, best_loss, self._ordered_by_loss(best, best_loss), rates.rate_in(report))
 
-    def _ordered_by_loss(self, best: float, worst: float, loss: float) -> float:
+    def _ordered_by_loss(self, best: float, loss: float) -> float:
         if math.isnan(loss):
             return best
         goal = self._trial.goal
-        is_low_percentage = 0 < best < 99 and loss < 1  # a model that gets nothing right has a higher loss
-        if goal.is_at_ceiling(goal.cost(best), goal.cost(worst)) and not is_low_percentage:
-            ceiling = max(level for level in (0, 0.99, 99) if level <= best)
+        # A WER near 1 keeps its place: it may be a percentage, and then the best of all.
+        if goal.is_at_ceiling(goal.cost(best), worst=math.inf):
+            ceiling = min(best, SATURATED)
             return ceiling + _CEILING_SLOPE * max(1, ceiling) * max(0, loss)
         return best + _TIE_BREAK * abs(best) * math.asinh(loss)
 
@@ -88,7 +84,9 @@ class Curve:
         return len(self._epochs) == math.ceil(self._length() - 1e-9)
 
     def _length(self) -> float:
-        return planned_epochs(self._spec, self._trial.params, self._trial.reports[0])
+        planned = planned_epochs(self._spec, self._trial.params, self._trial.reports[0])
+        has_outrun_it = len(self._epochs) > math.ceil(planned)
+        return self._spec.max_epochs if has_outrun_it else planned
 
     def has_stalled_for(self, epochs: int) -> bool:
         return len(self._epochs) > epochs and self.cost == self._epochs[-1 - epochs].cost

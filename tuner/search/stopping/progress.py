@@ -1,5 +1,6 @@
 """How far a trial has come in its own schedule. An epoch of warmup counts by its share of the peak learning rate."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from tuner.space.spec import Spec
 _EPOCH_KEYS = {"max_epochs", "max_epoch", "epochs", "num_epochs", "n_epochs", "num_train_epochs", "number_of_epochs"}
 _STEP_KEYS = {"max_steps", "total_steps", "num_steps", "train_steps", "num_training_steps", "max_iters", "max_update"}
 _STEP_KEYS |= {"max_train_steps", "max_updates", "updates", "passes"}
+_PART_OF_A_RUN = re.compile("warm|freez|frozen|decay|cool|anneal|sched|patience|stop|eval|valid", re.IGNORECASE)
 
 
 def configured_peak(config: Mapping[str, Any]) -> float | None:
@@ -29,8 +31,9 @@ def planned_epochs(spec: Spec, params: Mapping[str, Any], first: Report) -> floa
     if 0 < first.get("step", 0) <= first.get("total_steps", 0):
         return min(spec.max_epochs, first["total_steps"] / first["step"])
     for key, value in params.items():
-        name = key.split(".")[-1]
-        if name in _EPOCH_KEYS | _STEP_KEYS and is_number(value) and value > 0:
+        section, _, name = key.rpartition(".")
+        is_length = name in _EPOCH_KEYS | _STEP_KEYS and not _PART_OF_A_RUN.search(section)
+        if is_length and is_number(value) and value > 0:
             if name in _EPOCH_KEYS:
                 epochs_a_report = first["epoch"] if 0 < first.get("epoch", 0) < 1 else 1
                 return min(spec.max_epochs, value / epochs_a_report)
