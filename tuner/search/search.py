@@ -1,26 +1,22 @@
 """The search as a state machine: it hands out trials, takes their reports, and answers each with a decision."""
 
 import functools
-import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
 from tuner.curves import find_key, plain_name
 from tuner.rates import is_rate
-from tuner.record.events import Ended, EndState, Lost, Noted, Paused, Reported, Requeued, Restarted, Started, TrialId
+from tuner.record.events import Ended, Lost, Noted, Paused, Reported, Requeued, Restarted, Started, TrialId
 from tuner.record.record import Record
 from tuner.record.trial import ConfirmationTrial, Trial
 from tuner.search import confirm
 from tuner.search.budget import Budget
-from tuner.search.crashes import CRASHED
 from tuner.search.decision import Action, Decision
 from tuner.search.sampling.proposer import Proposer
 from tuner.search.stopping.forecast import Forecaster
+from tuner.search.stopping.judge import Ending, Judge
 from tuner.search.stopping.pruner import MOST_PAUSED, Pruner
 from tuner.space.spec import Spec
-
-_EPOCHS_PAST_THE_END = 2  # one more is often a last evaluation, of the best checkpoint or of the test set
-_CRASHES_TO_BLAME = 2
 
 
 class Search:
@@ -40,9 +36,7 @@ class Search:
         """Set by `next` once no trial is running and none will start."""
         self.budget = Budget(spec, record)
         self._is_stored = is_stored
-        self._say_once = functools.cache(say)
         self._running: set[Trial] = set()
-        self._reports_past_the_end: Counter[Trial] = Counter()
         self._is_space_used_up = False
         self._saves_late = False
 
@@ -50,12 +44,13 @@ class Search:
         self.forecaster = Forecaster(spec, record.trials)
         self.proposer = Proposer(spec, self.forecaster, warm_start)
         self._pruner = Pruner(spec, record.trials, self.forecaster)
+        self._judge = Judge(spec, self._pruner, say_once=functools.cache(say))
         for trial in record.trials:
             self.proposer.add(trial)
         for trial in record.by_id.values():
             if trial.state == "cut off" and trial.reports:  # perhaps before the decision on its last report
                 # The record does not say whether one with checkpoints could pause, so it is pruned at its next report.
-                self._decide(trial, can_resume=False, may_prune=not trial.checkpoints)
+                self._carry_out(trial, self._judge.after_epoch(trial, False, may_prune=not trial.checkpoints))
         self._waiting = deque(trial for trial in record.by_id.values() if trial.state == "cut off")
 
     def _requeue_if_all_failed(self) -> None:
@@ -101,7 +96,7 @@ class Search:
 
     def _prune_paused(self, keep: int) -> None:
         for trial, figures in self._pruner.paused_beyond(keep):
-            self._end(trial, "pruned", figures)
+            self._end(trial, Ending("pruned", figures))
 
     def _may_start(self) -> bool:
         return not self._is_space_used_up and self.budget.allows_new_trial()
@@ -143,86 +138,33 @@ class Search:
             self.record.add(Noted(trial.id, dict(metrics), checkpoint if is_wanted else None))
             if is_wanted:
                 self._saves_late = True
-                return self._decide(trial, can_resume)
+                return self._carry_out(trial, self._judge.after_epoch(trial, can_resume))
             return Decision(Action.CONTINUE, f"a report without {self.goal.metric} is no epoch")
         if trial.epochs >= self.spec.max_epochs:
-            return self._report_past_the_end(trial)
+            return self._carry_out(trial, self._judge.after_report_past_the_end(trial))
         # Trainers log the rate and the norm with the training loss, apart from their evaluations.
         carried = {name: v for name, v in trial.extras.items() if is_rate(name) or plain_name(name) == "grad_norm"}
         values = carried | dict(metrics) | {self.goal.metric: metrics[key]}
         self.record.add(Reported(trial.id, trial.epochs + 1, values, checkpoint))
         self._track(trial)
-        if note := self._pruner.note_on_rate(trial):
-            self._say_once(note)
         saved_last_time = trial.last_saved_epoch == trial.epochs - 1
         awaits_save = can_resume and self._saves_late and saved_last_time
-        return self._decide(trial, can_resume, may_prune=not awaits_save)
-
-    def _report_past_the_end(self, trial: Trial) -> Decision:
-        limit = f"max_epochs ({self.spec.max_epochs})"
-        self._reports_past_the_end[trial] += 1
-        if self._reports_past_the_end[trial] < _EPOCHS_PAST_THE_END:
-            return Decision(Action.CONTINUE, f"a report past {limit} is ignored")
-        self._say_once(
-            f"A trial went on reporting past {limit}, and was stopped {_EPOCHS_PAST_THE_END} epochs later. Those do "
-            "not count. If your schedule is longer, raise max_epochs."
-        )
-        return self._end(trial, "completed", f"stopped {_EPOCHS_PAST_THE_END} epochs past {limit}")
-
-    def _decide(self, trial: Trial, can_resume: bool, may_prune: bool = True) -> Decision:
-        value = trial.reports[-1][self.goal.metric]
-        if not math.isfinite(value):
-            return self._end(trial, "diverged", f"{self.goal.metric} became {value} at epoch {trial.epochs}")
-        if trial.epochs >= self.spec.max_epochs:
-            return Decision(Action.CONTINUE, "that was its last epoch, and it runs on to its own end")
-        if self.goal.patience and self.goal.out_of_patience(trial.reports, self._peak_rate(trial)):
-            return self._end(trial, "converged", self.goal.patience_reason())
-        if isinstance(trial, ConfirmationTrial):
-            return Decision(Action.CONTINUE, "a confirmation is never pruned")
-        if not may_prune:
-            return Decision(Action.CONTINUE, "it is judged once it has saved")
-        decision = self._pruner.decide(trial, can_pause=can_resume and trial.last_saved_epoch == trial.epochs)
-        match decision.action:
-            case Action.CONTINUE:
-                return decision
-            case Action.PAUSE:
-                return self._pause(trial, decision)
-            case Action.STOP:
-                return self._end(trial, "pruned", decision.reason)
-
-    def _peak_rate(self, trial: Trial) -> float | None:
-        original = self.record.trials[trial.number]  # a confirmation has no curve of its own
-        return self.forecaster.rungs.curves[original].peak_rate
-
-    def _pause(self, trial: Trial, decision: Decision) -> Decision:
-        self.record.add(Paused(trial.id, decision.reason))
-        self._running.discard(trial)
-        self._prune_paused(keep=MOST_PAUSED)
-        return Decision(Action.STOP, trial.reason) if trial.has_ended else decision
+        return self._carry_out(trial, self._judge.after_epoch(trial, can_resume, may_prune=not awaits_save))
 
     def finish(self, trial: Trial) -> Decision:
         """The trial's function returned."""
-        if trial.reports:
-            return self._end(trial, "completed", "")
-        others = f"only {', '.join(trial.extras)}" if trial.extras else "nor anything else"
-        return self.fail(trial, f"never reported '{self.goal.metric}', {others}")
+        return self._end(trial, self._judge.after_return(trial))
 
     def fail(self, trial: Trial, reason: str) -> Decision:
-        return self._end(trial, "failed", reason)
+        return self._end(trial, Ending("failed", reason))
 
     def time_out(self, trial: Trial) -> Decision:
-        limit = f"trial_timeout ({self.spec.search.trial_timeout:g} s)"
-        if trial.epochs >= self.spec.max_epochs:
-            return self._end(trial, "completed", f"ended by {limit} after its last epoch")
-        return self.fail(trial, f"timed out: no epoch within {limit}")
+        return self._end(trial, self._judge.after_timeout(trial))
 
     def lose(self, trial: Trial, cause: str, crashed: bool = False) -> Decision:
-        """The trial's worker died, and it is tried again. Its config is blamed only if it `crashed` every time."""
-        if trial.workers_lost >= self.spec.search.retries:
-            deaths = trial.workers_lost + 1
-            if crashed and trial.crashes == trial.workers_lost and deaths >= _CRASHES_TO_BLAME:
-                return self._end(trial, "failed", f"{CRASHED} {deaths} times: {cause}")
-            return self._end(trial, "failed", f"lost {deaths} times: {cause}", blamed=False)
+        """The trial's worker died. It `crashed` if that may be the trial's own doing."""
+        if ending := self._judge.after_loss(trial, cause, crashed):
+            return self._end(trial, ending)
         self.record.add(Lost(trial.id, cause, crashed))
         self._running.remove(trial)
         self._waiting.append(trial)
@@ -231,16 +173,24 @@ class Search:
     def rewind(self, trial: Trial, epoch: int) -> Decision:
         """The trial goes on from this epoch, and what it reported later is void."""
         self.record.add(Restarted(trial.id, epoch))
-        self._reports_past_the_end.pop(trial, None)
         self._track(trial)
         return Decision(Action.CONTINUE, f"it goes on from epoch {epoch}")
 
-    def _end(self, trial: Trial, state: EndState, reason: str, blamed: bool = True) -> Decision:
-        self.record.add(Ended(trial.id, state, reason, blamed))
+    def _carry_out(self, trial: Trial, verdict: Ending | Decision) -> Decision:
+        if isinstance(verdict, Ending):
+            return self._end(trial, verdict)
+        if verdict.action is Action.PAUSE:
+            self.record.add(Paused(trial.id, verdict.reason))
+            self._running.discard(trial)
+            self._prune_paused(keep=MOST_PAUSED)
+        return Decision(Action.STOP, trial.reason) if trial.has_ended else verdict
+
+    def _end(self, trial: Trial, ending: Ending) -> Decision:
+        self.record.add(Ended(trial.id, ending.state, ending.reason, ending.blamed))
         self.budget.count_ending(trial)
         self._running.discard(trial)
         self._track(trial)
-        return Decision(Action.STOP, reason)
+        return Decision(Action.STOP, ending.reason)
 
     def _track(self, trial: Trial) -> None:
         if not isinstance(trial, ConfirmationTrial):

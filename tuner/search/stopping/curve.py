@@ -38,7 +38,7 @@ class Readings(NamedTuple):
 
 class Curve:
     def __init__(self, spec: Spec, trial: Trial) -> None:
-        self.peak_rate = configured_peak(spec.trial_config(trial.params))
+        self._peak_rate = configured_peak(spec.trial_config(trial.params))
         self._spec = spec
         self._trial = trial
         self._epochs: list[_Epoch] = []
@@ -78,7 +78,7 @@ class Curve:
         return rates.filled(epoch.rate for epoch in self._epochs) if self._spec.warmup_aware else []
 
     def is_in_warmup(self) -> bool:
-        return rates.in_warmup(self.rates(), self.peak_rate)
+        return rates.in_warmup(self.rates(), self._peak_rate)
 
     def is_at_its_end(self) -> bool:
         return len(self._epochs) == math.ceil(self._length() - 1e-9)
@@ -98,7 +98,7 @@ class Curve:
             return epochs
         length = self._length()
         heard = self.rates()
-        own = progress(heard, self.peak_rate, length) if heard else epochs
+        own = progress(heard, self._peak_rate, length) if heard else epochs
         return np.maximum(own * self._spec.max_epochs / length, 1e-6)  # a rate of 0 makes no progress
 
     def read_at(self, levels: Array, along: Array) -> Readings:

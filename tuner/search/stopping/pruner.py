@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tuner.rates import rate_in
 from tuner.record.trial import Trial
 from tuner.search.decision import Action, Decision
 from tuner.search.stopping.by_chance import PROMOTE_FROM, STOP_BELOW, ChanceRule
@@ -56,13 +55,3 @@ class Pruner:
         paused = [trial for trial in self._trials if trial.state == "paused"]
         appraisals = [_Appraisal(trial, *self._by_chance.appraise(trial)) for trial in paused]
         return sorted(appraisals, key=lambda appraisal: -appraisal.worth)
-
-    def note_on_rate(self, trial: Trial) -> str | None:
-        """Not after the first epoch, since a trainer may log its rate less often than it evaluates."""
-        needs_rate = self._spec.warmup_aware and (self._spec.asha or self._spec.patience)
-        if not needs_rate or trial.epochs != 2 or any(rate_in(report) is not None for report in trial.reports):
-            return None
-        return (
-            "No learning rate is reported, so a long warmup or a late decay may count against a trial. "
-            "Report it as learning_rate, or under a name such as train/lr."
-        )
