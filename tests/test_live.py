@@ -71,6 +71,7 @@ def search(tmp_path_factory):
         space={"kind": {"choices": ["overfits", "=tune", "nan", "raises", "silent", "poor"]}},
         search={"sampler": "grid", "concurrency": 1, "keep_checkpoints": 1},
         asha={"grace_epochs": 2},
+        warmup_aware=False,  # so that who is pruned can be worked out by hand
     )
     (top / "project/neighbour.py").write_text(f"CURVES = {CURVES}")
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
