@@ -165,3 +165,14 @@ def test_a_good_value_is_not_taken_for_a_ceiling(metric, mode, values):
     search = search_of(metric=metric, mode=mode, max_epochs=8)
     trials = [feed(search, [value] * 8, loss=[35] * 8) for value in values]
     assert trials[-1].state == "completed"
+
+
+def test_a_very_long_search_forecasts_only_some_trials_and_still_stops_a_poor_one(monkeypatch):
+    monkeypatch.setattr("tuner.search.stopping.forecast._MOST_ROWS", 16)
+    search = search_of(search={"sampler": "random", "trials": 99})
+    oldest = search.next()
+    search.report(oldest, {"wer": 95})
+    for number in range(40):
+        feed(search, [20 + number + 10 / epoch for epoch in range(1, 5)])
+    assert search.forecaster.outlook(oldest).rivals <= 8
+    assert not search.report(oldest, {"wer": 94}).goes_on

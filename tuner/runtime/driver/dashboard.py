@@ -29,6 +29,7 @@ def trials_page() -> str:
 class Dashboard:
     def __init__(self, record: Record) -> None:
         self._lines = {trial: _line(trial) for trial in record.by_id.values()}
+        self._paused = {trial for trial in record.trials if trial.state == "paused"}
         self._is_stale = True
         self._next_write = 0.0
         tags = ("trial", "name")
@@ -39,7 +40,7 @@ class Dashboard:
         record.listeners.append(self._on_event)
 
     def _on_event(self, trial: Trial, event: TrialEvent) -> None:
-        if isinstance(event, Ended):  # a paused trial ends without a worker
+        if isinstance(event, Ended) and trial in self._paused:  # it ends without a worker
             self.show(trial, worker=None)
 
     def tick(self) -> None:
@@ -52,6 +53,10 @@ class Dashboard:
 
     def show(self, trial: Trial, worker: Any) -> None:
         """`worker` is the trial's actor, if it has one."""
+        if trial.state == "paused":
+            self._paused.add(trial)
+        else:
+            self._paused.discard(trial)
         self._set_gauges(trial)
         line = _line(trial)
         self._lines[trial] = line

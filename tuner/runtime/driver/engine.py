@@ -96,7 +96,7 @@ class Engine:
             return True
         epochs_before = trial.epochs
         decision = self._decide(trial, update.message)
-        self._carry_out(tune_trial, decision)
+        self._carry_out(tune_trial, decision, has_returned=isinstance(update.message, Returned))
         if decision.goes_on and trial.epochs > epochs_before:
             self.on_progress(tune_trial)
         return decision.goes_on
@@ -146,7 +146,7 @@ class Engine:
         self._dashboard.tick()
         self._tick()
 
-    def _carry_out(self, tune_trial: Any, decision: Decision) -> None:
+    def _carry_out(self, tune_trial: Any, decision: Decision, has_returned: bool = False) -> None:
         trial = self._trials[tune_trial.trial_id]
         if self._explain:
             reason = decision.reason or trial.state
@@ -156,7 +156,7 @@ class Engine:
         del self._trials[tune_trial.trial_id]
         self._deadlines.pop(tune_trial, None)
         worker = ray_private.actor_of(tune_trial)
-        if worker:
+        if worker and not has_returned:
             worker.receive.remote(Stop(decision.reason))
         ending = f"{trial.state} ({decision.reason})" if decision.reason else trial.state
         self._log(trial, f"[tuner] {trial.label}: {ending}\n".encode(errors="replace"))

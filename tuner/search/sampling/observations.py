@@ -39,10 +39,10 @@ def _observe(forecaster: Forecaster, is_warm_start: bool) -> Observations:
     costs, deviations = forecaster.forecasts()
     rungs = forecaster.rungs
     states = np.array([trial.state for trial in rungs.trials], dtype=str)
-    stopped_before_first_rung = np.isnan(costs) & (states == "pruned")
+    is_pruned_without_forecast = np.isnan(costs) & (states == "pruned")
     everything = Observations(
         points=forecaster.points(),
-        costs=np.where(stopped_before_first_rung, rungs.best_costs, costs),
+        costs=np.where(is_pruned_without_forecast, rungs.best_costs, costs),
         deviations=np.nan_to_num(deviations),
         is_finished=rungs.is_finished,
         is_bad=np.isin(states, ["diverged", "failed"]),

@@ -17,6 +17,7 @@ from tuner.search.stopping.signals import Scale, signals_at
 from tuner.space.spec import Spec
 
 _DEGREES_OF_FREEDOM = 4  # of Student's t: curves surprise more often than a normal distribution allows
+_MOST_ROWS = 300  # at one level; this bounds the cost of a decision, however long the search
 _RECENT = 10  # trials that stand for the next new one
 
 
@@ -145,7 +146,7 @@ class Forecaster:
 
     def _fit(self, column: int) -> _LevelFit:
         rungs = self.rungs
-        rows = np.flatnonzero(rungs.reached >= column)
+        rows = self._rows_at(column)
         signals = signals_at(rungs, rows, column, self._scale, self._spec.max_epochs)
         is_further = (rungs.reached[rows] > column) | rungs.is_finished[rows]
         is_known = is_further & ~np.isnan(self._means[rows])
@@ -161,6 +162,16 @@ class Forecaster:
         self._deviations[here] = fit.deviations[~is_further]
         self._fits[column] = fit
         return fit
+
+    def _rows_at(self, column: int) -> NDArray[np.intp]:
+        """The trials that have reached it. Of very many, the latest, the best and those that have not ended."""
+        rungs = self.rungs
+        rows = np.flatnonzero(rungs.reached >= column)
+        if len(rows) <= _MOST_ROWS:
+            return rows
+        best = rows[np.argsort(rungs.best_costs[rows], kind="stable")[: _MOST_ROWS // 4]]
+        still_open = np.intersect1d(rows, [rungs.rows[trial] for trial in self._open]).astype(np.intp)
+        return np.unique(np.concatenate([rows[-_MOST_ROWS // 4 :], best, still_open]))
 
     def _to_beat(self, fit: _LevelFit) -> tuple[float, float]:
         """The best end in sight, and its deviation."""
