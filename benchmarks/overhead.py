@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tuner.record.events import Ended, Reported, Started, TrialId
 from tuner.record.folder import RunFolder
 from tuner.record.record import Record
 from tuner.search.outcome import summarize
@@ -75,31 +76,45 @@ def timed(side: str, trials: int, reports: int) -> dict[str, float]:
         }
 
 
+def made_up_report(params: dict[str, float], epoch: int) -> dict[str, float]:
+    level = sum((value - 0.3) ** 2 for value in params.values()) + random.gauss(0, 0.01) + 1 / epoch
+    return {"wer": 1 + level, "perplexity": 2 + level}
+
+
+def made_up_record(spec: Spec, count: int) -> Record:
+    """Random configs, each stopped at a random epoch or run to its end."""
+    record = Record(spec.goal)
+    for number in range(count):
+        trial = record.add(Started(TrialId(number), {name: random.random() for name in SPACE}))
+        for epoch in range(1, random.choice([1, 2, 3, 4, 6, 8, 10, spec.max_epochs]) + 1):
+            record.add(Reported(trial.id, epoch, made_up_report(trial.params, epoch)))
+        record.add(Ended(trial.id, "completed" if trial.epochs == spec.max_epochs else "pruned", ""))
+    return record
+
+
 def long_search(count: int) -> None:
-    """Without Ray: proposals and decisions late in a search of made-up curves, and its report."""
-    spec = Spec(train="f:f", metric="wer", max_epochs=12, space=SPACE, search={"trials": count})
-    search = Search(spec, Record(spec.goal))
+    """Without Ray: the proposals and decisions of 50 more trials after this many, and the report."""
+    spec = Spec(train="f:f", metric="wer", max_epochs=12, space=SPACE, search={"trials": count + 50})
+    search = Search(spec, made_up_record(spec, count))
+    search.forecaster.refresh()  # reading the record is part of a resume, not of a proposal
     seconds: dict[str, list[float]] = {"proposal": [], "decision": []}
 
     def timed_call(kind: str, call: Callable[..., Any], *arguments: Any) -> Any:
         began = time.perf_counter()
         answer = call(*arguments)
-        if len(search.record.trials) > 0.9 * count:
-            seconds[kind].append(time.perf_counter() - began)
+        seconds[kind].append(time.perf_counter() - began)
         return answer
 
     while trial := timed_call("proposal", search.next):
-        level = sum((value - 0.3) ** 2 for value in trial.params.values())
-        for epoch in range(trial.epochs + 1, 13):
-            noisy = level + random.gauss(0, 0.01)
-            report = {"wer": 1 + noisy + 1 / epoch, "perplexity": 2 + noisy + 1 / epoch}
+        for epoch in range(trial.epochs + 1, spec.max_epochs + 1):
+            report = made_up_report(trial.params, epoch)
             if not timed_call("decision", search.report, trial, report, f"{trial.name}-{epoch}").goes_on:
                 break
         else:
             search.finish(trial)
     for kind, times in seconds.items():
         figures = f"median {1000 * statistics.median(times):.0f} ms, most {1000 * max(times):.0f} ms"
-        print(f"a {kind} with nearly {count} trials on record: {figures}")
+        print(f"a {kind} with {count} trials on record: {figures}")
     with tempfile.TemporaryDirectory() as name:
         run = RunFolder(Path(name), spec, search.record, Path(name), "")
         began = time.perf_counter()
