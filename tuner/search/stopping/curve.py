@@ -4,15 +4,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tuner import rates
 from tuner.curves import SATURATED, Report, held_out_loss, plain_name
 from tuner.record.trial import Trial
+from tuner.search.sampling.encoding import Array
 from tuner.search.stopping.progress import configured_peak, planned_epochs, progress
 from tuner.space.spec import Spec
 
-Array = NDArray[np.float64]
 _CEILING_SLOPE = 0.1  # at the ceiling, a unit of loss adds this share to the cost
 _TIE_BREAK = 1e-7  # far less than any real difference
 

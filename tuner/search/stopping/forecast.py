@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from tuner.record.trial import Trial
-from tuner.search.sampling.encoding import SpaceEncoder
-from tuner.search.stopping.curve import Array
+from tuner.search.sampling.encoding import Array, SpaceEncoder
 from tuner.search.stopping.regression import Gains, predict_gains
 from tuner.search.stopping.rungs import Rungs
 from tuner.search.stopping.signals import Scale, signals_at

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tuner.search.sampling.encoding import Array
 from tuner.search.sampling.model import matern
-from tuner.search.stopping.curve import Array
 from tuner.search.stopping.signals import Signals
 
 # The mean and the standard deviation of each coefficient, before the search has seen anything.

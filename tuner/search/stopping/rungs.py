@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from tuner.record.trial import Trial
-from tuner.search.stopping.curve import Array, Curve
+from tuner.search.sampling.encoding import Array
+from tuner.search.stopping.curve import Curve
 from tuner.space.spec import AshaSettings, Spec
 
 QUORUM = 3  # a rung with fewer trials stops none
@@ -17,10 +18,14 @@ _ROUNDING = 1e-9
 _TOO_LATE = 0.95  # of the run: stopping after that saves nothing
 
 
+def _first_rung(max_epochs: int, settings: AshaSettings) -> float:
+    return settings.grace_epochs or max(1, max_epochs / 8)
+
+
 def rung_levels(max_epochs: int, settings: AshaSettings | None) -> list[float]:
     if settings is None:
         return []
-    first = settings.grace_epochs or max(1, max_epochs / 8)
+    first = _first_rung(max_epochs, settings)
     levels = (first * settings.reduction_factor**index for index in itertools.count())
     return list(itertools.takewhile(lambda level: level < max_epochs, levels))
 
@@ -34,7 +39,7 @@ class Rungs:
     def __init__(self, spec: Spec, trials: Iterable[Trial] = ()) -> None:
         self._spec = spec
         settings = spec.asha or AshaSettings()  # without pruning, the sampler still needs forecasts
-        self.first_rung = settings.grace_epochs or max(1, spec.max_epochs / 8)
+        self.first_rung = _first_rung(spec.max_epochs, settings)
         # A pause can be undone, so it may come a rung sooner than a stop, unless the user has set the grace.
         earliest = settings.grace_epochs or max(1, self.first_rung / 2)
         step = settings.reduction_factor ** (1 / STEPS_A_RUNG)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.search.stopping.curve import Array
+from tuner.search.sampling.encoding import Array
 from tuner.search.stopping.rungs import LOOK_BACK, Rungs
 
 _SHARE_OF_LOSS = 0.7  # early on, the loss ranks trials better than a metric such as WER does
