@@ -45,6 +45,8 @@ class Proposer:
     def add(self, trial: Trial) -> None:
         self._tried.add(self._encoder.key(trial.params))
         self._enter(trial)
+        if trial.has_ended and trial in self._untold:  # as a record is read, so that no proposal waits for all of it
+            self._tell(trial)
 
     def propose(self) -> dict[str, Any] | None:
         """A new config, to be passed to `add`. None if the space is used up."""
@@ -107,5 +109,6 @@ class Proposer:
         else:  # TPE ignores FAIL, and ranks pruned trials by how far they came, so one with no value is the worst
             if not trial.is_bad:
                 levels = rung_levels(self._spec.max_epochs, self._spec.asha)
-                handle.report(curve.cost, step=sum(level <= curve.progress()[-1] for level in levels))
+                progress = curve.progress()[-1]
+                handle.report(curve.cost, step=sum(level <= progress for level in levels))
             self.study.tell(handle, state=TrialState.PRUNED)
