@@ -29,6 +29,9 @@ def train_under_tune(config: dict[str, Any]) -> None:
         def last_checkpoint(self) -> None:
             return None
 
+        def drafts_folder(self) -> None:
+            return None
+
     with session.use(Forward()):
         train(config)
 

@@ -8,8 +8,8 @@ import torch
 
 from tuner.space.load import load_space
 from tuner.training import tasks
-from tuner.training.loss import padded
-from tuner.training.tasks.seq2seq.units import PAD
+from tuner.training.batch import padded
+from tuner.training.tasks.seq2seq.scratch.units import PAD
 from tuner.training.trainer import Trainer
 
 
@@ -28,9 +28,7 @@ def main() -> None:
     for epoch in range(plan.epochs):  # by turns, so that both meet the same machine
         updates = [plan.update(epoch * plan.per_epoch + step) for step in range(plan.per_epoch)]
         # The bare loop's batches are made beforehand, and that time is not counted.
-        batches = [
-            [padded([side[i] for i in rows], PAD, "cpu") for side in (data.sources, data.targets)] for rows in updates
-        ]
+        batches = [[padded([side[i] for i in rows], PAD) for side in (data.sources, data.targets)] for rows in updates]
         began = time.perf_counter()
         for source, target in batches:
             logits = model.logits(model.decode(target[:, :-1], model.encode(source))).flatten(0, 1)

@@ -13,6 +13,7 @@ config:
   model: distilbert/distilgpt2  # or a folder, or sizes to start from scratch: {width: 256, layers: 4, heads: 4}
   batch_size: 8
   weight_decay: 0.01
+  precision: auto
   schedule: cosine
   learning_rate: 5e-5
   warmup_ratio: 0.05

@@ -18,6 +18,7 @@ config:
   batch_type: tokens
   betas: [0.9, 0.98]
   label_smoothing: 0.1
+  precision: auto
   schedule: linear
   learning_rate: 1e-3
   warmup_ratio: 0.1

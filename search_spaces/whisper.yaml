@@ -7,7 +7,7 @@ max_epochs: 8
 patience: 3                   # small data overfits early; a trial is ranked by its best epoch
 
 config:
-  data:                       # NeMo JSONL, Common Voice TSV, CSV, an audiofolder, or Kaldi's wav.scp
+  data:                       # NeMo JSONL, Common Voice TSV, CSV, Parquet, a dataset, or Kaldi's wav.scp
     train: data/train.jsonl
     dev: data/dev.jsonl
     # test: data/test.jsonl   # decoded only by `tuner train`
@@ -16,13 +16,14 @@ config:
   short_window: true          # cut the 30 s window to your longest clip: much faster, but for short clips only
   freeze_encoder: false
   batch_size: 8
+  precision: auto
   schedule: linear
   learning_rate: 1e-5
   warmup_ratio: 0.1
   grad_clip: 1.0
 
 space:
-  learning_rate: {type: float, low: 3e-6, high: 3e-4, log: true}
+  learning_rate: {type: float, low: 5e-6, high: 5e-4, log: true}
   warmup_ratio: {type: float, low: 0.02, high: 0.4, log: true}
   grad_clip: {type: float, low: 0.3, high: 30, log: true}
 

@@ -12,8 +12,14 @@ from tests.test_trainer import fitted, trainer_of
 from tuner.errors import InputError
 from tuner.training import scoring, tasks
 from tuner.training.evaluate import evaluate
-from tuner.training.tasks.asr import audio
-from tuner.training.tasks.asr.manifest import Clip, read_clips
+from tuner.training.tasks.asr import audio, manifest
+from tuner.training.tasks.asr.clip import Clip, Findings
+
+
+def read_clips(path, faults, notes=None):
+    return manifest.read_clips(
+        str(path), "train", manifest.Columns(), None, Findings(faults, [] if notes is None else notes)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +73,7 @@ def test_cached_features_equal_the_extractors_and_are_computed_once(asr, monkeyp
     task = trainer_of(asr).task
     seen = []
     task.model.model.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    task.loss("dev", np.arange(5), 0)
+    task.loss(task.collator("dev")(np.arange(5)), 0)
     waves = [audio.read(clip) for clip in task.data.splits["dev"].clips]
     torch.testing.assert_close(seen[0], task.extractor(waves, sampling_rate=16000, return_tensors="pt").input_features)
     monkeypatch.setattr(audio, "read", None)
@@ -149,11 +155,11 @@ def test_all_faulty_rows_are_listed_together(asr, tmp_path):
     tiny.tone(tmp_path / "cut.flac", 2)
     (tmp_path / "cut.flac").write_bytes((tmp_path / "cut.flac").read_bytes()[:3000])
     shutil.copy(tmp_path / "all.jsonl", tmp_path / "junk.wav")
-    (tmp_path / "m.csv").write_text("path,text\n0.wav,fine\ngone.wav,a\njunk.wav,a\n1.wav,\nlong.wav,a\ncut.flac,a\n")
+    (tmp_path / "m.csv").write_text("path,text\n0.wav,fine\ngone.wav,a\njunk.wav,a\n1.wav\nlong.wav,a\ncut.flac,a\n")
     asr["data"]["dev"] = str(tmp_path / "m.csv")
     with pytest.raises(InputError) as error:
         tasks.prepare(tasks.parse(asr), thorough=True)
-    expected = ["3: no such file", "4: ", "5: the transcript is empty", "6: 4.0 s is longer", "7: "]
+    expected = ["5: has no text", "3: no such file", "4: ", "6: 4.0 s is longer", "7: "]
     lines = str(error.value).splitlines()[1:]
     assert [f"m.csv:{words}" in line for words, line in zip(expected, lines, strict=True)] == [True] * 5
 

@@ -31,6 +31,9 @@ class Recorder:
     def last_checkpoint(self):
         return self.start
 
+    def drafts_folder(self):
+        return None
+
 
 def recorded(config, folder, start=None):
     with session.use(recorder := Recorder(folder, start)):

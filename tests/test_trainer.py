@@ -10,14 +10,16 @@ from tests.conftest import curve_of
 from tuner.curves import perplexity
 from tuner.errors import InputError
 from tuner.training import scoring, tasks
+from tuner.training.batch import padded
 from tuner.training.config import ClipConfig
 from tuner.training.evaluate import evaluate
-from tuner.training.loss import Loss, cross_entropy, padded
+from tuner.training.loss import Loss, cross_entropy
 from tuner.training.optimizer import clip
-from tuner.training.tasks.seq2seq import decoding
-from tuner.training.tasks.seq2seq.corpus import read_pairs
-from tuner.training.tasks.seq2seq.units import END, PAD, START
+from tuner.training.tasks.seq2seq.corpus import Columns, Reader
+from tuner.training.tasks.seq2seq.scratch import decoding
+from tuner.training.tasks.seq2seq.scratch.units import END, PAD, START
 from tuner.training.trainer import Trainer
+from tuner.training.update import Outcome
 
 STEADY = {"model": {"width": 16, "layers": 2, "heads": 2, "dropout": 0.0}}
 
@@ -30,6 +32,21 @@ def fitted(config, **keys):
     trainer = trainer_of(config, **keys)
     trainer.fit()
     return trainer
+
+
+def first_batch(trainer):
+    return trainer.task.collator("train")(trainer.plan.update(0))
+
+
+def update(trainer, rate):
+    """On the examples of the first update."""
+    batch = first_batch(trainer)
+    return Outcome.read([trainer.updater.update([batch], len(batch["targets"]), rate)])[0]
+
+
+def read_pairs(files, notes=None):
+    pairs = Reader(Columns(), (None, None)).pairs(files, "train", None, [] if notes is None else notes)
+    return [(pair.source, pair.target) for pair in pairs]
 
 
 def gradient(trainer):
@@ -85,20 +102,19 @@ def test_evaluation_does_not_depend_on_the_batch_size(seq2seq, beam):
 def test_cached_decoding_equals_decoding_from_scratch(seq2seq):
     trainer = fitted(seq2seq | STEADY)
     model, sources = trainer.model.eval(), trainer.data.splits["dev"].sources
-    batch, limits = padded(sources, PAD, "cpu"), torch.full((len(sources),), 8)
+    batch, limits = padded(list(sources), PAD), torch.full((len(sources),), 8)
     cached = decoding.greedy(model, model.encode(batch), limits)
     assert decoding.beam_search(model, model.encode(batch), limits, 1) == cached
     for source, output in zip(sources, cached, strict=True):
-        memory = model.encode(padded([source], PAD, "cpu"))
+        memory = model.encode(padded([source], PAD))
         best = model.logits(model.decode(torch.tensor([[START, *output]]), memory))[0].argmax(-1).tolist()
         assert best[:8] == [*output, END][:8]
 
 
 @pytest.mark.parametrize("keys", [{}, {"normalize_loss": "batch"}, {"batch_type": "tokens"}])
 def test_accumulated_batches_give_the_gradient_of_one_large_batch(seq2seq, keys):
-    small, large = (trainer_of(seq2seq | STEADY | keys, batch_size=48 // n, accumulate=n) for n in (4, 1))
-    for trainer in (small, large):
-        trainer.backward(trainer.plan.update(0))
+    keys |= {"max_steps": 1, "grad_clip": 0}
+    small, large = (fitted(seq2seq | STEADY | keys, batch_size=48 // n, accumulate=n) for n in (4, 1))
     torch.testing.assert_close(gradient(small), gradient(large), atol=1e-5, rtol=1e-4)
 
 
@@ -136,16 +152,16 @@ def test_clipping_clamps_first_and_groups_have_their_own_limit():
     own.grad, shared.grad = torch.tensor([3.0, 4.0]), torch.tensor([math.nan, 90.0, -3.0])
     groups = [{"params": [own], "grad_clip": 0.5}, {"params": [shared]}]
     norm, clipped = clip(groups, ClipConfig(grad_clip=1, grad_clip_value=4))
-    assert (norm, clipped) == (pytest.approx(math.sqrt(50)), True)
+    assert (norm.item(), clipped.item()) == (pytest.approx(math.sqrt(50)), True)
     torch.testing.assert_close(own.grad, torch.tensor([0.3, 0.4]))
     torch.testing.assert_close(shared.grad, torch.tensor([0, 0.8, -0.6]))
-    assert clip(groups[1:], ClipConfig(grad_clip=0)) == (pytest.approx(1), False)
+    assert [part.item() for part in clip(groups[1:], ClipConfig(grad_clip=0))] == [pytest.approx(1), False]
 
 
 def test_a_group_has_its_own_rate(seq2seq):
     trainer = trainer_of(seq2seq, param_groups=[{"match": "^encoder", "lr_factor": 0}])
     before = {name: parameter.clone() for name, parameter in trainer.model.named_parameters()}
-    trainer.update(trainer.plan.update(0), 0.01)
+    update(trainer, 0.01)
     for name, parameter in trainer.model.named_parameters():
         assert torch.equal(parameter, before[name]) == name.startswith("encoder")
     with pytest.raises(InputError, match="matches no parameter"):
@@ -157,15 +173,16 @@ def test_mixed_precision_unscales_before_it_clips(seq2seq, precision):
     trainers = [trainer_of(seq2seq | STEADY, precision=name, grad_clip=0.5) for name in ("fp32", precision)]
     norms = []
     for trainer in trainers:
-        updates = (trainer.update(trainer.plan.update(0), 0.0) for _ in range(20))  # fp16 first finds its scale
-        norms.append(next(sums["norm"] for sums in updates if "norm" in sums))
+        outcomes = (update(trainer, 0.0) for _ in range(20))  # fp16 first finds its scale
+        norms.append(next(outcome.norm for outcome in outcomes if not outcome.skipped))
         assert gradient(trainer).norm() == pytest.approx(0.5, rel=1e-3)
     assert norms[1] == pytest.approx(norms[0], rel=0.05)
 
 
-@pytest.mark.parametrize(("bad", "skipped"), [(range(2, 4), [2, 0, 0]), (range(6, 99), [0, 6, 4])])
-def test_updates_without_a_finite_loss_are_skipped_and_a_run_of_them_diverges(seq2seq, bad, skipped):
-    trainer = trainer_of(seq2seq)
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize(("bad", "skipped"), [(range(2), [2, 0, 0]), (range(6, 99), [0, 6, 4])])
+def test_updates_without_a_finite_loss_are_skipped_and_a_run_of_them_diverges(seq2seq, bad, skipped, optimizer):
+    trainer = trainer_of(seq2seq, optimizer=optimizer)
     real = trainer.task.loss
     trainer.task.loss = lambda *args: Loss(*(part * (math.nan if trainer.step in bad else 1) for part in real(*args)))
     trainer.fit()

@@ -1,11 +1,14 @@
-"""Tiny, randomly initialised models and generated audio."""
+"""Tiny, randomly initialised speech models, and generated audio."""
 
 import json
 
 import numpy as np
+import safetensors.torch
 import soundfile
 import tokenizers
 import transformers
+
+from tuner.training.scoring import normalize
 
 TEXTS = ["Yes.", "no no", "Ọ̀rọ̀ náà dára", "don't go", "yes no"]
 
@@ -58,15 +61,14 @@ def whisper(folder):
         task_to_id={name: ids[name] for name in ("translate", "transcribe")},
         no_timestamps_token_id=ids["notimestamps"],
         max_length=48,
+        begin_suppress_tokens=[letters["Ġ"], 256],
+        suppress_tokens=[letters["'"], letters["#"]],
         **special,
     )
-    for part in (model, tokenizer, transformers.WhisperFeatureExtractor(chunk_length=3)):
-        part.save_pretrained(folder)
-    return str(folder)
+    return saved(folder, model, tokenizer, transformers.WhisperFeatureExtractor(chunk_length=3))
 
 
-def wav2vec2(folder):
-    """Pretrained only, so without a tokenizer."""
+def wav2vec2_config(**keys):
     config = transformers.Wav2Vec2Config(
         hidden_size=16,
         num_hidden_layers=1,
@@ -79,6 +81,46 @@ def wav2vec2(folder):
         num_conv_pos_embedding_groups=2,
         mask_time_length=2,
     )
-    for part in (transformers.Wav2Vec2Model(config), transformers.Wav2Vec2FeatureExtractor()):
+    config.update(keys)
+    return config
+
+
+def saved(folder, *parts):
+    for part in parts:
         part.save_pretrained(folder)
     return str(folder)
+
+
+def wav2vec2(folder, **keys):
+    """Pretrained only, so without a tokenizer."""
+    return saved(folder, transformers.Wav2Vec2Model(wav2vec2_config(**keys)), transformers.Wav2Vec2FeatureExtractor())
+
+
+def mms(folder):
+    """With an adapter and characters for English, and others for Yoruba."""
+    letters = {"eng": "abc", "yor": sorted(set(normalize(" ".join(TEXTS))) - {" "})}
+    vocabularies = {}
+    folder.mkdir()
+    for language in ("yor", "eng"):
+        symbols = ["<pad>", "<s>", "</s>", "<unk>", "|", *letters[language]]
+        vocabularies[language] = {symbol: index for index, symbol in enumerate(symbols)}
+        config = wav2vec2_config(vocab_size=len(symbols), adapter_attn_dim=4, do_stable_layer_norm=True)
+        config.feat_extract_norm = "layer"
+        model = transformers.Wav2Vec2ForCTC(config)
+        safetensors.torch.save_file(model._get_adapters(), folder / f"adapter.{language}.safetensors")
+    (folder / "vocab.json").write_text(json.dumps(vocabularies))
+    tokenizer = transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"), target_lang="eng")
+    return saved(folder, model, tokenizer, transformers.Wav2Vec2FeatureExtractor(return_attention_mask=True))
+
+
+def w2v_bert(folder, **keys):
+    """Like the published one, it is pretrained only, and its config has no vocabulary size."""
+    config = transformers.Wav2Vec2BertConfig(
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=16,
+        conv_depthwise_kernel_size=3,
+        **keys,
+    )
+    return saved(folder, transformers.Wav2Vec2BertModel(config), transformers.SeamlessM4TFeatureExtractor())

@@ -5,6 +5,8 @@ import importlib.util
 from collections.abc import Iterable
 
 KeyPath = tuple[str | int, ...]
+# As in pyproject.toml. pip holds to that only when the extra is asked for, and many have these installed already.
+OLDEST = {"transformers": "5.27", "peft": "0.22", "datasets": "5.2"}
 
 
 class TunerError(Exception):
@@ -57,10 +59,20 @@ def first_line(error: object) -> str:
 
 
 def require(extra: str, purpose: str, *modules: str) -> None:
-    """Name the install command unless all the modules are there."""
+    """Name the install command unless all the modules are there, and new enough."""
+    command = f'In a clone of tuner, run: pip install ".[{extra}]"'
     missing = [module for module in modules if importlib.util.find_spec(module) is None]
     if missing:
-        raise InputError(
-            f"{purpose} needs {' and '.join(missing)}, from schedule-tuner[{extra}]. "
-            f'In a clone of tuner, run: pip install ".[{extra}]"'
-        )
+        raise InputError(f"{purpose} needs {' and '.join(missing)}, from schedule-tuner[{extra}]. {command}")
+    for module in set(modules) & set(OLDEST):
+        _require_version(module, purpose, command)
+
+
+def _require_version(module: str, purpose: str, command: str) -> None:
+    from importlib import metadata
+
+    from packaging.version import Version
+
+    installed = metadata.version(module)
+    if Version(installed).release < Version(OLDEST[module]).release:
+        raise InputError(f"{purpose} needs {module} {OLDEST[module]} or later, and {installed} is too old. {command}")

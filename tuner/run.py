@@ -142,11 +142,23 @@ def _search(space: Space, run: RunFolder, warm_start: list[Trial], options: Opti
         # From the file: a signal may have come between writing an event and acting on it.
         saved = RunFolder.read(run.path)
         saved.record.cut_off()
-        Outputs(saved, retention.publish).finish()
+        _merge_adapters(Outputs(saved, retention.publish).finish(), saved, terminal)
         terminal.say(f"Stopped at {tally(saved)}. The same command goes on from here.")
         raise
     result = outputs.finish()
+    _merge_adapters(result, run, terminal)
     if reason := search.budget.gave_up():
         terminal.say(f"The search stopped early: {reason}.")
     terminal.closing(run, result)
     return result
+
+
+def _merge_adapters(result: Result, run: RunFolder, terminal: Terminal) -> None:
+    """Only at the end, since it takes as long as loading and saving the whole model."""
+    from tuner.record.folder import BEST_CHECKPOINT
+    from tuner.training import merge, tasks
+
+    folder = run.path / BEST_CHECKPOINT
+    if run.spec.task and result.best and merge.holds_adapters(folder):
+        terminal.say(f"Merging the best adapters into a whole model, in {folder}")
+        merge.merge_adapters(tasks.parse(result.best.config), folder)

@@ -1,15 +1,18 @@
-"""`tuner.report` and `tuner.last_checkpoint`: what a training function says to whoever runs it."""
+"""`tuner.report` and its checkpoints: what a training function says to whoever runs it."""
 
 import contextlib
 import json
 import logging
 import os
+import shutil
 import socket
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
 SOCKET_VARIABLE = "TUNER_SOCKET"
+DRAFT_PREFIX = ".saving-"
 
 
 class TrialStopped(SystemExit):
@@ -21,6 +24,9 @@ class Session(Protocol):
 
     def last_checkpoint(self) -> Path | None: ...
 
+    def drafts_folder(self) -> Path | None:
+        """Where a checkpoint can be kept from without a copy, if anywhere."""
+
 
 class _Standalone:
     """Outside a search."""
@@ -29,6 +35,9 @@ class _Standalone:
         logging.getLogger("tuner").info(" ".join(f"{name}={value:.6g}" for name, value in metrics.items()))
 
     def last_checkpoint(self) -> Path | None:
+        return None
+
+    def drafts_folder(self) -> Path | None:
         return None
 
 
@@ -44,6 +53,9 @@ class _Child:
     def last_checkpoint(self) -> Path | None:
         folder = self._ask({})
         return Path(folder) if folder else None
+
+    def drafts_folder(self) -> Path | None:
+        return None
 
     def _ask(self, question: dict[str, Any]) -> Any:
         with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rwb") as stream:
@@ -97,6 +109,19 @@ def report(*, checkpoint: str | os.PathLike[str] | None = None, **metrics: Any) 
     if checkpoint is not None and not Path(checkpoint).is_dir():
         raise NotADirectoryError(f"tuner.report: checkpoint must be a folder, and {checkpoint} is not one")
     _current().report(numbers_in(numbers), None if checkpoint is None else Path(checkpoint).absolute())
+
+
+@contextlib.contextmanager
+def new_checkpoint() -> Iterator[Path]:
+    """An empty folder to save into and give to `report`, which may move it into place and so spare the copy.
+
+    It is gone after the block.
+    """
+    folder = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX, dir=_current().drafts_folder()))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def last_checkpoint() -> Path | None:

@@ -95,7 +95,7 @@ def clip_gradients(
         groups = [{"params": parameters.parameters()}]
     else:
         groups = [{"params": parameters}]
-    return clip(groups, recognize(config).clip_config())[0]
+    return float(clip(groups, recognize(config).clip_config())[0])
 
 
 def sum_over_ranks(*values: float | torch.Tensor) -> Any:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit, urlunsplit
 
 from tuner.files import link_tree
 from tuner.record.folder import RunFolder
+from tuner.session import DRAFT_PREFIX
 
 
 class Store:
@@ -28,7 +29,17 @@ class Store:
         system, root = self._remote()
         return {info.base_name for info in system.get_file_info(fs.FileSelector(root, allow_not_found=True))}
 
+    def drafts_folder(self) -> Path | None:
+        """A draft in here is moved by `put`, not copied. One that a crash leaves is swept like any unknown name."""
+        if self._local:
+            self._local.mkdir(parents=True, exist_ok=True)
+        return self._local
+
     def put(self, folder: Path, name: str) -> None:
+        if self._local and folder.parent == self._local and folder.name.startswith(DRAFT_PREFIX):
+            shutil.copymode(self._local, folder)  # a temporary folder is its owner's alone
+            folder.rename(self._local / name)
+            return
         if self._local:
             if self._local.resolve().is_relative_to(folder.resolve()):
                 raise ValueError(f"the checkpoint {folder} contains the run folder. Save into a folder of its own")

@@ -22,7 +22,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_TEMPLATES = "quickstart, own_function, own_command, translation, whisper or language_model."
+_TEMPLATES = (
+    "quickstart, own_function, own_command, whisper, whisper_lora, translation, pretrained_translation, "
+    "language_model or chat_lora."
+)
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Set = Annotated[
     list[str] | None,

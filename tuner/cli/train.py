@@ -31,6 +31,7 @@ def train_from(path: Path, out: Path | None, overrides: Mapping[str, Any]) -> No
         config = tasks.parse(document.data)
         data = tasks.prepare(config, thorough=True)
         Plan(config, data.splits["train"].lengths)  # refuses bad input before torch loads
+        tasks.check_model(config, data)
 
         from tuner.training.production import produce
         from tuner.views.training import TrainingView

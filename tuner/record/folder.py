@@ -131,7 +131,7 @@ def _identity(spec: Spec) -> dict[str, Any]:
 
 def _versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
-    for name in ("schedule-tuner", "ray", "optuna", "torch", "numpy", "transformers", "jiwer", "sacrebleu"):
+    for name in ("schedule-tuner", "ray", "optuna", "torch", "numpy", "transformers", "peft", "jiwer", "sacrebleu"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[name] = importlib.metadata.version(name)
     return found

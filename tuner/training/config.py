@@ -1,52 +1,18 @@
 """The keys that every built-in task has, with their defaults."""
 
-import os
 import re
-from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from tuner.curves import MODES, Goal, Mode
 from tuner.errors import SettingError
-from tuner.space.document import Settings
-from tuner.space.paths import EXAMPLE_PREFIX, is_folder_name
+from tuner.space.document import Settings, validate
+from tuner.training.data.source import DataPath, name_or_folder
 from tuner.training.schedule import ScheduleConfig
 
 TextMetric = Literal["wer", "cer", "bleu", "chrf"]
 Beta = Annotated[float, Field(ge=0, lt=1)]
-
-
-def existing_path(name: str) -> str:
-    """The absolute path. Relative ones start at the working directory, which is the space file's folder."""
-    if name.startswith(EXAMPLE_PREFIX):
-        return name
-    path = os.path.abspath(os.path.expanduser(name))
-    if not os.path.exists(path):
-        raise ValueError(f"no such file: {path}. A relative path starts at the folder of the file that names it.")
-    return path
-
-
-def name_or_folder(name: str) -> str:
-    return existing_path(name) if is_folder_name(name, Path()) else name
-
-
-DataPath = Annotated[str, AfterValidator(existing_path)]
-Source = TypeVar("Source")
-
-
-class DataFiles(Settings, Generic[Source]):
-    train: Source
-    dev: Source
-    test: Source | None = None
-    train_limit: int | None = Field(default=None, ge=1)
-    """Use only the first examples."""
-    dev_limit: int | None = Field(default=None, ge=1)
-
-    def splits(self) -> dict[str, tuple[Source, int | None]]:
-        """The source and the limit of each split that is given."""
-        given = {"train": (self.train, self.train_limit), "dev": (self.dev, self.dev_limit)}
-        return given if self.test is None else given | {"test": (self.test, None)}
 
 
 class Sizes(Settings):
@@ -68,6 +34,30 @@ class Sizes(Settings):
 
     def sizes(self) -> dict[str, int]:
         return self.model_dump(exclude={"dropout"}) | {"feedforward": self.feedforward or 4 * self.width}
+
+
+def _name_or_sizes(value: Any) -> Any:
+    return name_or_folder(value) if isinstance(value, str) else validate(Sizes, value)
+
+
+ModelName = Annotated[str, AfterValidator(name_or_folder)]
+NameOrSizes = Annotated[str | Sizes, BeforeValidator(_name_or_sizes)]
+
+
+class Lora(Settings):
+    rank: int = Field(default=16, ge=1)
+    alpha: float = Field(default=32.0, gt=0)
+    """An adapter's output is scaled by alpha / rank. With alpha fixed, the best rate hardly depends on the rank."""
+    dropout: float = Field(default=0.0, ge=0, lt=1)
+    modules: list[str] | None = Field(default=None, min_length=1)
+    """Ends of the names of the linear layers to adapt. By default, all but the output layer."""
+
+    @field_validator("modules", mode="before")
+    @classmethod
+    def _one_line_too(cls, value: Any) -> Any:
+        if value == "all-linear":  # peft's word for our default
+            return None
+        return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
 class ParamGroup(Settings):
@@ -122,7 +112,12 @@ class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
     weight_decay: float = Field(default=0.0, ge=0)
     param_groups: list[ParamGroup] = []
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "fp32"
+    tf32: bool = True
+    gradient_checkpointing: bool = False
+    dropout: float | None = Field(default=None, ge=0, lt=1)
+    """In place of the model's own."""
+    lora: Lora | None = None
 
     batch_size: int = Field(default=32, ge=1)
     batch_type: Literal["sentences", "tokens"] = "sentences"
@@ -136,6 +131,8 @@ class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
     init_from: DataPath | None = None
 
     metrics: list[TextMetric] = []
+    bleu_tokenizer: Literal["13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none"] | None = None
+    """By default the one for the script of the references."""
     eval_batch_size: int = Field(default=64, ge=1)
     max_output_length: int | None = Field(default=None, ge=1)
     beam_size: int = Field(default=4, ge=1)
@@ -147,11 +144,23 @@ class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
     def _singular_too(cls, value: Any) -> Any:
         return f"{value}s" if value in ("sentence", "token") else value
 
+    @field_validator("lora", mode="before")
+    @classmethod
+    def _on_or_off(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            return {} if value else None
+        return value
+
     @model_validator(mode="after")
     def _has_a_floor_to_stop_at(self) -> Self:
         if self.stop_at_min_lr and not self.min_lr:
             raise SettingError(("stop_at_min_lr",), "needs a `min_lr` above 0.")
         return self
+
+    def refuse_lora(self) -> None:
+        """For a model from scratch."""
+        if self.lora:
+            raise SettingError(("lora",), "adapts a pretrained model, and `model` names none. Name one, or remove it.")
 
     @property
     def goal(self) -> Goal:

@@ -4,15 +4,11 @@ import numpy as np
 import torch
 
 from tuner.curves import perplexity
-from tuner.training import ranks, scoring
+from tuner.training import precision, ranks, scoring
+from tuner.training.batch import load_batches
 from tuner.training.config import TrainConfig
 from tuner.training.plan import by_length
 from tuner.training.tasks import Data, Task
-
-
-def autocast(config: TrainConfig) -> torch.autocast:
-    dtype = torch.float16 if config.precision == "fp16" else torch.bfloat16
-    return torch.autocast(ranks.device().type, dtype, enabled=config.precision != "fp32")
 
 
 @torch.no_grad()
@@ -21,16 +17,18 @@ def evaluate(
 ) -> tuple[dict[str, float], list[str]]:
     """The scores, and the hypotheses in the order of the data."""
     split = data.splits[name]
+    device = ranks.device()
+    collate = task.collator(name)
     task.model.eval()
-    loss = 0.0
+    loss = torch.zeros((), dtype=torch.float64, device=device)
     decoded: dict[int, str] = {}
     shard = np.arange(ranks.rank(), len(split.lengths), ranks.count())
-    with autocast(config):
-        for batch in by_length(shard, split.lengths, config.eval_batch_size):
-            batch_loss, texts = task.evaluate(name, batch, beam)
+    with precision.autocast(config, device):
+        for batch in load_batches(collate, by_length(shard, split.lengths, config.eval_batch_size), device):
+            batch_loss, texts = task.evaluate(batch, beam)
             loss += batch_loss
-            decoded.update(zip(batch.tolist(), texts, strict=False))
-    mean_loss = ranks.total([loss])[0] / int(split.tokens.sum())
+            decoded.update(zip(batch.indices.tolist(), texts, strict=False))
+    mean_loss = ranks.total([loss.item()])[0] / int(split.tokens.sum())
     scores = {"perplexity": perplexity(mean_loss), "loss": mean_loss} if data.has_perplexity else {"loss": mean_loss}
     if not split.references:
         return scores, []
@@ -38,5 +36,7 @@ def evaluate(
     hypotheses = [decoded[index] for index in range(len(split.references))]
     normalized_references = [data.normalize(text) for text in split.references]
     normalized_hypotheses = [data.normalize(text) for text in hypotheses]
-    text_scores = scoring.score(normalized_references, normalized_hypotheses, config.text_metrics)
+    text_scores = scoring.score(
+        normalized_references, normalized_hypotheses, config.text_metrics, config.bleu_tokenizer
+    )
     return text_scores | scores, hypotheses

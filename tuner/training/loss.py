@@ -1,12 +1,8 @@
 """The loss of a batch, as sums."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
-
-IGNORED = -100
 
 
 class Loss(NamedTuple):
@@ -26,11 +22,3 @@ def cross_entropy(logits: torch.Tensor, targets: torch.Tensor, smoothing: float)
     vocabulary_size = logits.shape[-1]
     smoothed = (1 - smoothing) * nll - smoothing / vocabulary_size * log_probs.sum()
     return Loss(smoothed, nll.detach())
-
-
-def padded(rows: Sequence[Sequence[int] | np.ndarray], fill: int, device: torch.device) -> torch.Tensor:
-    """[rows, longest], filled on the right."""
-    table = np.full((len(rows), max(map(len, rows))), fill, dtype=np.int64)
-    for index, row in enumerate(rows):
-        table[index, : len(row)] = row
-    return torch.from_numpy(table).to(device)

@@ -3,8 +3,10 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 
 from tuner.errors import SettingError
@@ -32,12 +34,46 @@ def group_parameters(model: torch.nn.Module, rules: Sequence[ParamGroup]) -> lis
 def build_optimizer(model: torch.nn.Module, config: TrainConfig) -> torch.optim.Optimizer:
     groups = group_parameters(model, config.param_groups)
     if config.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=config.betas[0], weight_decay=config.weight_decay)
+        optimizer = torch.optim.SGD(groups, momentum=config.betas[0], weight_decay=config.weight_decay, fused=True)
+        _start_momentum(optimizer)
+        return optimizer
     kind = torch.optim.AdamW if config.optimizer == "adamw" else torch.optim.Adam
     return kind(groups, betas=config.betas, eps=config.eps, weight_decay=config.weight_decay, fused=True)
 
 
-def clip(groups: Iterable[Group], config: ClipConfig) -> tuple[float, bool]:
+def _start_momentum(optimizer: torch.optim.Optimizer) -> None:
+    """Fused SGD would leave its buffers unwritten if its first step were skipped."""
+    for group in optimizer.param_groups:
+        for parameter in group["params"] if group.get("momentum") else []:
+            optimizer.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))
+
+
+def step_unless(skip: torch.Tensor, optimizer: torch.optim.Optimizer) -> None:
+    """A fused optimizer reads `found_inf` on the device. GradScaler skips a step in the same way."""
+    optimizer.found_inf = skip.float()  # type: ignore[attr-defined]
+    optimizer.step()
+
+
+def save_moments(optimizer: torch.optim.Optimizer, path: Path) -> None:
+    moments = {
+        f"{index}.{name}": tensor
+        for index, state in optimizer.state_dict()["state"].items()
+        for name, tensor in state.items()
+        if tensor is not None
+    }
+    safetensors.torch.save_file(moments, path)
+
+
+def load_moments(optimizer: torch.optim.Optimizer, path: Path) -> None:
+    moments: dict[int, dict[str, torch.Tensor]] = {}
+    for key, tensor in safetensors.torch.load_file(path).items():
+        index, name = key.split(".")
+        moments.setdefault(int(index), {})[name] = tensor.clone()
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+    _start_momentum(optimizer)
+
+
+def clip(groups: Iterable[Group], config: ClipConfig) -> tuple[torch.Tensor, torch.Tensor]:
     """Clamp, then limit the norm. Returns the norm between the two, and whether either changed anything.
 
     A group with its own `grad_clip` is limited alone; the others share the global limit.
@@ -50,20 +86,26 @@ def clip(groups: Iterable[Group], config: ClipConfig) -> tuple[float, bool]:
             sets.append((parameters, group["grad_clip"]))
         else:
             shared += parameters
-    norms = []
-    clipped = False
-    for parameters, limit in sets:
-        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        if bound := config.grad_clip_value:
-            largest = float(torch.nn.utils.get_total_norm(gradients, math.inf))
-            if largest > bound or math.isnan(largest):
-                clipped = True
-            for gradient in gradients:
-                gradient.nan_to_num_(nan=0.0).clamp_(-bound, bound)
-        norm = torch.nn.utils.get_total_norm(gradients)
-        norms.append(float(norm))
-        if 0 < limit < norms[-1] < math.inf:
-            torch.nn.utils.clip_grads_with_norm_(parameters, limit, norm)
-            clipped = True
-    total_norm = math.hypot(*norms)  # the L2 norm of all the sets together
-    return total_norm, clipped
+    results = [_clip_set(parameters, limit, config.grad_clip_value) for parameters, limit in sets if parameters]
+    if not results:
+        return torch.tensor(0.0), torch.tensor(False)
+    norms, clipped = zip(*results, strict=True)
+    return torch.linalg.vector_norm(torch.stack(norms)), torch.stack(clipped).any()
+
+
+def _clip_set(parameters: list[torch.Tensor], limit: float, bound: float) -> tuple[torch.Tensor, torch.Tensor]:
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    clipped = gradients[0].new_zeros((), dtype=torch.bool)
+    if bound:
+        largest = torch.nn.utils.get_total_norm(gradients, math.inf)
+        clipped = (largest > bound) | largest.isnan()
+        for gradient in gradients:
+            gradient.nan_to_num_(nan=0.0).clamp_(-bound, bound)
+    norm = torch.nn.utils.get_total_norm(gradients)
+    if limit:
+        is_over = (norm > limit) & norm.isfinite()
+        # On a GPU, scaling by 1 costs less than waiting to learn that it is not needed.
+        if not norm.is_cpu or is_over:
+            torch.nn.utils.clip_grads_with_norm_(parameters, limit, torch.where(is_over, norm, 0.0))
+        clipped |= is_over
+    return norm, clipped

@@ -21,6 +21,7 @@ from tuner.space.document import Document
 from tuner.training import ranks, tasks
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import evaluate
+from tuner.training.merge import merge_adapters
 from tuner.training.trainer import Trainer
 
 Figures = dict[str, float]
@@ -66,7 +67,7 @@ def _claim(out: Path, config: TrainConfig) -> None:
             )
     elif any(not entry.name.startswith(".") for entry in out.iterdir()):
         raise InputError(f"{out} is not empty, and holds no run of `tuner train`. Give another --out.")
-    for draft in [*out.glob(".saving-*"), *out.glob("checkpoints/.*")]:
+    for draft in [*out.glob(f"{session.DRAFT_PREFIX}*"), *out.glob("checkpoints/.*")]:
         shutil.rmtree(draft, ignore_errors=True)
     write_atomic(out / _RUN_FILE, strict_json({"format": FORMAT, "settings": settings}))
     write_atomic(out / "config.yaml", yaml_io.dump(config.written()))
@@ -104,7 +105,7 @@ class _Production:
                 self._tidy()
             if not self._is_out_of_patience():
                 with session.use(self), contextlib.suppress(session.TrialStopped):
-                    trainer.fit(self._log, view.say, self.out)
+                    trainer.fit(self._log, view.say)
         ranks.gather(None)  # rank 0 has saved
         self._conclude()
 
@@ -126,6 +127,9 @@ class _Production:
 
     def last_checkpoint(self) -> None:
         """`run` has restored it already."""
+
+    def drafts_folder(self) -> Path:
+        return self.out
 
     def report(self, metrics: Figures, checkpoint: Path | None) -> None:
         reports = self.trainer.reports
@@ -168,6 +172,8 @@ class _Production:
             if ranks.rank() == 0:
                 with atomic_folder(self.out / "best_checkpoint") as draft:
                     link_tree(self._folder(best), draft)
+                if config.lora:
+                    merge_adapters(config, self.out / "best_checkpoint")
                 facts = {"metric": config.metric, "best_epoch": best, "epochs": len(trainer.reports)}
                 write_atomic(self.out / "scores.json", strict_json(facts | {"diverged": has_diverged} | scores))
             self.view.say(f"In {self.out}: best_checkpoint/, scores.json, validations.tsv")

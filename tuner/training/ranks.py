@@ -51,6 +51,11 @@ def total(values: Sequence[float]) -> list[float]:
     return sums.tolist()
 
 
+def sum_in_place(values: torch.Tensor) -> None:
+    if count() > 1:
+        dist.all_reduce(values)
+
+
 def gather(value: T) -> list[T]:
     """Every rank's value. It also makes the ranks wait for each other."""
     values = [value] * count()

@@ -1,12 +1,10 @@
 """The one training loop. Tasks plug into it, and it reports as a user's function would."""
 
+import itertools
 import json
 import math
 import random
-import tempfile
-import time
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,45 +13,23 @@ import safetensors.torch
 import torch
 
 from tuner import session
-from tuner.curves import perplexity
-from tuner.training import ranks, tasks
+from tuner.training import precision, ranks, tasks
 from tuner.training.average import WeightAverage
+from tuner.training.batch import load_batches
 from tuner.training.config import TrainConfig
-from tuner.training.evaluate import autocast, evaluate
-from tuner.training.optimizer import build_optimizer, clip
+from tuner.training.evaluate import evaluate
+from tuner.training.meter import Meter
+from tuner.training.optimizer import load_moments, save_moments
 from tuner.training.plan import Indices, Plan
 from tuner.training.schedule import RAW_PREFIX, watched_value
+from tuner.training.update import Outcome, Updater
 
 DIVERGED_AFTER = 10  # updates in a row whose loss is not finite
 STATE_FILE = "tuner_state.json"
 _OPTIMIZER_FILE = "tuner_optimizer.safetensors"
 _RAW_WEIGHTS_FILE = "tuner_raw_weights.safetensors"
 
-
-class Meter:
-    """Sums over some updates."""
-
-    def __init__(self) -> None:
-        self.sums: Counter[str] = Counter()
-
-    def add(self, update: dict[str, float]) -> None:
-        self.sums.update(update)
-
-    def read(self, has_perplexity: bool) -> dict[str, float]:
-        sums = self.sums
-        # A mean over nothing is NaN.
-        tokens = sums["tokens"] or math.nan
-        updates = sums["made"] or math.nan
-        figures = {"train_loss": sums["true"] / tokens}
-        if has_perplexity:
-            figures["train_perplexity"] = perplexity(sums["true"] / tokens)
-            figures["train_perplexity_smoothed"] = perplexity(sums["smoothed"] / tokens)
-        return figures | {
-            "grad_norm": sums["norm"] / updates,
-            "clipped_share": sums["clipped"] / updates,
-            "skipped_updates": sums["skipped"],
-            "tokens_per_second": sums["tokens"] / sums["seconds"],
-        }
+Figures = dict[str, float]
 
 
 class Trainer:
@@ -61,26 +37,22 @@ class Trainer:
         if config.threads:
             torch.set_num_threads(config.threads)
         self.config = config
+        self.device = ranks.device()
+        precision.set_tf32(config, self.device)
         self.data = tasks.prepare(config)
         self.plan = Plan(config, self.data.splits["train"].lengths)
         _seed(config.seed)  # the same on every rank, so all start from the same weights
-        self.task = tasks.build(config, self.data)
-        self.model = self.task.model.to(ranks.device())
+        self.task = tasks.build(config, self.data, self.device)
+        self.model = self.task.model
         self.schedule = config.build_schedule(self.plan.total, self.data.width)
-        self.optimizer = build_optimizer(self.model, config)
-        self.parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
-        self.scaler = torch.amp.GradScaler(ranks.device().type, enabled=config.precision == "fp16")
+        self.updater = Updater(self.task, config, self.device)
+        self.parameters = self.updater.parameters
         self.average = WeightAverage(self.model, enabled=config.average_weights)
         self.step = 0
         self.bad_streak = 0
-        self.reports: list[dict[str, float]] = []
+        self.reports: list[Figures] = []
 
-    def fit(
-        self,
-        on_log: Callable[[dict[str, float]], None] | None = None,
-        say: Callable[[str], None] = print,
-        scratch: Path | None = None,
-    ) -> None:
+    def fit(self, on_log: Callable[[Figures], None] | None = None, say: Callable[[str], None] = print) -> None:
         """Train to the end, from the last checkpoint if there is one, and report each validation."""
         if folder := session.last_checkpoint():
             self.restore(folder)
@@ -98,11 +70,11 @@ class Trainer:
             shown = hypotheses[: self.config.log_samples]
             for reference, hypothesis in zip(self.data.splits["dev"].references, shown, strict=False):
                 say(f"  reference:  {reference}\n  hypothesis: {hypothesis}")
-            with tempfile.TemporaryDirectory(prefix=".saving-", dir=scratch or tasks.scratch_folder()) as draft:
-                self.save(Path(draft))
+            with session.new_checkpoint() as draft:
+                self.save(draft)
                 session.report(**self.reports[-1], checkpoint=draft)
 
-    def _validate(self) -> tuple[dict[str, float], list[str]]:
+    def _validate(self) -> tuple[Figures, list[str]]:
         config = self.config
         ranks.share_buffers(self.model)
         with self.average.applied():
@@ -128,69 +100,52 @@ class Trainer:
         validations = [(int(report["step"]), goal.cost(watched_value(report, goal.metric))) for report in self.reports]
         return self.schedule.decays(validations)
 
-    def _train_epoch(self, on_log: Callable[[dict[str, float]], None] | None) -> dict[str, float]:
-        _seed(self.config.seed, self.step, ranks.rank())  # so a checkpoint needs no random state
-        self.model.train()
+    def _train_epoch(self, on_log: Callable[[Figures], None] | None) -> Figures:
+        end = min(self.step + self.plan.per_epoch, self.plan.total)
+        updates = self._updates_until(end)
         epoch = Meter()
         recent = Meter()
-        decays = self._decays()
-        rate = 0.0
-        end = min(self.step + self.plan.per_epoch, self.plan.total)
         while self.step < end and self.bad_streak < DIVERGED_AFTER:
+            # The device is asked only when the answer could matter: at the soonest divergence, or for a log line.
+            count = DIVERGED_AFTER - self.bad_streak
+            if on_log:
+                count = min(count, self.config.log_every - self.step % self.config.log_every)
+            figures, tokens = zip(*itertools.islice(updates, count), strict=True)
+            for outcome, size in zip(Outcome.read(figures), tokens, strict=True):
+                epoch.add(outcome, size)
+                recent.add(outcome, size)
+                if not outcome.found_scale:
+                    self.bad_streak = self.bad_streak + 1 if outcome.skipped else 0
+            if on_log and self.step % self.config.log_every == 0:
+                on_log(recent.read(self.data.has_perplexity) | self._last_rate())
+                recent = Meter()
+        return self._last_rate() | epoch.read(self.data.has_perplexity)
+
+    def _last_rate(self) -> Figures:
+        return {"learning_rate": self.schedule.rate(self.step - 1, self._decays())}
+
+    def _updates_until(self, end: int) -> Iterator[tuple[torch.Tensor, int]]:
+        """Make one update at each turn. Gives its figures, still on the device, and its tokens."""
+        collate = self.task.collator("train")
+        _seed(self.config.seed, self.step, ranks.rank())  # so a checkpoint needs no random state
+        self.model.train()
+        decays = self._decays()
+        updates = [self.plan.update(step) for step in range(self.step, end)]
+        shares = [self._own_batches(examples) for examples in updates]
+        batches = load_batches(collate, itertools.chain.from_iterable(shares), self.device)
+        for examples, share in zip(updates, shares, strict=True):
+            tokens = int(self.data.splits["train"].tokens[examples].sum())
+            divisor = {"tokens": max(1, tokens), "batch": len(examples), "none": 1}[self.config.normalize_loss]
             rate = self.schedule.rate(self.step, decays)
-            sums = self.update(self.plan.update(self.step), rate)
+            figures = self.updater.update(itertools.islice(batches, len(share)), divisor, rate)
             self.average.update()
             self.step += 1
-            epoch.add(sums)
-            if on_log:
-                recent.add(sums)
-                if self.step % self.config.log_every == 0:
-                    on_log(recent.read(self.data.has_perplexity) | {"learning_rate": rate})
-                    recent = Meter()
-        return {"learning_rate": rate} | epoch.read(self.data.has_perplexity)
+            yield figures, tokens
 
-    def backward(self, examples: Indices) -> tuple[float, float, int]:
-        """Leave the gradient of these examples, over all batches and ranks. Returns both loss sums and the tokens."""
-        config = self.config
-        tokens = int(self.data.splits["train"].tokens[examples].sum())
-        divisor = {"tokens": tokens, "batch": len(examples), "none": 1}[config.normalize_loss]
-        self.optimizer.zero_grad()
-        smoothed = 0.0
-        true = 0.0
+    def _own_batches(self, examples: Indices) -> list[Indices]:
+        """This rank's part of an update."""
         shard = examples[ranks.rank() :: ranks.count()]
-        for batch in np.array_split(shard, config.accumulate):
-            if len(batch):
-                with autocast(config):
-                    loss = self.task.loss("train", batch, config.label_smoothing)
-                self.scaler.scale(loss.smoothed / divisor).backward()
-                smoothed += loss.smoothed.item()
-                true += loss.true.item()
-        ranks.sum_gradients(self.parameters)
-        smoothed, true = ranks.total([smoothed, true])
-        return smoothed, true, tokens
-
-    def update(self, examples: Indices, rate: float) -> dict[str, float]:
-        began = time.perf_counter()
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate * group["lr_factor"]
-        smoothed, true, tokens = self.backward(examples)
-        sums: dict[str, float] = {"skipped": 1}
-        self.bad_streak += 1
-        if math.isfinite(smoothed):
-            scale = self.scaler.get_scale()
-            self.scaler.unscale_(self.optimizer)
-            norm, clipped = clip(self.optimizer.param_groups, self.config)
-            if math.isfinite(norm):
-                self.scaler.step(self.optimizer)
-            self.scaler.update()
-            if self.scaler.get_scale() < scale:  # an overflow is how fp16 finds its scale, not divergence
-                if scale > 1:
-                    self.bad_streak -= 1
-            elif math.isfinite(norm):
-                self.bad_streak = 0
-                sums = {"made": 1, "smoothed": smoothed, "true": true, "tokens": tokens, "norm": norm}
-                sums["clipped"] = clipped
-        return sums | {"seconds": time.perf_counter() - began}
+        return [batch for batch in np.array_split(shard, self.config.accumulate) if len(batch)]
 
     def save(self, folder: Path) -> None:
         with self.average.applied():
@@ -198,25 +153,16 @@ class Trainer:
         if self.config.average_weights:
             raw = {name: tensor.contiguous() for name, tensor in self.average.model_weights().items()}
             safetensors.torch.save_file(raw, folder / _RAW_WEIGHTS_FILE)
-        moments = {
-            f"{index}.{name}": tensor
-            for index, state in self.optimizer.state_dict()["state"].items()
-            for name, tensor in state.items()
-            if tensor is not None
-        }
-        safetensors.torch.save_file(moments, folder / _OPTIMIZER_FILE)
-        state = {"step": self.step, "bad_streak": self.bad_streak, "scaler": self.scaler.state_dict()}
+        save_moments(self.updater.optimizer, folder / _OPTIMIZER_FILE)
+        state = {"step": self.step, "bad_streak": self.bad_streak, "scaler": self.updater.scaler.state_dict()}
         (folder / STATE_FILE).write_text(json.dumps(state | {"reports": self.reports}))
 
     def restore(self, folder: Path) -> None:
         self.task.load(folder)
-        moments: dict[int, dict[str, torch.Tensor]] = {}
-        for key, tensor in safetensors.torch.load_file(folder / _OPTIMIZER_FILE).items():
-            index, name = key.split(".")
-            moments.setdefault(int(index), {})[name] = tensor.clone()
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        load_moments(self.updater.optimizer, folder / _OPTIMIZER_FILE)
         state = json.loads((folder / STATE_FILE).read_text())
-        self.scaler.load_state_dict(state["scaler"])
+        if state["scaler"]:  # with `precision: auto`, the machine that saved it may have needed none
+            self.updater.scaler.load_state_dict(state["scaler"])
         self.step = state["step"]
         self.bad_streak = state["bad_streak"]
         self.reports = state["reports"]

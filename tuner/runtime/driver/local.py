@@ -18,7 +18,7 @@ from tuner.runtime.driver import cluster
 from tuner.runtime.driver.cluster import Cluster
 from tuner.runtime.driver.resources import local_resources
 from tuner.runtime.environment import short_temp_root, variables
-from tuner.training.tasks import SCRATCH_VARIABLE
+from tuner.training.data.cache import SCRATCH_VARIABLE
 
 DASHBOARD_PORT = 8265
 _TRIES = 3  # on a loaded machine Ray's start runs into Ray's own time limits

@@ -60,10 +60,7 @@ def _check_task(spec: Spec) -> list[str]:
             config = tasks.parse(spec.trial_config(params))
             data = tasks.prepare(config, thorough=True)
             Plan(config, data.splits["train"].lengths)
-            if config.param_groups and not configs:
-                from tuner.training.optimizer import group_parameters
-
-                group_parameters(tasks.build(config, data).model, config.param_groups)
+            tasks.check_model(config, data)
         except SettingError as error:
             raise SettingError(_place(error.path, spec, is_searched=params in cases), error.problem) from None
         configs.append(config)

@@ -143,6 +143,9 @@ class Attempt:
             self._job.store.get(self._checkpoint, self._checkpoint_copy)
         return self._checkpoint_copy
 
+    def drafts_folder(self) -> Path:
+        return self._job.store.drafts_folder() or self._process.scratch
+
     def _send(self, message: Report | Rewind) -> None:
         self.messages.put(message)
         self._answer.acquire()

@@ -16,7 +16,7 @@ from tuner.runtime import reaper
 from tuner.runtime.function import Function, load
 from tuner.runtime.job import Job
 from tuner.runtime.worker.libraries import Libraries
-from tuner.training.tasks import SCRATCH_VARIABLE
+from tuner.training.data.cache import SCRATCH_VARIABLE
 
 _TRIAL_VARIABLE = "TUNER_TRIAL"
 _SHARED_HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver", "torch_shm_manager")

@@ -1,17 +1,14 @@
 """What a task is to the loop, and the list of tasks.
 
 A task is a package with two modules. `data` has `Config` and `prepare(config, thorough)`, and imports no torch;
-`task` has `build(config, data)`.
+`task` has `build(config, data, device)`.
 """
 
 from __future__ import annotations
 
-import functools
 import importlib
-import os
-import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
@@ -24,10 +21,10 @@ from tuner.training.plan import Indices
 if TYPE_CHECKING:
     import torch
 
+    from tuner.training.batch import Batch, Collate
     from tuner.training.loss import Loss
 
 NAMES = ("seq2seq", "asr", "lm")
-SCRATCH_VARIABLE = "TUNER_SCRATCH"
 
 
 @dataclass(kw_only=True)
@@ -37,6 +34,7 @@ class Split:
     tokens: Indices
     """How many tokens of each example are predicted."""
     references: list[str] = field(default_factory=list)
+    """Of the training split, only the first is needed."""
 
 
 @dataclass(kw_only=True)
@@ -44,6 +42,7 @@ class Data:
     splits: Mapping[str, Split]
     width: int
     """Of the model, for the noam schedule."""
+    is_pretrained: bool
     has_perplexity: bool = True
     normalize: Callable[[str], str] = str
     """Applied to references and hypotheses before scoring."""
@@ -61,9 +60,12 @@ class Task(Protocol):
     @property
     def model(self) -> torch.nn.Module: ...
 
-    def loss(self, split: str, batch: Indices, smoothing: float) -> Loss: ...
+    def collator(self, split: str) -> Collate:
+        """What makes the split's batches. Getting it may fill a cache."""
 
-    def evaluate(self, split: str, batch: Indices, beam: int) -> tuple[float, list[str]]:
+    def loss(self, batch: Batch, smoothing: float) -> Loss: ...
+
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
         """The summed loss, and a hypothesis for each example if the task decodes."""
 
     def save(self, folder: Path) -> None: ...
@@ -91,24 +93,26 @@ def prepare(config: TrainConfig, thorough: bool = False) -> Data:
 
     `thorough` adds the checks that are too slow to repeat in every worker.
     """
-    return _module(config.task, "data").prepare(config, thorough)
+    data = _module(config.task, "data").prepare(config, thorough)
+    if thorough and data.splits["dev"].references:
+        from tuner.training import scoring
+
+        references = [data.normalize(text) for text in data.splits["dev"].references]
+        return replace(data, notes=[*data.notes, *scoring.notes(config, references)])
+    return data
 
 
-def build(config: TrainConfig, data: Data) -> Task:
-    return _module(config.task, "task").build(config, data)
+def build(config: TrainConfig, data: Data, device: torch.device) -> Task:
+    return _module(config.task, "task").build(config, data, device)
 
 
-def stamp(*paths: str | None) -> tuple[Any, ...]:
-    """Part of a cache key that changes when the files do."""
-    stats = [os.stat(path) for path in paths if path and os.path.exists(path)]
-    return tuple((stat.st_size, stat.st_mtime_ns) for stat in stats)
+def check_model(config: TrainConfig, data: Data) -> None:
+    """Refuse settings that do not fit the model. It is built without weights, so its size does not matter."""
+    if not config.param_groups and not data.is_pretrained:
+        return
+    import torch
 
+    from tuner.training.optimizer import group_parameters
 
-def scratch_folder() -> Path:
-    """For caches and drafts. The workers of a search on one machine share it, and it goes when they end."""
-    return Path(os.environ.get(SCRATCH_VARIABLE) or _own_scratch().name)
-
-
-@functools.cache
-def _own_scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="tuner-")
+    with torch.random.fork_rng(devices=[]):
+        group_parameters(build(config, data, torch.device("meta")).model, config.param_groups)

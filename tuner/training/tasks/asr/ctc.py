@@ -1,64 +1,112 @@
-"""CTC models, such as wav2vec2."""
+"""CTC models: wav2vec2 and its kin, MMS and w2v-BERT."""
+
+from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 
-from tuner.training import ranks
-from tuner.training.loss import Loss, padded
+from tuner.training.batch import Batch, padded
+from tuner.training.loss import Loss
 from tuner.training.plan import Indices
-from tuner.training.tasks import pretrained
-from tuner.training.tasks.asr.audio import RATE, Features
-from tuner.training.tasks.asr.data import Config, Data
+from tuner.training.pretrained import hub
+from tuner.training.pretrained.base import Base, borrowed_model
+from tuner.training.tasks.asr.audio import RATE
+from tuner.training.tasks.asr.data import Config, Data, Split
 from tuner.training.tasks.asr.labels import CtcLabeller
+from tuner.training.tasks.asr.speech import SpeechTask, Tensors, masks_anything, set_spec_augment
 
 
-class Ctc(pretrained.Saved):
-    def __init__(self, config: Config, data: Data, labeller: CtcLabeller) -> None:
-        self.data = data
-        self.labeller = labeller
-        self.device = ranks.device()
-        self.model = pretrained.fresh_model("AutoModelForCTC", config.source)
+class Ctc(SpeechTask):
+    def __init__(self, config: Config, data: Data, labeller: CtcLabeller, device: torch.device) -> None:
+        characters = len(labeller.tokenizer)
+        vocab_size = None if hub.read_config(config.source).get("vocab_size") else characters
+        model = borrowed_model(Base("AutoModelForCTC", config.source, vocab_size, labeller.adapter), config, device)
         if labeller.is_new:
-            self.model.lm_head = torch.nn.Linear(self.model.lm_head.in_features, len(labeller.tokenizer))
-            self.model.config.vocab_size = len(labeller.tokenizer)
-            self.model.config.pad_token_id = labeller.tokenizer.pad_token_id
-        self.model.freeze_feature_encoder()  # as in wav2vec2's own fine-tuning
-        if config.freeze_encoder:
-            self.model.base_model.requires_grad_(False)
-        self.extractor = pretrained.load("AutoFeatureExtractor", config.source)
-        self.companions = [labeller.tokenizer, self.extractor]
-        self._features: dict[str, Features] = {}
+            model.lm_head = torch.nn.Linear(model.lm_head.in_features, characters)
+            model.config.vocab_size = characters
+        model.config.pad_token_id = labeller.tokenizer.pad_token_id
+        set_spec_augment(model.config, config)
+        if masks_anything(model.config) and not hasattr(model.base_model, "masked_spec_embed"):
+            # What stands in for a masked frame. A model that was set to mask nothing has none.
+            model.base_model.masked_spec_embed = torch.nn.Parameter(torch.rand(model.config.hidden_size))
+        _freeze(model, config)
+        extractor = hub.load("AutoFeatureExtractor", config.source)
+        super().__init__(model, model.base_model, extractor, config, data, device, whole_layers=["lm_head"])
+        self.labeller = labeller
+        self._takes_samples = model.main_input_name == "input_values"
 
     def _extract(self, samples: np.ndarray) -> np.ndarray:
-        return self.extractor(samples, sampling_rate=RATE)["input_values"][0]
+        extracted = self.extractor(samples, sampling_rate=RATE, return_attention_mask=True)
+        return extracted[self.model.main_input_name][0][: extracted["attention_mask"][0].sum()]
 
-    def _forward(self, split: str, batch: Indices) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        """The summed loss, and each clip's [frames, characters] log-probabilities."""
-        examples = self.data.splits[split]
-        if split not in self._features:
-            self._features[split] = Features(examples.clips, f"samples {self.extractor.do_normalize}", self._extract)
-        waves = [torch.tensor(self._features[split][index]) for index in batch]
-        sizes = torch.tensor([len(wave) for wave in waves], device=self.device)
-        inputs = torch.nn.utils.rnn.pad_sequence(waves, batch_first=True).to(self.device)
-        mask = (torch.arange(inputs.shape[1], device=self.device) < sizes[:, None]).long()
-        # Models that were trained without a mask go wrong with one.
-        logits = self.model(inputs, attention_mask=mask if self.extractor.return_attention_mask else None).logits
-        log_probs = logits.float().log_softmax(-1)
-        frames = self.model._get_feat_extract_output_lengths(sizes)
-        labels = padded([examples.labels[index] for index in batch], 0, self.device)
-        label_lengths = torch.from_numpy(examples.tokens[batch])
-        blank = self.labeller.tokenizer.pad_token_id
-        loss = F.ctc_loss(log_probs.transpose(0, 1), labels, frames, label_lengths, blank, reduction="sum")
-        return loss, [row[:count] for row, count in zip(log_probs, frames.tolist(), strict=True)]
+    def _inputs(self, features: list[np.ndarray]) -> Tensors:
+        rows = [torch.tensor(flat) for flat in features]
+        if not self._takes_samples:
+            rows = [row.view(-1, self.model.config.feature_projection_input_dim) for row in rows]
+        inputs = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+        return {"inputs": inputs, "mask": padded([np.ones(len(row)) for row in rows], 0)}
 
-    def loss(self, split: str, batch: Indices, smoothing: float) -> Loss:
-        loss = self._forward(split, batch)[0]
+    def _labels(self, examples: Split, indices: Indices) -> Tensors:
+        # One more than each has, which the loss does not read: a batch of silent clips would have no columns.
+        return {"labels": padded([[*examples.labels[index], 0] for index in indices], 0)}
+
+    def _run_encoder(self, batch: Batch) -> torch.Tensor:
+        inputs = batch["inputs"]
+        options = {}
+        if self.extractor.return_attention_mask:  # models that were trained without a mask go wrong with one
+            options["attention_mask"] = batch["mask"]
+        frames = self.labeller.maskable_frames(inputs.shape[1]) if self._takes_samples else inputs.shape[1]
+        if masks_anything(self.model.config) and frames < self.model.config.mask_time_length:
+            # transformers raises if one span is longer than the batch's clips, so it is told to mask none.
+            options["mask_time_indices"] = inputs.new_zeros((len(inputs), frames), dtype=torch.bool)
+        return self.encoder(inputs, **options)[0]
+
+    def _forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor, list[int]]:
+        """The summed loss, the [clips, frames, characters] log-probabilities, and each clip's frames."""
+        examples = self.data.splits[batch.split]
+        log_probs = self.model.lm_head(self.model.dropout(self.encoded(batch))).float().log_softmax(-1)
+        frames = examples.frames[batch.indices].clip(max=log_probs.shape[1]).tolist()
+        loss = F.ctc_loss(
+            log_probs.transpose(0, 1),
+            batch["labels"],
+            frames,
+            examples.tokens[batch.indices].tolist(),
+            blank=self.labeller.tokenizer.pad_token_id,
+            reduction="sum",
+            zero_infinity=True,  # an MP3 may prove a frame shorter than the dry run took it to be
+        )
+        return loss, log_probs, frames
+
+    def loss(self, batch: Batch, smoothing: float) -> Loss:
+        loss = self._forward(batch)[0]
         return Loss(loss, loss.detach())
 
-    def evaluate(self, split: str, batch: Indices, beam: int) -> tuple[float, list[str]]:
-        # Without a mask, padding would make a clip's score depend on its batch.
-        parts = [batch] if self.extractor.return_attention_mask else np.split(batch, len(batch))
-        results = [self._forward(split, part) for part in parts]
-        texts = [self.labeller.tokenizer.decode(row.argmax(-1).tolist()) for _, rows in results for row in rows]
-        return sum(loss.item() for loss, _ in results), texts
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
+        losses = []
+        texts = []
+        for part in self._free_of_padding(batch):
+            loss, log_probs, frames = self._forward(part)
+            losses.append(loss)
+            for row, count in zip(log_probs.argmax(-1).tolist(), frames, strict=True):
+                texts.append(self.labeller.tokenizer.decode(row[:count]))
+        return torch.stack(losses).sum(), texts
+
+    def _free_of_padding(self, batch: Batch) -> list[Batch]:
+        """Clip by clip, for a model whose output would depend on the padding, and so a score on its batch."""
+        sees_padding = not self.extractor.return_attention_mask or getattr(self.model.config, "add_adapter", False)
+        if "encoded" in batch.tensors or not sees_padding:
+            return [batch]
+        parts = []
+        for row, length in enumerate(batch["mask"].sum(1).tolist()):
+            tensors = {name: batch[name][row, None, :length] for name in ("inputs", "mask")}
+            parts.append(Batch(batch.split, batch.indices[row, None], tensors | {"labels": batch["labels"][row, None]}))
+        return parts
+
+
+def _freeze(model: Any, config: Config) -> None:
+    if hasattr(model, "freeze_feature_encoder"):  # the convolutions, as in wav2vec2's own fine-tuning
+        model.freeze_feature_encoder()
+    if config.freeze_encoder:
+        for name, parameter in model.base_model.named_parameters():
+            parameter.requires_grad = ".adapter_layer." in name  # MMS is fine-tuned through its adapters

@@ -2,32 +2,49 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import Field, field_validator
 
-from tuner.errors import InputError, SettingError, listing, require
+from tuner.errors import SettingError, listing
+from tuner.space.document import Settings
 from tuner.training import scoring, tasks
-from tuner.training.config import DataFiles, DataPath, TrainConfig, name_or_folder
-from tuner.training.tasks import pretrained
+from tuner.training.config import ModelName, TrainConfig
+from tuner.training.data.source import DataFiles, Source, blaming, stamp
+from tuner.training.plan import Indices
+from tuner.training.pretrained import hub
 from tuner.training.tasks.asr import labels
-from tuner.training.tasks.asr.manifest import Clip, read_clips
+from tuner.training.tasks.asr.clip import Clip, Findings
+from tuner.training.tasks.asr.manifest import Columns, read_clips
 
 POSITIONS_PER_SECOND = 50  # of Whisper's encoder
+Measured = list[tuple[Clip, float]]
+"""Clips with their lengths in seconds."""
 
-DataConfig = DataFiles[DataPath]
+
+class DataConfig(DataFiles[Source]):
+    columns: Columns = Columns()
+    """Your names for ours."""
+
+
+class SpecAugment(Settings):
+    time: float = Field(default=0.0, ge=0, lt=1)
+    """The share of frames that are masked."""
+    feature: float = Field(default=0.0, ge=0, lt=1)
+    """The share of mel bins, or for a CTC model of channels."""
 
 
 class Config(TrainConfig):
     data: DataConfig
-    model: Annotated[str, AfterValidator(name_or_folder)]
+    model: ModelName
     language: str | None = None
     speech_task: Literal["transcribe", "translate"] = "transcribe"
     freeze_encoder: bool = False
     short_window: bool = False
+    spec_augment: SpecAugment | None = None
     normalize_text: Literal["basic", "none"] = "basic"
     learning_rate: float = Field(default=1e-5, ge=0)
     batch_size: int = Field(default=8, ge=1)
@@ -37,6 +54,11 @@ class Config(TrainConfig):
     @classmethod
     def _null_is_none(cls, value: Any) -> Any:
         return "none" if value is None else value
+
+    @field_validator("spec_augment", mode="before")
+    @classmethod
+    def _false_masks_nothing(cls, value: Any) -> Any:
+        return {} if value is False else value
 
     @property
     def source(self) -> str:
@@ -51,6 +73,8 @@ class Config(TrainConfig):
 class Split(tasks.Split):
     clips: list[Clip]
     labels: list[list[int]]
+    frames: Indices
+    """How many outputs the encoder gives for each."""
 
 
 @dataclass(kw_only=True)
@@ -62,11 +86,10 @@ class Data(tasks.Data):
 
 
 def prepare(config: Config, thorough: bool) -> Data:
-    require("asr", "train: asr", "transformers", "soundfile", "soxr")
+    hub.check_packages("asr", config, "soundfile", "soxr")
     files = config.data
-    stamp = tasks.stamp(files.train, files.dev, files.test, config.source)
     keys = (config.language, config.speech_task, config.short_window, config.normalize_text)
-    data = _prepare(files, config.source, *keys, thorough, stamp)
+    data = _prepare(files, config.source, *keys, thorough, stamp(files.train, files.dev, files.test, config.source))
     if not data.window:
         if config.metric == "perplexity":
             raise SettingError(("metric",), "a CTC model has no perplexity. Use wer, cer or loss.")
@@ -87,76 +110,86 @@ def _prepare(
     thorough: bool,
     _stamp: Any,
 ) -> Data:
-    model = pretrained.read_config(source)
-    is_whisper = model.get("model_type") == "whisper"
-    if not is_whisper and "conv_stride" not in model:
-        raise SettingError(
-            ("model",), f"{source} is a {model.get('model_type')}, not Whisper or a model like wav2vec2."
-        )
+    model = hub.read_config(source)
+    kind = model.get("model_type")
+    is_whisper = kind == "whisper"
+    if not is_whisper and "conv_stride" not in model and kind != "wav2vec2-bert":
+        raise SettingError(("model",), f"{source} is a {kind}, not Whisper or a model like wav2vec2.")
     window = model["max_source_positions"] // POSITIONS_PER_SECOND if is_whisper else 0
     normalize = scoring.normalize if normalize_text == "basic" else str
-    lengths = _measured(files, window, normalize, thorough)
+    findings = Findings()
+    measured = {name: _measured(files, name, window, thorough, findings) for name in files.splits()}
+    _refuse(findings.faults)
+    for name, clips in measured.items():
+        _check_words(name, [clip for clip, _ in clips], normalize, findings.notes)
 
-    notes: list[str] = []
     if short_window and is_whisper:
-        window = math.ceil(max(seconds for clips in lengths.values() for _, seconds in clips))
+        window = math.ceil(max(seconds for clips in measured.values() for _, seconds in clips))
     if is_whisper:
         labeller: labels.Labeller = labels.WhisperLabeller(source, model, language, speech_task)
     else:
-        labeller = labels.CtcLabeller(source, model, [clip.text for clip, _ in lengths["train"]], normalize, notes)
-    splits = {}
-    faults = []
-    for name, clips in lengths.items():
-        encoded = [labeller.encode(clip.text) for clip, _ in clips]
-        for (clip, seconds), ids in zip(clips, encoded, strict=True):
-            if fault := labeller.fault(ids, seconds):
-                faults.append(f"{clip.place}: {fault}")
-        tokens = np.array([len(ids) for ids in encoded])
-        splits[name] = Split(
-            # Whisper pads every clip to its window, so only its transcripts differ in size.
-            lengths=tokens if is_whisper else np.array([labels.frames(model, seconds) for _, seconds in clips]),
-            tokens=tokens,
-            references=[clip.text for clip, _ in clips],
-            clips=[clip for clip, _ in clips],
-            labels=encoded,
-        )
-    _refuse(faults)
-    width = model.get("d_model") or model["hidden_size"]
+        texts = [clip.text for clip, _ in measured["train"]]
+        labeller = labels.CtcLabeller(source, model, language, texts, normalize, findings.notes)
+    splits = {name: _labelled(clips, labeller, window, findings.faults) for name, clips in measured.items()}
+    _refuse(findings.faults)
     return Data(
         splits=splits,
-        width=width,
+        width=hub.width_of(model),
+        is_pretrained=True,
         has_perplexity=is_whisper,
         normalize=normalize,
-        notes=notes,
+        notes=list(dict.fromkeys(findings.notes)),
         labeller=labeller,
         window=window,
     )
 
 
-def _measured(files: DataConfig, window: int, normalize: Any, decode: bool) -> dict[str, list[tuple[Clip, float]]]:
+def _measured(files: DataConfig, name: str, window: int, decode: bool, findings: Findings) -> Measured:
     from tuner.training.tasks.asr import audio
 
-    found: dict[str, list[tuple[Clip, float]]] = {}
-    faults: list[str] = []
-    for name, (path, limit) in files.splits().items():
+    source, limit = files.splits()[name]
+    with blaming(name):
+        clips = read_clips(source, name, files.columns, limit, findings)
+    measured = []
+    for clip in clips:
         try:
-            clips = read_clips(Path(path), faults)[:limit]
-        except InputError as error:
-            raise SettingError(("data", name), str(error)) from None
-        found[name] = []
-        for clip in clips:
-            if not normalize(clip.text):
-                remark = " but for punctuation" if clip.text else ""
-                faults.append(f"{clip.place}: the transcript is empty{remark}")
-            try:
-                seconds = audio.measure(clip, decode)
-                found[name].append((clip, seconds))
-                if window and seconds > window:
-                    raise ValueError(f"{seconds:.1f} s is longer than the model's window of {window} s. Split the clip")
-            except ValueError as error:
-                faults.append(f"{clip.place}: {error}")
-    _refuse(faults)
-    return found
+            seconds = audio.measure(clip, decode)
+            if window and seconds > window:
+                raise ValueError(f"{seconds:.1f} s is longer than the model's window of {window} s. Split the clip")
+            measured.append((clip, seconds))
+        except ValueError as error:
+            findings.faults.append(f"{clip.place}: {error}")
+    return measured
+
+
+def _check_words(name: str, clips: list[Clip], normalize: Callable[[str], str], notes: list[str]) -> None:
+    """Silence is worth teaching. But a transcript may also have been lost, so the user is told."""
+    wordless = [clip.place for clip in clips if not normalize(clip.text)]
+    if len(wordless) == len(clips):
+        raise SettingError(("data", name), f"{wordless[0]}: the transcript has no words, nor has any other in the set.")
+    if wordless:
+        have = "1 clip has" if len(wordless) == 1 else f"{len(wordless):,} clips have"
+        notes.append(f"{have} no words. What is heard in them counts as insertions:{listing(wordless, most=3)}")
+
+
+def _labelled(clips: Measured, labeller: labels.Labeller, window: int, faults: list[str]) -> Split:
+    encoded = [labeller.encode(clip.text) for clip, _ in clips]
+    for (clip, seconds), ids in zip(clips, encoded, strict=True):
+        if fault := labeller.fault(ids, seconds):
+            faults.append(f"{clip.place}: {fault}")
+    tokens = np.array([len(ids) for ids in encoded])
+    if isinstance(labeller, labels.CtcLabeller):
+        frames = np.array([labeller.frames(seconds) for _, seconds in clips])
+    else:
+        frames = np.full(len(clips), window * POSITIONS_PER_SECOND)
+    return Split(
+        lengths=tokens if window else frames,  # Whisper pads every clip to its window, so only transcripts differ
+        tokens=tokens,
+        frames=frames,
+        references=[clip.text for clip, _ in clips],
+        clips=[clip for clip, _ in clips],
+        labels=encoded,
+    )
 
 
 def _refuse(faults: list[str]) -> None:

@@ -2,22 +2,28 @@
 
 import itertools
 import json
+import math
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from tuner.errors import SettingError, suggest
-from tuner.training.tasks import pretrained
+from tuner.training.pretrained import hub
+
+_RATE = 16_000
+# w2v-BERT's filterbank has a window of 25 ms every 10 ms, and two of those make one input frame.
+_FILTERBANK_STAGES = [(400, 160), (2, 2)]
 
 
 class WhisperLabeller:
     def __init__(self, source: str, model: dict[str, Any], language: str | None, speech_task: str) -> None:
         from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-        self.tokenizer = pretrained.tokenizer(source)
+        self.tokenizer = hub.tokenizer(source)
         vocabulary = self.tokenizer.get_vocab()
-        generation = pretrained.read_json(source, "generation_config.json") or {}
+        generation = hub.read_json(source, "generation_config.json") or {}
         prompt = ["<|startoftranscript|>", "<|notimestamps|>"]
         self.language = None
         if generation.get("is_multilingual", "<|transcribe|>" in vocabulary):
@@ -39,7 +45,7 @@ class WhisperLabeller:
 
     def encode(self, text: str) -> list[int]:
         # Whisper learnt to begin with a space.
-        ids = self.tokenizer.encode(f" {text}", add_special_tokens=False, split_special_tokens=True)
+        ids = self.tokenizer.encode(f" {text}".rstrip(), add_special_tokens=False, split_special_tokens=True)
         return [*ids, self.tokenizer.eos_token_id]
 
     def fault(self, ids: list[int], seconds: float) -> str | None:
@@ -56,30 +62,33 @@ class CtcLabeller:
         self,
         source: str,
         model: dict[str, Any],
+        language: str | None,
         texts: Sequence[str],
         normalize: Callable[[str], str],
         notes: list[str],
     ) -> None:
         self._model = model
         self._normalize = normalize
-        known = pretrained.read_json(source, "vocab.json") or {}
+        self.adapter: str | None = None
+        """The language of an MMS model whose adapter to start from."""
+        known = hub.read_json(source, "vocab.json") or {}
+        if any(isinstance(value, dict) for value in known.values()):  # MMS has one for each language
+            self.adapter = _adapter_for(language, known, source, notes)
+            known = known[self.adapter] if self.adapter else {}
         letters = "".join(key for key in known if len(key) == 1)
         self.is_upper = letters.isupper()
         needed = {character for text in texts for character in self._spelt(text)} - {" "}
         self.is_new = not needed <= set(known)
         if not self.is_new:
-            self.tokenizer = pretrained.tokenizer(source)
+            # With this language's characters alone, a checkpoint opens like any wav2vec2's.
+            self.tokenizer = _character_tokenizer(known) if self.adapter else hub.tokenizer(source)
             return
-        lacking = f"lacks {' '.join(sorted(needed - set(known))[:12])}" if known else "has no characters of its own"
+        lacking = f"lacks {' '.join(sorted(needed - set(known))[:12])}" if known else "has no characters for this"
         notes.append(f"{source} {lacking}, so it gets a new output layer for the characters of your text.")
         self.is_upper = False
         needed = {character for text in texts for character in self._spelt(text)} - {" ", "|"}
-        from transformers import Wav2Vec2CTCTokenizer
-
-        with tempfile.TemporaryDirectory() as folder:
-            symbols = ["<pad>", "<s>", "</s>", "<unk>", "|", *sorted(needed)]
-            Path(folder, "vocab.json").write_text(json.dumps({symbol: index for index, symbol in enumerate(symbols)}))
-            self.tokenizer = Wav2Vec2CTCTokenizer(f"{folder}/vocab.json")
+        symbols = ["<pad>", "<s>", "</s>", "<unk>", "|", *sorted(needed)]
+        self.tokenizer = _character_tokenizer({symbol: index for index, symbol in enumerate(symbols)})
 
     def _spelt(self, text: str) -> str:
         return self._normalize(text).upper() if self.is_upper else self._normalize(text)
@@ -88,22 +97,61 @@ class CtcLabeller:
         delimiter = self.tokenizer.word_delimiter_token
         spelt = self._spelt(text)
         # Models in capitals come from fairseq, which ends every word with the delimiter, the last one too.
-        if self.is_upper:
+        if self.is_upper and spelt:
             spelt += " "
         return self.tokenizer.convert_tokens_to_ids([delimiter if c == " " else c for c in spelt])
 
     def fault(self, ids: list[int], seconds: float) -> str | None:
+        frames = self.frames(seconds)
+        if frames < 1:
+            return f"{seconds:.3f} s is too short for the model to hear"
         needed = len(ids) + sum(a == b for a, b in itertools.pairwise(ids))  # a doubled letter needs a blank between
-        is_short = frames(self._model, seconds) < needed
-        return f"{seconds:.2f} s is too short for a transcript of {len(ids)} characters" if is_short else None
+        if frames < needed:
+            return f"{seconds:.2f} s is too short for a transcript of {len(ids)} characters"
+        return None
+
+    def maskable_frames(self, samples: int) -> int:
+        """How many the first layer of the transformer sees."""
+        model = self._model
+        has_convolutions = "conv_stride" in model
+        stages = (
+            zip(model["conv_kernel"], model["conv_stride"], strict=True) if has_convolutions else _FILTERBANK_STAGES
+        )
+        length = samples
+        for kernel, stride in stages:
+            length = (length - kernel) // stride + 1  # the output length of a convolution without padding
+        return length
+
+    def frames(self, seconds: float) -> int:
+        """How many outputs the model gives for a clip."""
+        length = self.maskable_frames(round(seconds * _RATE))
+        if self._model.get("add_adapter"):  # padded convolutions after the transformer, unlike MMS's adapters
+            for _ in range(self._model["num_adapter_layers"]):
+                length = math.ceil(length / self._model["adapter_stride"])
+        return length
 
 
 Labeller = WhisperLabeller | CtcLabeller
 
 
-def frames(model: dict[str, Any], seconds: float) -> int:
-    """How many outputs a CTC model gives for a clip."""
-    length = round(seconds * 16_000)
-    for kernel, stride in zip(model["conv_kernel"], model["conv_stride"], strict=True):
-        length = (length - kernel) // stride + 1  # the output length of a convolution without padding
-    return length
+def _adapter_for(language: str | None, vocabularies: dict[str, Any], source: str, notes: list[str]) -> str | None:
+    if language is None:
+        raise SettingError(
+            ("language",), f"{source} has an adapter for each language. Name yours by ISO 639-3, as in `language: yor`."
+        )
+    if language in vocabularies:
+        return language
+    spellings = [code for code in vocabularies if code.startswith(language.lower()[:3])]
+    if spellings or not re.fullmatch("[a-z]{3}", language):  # `yo` or `Yoruba`, or a code that needs its script
+        hint = f"It has {', '.join(spellings[:12])}." if spellings else "Give its ISO 639-3 code, such as yor."
+        raise SettingError(("language",), f"{source} has no '{language}'. {hint}")
+    notes.append(f"{source} has no adapter for {language}, so training starts from its default one.")
+    return None
+
+
+def _character_tokenizer(vocabulary: dict[str, int]) -> Any:
+    from transformers import Wav2Vec2CTCTokenizer
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "vocab.json").write_text(json.dumps(vocabulary))
+        return Wav2Vec2CTCTokenizer(f"{folder}/vocab.json")

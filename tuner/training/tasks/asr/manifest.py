@@ -1,130 +1,122 @@
-"""Lists of recordings: NeMo, Common Voice, an audiofolder, any table with the right columns, or Kaldi."""
+"""Lists of recordings: NeMo, Common Voice, an audiofolder, any table with the right columns, a dataset, or Kaldi."""
 
-import math
-import os
-import unicodedata
-from collections.abc import Iterator
-from dataclasses import dataclass
+import itertools
+import json
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError
-from tuner.files import read_lines
-from tuner.training.tables import read_records
+from tuner.space.document import Settings
+from tuner.training.data import cache
+from tuner.training.data.arrow import arrow_records, is_arrow
+from tuner.training.data.source import Dataset, name_of, stamp
+from tuner.training.data.tables import Record, read_records
+from tuner.training.tasks.asr.clip import Clip, Findings, as_seconds, tidy
+from tuner.training.tasks.asr.kaldi import kaldi_clips
+from tuner.training.tasks.asr.locate import located
 
+# A dataset's `audio` holds the sound itself, while its `path` is often one on its maker's machine.
 _AUDIO = ("audio_filepath", "file_name", "path", "audio")
-_TEXT = ("text", "sentence", "transcription")
+_STORED_AUDIO = ("audio", "audio_filepath", "file_name", "path")
+_TEXT = ("text", "sentence", "transcription", "transcript")
 _IN_FOLDER = ("wav.scp", "metadata.csv", "metadata.jsonl", "metadata.tsv")
 
 
-@dataclass(frozen=True)
-class Clip:
-    place: str
-    """The file and line that list it."""
-    path: Path
-    text: str
-    start: float = 0.0
-    seconds: float | None = None
-    """None: to the end of the file."""
+class Columns(Settings):
+    audio: str | None = None
+    text: str | None = None
 
 
-def manifest_in(path: Path) -> Path:
+def read_clips(source: Dataset | str, role: str, columns: Columns, limit: int | None, findings: Findings) -> list[Clip]:
+    """The clips that the source describes in full. What is wrong with the other rows goes to `findings`."""
+    usual_audio = _STORED_AUDIO if is_arrow(source) else _AUDIO
+    audio_names = (columns.audio,) if columns.audio else usual_audio
+    text_names = (columns.text,) if columns.text else _TEXT
+    path = Path(name_of(source)).absolute()
+    if is_arrow(source):
+        manifest = path / "manifest" if path.is_dir() else path  # only its folder matters
+        records = _unpacked(source, role, limit, audio_names, text_names)
+        clips = _clips(records, ("audio",), ("text",), findings.faults)
+    elif (manifest := _manifest_in(path)).suffix == ".scp":
+        clips = kaldi_clips(manifest, findings.faults)
+    else:
+        clips = _clips(read_records(manifest, [audio_names, text_names]), audio_names, text_names, findings.faults)
+    found = located(list(clips)[:limit], manifest, findings)
+    if not found and not findings.faults:
+        raise InputError(f"{path}: lists no recordings.")
+    return found
+
+
+def _manifest_in(path: Path) -> Path:
     if not path.is_dir():
         return path
     found = next((path / name for name in _IN_FOLDER if (path / name).is_file()), None)
     if found is None:
-        raise InputError(f"{path} is a folder without any of {', '.join(_IN_FOLDER)}. Name the manifest itself.")
+        raise InputError(
+            f"{path} is a folder without any of {', '.join(_IN_FOLDER)}. Name the manifest itself, "
+            f"or for a dataset write {{dataset: {path.name}}}."
+        )
     return found
 
 
-def read_clips(path: Path, faults: list[str]) -> list[Clip]:
-    """The clips that the manifest describes in full. What is wrong with the other rows is added to `faults`."""
-    path = manifest_in(path)
-    clips = list(_kaldi(path, faults) if path.suffix == ".scp" else _table(path, faults))
-    if not clips and not faults:
-        raise InputError(f"{path}: lists no recordings.")
-    return clips
-
-
-def _tidy(text: Any) -> str:
-    return "" if text is None else " ".join(unicodedata.normalize("NFC", str(text)).split())
-
-
-def _locate(name: str, folder: Path) -> Path:
-    # macOS spells accents in file names differently, and Windows its separators.
-    forms = [name, *(unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD"))]
-    places = [start / os.path.expanduser(form) for form in forms for start in (folder, folder / "clips")]
-    return next(filter(os.path.isfile, places), places[0])
-
-
-def _time(value: Any) -> float:
-    seconds = float(str(value).replace(",", "."))
-    if not 0 <= seconds < math.inf:
-        raise ValueError
-    return seconds
-
-
-def _first_filled(row: dict[str, Any], keys: tuple[str, ...]) -> Any:
-    return next((row[key] for key in keys if row.get(key) not in (None, "")), None)
-
-
-def _table(path: Path, faults: list[str]) -> Iterator[Clip]:
-    for number, row in read_records(path, [_AUDIO, _TEXT]):
-        place = f"{path}:{number}"
-        audio = _first_filled(row, _AUDIO)
-        text = _first_filled(row, _TEXT)
+def _clips(
+    records: Iterable[Record], audio_names: tuple[str, ...], text_names: tuple[str, ...], faults: list[str]
+) -> Iterator[Clip]:
+    for record in records:
+        audio = record.get(*audio_names)
         if isinstance(audio, dict):
             audio = audio.get("path")
         if not isinstance(audio, str) or not audio.strip():
-            faults.append(f"{place}: names no audio file under any of {', '.join(_AUDIO)}")
+            faults.append(f"{record.place}: names no audio file under any of {', '.join(audio_names)}")
             continue
+        if not record.has(*text_names):  # unlike an empty one, which is silence
+            faults.append(record.lacking("text", text_names))
+            continue
+        offset = record.get("offset")
+        duration = record.get("duration")
         try:  # NeMo's duration is only a note, unless an offset makes the clip part of a longer file
-            is_part = row.get("offset") not in (None, "")
-            start = _time(row["offset"]) if is_part else 0.0
-            seconds = _time(row["duration"]) if is_part and row.get("duration") not in (None, "") else None
+            start = as_seconds(offset or 0)
+            seconds = None if offset is None or duration is None else as_seconds(duration)
         except ValueError:
-            faults.append(f"{place}: offset and duration must be seconds")
+            faults.append(f"{record.place}: offset and duration must be seconds")
             continue
-        yield Clip(place, _locate(audio.strip(), path.parent), _tidy(text), start, seconds)
+        yield Clip(record.place, Path(audio.strip()), tidy(record.get(*text_names)), start, seconds)
 
 
-def _by_id(path: Path, faults: list[str]) -> dict[str, tuple[str, str]]:
-    """For each id that begins a line: the place of the line, and the rest of it."""
-    rows: dict[str, tuple[str, str]] = {}
-    for number, line in enumerate(read_lines(path), 1):
-        if words := line.split(maxsplit=1):
-            if words[0] in rows:
-                faults.append(f"{path}:{number}: {words[0]} is listed twice")
-            rows[words[0]] = f"{path}:{number}", "".join(words[1:]).strip()
-    return rows
+def _unpacked(
+    source: Dataset | str, role: str, limit: int | None, audio_names: tuple[str, ...], text_names: tuple[str, ...]
+) -> Iterator[Record]:
+    """Its rows, with the recordings that are stored inside it written out as files."""
+
+    def fill(folder: Path) -> None:
+        rows = []
+        for number, record in enumerate(itertools.islice(arrow_records(source, role), limit)):
+            for what, names in {"audio": audio_names, "text": text_names}.items():
+                if not record.has(*names):
+                    raise InputError(f"{record.lacking(what, names)}.")
+            audio = record.get(*audio_names)
+            row: dict[str, Any] = {"place": record.place, "text": tidy(record.get(*text_names))}
+            if not _write_sound(audio, folder / str(number)):
+                row["listed"] = {"audio": audio, "offset": record.get("offset"), "duration": record.get("duration")}
+            rows.append(row)
+        (folder / "rows.json").write_text(json.dumps(rows, default=str))
+
+    folder = cache.cached(("recordings", source, role, limit, audio_names, text_names, stamp(source)), fill)
+    for number, row in enumerate(json.loads((folder / "rows.json").read_text())):
+        cells = row.get("listed", {"audio": str(folder / str(number))})
+        yield Record(row["place"], cells | {"text": row["text"]})
 
 
-def _kaldi(path: Path, faults: list[str]) -> Iterator[Clip]:
-    recordings = _by_id(path, faults)
-    texts = _by_id(path.with_name("text"), faults)
-    commands = {key for key, (_, source) in recordings.items() if source.endswith("|") or source.startswith("|")}
-    faults += [
-        f"{recordings[key][0]}: is a command, which tuner never runs. Name an audio file" for key in sorted(commands)
-    ]
-    if path.with_name("segments").exists():
-        parts = _by_id(path.with_name("segments"), faults)
-    else:
-        parts = {key: (place, f"{key} 0 -1") for key, (place, _) in recordings.items()}
-    faults += [f"{place}: {key} has no audio" for key, (place, _) in texts.items() if key not in parts]
-    for key, (place, part) in parts.items():
-        try:
-            recording, start, end = part.split()
-            offset = _time(start)
-            seconds = None if end == "-1" else _time(_time(end) - offset)
-        except ValueError:
-            faults.append(f"{place}: expected an utterance, a recording, a start and a later end")
-            continue
-        if recording not in recordings:
-            faults.append(f"{place}: {recording} is not in {path.name}")
-        elif key not in texts:
-            faults.append(f"{place}: {key} has no line in `text`")
-        elif recording not in commands:
-            text_place, transcript = texts[key]
-            text = _tidy(transcript)
-            audio = _locate(recordings[recording][1], path.parent)
-            yield Clip(place if text else text_place, audio, text, offset, seconds)
+def _write_sound(audio: Any, path: Path) -> bool:
+    """False if the cell only names a file."""
+    content = audio.get("bytes") if isinstance(audio, dict) else audio
+    if isinstance(content, bytes):
+        path.write_bytes(content)
+        return True
+    if isinstance(audio, dict) and audio.get("array") is not None and audio.get("sampling_rate"):
+        import soundfile
+
+        soundfile.write(path, audio["array"], audio["sampling_rate"], "FLOAT", format="WAV")
+        return True
+    return False

@@ -7,85 +7,122 @@ import numpy as np
 import torch
 import transformers
 
-from tuner.training import ranks
-from tuner.training.loss import IGNORED, Loss, cross_entropy, padded
+from tuner.training.batch import IGNORED, Batch, padded, real_targets
+from tuner.training.loss import Loss, cross_entropy
 from tuner.training.plan import Indices
-from tuner.training.tasks import pretrained
-from tuner.training.tasks.asr.audio import RATE, Features
-from tuner.training.tasks.asr.data import POSITIONS_PER_SECOND, Config, Data
+from tuner.training.pretrained.base import Base, borrowed_model
+from tuner.training.tasks.asr.audio import RATE
+from tuner.training.tasks.asr.data import POSITIONS_PER_SECOND, Config, Data, Split
 from tuner.training.tasks.asr.labels import WhisperLabeller
+from tuner.training.tasks.asr.speech import SpeechTask, Tensors, set_spec_augment
 
 
-class Whisper(pretrained.Saved):
-    def __init__(self, config: Config, data: Data, labeller: WhisperLabeller) -> None:
-        self.data = data
-        self.labeller = labeller
-        self.device = ranks.device()
-        self.model = pretrained.fresh_model("WhisperForConditionalGeneration", config.source)
-        encoder = self.model.model.encoder
+class Whisper(SpeechTask):
+    def __init__(self, config: Config, data: Data, labeller: WhisperLabeller, device: torch.device) -> None:
+        model = borrowed_model(Base("AutoModelForSpeechSeq2Seq", config.source), config, device)
+        set_spec_augment(model.config, config)
+        encoder = model.model.encoder
         positions = data.window * POSITIONS_PER_SECOND
         encoder.embed_positions = torch.nn.Embedding.from_pretrained(encoder.embed_positions.weight[:positions].clone())
-        self.model.config.max_source_positions = encoder.max_source_positions = positions
+        model.config.max_source_positions = encoder.max_source_positions = positions
         if config.freeze_encoder:
             encoder.requires_grad_(False)
-        self.extractor = transformers.WhisperFeatureExtractor(self.model.config.num_mel_bins, chunk_length=data.window)
-        self.companions = [labeller.tokenizer, self.extractor]
-        self._features: dict[str, Features] = {}
-
-        saved = self.model.generation_config  # so that transformers' own pipeline prompts as training did
-        saved.forced_decoder_ids = None
-        if labeller.language and hasattr(saved, "lang_to_id"):
-            saved.language = labeller.language
-            saved.task = config.speech_task
+        extractor = transformers.WhisperFeatureExtractor(model.config.num_mel_bins, chunk_length=data.window)
+        super().__init__(model, encoder, extractor, config, data, device)
+        self.labeller = labeller
+        self._set_generation()
         longest = max(int(split.tokens.max()) for split in data.splits.values())
-        self._generation = copy.deepcopy(saved)
-        new_tokens = min(config.max_output_length or 2 * longest, labeller.room)
-        self._generation.max_length = len(labeller.prompt) + new_tokens
+        self._most_tokens = min(config.max_output_length or 2 * longest, labeller.room)
+
+    def _set_generation(self) -> None:
+        """It is saved with the model, so that transformers' own pipeline decodes as validation did."""
+        saved = self.model.generation_config
+        saved.forced_decoder_ids = None
+        if self.labeller.language and hasattr(saved, "lang_to_id"):
+            saved.language = self.labeller.language
+            saved.task = self.config.speech_task
+        # Whisper may not begin with a lone space or with its end. But the first is how a word in Thai, Chinese and many
+        # other scripts begins, and the second is all there is to say of silence.
+        saved.begin_suppress_tokens = None
+        self.model.config.begin_suppress_tokens = None
+        taught = {token for row in self.data.splits["train"].labels for token in row}
+        saved.suppress_tokens = [token for token in saved.suppress_tokens or [] if token not in taught] or None
+        self.model.config.suppress_tokens = None
 
     def _extract(self, samples: np.ndarray) -> np.ndarray:
         """[frames, mel bins] as far as the first frame of pure padding, which all later ones equal."""
         spectrum = self.extractor(samples, sampling_rate=RATE)["input_features"][0]
         return spectrum.T[: len(samples) // self.extractor.hop_length + 4]
 
-    def _encode(self, split: str, batch: Indices) -> Any:
+    def _inputs(self, features: list[np.ndarray]) -> Tensors:
         bins = self.extractor.feature_size
-        length = self.extractor.nb_max_frames
-        if split not in self._features:
-            self._features[split] = Features(self.data.splits[split].clips, f"mel {bins} {length}", self._extract)
-        spectra = np.empty((len(batch), bins, length), np.float32)
-        for spectrum, index in zip(spectra, batch, strict=True):
-            stored = self._features[split][index].reshape(-1, bins).T
+        spectra = np.empty((len(features), bins, self.extractor.nb_max_frames), np.float32)
+        for spectrum, flat in zip(spectra, features, strict=True):
+            stored = flat.reshape(-1, bins).T
             frames = stored.shape[1]
             spectrum[:, :frames] = stored
             spectrum[:, frames:] = stored[:, -1:]  # the last stored frame is pure padding
-        return self.model.model.encoder(torch.from_numpy(spectra).to(self.device))
+        return {"spectra": torch.from_numpy(spectra)}
 
-    def _loss(self, split: str, batch: Indices, encoded: Any, smoothing: float) -> Loss:
+    def _labels(self, examples: Split, indices: Indices) -> Tensors:
         """The prompt is given, not predicted, so it is no part of the loss."""
         prompt = self.labeller.prompt
-        rows = [self.data.splits[split].labels[index] for index in batch]
-        inputs = padded([prompt + row[:-1] for row in rows], prompt[0], self.device)
-        targets = padded([[IGNORED] * (len(prompt) - 1) + row for row in rows], IGNORED, self.device)
-        hidden = self.model.model.decoder(inputs, encoder_hidden_states=encoded[0], use_cache=False)[0]
-        real = targets != IGNORED
-        return cross_entropy(self.model.proj_out(hidden[real]), targets[real], smoothing)
+        rows = [examples.labels[index] for index in indices]
+        inputs = padded([prompt + row[:-1] for row in rows], prompt[0])
+        return {"tokens": inputs} | real_targets([[IGNORED] * (len(prompt) - 1) + row for row in rows])
 
-    def loss(self, split: str, batch: Indices, smoothing: float) -> Loss:
-        return self._loss(split, batch, self._encode(split, batch), smoothing)
+    def _run_encoder(self, batch: Batch) -> torch.Tensor:
+        # Masks fall anywhere in the window, so a clip of any length loses the same share.
+        return self.encoder(self.model.model._mask_input_features(batch["spectra"]))[0]
 
-    def evaluate(self, split: str, batch: Indices, beam: int) -> tuple[float, list[str]]:
-        encoded = self._encode(split, batch)
-        loss = self._loss(split, batch, encoded, 0.0).true.item()
-        self._generation.num_beams = beam
-        # The plain `generate`: Whisper's own is built around long recordings, and would run the encoder again.
-        output = transformers.GenerationMixin.generate(
-            self.model,
-            generation_config=self._generation,
-            encoder_outputs=encoded,
-            attention_mask=torch.ones(encoded[0].shape[:2], dtype=torch.long, device=self.device),
-            decoder_input_ids=torch.tensor([self.labeller.prompt] * len(batch), device=self.device),
-        )
-        hypotheses = output[:, len(self.labeller.prompt) :]
+    def _loss(self, batch: Batch, encoded: torch.Tensor, smoothing: float) -> Loss:
+        hidden = self.model.model.decoder(batch["tokens"], encoder_hidden_states=encoded, use_cache=False)[0]
+        logits = self.model.proj_out(hidden.flatten(0, 1).index_select(0, batch["positions"]))
+        return cross_entropy(logits, batch["targets"], smoothing)
+
+    def loss(self, batch: Batch, smoothing: float) -> Loss:
+        return self._loss(batch, self.encoded(batch), smoothing)
+
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
+        encoded = self.encoded(batch)
+        prompts = batch["tokens"][:, : len(self.labeller.prompt)]
+        outputs = self._greedy(encoded, prompts) if beam == 1 else self._beam_search(encoded, prompts, beam)
         tokenizer = self.labeller.tokenizer
-        texts = tokenizer.batch_decode(hypotheses, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return loss, [text.strip() for text in texts]
+        texts = tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return self._loss(batch, encoded, 0.0).true, [text.strip() for text in texts]
+
+    def _greedy(self, encoded: torch.Tensor, prompts: torch.Tensor) -> torch.Tensor:
+        """Unlike `generate`, it drops each hypothesis that ends. Early in a search a few loop on to the limit."""
+        end = self.labeller.tokenizer.eos_token_id
+        banned = prompts.new_tensor(self.model.generation_config.suppress_tokens or [])
+        outputs = prompts.new_full((len(prompts), self._most_tokens), end)
+        rows = torch.arange(len(prompts), device=prompts.device)  # those that have not ended
+        tokens = prompts
+        cache: Any = None
+        for position in range(self._most_tokens):
+            step = self.model.model.decoder(tokens, encoder_hidden_states=encoded, cache=cache, use_cache=True)
+            cache = step.cache
+            chosen = self.model.proj_out(step[0][:, -1]).index_fill(1, banned, -torch.inf).argmax(-1)
+            outputs[rows, position] = chosen
+            going_on = (chosen != end).nonzero().flatten()
+            if not len(going_on):
+                break
+            if len(going_on) < len(rows):
+                rows = rows[going_on]
+                encoded = encoded[: len(rows)]  # only its shape counts, once its keys and values are in the cache
+                cache.batch_select_indices(going_on)
+            tokens = chosen[going_on, None]
+        return outputs
+
+    def _beam_search(self, encoded: torch.Tensor, prompts: torch.Tensor, beam: int) -> torch.Tensor:
+        settings = copy.deepcopy(self.model.generation_config)
+        settings.update(num_beams=beam, max_length=prompts.shape[1] + self._most_tokens)
+        # The plain `generate`: Whisper's own is built around long recordings, and would run the encoder again.
+        outputs = transformers.GenerationMixin.generate(
+            self.model,
+            generation_config=settings,
+            encoder_outputs=transformers.modeling_outputs.BaseModelOutput(encoded),
+            attention_mask=prompts.new_ones(encoded.shape[:2]),
+            decoder_input_ids=prompts,
+        )
+        return outputs[:, prompts.shape[1] :]

@@ -1,56 +1,77 @@
 """A causal language model and its data, as the loop uses them."""
 
+from typing import Any
+
+import numpy as np
+import torch
 import transformers
 
-from tuner.training import ranks
-from tuner.training.loss import IGNORED, Loss, cross_entropy, padded
+from tuner.training.batch import IGNORED, Batch, Collate, padded, real_targets
+from tuner.training.config import Sizes
+from tuner.training.loss import Loss, cross_entropy
 from tuner.training.plan import Indices
-from tuner.training.tasks import pretrained
+from tuner.training.pretrained.base import Base, borrowed_model
+from tuner.training.pretrained.task import PretrainedTask, logits_at
 from tuner.training.tasks.lm.data import Config, Data
 
 
-class LanguageModel(pretrained.Saved):
-    def __init__(self, config: Config, data: Data) -> None:
-        self.data = data
-        self.device = ranks.device()
-        self.companions = [data.tokenizer]
+class LanguageModel(PretrainedTask):
+    def __init__(self, config: Config, data: Data, device: torch.device) -> None:
         transformers.utils.logging.disable_progress_bar()
-        if isinstance(config.model, str) or config.init_from:
-            self.model = pretrained.fresh_model("AutoModelForCausalLM", str(config.source))
-            return
-        sizes = config.model
-        end = data.tokenizer.eos_token_id
-        settings = transformers.GPT2Config(
-            vocab_size=len(data.tokenizer),
-            n_positions=config.data.block_size,
-            n_embd=sizes.width,
-            n_layer=sizes.layers,
-            n_head=sizes.heads,
-            n_inner=sizes.feedforward,
-            activation_function="gelu_pytorch_tanh",
-            bos_token_id=end,
-            eos_token_id=end,
-            resid_pdrop=sizes.dropout,
-            embd_pdrop=sizes.dropout,
-            attn_pdrop=sizes.dropout,
-        )
-        self.model = transformers.GPT2LMHeadModel(settings)
+        model = _pretrained(config.source, config, device) if config.source else _from_scratch(config, data)
+        super().__init__(model, [data.tokenizer], config, device)
+        self.data = data
 
-    def loss(self, split: str, batch: Indices, smoothing: float) -> Loss:
+    def collator(self, split: str) -> Collate:
         examples = self.data.splits[split]
-        blocks = [examples.blocks[index] for index in batch]
-        targets = padded([block[1:] for block in blocks], IGNORED, self.device)
-        for row, block, predicted in zip(targets, blocks, examples.tokens[batch], strict=True):
-            row[: len(block) - 1 - predicted] = IGNORED  # the prompt
-        # Padding is on the right, where a causal model does not look, so it needs no mask.
-        logits = self.model(padded([block[:-1] for block in blocks], 0, self.device), use_cache=False).logits
-        real = targets != IGNORED
-        if real.all():  # spares a copy of the largest tensor there is
-            return cross_entropy(logits.flatten(0, 1), targets.flatten(), smoothing)
-        return cross_entropy(logits[real], targets[real], smoothing)
 
-    def evaluate(self, split: str, batch: Indices, beam: int) -> tuple[float, list[str]]:
-        return self.loss(split, batch, 0.0).true.item(), []
+        def collate(indices: Indices) -> Batch:
+            blocks = [examples.blocks[index] for index in indices]
+            targets = [np.where(examples.predicted[index], examples.blocks[index], IGNORED)[1:] for index in indices]
+            # Padding is on the right, where a causal model does not look, so it needs no mask.
+            return Batch(
+                split, indices, {"tokens": padded([block[:-1] for block in blocks], 0)} | real_targets(targets)
+            )
+
+        return collate
+
+    def loss(self, batch: Batch, smoothing: float) -> Loss:
+        logits = logits_at(batch["positions"], self.model, input_ids=batch["tokens"])
+        return cross_entropy(logits, batch["targets"], smoothing)
+
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
+        return self.loss(batch, 0.0).true, []
+
+
+def _pretrained(source: str, config: Config, device: torch.device) -> Any:
+    model = borrowed_model(Base("AutoModelForCausalLM", source), config, device)
+    if model.config.get_text_config() is not model.config:  # text never reaches its vision tower
+        model.requires_grad_(False)
+        model.get_decoder().requires_grad_(True)
+        model.get_output_embeddings().requires_grad_(True)
+    return model
+
+
+def _from_scratch(config: Config, data: Data) -> Any:
+    sizes = config.model
+    assert isinstance(sizes, Sizes)
+    dropout = sizes.dropout if config.dropout is None else config.dropout
+    end = data.tokenizer.eos_token_id
+    settings = transformers.GPT2Config(
+        vocab_size=len(data.tokenizer),
+        n_positions=config.data.block_size,
+        n_embd=sizes.width,
+        n_layer=sizes.layers,
+        n_head=sizes.heads,
+        n_inner=sizes.feedforward,
+        activation_function="gelu_pytorch_tanh",
+        bos_token_id=end,
+        eos_token_id=end,
+        resid_pdrop=dropout,
+        embd_pdrop=dropout,
+        attn_pdrop=dropout,
+    )
+    return transformers.GPT2LMHeadModel(settings)
 
 
 build = LanguageModel

@@ -1,1 +1,1 @@
-"""A transformer on parallel text."""
+"""Parallel text: a transformer from scratch, or a pretrained encoder-decoder."""

@@ -1,45 +1,147 @@
-"""Parallel text: two aligned files, a TSV, or the example words."""
+"""Parallel text: two aligned files, a table, a dataset, or the example words."""
 
 import importlib.metadata
+import itertools
 import re
 import unicodedata
 import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tuner.errors import InputError, listing, require, suggest
 from tuner.files import read_lines
+from tuner.space.document import Settings
 from tuner.space.paths import EXAMPLE_PREFIX
-from tuner.training.tables import column_name, split_rows
+from tuner.training.data.arrow import arrow_records, is_arrow
+from tuner.training.data.source import Dataset, name_of
+from tuner.training.data.tables import Record, column_name, read_records, split_rows
+from tuner.training.tasks.seq2seq.header import headings_in
 
-Pair = tuple[str, str]
+Corpus = Dataset | tuple[str, ...]
+"""A dataset, one table, or a file for each side."""
 
 _HEADERS = [("source", "target"), ("src", "tgt"), ("src", "trg"), ("input", "output")]
 _EXAMPLE_SPLITS = {"dev": slice(0, 256), "test": slice(256, 512), "train": slice(512, None)}
 
 
-def read_pairs(files: tuple[str, ...]) -> list[Pair]:
-    if files[0].startswith(EXAMPLE_PREFIX):
-        return _example(files[0].removeprefix(EXAMPLE_PREFIX))
-    paths = [Path(file) for file in files]
-    rows = _aligned(*paths) if len(paths) == 2 else _table(paths[0])
-    pairs = []
-    faults = []
-    for number, cells in rows:
-        source, target = (" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells)
+class Columns(Settings):
+    source: str | None = None
+    target: str | None = None
+
+
+class Pair(NamedTuple):
+    source: str
+    target: str
+    source_place: str
+    target_place: str
+
+
+@dataclass(frozen=True)
+class Reader:
+    columns: Columns
+    languages: tuple[str | None, str | None]
+    """They name the columns where `columns` does not."""
+
+    def pairs(self, corpus: Corpus, role: str, limit: int | None, notes: list[str]) -> list[Pair]:
+        rows = (_tidied(pair) for pair in self._rows(corpus, role, notes))
+        pairs = list(itertools.islice((pair for pair in rows if pair.source or pair.target), limit))
+        faults = [
+            f"{pair.target_place}: the target" if pair.source else f"{pair.source_place}: the source"
+            for pair in pairs
+            if not (pair.source and pair.target)
+        ]
+        if faults:
+            raise InputError(f"Some pairs have an empty side. Fill it in, or remove the pair:{listing(faults)}")
+        if not pairs:
+            raise InputError(f"{name_of(sources_of(corpus)[0])}: holds no text.")
+        return pairs
+
+    def _rows(self, corpus: Corpus, role: str, notes: list[str]) -> Iterable[Pair]:
+        first, *second = sources_of(corpus)
+        if is_arrow(first):
+            return self._from_records(arrow_records(first, role))
+        if name_of(first).startswith(EXAMPLE_PREFIX):
+            return _example(name_of(first).removeprefix(EXAMPLE_PREFIX))
+        path = Path(name_of(first))
+        if second:
+            return _aligned(path, Path(name_of(second[0])))
+        lines = read_lines(path)
+        if path.suffix.lower() not in (".jsonl", ".json", ".ndjson") and any("\t" in line for line in lines[:10]):
+            return self._from_tsv(path, lines, notes)
+        if path.suffix.lower() in (".jsonl", ".json", ".ndjson", ".csv"):
+            return self._from_records(read_records(path, list(zip(*self._namings(), strict=True))))
+        return self._from_tsv(path, lines, notes)
+
+    def _namings(self) -> list[tuple[str, str]]:
+        """What the two columns may be called."""
+        source = self.columns.source
+        target = self.columns.target
+        if source or target:
+            return [(source or "source", target or "target")]
+        namings = list(_HEADERS)
+        source, target = self.languages
         if source and target:
-            pairs.append((source, target))
-        elif source:
-            faults.append(f"{paths[-1]}:{number}: the target")
-        elif target:
-            faults.append(f"{paths[0]}:{number}: the source")
-    if faults:
-        raise InputError(f"Some pairs have an empty side. Fill it in, or remove the pair:{listing(faults)}")
-    if not pairs:
-        raise InputError(f"{paths[0]}: holds no text.")
-    return pairs
+            for pair in ((source, target), (source.partition("_")[0], target.partition("_")[0])):  # de_DE, then de
+                namings += [pair, (f"translation.{pair[0]}", f"translation.{pair[1]}")]
+        return namings
+
+    def _from_records(self, records: Iterable[Record]) -> Iterator[Pair]:
+        namings = self._namings()
+        for record in records:
+            names = next((names for names in namings if all(map(record.has, names))), None)
+            if names is None:
+                side = 1 if record.has(namings[0][0]) else 0
+                raise InputError(f"{record.lacking(('source', 'target')[side], [namings[0][side]])}.")
+            sides = [record.get(name) for name in names]
+            if any(isinstance(side, list | dict | bytes) for side in sides):
+                raise InputError(f"{record.place}: {' and '.join(names)} must both be text.")
+            source, target = ("" if side is None else str(side) for side in sides)
+            yield Pair(source, target, record.place, record.place)
+
+    def _from_tsv(self, path: Path, lines: list[str], notes: list[str]) -> Iterator[Pair]:
+        rows = split_rows(path, lines, "\t")
+        body_start, columns, width = self._header(path, rows, notes)
+        for number, cells in rows[body_start:]:
+            if len(cells) <= max(columns) or any(cell.strip() for cell in cells[width:]):
+                raise InputError(
+                    f"{path}:{number}: expected a source, a tab and a target, but found {len(cells) - 1} tabs. "
+                    "Mend the line, set data.columns, or give two files as {source: ..., target: ...}."
+                )
+            yield Pair(cells[columns[0]], cells[columns[1]], f"{path}:{number}", f"{path}:{number}")
+
+    def _header(self, path: Path, rows: list[tuple[int, list[str]]], notes: list[str]) -> tuple[int, list[int], int]:
+        """The first row of data, the columns of the two sides, and how many columns there are."""
+        for index, (_, cells) in enumerate(rows[:10]):
+            names = [column_name(cell) for cell in cells]
+            for naming in self._namings():
+                if set(map(column_name, naming)) <= set(names):
+                    return index + 1, [names.index(column_name(name)) for name in naming], len(names)
+        if self.columns != Columns():
+            raise InputError(f"{path}:1: no header row names {' and '.join(self._namings()[0])}, as data.columns does.")
+        if not rows or len(rows[0][1]) < 2:
+            return 0, [0, 1], 2
+        number, first = rows[0]
+        headings = headings_in(first, [cells for _, cells in rows[1:100]])
+        shown = f"{path}:{number} ({first[0]:.40}, {first[1]:.40})"
+        if headings == 2:
+            notes.append(f"{shown} is taken for a header. The first column is the source.")
+        elif headings and all(len(cell.split()) <= 2 for cell in first):
+            notes.append(f"{shown} looks like a header, but is read as a pair. If it is one, name it in data.columns.")
+        return (1 if headings == 2 else 0), [0, 1], 2
 
 
-def _aligned(source: Path, target: Path) -> list[tuple[int, list[str]]]:
+def sources_of(corpus: Corpus | None) -> tuple[Dataset | str, ...]:
+    return (corpus,) if isinstance(corpus, Dataset) else corpus or ()
+
+
+def _tidied(pair: Pair) -> Pair:
+    source, target = (" ".join(unicodedata.normalize("NFC", side).split()) for side in (pair.source, pair.target))
+    return pair._replace(source=source, target=target)
+
+
+def _aligned(source: Path, target: Path) -> Iterator[Pair]:
     sources = read_lines(source)
     targets = read_lines(target)
     if len(sources) != len(targets):
@@ -47,31 +149,11 @@ def _aligned(source: Path, target: Path) -> list[tuple[int, list[str]]]:
             f"{source} has {len(sources)} lines but {target} has {len(targets)}. "
             "Parallel files must match line by line."
         )
-    return [(number, list(pair)) for number, pair in enumerate(zip(sources, targets, strict=True), 1)]
+    for number, sides in enumerate(zip(sources, targets, strict=True), 1):
+        yield Pair(*sides, f"{source}:{number}", f"{target}:{number}")
 
 
-def _table(path: Path) -> list[tuple[int, list[str]]]:
-    rows = split_rows(path, read_lines(path), "\t")
-    for index, (_, cells) in enumerate(rows[:10]):
-        names = [column_name(cell) for cell in cells]
-        if header := next((pair for pair in _HEADERS if set(pair) <= set(names)), None):
-            rows = rows[index + 1 :]
-            columns = [names.index(name) for name in header]
-            width = len(names)
-            break
-    else:
-        columns = [0, 1]
-        width = 2
-    for number, cells in rows:
-        if len(cells) <= max(columns) or any(cell.strip() for cell in cells[width:]):
-            raise InputError(
-                f"{path}:{number}: expected a source, a tab and a target, but found {len(cells) - 1} tabs. "
-                "Mend the line, or give two files as {source: ..., target: ...}."
-            )
-    return [(number, [cells[column] for column in columns]) for number, cells in rows]
-
-
-def _example(split: str) -> list[Pair]:
+def _example(split: str) -> Iterator[Pair]:
     """Spellings and phonemes of the CMU Pronouncing Dictionary, in a fixed, mixed order."""
     if split not in _EXAMPLE_SPLITS:
         raise InputError(f"{EXAMPLE_PREFIX}{split} is unknown. {suggest(split, _EXAMPLE_SPLITS)}")
@@ -81,4 +163,5 @@ def _example(split: str) -> list[Pair]:
     entries = re.findall(r"(?m)^([a-z]{3,10}) ([A-Z0-9 ]+)$", Path(str(file)).read_text("utf-8"))
     entries.sort(key=lambda entry: zlib.crc32(entry[0].encode()))
     no_stress = str.maketrans("", "", "012")
-    return [(word, phonemes.translate(no_stress)) for word, phonemes in entries[_EXAMPLE_SPLITS[split]]]
+    for word, phonemes in entries[_EXAMPLE_SPLITS[split]]:
+        yield Pair(word, phonemes.translate(no_stress), word, word)

@@ -1,41 +1,53 @@
-"""The keys of `train: seq2seq`, and its data as numbers."""
+"""The keys of `train: seq2seq`, and its data as numbers in files that the workers share."""
 
 import functools
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
-from tuner.errors import InputError, SettingError
+from tuner.errors import InputError, SettingError, listing
+from tuner.space.document import validate
 from tuner.training import tasks
-from tuner.training.config import DataFiles, DataPath, Sizes, TrainConfig, existing_path
-from tuner.training.tasks.seq2seq import units
-from tuner.training.tasks.seq2seq.corpus import read_pairs
-from tuner.training.tasks.seq2seq.units import Kind
+from tuner.training.config import NameOrSizes, Sizes, TrainConfig
+from tuner.training.data import cache
+from tuner.training.data.ragged import Ragged
+from tuner.training.data.source import DataFiles, Dataset, blaming, existing_path, stamp
+from tuner.training.pretrained import hub
+from tuner.training.tasks.seq2seq.corpus import Columns, Corpus, Pair, Reader, sources_of
+from tuner.training.tasks.seq2seq.scratch import units
+from tuner.training.tasks.seq2seq.scratch.units import Kind
+from tuner.training.tasks.seq2seq.tokens import Tokens
 
 SIZES_FILE = "sizes.json"
+_UNITS_FILES = ("source_units", "target_units")
+Encode = Callable[[str], Sequence[int]]
 
 
-def _files(value: Any) -> tuple[str, ...]:
+def _corpus(value: Any) -> Corpus:
+    if isinstance(value, dict) and "dataset" in value:
+        return validate(Dataset, value)
     if isinstance(value, dict) and set(value) == {"source", "target"}:
         value = [value["source"], value["target"]]
     names = [value] if isinstance(value, str) else value
     if not isinstance(names, list) or len(names) not in (1, 2) or not all(isinstance(name, str) for name in names):
-        raise ValueError("give a TSV file, or two aligned files as {source: train.de, target: train.en}.")
+        raise ValueError("give a table, two aligned files as {source: train.de, target: train.en}, or {dataset: NAME}.")
     return tuple(map(existing_path, names))
 
 
-def _as_written(files: tuple[str, ...]) -> Any:
-    return files[0] if len(files) == 1 else {"source": files[0], "target": files[1]}
+def _as_written(corpus: Corpus) -> Any:
+    if isinstance(corpus, Dataset):
+        return corpus.model_dump(exclude_none=True)
+    return corpus[0] if len(corpus) == 1 else {"source": corpus[0], "target": corpus[1]}
 
 
-Corpus = Annotated[tuple[DataPath, ...], BeforeValidator(_files), PlainSerializer(_as_written)]
-
-
-class DataConfig(DataFiles[Corpus]):
+class DataConfig(DataFiles[Annotated[Corpus, BeforeValidator(_corpus), PlainSerializer(_as_written)]]):
+    columns: Columns = Columns()
+    """Your names for ours."""
     units: Kind = "word"
     source_units: Kind | None = None
     """For the source side alone, if it differs."""
@@ -46,58 +58,177 @@ class DataConfig(DataFiles[Corpus]):
 
 class Config(TrainConfig):
     data: DataConfig
-    model: Sizes = Sizes()
+    model: NameOrSizes = Sizes()
+    source_prefix: str = ""
+    """Put before each source, as T5 expects."""
+    source_language: str | None = None
+    target_language: str | None = None
+
+    @property
+    def source(self) -> str | None:
+        """The pretrained model, if it starts from one."""
+        if self.init_from and Path(self.init_from, "config.json").exists():
+            return self.init_from
+        return self.init_from or self.model if isinstance(self.model, str) else None
+
+    @model_validator(mode="after")
+    def _keys_fit_the_model(self) -> Self:
+        if not self.source:
+            self.refuse_lora()
+            if self.source_prefix:
+                raise SettingError(("source_prefix",), "is for a pretrained model, and `model` names none.")
+        elif unused := sorted(self.data.model_fields_set & {"units", "source_units", "vocab_size"}):
+            raise SettingError(("data", unused[0]), "a pretrained model brings its own tokenizer. Remove it.")
+        return self
 
 
 @dataclass(kw_only=True)
 class Split(tasks.Split):
-    sources: list[np.ndarray]
-    targets: list[np.ndarray]
-    """Each between START and END."""
+    sources: Ragged
+    targets: Ragged
+    """Each from the decoder's prompt to its end token."""
 
 
 @dataclass(kw_only=True)
 class Data(tasks.Data):
     splits: dict[str, Split]
+
+    @functools.cached_property
+    def length_ratio(self) -> float:
+        """Target tokens for each source token."""
+        train = self.splits["train"]
+        return int(train.tokens.sum()) / int(train.sources.lengths.sum())
+
+
+@dataclass(kw_only=True)
+class ScratchData(Data):
     source_units: units.Units
     target_units: units.Units
 
 
+@dataclass(kw_only=True)
+class PretrainedData(Data):
+    tokens: Tokens
+
+
 def prepare(config: Config, thorough: bool) -> Data:
     files = config.data
-    start = config.init_from
-    if start:
+    reader = Reader(files.columns, (config.source_language, config.target_language))
+    sources = [source for corpus in (files.train, files.dev, files.test) for source in sources_of(corpus)]
+    file_stamp = stamp(*sources, config.source or config.init_from)
+    if config.source:
+        hub.check_packages("hf", config)
+        return _for_pretrained(files, reader, config.source, config.source_prefix, file_stamp)
+    assert isinstance(config.model, Sizes)
+    if start := config.init_from:
         if not Path(start, SIZES_FILE).is_file():
             raise SettingError(("init_from",), f"{start} is not a seq2seq checkpoint: it has no {SIZES_FILE}.")
         saved = json.loads(Path(start, SIZES_FILE).read_text())
         if saved != config.model.sizes():
             raise SettingError(("init_from",), f"this checkpoint has other sizes. Set `model` to {saved}.")
-    stamp = tasks.stamp(*files.train, *files.dev, *(files.test or ()), start)
-    splits, (source_units, target_units) = _encode(files, start, stamp)
-    return Data(splits=splits, width=config.model.width, source_units=source_units, target_units=target_units)
+    return _from_scratch(files, reader, start, config.model.width, file_stamp)
 
 
 @functools.lru_cache(maxsize=4)
-def _encode(config: DataConfig, start: str | None, _stamp: Any) -> tuple[dict[str, Split], list[units.Units]]:
-    texts = {}
-    for name, (files, limit) in config.splits().items():
-        try:
-            pairs = read_pairs(files)[:limit]
-        except InputError as error:
-            raise SettingError(("data", name), str(error)) from None
-        if config.lowercase:
-            pairs = [(source.lower(), target.lower()) for source, target in pairs]
-        texts[name] = [list(side) for side in zip(*pairs, strict=True)]
-    if start:
-        sides = [units.load(Path(start, side)) for side in ("source_units", "target_units")]
-    else:
-        kinds = (config.source_units or config.units, config.units)
-        sides = [units.learn(kind, side, config.vocab_size) for kind, side in zip(kinds, texts["train"], strict=True)]
+def _from_scratch(files: DataConfig, reader: Reader, start: str | None, width: int, file_stamp: Any) -> Data:
+    def fill(folder: Path) -> None:
+        notes: list[str] = []
+        pairs = _read(files, reader, notes)
+        if start:
+            source_units, target_units = (units.load(Path(start, name)) for name in _UNITS_FILES)
+        else:
+            sources = [pair.source for pair in pairs["train"]]
+            targets = [pair.target for pair in pairs["train"]]
+            source_units = units.learn(files.source_units or files.units, sources, files.vocab_size)
+            target_units = units.learn(files.units, targets, files.vocab_size)
+        source_units.save(folder / _UNITS_FILES[0])
+        target_units.save(folder / _UNITS_FILES[1])
+        _write(
+            folder,
+            pairs,
+            notes,
+            lambda text: [*source_units.encode(text), units.END],
+            lambda text: [units.START, *target_units.encode(text), units.END],
+        )
+
+    folder = cache.cached(("pairs", files, reader, start, file_stamp), fill)
+    splits, notes = _open(folder, prompt_length=1)
+    source_units, target_units = (units.load(folder / name) for name in _UNITS_FILES)
+    return ScratchData(
+        splits=splits,
+        width=width,
+        is_pretrained=False,
+        notes=notes,
+        source_units=source_units,
+        target_units=target_units,
+    )
+
+
+@functools.lru_cache(maxsize=4)
+def _for_pretrained(files: DataConfig, reader: Reader, source: str, prefix: str, file_stamp: Any) -> Data:
+    tokens = Tokens(source, prefix, *reader.languages)
+
+    def fill(folder: Path) -> None:
+        notes = list(tokens.notes)
+        pairs = _read(files, reader, notes)
+        with blaming("train"):
+            tokens.check_vocabulary(pairs["train"], notes)
+        _write(folder, pairs, notes, tokens.encode_source, tokens.encode_target, tokens.most)
+
+    folder = cache.cached(("pretrained pairs", files, reader, source, prefix, file_stamp), fill)
+    splits, notes = _open(folder, len(tokens.prompt))
+    return PretrainedData(splits=splits, width=tokens.width, is_pretrained=True, notes=notes, tokens=tokens)
+
+
+def _read(files: DataConfig, reader: Reader, notes: list[str]) -> dict[str, list[Pair]]:
+    found = {}
+    for name, (corpus, limit) in files.splits().items():
+        with blaming(name):
+            pairs = reader.pairs(corpus, name, limit, notes)
+        if files.lowercase:
+            pairs = [pair._replace(source=pair.source.lower(), target=pair.target.lower()) for pair in pairs]
+        found[name] = pairs
+    return found
+
+
+def _write(
+    folder: Path,
+    pairs: dict[str, list[Pair]],
+    notes: list[str],
+    encode_source: Encode,
+    encode_target: Encode,
+    most: int | None = None,
+) -> None:
+    references = {}
+    for name, rows in pairs.items():
+        too_long = []
+        with (
+            Ragged.writer(folder / f"{name}_sources", np.int32) as add_source,
+            Ragged.writer(folder / f"{name}_targets", np.int32) as add_target,
+        ):
+            for pair in rows:
+                source = encode_source(pair.source)
+                target = encode_target(pair.target)
+                add_source(source)
+                add_target(target)
+                if most and len(source) > most:
+                    too_long.append(f"{pair.source_place}: the source has {len(source)} tokens")
+                if most and len(target) > most:
+                    too_long.append(f"{pair.target_place}: the target has {len(target)} tokens")
+        if too_long:
+            with blaming(name):
+                raise InputError(f"the model takes {most} tokens. Shorten or remove these:{listing(too_long)}")
+        references[name] = [pair.target for pair in (rows[:1] if name == "train" else rows)]
+    (folder / "facts.json").write_text(json.dumps({"references": references, "notes": list(dict.fromkeys(notes))}))
+
+
+def _open(folder: Path, prompt_length: int) -> tuple[dict[str, Split], list[str]]:
+    facts = json.loads((folder / "facts.json").read_text())
     splits = {}
-    for name, (source_texts, target_texts) in texts.items():
-        sources = [np.array([*sides[0].encode(text), units.END], np.int32) for text in source_texts]
-        targets = [np.array([units.START, *sides[1].encode(text), units.END], np.int32) for text in target_texts]
-        tokens = np.array([len(target) - 1 for target in targets])  # START is not predicted
-        lengths = np.maximum(tokens, [len(source) for source in sources])
-        splits[name] = Split(lengths=lengths, tokens=tokens, references=target_texts, sources=sources, targets=targets)
-    return splits, sides
+    for name, references in facts["references"].items():
+        sources = Ragged(folder / f"{name}_sources", np.int32)
+        targets = Ragged(folder / f"{name}_targets", np.int32)
+        tokens = targets.lengths - prompt_length
+        lengths = np.maximum(tokens, sources.lengths)
+        splits[name] = Split(lengths=lengths, tokens=tokens, references=references, sources=sources, targets=targets)
+    return splits, facts["notes"]

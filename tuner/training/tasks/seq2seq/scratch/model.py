@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
-from tuner.training.tasks.seq2seq.units import PAD
+from tuner.training.tasks.seq2seq.scratch.units import PAD
 
 _POSITION_BLOCK = 256
 
@@ -91,6 +92,11 @@ class DecoderLayer(EncoderLayer):
         return self.finish(x + self.dropout(self.cross_out(_attend(query, key, value, memory.mask))))
 
 
+def _without_past(layer: nn.Module, x: Tensor, memory: Memory, index: int) -> Tensor:
+    """A layer that is run a second time must not find its own keys in the cache."""
+    return layer(x, Memory(memory.mask, memory.source, [None] * len(memory.past)), index)
+
+
 class Transformer(nn.Module):
     def __init__(
         self, sources: int, targets: int, width: int, layers: int, heads: int, feedforward: int, dropout: float
@@ -107,7 +113,11 @@ class Transformer(nn.Module):
         self.encoder_norm = nn.LayerNorm(width)
         self.decoder_norm = nn.LayerNorm(width)
         self.dropout = nn.Dropout(dropout)
+        self.gradient_checkpointing = False
         self._positions = torch.empty(0, width)
+
+    def _recomputes(self) -> bool:
+        return self.gradient_checkpointing and self.training
 
     def _embed(self, embedding: nn.Embedding, tokens: Tensor, first: int = 0) -> Tensor:
         end = first + tokens.shape[1]
@@ -120,7 +130,7 @@ class Transformer(nn.Module):
         mask = (source != PAD)[:, None, None]
         x = self._embed(self.source_embedding, source)
         for layer in self.encoder:
-            x = layer(x, mask)
+            x = checkpoint(layer, x, mask, use_reentrant=False) if self._recomputes() else layer(x, mask)
         x = self.encoder_norm(x)
         keys = [_heads(layer.get_submodule("cross_source")(x), 2, self.heads) for layer in self.decoder]
         return Memory(mask, keys, [None] * len(keys))
@@ -130,7 +140,10 @@ class Transformer(nn.Module):
         past = memory.past[0]
         x = self._embed(self.target_embedding, tokens, 0 if past is None else past.shape[3])
         for index, layer in enumerate(self.decoder):
-            x = layer(x, memory, index)
+            if self._recomputes():
+                x = checkpoint(_without_past, layer, x, memory, index, use_reentrant=False)
+            else:
+                x = layer(x, memory, index)
         return self.decoder_norm(x)
 
     def logits(self, hidden: Tensor) -> Tensor:

@@ -3,15 +3,22 @@
 import csv
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError
 from tuner.files import read_lines
+from tuner.space import dotted
+from tuner.space.dotted import MISSING
 
 Row = tuple[int, list[str]]
 _QUOTED = re.compile(r'"([^"]|"")*"')
+
+
+class NoHeaderError(InputError):
+    pass
 
 
 def split_rows(path: Path, lines: Sequence[str], delimiter: str, is_common_voice: bool = False) -> list[Row]:
@@ -44,40 +51,73 @@ def column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().strip('"').strip().lower())
 
 
-def json_rows(path: Path, lines: Sequence[str]) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line.lstrip("\ufeff"))
-        except (ValueError, RecursionError) as error:
-            problem = getattr(error, "msg", "too deep")
-            raise InputError(f"{path}:{number}: not JSON ({problem}). Write one whole object on each line.") from None
+@dataclass(frozen=True)
+class Record:
+    place: str
+    """The file and the line or row."""
+    cells: dict[str, Any]
+    """By `column_name`."""
+
+    def get(self, *names: str) -> Any:
+        """The first of these columns that is filled, or None. A dot reaches into a column that holds mappings."""
+        return next((value for value in map(self._find, names) if value not in (MISSING, None, "")), None)
+
+    def has(self, *names: str) -> bool:
+        return any(self._find(name) is not MISSING for name in names)
+
+    def _find(self, name: str) -> Any:
+        outer, dot, inner = name.partition(".")
+        return self.cells.get(column_name(name), dotted.get(self.cells, column_name(outer) + dot + inner))
+
+    def lacking(self, what: str, names: Sequence[str]) -> str:
+        """The fault of a record that has none of these columns."""
+        columns = ", ".join(dotted.flatten(self.cells))
+        return f"{self.place}: has no {' or '.join(names)}, only {columns}. Name the column with data.columns.{what}"
+
+
+def json_records(path: Path, lines: Sequence[str]) -> Iterator[Record]:
+    """One object on each line, or one list of them."""
+    if next((line for line in lines if line.strip()), "").lstrip().startswith("["):
+        items = _parsed(path, 1, "\n".join(lines))
+        places = ((f"{path}, row {number}", item) for number, item in enumerate(items, 1))
+    else:
+        filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+        places = ((f"{path}:{number}", _parsed(path, number, line)) for number, line in filled)
+    for place, row in places:
         if not isinstance(row, dict):
-            raise InputError(f"{path}:{number}: not a JSON object. Write one {{...}} on each line.")
-        yield number, {column_name(key): value for key, value in row.items()}
+            raise InputError(f"{place}: not a JSON object. Write one {{...}} on each line.")
+        yield Record(place, {column_name(key): value for key, value in row.items()})
 
 
-def read_records(path: Path, wanted: Sequence[Sequence[str]]) -> list[tuple[int, dict[str, Any]]]:
+def _parsed(path: Path, first_line: int, text: str) -> Any:
+    try:
+        return json.loads(text.lstrip("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        number = first_line + getattr(error, "lineno", 1) - 1
+        problem = getattr(error, "msg", "too deep")
+        raise InputError(f"{path}:{number}: not JSON ({problem}). Write one whole object on each line.") from None
+
+
+def read_records(path: Path, wanted: Sequence[Sequence[str]]) -> Iterable[Record]:
     """The rows of a table by column name. Its header is the first row with a name from each of `wanted`."""
     lines = read_lines(path)
     first_line = next((line for line in lines if line.strip()), "")
     if first_line.lstrip().startswith(("{", "[")):
-        return list(json_rows(path, lines))
+        return json_records(path, lines)
     for index, line in enumerate(lines[:20]):
         for delimiter in "\t,;|":
             names = [column_name(cell) for cell in line.split(delimiter)]
-            if all(set(names) & set(options) for options in wanted):
+            if all(set(names) & set(map(column_name, options)) for options in wanted):
                 # The lines down to the header are blanked, not dropped, so that rows keep their line numbers.
                 below_header = [""] * (index + 1) + lines[index + 1 :]
                 body = split_rows(path, below_header, delimiter, is_common_voice=line.startswith("client_id"))
-                return [(number, _record(path, number, names, cells)) for number, cells in body]
+                return [Record(f"{path}:{number}", _cells(path, number, names, cells)) for number, cells in body]
     needs = " and one of ".join(", ".join(options) for options in wanted)
     found = f"The first line is {lines[0]!r:.80}" if lines else "The file is empty"
-    raise InputError(f"{path}:1: no header row names one of {needs}. {found}.")
+    raise NoHeaderError(f"{path}:1: no header row names one of {needs}. {found}. For other names, set data.columns.")
 
 
-def _record(path: Path, number: int, names: list[str], cells: list[str]) -> dict[str, str]:
+def _cells(path: Path, number: int, names: list[str], cells: list[str]) -> dict[str, str]:
     after_names = max(index for index, name in enumerate(names) if name) + 1
     surplus = cells[len(names) :] + cells[after_names : after_names + 1]
     if any(cell.strip() for cell in surplus):

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from tuner.training.tasks.seq2seq.model import Memory, Transformer
-from tuner.training.tasks.seq2seq.units import END, PAD, START
+from tuner.training.tasks.seq2seq.scratch.model import Memory, Transformer
+from tuner.training.tasks.seq2seq.scratch.units import END, PAD, START
 
 
 def _next_scores(model: Transformer, last: Tensor, memory: Memory) -> Tensor:

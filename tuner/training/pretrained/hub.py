@@ -1,12 +1,19 @@
-"""Hugging Face models, by name or folder. What is on this machine is used without asking the Hub."""
+"""A model's files, by name or folder. What is on this machine is used without asking the Hub."""
 
-import copy
-import functools
 import json
 from pathlib import Path
 from typing import Any
 
-from tuner.errors import SettingError, first_line
+from tuner.errors import SettingError, first_line, require
+from tuner.training.config import TrainConfig
+
+ADAPTER_CONFIG = "adapter_config.json"
+
+
+def check_packages(extra: str, config: TrainConfig, *others: str) -> None:
+    require(extra, f"train: {config.task}", "transformers", *others)
+    if config.lora:
+        require(extra, "lora", "peft")
 
 
 def read_json(source: str, name: str) -> dict[str, Any] | None:
@@ -25,10 +32,42 @@ def read_json(source: str, name: str) -> dict[str, Any] | None:
 
 
 def read_config(source: str) -> dict[str, Any]:
+    """Its config.json, if the installed transformers knows such a model."""
     config = read_json(source, "config.json")
+    if config is None and read_json(source, ADAPTER_CONFIG):
+        raise SettingError(("model",), f"{source} holds adapters alone. Give a whole model, such as best_checkpoint.")
     if config is None:
         raise SettingError(("model",), f"{source} has no config.json. Give a folder that save_pretrained wrote.")
+    import transformers
+
+    kind = config.get("model_type")
+    if kind and kind not in transformers.CONFIG_MAPPING:
+        if "auto_map" in config:
+            raise SettingError(("model",), f"{source} brings code of its own, which tuner never runs.")
+        raise SettingError(
+            ("model",),
+            f"the installed transformers {transformers.__version__} is too old for {source}: it has no {kind} model. "
+            "Upgrade it: pip install --upgrade transformers",
+        )
     return config
+
+
+def text_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """A model that also takes images keeps the sizes of its language model one level down."""
+    return config | (config.get("text_config") or {})
+
+
+def width_of(config: dict[str, Any]) -> int:
+    sizes = text_settings(config)
+    return sizes.get("hidden_size") or sizes.get("n_embd") or sizes.get("d_model") or 1
+
+
+def positions_of(config: dict[str, Any]) -> int | None:
+    """The most tokens that it takes. T5's positions are relative, so its `n_positions` is no limit."""
+    sizes = text_settings(config)
+    if "relative_attention_num_buckets" in sizes:
+        return None
+    return sizes.get("max_position_embeddings") or sizes.get("n_positions")
 
 
 def load(kind: str, source: str, **options: Any) -> Any:
@@ -55,32 +94,3 @@ def tokenizer(source: str) -> Any:
                 loaded = load("AutoTokenizer", source, force_download=True)
             return loaded
     raise SettingError(("model",), f"{source} has no tokenizer. Save one into it with save_pretrained.")
-
-
-def fresh_model(kind: str, source: str) -> Any:
-    """A copy for one trial. The weights are read once a worker."""
-    return copy.deepcopy(_pristine(kind, source))
-
-
-@functools.lru_cache(maxsize=1)
-def _pristine(kind: str, source: str) -> Any:
-    import torch
-
-    with torch.random.fork_rng(devices=[]):  # weights that the files lack must not depend on which trial came first
-        torch.manual_seed(0)
-        return load(kind, source, dtype=torch.float32)
-
-
-class Saved:
-    """`save` and `load` of a task whose checkpoints open with plain `from_pretrained`."""
-
-    model: Any
-    companions: list[Any]
-    """Its tokenizer and feature extractor."""
-
-    def save(self, folder: Path) -> None:
-        for part in (self.model, *self.companions):
-            part.save_pretrained(folder)
-
-    def load(self, folder: Path) -> None:
-        self.model.load_state_dict(load(type(self.model).__name__, str(folder)).state_dict())

@@ -1,0 +1,31 @@
+# yaml-language-server: $schema=space.schema.json
+# Fine-tune Whisper with LoRA: little memory, and checkpoints of a few MB. Needs the asr extra.
+# Point `data` at your manifests and name the language.
+train: asr
+metric: wer                   # cer for a script without spaces
+max_epochs: 8
+patience: 3
+
+config:
+  data:                       # or a dataset: {dataset: NAME_OR_FOLDER, split: train}
+    train: data/train.jsonl
+    dev: data/dev.jsonl
+  model: openai/whisper-tiny  # or whisper-small, whisper-large-v3, or a folder
+  language: en
+  short_window: true          # cut the 30 s window to your longest clip: much faster, but for short clips only
+  lora: {rank: 16, alpha: 32, dropout: 0.05}
+  gradient_checkpointing: false   # true if memory runs out
+  batch_size: 8
+  precision: auto
+  schedule: linear
+  learning_rate: 5e-4         # adapters want about ten times the rate of full fine-tuning
+  warmup_ratio: 0.1
+
+space:
+  learning_rate: {type: float, low: 1e-4, high: 5e-3, log: true}
+  warmup_ratio: {type: float, low: 0.02, high: 0.4, log: true}
+  lora.rank: {choices: [4, 16, 64]}
+  lora.dropout: {type: float, low: 0.0, high: 0.2}
+
+search: {trials: 16}
+confirm: {top: 2, seeds: 3}   # a small dev set is noisy: train the best again on fresh seeds

@@ -1,0 +1,91 @@
+"""Where a split comes from: a file, a folder, or a dataset of the `datasets` library."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from tuner.errors import InputError, SettingError
+from tuner.space.document import Settings, validate
+from tuner.space.paths import EXAMPLE_PREFIX, is_folder_name
+
+
+def existing_path(name: str) -> str:
+    """The absolute path. Relative ones start at the working directory, which is the space file's folder."""
+    if name.startswith(EXAMPLE_PREFIX):
+        return name
+    path = os.path.abspath(os.path.expanduser(name))
+    if not os.path.exists(path):
+        raise ValueError(f"no such file: {path}. A relative path starts at the folder of the file that names it.")
+    return path
+
+
+def name_or_folder(name: str) -> str:
+    return existing_path(name) if is_folder_name(name, Path()) else name
+
+
+class Dataset(Settings):
+    dataset: Annotated[str, AfterValidator(name_or_folder)]
+    """A name on the Hugging Face Hub, or a folder."""
+    name: str | None = None
+    """One of its configurations, such as a language."""
+    split: str | None = None
+    """By default the one that is named like the key: train, validation or dev, test."""
+
+
+def _dataset_or_path(value: Any) -> Dataset | str:
+    if isinstance(value, str):
+        return existing_path(value)
+    if not isinstance(value, dict):
+        raise ValueError("give a path, or a dataset as {dataset: NAME, split: train}.")
+    return validate(Dataset, value)
+
+
+DataPath = Annotated[str, AfterValidator(existing_path)]
+Source = Annotated[Dataset | str, BeforeValidator(_dataset_or_path)]
+Kind = TypeVar("Kind")
+
+
+class DataFiles(Settings, Generic[Kind]):
+    train: Kind
+    dev: Kind
+    test: Kind | None = None
+    train_limit: int | None = Field(default=None, ge=1)
+    """Use only the first examples."""
+    dev_limit: int | None = Field(default=None, ge=1)
+
+    def splits(self) -> dict[str, tuple[Kind, int | None]]:
+        """The source and the limit of each split that is given."""
+        given = {"train": (self.train, self.train_limit), "dev": (self.dev, self.dev_limit)}
+        return given if self.test is None else given | {"test": (self.test, None)}
+
+
+def name_of(source: Dataset | str) -> str:
+    return source if isinstance(source, str) else source.dataset
+
+
+@contextlib.contextmanager
+def blaming(split: str) -> Iterator[None]:
+    """Lay a fault in the data at the key that names it."""
+    try:
+        yield
+    except SettingError:
+        raise
+    except InputError as error:
+        raise SettingError(("data", split), str(error)) from None
+
+
+def stamp(*sources: Dataset | str | None) -> tuple[Any, ...]:
+    """Part of a cache key that changes when the files do. Of a folder it looks at the tables and settings inside."""
+    files = []
+    for source in filter(None, sources):
+        path = Path(name_of(source))
+        if path.is_file():
+            files.append(path)
+        elif path.is_dir():
+            files += [path, *path.glob("*.json*"), *path.glob("*.jinja"), *path.glob("*/state.json")]
+            files += path.rglob("*.parquet") if isinstance(source, Dataset) else []
+    return tuple((stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, sorted(files)))

@@ -1,0 +1,28 @@
+"""The number format that a run computes in."""
+
+import torch
+
+from tuner.training.config import TrainConfig
+
+_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def compute_type(config: TrainConfig, device: torch.device) -> torch.dtype:
+    if config.precision != "auto":
+        return _TYPES[config.precision]
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+
+
+def autocast(config: TrainConfig, device: torch.device) -> torch.autocast:
+    dtype = compute_type(config, device)
+    if dtype == torch.float32:
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, dtype)
+
+
+def set_tf32(config: TrainConfig, device: torch.device) -> None:
+    """torch leaves TF32 off for matrix products. The setting is the process's, so every trial makes it anew."""
+    if device.type == "cuda":
+        torch.set_float32_matmul_precision("high" if config.tf32 else "highest")

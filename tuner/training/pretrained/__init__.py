@@ -1,0 +1,1 @@
+"""Hugging Face models: their files, their weights in a worker, and LoRA."""

@@ -1,0 +1,36 @@
+"""A recording and its transcript, and what is found while reading a list of them."""
+
+import math
+import unicodedata
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Clip:
+    place: str
+    """The file and line that list it."""
+    path: Path
+    text: str
+    start: float = 0.0
+    seconds: float | None = None
+    """None: to the end of the file."""
+
+
+@dataclass
+class Findings:
+    faults: list[str] = field(default_factory=list)
+    """They are gathered, so that one dry run shows them all."""
+    notes: list[str] = field(default_factory=list)
+
+
+def tidy(text: Any) -> str:
+    return "" if text is None else " ".join(unicodedata.normalize("NFC", str(text)).split())
+
+
+def as_seconds(value: Any) -> float:
+    seconds = float(str(value).replace(",", "."))
+    if not 0 <= seconds < math.inf:
+        raise ValueError
+    return seconds

@@ -1,0 +1,80 @@
+"""Where the recordings of a manifest are, when it was written for another folder or machine."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+
+from tuner.training.tasks.asr.clip import Clip, Findings
+
+_SAMPLE = 50  # rows that each guess is tried on
+
+
+def located(clips: Sequence[Clip], manifest: Path, findings: Findings) -> list[Clip]:
+    """The clips with real paths in place of those written. Like rows all move in the same way, or none does.
+
+    Row by row, a missing file could be taken for its namesake in another folder.
+    """
+    folder = manifest.parent
+    paths = {clip.path: _find(str(clip.path), folder) for clip in clips}
+    groups = defaultdict(list)
+    for written in paths:
+        groups[_top_folder(written)].append(written)
+    for top, group in groups.items():
+        if not any(os.path.isfile(paths[written]) for written in group):
+            paths |= _moved(group, manifest, is_absolute=bool(top), notes=findings.notes)
+    return _without_lost_folders([replace(clip, path=paths[clip.path]) for clip in clips], findings.faults)
+
+
+def _find(name: str, folder: Path) -> Path:
+    # macOS spells accents in file names differently, and Windows its separators.
+    forms = [name, *(unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD"))]
+    places = [start / os.path.expanduser(form) for form in forms for start in (folder, folder / "clips")]
+    return next(filter(os.path.isfile, places), places[0])
+
+
+def _parts(written: Path) -> tuple[str, ...]:
+    return PureWindowsPath(written).parts  # which takes both separators, and drives
+
+
+def _top_folder(written: Path) -> tuple[str, ...]:
+    """Empty for a relative path."""
+    path = PureWindowsPath(written)
+    return path.parent.parts[:2] if path.root else ()
+
+
+def _moved(group: list[Path], manifest: Path, is_absolute: bool, notes: list[str]) -> dict[Path, Path]:
+    """Kaldi's paths start at the recipe, some folders up. Absolute ones may share a start that is out of date."""
+    shared = os.path.commonprefix([_parts(written)[:-1] for written in group])
+    stale_lengths = range(1, len(shared) + 1) if is_absolute else [0]
+    guesses = [(stale, root) for stale in stale_lengths for root in manifest.parents]
+
+    def under(written: Path, guess: tuple[int, Path]) -> Path:
+        stale, root = guess
+        return _find("/".join(_parts(written)[stale:]), root)
+
+    def hits(guess: tuple[int, Path]) -> int:
+        return sum(os.path.isfile(under(written, guess)) for written in group[:_SAMPLE])
+
+    best = max(guesses, key=hits)  # of equals, the one that keeps most of the path, nearest to the manifest
+    if not hits(best):
+        return {}
+    stale, root = best
+    if is_absolute:
+        old = PureWindowsPath(*shared[:stale]).as_posix()
+        notes.append(f"{manifest} lists recordings under {old}, where they are not. They are read from {root}.")
+    return {written: under(written, best) for written in group}
+
+
+def _without_lost_folders(clips: list[Clip], faults: list[str]) -> list[Clip]:
+    """If no recording at all is there, that is one fault and not one for each row."""
+    if len(clips) < 2 or any(os.path.isfile(clip.path) for clip in clips):
+        return clips
+    common = os.path.commonpath([clip.path.parent for clip in clips])
+    faults.append(
+        f"{clips[0].place}: no such file: {clips[0].path}. Nor is any other of the {len(clips):,} there, so the paths "
+        f"under {common} are out of date"
+    )
+    return []

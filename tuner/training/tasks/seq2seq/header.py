@@ -1,0 +1,37 @@
+"""Whether the first row of a table of pairs names its columns."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+from tuner.training.data.tables import column_name
+
+# de, en-US, eng_Latn. Three letters alone are too often a word.
+_CODE = re.compile(r"[a-z]{2}|[a-z]{2,3}_(?:[a-z]{2}|[a-z]{4})")
+_LABELS = {"sentence", "text", "translation", "original", "source", "target", "src", "tgt", "trg", "lang", "language"}
+
+
+@functools.cache
+def _languages() -> dict[str, str]:
+    """English names by code."""
+    from babel import Locale
+
+    return {code: column_name(name) for code, name in Locale("en").languages.items()}
+
+
+def _is_heading(cell: str, codes_count: bool) -> bool:
+    name = column_name(cell)
+    if codes_count and _CODE.fullmatch(name):
+        return "_" in name or name in _languages()
+    words = [word for word in re.split(r"[\W\d_]+", name) if word]
+    rest = "_".join(word for word in words if word not in _LABELS)  # as in english_sentence
+    return bool(words) and (not rest or rest in _languages().values() or (codes_count and rest in _languages()))
+
+
+def headings_in(first: Sequence[str], others: Sequence[Sequence[str]]) -> int:
+    """How many cells of the first row name a language or a side."""
+    if first[0].lower() == first[1].lower():
+        return 0
+    # In a list of words, `it` and `es` are English and German rather than Italian and Spanish.
+    has_phrases = any(" " in cell.strip() for cells in others for cell in cells)
+    return sum(_is_heading(cell, codes_count=has_phrases) for cell in first[:2])

@@ -1,0 +1,56 @@
+"""A pretrained encoder-decoder and its data, as the loop uses them."""
+
+from typing import Any
+
+import torch
+
+from tuner.training.batch import Batch, Collate
+from tuner.training.loss import Loss, cross_entropy
+from tuner.training.pretrained.base import Base, borrowed_model
+from tuner.training.pretrained.task import PretrainedTask, logits_at
+from tuner.training.tasks.seq2seq.batches import output_limits, pair_collator
+from tuner.training.tasks.seq2seq.data import Config, PretrainedData
+
+
+class Translator(PretrainedTask):
+    def __init__(self, config: Config, data: PretrainedData, device: torch.device) -> None:
+        model = borrowed_model(Base("AutoModelForSeq2SeqLM", str(config.source)), config, device)
+        super().__init__(model, [data.tokens.tokenizer], config, device)
+        self.config = config
+        self.data = data
+        self._pad = data.tokens.tokenizer.pad_token_id
+        self._prompt = data.tokens.prompt
+        saved = model.generation_config  # so that plain `generate` gives the target language
+        saved.decoder_start_token_id = self._prompt[0]
+        saved.forced_bos_token_id = self._prompt[1] if len(self._prompt) > 1 else None
+
+    def collator(self, split: str) -> Collate:
+        return pair_collator(self.data, split, self._pad, len(self._prompt))
+
+    def _encoded(self, batch: Batch) -> dict[str, Any]:
+        mask = (batch["source"] != self._pad).long()
+        encoded = self.model.get_encoder()(input_ids=batch["source"], attention_mask=mask)
+        return {"encoder_outputs": encoded, "attention_mask": mask}
+
+    def _loss(self, batch: Batch, encoded: dict[str, Any], smoothing: float) -> Loss:
+        logits = logits_at(batch["positions"], self.model, decoder_input_ids=batch["tokens"], **encoded)
+        return cross_entropy(logits, batch["targets"], smoothing)
+
+    def loss(self, batch: Batch, smoothing: float) -> Loss:
+        return self._loss(batch, self._encoded(batch), smoothing)
+
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
+        encoded = self._encoded(batch)
+        loss = self._loss(batch, encoded, 0.0).true
+        given = len(self._prompt)
+        room = (self.data.tokens.most or torch.inf) - given - 1
+        limits = [int(min(limit, room)) for limit in output_limits(batch, self.data, self.config)]
+        outputs = self.model.generate(
+            **encoded,
+            decoder_input_ids=batch["tokens"][:, :given],
+            num_beams=beam,
+            do_sample=False,
+            max_length=given + max(limits) + 1,  # one more, as some models force their end token at the last
+        )
+        rows = [row[given : given + limit] for row, limit in zip(outputs.tolist(), limits, strict=True)]
+        return loss, [text.strip() for text in self.data.tokens.decode(rows)]
