@@ -11,23 +11,23 @@ from tuner.space.load import load_space
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 REFERENCE = {
     "key": ["space-file", "own-trainer"],
-    "seq2seq": ["tasks"],
-    "asr": ["tasks", "speech"],
-    "lm": ["tasks", "language-models"],
+    "seq2seq": ["tasks", "data", "translation"],
+    "asr": ["tasks", "data", "speech"],
+    "lm": ["tasks", "data", "language-models"],
 }
 
 
-def text_of(page, kind=None):
-    text = (ROOT / f"docs/{page}.md").read_text()
-    return text.partition("## `seq2seq`")[0] if kind in ("asr", "lm") else text
+def text_of(page):
+    return (ROOT / f"docs/{page}.md").read_text()
 
 
 def keys_in_tables(text):
     """The keys that have a row. A heading cell "Under `a`" puts its table's keys inside a."""
     for table in re.findall(r"(?m)(?:^\|.*\n)+", text):
         heading, _, *rows = (row.split("|")[1] for row in table.splitlines())
-        if outer := re.match(r" (?:Key|Under `([\w.]+)`)", heading):
-            prefix = f"{outer[1]}." if outer[1] else ""
+        if not heading.startswith((" Key", " Under `")):
+            continue
+        for prefix in [f"{outer}." for outer in re.findall(r"`([\w.]+)`", heading)] or [""]:
             yield from (prefix + key for row in rows for key in re.findall(r"`([\w.]+)`", row))
 
 
@@ -37,7 +37,7 @@ def is_documented(name):
         command, flag = rest
         word = re.escape(flag) if flag.startswith("-") else flag.upper()
         return bool(re.search(rf"(?m)^\|.*`tuner {command} [^`]*{word}[] `]", text_of("space-file")))
-    keys = [key for page in REFERENCE[kind] for key in keys_in_tables(text_of(page, kind))]
+    keys = [key for page in REFERENCE[kind] for key in keys_in_tables(text_of(page))]
     return any(f"{key}.".startswith(f"{rest[0]}.") for key in keys)
 
 
