@@ -93,6 +93,34 @@ def test_only_the_assistants_turns_are_in_the_loss(tmp_path, template):
     assert evaluate(trainer.task, trainer.data, "dev", trainer.config)[0]["loss"] == pytest.approx(own, rel=1e-5)
 
 
+def test_a_thought_is_learnt_whole_and_a_turn_without_weight_is_not(tmp_path):
+    template = THINKING.replace("loop.last and", "loop.last and '<think>' not in m.content and")
+    chat = [CHAT[1], CHAT[2] | {"weight": 0}, CHAT[3], {"role": "assistant", "content": "<think>so</think>no"}]
+    config = config_of(tiny_text.llama(tmp_path / "model", template), jsonl(tmp_path, {"messages": chat}))
+    assert taught(config)[0][1] == "<think>so</think>no<|end|>"
+
+
+def test_what_could_be_read_in_two_ways_is_read_as_text_with_a_note(llama, tmp_path):
+    (tmp_path / "a.tsv").write_text("go\tto\ntext\tb\n")
+    rows = jsonl(tmp_path, {"text": "go to", "prompt": "go", "completion": " to"})
+    for source, words in {str(tmp_path / "a.tsv"): "read as plain text", rows: "read by its `text`"}.items():
+        config = config_of(llama, source)
+        assert taught(config)[0][1].startswith("▁go")
+        assert [words in note for note in tasks.prepare(tasks.parse(config), thorough=True).notes] == [True]
+
+
+def test_a_model_that_every_trial_would_fail_on_is_refused_first(tmp_path):
+    config = tasks.parse(config_of(tiny_text.llama(tmp_path / "model"), jsonl(tmp_path, {"text": "a <new>"})))
+    tokenizer = tiny_text.llama_tokenizer()
+    tokenizer.add_tokens(["<new>"])
+    tokenizer.save_pretrained(tmp_path / "model")
+    with pytest.raises(InputError, match=r"gives token \d+, but it has \d+ embeddings"):
+        tasks.check_model(config, tasks.prepare(config))
+    (tmp_path / "model/model.safetensors").unlink()
+    with pytest.raises(InputError, match="has no weights"):
+        tasks.check_model(config, tasks.prepare(config))
+
+
 def test_chats_read_the_same_however_they_are_kept(llama, tmp_path):
     chat = CHAT[1:3]
     expected = taught(config_of(llama, jsonl(tmp_path, {"messages": chat})))
@@ -102,6 +130,8 @@ def test_chats_read_the_same_however_they_are_kept(llama, tmp_path):
     table.to_parquet(tmp_path / "a.parquet")
     assert taught(config_of(llama, str(tmp_path / "list.json"))) == expected
     assert taught(config_of(llama, str(tmp_path / "a.parquet"), columns={"messages": "talk"})) == expected
+    in_parts = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in chat]
+    assert taught(config_of(llama, jsonl(tmp_path, {"messages": json.dumps(in_parts)}))) == expected
     assert taught(config_of(llama, jsonl(tmp_path, {"prompt": chat[:1], "completion": chat[1:]}))) == expected
 
 
@@ -161,6 +191,19 @@ def test_a_dataset_gives_its_usual_splits_or_a_named_part(llama, corpus, tmp_pat
     assert (letters("train"), letters("dev"), letters("dev", split="train[-50%:]")) == ([*"abc"], ["d"], [*"bc"])
     with pytest.raises(InputError, match=r"data.train: .* has no split 'test', only train, validation"):
         letters("dev", split="test")
+
+
+def test_one_table_is_never_taken_for_a_split_that_it_lacks(llama, corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    corpus["train"].save_to_disk(saved := str(tmp_path / "saved"))
+    corpus["train"].to_parquet(tmp_path / "shards/part-0.parquet")
+    corpus["train"].to_json(lines := str(tmp_path / "a.jsonl"))
+    for source in (saved, {"dataset": saved}, str(tmp_path / "shards"), {"dataset": lines}):
+        assert len(taught(config_of(llama, source))) == 3
+    assert "seems to be the training set" in tasks.prepare(tasks.parse(config_of(llama, saved))).describe()
+    for split in ("validation", "validation[:1]"):
+        with pytest.raises(InputError, match="has no split 'validation"):
+            taught(config_of(llama, {"dataset": saved, "split": split}))
 
 
 def test_a_missing_column_or_a_broken_file_is_named(llama, corpus, tmp_path):

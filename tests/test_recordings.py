@@ -31,7 +31,9 @@ def test_kaldi_paths_start_at_the_recipes_root(tmp_path):
     (folder := tmp_path / "data/train").mkdir(parents=True)
     (folder / "wav.scp").write_text("u1 audio/u1.wav\n")
     (folder / "text").write_text("u1 open the door\n")
-    assert [clip.path for clip in read_clips(folder, [])] == [tmp_path / "audio/u1.wav"]
+    notes = []
+    assert [clip.path for clip in read_clips(folder, [], notes)] == [tmp_path / "audio/u1.wav"]
+    assert notes[0].endswith(f"They are read from {tmp_path}.")
 
 
 @pytest.mark.parametrize("old", ["/old/machine/set/{}/u1.wav", "D:\\corpora\\set\\{}\\u1.wav"])
@@ -68,7 +70,7 @@ def test_an_audio_column_gives_the_same_samples(tmp_path, form):
         cell = {"bytes": None, "path": "a.flac"}
     elif form == "array":
         samples, rate = audio.soundfile.read(io.BytesIO(cell["bytes"]))
-        cell = {"array": samples.tolist(), "sampling_rate": rate}
+        cell = {"array": [samples.tolist()] * 2, "sampling_rate": rate}
     table = pa.Table.from_pylist([{"path": "/their/a.flac", "audio": cell, "Said": "yes"}])
     parquet.write_table(table, source := str(tmp_path / "a.parquet"))
     if form == "saved":
@@ -82,6 +84,14 @@ def test_an_audio_column_gives_the_same_samples(tmp_path, form):
     np.testing.assert_array_equal(audio.read(clip), audio.read(expected))
     with pytest.raises(InputError, match=r"row 1: has no text or .*said\. Name the column with data.columns.text"):
         manifest.read_clips(source, "dev", manifest.Columns(), None, Findings())
+
+
+def test_an_audiofolder_with_splits_is_a_dataset(tmp_path):
+    for split in ("train", "validation"):
+        tiny.tone(tmp_path / split / "a.wav")
+        (tmp_path / split / "metadata.csv").write_text(f"file_name,text\na.wav,{split}\n")
+    [clip] = manifest.read_clips(Dataset(dataset=str(tmp_path)), "dev", manifest.Columns(), None, Findings())
+    assert (clip.text, clip.path) == ("validation", tmp_path / "validation/a.wav")
 
 
 def inode_of_cached_file(scratch):

@@ -30,6 +30,11 @@ def test_a_space_is_a_character_only_where_the_script_has_them(reference, hypoth
     assert cer(reference, hypothesis) == pytest.approx(expected)
 
 
+def test_in_text_that_is_cut_into_words_a_comma_still_parts_them():
+    assert scoring.normalize("今天 天气，很 好") == "今天 天气 很 好"
+    assert scoring.normalize("今日は、晴れです。") == "今日は晴れです"
+
+
 @pytest.mark.parametrize(
     ("references", "name"),
     [

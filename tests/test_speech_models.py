@@ -84,6 +84,9 @@ def test_w2v_bert_hears_filterbanks(asr, tmp_path, add_adapter):
     tasks.check_model(trainer.config, trainer.data)
     trainer.task.save(tmp_path / "saved")
     assert trainer.reports[0]["loss"] > trainer.reports[1]["loss"] == own_loss(tmp_path / "saved", trainer.data)
+    trainer.model.train()
+    batch = trainer.task.collator("dev")(np.array([0]))
+    assert {trainer.task.encoded(batch).shape[1] for _ in range(40)} == {trainer.data.splits["dev"].frames[0]}
 
 
 @pytest.mark.parametrize("family", ["wav2vec2", "w2v_bert"])

@@ -121,11 +121,14 @@ def as_table(form, folder):
             "\n".join(json.dumps({"src": source, "tgt": target}) for source, target in PAIRS)
         )
         return path, {}
+    if form == "languages.csv":
+        datasets.Dataset.from_dict({"German": flat["german"], "English": flat["english"]}).to_csv(path, sep=";")
+        return path, {}
     datasets.Dataset.from_dict({"id": range(4)} | flat).to_csv(path, sep="," if form == "csv" else "\t")
     return path, columns
 
 
-@pytest.mark.parametrize("form", ["parquet", "saved", "jsonl", "csv", "tsv"])
+@pytest.mark.parametrize("form", ["parquet", "saved", "jsonl", "csv", "tsv", "languages.csv"])
 def test_every_kind_of_table_gives_the_same_pairs(tmp_path, form):
     source, keys = as_table(form, tmp_path)
     config = {"task": "seq2seq", "max_epochs": 1, "source_language": "en_XX", "target_language": "de_DE"}

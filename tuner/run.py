@@ -6,12 +6,13 @@
 from __future__ import annotations
 
 import os
+import signal
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tuner.errors import Interrupted, SettingError
+from tuner.errors import Interrupted, SettingError, first_line
 from tuner.files import locked
 from tuner.result import Result
 
@@ -138,12 +139,14 @@ def _search(space: Space, run: RunFolder, warm_start: list[Trial], options: Opti
                     tick=tick,
                 )
             retention.sweep()
-    except Interrupted:
+    except Interrupted as interruption:
         # From the file: a signal may have come between writing an event and acting on it.
         saved = RunFolder.read(run.path)
         saved.record.cut_off()
-        _merge_adapters(Outputs(saved, retention.publish).finish(), saved, terminal)
+        so_far = Outputs(saved, retention.publish).finish()
         terminal.say(f"Stopped at {tally(saved)}. The same command goes on from here.")
+        if interruption.args[0] == signal.SIGINT:  # SIGTERM is often a machine's last warning
+            _merge_adapters(so_far, saved, terminal)
         raise
     result = outputs.finish()
     _merge_adapters(result, run, terminal)
@@ -161,4 +164,7 @@ def _merge_adapters(result: Result, run: RunFolder, terminal: Terminal) -> None:
     folder = run.path / BEST_CHECKPOINT
     if run.spec.task and result.best and merge.holds_adapters(folder):
         terminal.say(f"Merging the best adapters into a whole model, in {folder}")
-        merge.merge_adapters(tasks.parse(result.best.config), folder)
+        try:
+            merge.merge_adapters(tasks.parse(result.best.config), folder)
+        except Exception as error:  # as when memory runs out; the search's result must still be told
+            terminal.say(f"Warning: they could not be merged ({first_line(error)}). It holds the adapters alone.")

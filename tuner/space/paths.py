@@ -12,7 +12,7 @@ _KEYS = ("data.train", "data.dev", "data.test", "init_from")
 
 def is_folder_name(name: str, start: Path) -> bool:
     """Whether a model or a dataset is on this machine, rather than a name on the Hugging Face Hub."""
-    is_file = name.lower().endswith(".parquet")
+    is_file = name.lower().endswith((".parquet", ".jsonl", ".csv", ".tsv"))
     return name.startswith((".", "/", "~")) or name.count("/") > 1 or is_file or os.path.isdir(start / name)
 
 

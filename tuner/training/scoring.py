@@ -22,7 +22,8 @@ def normalize(text: str) -> str:
     """One Unicode form, lower case, no punctuation. Combining marks stay, and so do apostrophes inside words."""
     lowered = unicodedata.normalize("NFKC", text).replace("İ", "i").lower()
     text = unicodedata.normalize("NFC", lowered).translate(_APOSTROPHES)
-    text = _MARKS_IN_UNSPACED_TEXT.sub("", text)  # elsewhere they leave a space, as they may part two words
+    if len(text.split()) == 1:  # elsewhere they leave a space, as they may part two words
+        text = _MARKS_IN_UNSPACED_TEXT.sub("", text)
     kept = []
     for character in text:
         category = unicodedata.category(character)

@@ -18,6 +18,7 @@ from tuner.runtime.driver.tune_loop import run_on_tune
 from tuner.runtime.job import Job
 from tuner.search.search import Search
 from tuner.space.load import Space
+from tuner.training.data import cache
 
 
 def launch(
@@ -35,7 +36,7 @@ def launch(
     job = _job_of(space, run)
     is_borrowed = cluster.is_running()
     with connect(address, dashboard, space.spec.resources.threads, verbose, say) as connected:
-        job.variables = connected.trial_variables
+        job.variables = connected.trial_variables | {cache.SEARCH_VARIABLE: cache.search_id()}
         if not connected.is_local:
             job.pack()
             with space.document.blame():

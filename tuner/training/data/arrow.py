@@ -1,5 +1,6 @@
 """Rows of a Parquet file or of a dataset. They are read as Arrow, so audio needs no decoder of `datasets`."""
 
+import glob
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ _USUAL_SPLITS = {"train": ["train"], "dev": ["validation", "dev", "valid", "val"
 
 
 def is_arrow(source: Dataset | str) -> bool:
-    return isinstance(source, Dataset) or _is_parquet(source) or _is_saved(source)
+    return (
+        isinstance(source, Dataset) or _is_parquet(source) or _is_saved(source) or any(Path(source).glob("*.parquet"))
+    )
 
 
 def _is_parquet(path: str) -> bool:
@@ -25,14 +28,16 @@ def _is_saved(path: str) -> bool:
     return Path(path, "dataset_dict.json").is_file() or Path(path, "state.json").is_file()
 
 
+def split_names(source: Dataset, role: str) -> list[str]:
+    """What the split may be called. `role` is train, dev or test."""
+    return [source.split] if source.split else _USUAL_SPLITS[role]
+
+
 def arrow_records(source: Dataset | str, role: str) -> Iterator[Record]:
-    """`role` is train, dev or test."""
-    if isinstance(source, str):
-        source = Dataset(dataset=source)
-    if _is_parquet(source.dataset) and not source.split:
-        label, tables = source.dataset, _parquet_tables(source.dataset)
+    if isinstance(source, str) and _is_parquet(source):
+        label, tables = source, _parquet_tables(source)
     else:
-        label, dataset = _load(source, role)
+        label, dataset = _chosen_split(source, role)
         tables = dataset.with_format("arrow").iter(_ROWS_AT_ONCE)
     rows = (row for table in tables for row in table.to_pylist())
     for number, row in enumerate(rows, 1):
@@ -50,29 +55,42 @@ def _parquet_tables(path: str) -> Iterator[Any]:
         raise InputError(f"{path}: not a whole Parquet file ({first_line(error).rpartition(': ')[2]})") from None
 
 
-def _load(source: Dataset, role: str) -> tuple[str, Any]:
-    """What to call it in messages, and its split."""
+def _splits(source: Dataset) -> dict[str, Any]:
     require("hf", "A dataset", "datasets")
     import datasets
 
     datasets.disable_progress_bars()
+    path = Path(source.dataset)
     try:
         if _is_saved(source.dataset):
             loaded = datasets.load_from_disk(source.dataset)
-        elif _is_parquet(source.dataset):
-            loaded = datasets.load_dataset("parquet", data_files=source.dataset)
+        elif path.is_file():
+            loaded = datasets.load_dataset(str(path.parent), data_files=glob.escape(path.name))
         else:
             loaded = datasets.load_dataset(source.dataset, source.name)
     except Exception as error:  # each format and the network have errors of their own
         raise InputError(f"datasets cannot load {source.dataset}: {first_line(error.__cause__ or error)}") from None
-    if isinstance(loaded, datasets.Dataset):
-        if source.split is None or "[" not in source.split:
-            _check_only_split(source, loaded)
-            return source.dataset, loaded
-        loaded = {source.split.partition("[")[0]: loaded}
+    if not isinstance(loaded, datasets.Dataset):
+        return dict(loaded)
+    # One split that was saved alone. `train_test_split` calls both of its parts train, so the folder's name counts too.
+    is_called_like_its_folder = (source.split or "").partition("[")[0] == path.name
+    return {path.name if is_called_like_its_folder else str(loaded.split or "train"): loaded}
 
-    split = source.split or next((name for name in _USUAL_SPLITS[role] if name in loaded), role)
-    sizes = {name: len(part) for name, part in loaded.items()}
+
+def _chosen_split(given: Dataset | str, role: str) -> tuple[str, Any]:
+    """What to call it in messages, and its rows."""
+    source = Dataset(dataset=given) if isinstance(given, str) else given
+    splits = _splits(source)
+    import datasets
+
+    # A path to one table is that table. But a dataset with only training rows has no dev set.
+    is_one_table = (
+        isinstance(given, str) or Path(source.dataset).is_file() or Path(source.dataset, "state.json").exists()
+    )
+    if len(splits) == 1 and is_one_table and not source.split:
+        return source.dataset, next(iter(splits.values()))
+    split = next((name for name in split_names(source, role) if name in splits), source.split or role)
+    sizes = {name: len(rows) for name, rows in splits.items()}
     try:
         ranges = datasets.ReadInstruction.from_spec(split).to_absolute(sizes)
     except ValueError:
@@ -80,11 +98,5 @@ def _load(source: Dataset, role: str) -> tuple[str, Any]:
             f"{source.dataset} has no split '{split}', only {', '.join(sizes)}. "
             f'Name one with `split`, or a part of one, as in split: "{next(iter(sizes))}[-10%:]".'
         ) from None
-    parts = [loaded[part.splitname].select(range(part.from_, part.to)) for part in ranges]
+    parts = [splits[part.splitname].select(range(part.from_, part.to)) for part in ranges]
     return f"{source.dataset}, {split}", datasets.concatenate_datasets(parts)
-
-
-def _check_only_split(source: Dataset, loaded: Any) -> None:
-    """Else `split: validation` would give the training rows again."""
-    if source.split and loaded.split and source.split not in (str(loaded.split), Path(source.dataset).name):
-        raise InputError(f"{source.dataset} has no split '{source.split}', only {loaded.split}.")

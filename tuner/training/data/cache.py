@@ -6,6 +6,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +15,8 @@ import filelock
 from tuner.files import link_tree
 
 SCRATCH_VARIABLE = "TUNER_SCRATCH"
+SEARCH_VARIABLE = "TUNER_CACHE_ID"
+_OWN_ID = uuid.uuid4().hex
 _COUNT_FILE = ".count"
 
 
@@ -27,8 +30,13 @@ def _own_scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="tuner-")
 
 
+def search_id() -> str:
+    """The driver hands its own to the workers. What another search has cached may be of other files or versions."""
+    return os.environ.get(SEARCH_VARIABLE, _OWN_ID)
+
+
 def folder_of(key: object) -> Path:
-    return scratch_folder() / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+    return scratch_folder() / hashlib.sha256(repr((search_id(), key)).encode()).hexdigest()[:24]
 
 
 def cached(key: object, fill: Callable[[Path], None], wait: bool = True) -> Path:

@@ -27,6 +27,9 @@ class Ragged:
     def lengths(self) -> np.ndarray:
         return np.diff(self._starts)
 
+    def max(self) -> int:
+        return int(self._values.max(initial=0))
+
     @staticmethod
     @contextlib.contextmanager
     def writer(stem: Path, dtype: DTypeLike) -> Iterator[Callable[[ArrayLike], None]]:

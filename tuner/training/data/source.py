@@ -12,6 +12,8 @@ from tuner.errors import InputError, SettingError
 from tuner.space.document import Settings, validate
 from tuner.space.paths import EXAMPLE_PREFIX, is_folder_name
 
+_RECORDINGS = {".wav", ".flac", ".mp3", ".ogg", ".opus"}
+
 
 def existing_path(name: str) -> str:
     """The absolute path. Relative ones start at the working directory, which is the space file's folder."""
@@ -79,13 +81,13 @@ def blaming(split: str) -> Iterator[None]:
 
 
 def stamp(*sources: Dataset | str | None) -> tuple[Any, ...]:
-    """Part of a cache key that changes when the files do. Of a folder it looks at the tables and settings inside."""
-    files = []
+    """Part of a cache key that changes when the files do. Recordings have stamps of their own, and can be many."""
+    files: list[Path] = []
     for source in filter(None, sources):
         path = Path(name_of(source))
         if path.is_file():
             files.append(path)
         elif path.is_dir():
-            files += [path, *path.glob("*.json*"), *path.glob("*.jinja"), *path.glob("*/state.json")]
-            files += path.rglob("*.parquet") if isinstance(source, Dataset) else []
+            inside = path.rglob("*") if isinstance(source, Dataset) else path.iterdir()
+            files += [file for file in inside if file.suffix.lower() not in _RECORDINGS and file.is_file()]
     return tuple((stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, sorted(files)))

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -60,7 +61,7 @@ class Record:
 
     def get(self, *names: str) -> Any:
         """The first of these columns that is filled, or None. A dot reaches into a column that holds mappings."""
-        return next((value for value in map(self._find, names) if value not in (MISSING, None, "")), None)
+        return next(filter(_is_filled, map(self._find, names)), None)
 
     def has(self, *names: str) -> bool:
         return any(self._find(name) is not MISSING for name in names)
@@ -73,6 +74,11 @@ class Record:
         """The fault of a record that has none of these columns."""
         columns = ", ".join(dotted.flatten(self.cells))
         return f"{self.place}: has no {' or '.join(names)}, only {columns}. Name the column with data.columns.{what}"
+
+
+def _is_filled(value: Any) -> bool:
+    is_nan = isinstance(value, float) and math.isnan(value)  # how pandas writes an empty cell
+    return not is_nan and value not in (MISSING, None, "")
 
 
 def json_records(path: Path, lines: Sequence[str]) -> Iterator[Record]:
@@ -98,13 +104,13 @@ def _parsed(path: Path, first_line: int, text: str) -> Any:
         raise InputError(f"{path}:{number}: not JSON ({problem}). Write one whole object on each line.") from None
 
 
-def read_records(path: Path, wanted: Sequence[Sequence[str]]) -> Iterable[Record]:
+def read_records(path: Path, wanted: Sequence[Sequence[str]], title_rows: int = 19) -> Iterable[Record]:
     """The rows of a table by column name. Its header is the first row with a name from each of `wanted`."""
     lines = read_lines(path)
     first_line = next((line for line in lines if line.strip()), "")
     if first_line.lstrip().startswith(("{", "[")):
         return json_records(path, lines)
-    for index, line in enumerate(lines[:20]):
+    for index, line in enumerate(lines[: title_rows + 1]):
         for delimiter in "\t,;|":
             names = [column_name(cell) for cell in line.split(delimiter)]
             if all(set(names) & set(map(column_name, options)) for options in wanted):

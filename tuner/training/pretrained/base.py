@@ -62,6 +62,7 @@ def borrowed_model(base: Base, config: TrainConfig, device: torch.device) -> Any
 @functools.lru_cache(maxsize=1)
 def _pristine(base: Base, device: torch.device, dtype: torch.dtype, _stamp: Any) -> Any:
     options = {"vocab_size": base.vocab_size} if base.vocab_size else {}
+    hub.check_weights(base.source, base.language)
     if device.type == "meta":
         settings = hub.load("AutoConfig", base.source, **options)
         try:

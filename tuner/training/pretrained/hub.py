@@ -18,8 +18,16 @@ def check_packages(extra: str, config: TrainConfig, *others: str) -> None:
 
 def read_json(source: str, name: str) -> dict[str, Any] | None:
     """One of a model's files, or None if it has none. Quick, as it does not import transformers."""
-    if Path(source).is_dir():
-        return json.loads(Path(source, name).read_bytes()) if Path(source, name).exists() else None
+    path = Path(source, name) if Path(source).is_dir() else _fetched(source, name)
+    if path is None or not path.exists():
+        return None
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise SettingError(("model",), f"{path} is not JSON: {error}") from None
+
+
+def _fetched(source: str, name: str) -> Path | None:
     import huggingface_hub
 
     try:
@@ -28,7 +36,18 @@ def read_json(source: str, name: str) -> dict[str, Any] | None:
         return None
     except Exception as error:
         raise SettingError(("model",), f"'{source}' is no folder, and cannot be fetched: {first_line(error)}") from None
-    return json.loads(Path(path).read_bytes()) if isinstance(path, str) else None
+    return Path(path) if isinstance(path, str) else None
+
+
+def check_weights(source: str, adapter: str | None) -> None:
+    """Of a folder. Those on the Hub are fetched by the first trial."""
+    folder = Path(source)
+    if not folder.is_dir():
+        return
+    if not any(folder.glob("model*.safetensors")) and not any(folder.glob("pytorch_model*.bin")):
+        raise SettingError(("model",), f"{source} has no weights: neither model.safetensors nor pytorch_model.bin.")
+    if adapter and not any(folder.glob(f"adapter.{adapter}.*")):
+        raise SettingError(("language",), f"{source} has no adapter.{adapter}.safetensors.")
 
 
 def read_config(source: str) -> dict[str, Any]:

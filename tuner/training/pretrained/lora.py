@@ -57,7 +57,15 @@ def _adaptable_layers(model: Any, whole_layers: Sequence[str]) -> dict[str, torc
     layers: dict[str, torch.nn.Module] = {}
     for name, module in model.named_modules():
         is_linear = isinstance(module, torch.nn.Linear | Conv1D)
-        if is_linear and module.weight.requires_grad and module is not output_layer and name not in whole_layers:
+        # WavLM's attention takes its layers' weights without calling them, and so would pass an adapter by.
+        is_called = model.config.model_type != "wavlm" or ".attention." not in name
+        if (
+            is_linear
+            and is_called
+            and module.weight.requires_grad
+            and module is not output_layer
+            and name not in whole_layers
+        ):
             layers[name] = module
     if not layers:
         raise SettingError(("lora",), "the frozen encoder leaves no layer to adapt. Remove it, or freeze_encoder.")

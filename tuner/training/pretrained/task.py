@@ -1,6 +1,6 @@
 """What the tasks on a transformers model share: LoRA, gradient checkpointing, and their checkpoints."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import torch
 
 from tuner.errors import SettingError
 from tuner.training.config import TrainConfig
+from tuner.training.data.ragged import Ragged
 from tuner.training.pretrained import hub
 from tuner.training.pretrained.base import own_trainable
 
@@ -62,6 +63,16 @@ class PretrainedTask:
         shared = {name for name, parameter in parameters if not parameter.requires_grad}  # with the worker's trials
         self.model.load_state_dict(
             {name: saved[name] for name in self.model.state_dict().keys() - shared}, strict=False
+        )
+
+
+def check_tokens(model: Any, rows: Iterable[Ragged]) -> None:
+    """On a GPU, a token that has no embedding ends the whole process."""
+    largest = max(tokens.max() for tokens in rows)
+    count = len(model.get_input_embeddings().weight)
+    if largest >= count:
+        raise SettingError(
+            ("model",), f"its tokenizer gives token {largest}, but it has {count} embeddings. Resize them, and save it."
         )
 
 

@@ -13,6 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
+
 from tuner.errors import SettingError, suggest
 from tuner.space.document import validate
 from tuner.training.config import TrainConfig
@@ -53,7 +55,11 @@ class Data:
         sizes = ", ".join(f"{len(split.tokens):,} {name}" for name, split in self.splits.items())
         references = self.splits["train"].references
         first = f" The first target is {references[0]!r:.80}." if references else ""
-        return f"Examples: {sizes}.{first}"
+        train, dev = self.splits["train"], self.splits["dev"]
+        is_same = (
+            len(dev.tokens) > 1 and np.array_equal(train.tokens, dev.tokens) and references[:1] == dev.references[:1]
+        )
+        return f"Examples: {sizes}.{first}" + (" The dev set seems to be the training set." if is_same else "")
 
 
 class Task(Protocol):

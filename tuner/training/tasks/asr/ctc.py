@@ -30,6 +30,8 @@ class Ctc(SpeechTask):
         if masks_anything(model.config) and not hasattr(model.base_model, "masked_spec_embed"):
             # What stands in for a masked frame. A model that was set to mask nothing has none.
             model.base_model.masked_spec_embed = torch.nn.Parameter(torch.rand(model.config.hidden_size))
+        if getattr(model.base_model, "adapter", None):  # dropping one of its layers would double the number of frames
+            model.base_model.adapter.layerdrop = 0.0
         _freeze(model, config)
         extractor = hub.load("AutoFeatureExtractor", config.source)
         super().__init__(model, model.base_model, extractor, config, data, device, whole_layers=["lm_head"])

@@ -17,7 +17,7 @@ from tuner.training.tasks.asr.clip import Clip
 
 # Workers that start together each take some of the parts.
 _SMALLEST_PART = 8
-_MOST_PARTS = 64
+_MOST_PARTS = 16
 
 
 class Features:
@@ -28,7 +28,7 @@ class Features:
         self._part_size = _part_size(len(clips))
         parts = _parts(clips, recipe)
 
-        def folder_of(key: object, indices: Indices, wait: bool) -> Path:
+        def filled(key: object, indices: Indices, wait: bool) -> Path:
             def fill(folder: Path) -> None:
                 with Ragged.writer(folder / "values", np.float32) as add:
                     for values in compute(indices):
@@ -38,8 +38,8 @@ class Features:
 
         for key, indices in parts:
             with contextlib.suppress(filelock.Timeout):
-                folder_of(key, indices, wait=False)
-        self._parts = [Ragged(folder_of(key, indices, wait=True) / "values", np.float32) for key, indices in parts]
+                filled(key, indices, wait=False)
+        self._parts = [Ragged(filled(key, indices, wait=True) / "values", np.float32) for key, indices in parts]
 
     def __getitem__(self, index: int) -> np.ndarray:
         part, position = divmod(index, self._part_size)

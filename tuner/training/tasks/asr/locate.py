@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from tuner.training.tasks.asr.clip import Clip, Findings
 
@@ -45,27 +46,30 @@ def _top_folder(written: Path) -> tuple[str, ...]:
     return path.parent.parts[:2] if path.root else ()
 
 
+class _Move(NamedTuple):
+    stale: int
+    """How many parts at the start of each path are out of date."""
+    root: Path
+
+    def of(self, written: Path) -> Path:
+        return _find("/".join(_parts(written)[self.stale :]), self.root)
+
+
 def _moved(group: list[Path], manifest: Path, is_absolute: bool, notes: list[str]) -> dict[Path, Path]:
     """Kaldi's paths start at the recipe, some folders up. Absolute ones may share a start that is out of date."""
     shared = os.path.commonprefix([_parts(written)[:-1] for written in group])
     stale_lengths = range(1, len(shared) + 1) if is_absolute else [0]
-    guesses = [(stale, root) for stale in stale_lengths for root in manifest.parents]
+    moves = [_Move(stale, root) for stale in stale_lengths for root in manifest.parents]
 
-    def under(written: Path, guess: tuple[int, Path]) -> Path:
-        stale, root = guess
-        return _find("/".join(_parts(written)[stale:]), root)
+    def hits(move: _Move) -> int:
+        return sum(os.path.isfile(move.of(written)) for written in group[:_SAMPLE])
 
-    def hits(guess: tuple[int, Path]) -> int:
-        return sum(os.path.isfile(under(written, guess)) for written in group[:_SAMPLE])
-
-    best = max(guesses, key=hits)  # of equals, the one that keeps most of the path, nearest to the manifest
+    best = max(moves, key=hits)  # of equals, the one that keeps most of the path, nearest to the manifest
     if not hits(best):
         return {}
-    stale, root = best
-    if is_absolute:
-        old = PureWindowsPath(*shared[:stale]).as_posix()
-        notes.append(f"{manifest} lists recordings under {old}, where they are not. They are read from {root}.")
-    return {written: under(written, best) for written in group}
+    old = PureWindowsPath(*shared[: best.stale]).as_posix() if is_absolute else "its own folder"
+    notes.append(f"{manifest} lists recordings under {old}, where they are not. They are read from {best.root}.")
+    return {written: best.of(written) for written in group}
 
 
 def _without_lost_folders(clips: list[Clip], faults: list[str]) -> list[Clip]:

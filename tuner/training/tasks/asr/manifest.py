@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tuner.errors import InputError
 from tuner.space.document import Settings
 from tuner.training.data import cache
-from tuner.training.data.arrow import arrow_records, is_arrow
+from tuner.training.data.arrow import arrow_records, is_arrow, split_names
 from tuner.training.data.source import Dataset, name_of, stamp
 from tuner.training.data.tables import Record, read_records
 from tuner.training.tasks.asr.clip import Clip, Findings, as_seconds, tidy
@@ -30,6 +32,7 @@ class Columns(Settings):
 
 def read_clips(source: Dataset | str, role: str, columns: Columns, limit: int | None, findings: Findings) -> list[Clip]:
     """The clips that the source describes in full. What is wrong with the other rows goes to `findings`."""
+    source = _audiofolder_split(source, role) or source
     usual_audio = _STORED_AUDIO if is_arrow(source) else _AUDIO
     audio_names = (columns.audio,) if columns.audio else usual_audio
     text_names = (columns.text,) if columns.text else _TEXT
@@ -46,6 +49,14 @@ def read_clips(source: Dataset | str, role: str, columns: Columns, limit: int | 
     if not found and not findings.faults:
         raise InputError(f"{path}: lists no recordings.")
     return found
+
+
+def _audiofolder_split(source: Dataset | str, role: str) -> str | None:
+    """`datasets` reads an audiofolder only with torchcodec and FFmpeg, so we read its manifest ourselves."""
+    if not isinstance(source, Dataset):
+        return None
+    folders = (Path(source.dataset, inner, name) for name in split_names(source, role) for inner in ("", "data"))
+    return next((str(folder) for folder in folders if any((folder / name).is_file() for name in _IN_FOLDER)), None)
 
 
 def _manifest_in(path: Path) -> Path:
@@ -73,6 +84,9 @@ def _clips(
         if not record.has(*text_names):  # unlike an empty one, which is silence
             faults.append(record.lacking("text", text_names))
             continue
+        if isinstance(record.get(*text_names), list | dict):
+            faults.append(f"{record.place}: the transcript must be one text")
+            continue
         offset = record.get("offset")
         duration = record.get("duration")
         try:  # NeMo's duration is only a note, unless an offset makes the clip part of a longer file
@@ -95,17 +109,17 @@ def _unpacked(
             for what, names in {"audio": audio_names, "text": text_names}.items():
                 if not record.has(*names):
                     raise InputError(f"{record.lacking(what, names)}.")
-            audio = record.get(*audio_names)
-            row: dict[str, Any] = {"place": record.place, "text": tidy(record.get(*text_names))}
-            if not _write_sound(audio, folder / str(number)):
-                row["listed"] = {"audio": audio, "offset": record.get("offset"), "duration": record.get("duration")}
-            rows.append(row)
+            cells = {"audio": record.get(*audio_names), "text": record.get(*text_names)}
+            if _write_sound(cells["audio"], folder / str(number)):
+                del cells["audio"]  # the file's folder differs from one process to the next
+            else:
+                cells |= {"offset": record.get("offset"), "duration": record.get("duration")}
+            rows.append((record.place, cells))
         (folder / "rows.json").write_text(json.dumps(rows, default=str))
 
     folder = cache.cached(("recordings", source, role, limit, audio_names, text_names, stamp(source)), fill)
-    for number, row in enumerate(json.loads((folder / "rows.json").read_text())):
-        cells = row.get("listed", {"audio": str(folder / str(number))})
-        yield Record(row["place"], cells | {"text": row["text"]})
+    for number, (place, cells) in enumerate(json.loads((folder / "rows.json").read_text())):
+        yield Record(place, {"audio": str(folder / str(number))} | cells)
 
 
 def _write_sound(audio: Any, path: Path) -> bool:
@@ -117,6 +131,9 @@ def _write_sound(audio: Any, path: Path) -> bool:
     if isinstance(audio, dict) and audio.get("array") is not None and audio.get("sampling_rate"):
         import soundfile
 
-        soundfile.write(path, audio["array"], audio["sampling_rate"], "FLOAT", format="WAV")
+        samples = np.array(audio["array"], np.float32)
+        if samples.ndim == 2 and len(samples) < samples.shape[1]:  # channels first
+            samples = samples.T
+        soundfile.write(path, samples, audio["sampling_rate"], "FLOAT", format="WAV")
         return True
     return False

@@ -1,6 +1,5 @@
 """A chat through the model's own template, and which of its tokens are the assistant's."""
 
-import json
 import os
 from typing import Any
 
@@ -31,7 +30,7 @@ def encode_chat(chat: Chat, tokenizer: Any) -> tuple[np.ndarray, np.ndarray]:
     predicted = np.zeros(len(ids), bool)
     special_ids = tokenizer.added_tokens_decoder.keys()
     for turn, message in enumerate(chat.messages):
-        if message["role"] != "assistant":
+        if message["role"] != "assistant" or message.get("weight") == 0:  # OpenAI's mark for a turn not to learn
             continue
         start, end = _span_of(turn, text, chat, tokenizer)
         first = int(np.searchsorted(ends, start, "right"))
@@ -45,8 +44,7 @@ def encode_chat(chat: Chat, tokenizer: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def _rendered(chat: Chat, messages: list[dict[str, Any]], tokenizer: Any) -> str:
     try:
-        tools = json.loads(chat.tools) if isinstance(chat.tools, str) else chat.tools
-        return tokenizer.apply_chat_template(messages, tools=tools or None, tokenize=False)
+        return tokenizer.apply_chat_template(messages, tools=chat.tools or None, tokenize=False)
     except (jinja2.TemplateError, TypeError, ValueError) as error:
         raise ChatError(f"the model's template refuses it ({first_line(error)})") from None
 
@@ -63,4 +61,7 @@ def _span_of(turn: int, text: str, chat: Chat, tokenizer: Any) -> tuple[int, int
         raise ChatError(f"the model's template leaves out what the assistant says in turn {turn + 1}")
     start = len(os.path.commonprefix([text, before]))
     end = len(text) - len(os.path.commonprefix([text[start:][::-1], after[::-1]]))
-    return start, end
+    # Around the stand-in, a template may write an empty <think>, which hides that the real turn begins with one.
+    said = chat.messages[turn]["content"].strip()
+    whole = text.find(said, max(0, start - len(said) + 1), end) if said else -1
+    return (whole if 0 <= whole < start else start), end

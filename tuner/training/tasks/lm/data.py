@@ -17,7 +17,7 @@ from tuner.training.data.ragged import Ragged
 from tuner.training.data.source import DataFiles, Source, blaming, name_of, stamp
 from tuner.training.pretrained import hub
 from tuner.training.tasks.lm.blocks import BlockMaker
-from tuner.training.tasks.lm.texts import Columns, Example, Pair, Text, read_examples
+from tuner.training.tasks.lm.texts import Columns, Example, Pair, Text, read_examples, reading_notes
 
 
 class DataConfig(DataFiles[Source]):
@@ -64,8 +64,18 @@ def prepare(config: Config, thorough: bool) -> Data:
         assert isinstance(config.model, Sizes)
         config.refuse_lora()
         width = config.model.width
-    splits, tokenizer = _open(files, source, stamp(files.train, files.dev, files.test, source))
-    return Data(splits=splits, width=width, is_pretrained=bool(source), tokenizer=tokenizer)
+    file_stamp = stamp(files.train, files.dev, files.test, source)
+    splits, tokenizer = _open(files, source, file_stamp)
+    notes = list(_notes(files, file_stamp)) if thorough else []
+    return Data(splits=splits, width=width, is_pretrained=bool(source), notes=notes, tokenizer=tokenizer)
+
+
+@functools.lru_cache(maxsize=4)
+def _notes(files: DataConfig, _stamp: Any) -> tuple[str, ...]:
+    found = (
+        note for name, (source, _) in files.splits().items() for note in reading_notes(source, name, files.columns)
+    )
+    return tuple(dict.fromkeys(found))
 
 
 def _checked_width(source: str, block_size: int) -> int:

@@ -11,7 +11,7 @@ from tuner.training.config import Sizes
 from tuner.training.loss import Loss, cross_entropy
 from tuner.training.plan import Indices
 from tuner.training.pretrained.base import Base, borrowed_model
-from tuner.training.pretrained.task import PretrainedTask, logits_at
+from tuner.training.pretrained.task import PretrainedTask, check_tokens, logits_at
 from tuner.training.tasks.lm.data import Config, Data
 
 
@@ -19,6 +19,8 @@ class LanguageModel(PretrainedTask):
     def __init__(self, config: Config, data: Data, device: torch.device) -> None:
         transformers.utils.logging.disable_progress_bar()
         model = _pretrained(config.source, config, device) if config.source else _from_scratch(config, data)
+        if device.type == "meta":  # once, before any trial
+            check_tokens(model, (split.blocks for split in data.splits.values()))
         super().__init__(model, [data.tokenizer], config, device)
         self.data = data
 

@@ -1,7 +1,9 @@
 """What a language model learns from: running text, records, prompts with responses, and chats."""
 
+import contextlib
+import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,13 +12,17 @@ from tuner.errors import InputError
 from tuner.files import read_lines, read_text
 from tuner.space.document import Settings
 from tuner.training.data.arrow import arrow_records, is_arrow
-from tuner.training.data.source import Dataset
+from tuner.training.data.source import Dataset, name_of
 from tuner.training.data.tables import NoHeaderError, Record, json_records, read_records
 
 _PIECE = 2**16  # characters. A tokenizer takes some 200 bytes for each that it is given at once
 _CONTEXT = 32
 # Where no tokenizer joins the two sides: between words, after a single line end, or before Chinese punctuation.
 _SEAM = re.compile(r"(?<=\w)(?= \w|[，。、])|(?<=\S\n)(?=\w)")
+_JSON = (".jsonl", ".json", ".ndjson")
+_TABLES = (".csv", ".tsv")
+_RESPONSES = ["response", "completion"]
+_MESSAGES = ["messages", "conversations"]
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 
 
@@ -75,62 +81,78 @@ Example = Text | Pair | Chat | Fault
 def read_examples(source: Dataset | str, role: str, columns: Columns) -> Iterator[Example]:
     records = _records(source, role, columns)
     if records is None:
-        yield Text(read_text(Path(str(source))), is_record=False)
+        yield Text(read_text(Path(name_of(source))), is_record=False)
         return
     for record in records:
         try:
-            if example := _example(record, columns):
+            if example := _READERS[_form_of(record, columns)](record, columns):
                 yield example
         except InputError as error:
             yield Fault(str(error))
+
+
+def reading_notes(source: Dataset | str, role: str, columns: Columns) -> list[str]:
+    """Notes on a source that could have been meant in another way."""
+    if not is_arrow(source) and Path(name_of(source)).suffix.lower() not in (*_JSON, *_TABLES):
+        return []
+    records = _records(source, role, columns)
+    if records is None:
+        return [f"{source} is read as plain text, as no column is called text. To read rows, set data.columns."]
+    first = next(iter(records), None)
+    if first and columns == Columns() and _form_of(first, columns) == "text" and first.get(*_MESSAGES, "completion"):
+        return [f"{first.place} is read by its `text`, which is all in the loss. For another column, set data.columns."]
+    return []
 
 
 def _records(source: Dataset | str, role: str, columns: Columns) -> Iterable[Record] | None:
     """None for running text."""
     if is_arrow(source):
         return arrow_records(source, role)
-    path = Path(str(source))
-    if path.suffix.lower() in (".jsonl", ".json", ".ndjson"):
+    path = Path(name_of(source))
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, or for a dataset write {{dataset: {path.name}}}.")
+    if path.suffix.lower() in _JSON:
         return json_records(path, read_lines(path))
-    named = columns.model_dump(exclude_none=True).values()
-    if named or path.suffix.lower() in (".csv", ".tsv"):
-        try:
-            return read_records(path, [[name] for name in named] or [["text", "response", "completion"]])
-        except NoHeaderError:
-            if named:
-                raise
+    if named := columns.model_dump(exclude_none=True).values():
+        return read_records(path, [[name] for name in named])
+    if path.suffix.lower() in _TABLES:
+        with contextlib.suppress(NoHeaderError):
+            return read_records(path, [["text", *_RESPONSES, *_MESSAGES]], title_rows=0)
     return None
 
 
-def _example(record: Record, columns: Columns) -> Example | None:
-    """Columns that the user named go first. Else a chat does, since a dataset often has its text as well."""
-    is_named = columns != Columns()
-    messages = [columns.messages] if columns.messages else ["messages", "conversations"]
-    response = [columns.response] if columns.response else ["response", "completion"]
-    if columns.messages or (not is_named and record.get(*messages)):
-        return _chat(record, record.get(*messages), messages)
-    if columns.response or columns.prompt or (not is_named and record.get(*response) is not None):
-        return _pair(record, columns.prompt or "prompt", response)
-    text = columns.text or "text"
-    if not record.has(text):
-        if not is_named and record.has(*response):
-            raise InputError(f"{record.place}: the response is empty")
-        needs = f"`{text}`" if is_named else "`text`, `messages`, or `prompt` and `response`"
+def _form_of(record: Record, columns: Columns) -> str:
+    """The form of the columns that the user named, or else of the first that is filled."""
+    named = {"messages": columns.messages, "pair": columns.prompt or columns.response, "text": columns.text}
+    if any(named.values()):
+        return next(form for form, name in named.items() if name)
+    usual = [("pair", ["response"]), ("text", ["text"]), ("messages", _MESSAGES), ("pair", _RESPONSES)]
+    filled = [form for form, names in usual if record.get(*names) is not None]
+    present = [form for form, names in usual if record.has(*names)]
+    return next(iter(filled + present), "text")
+
+
+def _text(record: Record, columns: Columns) -> Text | None:
+    name = columns.text or "text"
+    if not record.has(name):
+        needs = f"`{name}`" if columns.text else "`text`, `messages`, or `prompt` and `response`"
         raise InputError(f"{record.place}: needs {needs}. It has {', '.join(record.cells)}; see data.columns")
-    body = record.get(text) or ""
+    body = record.get(name) or ""
     if not isinstance(body, str):
-        raise InputError(f"{record.place}: `{text}` must be text, but is {body!r:.40}")
+        raise InputError(f"{record.place}: `{name}` must be text, but is {body!r:.40}")
     return Text(body, is_record=True) if body.strip() else None  # a corpus of lines has empty ones
 
 
-def _pair(record: Record, prompt_name: str, response_names: list[str]) -> Pair | Chat:
-    for what, names in {"prompt": [prompt_name], "response": response_names}.items():
+def _pair(record: Record, columns: Columns) -> Pair | Chat:
+    prompts = [columns.prompt or "prompt"]
+    responses = [columns.response] if columns.response else _RESPONSES
+    for what, names in {"prompt": prompts, "response": responses}.items():
         if not record.has(*names):
             raise InputError(record.lacking(what, names))
-    prompt = record.get(prompt_name) or ""
-    response = record.get(*response_names) or ""
+    prompt = record.get(*prompts) or ""
+    response = record.get(*responses) or ""
     if isinstance(prompt, list) and isinstance(response, list):  # a chat in two halves
-        return _chat(record, prompt + response, response_names)
+        return _checked_chat(record, prompt + response)
     if not isinstance(prompt, str) or not isinstance(response, str):
         raise InputError(f"{record.place}: the prompt and the response must both be text")
     if not response.strip():
@@ -138,20 +160,44 @@ def _pair(record: Record, prompt_name: str, response_names: list[str]) -> Pair |
     return Pair(record.place, prompt, response)
 
 
-def _chat(record: Record, turns: Any, names: list[str]) -> Chat:
+def _chat(record: Record, columns: Columns) -> Chat:
+    names = [columns.messages] if columns.messages else _MESSAGES
     if not record.has(*names):
         raise InputError(record.lacking("messages", names))
+    return _checked_chat(record, _unquoted(record.get(*names)))
+
+
+_READERS: dict[str, Callable[[Record, Columns], Example | None]] = {"text": _text, "pair": _pair, "messages": _chat}
+
+
+def _unquoted(cell: Any) -> Any:
+    """A table may hold a list as JSON text."""
+    with contextlib.suppress(TypeError, ValueError):
+        return json.loads(cell)
+    return cell
+
+
+def _checked_chat(record: Record, turns: Any) -> Chat:
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
-        raise InputError(f'{record.place}: {names[0]} must be a list of {{"role": ..., "content": ...}}')
-    messages = []
-    for number, turn in enumerate(turns, 1):
-        # Arrow gives each turn the keys of all turns, with null in those that it lacked.
-        message = {key: value for key, value in turn.items() if value is not None}
-        if "from" in message and "value" in message:
-            message = {"role": message["from"], "content": message["value"]}
-        if not isinstance(message.get("role"), str) or not message.keys() & {"content", "tool_calls"}:
-            raise InputError(f"{record.place}: turn {number} needs a `role` and a `content`")
-        messages.append({"content": ""} | message | {"role": _SHAREGPT_ROLES.get(message["role"], message["role"])})
+        raise InputError(f'{record.place}: messages must be a list of {{"role": ..., "content": ...}}')
+    messages = [_message(turn, f"{record.place}: turn {number}") for number, turn in enumerate(turns, 1)]
     if not any(message["role"] == "assistant" for message in messages):
         raise InputError(f"{record.place}: no turn has the role `assistant`, so there is nothing to learn")
-    return Chat(record.place, messages, record.get("tools"))
+    return Chat(record.place, messages, _unquoted(record.get("tools")))
+
+
+def _message(turn: dict[str, Any], place: str) -> dict[str, Any]:
+    # Arrow gives each turn the keys of all turns, with null in those that it lacked.
+    message = {key: value for key, value in turn.items() if value is not None}
+    if "from" in message and "value" in message:
+        message = {"role": message["from"], "content": message["value"]}
+    if not isinstance(message.get("role"), str) or not message.keys() & {"content", "tool_calls"}:
+        raise InputError(f"{place} needs a `role` and a `content`")
+    content = message.get("content", "")
+    if isinstance(content, list) and all(
+        isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
+    ):
+        content = "".join(part["text"] for part in content)  # most templates would print the list itself
+    if not isinstance(content, str):
+        raise InputError(f"{place} has content that is not text")
+    return message | {"role": _SHAREGPT_ROLES.get(message["role"], message["role"]), "content": content}

@@ -16,13 +16,14 @@ from tuner.space.document import Settings
 from tuner.space.paths import EXAMPLE_PREFIX
 from tuner.training.data.arrow import arrow_records, is_arrow
 from tuner.training.data.source import Dataset, name_of
-from tuner.training.data.tables import Record, column_name, read_records, split_rows
-from tuner.training.tasks.seq2seq.header import headings_in
+from tuner.training.data.tables import Record, column_name, json_records, split_rows
+from tuner.training.tasks.seq2seq.header import headings_in, spellings_of
 
 Corpus = Dataset | tuple[str, ...]
 """A dataset, one table, or a file for each side."""
 
 _HEADERS = [("source", "target"), ("src", "tgt"), ("src", "trg"), ("input", "output")]
+_DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma"}
 _EXAMPLE_SPLITS = {"dev": slice(0, 256), "test": slice(256, 512), "train": slice(512, None)}
 
 
@@ -68,22 +69,18 @@ class Reader:
         if second:
             return _aligned(path, Path(name_of(second[0])))
         lines = read_lines(path)
-        if path.suffix.lower() not in (".jsonl", ".json", ".ndjson") and any("\t" in line for line in lines[:10]):
-            return self._from_tsv(path, lines, notes)
-        if path.suffix.lower() in (".jsonl", ".json", ".ndjson", ".csv"):
-            return self._from_records(read_records(path, list(zip(*self._namings(), strict=True))))
-        return self._from_tsv(path, lines, notes)
+        if path.suffix.lower() in (".jsonl", ".json", ".ndjson"):
+            return self._from_records(json_records(path, lines))
+        return self._from_table(path, lines, notes)
 
     def _namings(self) -> list[tuple[str, str]]:
         """What the two columns may be called."""
-        source = self.columns.source
-        target = self.columns.target
-        if source or target:
-            return [(source or "source", target or "target")]
+        if self.columns != Columns():
+            return [(self.columns.source or "source", self.columns.target or "target")]
         namings = list(_HEADERS)
         source, target = self.languages
         if source and target:
-            for pair in ((source, target), (source.partition("_")[0], target.partition("_")[0])):  # de_DE, then de
+            for pair in zip(spellings_of(source), spellings_of(target), strict=True):
                 namings += [pair, (f"translation.{pair[0]}", f"translation.{pair[1]}")]
         return namings
 
@@ -100,13 +97,15 @@ class Reader:
             source, target = ("" if side is None else str(side) for side in sides)
             yield Pair(source, target, record.place, record.place)
 
-    def _from_tsv(self, path: Path, lines: list[str], notes: list[str]) -> Iterator[Pair]:
-        rows = split_rows(path, lines, "\t")
+    def _from_table(self, path: Path, lines: list[str], notes: list[str]) -> Iterator[Pair]:
+        delimiter = _delimiter(path, lines)
+        rows = split_rows(path, lines, delimiter)
         body_start, columns, width = self._header(path, rows, notes)
         for number, cells in rows[body_start:]:
             if len(cells) <= max(columns) or any(cell.strip() for cell in cells[width:]):
+                mark = _DELIMITERS[delimiter]
                 raise InputError(
-                    f"{path}:{number}: expected a source, a tab and a target, but found {len(cells) - 1} tabs. "
+                    f"{path}:{number}: expected a source, a {mark} and a target, but found {len(cells) - 1} {mark}s. "
                     "Mend the line, set data.columns, or give two files as {source: ..., target: ...}."
                 )
             yield Pair(cells[columns[0]], cells[columns[1]], f"{path}:{number}", f"{path}:{number}")
@@ -134,6 +133,14 @@ class Reader:
 
 def sources_of(corpus: Corpus | None) -> tuple[Dataset | str, ...]:
     return (corpus,) if isinstance(corpus, Dataset) else corpus or ()
+
+
+def _delimiter(path: Path, lines: list[str]) -> str:
+    """Of those that most lines have, the one that is rarest in text."""
+    if path.suffix.lower() != ".csv":
+        return "\t"
+    sample = [line for line in lines[:50] if line.strip()]
+    return next((mark for mark in _DELIMITERS if sum(mark in line for line in sample) > len(sample) / 2), ",")
 
 
 def _tidied(pair: Pair) -> Pair:

@@ -69,7 +69,7 @@ class Config(TrainConfig):
         """The pretrained model, if it starts from one."""
         if self.init_from and Path(self.init_from, "config.json").exists():
             return self.init_from
-        return self.init_from or self.model if isinstance(self.model, str) else None
+        return (self.init_from or self.model) if isinstance(self.model, str) else None
 
     @model_validator(mode="after")
     def _keys_fit_the_model(self) -> Self:

@@ -1,4 +1,4 @@
-"""Whether the first row of a table of pairs names its columns."""
+"""Languages as the names of a table's columns."""
 
 import functools
 import re
@@ -17,6 +17,15 @@ def _languages() -> dict[str, str]:
     from babel import Locale
 
     return {code: column_name(name) for code, name in Locale("en").languages.items()}
+
+
+def spellings_of(language: str) -> tuple[str, str, str]:
+    """For deu_Latn: itself, de and german."""
+    from babel.core import get_global
+
+    code = language.partition("_")[0]
+    code = get_global("language_aliases").get(code, code)
+    return language, code, _languages().get(code, code)
 
 
 def _is_heading(cell: str, codes_count: bool) -> bool:

@@ -7,7 +7,7 @@ import torch
 from tuner.training.batch import Batch, Collate
 from tuner.training.loss import Loss, cross_entropy
 from tuner.training.pretrained.base import Base, borrowed_model
-from tuner.training.pretrained.task import PretrainedTask, logits_at
+from tuner.training.pretrained.task import PretrainedTask, check_tokens, logits_at
 from tuner.training.tasks.seq2seq.batches import output_limits, pair_collator
 from tuner.training.tasks.seq2seq.data import Config, PretrainedData
 
@@ -15,6 +15,8 @@ from tuner.training.tasks.seq2seq.data import Config, PretrainedData
 class Translator(PretrainedTask):
     def __init__(self, config: Config, data: PretrainedData, device: torch.device) -> None:
         model = borrowed_model(Base("AutoModelForSeq2SeqLM", str(config.source)), config, device)
+        if device.type == "meta":  # once, before any trial
+            check_tokens(model, (split.sources for split in data.splits.values()))
         super().__init__(model, [data.tokens.tokenizer], config, device)
         self.config = config
         self.data = data
@@ -50,7 +52,8 @@ class Translator(PretrainedTask):
             decoder_input_ids=batch["tokens"][:, :given],
             num_beams=beam,
             do_sample=False,
-            max_length=given + max(limits) + 1,  # one more, as some models force their end token at the last
+            max_length=None,
+            max_new_tokens=max(limits) + 1,  # one more, as some models force their end token at the last
         )
         rows = [row[given : given + limit] for row, limit in zip(outputs.tolist(), limits, strict=True)]
         return loss, [text.strip() for text in self.data.tokens.decode(rows)]
