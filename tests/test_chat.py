@@ -124,7 +124,7 @@ def test_a_model_that_every_trial_would_fail_on_is_refused_first(tmp_path):
 def test_chats_read_the_same_however_they_are_kept(llama, tmp_path):
     chat = CHAT[1:3]
     expected = taught(config_of(llama, jsonl(tmp_path, {"messages": chat})))
-    sharegpt = [{"from": "human", "value": "Say yes."}, {"from": "gpt", "value": " yes"}]
+    sharegpt = [{"from": "human", "value": "Say yes."}, {"from": "GPT", "value": " yes"}]
     (tmp_path / "list.json").write_text(json.dumps([{"conversations": sharegpt}], indent=2))
     table = datasets.Dataset.from_list([{"talk": [chat[0] | {"name": "me"}, chat[1] | {"name": None}], "text": "no"}])
     table.to_parquet(tmp_path / "a.parquet")

@@ -157,6 +157,11 @@ def test_a_header_of_languages_is_no_pair(tmp_path, first, is_skipped, note):
     assert [note in said for said in notes] == ([True] if note else [])
 
 
+def test_such_a_header_may_have_a_title_and_more_columns(tmp_path):
+    (tmp_path / "p.csv").write_text("My pairs,,,\nid,English,Swahili,checked\n1,thank you,asante,yes\n")
+    assert read_pairs((str(tmp_path / "p.csv"),)) == [("thank you", "asante")]
+
+
 def test_in_a_list_of_words_two_letters_are_a_word(tmp_path):
     (tmp_path / "p.tsv").write_text("it\tes\nwater\tWasser\n")
     assert read_pairs((str(tmp_path / "p.tsv"),))[0] == ("it", "es")

@@ -35,11 +35,13 @@ def peer(space: Path) -> tuple[list[Point], float]:
 def ours(space: Path, goal: float, limit: float, overrides: list[str]) -> list[Point]:
     """Until it reaches the goal, or has had this many seconds."""
     out = Path(tempfile.mkdtemp(dir=space.parent))
-    words = [sys.executable, "-m", "tuner", "run", space, "--out", out, "--trials", "1000", "--quiet"]
+    words = [sys.executable, "-m", "tuner", "run", space, "--out", out, "--trials", "1000"]
     points: list[Point] = []
     began = time.time()
-    with subprocess.Popen([*words, *(f"--set={override}" for override in overrides)]) as process:
-        while process.poll() is None and time.time() - began < limit and not first_to_reach(goal, points):
+    with subprocess.Popen([*words, *(f"--set={item}" for item in overrides)], stdout=subprocess.DEVNULL) as process:
+        while time.time() - began < limit and not first_to_reach(goal, points):
+            if process.poll() is not None:
+                sys.exit("The search ended by itself")
             time.sleep(2)
             trials = RunFolder.read(out).record.trials if (out / RUN_FILE).exists() else []
             reports = (pair for trial in trials for pair in zip(trial.times, trial.reports, strict=True))

@@ -200,4 +200,5 @@ def _message(turn: dict[str, Any], place: str) -> dict[str, Any]:
         content = "".join(part["text"] for part in content)  # most templates would print the list itself
     if not isinstance(content, str):
         raise InputError(f"{place} has content that is not text")
-    return message | {"role": _SHAREGPT_ROLES.get(message["role"], message["role"]), "content": content}
+    role = message["role"].strip().lower()
+    return message | {"role": _SHAREGPT_ROLES.get(role, role), "content": content}

@@ -119,16 +119,20 @@ class Reader:
                     return index + 1, [names.index(column_name(name)) for name in naming], len(names)
         if self.columns != Columns():
             raise InputError(f"{path}:1: no header row names {' and '.join(self._namings()[0])}, as data.columns does.")
-        if not rows or len(rows[0][1]) < 2:
+        # A title has only one cell.
+        wide = [index for index, (_, cells) in enumerate(rows[:10]) if sum(map(bool, cells)) > 1]
+        if not wide:
             return 0, [0, 1], 2
-        number, first = rows[0]
-        headings = headings_in(first, [cells for _, cells in rows[1:100]])
-        shown = f"{path}:{number} ({first[0]:.40}, {first[1]:.40})"
-        if headings == 2:
-            notes.append(f"{shown} is taken for a header. The first column is the source.")
-        elif headings and all(len(cell.split()) <= 2 for cell in first):
-            notes.append(f"{shown} looks like a header, but is read as a pair. If it is one, name it in data.columns.")
-        return (1 if headings == 2 else 0), [0, 1], 2
+        index = wide[0]
+        number, first = rows[index]
+        columns = headings_in(first, [cells for _, cells in rows[index + 1 : 100]])
+        if len(columns) == 2:
+            source, target = (first[column] for column in columns)
+            notes.append(f"{path}:{number} is taken for a header: the source is {source}, and the target {target}.")
+            return index + 1, columns, len(first)
+        if columns and all(len(cell.split()) <= 2 for cell in first):
+            notes.append(f"{path}:{number} looks like a header, but is read as a pair. If it is one, set data.columns.")
+        return 0, [0, 1], 2
 
 
 def sources_of(corpus: Corpus | None) -> tuple[Dataset | str, ...]:

@@ -37,10 +37,13 @@ def _is_heading(cell: str, codes_count: bool) -> bool:
     return bool(words) and (not rest or rest in _languages().values() or (codes_count and rest in _languages()))
 
 
-def headings_in(first: Sequence[str], others: Sequence[Sequence[str]]) -> int:
-    """How many cells of the first row name a language or a side."""
+def headings_in(first: Sequence[str], others: Sequence[Sequence[str]]) -> list[int]:
+    """The columns in which the first row names a language or a side."""
     if first[0].lower() == first[1].lower():
-        return 0
+        return []
     # In a list of words, `it` and `es` are English and German rather than Italian and Spanish.
     has_phrases = any(" " in cell.strip() for cells in others for cell in cells)
-    return sum(_is_heading(cell, codes_count=has_phrases) for cell in first[:2])
+    columns = [column for column, cell in enumerate(first) if _is_heading(cell, codes_count=has_phrases)]
+    if len(columns) > 2:  # `id` is also Indonesian
+        return [column for column in columns if column_name(first[column]) != "id"]
+    return columns
