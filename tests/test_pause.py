@@ -124,6 +124,7 @@ BUILT_IN = """
 
         class Between:
             last_checkpoint = outer.last_checkpoint
+            drafts_folder = outer.drafts_folder
 
             def report(self, metrics, checkpoint):
                 while leads and metrics["step"] == metrics["total_steps"] and not Path("resumed").exists():

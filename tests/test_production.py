@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 
 import jiwer
@@ -8,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.conftest import curve_of
 from tuner.errors import Interrupted
 from tuner.space import yaml_io
-from tuner.training.trainer import Trainer
+from tuner.training.update import Updater
 
 
 def validations(out):
@@ -53,15 +54,16 @@ def test_patience_stops_a_run_for_good(cli, config, tmp_path):
 def test_a_stopped_run_goes_on_to_the_same_curve(cli, config, tmp_path, monkeypatch, keys):
     flags = [word for key in keys for word in ("--set", key)]
     cli("train", config, "--out", "whole", *flags)
-    real = Trainer.update
+    real = Updater.update
+    steps = itertools.count()
 
-    def update(trainer, *args):
-        if trainer.step == 14:
+    def update(updater, *args):
+        if next(steps) == 14:
             raise Interrupted(15)
-        return real(trainer, *args)
+        return real(updater, *args)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "update", update)
+        patch.setattr(Updater, "update", update)
         assert cli("train", config, "--out", "cut", *flags)[0] == 143
     assert "Going on after epoch" in cli("train", config, "--out", "cut", *flags)[1]
     assert repr(validations(tmp_path / "cut")) == repr(validations(tmp_path / "whole"))

@@ -27,6 +27,10 @@ class Whisper(SpeechTask):
         model.config.max_source_positions = encoder.max_source_positions = positions
         if config.freeze_encoder:
             encoder.requires_grad_(False)
+        embedding = model.get_input_embeddings()
+        # The output layer's dense gradient then takes in the few rows of the embedding's, and no second table of
+        # zeros is made. A GPU makes one in no time.
+        embedding.sparse = device.type == "cpu" and embedding.weight is model.proj_out.weight
         extractor = transformers.WhisperFeatureExtractor(model.config.num_mel_bins, chunk_length=data.window)
         super().__init__(model, encoder, extractor, config, data, device)
         self.labeller = labeller
@@ -75,33 +79,36 @@ class Whisper(SpeechTask):
         # Masks fall anywhere in the window, so a clip of any length loses the same share.
         return self.encoder(self.model.model._mask_input_features(batch["spectra"]))[0]
 
-    def _loss(self, batch: Batch, encoded: torch.Tensor, smoothing: float) -> Loss:
-        hidden = self.model.model.decoder(batch["tokens"], encoder_hidden_states=encoded, use_cache=False)[0]
+    def _loss(self, batch: Batch, hidden: torch.Tensor, smoothing: float) -> Loss:
         logits = self.model.proj_out(hidden.flatten(0, 1).index_select(0, batch["positions"]))
         return cross_entropy(logits, batch["targets"], smoothing)
 
     def loss(self, batch: Batch, smoothing: float) -> Loss:
-        return self._loss(batch, self.encoded(batch), smoothing)
+        forced = self.model.model.decoder(batch["tokens"], encoder_hidden_states=self.encoded(batch), use_cache=False)
+        return self._loss(batch, forced[0], smoothing)
 
     def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
         encoded = self.encoded(batch)
+        forced = self.model.model.decoder(batch["tokens"], encoder_hidden_states=encoded, use_cache=True)
         prompts = batch["tokens"][:, : len(self.labeller.prompt)]
-        outputs = self._greedy(encoded, prompts) if beam == 1 else self._beam_search(encoded, prompts, beam)
+        if beam == 1:  # it keeps the audio's keys and values, but nothing of the reference
+            cache = transformers.EncoderDecoderCache(transformers.DynamicCache(), forced.cache.cross_attention_cache)
+            outputs = self._greedy(encoded, prompts, cache)
+        else:
+            outputs = self._beam_search(encoded, prompts, beam)
         tokenizer = self.labeller.tokenizer
         texts = tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return self._loss(batch, encoded, 0.0).true, [text.strip() for text in texts]
+        return self._loss(batch, forced[0], 0.0).true, [text.strip() for text in texts]
 
-    def _greedy(self, encoded: torch.Tensor, prompts: torch.Tensor) -> torch.Tensor:
+    def _greedy(self, encoded: torch.Tensor, prompts: torch.Tensor, cache: Any) -> torch.Tensor:
         """Unlike `generate`, it drops each hypothesis that ends. Early in a search a few loop on to the limit."""
         end = self.labeller.tokenizer.eos_token_id
         banned = prompts.new_tensor(self.model.generation_config.suppress_tokens or [])
         outputs = prompts.new_full((len(prompts), self._most_tokens), end)
         rows = torch.arange(len(prompts), device=prompts.device)  # those that have not ended
         tokens = prompts
-        cache: Any = None
         for position in range(self._most_tokens):
             step = self.model.model.decoder(tokens, encoder_hidden_states=encoded, cache=cache, use_cache=True)
-            cache = step.cache
             chosen = self.model.proj_out(step[0][:, -1]).index_fill(1, banned, -torch.inf).argmax(-1)
             outputs[rows, position] = chosen
             going_on = (chosen != end).nonzero().flatten()
