@@ -8,7 +8,6 @@ import contextlib
 import json
 from pathlib import Path
 
-from tuner.search.sampling.encoding import SpaceEncoder
 from tuner.space.document import parse_overrides
 from tuner.space.load import load_space
 from tuner.training import tasks
@@ -25,7 +24,7 @@ def main() -> None:
     spec = space.spec
     done = [json.loads(line)["config"] for line in args.table.read_text().splitlines()] if args.table.exists() else []
     with args.table.open("a", buffering=1) as table, contextlib.chdir(space.folder):
-        for params in SpaceEncoder(spec.space).grid():
+        for params in spec.conditions.grid():
             if params in done:
                 continue
             trainer = Trainer(tasks.parse(spec.trial_config(params)))

@@ -46,7 +46,7 @@ def test_every_key_and_flag_has_a_row_on_its_own_page():
     assert [name for name in names if not is_documented(name)] == []
 
 
-@pytest.mark.parametrize("name", ["key confirm.trials", "key seed", "lm language", "flag status --json"])
+@pytest.mark.parametrize("name", ["key confirm.trials", "key seed", "lm language", "flag report --json"])
 def test_a_word_in_another_place_documents_nothing(name):
     assert not is_documented(name)
 

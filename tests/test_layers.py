@@ -18,6 +18,7 @@ LAYERS = [
     {"space"},
     {"record", "training"},
     {"search"},
+    {"steering"},
     {"checkpoints", "views", "interop"},
     {"runtime"},
     {"run"},

@@ -56,6 +56,8 @@ def test_the_target_of_each_kind_of_trial():
         is_bad=kinds == "bad",
         is_pending=kinds == "pending",
         is_warm_start=kinds == "warm start",
+        is_guessed=np.zeros(8, dtype=bool),
+        side_values=np.empty((8, 0, 2)),
     )
     log2 = [0, 1, 2, 2, 1, 1]
     log2.append(2 + math.sqrt(17) / 6)  # one deviation past the worst: their variance is 11/6 - (7/6)² = 17/36

@@ -15,6 +15,7 @@ from tuner.record.folder import RunFolder
 from tuner.record.log import decode, encode
 from tuner.record.record import Record
 from tuner.search.decision import Action, Decision
+from tuner.space.changes import Changes
 
 GOAL = Goal("wer", "min")
 FIRST = TrialId(0)
@@ -29,6 +30,12 @@ SAMPLES = [
     events.Restarted(FIRST, 0),
     events.Requeued(FIRST, 0, "mended"),
     events.Ended(FIRST, "failed", "", blamed=False),
+    events.Ended(FIRST, "pruned", "stopped", blamed=False, by="me"),
+    events.Started(FIRST, {}, chosen="1-a"),
+    events.Added({"x": [1, None]}, "me", "1-a"),
+    events.Changed(Changes({"trials": None}, {"a.b": {"choices": [1]}, "c": None}), "me", "2-b"),
+    events.Finishing("me"),
+    events.Finished(),
 ]
 
 

@@ -1,4 +1,5 @@
 import csv
+import html
 import io
 import json
 import math
@@ -25,7 +26,7 @@ def page_of(run):
 
 
 def advice_of(run):
-    return " ".join(re.findall("<li>(.*?)</li>", page_of(run).partition("<script>")[0]))
+    return " ".join(re.findall("<li>(.*?)</li>", html.unescape(page_of(run).partition("<script>")[0])))
 
 
 @pytest.fixture
@@ -58,7 +59,7 @@ def test_the_page_draws_its_plots_in_a_browser_without_errors_or_requests(nasty,
     done = subprocess.run(
         [*loopback_only(), browser, *flags, page.as_uri()], capture_output=True, text=True, timeout=120
     )
-    assert json.loads(re.search("<title>(.*?)</title>", done.stdout)[1]) == [True, 7, "19", 0]
+    assert json.loads(re.search("<title>(.*?)</title>", done.stdout)[1]) == [True, 8, "19", 0]
     # The page's policy forbids every request, and one that was tried would be logged here.
     assert re.findall(r'CONSOLE.*?\] "(.*)", source: (?!chrome)', done.stderr) == ["probed"]
 

@@ -109,7 +109,8 @@ def test_a_decision_that_was_cut_off_is_made_at_resume(tmp_path):
     [
         ({"metric": "cer"}, "metric: was 'wer', now 'cer'"),
         ({"config": {"a": 1}}, "config.a: was not set, now 1"),
-        ({"space": {"x": {"type": "float", "low": 0, "high": 2}}}, "space.x.high: was 1.0, now 2.0"),
+        ({"space": {"y": {"choices": [1, 2]}}}, "space.x: was searched, now is not"),
+        ({"config": {"x": 0.5}}, "config.x: was not set, now 0.5"),
     ],
 )
 def test_a_changed_search_is_refused_and_nothing_is_overwritten(tmp_path, keys, words):

@@ -20,7 +20,7 @@ def test_patience_stops_an_overfitting_run_which_wins_by_its_best_epoch(source):
     search = search_of(max_epochs=20, patience=3)
     steady, overfit = feed(search, [47.0] * 20), feed(search, values)
     assert (overfit.state, overfit.epochs, overfit.best_epoch, round(overfit.value, 4)) == ("converged", 9, 6, 46.2366)
-    assert ranked(search.record.trials) == [overfit, steady]
+    assert ranked(search.spec, search.record.trials) == [overfit, steady]
 
 
 def stop_epoch(goal, values, rates=None):
@@ -96,15 +96,15 @@ def test_a_faulty_trial_leaves_the_rungs_and_cannot_win(fault):
         assert (trial.state, trial.value) == ("failed" if fault == "raises" else "diverged", 1)
     sound = [feed(search, [value] * 4) for value in (50, 51, 90)]
     assert [trial.state for trial in sound] == ["completed", "completed", "pruned"]
-    assert ranked(search.record.trials) == sound
+    assert ranked(search.spec, search.record.trials) == sound
 
 
 def test_a_pruned_trial_wins_only_where_none_finished():
     search = with_peers()
     pruned = feed(search, [95] * 12)
     pruned.best_report["wer"] = 1.0
-    assert ranked(search.record.trials)[0].state == "completed"
-    assert ranked([pruned]) == [pruned]
+    assert ranked(search.spec, search.record.trials)[0].state == "completed"
+    assert ranked(search.spec, [pruned]) == [pruned]
 
 
 def test_reports_without_the_metric_and_past_the_end_are_no_epochs():

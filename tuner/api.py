@@ -45,7 +45,7 @@ def load_best(run_dir: str | os.PathLike[str]) -> dict[str, Any]:
         return Document.read(folder / BEST_CONFIG).data
     from tuner.search.outcome import summarize
 
-    best = summarize(RunFolder.read(folder)).best  # the search was killed before it could write the file
-    if best is None:
-        raise InputError(f"{folder} has no best config: no trial has given a result.")
-    return best.config
+    result = summarize(RunFolder.read(folder))  # the search may have been killed before it could write the file
+    if result.best is None:
+        raise InputError(f"{folder} has no best config. {result.conclusion}")
+    return result.best.config

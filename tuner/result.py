@@ -74,3 +74,5 @@ class Result:
     confirmation: Confirmation | None
     conclusion: str
     """The answer in plain words, with how far it can be trusted."""
+    front: list[int] | None = None
+    """With `tradeoff`: the trials that no other beats on both aims."""

@@ -5,9 +5,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -60,6 +61,7 @@ def run_search(source: Source, options: Options) -> Result:
     from tuner.record.folder import RunFolder
     from tuner.runtime.driver import cluster, resources
     from tuner.runtime.environment import on_signals
+    from tuner.views.live.process import served_beside
     from tuner.views.terminal import Terminal
 
     space = _load(source, options)
@@ -72,8 +74,14 @@ def run_search(source: Source, options: Options) -> Result:
             with space.document.blame():
                 resources.check_this_machine(space.spec.resources)
         warm_start = _check(space, is_local, terminal, preload=_SLOW_IMPORTS)
-        with locked(out):
-            return _search(space, RunFolder.begin(out, space), warm_start, options, terminal)
+        # The page outlasts the lock, so that it can show that the search is over.
+        with contextlib.ExitStack() as page, locked(out):
+            run = RunFolder.begin(out, space)
+
+            def open_page() -> str | None:
+                return page.enter_context(served_beside(out, terminal.say)) if options.dashboard else None
+
+            return _search(space, run, warm_start, options, terminal, open_page)
 
 
 def _load(source: Source, options: Options) -> Space:
@@ -101,11 +109,20 @@ def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[s
     return warm_start
 
 
-def _search(space: Space, run: RunFolder, warm_start: list[Trial], options: Options, terminal: Terminal) -> Result:
+def _search(
+    space: Space,
+    run: RunFolder,
+    warm_start: list[Trial],
+    options: Options,
+    terminal: Terminal,
+    open_page: Callable[[], str | None],
+) -> Result:
     from tuner.checkpoints.retention import Retention
     from tuner.record.folder import RunFolder
     from tuner.runtime.driver.cluster import chosen_address
     from tuner.search.search import Search
+    from tuner.space.changes import Changes
+    from tuner.steering.desk import Desk
     from tuner.views.leaderboard import tally
     from tuner.views.outputs import Outputs
 
@@ -115,13 +132,17 @@ def _search(space: Space, run: RunFolder, warm_start: list[Trial], options: Opti
     progress = terminal.follow(run)
     if run.record.trials:
         terminal.say(f"Going on with {run.path}: {tally(run)}")
+    if steered := Changes.between(run.given, run.spec):
+        terminal.say(f"Note: as was set from outside the space file, {steered.describe()}.")
     search = Search(run.spec, run.record, warm_start, retention.is_stored, lambda note: terminal.say(f"Note: {note}"))
+    desk = Desk(run, search, terminal.say)
 
     def tick() -> None:
         outputs.tick()
         progress.tick()
 
     try:
+        desk.answer_all()
         if search.has_work():
             from tuner.runtime.driver.launch import launch
 
@@ -132,13 +153,17 @@ def _search(space: Space, run: RunFolder, warm_start: list[Trial], options: Opti
                     space,
                     run,
                     search,
+                    desk,
                     address=address,
                     dashboard=options.dashboard,
+                    live_page=open_page(),
                     verbose=options.verbose,
                     say=terminal.say,
                     tick=tick,
                 )
             retention.sweep()
+        was_asked_to_finish = run.record.is_finishing
+        search.close()
     except Interrupted as interruption:
         # From the file: a signal may have come between writing an event and acting on it.
         saved = RunFolder.read(run.path)
@@ -153,6 +178,8 @@ def _search(space: Space, run: RunFolder, warm_start: list[Trial], options: Opti
     if reason := search.budget.gave_up():
         terminal.say(f"The search stopped early: {reason}.")
     terminal.closing(run, result)
+    if was_asked_to_finish:
+        terminal.say("It finished early, as asked. The same command goes on from here.")
     return result
 
 

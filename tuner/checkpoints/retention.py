@@ -11,7 +11,7 @@ from tuner.record.events import Ended, Noted, Reported, Started, TrialEvent
 from tuner.record.folder import BEST_CHECKPOINT, RunFolder
 from tuner.record.trial import ConfirmationTrial, Trial
 from tuner.search.confirm import seeds_of
-from tuner.search.ranking import best_checkpoint, ranked
+from tuner.search.ranking import best_checkpoint, by_value, ranked
 
 _LARGE_BYTES = 2**20
 
@@ -71,9 +71,12 @@ class Retention:
 
     def _worth_keeping(self, trials: Collection[Trial]) -> set[Trial]:
         searched = [trial for trial in trials if not isinstance(trial, ConfirmationTrial)]
-        able = ranked(sorted(searched, key=lambda trial: trial.number))
-        top = [trial for trial in able if not trial.is_baseline][: self._top]
-        kept = {*top, *(trial for trial in able if trial.is_baseline)}
+        searched.sort(key=lambda trial: trial.number)
+        kept: set[Trial] = set()
+        # With and without the constraints, so that a slip in editing those costs no checkpoint.
+        for able in (ranked(self._run.spec, searched), by_value(searched)):
+            kept.update([trial for trial in able if not trial.is_baseline][: self._top])
+            kept.update(trial for trial in able if trial.is_baseline)
         # Confirmation that was added late may crown a trial whose own checkpoint is gone. Its first rerun stands in.
         numbers = {trial.number for trial in kept}
         first_seed = seeds_of(self._run.spec)[:1]
@@ -90,7 +93,7 @@ class Retention:
                     file.unlink()
 
     def publish(self, winner: int | None) -> None:
-        """Make `best_checkpoint/` the winner's, or take it away if the winner has none."""
+        """Make `best_checkpoint/` the winner's, or take it away if there is no winner or it has none."""
         # The record has a trial before its confirmations.
         owners = [trial for trial in self._run.record.by_id.values() if trial.number == winner]
         name = next((name for name in map(_best_name, owners) if name in self.stored), None)
@@ -98,7 +101,7 @@ class Retention:
         if name and name != self._published:
             with atomic_folder(target) as draft:
                 self.store.get(name, draft, link=True)
-        elif not name and owners and not owners[0].checkpoints:
+        elif not name and not (owners and owners[0].checkpoints):
             shutil.rmtree(target, ignore_errors=True)
         self._published = name
 

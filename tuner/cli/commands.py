@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from tuner.errors import Interrupted, TunerError
-from tuner.files import strict_json, write_new
+from tuner.errors import InputError, Interrupted, TunerError
+from tuner.files import is_locked, strict_json, write_new
 from tuner.run import Options, dry_run, run_search
 
 app = typer.Typer(
@@ -77,7 +77,9 @@ def run(
     trials: Annotated[int | None, typer.Option(metavar="N", min=1, help="How many trials in all.")] = None,
     set_: Set = None,
     address: Annotated[str | None, typer.Option(metavar="ADDR", help="Join this Ray cluster.")] = None,
-    no_dashboard: Annotated[bool, typer.Option("--no-dashboard", help="Start no Ray dashboard.")] = False,
+    no_dashboard: Annotated[
+        bool, typer.Option("--no-dashboard", help="Start neither the live page nor the Ray dashboard.")
+    ] = False,
     is_dry: Annotated[bool, typer.Option("--dry-run", help="Check the file and show the most it can cost.")] = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Show full tracebacks, Ray's own output and each decision.")
@@ -117,14 +119,77 @@ def train(
 
 
 @app.command()
-def status(run: Run) -> None:
+def status(
+    run: Run,
+    json: Annotated[bool, typer.Option("--json", help="Print the summary, `live` and `seconds_left` as JSON.")] = False,
+) -> None:
     """Show the leaderboard of a live or finished search."""
     from tuner.record.folder import RunFolder
-    from tuner.search.outcome import summarize
+    from tuner.views.status import Status
     from tuner.views.terminal import Terminal
 
     folder = RunFolder.read(run)
-    Terminal().status(folder, summarize(folder))
+    found = Status.of(folder, is_locked(run))
+    if json:
+        sys.stdout.write(strict_json(found.as_json()))
+    else:
+        Terminal().status(folder, found)
+
+
+@app.command()
+def stop(
+    run: Run,
+    trial: Annotated[int | None, typer.Argument(metavar="[TRIAL]", help="Without it, the search finishes.")] = None,
+) -> None:
+    """End one trial now, or let a running search finish with the trials that it has."""
+    from tuner.steering import client, requests
+
+    _say(client.send(run, requests.Finish() if trial is None else requests.StopTrial(trial), "tuner stop"))
+
+
+@app.command()
+def add(
+    run: Run,
+    values: Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="Searched keys.")] = None,
+    like: Annotated[
+        int | None, typer.Option(metavar="TRIAL", help="Take the other keys from it. [default: the best so far]")
+    ] = None,
+) -> None:
+    """Try this config next."""
+    from tuner.space.document import parse_overrides
+    from tuner.steering import client, requests
+
+    if not values and like is None:
+        raise InputError("Say what to try, as in: tuner add RUN learning_rate=3e-4")
+    _say(client.send(run, requests.Add(parse_overrides(values or [], flag=""), like), "tuner add"))
+
+
+@app.command("set")
+def set_values(
+    run: Run,
+    values: Annotated[
+        list[str],
+        typer.Argument(metavar="KEY=VALUE...", help="As in search.trials=60 or space.learning_rate.high=1e-2."),
+    ],
+) -> None:
+    """Change the budget, the concurrency or a range."""
+    from tuner.space.document import parse_overrides
+    from tuner.steering import client, requests
+
+    _say(client.send(run, requests.Set(parse_overrides(values, flag="")), "tuner set"))
+
+
+@app.command()
+def serve(
+    run: Run,
+    port: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=65535, help="[default: 8280, or a free one]")
+    ] = None,
+) -> None:
+    """Serve the live page of a running or finished search, until Ctrl-C."""
+    from tuner.views.live.server import serve_here
+
+    serve_here(run, port, _say)
 
 
 @app.command()
@@ -146,12 +211,13 @@ def export(
         Path | None, typer.Option(metavar="FILE", help="Print this file of yours with the new values.")
     ] = None,
     steps: Annotated[int | None, typer.Option(metavar="N", min=1, help="The updates of the production run.")] = None,
+    trial: Annotated[int | None, typer.Option(metavar="N", help="Another trial than the winner.")] = None,
 ) -> None:
     """Print the best config in a trainer's own terms."""
     from tuner.interop.export import export
     from tuner.record.folder import RunFolder
 
-    done = export(RunFolder.read(run), to, into, steps)
+    done = export(RunFolder.read(run), to, into, steps, trial)
     sys.stdout.write(done.text)
     for note in done.notes:
         _say(note, stderr=True)

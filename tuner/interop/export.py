@@ -3,7 +3,7 @@
 import json
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from tuner.interop.rescale import rescaled
 from tuner.interop.target import Request, Translation
 from tuner.record.folder import RunFolder
 from tuner.result import Result
-from tuner.search.outcome import summarize
+from tuner.search.outcome import at_its_best, summarize
 from tuner.space import dotted, edit, yaml_io
 from tuner.space.document import Document
 from tuner.training import tasks
@@ -38,14 +38,21 @@ class Export:
     notes: list[str]
 
 
-def export(run: RunFolder, target: str, into: Path | None = None, steps: int | None = None) -> Export:
+def export(
+    run: RunFolder, target: str, into: Path | None = None, steps: int | None = None, trial: int | None = None
+) -> Export:
+    """`trial` takes the winner's place."""
     result = summarize(run)
+    if trial is not None:
+        result = replace(
+            result, best=at_its_best(run, run.record.trial(trial)), conclusion=f"Trial {trial} has no result."
+        )
     if result.best is None:
-        raise InputError(f"{run.path} has nothing to export: no trial has given a result.")
+        raise InputError(f"{run.path} has nothing to export. {result.conclusion}")
     if into and target == "args":
         raise InputError("--into takes a YAML or JSON file, so it does not go with --to args. Use --to yaml or hf.")
     config = result.best.config
-    tuned = set(result.best.params)
+    tuned = {*result.best.params, *run.spec.values_of(result.best.params)}
     notes: list[str] = []
     total = int(result.best.metrics.get("total_steps", 0)) or None
     if steps:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tuner.space.changes import Changes
+
 EndState = Literal["completed", "converged", "pruned", "diverged", "failed"]
 Metrics = dict[str, int | float]
 
@@ -37,6 +39,8 @@ class Started:
     trial: TrialId
     params: dict[str, Any]
     baseline: bool = False
+    chosen: str | None = None
+    """If a person chose its config: the id of their request, or the entry of `search.enqueue`."""
 
 
 @dataclass(frozen=True)
@@ -99,8 +103,42 @@ class Ended:
     state: EndState
     reason: str
     blamed: bool = True
-    """False if it failed through no fault of its config."""
+    """False if it ended through no fault of its config."""
+    by: str | None = None
+    """Who stopped it, if a person did."""
+
+
+@dataclass(frozen=True)
+class Added:
+    """Someone wants this config tried next. The sampler fills in the keys that it lacks."""
+
+    params: dict[str, Any]
+    by: str
+    request: str
+
+
+@dataclass(frozen=True)
+class Changed:
+    """The budget, the concurrency or a range."""
+
+    changes: Changes
+    by: str
+    request: str | None = None
+    """None if the space file changed."""
+
+
+@dataclass(frozen=True)
+class Finishing:
+    """Someone wants no new trial to start."""
+
+    by: str
+
+
+@dataclass(frozen=True)
+class Finished:
+    """That was carried out, so the next driver may start trials again."""
 
 
 TrialEvent = Started | Reported | Noted | Lost | Paused | Restarted | Requeued | Ended
-Event = Opened | TrialEvent
+Steering = Added | Changed | Finishing | Finished
+Event = Opened | TrialEvent | Steering

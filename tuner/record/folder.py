@@ -1,7 +1,6 @@
 """A run folder: what was searched, and the record of it."""
 
 import contextlib
-import dataclasses
 import importlib.metadata
 import json
 import platform
@@ -13,11 +12,13 @@ from typing import Any, Self
 
 from tuner.errors import InputError, SettingError, listing
 from tuner.files import is_locked, strict_json, write_atomic
-from tuner.record.events import Requeued
+from tuner.record import comparable
+from tuner.record.events import Changed, Requeued
+from tuner.record.log import EventLog
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import FORMAT
-from tuner.space import dotted
+from tuner.space.changes import Changes
 from tuner.space.document import validate
 from tuner.space.load import Space
 from tuner.space.paths import with_absolute_paths
@@ -27,37 +28,55 @@ RUN_FILE = "run.json"
 BEST_CONFIG = "best_config.yaml"
 BEST_CHECKPOINT = "best_checkpoint"
 TRIAL_FILES = "trials"
+REQUESTS = "requests"
 _EVENTS = "events.jsonl"
 _WRITTEN = {_EVENTS, BEST_CONFIG, BEST_CHECKPOINT, "space.yaml", "summary.json", "trials.csv", "report.html"}
-_WRITTEN |= {"checkpoints", "logs", TRIAL_FILES, "tensorboard", "versions.json", "optuna.log"}
+_WRITTEN |= {"checkpoints", "logs", TRIAL_FILES, "tensorboard", "versions.json", "optuna.log", REQUESTS}
 
 
 @dataclass
 class RunFolder:
     path: Path
-    spec: Spec
+    given: Spec
+    """As the space file and its flags had it, at the last `tuner run`."""
     record: Record
     origin: Path
     """The space file's folder."""
     id: str
 
+    def __post_init__(self) -> None:
+        self._spec = self.given
+        self._changes = Changes()
+
+    @property
+    def spec(self) -> Spec:
+        """With the changes in the record."""
+        if self._changes is not self.record.changes:
+            self._spec = self.record.changes.applied_to(self.given)
+            self._changes = self.record.changes
+        return self._spec
+
     @classmethod
-    def read(cls, path: Path) -> Self:
-        """Open a live or finished search without changing it."""
+    def unread(cls, path: Path) -> Self:
+        """With an empty record, for a reader that follows `events` by itself."""
         if not (path / RUN_FILE).is_file():
             raise InputError(f"{path} is not a run folder: it has no {RUN_FILE}. A search writes one to runs/<name>.")
         check_format(path)
         try:
             facts = json.loads((path / RUN_FILE).read_bytes())
             spec = validate(Spec, facts["spec"])
-            origin = Path(facts["origin"])
-            run_id = facts["id"]
+            return cls(path, spec, Record(spec.goal), Path(facts["origin"]), facts["id"])
         except (ValueError, SettingError, KeyError, TypeError) as error:
             raise InputError(f"{path / RUN_FILE} is damaged ({error}). Restore it from a copy.") from None
-        record = Record.read(path / _EVENTS, spec.goal)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Open a live or finished search without changing it."""
+        run = cls.unread(path)
+        run.record.catch_up(EventLog(run.events))
         if not is_locked(path):
-            record.cut_off()
-        return cls(path, spec, record, origin, run_id)
+            run.record.cut_off()
+        return run
 
     @classmethod
     def begin(cls, path: Path, space: Space) -> Self:
@@ -67,37 +86,58 @@ class RunFolder:
         elif taken := sorted(_WRITTEN & {entry.name for entry in path.iterdir()}):
             raise InputError(f"{path} is not a run folder, but already holds {taken[0]}. Give another --out.")
         else:
-            run = cls(path, space.spec, Record(space.spec.goal), space.folder, uuid.uuid4().hex[:12])
-            run.record.append_to(path / _EVENTS)
+            run = cls._empty(path, space, uuid.uuid4().hex[:12])
         for leftover in [*path.glob(".tune-*"), *path.glob(".best_checkpoint.*")]:  # of a search that was killed
             shutil.rmtree(leftover, ignore_errors=True)
-        facts = {"format": FORMAT, "id": run.id, "origin": str(run.origin), "spec": run.spec.model_dump()}
-        write_atomic(path / RUN_FILE, json.dumps(facts, indent=1) + "\n")
+        run._write_settings()
         write_atomic(path / "space.yaml", space.document.text)
         write_atomic(path / "versions.json", strict_json(_versions()))
         return run
 
     @classmethod
+    def _empty(cls, path: Path, space: Space, run_id: str) -> Self:
+        run = cls(path, space.spec, Record(space.spec.goal), space.folder, run_id)
+        run.record.append_to(run.events)
+        return run
+
+    @classmethod
     def _resume(cls, path: Path, space: Space) -> Self:
         earlier = cls.read(path)
-        spec = space.spec
         record = earlier.record
-        if changes := dotted.differences(_identity(earlier.spec), _identity(spec)):
-            if any(trial.reports for trial in record.trials):
-                raise InputError(
-                    f"{path} holds a different search, and was left as it is:{listing(changes)}\n"
-                    f"Undo that to resume, or give another --out. With search.warm_start: {path.absolute()} "
-                    "the new search learns from this one."
-                )
-            # No trial gave an epoch, so the change is a repair.
-            (path / _EVENTS).unlink(missing_ok=True)
-            record = Record(spec.goal)
+        spec = comparable.with_earlier_config(earlier.given, space.spec)
+        differences = comparable.differences(earlier.given, spec)
+        edits = Changes.between(earlier.given, spec)
+        has_results = any(trial.reports for trial in record.trials)
+        if (differences or edits.space) and not has_results:  # so the change is a repair
+            earlier.events.unlink(missing_ok=True)
+            return cls._empty(path, space, earlier.id)
+        if differences:
+            raise InputError(
+                f"{path} holds a different search, and was left as it is:{listing(differences)}\n"
+                f"Undo that to resume, or give another --out. With search.warm_start: {path.absolute()} "
+                "the new search learns from this one."
+            )
+        try:
+            (record.changes | edits).applied_to(spec)
+        except SettingError as error:
+            raise InputError(f"The space file does not go with what `tuner set` changed in {path}: {error}") from None
         record.cut_off()
-        record.append_to(path / _EVENTS)
-        if spec.confirm and earlier.spec.confirm and spec.confirm.seed_key != earlier.spec.confirm.seed_key:
+        record.append_to(earlier.events)
+        earlier._write_settings()  # in this format, before the record gains an event of it
+        if edits:  # an event like any other, so the later of an edit and a `tuner set` holds
+            record.steer(Changed(edits, by="the space file or its flags"))
+        if spec.confirm and earlier.given.confirm and spec.confirm.seed_key != earlier.given.confirm.seed_key:
             for trial in record.confirmations:
                 record.add(Requeued(trial.id, epoch=0, cause="confirm.seed_key changed"))
         return cls(path, spec, record, space.folder, earlier.id)
+
+    def _write_settings(self) -> None:
+        facts = {"format": FORMAT, "id": self.id, "origin": str(self.origin), "spec": self.given.model_dump()}
+        write_atomic(self.path / RUN_FILE, json.dumps(facts, indent=1) + "\n")
+
+    @property
+    def events(self) -> Path:
+        return self.path / _EVENTS
 
     def log(self, trial: Trial) -> Path:
         return self.path / "logs" / f"{trial.name}.log"
@@ -119,14 +159,6 @@ def check_format(path: Path) -> None:
             continue
         if version > FORMAT:
             raise InputError(f"{path} has format {version}, and this tuner reads up to format {FORMAT}. Upgrade tuner.")
-
-
-def _identity(spec: Spec) -> dict[str, Any]:
-    """What must stay the same for old and new trials to be comparable."""
-    keys = {"train", "command", "output", "max_epochs", "config", "space", "asha"}
-    search = {"seed": spec.search.seed, "storage": spec.search.storage}
-    facts = spec.model_dump(include=keys) | dataclasses.asdict(spec.goal) | {"search": search}
-    return json.loads(json.dumps(facts))  # as it would be read back: whole-number keys become text
 
 
 def _versions() -> dict[str, str]:

@@ -12,8 +12,12 @@ import pydantic
 
 from tuner.errors import InputError
 from tuner.record.events import (
+    Added,
+    Changed,
     Ended,
     Event,
+    Finished,
+    Finishing,
     Lost,
     Noted,
     Opened,
@@ -22,8 +26,10 @@ from tuner.record.events import (
     Requeued,
     Restarted,
     Started,
+    Steering,
     TrialId,
 )
+from tuner.space.changes import Changes
 
 _CLASSES: dict[str, type[Event]] = {
     "open": Opened,
@@ -34,6 +40,10 @@ _CLASSES: dict[str, type[Event]] = {
     "pause": Paused,
     "restart": Restarted,
     "end": Ended,
+    "add": Added,
+    "change": Changed,
+    "finishing": Finishing,
+    "finished": Finished,
 }
 _NAMES = {kind: name for name, kind in _CLASSES.items()} | {Requeued: "restart"}
 _VALIDATORS: dict[type[Event], pydantic.TypeAdapter[Event]] = {kind: pydantic.TypeAdapter(kind) for kind in _NAMES}
@@ -42,19 +52,23 @@ _VALIDATORS: dict[type[Event], pydantic.TypeAdapter[Event]] = {kind: pydantic.Ty
 class EventLog:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._bytes_read = 0
+        self._lines_read = 0
 
     def replay(self, apply: Callable[[float, Event], object]) -> None:
-        """Hand over each event with its time. A last line without its end is a write that was cut off."""
-        whole_lines = self._bytes().split(b"\n")[:-1]
-        for number, line in enumerate(whole_lines, 1):
+        """Hand over each event since the last call, with its time. A last line without its end is not yet an event."""
+        whole_lines = self._bytes(self._bytes_read).split(b"\n")[:-1]
+        for line in whole_lines:
             try:
                 if line.strip():
                     apply(*decode(line))
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 raise InputError(
-                    f"{self.path}:{number}: this line of the record is damaged ({_fault(error):.80}). "
+                    f"{self.path}:{self._lines_read + 1}: this line of the record is damaged ({_fault(error):.80}). "
                     "Restore the file, or cut it off before that line."
                 ) from None
+            self._bytes_read += len(line) + 1
+            self._lines_read += 1
 
     def drop_torn_line(self) -> None:
         data = self._bytes()
@@ -65,12 +79,16 @@ class EventLog:
     def append(self, time: float, event: Event) -> None:
         with self.path.open("a", encoding="utf-8") as file:
             file.write(encode(time, event) + "\n")
-            if _frees_checkpoints(event):
+            if isinstance(event, Steering) or _frees_checkpoints(event):
                 file.flush()
                 os.fsync(file.fileno())
 
-    def _bytes(self) -> bytes:
-        return self.path.read_bytes() if self.path.exists() else b""
+    def _bytes(self, start: int = 0) -> bytes:
+        if not self.path.exists():
+            return b""
+        with self.path.open("rb") as file:
+            file.seek(start)
+            return file.read()
 
 
 def encode(time: float, event: Event) -> str:
@@ -82,6 +100,8 @@ def encode(time: float, event: Event) -> str:
             row["trial"] = value.number
             if value.seed is not None:
                 row["seed"] = value.seed
+        elif isinstance(value, Changes):
+            row["changes"] = dataclasses.asdict(value)
         elif field.name == "metrics":  # "nan" and "inf" in quotes keep each line strict JSON
             row["metrics"] = {name: number if math.isfinite(number) else str(number) for name, number in value.items()}
         elif value != field.default:

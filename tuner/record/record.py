@@ -6,9 +6,14 @@ from pathlib import Path
 from typing import Self, assert_never
 
 from tuner.curves import Goal
+from tuner.errors import InputError
 from tuner.record.events import (
+    Added,
+    Changed,
     Ended,
     Event,
+    Finished,
+    Finishing,
     Lost,
     Noted,
     Opened,
@@ -17,11 +22,13 @@ from tuner.record.events import (
     Requeued,
     Restarted,
     Started,
+    Steering,
     TrialEvent,
     TrialId,
 )
 from tuner.record.log import EventLog
 from tuner.record.trial import ConfirmationTrial, Trial
+from tuner.space.changes import Changes
 
 
 class Record:
@@ -33,6 +40,11 @@ class Record:
         self.confirmations: list[ConfirmationTrial] = []
         self.by_id: dict[TrialId, Trial] = {}
         """Both kinds, in the order of their starts."""
+        self.steering: list[tuple[float, Added | Changed | Finishing | Ended]] = []
+        """What people did, and when."""
+        self.changes = Changes()
+        """The latest value of each setting that has changed since the search began."""
+        self.is_finishing = False
         self.listeners: list[Callable[[Trial, TrialEvent], None]] = []
         self._log: EventLog | None = None
         self._is_open = False
@@ -43,8 +55,12 @@ class Record:
     @classmethod
     def read(cls, path: Path, goal: Goal) -> Self:
         record = cls(goal)
-        EventLog(path).replay(record._apply)
+        record.catch_up(EventLog(path))
         return record
+
+    def catch_up(self, log: EventLog) -> None:
+        """Read what has been written since this log was last read."""
+        log.replay(self._apply)
 
     def append_to(self, path: Path) -> None:
         """From now on, events are written to this file."""
@@ -53,14 +69,11 @@ class Record:
 
     def add(self, event: TrialEvent) -> Trial:
         """Write an event, and only then act on it."""
-        if not self._is_open:  # not sooner, so that a command with nothing to do changes nothing
-            self._is_open = True
-            self._write_and_apply(Opened())
         self._write_and_apply(event)
-        trial = self.by_id[event.trial]
-        for listener in self.listeners:
-            listener(trial, event)
-        return trial
+        return self.by_id[event.trial]
+
+    def steer(self, event: Steering) -> None:
+        self._write_and_apply(event)
 
     def cut_off(self) -> None:
         """The driver is gone, so nothing is running."""
@@ -69,6 +82,9 @@ class Record:
                 trial.state = "cut off"
 
     def _write_and_apply(self, event: Event) -> None:
+        if not self._is_open:  # not sooner, so that a command with nothing to do changes nothing
+            self._is_open = True
+            self._write_and_apply(Opened())
         now = round(self.clock(), 3)
         if self._log:
             self._log.append(now, event)
@@ -81,12 +97,27 @@ class Record:
                 self._opened_at = time
                 self.cut_off()
             case Started():
-                self._start(event)
+                self._start(time, event)
+            case Added():
+                self.steering.append((time, event))
+            case Changed():
+                self.steering.append((time, event))
+                self.changes |= event.changes
+            case Finishing():
+                self.steering.append((time, event))
+                self.is_finishing = True
+            case Finished():
+                self.is_finishing = False
             case _:
                 _change(self.by_id[event.trial], time, event)
+                if isinstance(event, Ended) and event.by:
+                    self.steering.append((time, event))
         self._latest_at = time
+        if isinstance(event, TrialEvent):
+            for listener in self.listeners:
+                listener(self.by_id[event.trial], event)
 
-    def _start(self, event: Started) -> None:
+    def _start(self, time: float, event: Started) -> None:
         number, seed = event.trial.number, event.trial.seed
         if seed is None:
             trial = Trial(number=number, params=event.params, goal=self.goal, is_baseline=event.baseline)
@@ -96,7 +127,16 @@ class Record:
                 number=number, params=event.params, goal=self.goal, is_baseline=event.baseline, seed=seed
             )
             self.confirmations.append(trial)
+        trial.chosen = event.chosen
+        trial.epoch_began = time
         self.by_id[event.trial] = trial
+
+    def trial(self, number: int) -> Trial:
+        """By a number that a user gave."""
+        if not 0 <= number < len(self.trials):
+            known = f"The trials are 0 to {len(self.trials) - 1}." if self.trials else "None has started yet."
+            raise InputError(f"There is no trial {number}. {known}")
+        return self.trials[number]
 
     @property
     def baseline(self) -> Trial | None:
@@ -133,6 +173,7 @@ def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused |
         case Restarted():
             trial.rewind(event.epoch)
             trial.state = "running"
+            trial.epoch_began = time
         case Requeued():
             trial.rewind(event.epoch)
             trial.state = "cut off"

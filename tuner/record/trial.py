@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tuner import result
-from tuner.curves import Goal
+from tuner.curves import Goal, lookup
 from tuner.record.events import EndState, Metrics, TrialId
 
 # `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
@@ -19,12 +19,17 @@ class Trial:
     params: dict[str, Any]
     goal: Goal
     is_baseline: bool = False
+    chosen: str | None = None
+    """See `Started`."""
     state: State = "running"
     reason: str = ""
     blamed: bool = True
-    """False if it failed through no fault of its config."""
+    """False if it ended through no fault of its config."""
     reports: list[Metrics] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
+    durations: list[float] = field(default_factory=list)
+    """Of each epoch, in seconds."""
+    epoch_began: float = 0.0
     best_epochs: list[int | None] = field(default_factory=list)
     """The best epoch as it stood after each one, so that neither a report nor a restart needs a scan."""
     checkpoints: dict[int, str] = field(default_factory=dict)
@@ -40,12 +45,14 @@ class Trial:
         is_best = self.goal.cost(metrics[self.goal.metric]) < self.cost
         self.reports.append(metrics)
         self.times.append(time)
+        self.durations.append(time - self.epoch_began)
+        self.epoch_began = time
         self.best_epochs.append(self.epochs if is_best else self.best_epoch)
         self.extras = {}
 
     def rewind(self, epoch: int) -> None:
         """Void all that came after this epoch, an ending included."""
-        for by_epoch in (self.reports, self.times, self.best_epochs):
+        for by_epoch in (self.reports, self.times, self.durations, self.best_epochs):
             del by_epoch[epoch:]
         while self.checkpoints and self.last_saved_epoch > epoch:
             self.checkpoints.popitem()
@@ -82,6 +89,11 @@ class Trial:
     @property
     def best_report(self) -> Metrics:
         return self.reports[self.best_epoch - 1] if self.best_epoch else {}
+
+    def reported(self, name: str) -> float | None:
+        """At its best epoch, or else after its last, as a speed that is measured once may be."""
+        value = lookup(self.best_report, name)
+        return lookup(self.extras, name) if value is None else value
 
     @property
     def value(self) -> float | None:

@@ -28,8 +28,9 @@ def warm_start_trials(space: Space) -> list[Trial]:
     for trial in old.record.trials:
         config = old.spec.trial_config(trial.params)
         params = {name: dotted.get(config, name) for name in spec.space}
-        if absent := [name for name, value in params.items() if value is dotted.MISSING]:
+        params = {name: value for name, value in params.items() if value is not dotted.MISSING}
+        if absent := spec.conditions.missing(params):
             raise SettingError(_KEY, f"that search did not set {absent[0]}, so its trials have no place in this space.")
         if trial.has_ended:
-            trials.append(dataclasses.replace(trial, params=params))
+            trials.append(dataclasses.replace(trial, params=spec.conditions.active(params)))
     return trials

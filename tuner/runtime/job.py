@@ -21,6 +21,7 @@ _TOTAL_BYTES = 200 * 2**20
 @dataclass
 class Job:
     spec: Spec
+    """As it was at the start. Nothing that a worker reads of it can change."""
     folder: Path
     run_path: Path
     store: Store

@@ -1,5 +1,6 @@
 """Whether a search may start another trial."""
 
+import math
 import re
 
 from tuner.record.record import Record
@@ -11,11 +12,19 @@ _MOST_WITHOUT_EPOCH = 25  # trials in a row, which no budget of epochs would eve
 _NUMBER = re.compile(r"[-+.\de]*\d")
 
 
+def most_trials(spec: Spec, record: Record) -> float:
+    """The budget, or fewer if the space holds fewer. A trial outside the ranges takes up none of its configs."""
+    is_as_planned = not record.changes.space and not any(trial.chosen for trial in record.trials)
+    if is_as_planned or spec.size == math.inf:
+        return spec.most_trials
+    tried = {spec.key_of(trial.params) for trial in record.trials if spec.holds(trial.params)}
+    return min(spec.trial_budget, len(record.trials) + spec.conditions.size() - len(tried))
+
+
 class Budget:
     def __init__(self, spec: Spec, record: Record) -> None:
-        self._spec = spec
+        self.spec = spec
         self._record = record
-        self._most_trials = spec.most_trials
         self._ended_without_epoch = 0
         # A second attempt goes a little further than the first, in case those configs really were all bad.
         self._give_up_at = max(_GIVE_UP_AFTER, len(record.trials) + 2)
@@ -24,12 +33,16 @@ class Budget:
         self._ended_without_epoch = 0 if trial.reports else self._ended_without_epoch + 1
 
     def allows_new_trial(self) -> bool:
-        has_trials_left = len(self._record.trials) < self._most_trials
+        started = len(self._record.trials)
+        # The first test spares a look at every trial.
+        has_trials_left = started < self.spec.most_trials or started < most_trials(self.spec, self._record)
         return has_trials_left and self.allows_promotion() and self.gave_up() is None
 
     def allows_promotion(self) -> bool:
         """A promoted trial is no new one, but it spends epochs and time."""
-        limits = self._spec.search
+        limits = self.spec.search
+        if self._record.is_finishing:
+            return False
         if limits.epochs and self._record.epochs >= limits.epochs:
             return False
         return not (limits.time_limit and self._record.seconds >= limits.time_limit)

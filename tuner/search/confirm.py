@@ -20,7 +20,7 @@ def contenders(spec: Spec, record: Record) -> list[Trial]:
     """The top searched trials that finished, then the baseline if it gave a result."""
     if spec.confirm is None:
         return []
-    able = [trial for trial in ranked(record.trials) if trial.is_finished]
+    able = [trial for trial in ranked(spec, record.trials) if trial.is_finished]
     top = [trial for trial in able if not trial.is_baseline][: spec.confirm.top]
     return top + [trial for trial in able if trial.is_baseline and top]
 
@@ -53,9 +53,21 @@ def conclude(spec: Spec, record: Record) -> Confirmation | None:
     for run in runs:
         if run.seed not in spoilt_seeds:
             costs[run.number].append(run.cost if run.is_finished else math.inf)
+    for number in costs:
+        if _breaks_a_constraint(spec, [run for run in runs if run.number == number and run.is_finished]):
+            costs[number] = [math.inf] * len(costs[number])
     baseline = trials[-1].number if trials[-1].is_baseline else None
     rows = [ConfirmationRun(run.number, run.seed, run.result_state, run.epochs, run.value) for run in runs]
     return compare(costs, baseline, rows)
+
+
+def _breaks_a_constraint(spec: Spec, runs: Sequence[Trial]) -> bool:
+    """By its mean over the seeds: it may have met the limit in the search by luck."""
+    for name, limit in spec.constraints.items():
+        values = [value for run in runs if (value := run.reported(name)) is not None]
+        if values and limit.excess(sum(values) / len(values)) > 0:
+            return True
+    return False
 
 
 def compare(costs: Mapping[int, Sequence[float]], baseline: int | None, runs: list[ConfirmationRun]) -> Confirmation:

@@ -16,10 +16,13 @@ def crash_pattern(spec: Spec, trials: Sequence[Trial]) -> str | None:
     if not crashed:
         return None
     sound = [trial for trial in trials if trial.reports and trial.state != "failed"]
+    of_crashed = [spec.values_of(trial.params) for trial in crashed]
+    of_sound = [spec.values_of(trial.params) for trial in sound]
     signs = [
         sign
         for key in spec.space
-        for sign in _signs(key, [trial.params[key] for trial in crashed], [trial.params[key] for trial in sound])
+        if all(key in values for values in of_crashed)
+        for sign in _signs(key, [values[key] for values in of_crashed], [v[key] for v in of_sound if key in v])
     ]
     count = "1 trial" if len(crashed) == 1 else f"{len(crashed)} trials"
     opening = f"{count} crashed on every try, as when memory runs out"

@@ -6,7 +6,7 @@ from tuner.record.folder import RunFolder
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import FORMAT, Baseline, Best, Confirmation, Result, TrialResult
-from tuner.search import confirm
+from tuner.search import aims, confirm
 from tuner.search.ranking import best_checkpoint, ranked
 from tuner.space.spec import Spec
 
@@ -14,20 +14,11 @@ from tuner.space.spec import Spec
 def summarize(run: RunFolder) -> Result:
     record = run.record
     confirmation = confirm.conclude(run.spec, record)
-    winner = next(iter(ranked(record.trials)), None)
+    able = ranked(run.spec, record.trials)
+    winner = next(iter(able), None)
     if confirmation and confirmation.winner is not None:
         winner = record.trials[confirmation.winner]
-    best = baseline = None
-    if winner and winner.best_epoch and winner.value is not None:
-        best = Best(
-            trial=winner.number,
-            epoch=winner.best_epoch,
-            value=winner.value,
-            params=winner.params,
-            config=run.config_of(winner),
-            metrics=winner.best_report,
-            checkpoint_epoch=best_checkpoint(winner),
-        )
+    baseline = None
     if (first := record.baseline) and first.best_epoch and first.value is not None:
         baseline = Baseline(first.number, first.best_epoch, first.value)
     return Result(
@@ -35,11 +26,26 @@ def summarize(run: RunFolder) -> Result:
         metric=record.goal.metric,
         mode=record.goal.mode,
         epochs_trained=record.epochs,
-        best=best,
+        best=at_its_best(run, winner) if winner else None,
         baseline=baseline,
         trials=[_row(trial) for trial in record.trials],
         confirmation=confirmation,
         conclusion=" ".join(_sentences(run.spec, record, winner, confirmation)),
+        front=sorted(trial.number for trial in aims.front(run.spec, able)) if run.spec.tradeoff else None,
+    )
+
+
+def at_its_best(run: RunFolder, trial: Trial) -> Best | None:
+    if trial.best_epoch is None or trial.value is None:
+        return None
+    return Best(
+        trial=trial.number,
+        epoch=trial.best_epoch,
+        value=trial.value,
+        params=trial.params,
+        config=run.config_of(trial),
+        metrics=trial.best_report,
+        checkpoint_epoch=best_checkpoint(trial),
     )
 
 
@@ -51,16 +57,15 @@ def _row(trial: Trial) -> TrialResult:
 
 def _sentences(spec: Spec, record: Record, winner: Trial | None, confirmation: Confirmation | None) -> Iterator[str]:
     if winner is None or winner.value is None:
-        is_over = record.trials and all(trial.has_ended for trial in record.trials)
-        yield "No trial gave a result." if is_over else "No trial has ended with a result yet."
+        yield _without_winner(spec, record)
         return
     name = "The baseline" if winner.is_baseline else f"Trial {winner.number}"
     yield f"{name} is best, with {spec.metric} {winner.value:.4g} at epoch {winner.best_epoch}."
     if winner.state == "pruned":
         yield "It was pruned, and wins only because no trial finished."
-    yield from _against_baseline(winner, record.baseline)
+    yield from _against_baseline(spec, winner, record.baseline)
     if confirmation:
-        yield _verdict(confirmation)
+        yield _verdict(spec, confirmation)
         distinct_values = {(run.trial, run.value) for run in confirmation.runs}
         if len(distinct_values) == len({run.trial for run in confirmation.runs}):
             yield "Every seed gave the same value: if training is random, it did not use the config's seed."
@@ -71,11 +76,22 @@ def _sentences(spec: Spec, record: Record, winner: Trial | None, confirmation: C
         yield f"This rests on one run of each config; {advice}."
 
 
-def _against_baseline(winner: Trial, baseline: Trial | None) -> Iterator[str]:
+def _without_winner(spec: Spec, record: Record) -> str:
+    is_over = record.trials and all(trial.has_ended for trial in record.trials)
+    if nearest := aims.nearest(spec, record.trials):
+        opening = "No trial met the constraints" if is_over else "No trial has met the constraints yet"
+        return f"{opening}. The nearest is trial {nearest.number}: its {aims.breaches(spec, nearest)}."
+    return "No trial gave a result." if is_over else "No trial has ended with a result yet."
+
+
+def _against_baseline(spec: Spec, winner: Trial, baseline: Trial | None) -> Iterator[str]:
     if baseline is None:
         yield "There is no baseline to compare with: `config` does not set every searched key."
     elif not baseline.is_finished or baseline.value is None:
-        yield f"The baseline {baseline.state if baseline.has_ended else 'has not ended'}."
+        ending = "was stopped" if baseline.state == "pruned" else baseline.state
+        yield f"The baseline {ending if baseline.has_ended else 'has not ended'}."
+    elif breaches := aims.breaches(spec, baseline):
+        yield f"The baseline reached {baseline.value:.4g}, but its {breaches}."
     elif baseline is not winner:
         reached = f"The baseline reached {baseline.value:.4g}"
         gain = baseline.cost - winner.cost
@@ -88,11 +104,12 @@ def _against_baseline(winner: Trial, baseline: Trial | None) -> Iterator[str]:
             yield f"{reached} too: no gain."
 
 
-def _verdict(found: Confirmation) -> str:
+def _verdict(spec: Spec, found: Confirmation) -> str:
     seeds = f"On {len({run.seed for run in found.runs})} fresh seeds"
     if found.challenger is None:
         kept = "" if found.winner is None else ", so the baseline is kept"
-        return f"{seeds}, every searched config diverged or failed at least once{kept}."
+        or_broke = ", or broke a constraint on average" if spec.constraints else ""
+        return f"{seeds}, every searched config diverged or failed at least once{or_broke}{kept}."
     if found.gain is None or found.interval is None:
         return (
             f"{seeds}, trial {found.challenger} has the best mean, but there are no baseline runs to test it against."

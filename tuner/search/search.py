@@ -3,13 +3,14 @@
 import functools
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from tuner.curves import find_key, plain_name
+from tuner.curves import find_key, lookup, plain_name
 from tuner.rates import is_rate
-from tuner.record.events import Ended, Lost, Noted, Paused, Reported, Requeued, Restarted, Started, TrialId
+from tuner.record.events import Ended, Finished, Lost, Noted, Paused, Reported, Requeued, Restarted, Started, TrialId
 from tuner.record.record import Record
 from tuner.record.trial import ConfirmationTrial, Trial
-from tuner.search import confirm
+from tuner.search import confirm, wishes
 from tuner.search.budget import Budget
 from tuner.search.decision import Action, Decision
 from tuner.search.sampling.proposer import Proposer
@@ -39,19 +40,34 @@ class Search:
         self._running: set[Trial] = set()
         self._is_space_used_up = False
         self._saves_late = False
+        self._warm_start = warm_start
+        self._say_once = functools.cache(say)
 
         self._requeue_if_all_failed()
-        self.forecaster = Forecaster(spec, record.trials)
-        self.proposer = Proposer(spec, self.forecaster, warm_start)
-        self._pruner = Pruner(spec, record.trials, self.forecaster)
-        self._judge = Judge(spec, self._pruner, say_once=functools.cache(say))
-        for trial in record.trials:
-            self.proposer.add(trial)
+        self._learn_from_record()
         for trial in record.by_id.values():
             if trial.state == "cut off" and trial.reports:  # perhaps before the decision on its last report
                 # The record does not say whether one with checkpoints could pause, so it is pruned at its next report.
                 self._carry_out(trial, self._judge.after_epoch(trial, False, may_prune=not trial.checkpoints))
         self._waiting = deque(trial for trial in record.by_id.values() if trial.state == "cut off")
+
+    def _learn_from_record(self) -> None:
+        trials = self.record.trials
+        self.forecaster = Forecaster(self.spec, trials)
+        self.proposer = Proposer(self.spec, self.forecaster, self._warm_start)
+        self._pruner = Pruner(self.spec, trials, self.forecaster)
+        self._judge = Judge(self.spec, self._pruner, self._say_once)
+        self._is_space_used_up = False
+        for trial in trials:
+            self.proposer.add(trial)
+
+    def adopt(self, spec: Spec) -> None:
+        """Go on with another budget, concurrency or range."""
+        has_new_ranges = spec.space != self.spec.space
+        self.spec = spec
+        self.budget.spec = spec
+        if has_new_ranges:
+            self._learn_from_record()
 
     def _requeue_if_all_failed(self) -> None:
         """The function may have been mended since."""
@@ -62,14 +78,19 @@ class Search:
 
     def has_work(self) -> bool:
         """Whether it needs a worker."""
-        if self._waiting or self._may_start() or self._promotable():
+        if self._waiting or self._added() or self._may_start() or self._promotable():
             return True
         self._prune_paused(keep=0)
         return bool(confirm.missing_trials(self.spec, self.record))
 
+    def close(self) -> None:
+        """There is no work left. If someone had asked it to finish, that is done."""
+        if self.record.is_finishing:
+            self.record.steer(Finished())
+
     def next(self) -> Trial | None:
         """A trial to run now, from the checkpoint of its last epoch if it has epochs."""
-        trial = self._resume_waiting() or self._promote() or self._start_trial()
+        trial = self._start_added() or self._resume_waiting() or self._promote() or self._start_trial()
         if trial is None:  # the space may just have proved to be used up, which lowers the bar for promotion
             trial = self._promote() or self._start_confirmation()
         if trial:
@@ -101,16 +122,34 @@ class Search:
     def _may_start(self) -> bool:
         return not self._is_space_used_up and self.budget.allows_new_trial()
 
+    def _added(self) -> list[wishes.Wish]:
+        """Someone asked for these, so the budget does not hold them back. The baseline still comes first."""
+        awaits_baseline = not self.record.trials and self.spec.baseline
+        return [] if self.record.is_finishing or awaits_baseline else wishes.added(self.record)
+
+    def _start_added(self) -> Trial | None:
+        for wish in self._added():
+            return self._start(self.proposer.complete(wish.params), chosen=wish.id)
+        return None
+
     def _start_trial(self) -> Trial | None:
         if not self._may_start():
             return None
-        number = len(self.record.trials)
-        baseline = self.spec.baseline if number == 0 else None
-        params = baseline or self.proposer.propose()
-        if params is None:
-            self._is_space_used_up = True
-            return None
-        trial = self.record.add(Started(TrialId(number), params, baseline=baseline is not None))
+        if not self.record.trials and (baseline := self.spec.baseline):
+            return self._start(baseline, is_baseline=True)
+        for wish in self._enqueued():
+            return self._start(self.proposer.complete(wish.params), chosen=wish.id)
+        params = self.proposer.propose()
+        self._is_space_used_up = params is None
+        return self._start(params) if params else None
+
+    def _enqueued(self) -> list[wishes.Wish]:
+        """Without a whole config that has been tried, as the baseline may be."""
+        waiting = wishes.enqueued(self.spec, self.record)
+        return [w for w in waiting if self.spec.conditions.missing(w.params) or self.proposer.is_new(w.params)]
+
+    def _start(self, params: dict[str, Any], is_baseline: bool = False, chosen: str | None = None) -> Trial:
+        trial = self.record.add(Started(TrialId(len(self.record.trials)), params, is_baseline, chosen))
         self.forecaster.update(trial)
         self.proposer.add(trial)
         return trial
@@ -144,6 +183,9 @@ class Search:
             return self._carry_out(trial, self._judge.after_report_past_the_end(trial))
         # Trainers log the rate and the norm with the training loss, apart from their evaluations.
         carried = {name: v for name, v in trial.extras.items() if is_rate(name) or plain_name(name) == "grad_norm"}
+        for name in self.spec.side_metrics:
+            if find_key(name, metrics) is None and (value := lookup(trial.extras, name)) is not None:
+                carried[name] = value
         values = carried | dict(metrics) | {self.goal.metric: metrics[key]}
         self.record.add(Reported(trial.id, trial.epochs + 1, values, checkpoint))
         self._track(trial)
@@ -160,6 +202,12 @@ class Search:
 
     def time_out(self, trial: Trial) -> Decision:
         return self._end(trial, self._judge.after_timeout(trial))
+
+    def stop(self, trial: Trial, by: str) -> Decision:
+        """A person ends it. Why is not known, so the sampler holds nothing against its config."""
+        if trial in self._waiting:
+            self._waiting.remove(trial)
+        return self._end(trial, Ending("pruned", f"stopped by {by}", blamed=False, by=by))
 
     def lose(self, trial: Trial, cause: str, crashed: bool = False) -> Decision:
         """The trial's worker died. It `crashed` if that may be the trial's own doing."""
@@ -186,8 +234,9 @@ class Search:
         return Decision(Action.STOP, trial.reason) if trial.has_ended else verdict
 
     def _end(self, trial: Trial, ending: Ending) -> Decision:
-        self.record.add(Ended(trial.id, ending.state, ending.reason, ending.blamed))
-        self.budget.count_ending(trial)
+        self.record.add(Ended(trial.id, ending.state, ending.reason, ending.blamed, ending.by))
+        if not ending.by:
+            self.budget.count_ending(trial)
         self._running.discard(trial)
         self._track(trial)
         return Decision(Action.STOP, ending.reason)

@@ -117,13 +117,19 @@ class Document:
             raise InputError(f"{self.place(error.path)}: {error}") from None
 
 
-def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
-    """`--set KEY=VALUE` flags. A list, a mapping or a quoted value is YAML; other text stays as typed."""
+def parse_overrides(assignments: Iterable[str], flag: str = "--set ") -> dict[str, Any]:
+    """KEY=VALUE words. `flag` stands before each in a message."""
     values = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals or not key:
-            raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set config.learning_rate=3e-4.")
-        structured = text.startswith(("[", "{", "'", '"'))
-        values[key] = yaml_io.parse(text, f"--set {key}")[0] if structured else yaml_io.scalar(text)
+            example = f", as in {flag}config.learning_rate=3e-4" if flag else ""
+            raise InputError(f"{flag}{assignment}: write KEY=VALUE{example}.")
+        values[key] = parse_value(text, f"{flag}{key}")
     return values
+
+
+def parse_value(text: str, name: str) -> Any:
+    """A list, a mapping or a quoted value is YAML; other text stays as typed."""
+    is_structured = text.startswith(("[", "{", "'", '"'))
+    return yaml_io.parse(text, name)[0] if is_structured else yaml_io.scalar(text)

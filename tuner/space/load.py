@@ -11,7 +11,8 @@ from typing import Any
 
 from tuner.errors import InputError, SettingError
 from tuner.session import as_number
-from tuner.space import dotted, sweep, yaml_io
+from tuner.space import chosen, dotted, sweep, yaml_io
+from tuner.space.conditions import check_conditions
 from tuner.space.document import Document, validate
 from tuner.space.spec import Spec
 
@@ -64,6 +65,8 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
             sweep.complete(document.data)
         # `asha:` with nothing under it is as if it were absent.
         spec = validate(Spec, {key: value for key, value in document.data.items() if value is not None})
+        notes += check_conditions(spec.space, spec.config, spec.space)
+        chosen.check_enqueued(spec)
     known = [key for key in dotted.flatten(spec.config) if key not in spec.space]
     for key in spec.space:
         is_new = dotted.get(spec.config, key) is dotted.MISSING

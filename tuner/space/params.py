@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, Self, TypeGuard
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tuner.errors import SettingError
 from tuner.space.document import Settings
@@ -21,6 +21,10 @@ def identity(value: Any) -> str:
     return f"{value + 0.0:.15g}" if is_number(value) else json.dumps(value)  # adding 0.0 turns -0.0 into 0.0
 
 
+def listed(values: Sequence[Any]) -> str:
+    return ", ".join(json.dumps(value, ensure_ascii=False) for value in values)
+
+
 class Param(Settings):
     type: Literal["float", "int"] | None = None
     low: float | None = Field(default=None, ge=-1e100, le=1e100)
@@ -31,6 +35,15 @@ class Param(Settings):
     step: float | None = Field(default=None, ge=1e-100)
     """Try only low, low + step, ..."""
     choices: list[Any] | None = None
+    when: dict[str, list[Any]] | None = None
+    """Draw it only when each of these keys has one of the listed values."""
+
+    @field_validator("when", mode="before", json_schema_input_type=dict[str, Any] | None)
+    @classmethod
+    def _one_value_is_a_list(cls, when: Any) -> Any:
+        if not isinstance(when, dict):
+            return when
+        return {key: values if isinstance(values, list) else [values] for key, values in when.items()}
 
     @model_validator(mode="before")
     @classmethod
@@ -113,8 +126,14 @@ class Param(Settings):
 
     def describe(self) -> str:
         if self.choices is not None:
-            return "one of " + ", ".join(json.dumps(choice, ensure_ascii=False) for choice in self.choices)
+            return f"one of {listed(self.choices)}"
         low, high = self.bounds
         step = f", step {self.step:g}" if self.step else ""
         scale = ", log scale" if self.log else ""
         return f"{self.type} from {low:g} to {high:g}{scale}{step}"
+
+    def describe_when(self) -> str:
+        """Empty if it is always drawn."""
+        return " and ".join(
+            f"{key} is {' or '.join(listed([v]) for v in values)}" for key, values in (self.when or {}).items()
+        )

@@ -1,18 +1,22 @@
 """The space file's keys, with their defaults."""
 
+import functools
 import math
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
-from tuner.curves import MODES, Goal, Mode, known_mode
+from tuner.curves import Goal, Mode, known_mode
 from tuner.errors import SettingError
 from tuner.space import dotted
+from tuner.space.aims import Limit, Tradeoff, require_mode
+from tuner.space.conditions import Conditions
 from tuner.space.document import Settings
-from tuner.space.params import Param
+from tuner.space.params import Param, identity
 
 DEFAULT_TRIALS = 20
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -43,6 +47,8 @@ class SearchSettings(Settings):
     """The most trials at once. By default, as many as fit."""
     seed: int = Field(default=0, ge=0, lt=2**31)
     sampler: Literal["auto", "tpe", "gp", "random", "grid"] = "auto"
+    enqueue: list[dict[str, Any]] = []
+    """Configs to try after the baseline. The sampler fills in the keys that one leaves out."""
     warm_start: str | None = None
     """A run folder whose trials the sampler learns from."""
     trial_timeout: Duration | None = None
@@ -129,6 +135,10 @@ class Spec(Settings):
     config: dict[Any, Any] = {}
     """Passed to every trial: a mapping, or the path of a YAML or JSON file."""
     space: dict[str, Param] = Field(min_length=1)
+    constraints: dict[str, Limit] = {}
+    """By the name of a reported value. A trial that breaks one cannot win."""
+    tradeoff: Tradeoff | None = None
+    """A second aim. The result lists the trials that no other beats on both."""
     search: SearchSettings = SearchSettings()
     asha: AshaSettings | None = AshaSettings()
     """False turns pruning off."""
@@ -156,18 +166,16 @@ class Spec(Settings):
     def _is_consistent(self) -> Self:
         if bool(self.train) == bool(self.command):
             raise SettingError(("command" if self.command else "train",), "give exactly one of `train` and `command`.")
-        if self.mode is None and known_mode(self.metric) is None:
-            raise SettingError(
-                ("metric",),
-                f"is a lower or a higher '{self.metric}' better? Add `mode: min` or `mode: max`. "
-                f"It is known only for {', '.join(MODES)}.",
-            )
+        require_mode(self.metric, self.mode)
         if self.train and self.output != OutputSettings():
             raise SettingError(("output",), "goes with `command`. A function calls tuner.report.")
         if self.command and self.resources.workers > 1:
             raise SettingError(
                 ("resources", "workers"), "a command starts its own ranks. Put torchrun in it, and raise gpus or cpus."
             )
+        if self.tradeoff and self.tradeoff.metric == self.metric:
+            raise SettingError(("tradeoff", "metric"), "is the search's own metric. Name a second one.")
+        Conditions(self.space)  # which refuses a circle
         for key, param in self.space.items():
             if self.search.sampler == "grid" and param.size == math.inf:
                 raise SettingError(("space", key), "the grid sampler needs a finite range. Add `step`, or use choices.")
@@ -195,9 +203,32 @@ class Spec(Settings):
 
     @property
     def baseline(self) -> dict[str, Any] | None:
-        """The searched keys as `config` sets them, if it sets them all."""
-        values = {key: dotted.get(self.config, key) for key in self.space}
-        return None if any(value is dotted.MISSING for value in values.values()) else values
+        """The searched keys as `config` sets them, if it sets all that are active."""
+        values = self.values_of({})
+        return None if self.conditions.missing(values) else values
+
+    @functools.cached_property
+    def conditions(self) -> Conditions:
+        return Conditions(self.space)
+
+    def values_of(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """A trial's values of the active keys. For a key that was not yet searched in its day, that is `config`'s."""
+        values = {key: params[key] if key in params else dotted.get(self.config, key) for key in self.space}
+        return self.conditions.active({key: value for key, value in values.items() if value is not dotted.MISSING})
+
+    def key_of(self, params: Mapping[str, Any]) -> str:
+        """Equal for equal configs."""
+        return repr([(key, identity(value)) for key, value in self.values_of(params).items()])
+
+    def holds(self, params: Mapping[str, Any]) -> bool:
+        """Whether the sampler could have drawn this config."""
+        values = self.values_of(params)
+        return not self.conditions.missing(values) and all(self.space[key].holds(v) for key, v in values.items())
+
+    @property
+    def side_metrics(self) -> list[str]:
+        """The reported values that count besides the metric."""
+        return list(dict.fromkeys([*self.constraints, *([self.tradeoff.metric] if self.tradeoff else [])]))
 
     @property
     def concurrency(self) -> int | None:
@@ -211,14 +242,12 @@ class Spec(Settings):
             return budget.trials or math.inf
         return DEFAULT_TRIALS
 
-    @property
+    @functools.cached_property
     def size(self) -> float:
         """How many configs there are to try, a baseline outside the ranges included."""
-        inside = math.prod(float(param.size) for param in self.space.values())
         baseline = self.baseline
-        if baseline and not all(param.holds(baseline[key]) for key, param in self.space.items()):
-            return inside + 1
-        return inside
+        inside = self.conditions.size()
+        return inside + 1 if baseline and not self.holds(baseline) else inside
 
     @property
     def most_trials(self) -> float:

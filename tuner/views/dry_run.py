@@ -3,6 +3,7 @@
 import math
 
 from tuner.search.stopping.rungs import rung_levels
+from tuner.space.params import Param
 from tuner.space.spec import Spec
 from tuner.views.text import count, duration, printable, settings
 
@@ -14,15 +15,22 @@ def describe(spec: Spec) -> str:
     rows = {
         "Runs": spec.train or " ".join(spec.command or []),
         "Goal": f"{goal.mode} {goal.metric}, within {count(spec.max_epochs, 'epoch')}",
-        "Space": f"\n{'':11}".join(f"{key}: {param.describe()}" for key, param in spec.space.items()),
+        "Space": f"\n{'':11}".join(f"{key}: {_range(param)}" for key, param in spec.space.items()),
+        "Limits": "; ".join(f"{name} {limit.describe()}" for name, limit in spec.constraints.items()),
+        "Tradeoff": f"{spec.tradeoff.goal.mode} {spec.tradeoff.metric}" if spec.tradeoff else "",
         "Baseline": settings(spec.baseline) if spec.baseline else "none, as `config` does not set every searched key",
+        "Enqueued": "; ".join(map(settings, spec.search.enqueue)),
         "Sampler": f"{spec.search.sampler}, seed {spec.search.seed}",
         "Rungs": _rungs(spec),
         "Patience": _patience(spec),
         "A trial": f"{count(resources.workers, 'worker')} with {resources.cpus:g} CPU and {gpus}",
         "At most": _cost(spec),
     }
-    return printable("\n".join(f"{name:11}{text}" for name, text in rows.items()))
+    return printable("\n".join(f"{name:11}{text}" for name, text in rows.items() if text))
+
+
+def _range(param: Param) -> str:
+    return f"{param.describe()}, when {param.describe_when()}" if param.when else param.describe()
 
 
 def _rungs(spec: Spec) -> str:

@@ -2,15 +2,17 @@
 
 import math
 from collections import Counter
+from typing import Any
 
 from rich import box
 from rich.console import Group, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from tuner.curves import lookup
 from tuner.record.folder import RunFolder
 from tuner.record.trial import ConfirmationTrial, Trial
+from tuner.search.aims import breaches
+from tuner.search.budget import most_trials
 from tuner.search.ranking import leaderboard
 from tuner.views.text import count, duration, printable, show
 
@@ -24,17 +26,15 @@ _STYLES = {
 }
 
 
-def board(run: RunFolder, most: int | None = None) -> Group:
+def board(run: RunFolder, most: int | None = None, seconds_left: float | None = None) -> Group:
     """Where it is cut to `most` rows, running trials and the baseline stay."""
-    trials = [*leaderboard(run.record), *run.record.confirmations]
+    trials = [*leaderboard(run.spec, run.record), *run.record.confirmations]
     if most is not None:
         baseline = run.record.baseline
         by_need = sorted(trials, key=lambda trial: (trial.has_ended or trial.state == "paused", trial is not baseline))
         kept = set(by_need[:most])
         trials = [trial for trial in trials if trial in kept]
-    metrics = [run.spec.metric]
-    if "perplexity" not in metrics and any(lookup(trial.best_report, "perplexity") is not None for trial in trials):
-        metrics.append("perplexity")
+    metrics = shown_metrics(run, trials)
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in ("trial", "state", "epochs", *metrics, *run.spec.space):
@@ -42,31 +42,48 @@ def board(run: RunFolder, most: int | None = None) -> Group:
         table.add_column(printable(name), justify=justify, no_wrap=name not in run.spec.space, overflow="fold")
     table.add_column("note", overflow="fold" if most is None else "ellipsis", no_wrap=False, max_width=60)
     for trial in trials:
-        figures = [lookup(trial.best_report, name) for name in metrics]
+        figures = [trial.reported(name) for name in metrics]
         cells = [str(trial.number), trial.state, str(trial.epochs)]
         cells += ["" if figure is None else show(float(figure)) for figure in figures]
-        cells += [show(trial.params[key])[:60] for key in run.spec.space]
-        note = Text(printable(_note(trial)), no_wrap=most is not None)
+        values = settings_of(run, trial)
+        cells += [show(values[key])[:60] if key in values else "" for key in run.spec.space]
+        note = Text(printable(note_of(run, trial)), no_wrap=most is not None)
         table.add_row(*map(Text, cells), note, style=_STYLES.get(trial.state))
-    return Group(table, Text(tally(run)))
+    return Group(table, Text(tally(run, seconds_left)))
 
 
-def _note(trial: Trial) -> str:
+def shown_metrics(run: RunFolder, trials: list[Trial]) -> list[str]:
+    has_perplexity = any(trial.reported("perplexity") is not None for trial in trials)
+    perplexity = ["perplexity"] if has_perplexity else []
+    return list(dict.fromkeys([run.spec.metric, *perplexity, *run.spec.side_metrics]))
+
+
+def settings_of(run: RunFolder, trial: Trial) -> dict[str, Any]:
+    """Its parameters, with the values of the keys that were still fixed when it ran."""
+    return run.spec.values_of(trial.params) | trial.params
+
+
+def note_of(run: RunFolder, trial: Trial) -> str:
     parts = []
     if isinstance(trial, ConfirmationTrial):
         parts.append(f"seed {trial.seed}")
     if trial.is_baseline:
         parts.append("baseline")
+    if trial.chosen:
+        parts.append("enqueued" if trial.chosen.startswith("enqueue") else "added")
     if trial.reason:
         parts.append(trial.reason)
+    if (breaks := breaches(run.spec, trial)) and breaks not in trial.reason:
+        parts.append(breaks)
     return "; ".join(parts)
 
 
-def tally(run: RunFolder) -> str:
+def tally(run: RunFolder, seconds_left: float | None = None) -> str:
     record = run.record
     started = len(record.trials)
-    budget = run.spec.most_trials
+    budget = max(started, most_trials(run.spec, record))
     trials = f"{started:,} of {count(budget, 'trial')}" if budget < math.inf else count(started, "trial")
     if states := Counter(trial.state for trial in record.trials).most_common():
         trials += f" ({', '.join(f'{number} {state}' for state, number in states)})"
-    return f"{trials}, {count(record.epochs, 'epoch')}, {duration(record.seconds)}"
+    left = "" if seconds_left is None else f", about {duration(seconds_left)} left"
+    return f"{trials}, {count(record.epochs, 'epoch')}, {duration(record.seconds)}{left}"

@@ -57,6 +57,8 @@ class Outputs:
         path = self.run.path
         if result.best:
             write_atomic(path / BEST_CONFIG, yaml_io.dump(result.best.config))
+        else:  # a stricter constraint has ruled the winner out
+            (path / BEST_CONFIG).unlink(missing_ok=True)
         self._publish(result.best.trial if result.best else None)
         write_atomic(path / "summary.json", strict_json(dataclasses.asdict(result)))
         write_atomic(path / "trials.csv", trials_csv(self.run))

@@ -1,6 +1,7 @@
 """A running search in the terminal: a live table, or a line an event where that cannot be drawn."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator
 from typing import assert_never
@@ -12,10 +13,12 @@ from tuner.curves import lookup
 from tuner.record.events import Ended, Lost, Noted, Paused, Reported, Requeued, Restarted, Started, TrialEvent
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.views.leaderboard import board
+from tuner.search.time_left import seconds_left
+from tuner.views.leaderboard import board, tally
 from tuner.views.text import printable, settings, show
 
 _REDRAW_SECONDS = 0.5
+_TALLY_SECONDS = 30  # between lines on the budget and the time left
 
 
 class Progress:
@@ -23,7 +26,8 @@ class Progress:
         self._run = run
         self._console = console
         self._live = Live(console=console, auto_refresh=False, transient=True) if console.is_interactive else None
-        self._drawn_at = 0.0
+        self._drawn_at = -math.inf
+        self._is_tally_due = False
         if self._live is None:
             run.record.listeners.append(self._print)
 
@@ -35,10 +39,19 @@ class Progress:
     def tick(self) -> None:
         if self._live and time.monotonic() - self._drawn_at > _REDRAW_SECONDS:
             rows = max(3, min(20, self._console.height - 12))
-            self._live.update(board(self._run, rows), refresh=True)
+            self._live.update(board(self._run, rows, self._seconds_left()), refresh=True)
+            self._drawn_at = time.monotonic()
+        elif not self._live and self._is_tally_due:
+            self._console.out(tally(self._run, self._seconds_left()))
+            self._is_tally_due = False
             self._drawn_at = time.monotonic()
 
+    def _seconds_left(self) -> float | None:
+        return seconds_left(self._run.spec, self._run.record)
+
     def _print(self, trial: Trial, event: TrialEvent) -> None:
+        if isinstance(event, Reported) and time.monotonic() - self._drawn_at > _TALLY_SECONDS:
+            self._is_tally_due = True
         if line := _describe(trial, event):
             self._console.out(printable(f"{trial.label} {line}"))
 

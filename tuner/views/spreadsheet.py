@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from tuner.record.folder import RunFolder
+from tuner.views.leaderboard import settings_of
 
 _OWN = ("trial", "state", "reason", "epochs", "best_epoch", "value")
 
@@ -20,7 +21,7 @@ def trials_csv(run: RunFolder) -> str:
     rows: list[list[Any]] = [header]
     for t in trials:
         own = [t.number, t.result_state, t.reason, t.epochs, t.best_epoch, t.value]
-        rows.append([*own, *(t.params[key] for key in params), *map(t.best_report.get, metrics)])
+        rows.append([*own, *map(settings_of(run, t).get, params), *map(t.best_report.get, metrics)])
     text = io.StringIO()
     csv.writer(text).writerows([_cell(value) for value in row] for row in rows)
     return text.getvalue()

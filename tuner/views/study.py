@@ -11,6 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.sampling.optuna_space import OptunaSpace
+from tuner.space.spec import Spec
 
 _STATES = {"completed": TrialState.COMPLETE, "converged": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 _STATES |= {"diverged": TrialState.FAIL, "failed": TrialState.FAIL, "running": TrialState.RUNNING}
@@ -36,19 +37,19 @@ def journal(run: RunFolder) -> str:
     space = OptunaSpace(run.spec.space)
     direction: Any = "minimize" if run.record.goal.mode == "min" else "maximize"
     study = optuna.create_study(storage=JournalStorage(lines), study_name="tuner", direction=direction)
-    study.add_trials(_frozen(trial, space, run.spec.metric) for trial in run.record.trials)
+    study.add_trials(_frozen(trial, space, run.spec) for trial in run.record.trials)
     return "".join(json.dumps(line) + "\n" for line in lines.logs)
 
 
-def _frozen(trial: Trial, space: OptunaSpace, metric: str) -> FrozenTrial:
-    params = space.to_optuna(trial.params)
+def _frozen(trial: Trial, space: OptunaSpace, spec: Spec) -> FrozenTrial:
+    params = space.to_optuna(spec.values_of(trial.params))
     state = _STATES[trial.result_state]
     frozen = optuna.trial.create_trial(
         state=state,
         value=trial.value if state in (TrialState.COMPLETE, TrialState.PRUNED) else None,
         params=params,
         distributions={key: space.distributions[key] for key in params},
-        intermediate_values={epoch: report[metric] for epoch, report in enumerate(trial.reports, 1)},
+        intermediate_values={epoch: report[spec.metric] for epoch, report in enumerate(trial.reports, 1)},
         user_attrs={"state": trial.result_state, "reason": trial.reason, "params": trial.params},
     )
     if trial.times:

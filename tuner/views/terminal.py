@@ -1,13 +1,14 @@
 """What `tuner run` and `tuner status` print."""
 
-from tuner.files import is_locked
 from tuner.record.folder import BEST_CHECKPOINT, BEST_CONFIG, RunFolder
 from tuner.result import Best, Result
+from tuner.search.aims import nearest
 from tuner.search.crashes import crash_pattern
 from tuner.views import text
-from tuner.views.leaderboard import board
+from tuner.views.leaderboard import board, settings_of
 from tuner.views.progress import Progress
-from tuner.views.text import command_here, count, printable, show
+from tuner.views.status import Status
+from tuner.views.text import command_here, count, printable, settings, show
 
 
 class Terminal:
@@ -20,16 +21,26 @@ class Terminal:
     def follow(self, run: RunFolder) -> Progress:
         return Progress(run, self._console)
 
-    def status(self, run: RunFolder, result: Result) -> None:
-        if is_locked(run.path):
-            state = "live"
-        elif all(trial.has_ended for trial in run.record.by_id.values()):
+    def status(self, run: RunFolder, status: Status) -> None:
+        if status.is_live:
+            state = "live, and finishing" if run.record.is_finishing else "live"
+        elif status.has_ended:
             state = "ended"
         else:
             state = "stopped; the same `tuner run` command goes on"
         self.say(f"{run.path}: {state}")
-        self._console.print(board(run), soft_wrap=False)
-        self.say(result.conclusion)
+        self._console.print(board(run, seconds_left=status.seconds_left or None), soft_wrap=False)
+        self.say(status.result.conclusion)
+        self._front(run, status.result)
+        for request in status.waiting:
+            self.say(f"Waiting for the next `tuner run`: {request}")
+
+    def _front(self, run: RunFolder, result: Result) -> None:
+        if run.spec.tradeoff and result.front:
+            names = (run.spec.metric, run.spec.tradeoff.metric)
+            self.say(f"No trial beats these on both {' and '.join(names)}:")
+            for trial in sorted((run.record.trials[number] for number in result.front), key=lambda trial: trial.cost):
+                self.say(f"  {trial.label}: {settings({name: trial.reported(name) for name in names})}")
 
     def closing(self, run: RunFolder, result: Result) -> None:
         self._console.print()
@@ -38,9 +49,11 @@ class Terminal:
         if pattern := crash_pattern(run.spec, run.record.trials):
             self.say(pattern)
         if result.best is None:
-            self._first_failure(run)
+            if nearest(run.spec, run.record.trials) is None:
+                self._first_failure(run)
             return
         self._params(run, result.best)
+        self._front(run, result)
         stopped = [trial for trial in run.record.trials if trial.state in ("pruned", "converged")]
         saved = sum(run.spec.max_epochs - trial.epochs for trial in stopped)
         self.say(f"Stopping early saved {saved:,} of {count(saved + run.record.epochs, 'epoch')}.")
@@ -48,8 +61,9 @@ class Terminal:
 
     def _params(self, run: RunFolder, best: Best) -> None:
         baseline = run.record.baseline
-        for key, value in best.params.items():
-            was = f"   (baseline {show(baseline.params[key])})" if baseline and baseline.number != best.trial else ""
+        before = settings_of(run, baseline) if baseline and baseline.number != best.trial else {}
+        for key, value in settings_of(run, run.record.trials[best.trial]).items():
+            was = f"   (baseline {show(before[key])})" if key in before else ""
             self.say(f"  {key}: {show(value)}{was}")
 
     def _files(self, run: RunFolder, best: Best) -> None:

@@ -11,9 +11,11 @@ from ray.util.metrics import Gauge
 
 from tuner.curves import lookup
 from tuner.record.events import Ended, TrialEvent
-from tuner.record.record import Record
+from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.runtime import dashboard_logs
+from tuner.search.time_left import seconds_left
+from tuner.views.leaderboard import tally
 
 _LIST = "trials.txt"
 _HEADING = (
@@ -27,36 +29,51 @@ def trials_page() -> str:
 
 
 class Dashboard:
-    def __init__(self, record: Record) -> None:
-        self._lines = {trial: _line(trial) for trial in record.by_id.values()}
-        self._paused = {trial for trial in record.trials if trial.state == "paused"}
+    def __init__(self, run: RunFolder, live_page: str | None) -> None:
+        self._run = run
+        self._live_page = live_page
+        self._lines = {trial: _line(trial) for trial in run.record.by_id.values()}
+        self._with_worker: set[Trial] = set()
         self._is_stale = True
+        self._requests_shown = len(run.record.steering)
         self._next_write = 0.0
         tags = ("trial", "name")
         self._figure = Gauge("tuner_trial_metric", "The latest value of a trial's metric, by name", tags)
         self._param = Gauge("tuner_trial_param", "A numeric parameter of a trial, by name", tags)
         self._epoch = Gauge("tuner_trial_epoch", "The epochs that a trial has reported", ("trial",))
         self._ended = Gauge("tuner_trial_ended", "1 for a trial that has ended", ("trial", "state", "reason"))
-        record.listeners.append(self._on_event)
+        self._paused = Gauge("tuner_trials_paused", "How many trials are paused")
+        self._seconds_left = Gauge("tuner_seconds_left", "An estimate of the time that the search will still take")
+        run.record.listeners.append(self._on_event)
 
     def _on_event(self, trial: Trial, event: TrialEvent) -> None:
-        if isinstance(event, Ended) and trial in self._paused:  # it ends without a worker
+        if isinstance(event, Ended) and trial not in self._with_worker:  # the Engine shows the others
             self.show(trial, worker=None)
 
     def tick(self) -> None:
-        if self._is_stale and time.monotonic() > self._next_write:
-            (dashboard_logs.folder() / _LIST).write_text(
-                "\n".join([_HEADING, *reversed(self._lines.values())]), "utf-8"
-            )
+        requests = len(self._run.record.steering)
+        if (self._is_stale or requests > self._requests_shown) and time.monotonic() > self._next_write:
+            self._write_list()
             self._is_stale = False
+            self._requests_shown = requests
             self._next_write = time.monotonic() + 1
+
+    def _write_list(self) -> None:
+        record = self._run.record
+        left = seconds_left(self._run.spec, record)
+        if left is not None:
+            self._seconds_left.set(left)
+        self._paused.set(sum(trial.state == "paused" for trial in record.trials))
+        link = [f"Curves, and buttons to steer: {self._live_page}"] if self._live_page else []
+        lines = [tally(self._run, left), *link, _HEADING, *reversed(self._lines.values())]
+        (dashboard_logs.folder() / _LIST).write_text("\n".join(lines), "utf-8")
 
     def show(self, trial: Trial, worker: Any) -> None:
         """`worker` is the trial's actor, if it has one."""
-        if trial.state == "paused":
-            self._paused.add(trial)
+        if trial.state == "running":
+            self._with_worker.add(trial)
         else:
-            self._paused.discard(trial)
+            self._with_worker.discard(trial)
         self._set_gauges(trial)
         line = _line(trial)
         self._lines[trial] = line

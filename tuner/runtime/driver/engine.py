@@ -30,7 +30,7 @@ from tuner.runtime.protocol import (
     Stop,
     Update,
 )
-from tuner.search.decision import Decision
+from tuner.search.decision import Action, Decision
 from tuner.search.search import Search
 
 _RECOUNT_SECONDS = 5  # nodes come and go
@@ -40,23 +40,31 @@ _CRASHES = {"low on memory": "its node ran out of memory", "worker process has d
 
 class Engine:
     def __init__(
-        self, search: Search, job: Job, run: RunFolder, tick: Callable[[], None], explain: Callable[[str], None] | None
+        self,
+        search: Search,
+        job: Job,
+        run: RunFolder,
+        dashboard: Dashboard,
+        tick: Callable[[], None],
+        explain: Callable[[str], None] | None,
     ) -> None:
-        """`explain` is told each decision, and each traceback."""
+        """`explain` is told each decision, and each traceback. `tick` may end trials, and change the spec."""
         self.search = search
         self.job = job
         self.bundle = resources.bundle(job.spec.resources, resources.node_resources())
         self._run = run
         self._tick = tick
         self._explain = explain
-        self._dashboard = Dashboard(search.record)
+        self._dashboard = dashboard
         self._trials: dict[str, Trial] = {}
         """By Tune's id. Each attempt is a new trial to Tune."""
         self._deadlines: dict[Any, float] = {}
         """By Tune's trial."""
+        self._killed: set[str] = set()
+        """Tune's ids of the attempts that were ended in mid-epoch. Tune learns of it when their workers are dead."""
         self._nodes_at_start: dict[Trial, set[str]] = {}
         self._nodes: set[str] = set()
-        self._slots = 1
+        self._fit = 1
         self._counted_at = -math.inf
 
     def assign(self, tune_id: str) -> Assignment | None:
@@ -71,26 +79,28 @@ class Engine:
         return Assignment(trial.id, trial.params, trial.checkpoints.get(trial.epochs))
 
     def _count_slots(self) -> int:
+        spec = self.search.spec
         if time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
-            spec = self.job.spec
-            fit = resources.trials_that_fit(self.bundle, spec.resources.workers, resources.node_resources())
-            wanted = spec.concurrency or fit
-            may_scale_up = self.job.is_packed  # only a cluster needs the files packed
-            self._slots = max(1, wanted if may_scale_up else min(wanted, fit))
+            self._fit = resources.trials_that_fit(self.bundle, spec.resources.workers, resources.node_resources())
             self._nodes = resources.live_nodes()
             self._counted_at = time.monotonic()
-        return self._slots
+        wanted = spec.concurrency or self._fit
+        may_scale_up = self.job.is_packed  # only a cluster needs the files packed
+        return max(1, wanted if may_scale_up else min(wanted, self._fit))
 
     def on_progress(self, tune_trial: Any) -> None:
         """It has started, or ended an epoch."""
+        if tune_trial.trial_id in self._killed:  # before it had a worker
+            ray.kill(ray_private.actor_of(tune_trial))
+            return
         self._deadlines[tune_trial] = time.monotonic() + (self.job.spec.search.trial_timeout or math.inf)
         self._dashboard.show(self._trials[tune_trial.trial_id], ray_private.actor_of(tune_trial))
 
     def on_update(self, tune_trial: Any, update: Update) -> bool:
         """Whether the attempt goes on."""
         trial = self._trials.get(tune_trial.trial_id)
-        if trial is None:  # it timed out
-            return False
+        if trial is None:  # if Tune stopped it now, it would hand the dying worker to the next trial
+            return tune_trial.trial_id in self._killed
         self._log(trial, update.output)
         if isinstance(update.message, Heartbeat):
             return True
@@ -139,28 +149,43 @@ class Engine:
         return not self._nodes_at_start[trial] <= resources.live_nodes()
 
     def on_step(self) -> None:
-        for tune_trial, deadline in list(self._deadlines.items()):
+        for tune_trial, deadline in self._deadlines.items():
             if time.monotonic() > deadline:
-                self._carry_out(tune_trial, self.search.time_out(self._trials[tune_trial.trial_id]))
-                ray.kill(ray_private.actor_of(tune_trial))  # a function that hangs hears no Stop
-        self._dashboard.tick()
+                self.search.time_out(self._trials[tune_trial.trial_id])
         self._tick()
+        for tune_id, trial in list(self._trials.items()):
+            if trial.has_ended:  # by the clock or by a person, and not at a report
+                self._kill(tune_id)
+        self._dashboard.tick()
+
+    def _kill(self, tune_id: str) -> None:
+        """A function hears a Stop only when it reports, so its worker is replaced."""
+        self._killed.add(tune_id)
+        started = next((tune_trial for tune_trial in self._deadlines if tune_trial.trial_id == tune_id), None)
+        if started:
+            del self._deadlines[started]
+            ray.kill(ray_private.actor_of(started))
+        trial = self._trials.pop(tune_id)
+        self._tell(trial, Decision(Action.STOP, trial.reason), worker=None)
 
     def _carry_out(self, tune_trial: Any, decision: Decision, has_returned: bool = False) -> None:
         trial = self._trials[tune_trial.trial_id]
+        worker = ray_private.actor_of(tune_trial)
+        if not decision.goes_on:
+            del self._trials[tune_trial.trial_id]
+            self._deadlines.pop(tune_trial, None)
+            if worker and not has_returned:
+                worker.receive.remote(Stop(decision.reason))
+        self._tell(trial, decision, worker)
+
+    def _tell(self, trial: Trial, decision: Decision, worker: Any) -> None:
         if self._explain:
             reason = decision.reason or trial.state
             self._explain(f"{trial.label} after epoch {trial.epochs}: {decision.action.value} ({reason})")
-        if decision.goes_on:
-            return
-        del self._trials[tune_trial.trial_id]
-        self._deadlines.pop(tune_trial, None)
-        worker = ray_private.actor_of(tune_trial)
-        if worker and not has_returned:
-            worker.receive.remote(Stop(decision.reason))
-        ending = f"{trial.state} ({decision.reason})" if decision.reason else trial.state
-        self._log(trial, f"[tuner] {trial.label}: {ending}\n".encode(errors="replace"))
-        self._dashboard.show(trial, worker)
+        if not decision.goes_on:
+            ending = f"{trial.state} ({decision.reason})" if decision.reason else trial.state
+            self._log(trial, f"[tuner] {trial.label}: {ending}\n".encode(errors="replace"))
+            self._dashboard.show(trial, worker)
 
     def _log(self, trial: Trial, output: bytes) -> None:
         if output:

@@ -1,5 +1,6 @@
 """Bring up Ray for a search, check that its nodes can do the work, and run the trials."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,13 +12,14 @@ from tuner.errors import InputError
 from tuner.record.folder import RunFolder
 from tuner.runtime.driver import cluster, resources
 from tuner.runtime.driver.connect import connect
-from tuner.runtime.driver.dashboard import trials_page
+from tuner.runtime.driver.dashboard import Dashboard, trials_page
 from tuner.runtime.driver.engine import Engine
 from tuner.runtime.driver.probe import probe_nodes
 from tuner.runtime.driver.tune_loop import run_on_tune
 from tuner.runtime.job import Job
 from tuner.search.search import Search
 from tuner.space.load import Space
+from tuner.steering.desk import Desk
 from tuner.training.data import cache
 
 
@@ -25,9 +27,11 @@ def launch(
     space: Space,
     run: RunFolder,
     search: Search,
+    desk: Desk,
     *,
     address: str | None,
     dashboard: bool,
+    live_page: str | None,
     verbose: bool,
     say: Callable[[str], None],
     tick: Callable[[], None],
@@ -35,22 +39,30 @@ def launch(
     """`say` tells the user a line, and `tick` is called several times a second."""
     job = _job_of(space, run)
     is_borrowed = cluster.is_running()
-    with connect(address, dashboard, space.spec.resources.threads, verbose, say) as connected:
-        job.variables = connected.trial_variables | {cache.SEARCH_VARIABLE: cache.search_id()}
-        if not connected.is_local:
-            job.pack()
-            with space.document.blame():
-                _check_cluster(job)
+
+    def on_step() -> None:
+        if not search.is_over:  # Tune asks for no more trials, so a request is better left to the next driver
+            desk.tick()
+        tick()
+
+    with contextlib.ExitStack() as stack:
+        with desk.in_background():
+            connected = stack.enter_context(connect(address, dashboard, space.spec.resources.threads, verbose, say))
+            job.variables = connected.trial_variables | {cache.SEARCH_VARIABLE: cache.search_id()}
+            if not connected.is_local:
+                job.pack()
+                with space.document.blame():
+                    _check_cluster(job)
         if connected.dashboard:
             _announce_dashboard(connected, say)
         elif dashboard and connected.is_local:
             say("The Ray dashboard did not start. The search goes on without it.")
-        engine = Engine(search, job, run, tick, say if verbose else None)
+        engine = Engine(search, job, run, Dashboard(run, live_page), on_step, say if verbose else None)
         run_on_tune(engine, wind_down=is_borrowed)
 
 
 def _job_of(space: Space, run: RunFolder) -> Job:
-    job = Job(space.spec, space.folder, run.path.absolute(), store_of(run))
+    job = Job(run.spec, space.folder, run.path.absolute(), store_of(run))
     job.import_paths = [str(Path(path).absolute()) for path in sys.path]
     if space.config_file:
         job.config_text = space.config_file.text

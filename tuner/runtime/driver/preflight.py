@@ -7,14 +7,12 @@ from typing import Any
 from tuner.errors import SettingError
 from tuner.runtime import function
 from tuner.runtime.command import arguments
-from tuner.space import dotted
+from tuner.space import chosen, dotted
 from tuner.space.load import Space
 from tuner.space.spec import Spec
-from tuner.training import tasks
+from tuner.training import space_check, tasks
 from tuner.training.config import TrainConfig
 from tuner.training.plan import Plan
-
-_SET_BY_SEARCH = ("task", "metric", "mode", "patience", "min_delta", "warmup_aware", "threads")
 
 
 def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> list[str]:
@@ -46,43 +44,30 @@ def _check_seed(spec: Spec) -> None:
 
 
 def _check_task(spec: Spec) -> list[str]:
-    """Try the baseline, and each end of each range with the other parameters at their low ends, and all high ends."""
-    for key in spec.space:
-        if key in _SET_BY_SEARCH:
-            raise SettingError(("space", key), "is set for the whole search, and cannot be searched.")
-    usual = {key: param.extremes()[0] for key, param in spec.space.items()}
-    cases = [usual, *(usual | {key: value} for key, param in spec.space.items() for value in param.extremes()[1:])]
-    cases.append({key: param.extremes()[-1] for key, param in spec.space.items()})  # large batches make short runs
+    """Try the corners of the space, the baseline and the enqueued configs, on the data and the model."""
+    space_check.check_searchable(spec)
+    corners = space_check.corners(spec)
+    baselines = [spec.baseline] if spec.baseline else []
     configs: list[TrainConfig] = []
     notes: list[str] = []
-    for params in [*cases, spec.baseline] if spec.baseline else cases:
+    for params in [*corners, *baselines]:
         try:
-            config = tasks.parse(spec.trial_config(params))
-            data = tasks.prepare(config, thorough=True)
-            Plan(config, data.splits["train"].lengths)
-            tasks.check_model(config, data)
+            configs.append(_try_config(spec, params, notes))
         except SettingError as error:
-            raise SettingError(_place(error.path, spec, is_searched=params in cases), error.problem) from None
-        configs.append(config)
-        notes += [*data.notes, data.describe()]
-    for key in spec.space:
-        if all(config.ignores(key) for config in configs):
-            raise SettingError(
-                ("space", key), f"the {configs[0].schedule} schedule ignores it. Remove it from `space`."
-            )
-        if spec.space[key].type == "float" and type(dotted.get(configs[0].model_dump(), key)) is int:
-            raise SettingError(("space", key), "takes whole numbers. Use type: int.")
+            raise SettingError(space_check.place(error.path, spec, params in corners), error.problem) from None
+    space_check.check_keys_matter(spec, configs)
+    for index, entry in enumerate(spec.search.enqueue):
+        try:
+            _try_config(spec, spec.conditions.active(corners[0] | chosen.enqueued(spec, entry)), notes)
+        except SettingError as error:
+            raise SettingError(("search", "enqueue", index, *error.path), error.problem) from None
     return list(dict.fromkeys(notes))
 
 
-def _place(path: tuple[Any, ...], spec: Spec, is_searched: bool) -> tuple[Any, ...]:
-    """Where in the space file a key of the trial's config comes from."""
-    key = ".".join(map(str, path))
-    searched = next(
-        (name for name in spec.space if f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}.")), None
-    )
-    if searched and is_searched and (key.startswith(searched) or dotted.get(spec.config, key) is dotted.MISSING):
-        return ("space", searched)
-    if key == "task":
-        return ("train",)
-    return path if key in _SET_BY_SEARCH else ("config", *path)
+def _try_config(spec: Spec, params: dict[str, Any], notes: list[str]) -> TrainConfig:
+    config = tasks.parse(spec.trial_config(params))
+    data = tasks.prepare(config, thorough=True)
+    Plan(config, data.splits["train"].lengths)
+    tasks.check_model(config, data)
+    notes += [*data.notes, data.describe()]
+    return config

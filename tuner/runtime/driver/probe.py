@@ -10,7 +10,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tuner.errors import InputError, SettingError, listing
 from tuner.runtime.job import Job
-from tuner.training import tasks
+from tuner.training import space_check, tasks
 
 
 def probe_nodes(job: Job) -> None:
@@ -59,7 +59,7 @@ def _fault_of_this_node(job: Job, probe: str) -> str | None:
         with tempfile.TemporaryDirectory() as scratch:
             job.enter(Path(scratch))
             try:
-                tasks.parse(job.spec.trial_config({key: param.extremes()[0] for key, param in job.spec.space.items()}))
+                tasks.parse(job.spec.trial_config(space_check.corners(job.spec)[0]))
             except InputError as error:
                 return f"lacks an input. Put large files on a shared path. ({error})"
     return None

@@ -1,17 +1,18 @@
 """Configs as points: each ordered parameter from 0 to 1, each unordered one as the index of its choice."""
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tuner.space.params import Param, identity, is_number
+from tuner.space.spec import Spec
 
 Array = NDArray[np.float64]
-_REACH = 0.5  # how far outside a range, as a share of it, a result still says something about the inside
+NO_CHOICE = -1  # the index of a value that is not among the choices
+_REACH = 3  # in widths of a range: a value further out tells no less of the inside than one there
 
 
 class ParamEncoder:
@@ -39,18 +40,17 @@ class ParamEncoder:
         return values
 
     def encode(self, value: Any) -> float:
-        """NaN for a value that has no place on this axis."""
+        """A value outside the range lies outside 0 to 1. NaN for one that is no number where it should be."""
         if not self.is_ordered:
-            return self._indices.get(identity(value), math.nan)
+            return self._indices.get(identity(value), NO_CHOICE)
         if not is_number(value):
             return math.nan
         if self.choices is not None:
-            index = np.interp(value, self._numbers, np.arange(len(self._numbers)))
+            index = np.interp(value, self._numbers, np.arange(len(self._numbers)), left=-1, right=len(self._numbers))
             return float(self._to_unit(index))
         if self.param.log and value <= 0:  # a warmup of 0 is much like 1
             return 0.0
-        unit = float(self._to_unit(value))
-        return unit if -_REACH <= unit <= 1 + _REACH else math.nan
+        return float(np.clip(self._to_unit(value), -_REACH, 1 + _REACH))
 
     def decode(self, unit: float) -> Any:
         if self.choices is not None:
@@ -74,38 +74,54 @@ class ParamEncoder:
 
 
 class SpaceEncoder:
-    def __init__(self, space: Mapping[str, Param]) -> None:
-        self.params = {key: ParamEncoder(param) for key, param in space.items()}
-        self.dimensions = len(space)
-        self.is_ordered = np.array([param.is_ordered for param in self.params.values()])
-        self.size = math.prod(float(param.size) for param in space.values())
+    """An inactive parameter stands at one fixed place, so that it makes no difference between two configs."""
 
-    def key(self, params: Mapping[str, Any]) -> tuple[str, ...]:
-        """Equal for equal configs."""
-        return tuple(identity(params[name]) for name in self.params)
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self.params = {key: ParamEncoder(param) for key, param in spec.space.items()}
+        self.dimensions = len(self.params)
+        self.is_ordered = np.array([param.is_ordered for param in self.params.values()])
+        self._columns = {key: column for column, key in enumerate(self.params)}
+        self._when_inactive = np.where(self.is_ordered, 0.5, NO_CHOICE)
 
     def encode(self, params: Mapping[str, Any]) -> list[float]:
-        return [param.encode(params[name]) for name, param in self.params.items()]
+        values = self._spec.values_of(params)
+        point = self._when_inactive.tolist()
+        for key, value in values.items():
+            point[self._columns[key]] = self.params[key].encode(value)
+        for key in self._spec.conditions.missing(values):
+            point[self._columns[key]] = math.nan
+        return point
 
     def decode(self, point: Array) -> dict[str, Any]:
-        units = zip(self.params.items(), point, strict=True)
+        """With a value for inactive parameters too."""
+        units = zip(self.params.items(), point.clip(0, np.where(self.is_ordered, 1, np.inf)), strict=True)
         return {name: param.decode(float(unit)) for (name, param), unit in units}
 
+    def is_inside(self, point: Array) -> bool:
+        """Whether it lies within the ordered ranges."""
+        return bool((abs(point[self.is_ordered] - 0.5) <= 0.5 + 1e-9).all())
+
     def sample(self, random: np.random.Generator, count: int) -> Array:
-        """Points drawn evenly from the whole space."""
+        """Points with each parameter drawn evenly, active or not."""
         columns = zip(self.params.values(), random.random((count, self.dimensions)).T, strict=True)
         return np.column_stack([param.from_uniform(column) for param, column in columns])
 
-    def snap(self, points: Array) -> Array:
+    def snap(self, points: Array, given: Mapping[str, Any] | None = None) -> Array:
+        """The nearest points that stand for a config, with the `given` values in place."""
         columns = zip(self.params.values(), points.T, strict=True)
-        return np.column_stack([param.snap(column) for param, column in columns])
+        points = np.column_stack([param.snap(column) for param, column in columns])
+        for key, value in (given or {}).items():
+            points[:, self._columns[key]] = self.params[key].encode(value)
+        return np.where(self._are_active(points), points, self._when_inactive)
 
-    def grid(self) -> Iterator[dict[str, Any]]:
-        """Every config of a finite space, the last key changing fastest."""
-        params = [encoder.param for encoder in self.params.values()]
-        for number in itertools.takewhile(lambda n: n < self.size, itertools.count()):
-            values = []
-            for param in reversed(params):
-                number, index = divmod(number, int(param.size))
-                values.append(param.nth(index))
-            yield dict(zip(self.params, reversed(values), strict=True))
+    def _are_active(self, points: Array) -> NDArray[np.bool_]:
+        conditions = self._spec.conditions
+        is_active = np.ones(points.shape, dtype=bool)
+        for key in conditions.order:
+            for parent, values in conditions.of[key].items():
+                column = self._columns[parent]
+                places = [self.params[parent].encode(value) for value in values]
+                has_one = np.isclose(points[:, column, None], places).any(1)
+                is_active[:, self._columns[key]] &= is_active[:, column] & has_one
+        return is_active

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.record.trial import Trial
 from tuner.search.sampling.encoding import Array
 from tuner.search.stopping.forecast import Forecaster
+from tuner.search.stopping.side_values import SideForecast
 
 Flags = NDArray[np.bool_]
 _MOST_VARIANCE = 0.35  # of a forecast, as a share of all targets'. A trial from another search has this much more
@@ -24,10 +26,14 @@ class Observations(NamedTuple):
     is_pending: Flags
     is_warm_start: Flags
     """From an earlier search, whose data or length may have been different."""
+    is_guessed: Flags
+    """It ran with a default for a key that is searched now, so its place on that axis is not known."""
+    side_values: Array
+    """[trials, `side_metrics`, the value and its deviation]"""
 
 
 def observe(forecaster: Forecaster, warm_start: Forecaster | None = None) -> Observations:
-    """Without the trials that lie far outside the space, or failed through no fault of their config."""
+    """Without the trials that ended through no fault of their config."""
     own = _observe(forecaster, is_warm_start=False)
     if warm_start is None or not warm_start.rungs.trials:
         return own
@@ -40,18 +46,27 @@ def _observe(forecaster: Forecaster, is_warm_start: bool) -> Observations:
     rungs = forecaster.rungs
     states = np.array([trial.state for trial in rungs.trials], dtype=str)
     is_pruned_without_forecast = np.isnan(costs) & (states == "pruned")
+    points = forecaster.points()
     everything = Observations(
-        points=forecaster.points(),
+        points=np.nan_to_num(points, nan=0.5),
         costs=np.where(is_pruned_without_forecast, rungs.best_costs, costs),
         deviations=np.nan_to_num(deviations),
         is_finished=rungs.is_finished,
         is_bad=np.isin(states, ["diverged", "failed"]),
         is_pending=np.isin(states, ["running", "cut off"]),
         is_warm_start=np.full(len(states), is_warm_start),
+        is_guessed=np.isnan(points.sum(1)),
+        side_values=_side_values(rungs.trials, forecaster.spec.side_metrics),
     )
     is_blamed = np.array([trial.blamed for trial in rungs.trials], dtype=bool)
-    is_usable = is_blamed & ~np.isnan(everything.points).any(1)
-    return Observations(*(column[is_usable] for column in everything))
+    return Observations(*(column[is_blamed] for column in everything))
+
+
+def _side_values(trials: list[Trial], names: list[str]) -> Array:
+    if not names:
+        return np.empty((len(trials), 0, 2))
+    forecast = SideForecast(trials)
+    return np.array([[forecast.of(trial, name) for name in names] for trial in trials]).reshape(-1, len(names), 2)
 
 
 def targets_of(seen: Observations) -> tuple[Array, Array]:
@@ -69,5 +84,5 @@ def targets_of(seen: Observations) -> tuple[Array, Array]:
     targets[seen.is_bad] = targets[scored].max() + (targets[scored].std() or 1.0)
     spread = np.nanstd(targets) or 1.0
     variances = np.nan_to_num((deviations / spread) ** 2).clip(max=_MOST_VARIANCE)
-    variances[seen.is_warm_start] += _MOST_VARIANCE
+    variances[seen.is_warm_start | seen.is_guessed] += _MOST_VARIANCE
     return (targets - np.nanmean(targets)) / spread, variances

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from tuner.space.params import Param, identity
@@ -34,6 +35,8 @@ class OptunaSpace:
         """Values outside the space are left out: Optuna refuses them."""
         inside = {}
         for key, param in self.space.items():
+            if key not in params:
+                continue
             if param.choices:
                 index = self._indices[key].get(identity(params[key]))
                 if index is not None:
@@ -42,11 +45,16 @@ class OptunaSpace:
                 inside[key] = param.snap(params[key])
         return inside
 
-    def from_optuna(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            key: param.choices[self._labels[key].index(params[key])] if param.choices else param.snap(params[key])
-            for key, param in self.space.items()
-        }
+    def suggest(self, trial: optuna.Trial, key: str) -> Any:
+        """Ask the trial's sampler for one value."""
+        param = self.space[key]
+        match self.distributions[key]:
+            case IntDistribution(low=low, high=high, step=step, log=log):
+                return param.snap(trial.suggest_int(key, low, high, step=step, log=log))
+            case FloatDistribution(low=low, high=high, step=step, log=log):
+                return param.snap(trial.suggest_float(key, low, high, step=step, log=log))
+        labels = self._labels[key]
+        return param.nth(labels.index(trial.suggest_categorical(key, labels)))
 
 
 def _labels(choices: list[Any]) -> list[Any]:

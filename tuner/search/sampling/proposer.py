@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import optuna
 from optuna.trial import TrialState
 
 from tuner.record.trial import Trial
+from tuner.search.aims import second_cost
 from tuner.search.sampling.auto import AutoSampler
 from tuner.search.sampling.encoding import SpaceEncoder
 from tuner.search.sampling.observations import observe
@@ -20,6 +21,7 @@ from tuner.search.stopping.rungs import rung_levels
 from tuner.space.spec import Spec
 
 _RANDOM_TRIES = 200  # to find a new config, after the sampler has repeated one
+_MOST_EXCESS = 1e3  # Optuna's models need a finite one
 
 
 class Proposer:
@@ -27,88 +29,115 @@ class Proposer:
 
     def __init__(self, spec: Spec, forecaster: Forecaster, warm_start: Sequence[Trial] = ()) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self.study = optuna.create_study(direction="minimize", sampler=optuna.samplers.RandomSampler())
+        directions = [optuna.study.StudyDirection.MINIMIZE] * (2 if spec.tradeoff else 1)
+        self.study = optuna.create_study(directions=directions, sampler=optuna.samplers.RandomSampler())
         self._spec = spec
         self._forecaster = forecaster
-        self._encoder = SpaceEncoder(spec.space)
         self._space = OptunaSpace(spec.space)
-        self._tried: set[tuple[str, ...]] = set()
+        self._tried: set[str] = set()
         self._untold: dict[Trial, optuna.Trial] = {}
         """Trials whose ending the study has yet to hear."""
         self._asked: optuna.Trial | None = None
-        self._grid = self._encoder.grid()
+        self._grid = spec.conditions.grid()
         self._warm_start = Forecaster(spec, warm_start)
         self._curves = ChainMap(forecaster.rungs.curves, self._warm_start.rungs.curves)
         for trial in warm_start:
             self._enter(trial)
 
     def add(self, trial: Trial) -> None:
-        self._tried.add(self._encoder.key(trial.params))
+        self._tried.add(self._spec.key_of(trial.params))
         self._enter(trial)
         if trial.has_ended and trial in self._untold:  # as a record is read, so that no proposal waits for all of it
             self._tell(trial)
 
     def propose(self) -> dict[str, Any] | None:
         """A new config, to be passed to `add`. None if the space is used up."""
+        if self._spec.search.sampler != "grid":
+            params = self._ask_study({}) or self._draw_at_random({})
+            if params or self._spec.size == math.inf:
+                return params
+        return next(filter(self.is_new, self._grid), None)
+
+    def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A config with these values, to be passed to `add`. It is a new one if the other keys allow that."""
+        conditions = self._spec.conditions
+        if not conditions.missing(given):
+            return conditions.active(given)
+        params = self._ask_study(given) or self._draw_at_random(given)
+        return params or conditions.active(
+            {key: param.extremes()[0] for key, param in self._spec.space.items()} | dict(given)
+        )
+
+    def is_new(self, params: Mapping[str, Any]) -> bool:
+        return self._spec.key_of(params) not in self._tried
+
+    def _seed(self) -> list[int]:
+        return [self._spec.search.seed, len(self._tried)]  # no state, so a resumed search repeats no draws
+
+    def _ask_study(self, given: Mapping[str, Any]) -> dict[str, Any] | None:
         for trial in [trial for trial in self._untold if trial.has_ended]:
             self._tell(trial)
-        if self._spec.search.sampler != "grid":
-            seed = [self._spec.search.seed, len(self._tried)]  # no state, so a resumed search repeats no draws
-            params = self._ask_study(seed) or self._draw_at_random(seed)
-            if params or self._encoder.size == math.inf:
-                return params
-        return next(filter(self._is_new, self._grid), None)
-
-    def _ask_study(self, seed: list[int]) -> dict[str, Any] | None:
+        conditions = self._spec.conditions
+        params: dict[str, Any] = {}
         with warnings.catch_warnings(action="ignore"):  # Optuna's, on experimental features and infinite values
-            self.study.sampler = self._sampler(seed)
-            asked = self.study.ask(self._space.distributions)
-        params = self._space.from_optuna(asked.params)
-        if not self._is_new(params):
+            self.study.sampler = self._sampler(given)
+            asked = self.study.ask()
+            for key in conditions.order:  # one at a time, so that the sampler sees only the active ones
+                if conditions.is_active(key, params):
+                    params[key] = given[key] if key in given else self._space.suggest(asked, key)
+        if self.is_new(params) and not given:
+            self._asked = asked
+        else:
             self.study.tell(asked, state=TrialState.FAIL)
-            return None
-        self._asked = asked
-        return params
+        return conditions.active(params) if self.is_new(params) else None
 
-    def _draw_at_random(self, seed: list[int]) -> dict[str, Any] | None:
-        points = self._encoder.sample(np.random.default_rng(seed), _RANDOM_TRIES)
-        return next(filter(self._is_new, map(self._encoder.decode, points)), None)
+    def _draw_at_random(self, given: Mapping[str, Any]) -> dict[str, Any] | None:
+        encoder = SpaceEncoder(self._spec)
+        points = encoder.sample(np.random.default_rng(self._seed()), _RANDOM_TRIES)
+        configs = (self._spec.conditions.active(encoder.decode(point) | dict(given)) for point in points)
+        return next(filter(self.is_new, configs), None)
 
-    def _is_new(self, params: dict[str, Any]) -> bool:
-        return self._encoder.key(params) not in self._tried
-
-    def _sampler(self, seed: list[int]) -> optuna.samplers.BaseSampler:
-        number = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    def _sampler(self, given: Mapping[str, Any]) -> optuna.samplers.BaseSampler:
+        seed = int(np.random.SeedSequence(self._seed()).generate_state(1)[0])
+        is_conditional = bool(self._spec.conditions.parents)
         match self._spec.search.sampler:
             case "tpe":
-                return optuna.samplers.TPESampler(seed=number, constant_liar=True)
-            case "gp":
-                return optuna.samplers.GPSampler(seed=number)
-            case "random":
-                return optuna.samplers.RandomSampler(seed=number)
+                return optuna.samplers.TPESampler(seed=seed, constant_liar=True, group=is_conditional)
+            case "gp":  # which models only the parameters that every trial has
+                for_the_rest = optuna.samplers.TPESampler(seed=seed, multivariate=False) if is_conditional else None
+                return optuna.samplers.GPSampler(
+                    seed=seed, independent_sampler=for_the_rest, warn_independent_sampling=False
+                )
+            case "random" | "grid":
+                return optuna.samplers.RandomSampler(seed=seed)
         seen = observe(self._forecaster, self._warm_start)
-        return AutoSampler(self._encoder, self._space, seen, seed, self._tried, self._spec.baseline)
+        return AutoSampler(self._spec, seen, self._seed(), given, self.is_new)
 
     def _enter(self, trial: Trial) -> None:
         if self._asked:
             self._untold[trial] = self._asked
             self._asked = None
-            return
-        params = self._space.to_optuna(trial.params)
-        if len(params) == len(self._spec.space):  # Optuna has no place for a trial beyond the ranges
+        elif self._spec.search.sampler in ("tpe", "gp") and self._spec.holds(trial.params):
+            # The others read no study, and Optuna has no place for a trial beyond the ranges.
+            params = self._space.to_optuna(self._spec.values_of(trial.params))
             self.study.enqueue_trial(params)
-            self._untold[trial] = self.study.ask(self._space.distributions)
+            self._untold[trial] = self.study.ask({key: self._space.distributions[key] for key in params})
 
     def _tell(self, trial: Trial) -> None:
         handle = self._untold.pop(trial)
         curve = self._curves[trial]
+        cost = math.inf if trial.is_bad else curve.cost
+        for name, limit in self._spec.constraints.items():
+            handle.set_constraint(name, float(np.clip(limit.excess(trial.reported(name)), -_MOST_EXCESS, _MOST_EXCESS)))
         if not trial.blamed:
             self.study.tell(handle, state=TrialState.FAIL)
+        elif self._spec.tradeoff:  # Optuna knows no pruning with two aims
+            self.study.tell(handle, [cost, math.inf if trial.is_bad else second_cost(self._spec, trial)])
         elif trial.is_finished or self._spec.search.sampler == "gp":  # which reads complete trials only
-            self.study.tell(handle, math.inf if trial.is_bad else curve.cost)
+            self.study.tell(handle, cost)
         else:  # TPE ignores FAIL, and ranks pruned trials by how far they came, so one with no value is the worst
             if not trial.is_bad:
                 levels = rung_levels(self._spec.max_epochs, self._spec.asha)
                 progress = curve.progress()[-1]
-                handle.report(curve.cost, step=sum(level <= progress for level in levels))
+                handle.report(cost, step=sum(level <= progress for level in levels))
             self.study.tell(handle, state=TrialState.PRUNED)

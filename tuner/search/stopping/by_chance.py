@@ -79,7 +79,8 @@ class ChanceRule:
         grace = max(2, math.ceil(self._rungs.first_rung))
         if not (curve.has_stalled_for(grace) and curve.is_in_warmup()):
             return None
-        costs = list(self._rungs.costs_at_first_rung().values())
+        is_rival = self._rungs.rivals_of(self._rungs.rows[trial])
+        costs = [cost for other, cost in self._rungs.costs_at_first_rung().items() if is_rival[self._rungs.rows[other]]]
         if len(costs) < QUORUM - 1 or curve.cost <= statistics.median_high(costs):
             return None
         median = self._spec.goal.cost(statistics.median_high(costs))

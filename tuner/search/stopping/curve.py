@@ -38,6 +38,7 @@ class Readings(NamedTuple):
 class Curve:
     def __init__(self, spec: Spec, trial: Trial) -> None:
         self._peak_rate = configured_peak(spec.trial_config(trial.params))
+        self._values = spec.values_of(trial.params)
         self._spec = spec
         self._trial = trial
         self._epochs: list[_Epoch] = []
@@ -83,7 +84,7 @@ class Curve:
         return len(self._epochs) == math.ceil(self._length() - 1e-9)
 
     def _length(self) -> float:
-        planned = planned_epochs(self._spec, self._trial.params, self._trial.reports[0])
+        planned = planned_epochs(self._spec, self._values, self._trial.reports[0])
         has_outrun_it = len(self._epochs) > math.ceil(planned)
         return self._spec.max_epochs if has_outrun_it else planned
 

@@ -33,7 +33,7 @@ class Outlook:
     """Of a new trial: the mean over the latest trials, as they stood at the same level."""
     rivals: int
     is_leading: bool
-    """No trial has reached a better value yet."""
+    """No rival has reached a better value yet."""
 
 
 class _LevelFit(NamedTuple):
@@ -47,8 +47,8 @@ class _LevelFit(NamedTuple):
 class Forecaster:
     def __init__(self, spec: Spec, trials: Iterable[Trial] = ()) -> None:
         self.rungs = Rungs(spec)
-        self._spec = spec
-        self._encoder = SpaceEncoder(spec.space)
+        self.spec = spec
+        self._encoder = SpaceEncoder(spec)
         self._points: list[list[float]] = []
         self._point_table = np.empty((0, self._encoder.dimensions))
         self._open: set[Trial] = set()
@@ -78,7 +78,7 @@ class Forecaster:
             self._is_stale = True
 
     def points(self) -> Array:
-        """The config of each row of `rungs`, with NaN for a value that has no place in the space."""
+        """The config of each row of `rungs`, with NaN for a value that is not known."""
         if len(self._point_table) < len(self._points):
             self._point_table = np.vstack([self._point_table, self._points[len(self._point_table) :]])
         return self._point_table
@@ -109,11 +109,13 @@ class Forecaster:
         if column < 0:
             return None
         fit = self._fit(column) if self._is_stale else self._fits[column]
-        to_beat, its_deviation = self._to_beat(fit)
+        is_rival = self.rungs.rivals_of(row)
+        to_beat, its_deviation = self._to_beat(fit, is_rival)
         z = (to_beat - fit.means) / np.hypot(fit.deviations, its_deviation)
         chances = special.stdtr(_DEGREES_OF_FREEDOM, z)
+        of_rivals = chances[is_rival[fit.rows]]
         # Even a blind draw would be the best one time in n + 1. So a row of hopeless trials does not lower the bar.
-        least_usual_chance = 0.5 / (len(chances) + 1)
+        least_usual_chance = 0.5 / (len(of_rivals) + 1)
         index = int(np.searchsorted(fit.rows, row))
         mean = fit.means[index]
         forecast, one_above, target = self._scale.back(np.array([mean, mean + fit.deviations[index], to_beat]))
@@ -123,9 +125,9 @@ class Forecaster:
             deviation=one_above - forecast,
             to_beat=target,
             chance=chances[index],
-            usual_chance=max(chances[-_RECENT:].mean(), least_usual_chance),
-            rivals=len(fit.rows) - 1,
-            is_leading=self.rungs.best_costs[row] <= self.rungs.best_costs.min(),
+            usual_chance=max(of_rivals[-_RECENT:].mean(), least_usual_chance),
+            rivals=len(of_rivals) - 1,
+            is_leading=self.rungs.best_costs[row] <= self.rungs.best_costs[is_rival].min(),
         )
 
     def _catch_up(self) -> None:
@@ -146,7 +148,7 @@ class Forecaster:
     def _fit(self, column: int) -> _LevelFit:
         rungs = self.rungs
         rows = self._rows_at(column)
-        signals = signals_at(rungs, rows, column, self._scale, self._spec.max_epochs)
+        signals = signals_at(rungs, rows, column, self._scale, self.spec.max_epochs)
         is_further = (rungs.reached[rows] > column) | rungs.is_finished[rows]
         is_known = is_further & ~np.isnan(self._means[rows])
         known = Gains(
@@ -172,12 +174,12 @@ class Forecaster:
         still_open = np.intersect1d(rows, [rungs.rows[trial] for trial in self._open]).astype(np.intp)
         return np.unique(np.concatenate([rows[-_MOST_ROWS // 4 :], best, still_open]))
 
-    def _to_beat(self, fit: _LevelFit) -> tuple[float, float]:
-        """The best end in sight, and its deviation."""
+    def _to_beat(self, fit: _LevelFit, is_rival: NDArray[np.bool_]) -> tuple[float, float]:
+        """The best end in sight among the rivals, and its deviation."""
         if not self.rungs.is_finished.any():  # forecasts from different levels have no common footing yet
-            best = fit.means.argmin()
+            best = np.where(is_rival[fit.rows], fit.means, np.inf).argmin()
             return fit.means[best], fit.deviations[best]
-        reached = float(self._scale.of(self.rungs.best_costs).min())
-        open_rows = [self.rungs.rows[trial] for trial in self._open]
+        reached = float(self._scale.of(self.rungs.best_costs[is_rival]).min())
+        open_rows = [self.rungs.rows[trial] for trial in self._open if is_rival[self.rungs.rows[trial]]]
         hopes = [(self._means[row], self._deviations[row]) for row in open_rows if self._means[row] < reached]
         return min(hopes, default=(reached, 0.0))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tuner.errors import suggest
 from tuner.rates import rate_in
 from tuner.record.events import EndState
 from tuner.record.trial import ConfirmationTrial, Trial
@@ -22,6 +23,7 @@ class Ending(NamedTuple):
     state: EndState
     reason: str
     blamed: bool = True
+    by: str | None = None
 
 
 class Judge:
@@ -76,9 +78,16 @@ class Judge:
 
     def after_return(self, trial: Trial) -> Ending:
         if trial.reports:
+            self._note_if_unreported(trial)
             return Ending("completed", "")
         others = f"only {', '.join(trial.extras)}" if trial.extras else "nor anything else"
         return Ending("failed", f"never reported '{self._goal.metric}', {others}")
+
+    def _note_if_unreported(self, trial: Trial) -> None:
+        for name in self._spec.side_metrics:
+            if trial.value is not None and trial.reported(name) is None:
+                loss = "cannot win" if name in self._spec.constraints else "is not on the front"
+                self._say_once(f"A trial did not report '{name}', and so {loss}. {suggest(name, trial.best_report)}")
 
     def after_timeout(self, trial: Trial) -> Ending:
         limit = f"trial_timeout ({self._spec.search.trial_timeout:g} s)"

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tuner.record.trial import Trial
+from tuner.search.aims import violation
 from tuner.search.decision import Action, Decision
 from tuner.search.stopping.by_chance import PROMOTE_FROM, STOP_BELOW, ChanceRule
 from tuner.search.stopping.forecast import Forecaster
+from tuner.search.stopping.side_values import SideForecast
 from tuner.search.stopping.textbook import TextbookRule
 from tuner.space.spec import AshaSettings, Spec
 
@@ -27,7 +29,7 @@ class Pruner:
         self._trials = trials
         self._curves = forecaster.rungs.curves
         self._by_chance = ChanceRule(spec, settings, forecaster)
-        self._textbook = TextbookRule(spec.max_epochs, settings, trials)
+        self._textbook = TextbookRule(spec, settings, trials)
 
     def decide(self, trial: Trial, can_pause: bool) -> Decision:
         if self._spec.asha is None:
@@ -38,6 +40,8 @@ class Pruner:
             return Decision(Action.CONTINUE, "that was the last epoch of its own run")
         if not self._spec.warmup_aware:
             return self._textbook.decide(trial)
+        if violation(self._spec, trial) and (reason := SideForecast(self._trials).out_of_reach(self._spec, trial)):
+            return Decision(Action.STOP, reason)
         return self._by_chance.decide(trial, can_pause)
 
     def promotable(self, has_alternative: bool) -> Trial | None:

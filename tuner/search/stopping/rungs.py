@@ -5,8 +5,10 @@ import math
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tuner.record.trial import Trial
+from tuner.search import aims
 from tuner.search.sampling.encoding import Array
 from tuner.search.stopping.curve import Curve
 from tuner.space.spec import AshaSettings, Spec
@@ -60,6 +62,8 @@ class Rungs:
         self.best_costs = np.empty(0)
         """So far. Infinite for a trial without a result."""
         self.is_finished = np.empty(0, dtype=bool)
+        self.standings = np.empty((0, 2))
+        """Each trial's `aims.Standing`."""
         self._changed: set[Trial] = set()
         for trial in trials:
             self.update(trial)
@@ -91,6 +95,7 @@ class Rungs:
             self.reached = np.append(self.reached, np.full(count, -1))
             self.best_costs = np.append(self.best_costs, np.full(count, np.inf))
             self.is_finished = np.append(self.is_finished, np.zeros(count, dtype=bool))
+            self.standings = np.vstack([self.standings, np.zeros((count, 2))])
 
     def _read(self, trial: Trial) -> None:
         """All of its row, since its levels move when the end of its warmup shows."""
@@ -100,6 +105,7 @@ class Rungs:
         self.reached[row] = -1
         self.best_costs[row] = curve.cost if has_result else np.inf
         self.is_finished[row] = has_result and trial.is_finished
+        self.standings[row] = aims.standing(self._spec, trial)
         if not has_result:
             return
         along = curve.progress()
@@ -109,6 +115,10 @@ class Rungs:
         column = int(np.searchsorted(self.levels, progress + _ROUNDING, "right")) - 1
         if column >= self.first_column:
             self.reached[row] = column
+
+    def rivals_of(self, row: int) -> NDArray[np.bool_]:
+        """For each trial, itself included, whether it is this one's rival. Without other aims, all are."""
+        return (self.standings <= self.standings[row]).all(1)
 
     def level_of(self, trial: Trial) -> float:
         """The last that it has reached, or 0."""

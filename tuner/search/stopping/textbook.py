@@ -6,16 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from tuner.record.trial import Trial
+from tuner.search.aims import standing
 from tuner.search.decision import Action, Decision
 from tuner.search.ranking import Score, early_score
 from tuner.search.stopping.rungs import QUORUM, rung_levels
-from tuner.space.spec import AshaSettings
+from tuner.space.spec import AshaSettings, Spec
 
 
 class TextbookRule:
-    def __init__(self, max_epochs: int, settings: AshaSettings, trials: Sequence[Trial]) -> None:
+    def __init__(self, spec: Spec, settings: AshaSettings, trials: Sequence[Trial]) -> None:
         """`trials` is the record's own list, which grows."""
-        self._levels = rung_levels(max_epochs, settings)
+        self._levels = rung_levels(spec.max_epochs, settings)
+        self._spec = spec
         self._reduction_factor = settings.reduction_factor
         self._trials = trials
         self._scores_of_ended: dict[tuple[Trial, float], Score] = {}
@@ -25,7 +27,11 @@ class TextbookRule:
         if not just_reached:
             return Decision(Action.CONTINUE, "it is between rungs")
         level = just_reached[-1]
-        scores = [self._score(other, level) for other in self._trials if other.epochs >= level and not other.is_bad]
+        rivals = [other for other in self._trials if other.epochs >= level and not other.is_bad]
+        if self._spec.side_metrics:
+            own_standing = standing(self._spec, trial)
+            rivals = [other for other in rivals if standing(self._spec, other).is_rival_of(own_standing)]
+        scores = [self._score(other, level) for other in rivals]
         own = self._score(trial, level)
         place = 1 + sum(score < own for score in scores)
         is_behind = len(scores) >= QUORUM and place > math.ceil(len(scores) / self._reduction_factor)

@@ -11,8 +11,10 @@ from tuner.files import strict_json, write_atomic
 from tuner.record.folder import BEST_CONFIG, RunFolder
 from tuner.result import Result
 from tuner.search.ranking import leaderboard
-from tuner.views.leaderboard import tally
-from tuner.views.report import figures
+from tuner.views.history import history
+from tuner.views.leaderboard import note_of, settings_of, tally
+from tuner.views.plots import figures
+from tuner.views.plots.curves import curve_of
 from tuner.views.report.advice import advise
 from tuner.views.report.analysis import importances
 from tuner.views.text import command, printable, show
@@ -22,14 +24,17 @@ def write_report(run: RunFolder, result: Result) -> Path:
     record = run.record
     winner = record.trials[result.best.trial] if result.best else None
     shares = importances(run)
-    plots = figures.all_figures(run, winner, shares)
+    curves = [curve_of(run, trial) for trial in record.trials]
+    plots = figures.of_progress(run, winner, result.front, curves)
+    if plots:
+        plots += figures.of_findings(run, winner, shares)
     commands = [command("export", run.path, "--to", "yaml")]
     if run.spec.task:
         commands.append(command("train", run.path / BEST_CONFIG))
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parents[1]), autoescape=True)
     environment.filters |= {"show": lambda value: "" if value is None else show(value), "order": _order}
     environment.finalize = lambda value: printable(value) if type(value) is str else value
-    page = environment.get_template("page.html").render(
+    page = environment.get_template("report/page.html").render(
         run=run,
         result=result,
         winner=winner,
@@ -37,9 +42,14 @@ def write_report(run: RunFolder, result: Result) -> Path:
         tally=tally(run),
         commands=commands,
         advice=advise(run, winner, shares),
-        trials=leaderboard(record),
-        plots=plots,
-        plot_data=json.loads(strict_json(plots, indent=None)),
+        trials=leaderboard(run.spec, record),
+        settings={trial: settings_of(run, trial) for trial in record.trials},
+        note_of=note_of,
+        side_metrics=[name for name in run.spec.side_metrics if name != result.metric],
+        front=sorted((record.trials[number] for number in result.front or []), key=lambda trial: trial.cost),
+        history=history(record),
+        plots=json.loads(strict_json(plots, indent=None)),
+        curves=json.loads(strict_json(curves, indent=None)),
         plotly=plotly.offline.get_plotlyjs() if plots else "",
     )
     write_atomic(run.path / "report.html", page)

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from tuner.curves import lookup, plain_name
 from tuner.record.folder import RunFolder
@@ -14,6 +15,7 @@ from tuner.search.stopping.rungs import Rungs
 from tuner.space import dotted
 from tuner.space.params import is_number
 from tuner.views.report.analysis import agreement
+from tuner.views.report.widening import command_to_widen
 from tuner.views.text import count, show
 
 _EDGE = 0.05  # of a range
@@ -22,15 +24,21 @@ _WEAK = 0.3  # a rank correlation
 _CLIP_KEYS = ("grad_clip", "max_grad_norm", "clip_grad_norm")
 
 
-def advise(run: RunFolder, winner: Trial | None, shares: dict[str, float]) -> list[str]:
-    advice = list(_failures(run))
+class Advice(NamedTuple):
+    text: str
+    command: str | None = None
+
+
+def advise(run: RunFolder, winner: Trial | None, shares: dict[str, float]) -> list[Advice]:
+    advice = list(map(Advice, _failures(run)))
     if winner:
         has_enough_trials = len(run.record.trials) >= 4 * len(shares)
         idle = [key for key, share in shares.items() if share < _NO_EFFECT and has_enough_trials]
         advice += _edges(run, winner, idle)
-        advice += [f"{key} made no difference that these trials can show. Fix it, and search the rest." for key in idle]
+        for key in idle:
+            advice.append(Advice(f"{key} made no difference that these trials can show. Fix it, and search the rest."))
         for rule in (_clipping, _still_improving, _disagreement, _early_rungs):
-            advice += rule(run, winner)
+            advice += map(Advice, rule(run, winner))
     return advice
 
 
@@ -47,18 +55,22 @@ def _failures(run: RunFolder) -> Iterator[str]:
         yield f"{diverged} of {len(trials)} trials diverged. Lower the top of the learning rate's range."
 
 
-def _edges(run: RunFolder, winner: Trial, idle: list[str]) -> Iterator[str]:
-    for key, param in run.spec.space.items():
+def _edges(run: RunFolder, winner: Trial, idle: list[str]) -> Iterator[Advice]:
+    for key, value in run.spec.values_of(winner.params).items():
+        param = run.spec.space[key]
         encoder = ParamEncoder(param)
-        value = winner.params[key]
         if not encoder.is_ordered or param.size < 3 or key in idle or not is_number(value) or value == 0:
             continue
         place = encoder.encode(value)
-        if not param.holds(value):
-            yield f"The best {key}, {show(value)}, is not in its range. Move the range to take it in."
-        elif not _EDGE < place < 1 - _EDGE:
-            end = "top" if place > 0.5 else "bottom"
-            yield f"The best {key}, {show(value)}, is at the {end} edge of its range. Widen the range there if you can."
+        if _EDGE < place < 1 - _EDGE:
+            continue
+        where = "is not in its range"
+        if 0 <= round(place, 9) <= 1:
+            where = f"is at the {'top' if place > 0.5 else 'bottom'} edge of its range"
+        if command := command_to_widen(run, key, value, is_upward=place > 0.5):
+            yield Advice(
+                f"The best {key}, {show(value)}, {where}. If it can go further, widen it and run again:", command
+            )
 
 
 def _clipping(run: RunFolder, winner: Trial) -> Iterator[str]:

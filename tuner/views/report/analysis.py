@@ -20,7 +20,7 @@ def importances(run: RunFolder) -> dict[str, float]:
 
     Pruned, diverged and failed trials count, as they do for the sampler. Empty with too few trials.
     """
-    encoder = SpaceEncoder(run.spec.space)
+    encoder = SpaceEncoder(run.spec)
     seen = observe(Forecaster(run.spec, [trial for trial in run.record.trials if trial.has_ended]))
     if len(seen.points) < ENOUGH_TRIALS or encoder.dimensions < 2:
         return {}
@@ -35,12 +35,12 @@ def importances(run: RunFolder) -> dict[str, float]:
     # Jansen's estimator: the mean squared change in the prediction when one parameter alone is drawn afresh.
     points = encoder.sample(random, _SAMPLES)
     others = encoder.sample(random, _SAMPLES)
-    before = model.predict(points)[0]
+    before = model.predict(encoder.snap(points))[0]
     effects = {}
     for index, key in enumerate(encoder.params):
         changed = points.copy()
         changed[:, index] = others[:, index]
-        effects[key] = float(np.mean((model.predict(changed)[0] - before) ** 2))
+        effects[key] = float(np.mean((model.predict(encoder.snap(changed))[0] - before) ** 2))
     total = sum(effects.values()) or 1.0
     return {key: effects[key] / total for key in sorted(effects, key=effects.__getitem__, reverse=True)}
 

@@ -1,0 +1,67 @@
+"""How trials stand on the constraints and on the second aim."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tuner.record.trial import Trial
+from tuner.space.spec import Spec
+
+
+class Standing(NamedTuple):
+    """Lower is better in both."""
+
+    violation: float
+    """0 if it meets every constraint."""
+    second_cost: float
+    """0 for all, if there is no second aim."""
+
+    def is_rival_of(self, other: "Standing") -> bool:
+        """Whether a better metric of this trial would leave the other without a place in the result."""
+        return self.violation <= other.violation and self.second_cost <= other.second_cost
+
+
+def standing(spec: Spec, trial: Trial) -> Standing:
+    return Standing(violation(spec, trial), second_cost(spec, trial))
+
+
+def violation(spec: Spec, trial: Trial) -> float:
+    """A value that was never reported cannot be shown to meet its limit, so it is infinitely far from it."""
+    return sum(max(0, limit.excess(trial.reported(name))) for name, limit in spec.constraints.items())
+
+
+def second_cost(spec: Spec, trial: Trial) -> float:
+    if spec.tradeoff is None:
+        return 0.0
+    value = trial.reported(spec.tradeoff.metric)
+    return math.inf if value is None else spec.tradeoff.goal.cost(value)
+
+
+def breaches(spec: Spec, trial: Trial) -> str:
+    """Each constraint that it breaks, in words. Empty if it breaks none, or has no result."""
+    clauses = []
+    for name, limit in spec.constraints.items():
+        value = trial.reported(name)
+        if trial.value is not None and limit.excess(value) > 0:
+            found = "is not reported" if value is None else f"is {value:.4g}"
+            clauses.append(f"{name} {found}, and must be {limit.describe()}")
+    return "; ".join(clauses)
+
+
+def nearest(spec: Spec, trials: Iterable[Trial]) -> Trial | None:
+    """Of the trials that ended with a result, the one that breaks the constraints least."""
+    scored = [trial for trial in trials if trial.has_ended and trial.value is not None and not trial.is_bad]
+    return min(scored, key=lambda trial: (violation(spec, trial), not trial.is_finished, trial.cost), default=None)
+
+
+def front(spec: Spec, able: list[Trial]) -> list[Trial]:
+    """Of the trials that can win, those for which no other is as good on both aims and better on one."""
+    whole = [trial for trial in able if trial.is_finished] or able
+    costs = {trial: (trial.cost, second_cost(spec, trial)) for trial in whole}
+    kept: list[Trial] = []
+    last = (-math.inf, math.inf)
+    for trial in sorted(whole, key=costs.__getitem__):  # so each must beat the one before it on the second aim
+        if costs[trial][1] < last[1] or costs[trial] == last:
+            kept.append(trial)
+            last = costs[trial]
+    return kept

@@ -1,0 +1,71 @@
+"""The asker's side: send a request, and wait for its answer."""
+
+import contextlib
+import getpass
+import time
+from pathlib import Path
+
+from tuner.errors import InputError
+from tuner.files import is_locked
+from tuner.record.folder import RunFolder
+from tuner.steering.inbox import Inbox, new_id
+from tuner.steering.requests import Add, Answer, Letter, Request, Set
+
+_PATIENCE_SECONDS = 30
+_POLL_SECONDS = 0.05
+
+
+def send(path: Path, request: Request, through: str) -> str:
+    """Returns what was done, or raises InputError with the reason why not. `through` names the command or the page."""
+    RunFolder.unread(path)  # which refuses what is no run folder
+    letter = Letter(new_id(), f"{_user()} ({through})", request)
+    answer = _ask_driver(path, letter)
+    if answer is None:
+        return _leave_for_the_next_driver(path, letter)
+    if not answer.is_granted:
+        raise InputError(answer.text)
+    return answer.text
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "someone"
+
+
+def _ask_driver(path: Path, letter: Letter) -> Answer | None:
+    if not is_locked(path):
+        return None
+    inbox = Inbox(path)
+    inbox.post(letter)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    try:
+        while is_locked(path) and time.monotonic() < deadline:
+            if answer := inbox.take_answer(letter.id):
+                return answer
+            time.sleep(_POLL_SECONDS)
+    finally:
+        inbox.remove(letter.id)
+    return inbox.take_answer(letter.id)
+
+
+def _leave_for_the_next_driver(path: Path, letter: Letter) -> str:
+    """It is checked now, as if those that wait before it had been granted."""
+    from tuner.steering import rules, wording  # slow to load, and a live driver has them
+
+    is_live = is_locked(path)
+    why = f"The driver gave no answer in {_PATIENCE_SECONDS} s" if is_live else f"No search is running in {path}"
+    if not isinstance(letter.request, Add | Set):
+        raise InputError(f"{why}, so nothing was stopped.")
+    run = RunFolder.read(path)  # its record writes nothing
+    if rules.is_on_record(run, letter):
+        return f"{why} now, but the request is on record."
+    inbox = Inbox(path)
+    for earlier in inbox.letters():
+        if isinstance(earlier.request, Add | Set) and not rules.is_on_record(run, earlier):
+            with contextlib.suppress(InputError):
+                run.record.steer(rules.event_of(run, earlier, earlier.request))
+    run.record.steer(event := rules.event_of(run, letter, letter.request))
+    inbox.post(letter)
+    return f"{wording.with_caveats(run, event)} {why}, so this waits for {'it' if is_live else 'the next `tuner run`'}."

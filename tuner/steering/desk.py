@@ -1,0 +1,86 @@
+"""The driver's side: it takes requests from the inbox, carries them out and answers."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import assert_never
+
+from tuner.errors import InputError, first_line
+from tuner.record.events import Finishing
+from tuner.record.folder import RunFolder
+from tuner.search.search import Search
+from tuner.steering import rules, wording
+from tuner.steering.inbox import Inbox
+from tuner.steering.requests import Add, Answer, Finish, Letter, Set, StopTrial
+
+_POLL_SECONDS = 0.1
+
+
+class Desk:
+    def __init__(self, run: RunFolder, search: Search, say: Callable[[str], None]) -> None:
+        self._run = run
+        self._search = search
+        self._say = say
+        self._inbox = Inbox(run.path.absolute())
+        self._inbox.drop_old_answers()
+        self._due = 0.0
+
+    def tick(self) -> None:
+        if time.monotonic() > self._due:
+            self.answer_all()
+            self._due = time.monotonic() + _POLL_SECONDS
+
+    def answer_all(self) -> None:
+        for request_id in self._inbox.waiting():
+            try:
+                letter = self._inbox.read(request_id)
+            except FileNotFoundError:
+                continue
+            except (ValueError, OSError) as error:
+                self._inbox.answer(request_id, Answer(False, f"The request cannot be read: {first_line(error)}"))
+                continue
+            try:
+                answer = Answer(True, self._carry_out(letter))
+            except InputError as error:
+                answer = Answer(False, str(error))
+            self._say(f"{letter.by}: {answer.text}" if answer.is_granted else f"Refused {letter.by}: {answer.text}")
+            self._inbox.answer(request_id, answer)
+            self._search.adopt(self._run.spec)  # after the answer, as it may read every trial again
+
+    def _carry_out(self, letter: Letter) -> str:
+        record = self._run.record
+        match request := letter.request:
+            case StopTrial():
+                trials = rules.trials_to_stop(self._run, request.trial)
+                for trial in trials:
+                    self._search.stop(trial, letter.by)
+                return f"Stopped {', '.join(trial.label for trial in trials)}."
+            case Finish():
+                record.steer(finishing := Finishing(letter.by))
+                return wording.deed(finishing)
+            case Add() | Set():
+                if rules.is_on_record(self._run, letter):
+                    return "That was done before the last driver ended."
+                record.steer(event := rules.event_of(self._run, letter, request))
+                return wording.with_caveats(self._run, event)
+            case _:
+                assert_never(request)
+
+    @contextlib.contextmanager
+    def in_background(self) -> Iterator[None]:
+        """Answer while the caller waits for something else. The caller must leave the search alone meanwhile."""
+        is_over = threading.Event()
+
+        def serve() -> None:
+            with contextlib.suppress(OSError):  # the caller's next tick meets it again
+                while not is_over.wait(_POLL_SECONDS):
+                    self.answer_all()
+
+        thread = threading.Thread(target=serve, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            thread.join()

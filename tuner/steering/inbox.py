@@ -1,0 +1,66 @@
+"""`requests/` in a run folder: a file for each request until the driver has dealt with it, then one for the answer."""
+
+import contextlib
+import dataclasses
+import json
+import time
+import uuid
+from pathlib import Path
+
+import pydantic
+
+from tuner.files import write_atomic
+from tuner.record.folder import REQUESTS
+from tuner.steering.requests import Answer, Letter
+
+_LETTER = pydantic.TypeAdapter(Letter)
+_ANSWER_SECONDS = 600  # after which nobody is waiting for it
+
+
+def new_id() -> str:
+    """Ids sort by age."""
+    return f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
+
+
+class Inbox:
+    def __init__(self, run_path: Path) -> None:
+        self._folder = run_path / REQUESTS
+
+    def post(self, letter: Letter) -> None:
+        write_atomic(self._folder / f"{letter.id}.json", json.dumps(dataclasses.asdict(letter)))
+
+    def waiting(self) -> list[str]:
+        """The ids, oldest first."""
+        return sorted(path.stem for path in self._folder.glob("*.json"))
+
+    def read(self, request_id: str) -> Letter:
+        """Raises ValueError for a file that is no request, and FileNotFoundError for one that was withdrawn."""
+        return _LETTER.validate_python(json.loads((self._folder / f"{request_id}.json").read_bytes()))
+
+    def letters(self) -> list[Letter]:
+        letters = []
+        for request_id in self.waiting():
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                letters.append(self.read(request_id))
+        return letters
+
+    def remove(self, request_id: str) -> None:
+        (self._folder / f"{request_id}.json").unlink(missing_ok=True)
+
+    def answer(self, request_id: str, answer: Answer) -> None:
+        write_atomic(self._folder / f"{request_id}.answer", json.dumps(dataclasses.asdict(answer)))
+        self.remove(request_id)
+
+    def take_answer(self, request_id: str) -> Answer | None:
+        path = self._folder / f"{request_id}.answer"
+        if not path.exists():
+            return None
+        answer = Answer(**json.loads(path.read_bytes()))
+        path.unlink()
+        return answer
+
+    def drop_old_answers(self) -> None:
+        for path in self._folder.glob("*.answer"):
+            with contextlib.suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > _ANSWER_SECONDS:
+                    path.unlink()

@@ -1,0 +1,48 @@
+"""What can be asked of a search. The command line and the live page send the same requests."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+
+@dataclass(frozen=True)
+class StopTrial:
+    trial: int
+    kind: Literal["stop"] = "stop"
+
+
+@dataclass(frozen=True)
+class Finish:
+    kind: Literal["finish"] = "finish"
+
+
+@dataclass(frozen=True)
+class Add:
+    values: dict[str, Any]
+    like: int | None = None
+    """The trial that the other keys come from. By default the best so far."""
+    kind: Literal["add"] = "add"
+
+
+@dataclass(frozen=True)
+class Set:
+    values: dict[str, Any]
+    """By dotted key from the space file's root."""
+    kind: Literal["set"] = "set"
+
+
+Request = Annotated[StopTrial | Finish | Add | Set, Field(discriminator="kind")]
+
+
+@dataclass(frozen=True)
+class Letter:
+    id: str
+    by: str
+    request: Request
+
+
+@dataclass(frozen=True)
+class Answer:
+    is_granted: bool
+    text: str

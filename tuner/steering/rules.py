@@ -1,0 +1,63 @@
+"""Whether a request can be granted, and the event that it becomes. Nothing here changes the search."""
+
+from typing import Any
+
+from tuner.errors import InputError, SettingError
+from tuner.record.events import Added, Changed
+from tuner.record.folder import RunFolder
+from tuner.record.trial import Trial
+from tuner.search import wishes
+from tuner.search.ranking import leader
+from tuner.space import chosen
+from tuner.space.changes import Changes, with_settings
+from tuner.steering.requests import Add, Letter, Set
+from tuner.training import space_check
+
+
+def is_on_record(run: RunFolder, letter: Letter) -> bool:
+    """A driver that is killed between the event and the answer leaves the request's file behind."""
+    return any(isinstance(event, Added | Changed) and event.request == letter.id for _, event in run.record.steering)
+
+
+def trials_to_stop(run: RunFolder, number: int) -> list[Trial]:
+    """That trial, or else its confirmation runs."""
+    trial = run.record.trial(number)
+    under_way = [one for one in run.record.by_id.values() if one.number == number and not one.has_ended]
+    if not under_way:
+        raise InputError(f"Trial {number} has already ended: it is {trial.state}.")
+    return under_way
+
+
+def event_of(run: RunFolder, letter: Letter, request: Add | Set) -> Added | Changed:
+    if isinstance(request, Add):
+        return Added(_config_to_add(run, request), letter.by, letter.id)
+    spec = with_settings(run.spec, request.values)
+    changes = Changes.between(run.spec, spec)
+    if spec.task and changes.space:
+        space_check.check_ranges(spec, run.origin)
+    return Changed(changes, letter.by, letter.id)
+
+
+def _config_to_add(run: RunFolder, request: Add) -> dict[str, Any]:
+    spec = run.spec
+    given = chosen.checked(spec, request.values)
+    model = leader(spec, run.record) if request.like is None else run.record.trial(request.like)
+    # `config` has the last word on a key that the model lacks, as when it had another schedule.
+    whole = chosen.from_config(spec) | (model.params if model else {}) | given
+    chosen.check_active(spec, given, whole)
+    params = spec.conditions.active(whole)
+    if not spec.conditions.missing(params):
+        _refuse_repeat(run, params)
+    if spec.task:
+        space_check.parse(spec, params, run.origin)
+    return params
+
+
+def _refuse_repeat(run: RunFolder, params: dict[str, Any]) -> None:
+    """All trials share one seed, so it would give the same result. One that never had its chance may run again."""
+    key = run.spec.key_of(params)
+    for trial in run.record.trials:
+        if trial.blamed and trial.state != "failed" and run.spec.key_of(trial.params) == key:
+            raise SettingError((), f"Trial {trial.number} has this very config. Change a value.")
+    if any(run.spec.key_of(wish.params) == key for wish in wishes.added(run.record)):
+        raise SettingError((), "This very config has been added, and is waiting to start.")

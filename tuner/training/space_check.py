@@ -1,0 +1,68 @@
+"""Whether a built-in task takes the configs of a space."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import KeyPath, SettingError
+from tuner.space import dotted
+from tuner.space.paths import with_absolute_paths
+from tuner.space.spec import Spec
+from tuner.training import tasks
+from tuner.training.config import TrainConfig
+
+_SET_BY_SEARCH = ("task", "metric", "mode", "patience", "min_delta", "warmup_aware", "threads")
+
+
+def corners(spec: Spec) -> list[dict[str, Any]]:
+    """Each end of each range with the other parameters at their low ends, and all high ends."""
+    lows = {key: param.extremes()[0] for key, param in spec.space.items()}
+    cases = [lows]
+    for key, param in spec.space.items():
+        needed = {parent: values[0] for parent, values in spec.conditions.needs([key]).items() if values}
+        cases += [lows | needed | {key: value} for value in param.extremes()]
+    cases.append({key: param.extremes()[-1] for key, param in spec.space.items()})  # large batches make short runs
+    return list({spec.key_of(case): spec.conditions.active(case) for case in cases}.values())
+
+
+def check_searchable(spec: Spec) -> None:
+    for key in spec.space:
+        if key in _SET_BY_SEARCH:
+            raise SettingError(("space", key), "is set for the whole search, and cannot be searched.")
+
+
+def check_keys_matter(spec: Spec, configs: Sequence[TrainConfig]) -> None:
+    for key, param in spec.space.items():
+        if spec.conditions.can_hold(key) and all(config.ignores(key) for config in configs):
+            problem = f"the {configs[0].schedule} schedule ignores it. Remove it from `space`."
+            raise SettingError(("space", key), problem)
+        if param.type == "float" and any(type(dotted.get(config.model_dump(), key)) is int for config in configs):
+            raise SettingError(("space", key), "takes whole numbers. Use type: int.")
+
+
+def parse(spec: Spec, params: Mapping[str, Any], folder: Path) -> TrainConfig:
+    """Quick enough for a running search: it reads no data. `folder` is the space file's."""
+    return tasks.parse(with_absolute_paths(spec.trial_config(dict(params)), folder))
+
+
+def check_ranges(spec: Spec, folder: Path) -> None:
+    """As quick as `parse`."""
+    check_searchable(spec)
+    try:
+        configs = [parse(spec, params, folder) for params in corners(spec)]
+    except SettingError as error:
+        raise SettingError(place(error.path, spec, is_searched=True), error.problem) from None
+    check_keys_matter(spec, configs)
+
+
+def place(path: KeyPath, spec: Spec, is_searched: bool) -> KeyPath:
+    """Where in the space file a key of the trial's config comes from."""
+    key = ".".join(map(str, path))
+    searched = next(
+        (name for name in spec.space if f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}.")), None
+    )
+    if searched and is_searched and (key.startswith(searched) or dotted.get(spec.config, key) is dotted.MISSING):
+        return ("space", searched)
+    if key == "task":
+        return ("train",)
+    return path if key in _SET_BY_SEARCH else ("config", *path)

@@ -1,0 +1,19 @@
+"""Who did what to a search."""
+
+import datetime
+
+from tuner.record.record import Record
+from tuner.steering.wording import deed
+from tuner.views.text import printable
+
+
+def history(record: Record) -> list[dict[str, str]]:
+    """Oldest first, in this machine's time."""
+    return [
+        {
+            "when": f"{datetime.datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}",
+            "who": printable(event.by or ""),
+            "what": printable(deed(event)),
+        }
+        for time, event in record.steering
+    ]

@@ -1,0 +1,73 @@
+"""The page's address, and starting it beside a driver. As a process of its own, it can neither slow nor end that."""
+
+import contextlib
+import os
+import secrets
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tuner.errors import InputError
+
+_USUAL_PORT = 8280
+_END_SECONDS = 5
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(24)
+
+
+def listen(port: int | None) -> socket.socket:
+    """On loopback. Without a port, on the usual one or else on any that is free."""
+    try:
+        return socket.create_server(("127.0.0.1", _USUAL_PORT if port is None else port))
+    except OSError as error:
+        if port is not None:
+            raise InputError(
+                f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Give another --port."
+            ) from None
+        return socket.create_server(("127.0.0.1", 0))
+
+
+def link(listener: socket.socket, token: str) -> str:
+    return f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
+
+
+@contextlib.contextmanager
+def served_beside(path: Path, say: Callable[[str], None]) -> Iterator[str | None]:
+    """Yields the link, or None if the page could not start. It ends with this block, or with this process."""
+    try:
+        server, address = _start(path)
+    except OSError as error:
+        say(f"The live page did not start ({error}). The search goes on without it.")
+        server, address = None, None
+    else:
+        say(f"Live page: {address}")
+    try:
+        yield address
+    finally:
+        if server:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                server.communicate(timeout=_END_SECONDS)
+            server.kill()
+            server.wait()
+
+
+def _start(path: Path) -> tuple[subprocess.Popen[bytes], str]:
+    token = new_token()
+    paths = os.pathsep.join(map(os.path.abspath, sys.path))
+    with listen(None) as listener:
+        server = subprocess.Popen(
+            [sys.executable, "-P", "-m", "tuner.views.live.beside", str(listener.fileno()), str(path.absolute())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"},
+            pass_fds=[listener.fileno()],
+            start_new_session=True,  # Ctrl-C is for the driver
+        )
+        assert server.stdin
+        os.write(server.stdin.fileno(), f"{token}\n".encode())  # any user of the machine can read a command line
+        return server, link(listener, token)

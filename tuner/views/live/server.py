@@ -1,0 +1,133 @@
+"""The page's routes."""
+
+import asyncio
+import math
+import socket
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import plotly.offline
+import pydantic
+from aiohttp import web
+
+from tuner.errors import InputError, TunerError, first_line
+from tuner.files import strict_json
+from tuner.space.document import parse_value
+from tuner.steering import client
+from tuner.steering.requests import Add, Request, Set
+from tuner.views.live import guard
+from tuner.views.live.feed import Feed
+from tuner.views.live.process import link, listen, new_token
+
+_VIEWS = Path(__file__).parents[1]
+_FILES = ["plots/theme.css", "plots/plots.js", "live/page.css", "live/page.js", "live/trials.js", "live/dialogs.js"]
+_REQUEST: pydantic.TypeAdapter[Request] = pydantic.TypeAdapter(Request)
+_LAST_LOOK_SECONDS = 3  # an open page asks more often than this
+
+
+class Server:
+    def __init__(self, path: Path, token: str) -> None:
+        self._path = path
+        self._token = token
+        self._feed = Feed(path)
+        self._asked_at = -math.inf
+        self._files = {Path(name).name: (_VIEWS / name).read_text("utf-8") for name in _FILES}
+        self._files["plotly.js"] = plotly.offline.get_plotlyjs()
+        self.app = web.Application(middlewares=[guard.gate(token), _errors_as_answers])
+        self.app.add_routes(
+            [
+                web.get("/", self._page),
+                web.get("/files/{name}", self._file),
+                web.get("/news", self._news),
+                web.get("/figures", self._figures),
+                web.get("/log", self._log),
+                web.post("/requests", self._request),
+            ]
+        )
+
+    async def _page(self, request: web.Request) -> web.Response:
+        page = (_VIEWS / "live/page.html").read_text("utf-8")
+        return web.Response(text=page.replace("{{ token }}", self._token), content_type="text/html")
+
+    async def _file(self, request: web.Request) -> web.Response:
+        name = request.match_info["name"]
+        if name not in self._files:
+            raise web.HTTPNotFound
+        kind = "text/css" if name.endswith(".css") else "text/javascript"
+        return web.Response(
+            text=self._files[name], content_type=kind, headers={"Cache-Control": "private, max-age=86400"}
+        )
+
+    async def _news(self, request: web.Request) -> web.Response:
+        self._asked_at = time.monotonic()
+        return _json(self._feed.news(request.query.get("edition", ""), _number(request, "version")))
+
+    async def _figures(self, request: web.Request) -> web.Response:
+        return _json(self._feed.figures())
+
+    async def _log(self, request: web.Request) -> web.Response:
+        return _json(self._feed.log(request.query.get("trial", ""), _number(request, "start")))
+
+    async def _request(self, request: web.Request) -> web.Response:
+        try:
+            asked = _REQUEST.validate_json(await request.read())
+        except ValueError as error:
+            raise InputError(f"That is no request: {first_line(error)}") from None
+        if isinstance(asked, Add | Set):  # as they were typed, so they are read as the commands read them
+            typed = {key: value.strip() for key, value in asked.values.items() if isinstance(value, str)}
+            asked.values.update({key: parse_value(text, key) for key, text in typed.items()})
+        if isinstance(asked, Set):
+            guard.check_settings(self._feed.run.spec, asked.values)
+        return _json({"text": await asyncio.to_thread(client.send, self._path, asked, "live page")})
+
+    async def let_pages_look_once_more(self) -> None:
+        """So that an open page shows how the search ended."""
+        ended_at = time.monotonic()
+        last = self._asked_at
+        while self._asked_at < ended_at and time.monotonic() < last + _LAST_LOOK_SECONDS:
+            await asyncio.sleep(0.05)
+        if self._asked_at > ended_at:
+            await asyncio.sleep(0.5)  # it goes on to ask for the figures
+
+
+@web.middleware
+async def _errors_as_answers(request: web.Request, handler: guard.Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (TunerError, OSError) as error:
+        return _json({"text": str(error)}, status=400 if isinstance(error, InputError) else 500)
+
+
+def _json(value: Any, status: int = 200) -> web.Response:
+    body = strict_json(value, indent=None).encode(errors="backslashreplace")
+    return web.Response(body=body, status=status, content_type="application/json", charset="utf-8")
+
+
+def _number(request: web.Request, name: str) -> int:
+    try:
+        return int(request.query.get(name, "0"))
+    except ValueError:
+        raise InputError(f"{name} must be a whole number.") from None
+
+
+def serve_here(path: Path, port: int | None, say: Callable[[str], None]) -> None:
+    """Until SIGINT or SIGTERM."""
+    token = new_token()
+    server = Server(path, token)
+    with listen(port) as listener:
+        say(f"Live page: {link(listener, token)}")
+        say("Ctrl-C ends the page, and leaves the search as it is.")
+        web.run_app(server.app, sock=listener, print=None, access_log=None, shutdown_timeout=1)
+
+
+async def serve_until_stdin_ends(listener: socket.socket, path: Path, token: str) -> None:
+    server = Server(path, token)
+    runner = web.AppRunner(server.app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    await web.SockSite(runner, listener).start()
+    await asyncio.to_thread(sys.stdin.read)
+    await server.let_pages_look_once_more()
+    await runner.cleanup()

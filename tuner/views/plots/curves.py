@@ -1,0 +1,69 @@
+"""The curves of all trials. Their points travel apart from the figures, so that the live page can get only new ones."""
+
+import math
+from typing import Any
+
+from tuner.curves import Report, find_key, lookup
+from tuner.rates import rate_in
+from tuner.record.folder import RunFolder
+from tuner.record.trial import Trial
+from tuner.search.stopping.rungs import rung_levels
+from tuner.views.plots.style import LOOKS, Figure, fit_y, leaders_of, new_figure, new_line
+
+_RATE = "learning rate"
+_MOST_POINTS = 60_000  # in one plot
+_MOST_POINTS_A_TRIAL = 400
+_RUNG = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": "pruned", "width": 1}, "layer": "below"}
+
+Curve = dict[str, Any]
+
+
+def curve_of(run: RunFolder, trial: Trial) -> Curve:
+    """A long one is thinned, but keeps its best epoch and its last."""
+    most = max(2, min(_MOST_POINTS_A_TRIAL, _MOST_POINTS // len(run.record.trials)))
+    stride = max(1, math.ceil(trial.epochs / most))
+    epochs = sorted({*range(1, trial.epochs, stride), trial.best_epoch or 0, trial.epochs} - {0})
+    values = {name: [_value(trial.reports[epoch - 1], name) for epoch in epochs] for name in _names(run, trial)}
+    return {"number": trial.number, "state": trial.result_state, "epochs": epochs, "values": values}
+
+
+def _names(run: RunFolder, trial: Trial) -> list[str]:
+    """Without the metric under another name."""
+    metric = run.spec.metric
+    others = [name for name in ("wer", "perplexity") if find_key(name, [metric]) is None]
+    ends = trial.reports[:1] + trial.reports[-1:]
+    return [name for name in (metric, *others, _RATE) if any(_value(report, name) is not None for report in ends)]
+
+
+def _value(report: Report, name: str) -> float | None:
+    value = rate_in(report) if name == _RATE else lookup(report, name)
+    return None if value is None else float(f"{value:.5g}")
+
+
+def curve_figures(run: RunFolder, winner: Trial | None, curves: list[Curve]) -> list[Figure]:
+    names = dict.fromkeys(name for curve in curves for name in curve["values"])
+    return [_figure(run, winner, name, [curve for curve in curves if name in curve["values"]]) for name in names]
+
+
+def _figure(run: RunFolder, winner: Trial | None, name: str, curves: list[Curve]) -> Figure:
+    """Each trace says whose points it takes: those of the trials in one state, or of one trial."""
+    states = {curve["state"] for curve in curves}
+    data = []
+    for state, (dash, symbol) in LOOKS.items():
+        if state in states:  # one trace a state, with gaps: thousands of traces would be slow
+            trace = new_line(state, [], [], state, dash, 1.2, opacity=0.8, takes={"state": state})
+            trace["marker"]["symbol"] = symbol
+            data.append(trace)
+    for label, trial, colour, dash in leaders_of(run, winner):
+        data.append(new_line(label, [], [], colour, dash, takes={"number": trial.number}))
+    rungs = [] if name == _RATE else rung_levels(run.spec.max_epochs, run.spec.asha)[:12]
+    later = "; a trial in warmup reaches them later" if run.spec.warmup_aware else ""
+    note = f"Vertical lines are the rungs{later}." if rungs else ""
+    figure = new_figure(f"{name} of every trial", data, "epoch", name, note)
+    figure["curve"] = name
+    figure["layout"]["shapes"] = [_RUNG | {"x0": rung, "x1": rung} for rung in rungs]
+    values = [value for curve in curves for value in curve["values"][name] if value is not None]
+    if name == _RATE:  # it may fall to nothing, which would stretch a log axis without end
+        lowest_peak = min(max(filter(None, curve["values"][name]), default=math.inf) for curve in curves)
+        return fit_y(figure, [rate for rate in values if rate >= lowest_peak / 10], keeps_outliers=True)
+    return fit_y(figure, values)

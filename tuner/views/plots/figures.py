@@ -1,0 +1,23 @@
+"""Which plots a page has, in order."""
+
+from tuner.record.folder import RunFolder
+from tuner.record.trial import Trial
+from tuner.views.plots import by_config, over_time
+from tuner.views.plots.curves import Curve, curve_figures
+from tuner.views.plots.style import Figure
+
+
+def of_progress(run: RunFolder, winner: Trial | None, front: list[int] | None, curves: list[Curve]) -> list[Figure]:
+    """Those of the live page. The report opens with them."""
+    if not any(trial.value is not None for trial in run.record.trials):
+        return []
+    figures = [over_time.best_so_far(run), *curve_figures(run, winner, curves)]
+    if front is not None:
+        figures.append(by_config.tradeoff(run, winner, front))
+    return [figure for figure in figures if figure["data"]]
+
+
+def of_findings(run: RunFolder, winner: Trial | None, shares: dict[str, float]) -> list[Figure]:
+    figures = [over_time.schedules(run, winner), by_config.importance(shares)]
+    figures += [by_config.by_parameter(run, winner, key) for key in run.spec.space]
+    return [figure for figure in figures if figure["data"]]

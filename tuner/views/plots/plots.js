@@ -1,0 +1,58 @@
+// Draws the figures of plots/*.py into a container, and reuses what it drew there before.
+function drawPlots(container, figures, curves) {
+  while (container.children.length > figures.length) {
+    Plotly.purge(container.lastElementChild.querySelector(".plot"));
+    container.lastElementChild.remove();
+  }
+  // All frames first: a plot takes the width that it finds, and each new one could change that.
+  const frames = figures.map((_, index) => container.children[index] ?? container.appendChild(newFrame()));
+  return Promise.all(figures.map((figure, index) => {
+    const [title, note] = frames[index].querySelectorAll("figcaption span");
+    title.textContent = `${figure.title} `;
+    note.textContent = figure.note;
+    return drawPlot(frames[index].querySelector(".plot"), figure, curves);
+  }));
+}
+
+function newFrame() {
+  const frame = document.createElement("figure");
+  frame.innerHTML = '<figcaption><span></span><span class="quiet"></span></figcaption><div class="plot"></div>';
+  return frame;
+}
+
+function drawPlot(element, figure, curves) {
+  const style = getComputedStyle(document.documentElement);
+  const colour = (name) => style.getPropertyValue(`--${name}`).trim();
+  const themed = (key, value) => (key === "color" ? colour(value) : value);
+  const { data, layout } = JSON.parse(JSON.stringify(figure), themed);
+  const traces = data.map((trace) => (trace.takes ? withPoints(trace, figure.curve, curves) : trace));
+  for (const axis of [layout.xaxis, layout.yaxis]) {
+    Object.assign(axis, { gridcolor: colour("grid"), zeroline: false });
+  }
+  layout.yaxis.automargin = "left";
+  layout.xaxis.showgrid = !layout.shapes?.length;  // or grid lines would pass for rungs
+  return Plotly.react(element, traces, {
+    ...layout,
+    uirevision: figure.title,  // a zoom outlasts new data
+    paper_bgcolor: colour("paper"),
+    plot_bgcolor: colour("paper"),
+    font: { color: colour("ink"), family: "system-ui, sans-serif" },
+    margin: { l: 50, r: 10, t: layout.yaxis.type === "category" ? 10 : 45, b: 55 },
+    legend: { orientation: "h", y: 1, yanchor: "bottom" },
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",  // a finger must still scroll the page
+  }, { responsive: true, displayModeBar: false });
+}
+
+function withPoints({ takes, ...trace }, name, curves) {
+  const isTaken = (curve) => Object.entries(takes).every(([key, value]) => curve[key] === value);
+  const taken = curves.filter((curve) => curve.values[name] && isTaken(curve));
+  const hasLines = taken.some((curve) => curve.epochs.length > 1);
+  return {
+    ...trace,
+    x: taken.flatMap((curve) => [...curve.epochs, null]),
+    y: taken.flatMap((curve) => [...curve.values[name], null]),
+    customdata: taken.flatMap((curve) => Array(curve.epochs.length + 1).fill(curve.number)),
+    hovertemplate: "trial %{customdata}, epoch %{x}: %{y}",
+    mode: hasLines ? "lines" : "markers",
+  };
+}
