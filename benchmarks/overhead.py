@@ -78,24 +78,23 @@ def timed(side: str, trials: int, reports: int) -> dict[str, float]:
 
 def made_up_report(params: dict[str, float], epoch: int) -> dict[str, float]:
     level = sum((value - 0.3) ** 2 for value in params.values()) + random.gauss(0, 0.01) + 1 / epoch
-    return {"wer": 1 + level, "perplexity": 2 + level}
+    return {"wer": 1 + level, "perplexity": 2 + level, "learning_rate": params["b"] / epoch}
 
 
-def made_up_record(spec: Spec, count: int) -> Record:
+def fill_record(record: Record, count: int, max_epochs: int = 12) -> Record:
     """Random configs, each stopped at a random epoch or run to its end."""
-    record = Record(spec.goal)
     for number in range(count):
         trial = record.add(Started(TrialId(number), {name: random.random() for name in SPACE}))
-        for epoch in range(1, random.choice([1, 2, 3, 4, 6, 8, 10, spec.max_epochs]) + 1):
+        for epoch in range(1, random.choice([1, 2, 3, 4, 6, 8, 10, max_epochs]) + 1):
             record.add(Reported(trial.id, epoch, made_up_report(trial.params, epoch)))
-        record.add(Ended(trial.id, "completed" if trial.epochs == spec.max_epochs else "pruned", ""))
+        record.add(Ended(trial.id, "completed" if trial.epochs == max_epochs else "pruned", ""))
     return record
 
 
 def long_search(count: int) -> None:
     """Without Ray: the proposals and decisions of 50 more trials after this many, and the report."""
     spec = Spec(train="f:f", metric="wer", max_epochs=12, space=SPACE, search={"trials": count + 50})
-    search = Search(spec, made_up_record(spec, count))
+    search = Search(spec, fill_record(Record(spec.goal), count))
     search.forecaster.refresh()  # reading the record is part of a resume, not of a proposal
     seconds: dict[str, list[float]] = {"proposal": [], "decision": []}
 

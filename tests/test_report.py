@@ -5,11 +5,11 @@ import json
 import math
 import os
 import re
-import shutil
 import subprocess
 
 import pytest
 
+from tests.browser import browser_path
 from tests.conftest import X, drive, feed
 from tests.namespace import loopback_only
 from tests.test_resume import begin
@@ -44,9 +44,7 @@ def nasty(tmp_path):
 
 
 def test_the_page_draws_its_plots_in_a_browser_without_errors_or_requests(nasty, tmp_path):
-    browser = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if browser is None:
-        pytest.skip("no browser on PATH")
+    browser = browser_path()
     # The probe sorts the table, and leaves what it saw where --dump-dom shows it.
     probe = """<script>const button = document.querySelector("#trials button"); button.click(); button.click();
         document.title = JSON.stringify([document.querySelectorAll(".plot .trace").length > 0,

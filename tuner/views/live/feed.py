@@ -35,7 +35,7 @@ class Feed:
         self._catch_up()
 
     def _start_over(self) -> None:
-        self._settings_written_at = (self._path / RUN_FILE).stat().st_mtime_ns
+        self._settings_written_at = self._stamp()
         self.run = RunFolder.unread(self._path)
         self._log = EventLog(self.run.events)
         self._edition = uuid.uuid4().hex
@@ -49,11 +49,15 @@ class Feed:
         """Each with the version at which it last changed."""
         self.run.record.listeners.append(self._on_event)
 
+    def _stamp(self) -> int | None:
+        path = self._path / RUN_FILE
+        return path.stat().st_mtime_ns if path.exists() else None
+
     def _on_event(self, trial: Trial, event: TrialEvent) -> None:
         self._stale[trial] = None
 
     def _catch_up(self) -> None:
-        if (self._path / RUN_FILE).stat().st_mtime_ns != self._settings_written_at:  # a new driver
+        if self._stamp() != self._settings_written_at:  # a new driver
             self._start_over()
         record = self.run.record
         self._is_live = is_locked(self._path)  # before the record is read, so that a driver's last events are in it

@@ -61,8 +61,8 @@ def _wider(param: Param, value: float, is_upward: bool) -> dict[str, Any]:
 
 
 def _tidy(number: float, known: list[float]) -> float:
-    """Round, whole if the known values are, and not past 0 or 1 if they are not: those are often a hard limit."""
-    number = float(f"{number:.2g}")
+    """Short, whole if the known values are, and not past 0 or 1 if they are not: those are often a hard limit."""
+    number = number if number % 1 == 0 else float(f"{number:.2g}")
     if min(known) >= 0:
         number = max(0, number)
     if max(known) < 1:

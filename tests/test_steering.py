@@ -1,0 +1,285 @@
+"""Requests and changed ranges, without Ray."""
+
+import concurrent.futures
+import html
+import json
+import re
+import shlex
+import statistics
+
+import pytest
+
+from tests.conftest import X, drive, feed, write_project
+from tests.test_report import page_of
+from tests.test_resume import begin, bowl
+from tuner.errors import InputError
+from tuner.files import locked
+from tuner.record.folder import RunFolder
+from tuner.search.outcome import summarize
+from tuner.search.sampling.observations import observe
+from tuner.search.time_left import seconds_left
+from tuner.space.load import load_space
+from tuner.steering import client
+from tuner.steering.desk import Desk
+from tuner.steering.inbox import Inbox
+from tuner.steering.requests import Add, Letter, Set
+
+KEYS = {"space": X | {"kind": {"choices": ["a", "b"]}}, "config": {"x": 0.5, "kind": "a", "decay": 0.1}}
+
+
+class Driver:
+    """All of a driver but its workers."""
+
+    def __init__(self, folder, cli, **keys):
+        self.folder, self.cli = folder, cli
+        self.run, _, self.search = begin(folder, **keys)
+        self.said = []
+        self.desk = Desk(self.run, self.search, self.said.append)
+        self.desk.answer_all()
+
+    def ask(self, command, *words, expect=0):
+        with locked(self.folder), self.desk.in_background():
+            code, out, error = self.cli(command, self.folder, *words)
+        assert code == expect, out + error
+        return out + error
+
+
+@pytest.fixture
+def start(tmp_path, cli):
+    """Each call is a new driver in the same folder, as after `kill -9`."""
+    return lambda **keys: Driver(tmp_path / "run", cli, **(KEYS | keys))
+
+
+def test_a_stopped_trial_is_pruned_by_name_and_teaches_the_sampler_nothing(start):
+    driver = start()
+    feed(driver.search, [9, 8, 7, 6])
+    trial = driver.search.next()
+    driver.search.report(trial, {"wer": 99})
+    assert "Stopped trial 1" in driver.ask("stop", 1)
+    again = start()
+    assert again.run.record.trials[1].state == "pruned"
+    assert re.fullmatch(r"stopped by \S+ \(tuner stop\)", again.run.record.trials[1].reason)
+    assert len(observe(again.search.forecaster).points) == 1
+    assert re.search(r"\(tuner stop\)</td>.*Stopped trial 1", page_of(again.run))
+
+
+def test_a_trial_that_waits_for_a_worker_can_be_stopped(start):
+    start().search.next()
+    driver = start()
+    driver.ask("stop", 0)
+    assert driver.search.next().number == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("stop 7", "no trial 7. The trials are 0 to 0"),
+        ("stop 0", "already ended"),
+        ("add x=0.2 --like 7", "no trial 7"),
+        ("add", "Say what to try"),
+        ("add kimd=b", "Did you mean 'kind'"),
+        ("add decay=0.2", "fixed in `config`"),
+        ("add kind=c", 'not one of "a", "b"'),
+        ("add x=high", "searched as a number"),
+        ("add x=nan", "searched as a number"),
+        ("add x=0.5", "Trial 0 has this very config"),
+        ("add x", "write KEY=VALUE"),
+        ("set search.trials=30 space.x.low=2", "low (2) is above high (1)"),
+        ("set search.trials=0", "greater than or equal to 1"),
+        ("set search.trails=30", "Did you mean 'search.trials'"),
+        ("set space.x.hihg=2", "Did you mean 'high'"),
+        ("set space.kimd.high=2", "Did you mean 'kind'"),
+        ("set space.x=null", "stays searched"),
+        ("set space.x.when={kind:[c]}", "can never hold"),
+        ("set train=other.py:train", "only those can be set"),
+        ("set config.decay=1", "only those can be set"),
+        ("set search.seed=1", "only those can be set"),
+    ],
+)
+@pytest.mark.parametrize("is_live", [True, False])
+def test_a_bad_request_exits_2_with_the_cause_and_changes_nothing(start, cli, words, cause, is_live):
+    driver = start()
+    feed(driver.search, [1])
+    before = driver.run.events.read_bytes(), driver.search.spec
+    command, *rest = [word.replace(":[", ": [") for word in words.split()]
+    if is_live:
+        assert cause in driver.ask(command, *rest, expect=2)
+    else:
+        code, _, error = cli(command, driver.folder, *rest)
+        assert (code, ("No search is running" if command == "stop" else cause) in error) == (2, True)
+    assert (driver.run.events.read_bytes(), driver.search.spec) == before
+    assert not list(driver.folder.glob("requests/*"))
+
+
+def test_an_added_config_is_next_outlives_its_driver_and_runs_once(start):
+    driver = start(search={"trials": 2})
+    feed(driver.search, [5])
+    best = feed(driver.search, [1])
+    assert "outside the range" in driver.ask("add", "x=3")
+    driver.ask("add", "kind=b", "--like", 0)
+    search = start(search={"trials": 2}).search
+    assert [trial.params for trial in drive(search, bowl)[2:]] == [best.params | {"x": 3}, {"x": 0.5, "kind": "b"}]
+    assert not start(search={"trials": 2}).search.has_work()
+
+
+def test_requests_at_the_same_time_all_count(start):
+    driver = start()
+    feed(driver.search, [1])
+    requests = [Add({"x": n / 100}) for n in range(8)] + [Set({"space.x.low": -1}), Set({"space.x.high": 2})]
+    with locked(driver.folder), driver.desk.in_background(), concurrent.futures.ThreadPoolExecutor(10) as pool:
+        list(pool.map(lambda request: client.send(driver.folder, request, "test"), requests))
+    assert sorted(driver.search.next().params["x"] for _ in range(8)) == [n / 100 for n in range(8)]
+    assert driver.search.spec.space["x"].bounds == (-1, 2)
+
+
+def test_a_request_counts_once_if_the_driver_dies_before_it_answers(start):
+    driver = start()
+    feed(driver.search, [1])
+    letter = Letter("1-a", "me", Set({"search.trials": 5}))
+    Inbox(driver.folder).post(letter)
+    start().ask("set", "search.trials=6")
+    Inbox(driver.folder).post(letter)
+    (driver.folder / "requests/junk.json").write_text("{")
+    again = start()
+    assert (again.run.spec.search.trials, len(again.run.record.steering), Inbox(driver.folder).waiting()) == (6, 2, [])
+
+
+def test_without_a_driver_requests_wait_and_build_on_each_other(start, cli):
+    driver = start(search={"trials": 1})
+    feed(driver.search, [1])
+    assert "waits for the next `tuner run`" in cli("set", driver.folder, "space.kind.choices=[a, b, c]")[1]
+    assert cli("add", driver.folder, "kind=c")[0] == 0
+    assert "Waiting for the next `tuner run`: add kind=c" in cli("status", driver.folder)[1]
+    assert start(search={"trials": 1}).search.next().params == {"x": 0.5, "kind": "c"}
+
+
+def test_the_later_of_a_request_and_an_edit_holds(start):
+    driver = start(search={"trials": 5})
+    feed(driver.search, [1])
+    driver.ask("set", "search.trials=9", "search.concurrency=2", "space.x.high=3")
+    assert start(search={"trials": 5}).run.spec.search.trials == 9
+    start(search={"trials": 7})
+    spec = RunFolder.read(driver.folder).spec
+    assert (spec.search.trials, spec.concurrency, spec.space["x"].high) == (7, 2, 3)
+
+
+def test_finishing_outlives_a_kill_confirms_and_lets_the_next_run_go_on(start):
+    keys = {"confirm": {"top": 1, "seeds": 2}, "search": {"trials": 4}}
+    driver = start(**keys)
+    feed(driver.search, [5])
+    driver.search.next()
+    driver.ask("stop")
+    search = start(**keys).search
+    assert len(drive(search, bowl)) == 2
+    assert len(search.record.confirmations) == 4
+    search.close()
+    assert len(drive(start(**keys).search, bowl)) == 4
+
+
+# Given more room, TPE first goes where no trial has been.
+@pytest.mark.parametrize(("sampler", "low", "high"), [("auto", -1, 2), ("auto", 0.6, 1), ("tpe", 0.6, 1)])
+def test_earlier_trials_teach_the_sampler_after_a_range_changes(tmp_path, sampler, low, high):
+    def distances(seed, earlier):
+        search = {"sampler": sampler, "seed": seed, "trials": earlier or 1}
+        folder = tmp_path / f"{seed}-{earlier}"
+        drive(begin(folder, search=search)[2], bowl)
+        space = {"x": {"type": "float", "low": low, "high": high}}
+        new = drive(begin(folder, space=space, search=search | {"trials": search["trials"] + 3})[2], bowl)[-3:]
+        assert all(low <= trial.params["x"] <= high for trial in new)
+        return min(abs(trial.params["x"] - 0.9) for trial in new)
+
+    taught, untaught = ([distances(seed, earlier) for seed in range(5)] for earlier in (20, 0))
+    assert statistics.mean(taught) < statistics.mean(untaught) / 2
+
+
+@pytest.mark.parametrize("sampler", ["auto", "tpe", "gp", "random", "grid"])
+@pytest.mark.parametrize("config", [{"a": 1, "deep": {"b": 10}}, {"a": 1}], ids=["kept", "moved"])
+def test_a_new_choice_and_a_newly_searched_key_bring_only_new_configs(tmp_path, sampler, config):
+    keys = {"search": {"sampler": sampler, "trials": 99}}
+    drive(
+        begin(tmp_path, space={"a": {"choices": [1, 2]}}, config={"a": 1, "deep": {"b": 10}}, **keys)[2], lambda t: [1]
+    )
+    space = {"a": {"choices": [2, 3]}, "deep.b": {"choices": [10, 20]}}
+    run, _, search = begin(tmp_path, space=space, config=config, **keys)
+    configs = [run.config_of(trial) for trial in drive(search, lambda trial: [2])]
+    assert sorted((one["a"], one["deep"]["b"]) for one in configs) == [(1, 10), (2, 10), (2, 20), (3, 10), (3, 20)]
+    assert "5 of 5 trials" in page_of(run)
+    assert not begin(tmp_path, space=space, config=config, **keys)[2].has_work()
+
+
+def test_a_key_that_had_its_default_can_be_searched(start):
+    driver = start(search={"trials": 8})
+    drive(driver.search, bowl)
+    driver.ask("set", "space.lora.rank={choices: [4, 8]}", "search.trials=10")
+    trials = drive(driver.search, bowl)
+    assert ["lora.rank" in trial.params for trial in trials] == [False] * 8 + [True] * 2
+    assert len(observe(driver.search.forecaster).points) == 10
+    assert "lora.rank" in page_of(driver.run)
+
+
+def test_a_built_in_task_refuses_what_it_could_not_train(start, parallel_text):
+    space = {"learning_rate": {"type": "float", "low": 1e-3, "high": 1e-2}}
+    driver = start(train="seq2seq", config=parallel_text, space=space)
+    assert "learning_rate: must" in driver.ask("set", "space.learning_rate.low=-1", expect=2)
+    assert "learning_rate: must" in driver.ask("add", "learning_rate=-1", expect=2)
+    assert "Did you mean 'warmup_steps'" in driver.ask("set", "space.warmup_step.choices=[1, 2]", expect=2)
+    assert "ignores it" in driver.ask("set", "space.decay_ratio.choices=[0.1, 0.2]", expect=2)
+    driver.ask("set", "space.warmup_steps.choices=[1, 2]")
+
+
+@pytest.mark.parametrize(
+    ("param", "best", "wider"),
+    [
+        ({"type": "float", "low": 1e-4, "high": 1e-2, "log": True}, max, (1e-4, 0.1)),
+        ({"type": "int", "low": 100, "high": 500, "step": 100}, min, (0, 500)),
+        ({"type": "float", "low": 0.1, "high": 0.9}, max, (0.1, 0.95)),
+        ({"choices": [4, 16, 64]}, max, [4, 16, 64, 256]),
+    ],
+)
+def test_the_command_that_the_report_advises_widens_the_range(start, cli, param, best, wider):
+    ends = param.get("choices") or [param["low"], param["high"]]
+    keys = {"space": {"my key": param}, "config": {"my key": best(ends)}, "search": {"trials": 1}}
+    driver = start(**keys)
+    feed(driver.search, [1])
+    assert cli(*shlex.split(html.unescape(re.search("<pre>tuner (set .*?)</pre>", page_of(driver.run))[1])))[0] == 0
+    again = start(**keys)
+    assert again.run.spec.space["my key"].extremes() == wider
+    assert again.search.has_work()
+
+
+@pytest.mark.parametrize("sampler", ["auto", "tpe", "gp", "random"])
+def test_enqueued_configs_follow_the_baseline_once_each_and_the_sampler_fills_them_in(start, sampler):
+    entries = [{"x": 0.5, "kind": "a"}, {"x": 0, "kind": "b"}, {"x": 7}]
+    drive(start(search={"enqueue": entries, "trials": 2, "sampler": sampler}).search, bowl)
+    search = start(search={"enqueue": [{"kind": "b"}, *entries], "trials": 6, "sampler": sampler}).search
+    params = [trial.params for trial in drive(search, bowl)]
+    assert (params[1], params[2]["kind"], params[3]["x"]) == (entries[1], "b", 7)
+    assert all(search.spec.holds(one) for one in [params[2], *params[4:]])
+
+
+def test_a_bad_enqueued_config_is_named_with_its_line(tmp_path):
+    space = write_project(tmp_path, search={"enqueue": [{"x": 0.1}, {"y": 1}]})
+    line = space.read_text().splitlines().index("  - y: 1") + 1
+    with pytest.raises(InputError, match=f"s.yaml:{line}: search.enqueue.1.y: is not searched"):
+        load_space(space)
+
+
+def test_the_time_left_follows_the_pace_the_budget_and_the_confirmation(start, cli):
+    driver = start(asha=False, search={"trials": 6}, confirm={"top": 1, "seeds": 2})
+    search, record = driver.search, driver.run.record
+    now = [0]
+    record.clock = lambda: now[0]
+    pair = [search.next(), search.next()]
+    assert seconds_left(search.spec, record) is None
+    now[0] = 10
+    for trial in pair:
+        search.report(trial, {"wer": 1})
+    # Two at a time, at 10 s an epoch: 3 epochs of these, 4 more trials of 4, and 4 confirmation runs of 4.
+    assert seconds_left(search.spec, record) == 30 + 80 + 80
+    driver.ask("stop")
+    status = json.loads(driver.ask("status", "--json"))
+    assert (status["live"], status["seconds_left"], status["epochs_trained"]) == (True, 30 + 80, 2)
+    assert "about 1m 50s left" in driver.ask("status")
+    status = json.loads(cli("status", driver.folder, "--json")[1])
+    assert (status["live"], status["seconds_left"]) == (False, None)
+    assert set(status) == {*vars(summarize(driver.run)), "live", "seconds_left"}
