@@ -3,7 +3,7 @@ const POLL_MS = 1000;
 const SHARE_FOR_PLOTS = 0.03;  // of the time: the browser may share its cores with the trials
 
 const token = new URLSearchParams(location.search).get("token");
-const search = { edition: "", version: 0, rows: new Map(), overview: null, isReachable: false };
+const search = { edition: "", version: 0, rows: new Map(), overview: null, isReachable: false, alarm: "" };
 const plots = { version: null, dueAt: 0, figures: [] };
 
 function byId(id) {
@@ -14,6 +14,10 @@ function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
   return made;
+}
+
+function withCode(text) {
+  return text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
 }
 
 class Refusal extends Error {}
@@ -75,7 +79,10 @@ function showState(problem) {
   if (!hasDriver && !isOver) sentences.push("The driver has gone. The same `tuner run` command goes on from here.");
   if (!search.isReachable) sentences.push("This page is no longer updated. `tuner serve` gives a new link.");
   if (!search.isReachable && isOver) sentences.unshift("The search has ended.");
-  Object.assign(byId("alarm"), { textContent: problem ?? sentences.join(" "), hidden: !problem && !sentences.length });
+  const alarm = problem ?? sentences.join(" ");
+  if (alarm !== search.alarm) byId("alarm").replaceChildren(...withCode(alarm));  // or it would be read out every second
+  byId("alarm").hidden = !alarm;
+  search.alarm = alarm;
 
   for (const button of document.querySelectorAll("[data-needs]")) {
     button.disabled = button.dataset.needs === "driver" ? !hasDriver : !search.isReachable;
@@ -89,7 +96,7 @@ function showOverview(overview) {
   byId("budget").value = overview.budget_used;
   byId("time-left").textContent = overview.time_left ? `about ${overview.time_left} left` : "";
   byId("tally").textContent = `${Math.round(100 * overview.budget_used)}% of the budget: ${overview.tally}`;
-  byId("conclusion").textContent = overview.conclusion;
+  byId("conclusion").replaceChildren(...withCode(overview.conclusion));
   showLeader(overview);
   const waiting = overview.waiting.map((request) => ["waiting", "", request]);
   const entries = [...overview.history.map(({ when, who, what }) => [when, who, what]), ...waiting];

@@ -3,7 +3,7 @@ const ROWS_AT_A_TIME = 50;
 const table = { most: ROWS_AT_A_TIME, lines: new Map(), columns: "" };
 
 const ORDERS = {
-  newest: (rows) => rows.reverse().sort((a, b) => a.has_ended - b.has_ended),
+  newest: (rows) => rows.reverse().sort((a, b) => a.has_ended - b.has_ended || (a.state === "paused") - (b.state === "paused")),
   best: (rows) => rows.sort((a, b) => (a.cost === null) - (b.cost === null) || a.cost - b.cost),
 };
 

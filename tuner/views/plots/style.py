@@ -18,7 +18,7 @@ LOOKS = {
     "failed": ("longdash", "square-open"),
     "diverged": ("dashdot", "triangle-up-open"),
     "paused": ("longdashdot", "diamond-open"),
-    "running": ("longdashdot", "circle-open"),
+    "running": ("solid", "circle-open"),
     "converged": ("dash", "diamond"),
     "completed": ("solid", "circle"),
 }
