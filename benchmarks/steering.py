@@ -109,24 +109,41 @@ def first_drawing(browser: Browser, repeats: int) -> None:
     print(f"the page with 2000 trials, first drawn: {spread(seconds)}", flush=True)
 
 
-def search_seconds(browser: Browser | None, earlier_trials: int, work: int) -> float:
-    """From the first new trial's start to the last one's end."""
+def cpu_seconds_of_page() -> float:
+    """Of the browser, which is among this process's descendants, and of the page's server."""
+    total = 0.0
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if re.search("chromium|live.beside", " ".join(process.cmdline())):
+                total += sum(process.cpu_times()[:2])
+    return total
+
+
+def one_search(browser: Browser | None, earlier_trials: int, work: int) -> tuple[float, float]:
+    """Its seconds from the first new trial's start to the last one's end, and the page's share of the cores."""
     with project(work, earlier_trials, 8) as folder, started(folder, "run", "s.yaml") as (driver, link):
         with browser.new_page() if browser else contextlib.nullcontext() as page:
             if page:
                 page.goto(link)
-            driver.wait()
+            wait_for(lambda: list(folder.glob("pid-*")))
+            samples = []
+            while driver.poll() is None:
+                samples.append((time.monotonic(), cpu_seconds_of_page()))
+                time.sleep(2)
             if page and not page.evaluate("performance.getEntriesByName('drawn').length"):
                 raise RuntimeError("the page drew nothing")
         trials = RunFolder.read(folder / "runs/s").record.trials[earlier_trials:]
-        return max(trial.times[-1] for trial in trials) - min(trial.times[0] - trial.durations[0] for trial in trials)
+    seconds = max(trial.times[-1] for trial in trials) - min(trial.times[0] - trial.durations[0] for trial in trials)
+    (began, cpu_before), (ended, cpu_after) = samples[0], samples[-1]
+    return seconds, (cpu_after - cpu_before) / (ended - began) / psutil.cpu_count()
 
 
 def slowdown(browser: Browser, earlier_trials: int, repeats: int, work: int) -> None:
-    pairs = [[search_seconds(side, earlier_trials, work) for side in (None, browser)] for _ in range(repeats)]
-    times = ", ".join(f"{closed:.1f} s and {opened:.1f} s" for closed, opened in pairs)
-    share = statistics.median(opened / closed - 1 for closed, opened in pairs)
-    print(f"a search after {earlier_trials} trials, page closed and open: {times}; median {share:+.1%}", flush=True)
+    runs = [[one_search(side, earlier_trials, work) for side in (None, browser)] for _ in range(repeats)]
+    times = ", ".join(f"{closed[0]:.1f} s and {opened[0]:.1f} s" for closed, opened in runs)
+    longer = statistics.median(opened[0] / closed[0] - 1 for closed, opened in runs)
+    print(f"a search after {earlier_trials} trials, page closed and open: {times}; median {longer:+.1%}")
+    print(f"  the open page took {statistics.median(opened[1] for _, opened in runs):.1%} of the cores", flush=True)
 
 
 def main() -> None:

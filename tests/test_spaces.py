@@ -153,13 +153,15 @@ def test_if_every_trial_breaks_a_constraint_there_is_no_best_and_the_nearest_is_
     assert "The nearest is trial 1: its speed is 75, and must be at least 90." in out
 
 
-def test_confirmation_rules_out_a_config_that_met_a_constraint_by_luck(tmp_path):
+@pytest.mark.parametrize(("lucky", "best"), [({1}, {"x": 2}), ({1, 2, 3}, None)])
+def test_confirmation_rules_out_a_config_that_met_a_constraint_by_luck(tmp_path, lucky, best):
     keys = {"space": {"x": {"choices": [1, 2]}}, "constraints": {"speed": {"min": 50}}, "config": {"x": 3}}
     run, _, search = begin(tmp_path, confirm={"top": 2, "seeds": 2}, **keys)
     while trial := search.next():
-        is_slow = trial.id.seed is not None and trial.params["x"] == 1
+        is_slow = trial.id.seed is not None and trial.params["x"] in lucky
         feed(search, [trial.params["x"]], trial, speed=[45 if is_slow else 51])
-    assert summarize(run).best.params == {"x": 2}
+    result = summarize(run)
+    assert (result.best and result.best.params, "breaks a constraint" in result.conclusion) == (best, True)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)

@@ -89,6 +89,9 @@ def test_a_trial_that_waits_for_a_worker_can_be_stopped(start):
         ("set search.trails=30", "Did you mean 'search.trials'"),
         ("set space.x.hihg=2", "Did you mean 'high'"),
         ("set space.kimd.high=2", "Did you mean 'kind'"),
+        ("set space.kimd.choices=[a]", "Did you mean 'kind'"),
+        ("set space.kimd={choices:[a]}", "Did you mean 'kind'"),
+        ("set space.x.step=1e-30", "too small"),
         ("set space.x=null", "stays searched"),
         ("set space.x.when={kind:[c]}", "can never hold"),
         ("set train=other.py:train", "only those can be set"),
@@ -283,3 +286,48 @@ def test_the_time_left_follows_the_pace_the_budget_and_the_confirmation(start, c
     status = json.loads(cli("status", driver.folder, "--json")[1])
     assert (status["live"], status["seconds_left"]) == (False, None)
     assert set(status) == {*vars(summarize(driver.run)), "live", "seconds_left"}
+
+
+def test_an_edit_beats_a_waiting_request_and_a_flag_that_is_left_out_does_not(start, cli):
+    driver = start(search={"trials": 3})
+    feed(driver.search, [1])
+    cli("set", driver.folder, "search.trials=5", "search.concurrency=2")
+    driver = start(search={"trials": 100})
+    assert (driver.run.spec.search.trials, driver.run.spec.concurrency) == (100, 2)
+    driver.ask("set", "search.trials=60")
+    assert start().run.spec.search.trials == 60
+
+
+def test_requests_outlive_a_repair_of_the_space_before_the_first_report(start):
+    driver = start()
+    driver.ask("add", "x=0.2")
+    driver.ask("set", "search.trials=60")
+    search = start(space=KEYS["space"] | {"x": X["x"] | {"high": 2}}).search
+    assert (search.spec.search.trials, [search.next().params["x"] for _ in range(2)]) == (60, [0.5, 0.2])
+
+
+def test_a_key_that_was_set_may_leave_the_config_and_the_rest_stays_as_it_is(start):
+    config = {"x": 0.5, "kind": "a", "weights": {0: 1.0}}
+    driver = start(config=config | {"decay": 0.1})
+    feed(driver.search, [1])
+    driver.ask("set", "space.decay.choices=[0.1, 0.2]")
+    assert start(config=config).run.spec.config == config | {"decay": 0.1}
+
+
+def test_stopping_a_confirmation_run_withdraws_its_config_alone(start):
+    driver = start(search={"trials": 3}, confirm={"top": 2, "seeds": 2}, asha=False)
+    for value in (3, 1, 2):
+        feed(driver.search, [value])
+    assert driver.search.next().number == 1
+    assert "out of the confirmation" in driver.ask("stop", 1)
+    drive(driver.search, lambda trial: [3 if trial.is_baseline else 2])
+    result = summarize(driver.run)
+    assert (result.best.trial, result.confirmation.verdict, len(driver.run.record.confirmations)) == (2, "better", 5)
+
+
+def test_a_search_that_was_killed_between_trials_has_not_ended(start, cli):
+    driver = start(search={"trials": 2})
+    feed(driver.search, [1])
+    assert "stopped; the same" in cli("status", driver.folder)[1]
+    feed(driver.search, [1])
+    assert json.loads(cli("status", driver.folder, "--json")[1])["seconds_left"] == 0

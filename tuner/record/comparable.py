@@ -1,31 +1,49 @@
 """Whether the trials of a run folder are comparable with those that an edited space file would give."""
 
+import copy
 import dataclasses
+import functools
 import json
+from collections.abc import Collection
 from typing import Any
 
+from tuner.record.events import Changed
+from tuner.record.record import Record
 from tuner.space import dotted
+from tuner.space.changes import Changes
 from tuner.space.conditions import Conditions
 from tuner.space.document import validate
 from tuner.space.spec import Spec
 
 
-def with_earlier_config(old: Spec, new: Spec) -> Spec:
-    """A key that moved from `config` to `space` keeps its place in `config`: the earlier trials had that value."""
+def with_earlier_config(old: Spec, new: Spec, searched: Collection[str]) -> Spec:
+    """A `searched` key that has left `config` gets its place there back: the earlier trials had that value."""
     now = dotted.flatten(new.config)
     moved = {
         key: value
         for key, value in dotted.flatten(old.config).items()
-        if key not in now and any(f"{key}.".startswith(f"{searched}.") for searched in new.space)
+        if key not in now and any(f"{key}.".startswith(f"{name}.") for name in searched)
     }
     if not moved or dotted.differences(_filled(dotted.flatten(old.config)), _filled(now) | _filled(moved)):
         return new
-    return validate(Spec, new.model_dump(exclude_unset=True) | {"config": old.config})
+    config = copy.deepcopy(new.config)
+    for key, value in moved.items():
+        *sections, name = dotted.resolve(old.config, key)
+        functools.reduce(lambda tree, section: tree.setdefault(section, {}), sections, config)[name] = value
+    return validate(Spec, new.model_dump(exclude_unset=True) | {"config": config})
 
 
 def _filled(flat: dict[str, Any]) -> dict[str, Any]:
     """Without the sections that are empty, as one is when its only key has moved."""
     return {key: value for key, value in flat.items() if value != {}}
+
+
+def edits_between(old: Spec, new: Spec, record: Record) -> Changes:
+    """A flag that is left out this time does not undo a `tuner set`."""
+    edits = Changes.between(old, new)
+    requests = [event for _, event in record.steering if isinstance(event, Changed) and event.request]
+    requested = {key for event in requests for key in event.changes.search}
+    return edits.without(Changes({key: None for key in requested if edits.search.get(key) is None}))
 
 
 def differences(old: Spec, new: Spec) -> list[str]:

@@ -1,19 +1,20 @@
 """A run folder: what was searched, and the record of it."""
 
 import contextlib
+import dataclasses
 import importlib.metadata
 import json
 import platform
 import shutil
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from tuner.errors import InputError, SettingError, listing
 from tuner.files import is_locked, strict_json, write_atomic
 from tuner.record import comparable
-from tuner.record.events import Changed, Requeued
+from tuner.record.events import Added, Changed, Requeued
 from tuner.record.log import EventLog
 from tuner.record.record import Record
 from tuner.record.trial import Trial
@@ -43,6 +44,8 @@ class RunFolder:
     origin: Path
     """The space file's folder."""
     id: str
+    edits: Changes = field(default_factory=Changes)
+    """What the space file and its flags changed as this driver began."""
 
     def __post_init__(self) -> None:
         self._spec = self.given
@@ -104,13 +107,16 @@ class RunFolder:
     def _resume(cls, path: Path, space: Space) -> Self:
         earlier = cls.read(path)
         record = earlier.record
-        spec = comparable.with_earlier_config(earlier.given, space.spec)
+        spec = comparable.with_earlier_config(earlier.given, space.spec, {*space.spec.space, *earlier.spec.space})
         differences = comparable.differences(earlier.given, spec)
-        edits = Changes.between(earlier.given, spec)
+        edits = comparable.edits_between(earlier.given, spec, record)
         has_results = any(trial.reports for trial in record.trials)
         if (differences or edits.space) and not has_results:  # so the change is a repair
             earlier.events.unlink(missing_ok=True)
-            return cls._empty(path, space, earlier.id)
+            repaired = cls._empty(path, space, earlier.id)
+            repaired.edits = edits
+            repaired._keep_requests(record)
+            return repaired
         if differences:
             raise InputError(
                 f"{path} holds a different search, and was left as it is:{listing(differences)}\n"
@@ -129,7 +135,18 @@ class RunFolder:
         if spec.confirm and earlier.given.confirm and spec.confirm.seed_key != earlier.given.confirm.seed_key:
             for trial in record.confirmations:
                 record.add(Requeued(trial.id, epoch=0, cause="confirm.seed_key changed"))
-        return cls(path, spec, record, space.folder, earlier.id)
+        return cls(path, spec, record, space.folder, earlier.id, edits)
+
+    def _keep_requests(self, earlier: Record) -> None:
+        """Those that still go with the space file."""
+        for _, event in earlier.steering:
+            if isinstance(event, Added):
+                self.record.steer(event)
+            elif isinstance(event, Changed) and event.request:
+                changes = event.changes.without(self.edits)
+                with contextlib.suppress(SettingError):
+                    changes.applied_to(self.spec)
+                    self.record.steer(dataclasses.replace(event, changes=changes))
 
     def _write_settings(self) -> None:
         facts = {"format": FORMAT, "id": self.id, "origin": str(self.origin), "spec": self.given.model_dump()}

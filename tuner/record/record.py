@@ -45,6 +45,8 @@ class Record:
         self.changes = Changes()
         """The latest value of each setting that has changed since the search began."""
         self.is_finishing = False
+        self.finished_early = False
+        """Whether the last driver ended because it was asked to."""
         self.listeners: list[Callable[[Trial, TrialEvent], None]] = []
         self._log: EventLog | None = None
         self._is_open = False
@@ -95,6 +97,7 @@ class Record:
             case Opened():
                 self._earlier_seconds = self.seconds
                 self._opened_at = time
+                self.finished_early = False
                 self.cut_off()
             case Started():
                 self._start(time, event)
@@ -108,6 +111,7 @@ class Record:
                 self.is_finishing = True
             case Finished():
                 self.is_finishing = False
+                self.finished_early = True
             case _:
                 _change(self.by_id[event.trial], time, event)
                 if isinstance(event, Ended) and event.by:
@@ -181,6 +185,7 @@ def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused |
             trial.state = event.state
             trial.reason = event.reason
             trial.blamed = event.blamed
+            trial.stopped_by = event.by
             trial.workers_lost = 0
             trial.crashes = 0
         case _:

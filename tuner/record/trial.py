@@ -25,6 +25,7 @@ class Trial:
     reason: str = ""
     blamed: bool = True
     """False if it ended through no fault of its config."""
+    stopped_by: str | None = None
     reports: list[Metrics] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
     durations: list[float] = field(default_factory=list)
@@ -59,6 +60,7 @@ class Trial:
         self.extras = {}
         self.reason = ""
         self.blamed = True
+        self.stopped_by = None
 
     @property
     def id(self) -> TrialId:

@@ -27,10 +27,9 @@ def warm_start_trials(space: Space) -> list[Trial]:
     trials = []
     for trial in old.record.trials:
         config = old.spec.trial_config(trial.params)
-        params = {name: dotted.get(config, name) for name in spec.space}
-        params = {name: value for name, value in params.items() if value is not dotted.MISSING}
-        if absent := spec.conditions.missing(params):
-            raise SettingError(_KEY, f"that search did not set {absent[0]}, so its trials have no place in this space.")
-        if trial.has_ended:
-            trials.append(dataclasses.replace(trial, params=spec.conditions.active(params)))
-    return trials
+        values = {name: value for name in spec.space if (value := dotted.get(config, name)) is not dotted.MISSING}
+        trials.append(dataclasses.replace(trial, params=spec.conditions.active(values)))
+    if trials and all(spec.conditions.missing(trial.params) for trial in trials):
+        absent = spec.conditions.missing(trials[-1].params)[0]
+        raise SettingError(_KEY, f"that search did not set {absent}, so its trials have no place in this space.")
+    return [trial for trial in trials if trial.has_ended and not spec.conditions.missing(trial.params)]

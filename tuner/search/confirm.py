@@ -17,12 +17,14 @@ _RISK = 0.05  # that any of the candidates' intervals misses its true gain
 
 
 def contenders(spec: Spec, record: Record) -> list[Trial]:
-    """The top searched trials that finished, then the baseline if it gave a result."""
+    """The top searched trials that finished, then the baseline if it gave a result. Not those that a person stopped."""
     if spec.confirm is None:
         return []
     able = [trial for trial in ranked(spec, record.trials) if trial.is_finished]
     top = [trial for trial in able if not trial.is_baseline][: spec.confirm.top]
-    return top + [trial for trial in able if trial.is_baseline and top]
+    withdrawn = {run.number for run in record.confirmations if run.stopped_by}
+    top = [trial for trial in top if trial.number not in withdrawn]
+    return top + [trial for trial in able if trial.is_baseline and top and trial.number not in withdrawn]
 
 
 def seeds_of(spec: Spec) -> list[int]:
@@ -53,12 +55,22 @@ def conclude(spec: Spec, record: Record) -> Confirmation | None:
     for run in runs:
         if run.seed not in spoilt_seeds:
             costs[run.number].append(run.cost if run.is_finished else math.inf)
-    for number in costs:
-        if _breaks_a_constraint(spec, [run for run in runs if run.number == number and run.is_finished]):
-            costs[number] = [math.inf] * len(costs[number])
+    for number in ruled_out(spec, record):
+        costs[number] = [math.inf] * len(costs[number])
     baseline = trials[-1].number if trials[-1].is_baseline else None
     rows = [ConfirmationRun(run.number, run.seed, run.result_state, run.epochs, run.value) for run in runs]
     return compare(costs, baseline, rows)
+
+
+def ruled_out(spec: Spec, record: Record) -> set[int]:
+    """The contenders that have had all their seeds, and broke a constraint there."""
+    found = set()
+    for trial in contenders(spec, record) if spec.constraints else []:
+        runs = [record.by_id.get(TrialId(trial.number, seed)) for seed in seeds_of(spec)]
+        ended = [run for run in runs if run and run.has_ended]
+        if len(ended) == len(runs) and _breaks_a_constraint(spec, [run for run in ended if run.is_finished]):
+            found.add(trial.number)
+    return found
 
 
 def _breaks_a_constraint(spec: Spec, runs: Sequence[Trial]) -> bool:

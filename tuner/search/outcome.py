@@ -14,7 +14,8 @@ from tuner.space.spec import Spec
 def summarize(run: RunFolder) -> Result:
     record = run.record
     confirmation = confirm.conclude(run.spec, record)
-    able = ranked(run.spec, record.trials)
+    out = confirm.ruled_out(run.spec, record)
+    able = [trial for trial in ranked(run.spec, record.trials) if trial.number not in out]
     winner = next(iter(able), None)
     if confirmation and confirmation.winner is not None:
         winner = record.trials[confirmation.winner]
@@ -56,13 +57,17 @@ def _row(trial: Trial) -> TrialResult:
 
 
 def _sentences(spec: Spec, record: Record, winner: Trial | None, confirmation: Confirmation | None) -> Iterator[str]:
+    out = sorted(confirm.ruled_out(spec, record))
+    broke = [f"Trial {number} is out: its mean over fresh seeds breaks a constraint." for number in out]
     if winner is None or winner.value is None:
-        yield _without_winner(spec, record)
+        yield "No trial met the constraints." if broke else _without_winner(spec, record)
+        yield from broke
         return
     name = "The baseline" if winner.is_baseline else f"Trial {winner.number}"
     yield f"{name} is best, with {spec.metric} {winner.value:.4g} at epoch {winner.best_epoch}."
     if winner.state == "pruned":
-        yield "It was pruned, and wins only because no trial finished."
+        yield f"It was pruned, and wins only because no trial finished{' within the constraints' if spec.constraints else ''}."
+    yield from broke
     yield from _against_baseline(spec, winner, record.baseline)
     if confirmation:
         yield _verdict(spec, confirmation)
@@ -111,9 +116,7 @@ def _verdict(spec: Spec, found: Confirmation) -> str:
         or_broke = ", or broke a constraint on average" if spec.constraints else ""
         return f"{seeds}, every searched config diverged or failed at least once{or_broke}{kept}."
     if found.gain is None or found.interval is None:
-        return (
-            f"{seeds}, trial {found.challenger} has the best mean, but there are no baseline runs to test it against."
-        )
+        return f"{seeds}, trial {found.challenger} has the best mean, but no valid runs of a baseline to be tested against."
     low, high = found.interval
     figures = f"mean gain {found.gain:.3g}, 95% interval {low:.3g} to {high:.3g}"
     if found.verdict == "better":

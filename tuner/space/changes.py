@@ -1,5 +1,6 @@
 """The settings that may change while a search keeps its trials: its budget, its concurrency and its ranges."""
 
+import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -33,6 +34,10 @@ class Changes:
         before, after = _plain_space(old), _plain_space(new)
         changed = [key for key in after | before if dotted.differences({key: before.get(key)}, {key: after.get(key)})]
         return cls(search, {key: after.get(key) for key in changed})
+
+    def without(self, other: "Changes") -> "Changes":
+        search = {key: value for key, value in self.search.items() if key not in other.search}
+        return Changes(search, {key: param for key, param in self.space.items() if key not in other.space})
 
     def applied_to(self, spec: Spec) -> Spec:
         if not self:
@@ -72,29 +77,29 @@ def with_settings(spec: Spec, settings: Mapping[str, Any]) -> Spec:
         if section == "search" and rest in BUDGET_KEYS:
             search[rest] = value
         elif section == "space" and rest:
-            _set_in_space(space, rest, value)
+            _set_in_space(spec, space, rest, value)
         else:
             valid = [*(f"search.{name}" for name in BUDGET_KEYS), *(f"space.{name}" for name in spec.space)]
             problem = f"is not the budget, the concurrency or a range, and only those can be set. {suggest(key, valid)}"
             raise SettingError((key,), problem)
-    try:
-        new = Changes(search, dict(space)).applied_to(spec)
-    except SettingError as error:
-        raise _with_hint(error, spec) from None
+    new = Changes(search, dict(space)).applied_to(spec)
     # A condition that narrowing has ruled out does no harm, so only new ones are checked.
     rewritten = [key for key, param in new.space.items() if key not in spec.space or param.when != spec.space[key].when]
     check_conditions(new.space, new.config, rewritten)
     return new
 
 
-def _set_in_space(space: dict[str, Any], key: str, value: Any) -> None:
+def _set_in_space(spec: Spec, space: dict[str, Any], key: str, value: Any) -> None:
     name, _, part = key.rpartition(".")
     is_part = name in space or (name and part in Param.model_fields)
     if key in space or not is_part:
         if value is None:
             raise SettingError(("space", key), "stays searched. To hold it still, leave it one choice.")
+        if difflib.get_close_matches(key, spec.space, cutoff=0.75):
+            _check_known(spec, key)
         space[key] = value
         return
+    _check_known(spec, name)
     param = space.get(name)
     param = dict(param) if isinstance(param, dict) else {}
     if part == "choices":  # they take the place of a range
@@ -102,9 +107,8 @@ def _set_in_space(space: dict[str, Any], key: str, value: Any) -> None:
     space[name] = param | {part: value}
 
 
-def _with_hint(error: SettingError, spec: Spec) -> SettingError:
-    """A misspelt name reads as a new parameter that lacks half of its range."""
-    if error.path[:1] == ("space",) and error.path[1] not in spec.space:
-        hint = suggest(error.path[1], spec.space)
-        return SettingError(error.path, f"{error.problem} {error.path[1]} is not searched so far. {hint}")
-    return error
+def _check_known(spec: Spec, key: str) -> None:
+    """A misspelt name would become a parameter for good. A built-in task checks its own keys."""
+    if key not in spec.space and dotted.get(spec.config, key) is dotted.MISSING and not spec.task:
+        hint = suggest(key, [*spec.space, *dotted.flatten(spec.config)])
+        raise SettingError(("space", key), f"is neither searched nor in `config`. {hint} Or add it in the space file.")

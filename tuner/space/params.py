@@ -73,6 +73,8 @@ class Param(Settings):
             raise SettingError(("low",), f"low ({self.low:g}) is above high ({self.high:g}). Swap them.")
         if self.log and self.low <= 0:
             raise SettingError(("low",), f"a log range must start above 0, not at {self.low:g}. Raise it, or drop log.")
+        if self.step and (self.high - self.low) / self.step > 1e16:
+            raise SettingError(("step",), f"{self.step:g} is too small for this range. Raise it, or drop it.")
         for key in ("low", "high", "step"):
             number = getattr(self, key) or 0
             if self.type == "int" and (number % 1 or abs(number) > 1e15):

@@ -1,13 +1,14 @@
 """The driver's side: it takes requests from the inbox, carries them out and answers."""
 
 import contextlib
+import dataclasses
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import assert_never
 
 from tuner.errors import InputError, first_line
-from tuner.record.events import Finishing
+from tuner.record.events import Changed, Finishing
 from tuner.record.folder import RunFolder
 from tuner.search.search import Search
 from tuner.steering import rules, wording
@@ -25,6 +26,7 @@ class Desk:
         self._inbox = Inbox(run.path.absolute())
         self._inbox.drop_old_answers()
         self._due = 0.0
+        self._older_than_edits = set(self._inbox.waiting())
 
     def tick(self) -> None:
         if time.monotonic() > self._due:
@@ -55,14 +57,17 @@ class Desk:
                 trials = rules.trials_to_stop(self._run, request.trial)
                 for trial in trials:
                     self._search.stop(trial, letter.by)
-                return f"Stopped {', '.join(trial.label for trial in trials)}."
+                return wording.of_stop(trials)
             case Finish():
                 record.steer(finishing := Finishing(letter.by))
                 return wording.deed(finishing)
             case Add() | Set():
                 if rules.is_on_record(self._run, letter):
                     return "That was done before the last driver ended."
-                record.steer(event := rules.event_of(self._run, letter, request))
+                event = rules.event_of(self._run, letter, request)
+                if isinstance(event, Changed) and letter.id in self._older_than_edits:
+                    event = dataclasses.replace(event, changes=event.changes.without(self._run.edits))
+                record.steer(event)
                 return wording.with_caveats(self._run, event)
             case _:
                 assert_never(request)

@@ -59,5 +59,7 @@ def _refuse_repeat(run: RunFolder, params: dict[str, Any]) -> None:
     for trial in run.record.trials:
         if trial.blamed and trial.state != "failed" and run.spec.key_of(trial.params) == key:
             raise SettingError((), f"Trial {trial.number} has this very config. Change a value.")
+    if not run.record.trials and run.spec.baseline and run.spec.key_of(run.spec.baseline) == key:
+        raise SettingError((), "That is the baseline, which runs first. Change a value.")
     if any(run.spec.key_of(wish.params) == key for wish in wishes.added(run.record)):
         raise SettingError((), "This very config has been added, and is waiting to start.")

@@ -1,10 +1,12 @@
 """What a granted request did, in words."""
 
+import math
 from typing import assert_never
 
 from tuner.record.events import Added, Changed, Ended, Finishing
 from tuner.record.folder import RunFolder
-from tuner.search.budget import most_trials
+from tuner.record.trial import ConfirmationTrial, Trial
+from tuner.search.budget import Budget
 from tuner.space.params import listed
 
 
@@ -14,13 +16,26 @@ def deed(event: Added | Changed | Finishing | Ended) -> str:
             values = " ".join(f"{key}={listed([value])}" for key, value in event.params.items())
             return f"Added {values or 'a trial'}."
         case Changed():
-            return f"Now {event.changes.describe()}." if event.changes else "That is how it is already."
+            return (
+                f"Now {event.changes.describe()}."
+                if event.changes
+                else "Nothing changed: it is so already, or the space file has changed it since."
+            )
         case Finishing():
             return "The search finishes: nothing new starts, and running trials end in their own time."
         case Ended():
             return f"Stopped {event.trial.label}."
         case _:
             assert_never(event)
+
+
+def of_stop(trials: list[Trial]) -> str:
+    sentences = [f"Stopped {', '.join(trial.label for trial in trials)}."]
+    if isinstance(trials[0], ConfirmationTrial):
+        sentences.append("Its config is out of the confirmation.")
+    if trials[0].is_baseline:
+        sentences.append("That was the baseline, so the result has nothing to be compared with.")
+    return " ".join(sentences)
 
 
 def with_caveats(run: RunFolder, event: Added | Changed) -> str:
@@ -30,8 +45,16 @@ def with_caveats(run: RunFolder, event: Added | Changed) -> str:
     if isinstance(event, Added):
         outside = [key for key, value in event.params.items() if not spec.space[key].holds(value)]
         sentences += [f"Its {key} lies outside the range." for key in outside]
-    elif event.changes.space and len(run.record.trials) >= most_trials(spec, run.record):
-        sentences.append("No trial is left to try it: raise search.trials too.")
+    elif event.changes:
+        if event.changes.search.keys() & {"trials", "epochs", "time_limit"} and spec.search.trials is None:
+            is_endless = spec.trial_budget == math.inf
+            sentences.append(
+                "The number of trials has no limit."
+                if is_endless
+                else f"The default of {spec.trial_budget} trials holds."
+            )
+        if not run.record.is_finishing and not Budget(spec, run.record).allows_new_trial():
+            sentences.append("The budget is spent, so no new trial starts.")
     if run.record.is_finishing:
         sentences.append("The search is finishing, so this waits for the next `tuner run`.")
     return " ".join(sentences)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from tuner.record.folder import RunFolder
 from tuner.result import Result
-from tuner.search import confirm
+from tuner.search import confirm, wishes
 from tuner.search.budget import Budget
 from tuner.search.outcome import summarize
 from tuner.search.time_left import seconds_left
@@ -28,23 +28,23 @@ class Status:
     @classmethod
     def of(cls, run: RunFolder, is_live: bool) -> Self:
         record = run.record
-        has_ended = not is_live and all(trial.has_ended for trial in record.by_id.values())
-        left = None
-        if is_live:
-            left = seconds_left(run.spec, record)
-        elif (
-            has_ended
-            and not Budget(run.spec, record).allows_new_trial()
-            and not confirm.missing_trials(run.spec, record)
-        ):
-            left = 0
+        is_idle = not is_live and all(trial.has_ended for trial in record.by_id.values())
+        is_done = is_idle and not _has_more_to_start(run)
+        left = seconds_left(run.spec, record) if is_live else None
         waiting = [
             f"{letter.request.kind} {settings(letter.request.values)}, by {letter.by}"
             for letter in Inbox(run.path).letters()
             if isinstance(letter.request, Add | Set) and not is_live
         ]
-        return cls(summarize(run), is_live, left, has_ended, waiting)
+        return cls(
+            summarize(run), is_live, 0 if is_done else left, is_done or (is_idle and record.finished_early), waiting
+        )
 
     def as_json(self) -> dict[str, Any]:
         left = None if self.seconds_left is None else round(self.seconds_left, 1)
         return dataclasses.asdict(self.result) | {"live": self.is_live, "seconds_left": left}
+
+
+def _has_more_to_start(run: RunFolder) -> bool:
+    has_budget = Budget(run.spec, run.record).allows_new_trial()
+    return bool(has_budget or wishes.added(run.record) or confirm.missing_trials(run.spec, run.record))

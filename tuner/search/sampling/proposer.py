@@ -61,6 +61,7 @@ class Proposer:
     def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A config with these values, to be passed to `add`. It is a new one if the other keys allow that."""
         conditions = self._spec.conditions
+        given = {key: value for key, value in given.items() if key in self._spec.space}  # it may have changed since
         if not conditions.missing(given):
             return conditions.active(given)
         params = self._ask_study(given) or self._draw_at_random(given)

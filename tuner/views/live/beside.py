@@ -11,7 +11,7 @@ _START_UP_SECONDS = 30
 
 
 def main(descriptor: int, path: Path) -> None:
-    os.nice(5)  # trials come first
+    os.nice(10)  # trials come first
     token = sys.stdin.readline().strip()
     listener = socket.socket(fileno=descriptor)
     # Unless someone is waiting, it leaves the cores to Ray's start, and a short search never pays for it.

@@ -1,9 +1,12 @@
-// Asks for news once a second, and shows it. Whatever comes from the search is put in as text, never as HTML.
+// Asks for news every second or two, and shows it. Whatever comes from the search is put in as text, never as HTML.
 const POLL_MS = 1000;
-const SHARE_FOR_PLOTS = 0.03;  // of the time: the browser may share its cores with the trials
+// Of the time. The browser may share its cores with the trials, so a large search is refreshed less often.
+const SHARE_FOR_NEWS = 0.02;
+const SHARE_FOR_PLOTS = 0.02;
+const MOST_POLL_MS = 2500;
 
 const token = new URLSearchParams(location.search).get("token");
-const search = { edition: "", version: 0, rows: new Map(), overview: null, isReachable: false, alarm: "" };
+const search = { edition: "", version: 0, rows: new Map(), overview: null, isReachable: false, alarm: "", pollMs: POLL_MS };
 const plots = { version: null, dueAt: 0, figures: [] };
 
 function byId(id) {
@@ -32,6 +35,7 @@ async function ask(route, query = {}, options = {}) {
 
 async function refresh() {
   try {
+    const began = performance.now();
     const news = await ask("news", { edition: search.edition, version: search.version });
     search.isReachable = true;
     if (news.edition !== search.edition) search.rows.clear();
@@ -42,6 +46,7 @@ async function refresh() {
       showTrials();
     }
     showState();
+    search.pollMs = Math.min(MOST_POLL_MS, Math.max(POLL_MS, (performance.now() - began) / SHARE_FOR_NEWS));
     await Promise.all([refreshPlots(), refreshLog()]);
   } catch (error) {
     search.isReachable = false;
@@ -58,7 +63,8 @@ async function refreshPlots() {
   plots.version = version;
   plots.figures = await ask("figures");
   await draw();
-  plots.dueAt = isFirst ? 0 : performance.now() + (performance.now() - began) / SHARE_FOR_PLOTS;
+  const isWarmUp = isFirst && search.rows.size < 100;  // Plotly's first plot is slow, whatever it holds
+  plots.dueAt = performance.now() + (isWarmUp ? 5000 : (performance.now() - began) / SHARE_FOR_PLOTS);
 }
 
 async function draw() {
@@ -127,7 +133,7 @@ function refreshSoon() {
 
 async function poll() {
   if (!document.hidden || !search.overview) await refreshSoon();
-  setTimeout(poll, POLL_MS);
+  setTimeout(poll, search.pollMs);
 }
 
 connectTrials();

@@ -51,7 +51,9 @@ def _figure(run: RunFolder, winner: Trial | None, name: str, curves: list[Curve]
     data = []
     for state, (dash, symbol) in LOOKS.items():
         if state in states:  # one trace a state, with gaps: thousands of traces would be slow
-            trace = new_line(state, [], [], state, dash, 2.2 if state == "running" else 1.2, opacity=0.8, takes={"state": state})
+            trace = new_line(
+                state, [], [], state, dash, 2.2 if state == "running" else 1.2, opacity=0.8, takes={"state": state}
+            )
             trace["marker"]["symbol"] = symbol
             data.append(trace)
     for label, trial, colour, dash in leaders_of(run, winner):
