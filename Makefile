@@ -6,7 +6,7 @@ BIN = .venv/bin
 demo: .venv/installed-examples
 	$(BIN)/python run_search.py search_spaces/quickstart.yaml
 
-test: .venv/installed-dev
+test: .venv/installed-dev .venv/trainers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -19,3 +19,7 @@ EXTRAS_dev = examples,hf,asr,bench,dev
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[$(EXTRAS_$*)]"
 	touch $@
+
+# Exports are tested against these trainers' own schedulers. Installed whole, they would disturb the other packages.
+.venv/trainers: | .venv/installed-dev
+	$(BIN)/pip install --quiet --no-deps --target $@ deepspeed==0.20.3 joeynmt==2.3.0

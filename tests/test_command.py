@@ -11,38 +11,8 @@ from tests.conftest import ROOT, events_of, run_tuner, space_of, summary_of, wri
 from tuner import session
 from tuner.hf import ReportCallback
 from tuner.runtime.command import arguments
-from tuner.runtime.command.output import Reader, Tail
+from tuner.runtime.command.tail import Tail
 from tuner.space.load import load_space
-
-
-def reports_in(output, metric="wer", pattern=None):
-    reader = Reader(metric, pattern)
-    lines = [figures for at in range(0, len(output) + 7, 7) for figures in reader.feed(1, output[at : at + 7].encode())]
-    return [figures for figures in lines if reader.is_report(figures)]
-
-
-@pytest.mark.parametrize(
-    ("line", "figures"),
-    [
-        ('{"eval": {"wer": 12.5}, "note": "wer: 3"}', {"eval/wer": 12.5}),
-        ("{'eval_loss': '0.5', 'eval_wer': '12.5', 'epoch': '1'}", {"eval_loss": 0.5, "eval_wer": 12.5, "epoch": 1}),
-        ("12:30:01 epoch=2 wer=12.5% lr=1e-05", {"epoch": 2, "wer": 12.5, "lr": 1e-5}),
-        ("Steps: 100\tWER: 12.5\tLR: 0.00030000\t*", {"Steps": 100, "WER": 12.5, "LR": 3e-4}),
-        ("train wer: 1, dev wer: 12.5, best wer: 2", {"train_wer": 1, "dev_wer": 12.5, "best_wer": 2}),
-        ("\x1b[32mwer\x1b[0m: \x1b[1mtensor(12.5)\x1b[0m", {"wer": 12.5}),
-        (" 50%|██  | 1/2 [00:01<00:01, 1.0it/s, wer=99]\r100%|████| 2/2 [00:02<00:00, 1.0it/s]wer=12.5", {"wer": 12.5}),
-        ("wer=inf", {"wer": math.inf}),
-    ],
-)
-def test_a_line_with_the_metric_is_a_report(line, figures):
-    assert reports_in(f"loading...\npower: 3 test_wer=1\n{line}") == [figures]
-
-
-def test_names_do_not_mix_and_a_pattern_replaces_the_formats():
-    assert reports_in("eval_loss=1\nloss=2\neval_loss=3", "loss") == [{"eval_loss": 1}, {"eval_loss": 3}]
-    assert reports_in("loss=2\nval_loss=3", "eval_loss") == [{"val_loss": 3}]
-    assert reports_in("eval_wer=1 val_wer=2") == []
-    assert reports_in("wer=1\n%WER 12.5 [ 25 / 200 ]", pattern=r"%WER (\S+)") == [{"wer": 12.5}]
 
 
 def test_placeholders():
@@ -163,12 +133,17 @@ def test_numbers_in_a_config_stay_numbers():
 
 def test_a_file_may_be_appended_to_or_written_again(tmp_path):
     (path := tmp_path / "log").write_text("wer=9\n")  # an earlier trial's
-    tail, reader, seen = Tail(path), Reader("wer", None), []
+    tail, seen = Tail(path), []
     for time, text in enumerate(["wer=9\n", "wer=1\n", "", "wer=1\nwer=2\n", "wer=33333333333\n"], 1):
         path.write_text(text)
         os.utime(path, (time, time))
-        seen += [figures["wer"] for data in tail.read() for figures in reader.feed(0, data)]
-    assert seen == [1, 2, 33333333333]
+        seen += b"".join(tail.read()).split()
+    assert seen == [b"wer=1", b"wer=2", b"wer=33333333333"]
+    path.write_bytes(bytes(2**21))
+    tail.read()
+    with path.open("a") as file:
+        file.write("wer=4")
+    assert tail.read() == [b"wer=4"]
 
 
 def test_trials_that_share_a_file_take_turns():

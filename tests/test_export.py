@@ -326,8 +326,8 @@ def test_into_a_file_of_the_same_trainer_makes_the_schedule_equal(export, tmp_pa
 
 def test_settings_are_not_left_to_another_trainers_defaults(export):
     config = BASE | {"schedule": "inverse_sqrt", "grad_clip": None, "precision": "bf16"}
-    out, notes = export(config, "--to", "hf", "--steps", 80, train="seq2seq")
-    assert (json.loads(out)["max_grad_norm"], json.loads(out)["max_steps"], "precision=bf16" in notes) == (0, 80, True)
+    out, _ = export(config, "--to", "hf", "--steps", 80, train="seq2seq")
+    assert (json.loads(out)["max_grad_norm"], json.loads(out)["max_steps"], json.loads(out)["bf16"]) == (0, 80, True)
 
 
 @pytest.mark.parametrize("key", ["a.rate", "b.rate", "c.rate", "c.inner.rate"])

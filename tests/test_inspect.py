@@ -1,15 +1,19 @@
 import json
 import math
+import re
 
 import pytest
 import transformers
 
-from tests.conftest import shared
+from tests.conftest import feed, shared
+from tests.test_resume import begin
 from tests.test_schedule import schedule
 from tuner.interop.infer import infer
 from tuner.interop.recipe import recognize
-from tuner.space import dotted
+from tuner.search.outcome import summarize
+from tuner.space import flags
 from tuner.space.load import load_space
+from tuner.training import tasks
 
 
 def inspected(cli, path, *flags):
@@ -129,7 +133,7 @@ def test_a_space_around_a_wsd_run_repeats_its_rates(cli, tmp_path):
     baseline = recognize(config).schedule()
     assert {step: baseline.rate(step - 1) for step in rates} == pytest.approx(rates)
     parser = transformers.HfArgumentParser(transformers.TrainingArguments)
-    (arguments,) = parser.parse_args_into_dataclasses(dotted.as_flags(config))
+    (arguments,) = parser.parse_args_into_dataclasses(flags.joined(config))
     assert arguments.lr_scheduler_kwargs == {"num_decay_steps": 300, "decay_type": "linear", "min_lr_ratio": 0.1}
 
 
@@ -162,3 +166,98 @@ def test_a_damaged_file_is_named_for_what_it_is(cli, made):
         made.write_text(content)
         code, _, error = cli("inspect", made)
         assert (code, words in error) == (2, True)
+
+
+def write_state(tmp_path, rows, **facts):
+    (tmp_path / "a.json").write_text(json.dumps({"log_history": rows} | facts))
+
+
+def space_from(cli, tmp_path, *flags):
+    out = cli("inspect", "a.json", "--space", "s.yaml", *flags)[1]
+    return load_space(tmp_path / "s.yaml").spec, out
+
+
+@pytest.mark.parametrize(("peak", "is_round"), [(5e-5, True), (3.217e-4, False)])
+def test_a_baseline_agrees_with_a_log_that_does_not_show_its_warmup(cli, tmp_path, peak, is_round):
+    rows = [{"step": step, "learning_rate": peak * (1 - step / 2300)} for step in range(500, 2001, 500)]
+    write_state(tmp_path, rows, max_steps=2300)
+    baseline = space_from(cli, tmp_path)[0].baseline
+    assert (baseline["learning_rate"], baseline["warmup_steps"]) == (
+        pytest.approx(peak, rel=0 if is_round else 1e-3),
+        0,
+    )
+    assert re.search("learning_rate: .*FILL IN", (tmp_path / "s.yaml").read_text())
+
+
+@pytest.mark.parametrize("name", ["linear", "cosine", "constant"])
+def test_updates_that_fp16_skipped_do_not_move_the_peak_or_the_warmup(name):
+    rates = schedule(2000, schedule=name, learning_rate=2e-5, warmup_steps=200)
+    found = infer({step: rates.rate(step - 2 - (step > 50) - (step > 900)) for step in range(50, 2001, 50)}, 2000)
+    assert (found.name, found.learning_rate, found.warmup_steps) == (name, 2e-5, 200)
+
+
+@pytest.mark.parametrize("digits", [".4f", ".5f", ".1g", ".2g", ".3g"])
+@pytest.mark.parametrize("name", ["linear", "cosine", "inverse_sqrt"])
+def test_a_schedule_is_recovered_from_rounded_rates(name, digits):
+    rates = schedule(5000, schedule=name, learning_rate=5e-4, warmup_steps=500)
+    found = infer({step: float(format(rates.rate(step - 1), digits)) for step in range(25, 5001, 25)}, 5000)
+    assert (found.name, found.learning_rate, found.warmup_steps) == (name, 5e-4, 500)
+
+
+def test_a_wobble_near_zero_is_no_spike(cli, tmp_path):
+    write_state(tmp_path, [{"step": n, "eval_bleu": bleu} for n, bleu in enumerate([0.1, 0.3, 0.2, 2, 12, 6, 18], 1)])
+    assert [spike["step"] for spike in inspected(cli, "a.json")["spikes"]] == [6]
+
+
+@pytest.mark.parametrize("kept", [55, 33])
+def test_a_trainer_that_kept_its_worst_checkpoint_is_named(cli, tmp_path, kept):
+    write_state(tmp_path, [{"step": n, "eval_wer": wer} for n, wer in enumerate([55, 41, 33], 1)], best_metric=kept)
+    assert ("worst WER (55, step 1)" in cli("inspect", "a.json")[1]) == (kept == 55)
+
+
+def test_a_space_around_an_unfinished_log_has_the_whole_length(cli, tmp_path):
+    write_state(tmp_path, [{"step": step, "eval_wer": 99 - step} for step in range(0, 61, 20)], max_steps=3000)
+    spec, out = space_from(cli, tmp_path)
+    assert (spec.max_epochs, spec.config["eval_steps"], "ends at step 60 of 3,000" in out) == (150, 20, True)
+
+
+@pytest.mark.parametrize(("wers", "parts"), [([40, 35, 42, 70, 130], True), ([40, 35, 36, 70, 35], False)])
+def test_inspect_and_the_search_both_say_when_wer_rises_while_the_loss_falls(cli, tmp_path, wers, parts):
+    losses = [0.9, 0.7, 0.6, 0.5, 0.4]
+    write_state(tmp_path, [{"step": n + 1, "eval_wer": wers[n], "eval_loss": losses[n]} for n in range(5)])
+    run, _, search = begin(tmp_path / "run", max_epochs=5)
+    feed(search, wers, eval_loss=losses)
+    for text in (cli("inspect", "a.json")[1], summarize(run).conclusion):
+        assert bool(re.search("WER rose from 35 to 130 while the loss fell.*repetition_loops", text)) == parts
+
+
+def test_of_several_sets_a_dev_set_is_judged_with_its_own_loss(cli, tmp_path):
+    scores = {
+        "eval_test_wer": [1] * 4,
+        "eval_test_loss": [4, 3, 2, 1],
+        "dev_other_wer": [9, 8, 8.5, 8.6],
+        "dev_other_loss": [2, 1, 2, 3],
+    }
+    write_state(tmp_path, [{"step": n + 1, name: values[n]} for n in range(4) for name, values in scores.items()])
+    spec, out = space_from(cli, tmp_path)
+    assert (spec.metric, spec.max_epochs, "loss rises from step 2" in out, "have: test_wer 1" in out) == (
+        "dev_other_wer",
+        4,
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("task", [None, "asr", "seq2seq", "lm"])
+def test_a_space_has_the_parameters_of_the_search_that_the_run_was_in(cli, tmp_path, task):
+    params = {"learning_rate": 3.3e-5, "warmup_ratio": 0.1, "weight_decay": 0.02, "max_grad_norm": 4}
+    rows = [{"step": step, "eval_loss": 1 / step} for step in (100, 200)]
+    write_state(tmp_path, rows, max_steps=200, trial_params=params, train_batch_size=4)
+    for name in ("train.jsonl", "dev.jsonl", "train.tsv", "dev.tsv", "train.txt", "dev.txt"):
+        (tmp_path / "data").mkdir(exist_ok=True)
+        (tmp_path / "data" / name).touch()
+    spec = space_from(cli, tmp_path, *(["--task", task] if task else []))[0]
+    assert (list(spec.baseline.values()), spec.config["weight_decay"]) == ([3.3e-5, 20, 4], 0.02)
+    if task:
+        config = tasks.parse(spec.trial_config({}))
+        assert (config.task, config.batch_size, config.max_steps, config.validate_every) == (task, 4, 200, 100)

@@ -19,10 +19,10 @@ LAYERS = [
     {"record", "training"},
     {"search"},
     {"steering"},
-    {"checkpoints", "views", "interop"},
+    {"checkpoints", "views", "interop", "hearing"},
     {"runtime"},
     {"run"},
-    {"api", "cli", "torch", "hf"},
+    {"api", "cli", "torch", "hf", "lightning"},
     {"__init__", "__main__"},
 ]
 RUNTIME_LAYERS = [

@@ -15,6 +15,7 @@ import typer
 
 import tuner
 import tuner.hf
+import tuner.lightning
 import tuner.torch
 from tests.conftest import ROOT, run_tuner, summary_of
 from tuner import result
@@ -39,7 +40,7 @@ def keys_of(model, prefix):
 
 
 def public_names():
-    for module in (tuner, tuner.torch, tuner.hf):
+    for module in (tuner, tuner.torch, tuner.hf, tuner.lightning):
         for name in module.__all__:
             value = getattr(module, name)
             arguments = inspect.signature(value).parameters if inspect.isfunction(value) else {}

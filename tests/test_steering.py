@@ -307,7 +307,7 @@ def test_requests_outlive_a_repair_of_the_space_before_the_first_report(start):
 
 
 def test_a_key_that_was_set_may_leave_the_config_and_the_rest_stays_as_it_is(start):
-    config = {"x": 0.5, "kind": "a", "weights": {0: 1.0}}
+    config = {"x": 0.5, "kind": "a", "weights": {"rare": 1.0}}
     driver = start(config=config | {"decay": 0.1})
     feed(driver.search, [1])
     driver.ask("set", "space.decay.choices=[0.1, 0.2]")

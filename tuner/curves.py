@@ -18,6 +18,8 @@ _HELD_OUT = re.compile(r"^(eval|val|valid|validation|dev)[_/.-]")
 SATURATED = 99.0  # from here up, an error rate says only that the model has not begun to get words right
 _WORST_LOSS = 300.0
 _LEAST_FALL_OF_LOSS = 1e-3
+_CLEARLY_WORSE = 0.1  # of the best value
+_CLEARLY_LOWER = 0.02  # of the loss
 
 
 @functools.lru_cache(maxsize=4096)
@@ -25,6 +27,11 @@ def plain_name(name: str) -> str:
     """`eval/WER` is `wer`, and `ppl` is `perplexity`."""
     name = _HELD_OUT.sub("", name.lower())
     return _SYNONYMS.get(name, name)
+
+
+def is_held_out(name: str) -> bool:
+    """True of `eval_wer` and `val/loss`."""
+    return bool(_HELD_OUT.match(name.lower()))
 
 
 def known_mode(metric: str) -> Mode | None:
@@ -36,10 +43,8 @@ def find_key(name: str, keys: Iterable[str]) -> str | None:
     keys = list(keys)
     if name in keys:
         return name
-    held_out = bool(_HELD_OUT.match(name.lower()))  # `eval_loss` must not settle for the training `loss`
-    same = [
-        key for key in keys if plain_name(key) == plain_name(name) and (not held_out or _HELD_OUT.match(key.lower()))
-    ]
+    held_out = is_held_out(name)  # `eval_loss` must not settle for the training `loss`
+    same = [key for key in keys if plain_name(key) == plain_name(name) and (not held_out or is_held_out(key))]
     return same[0] if len(same) == 1 else None
 
 
@@ -62,6 +67,29 @@ def held_out_loss(report: Report) -> float | None:
     if value is None:
         return None
     return value if math.isfinite(value) else _WORST_LOSS
+
+
+def parts_from_loss(goal: "Goal", values: Sequence[float], losses: Sequence[float | None]) -> tuple[int, int] | None:
+    """Two indices, if from the metric's best to the end it got clearly worse while the loss went on falling."""
+    pairs = [
+        (goal.cost(value), loss, index)
+        for index, (value, loss) in enumerate(zip(values, losses, strict=True))
+        if loss is not None and math.isfinite(value)
+    ]
+    if len(pairs) < 3:
+        return None
+    best, loss_then, at = min(pairs, key=lambda pair: pair[0])
+    last_two = pairs[-2:]  # one alone may be a spike
+    is_worse = all(cost > best + _CLEARLY_WORSE * abs(best) for cost, _, _ in last_two)
+    is_falling = all(loss < loss_then - _CLEARLY_LOWER * abs(loss_then) for _, loss, _ in last_two)
+    return (at, pairs[-1][2]) if is_worse and is_falling else None
+
+
+def parting_in_words(name: str, first: float, last: float) -> str:
+    return (
+        f"{name} {'rose' if last > first else 'fell'} from {first:.4g} to {last:.4g} while the loss fell. "
+        "That points at decoding and not at overfitting: look at the hypotheses, and at repetition_loops."
+    )
 
 
 def _last_fall(costs: Iterable[float], least: float) -> int:

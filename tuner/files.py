@@ -17,8 +17,8 @@ from tuner.errors import InputError, TunerError
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
 
-def read_text(path: Path, limit: int | None = None) -> str:
-    """The text with `\\n` line ends, from UTF-8, UTF-16 or UTF-32."""
+def read_text(path: Path, limit: int | None = None, is_log: bool = False) -> str:
+    """The text with `\\n` line ends, from UTF-8, UTF-16 or UTF-32. A log may hold stray bytes."""
     import chardet
 
     try:
@@ -36,7 +36,7 @@ def read_text(path: Path, limit: int | None = None) -> str:
         raise InputError(f"{path}: a compressed file or a workbook, not text. Unpack it, or save it as UTF-8 text.")
     encoding = chardet.detect(data, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"]
     try:
-        text = data.decode(encoding or "utf-8")
+        text = data.decode(encoding or "utf-8", "replace" if is_log else "strict")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None

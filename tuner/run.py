@@ -38,8 +38,9 @@ class Options:
     verbose: bool = False
 
 
-def dry_run(source: Source, options: Options) -> None:
-    """Check the input, and show the most that it can cost."""
+def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
+    """Check the input, and show the most that it can cost, and how a past `log` would be heard."""
+    from tuner.hearing.preview import preview
     from tuner.runtime.driver import cluster, resources
     from tuner.views.dry_run import describe
     from tuner.views.terminal import Terminal
@@ -54,6 +55,8 @@ def dry_run(source: Source, options: Options) -> None:
             resources.check_this_machine(space.spec.resources)
     except SettingError as error:
         terminal.say(f"Warning: {space.document.place(error.path)}: {error}")
+    if log:
+        terminal.say("\n".join(["", *preview(space.spec, log)]))
 
 
 def run_search(source: Source, options: Options) -> Result:

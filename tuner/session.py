@@ -7,6 +7,7 @@ import os
 import shutil
 import socket
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -24,12 +25,18 @@ class Session(Protocol):
 
     def last_checkpoint(self) -> Path | None: ...
 
+    def note(self, kind: str, text: str) -> None:
+        """Tell the user, once for each kind."""
+
     def drafts_folder(self) -> Path | None:
         """Where a checkpoint can be kept from without a copy, if anywhere."""
 
 
 class _Standalone:
     """Outside a search."""
+
+    def note(self, kind: str, text: str) -> None:
+        warnings.warn(text, stacklevel=3)  # which Python shows once
 
     def report(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
         logging.getLogger("tuner").info(" ".join(f"{name}={value:.6g}" for name, value in metrics.items()))
@@ -56,6 +63,9 @@ class _Child:
 
     def drafts_folder(self) -> Path | None:
         return None
+
+    def note(self, kind: str, text: str) -> None:
+        self._ask({"note": [kind, text]})
 
     def _ask(self, question: dict[str, Any]) -> Any:
         with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rwb") as stream:
@@ -85,6 +95,10 @@ def _current() -> Session:
     return _Child() if SOCKET_VARIABLE in os.environ else _Standalone()
 
 
+def is_in_a_search() -> bool:
+    return not isinstance(_current(), _Standalone)
+
+
 def as_number(value: Any) -> float | None:
     """A Python, NumPy or one-element torch number as a plain one; None for anything else."""
     try:
@@ -96,19 +110,20 @@ def as_number(value: Any) -> float | None:
         return None
 
 
-def report(*, checkpoint: str | os.PathLike[str] | None = None, **metrics: Any) -> None:
+def report(
+    values: Mapping[str, Any] | None = None, /, *, checkpoint: str | os.PathLike[str] | None = None, **metrics: Any
+) -> None:
     """Report one epoch. In a search this ends the function if the trial is stopped; outside one it only logs.
 
+    Metrics are keywords, or a dict, or both. Nested names are joined with `/`, and what is no number is left out.
     `checkpoint` is a folder. It is copied before this returns, so the next epoch may overwrite it.
-    A metric that is None is left out.
     """
-    numbers = {name: as_number(value) for name, value in metrics.items() if value is not None}
-    for name, number in numbers.items():
-        if number is None:
-            raise TypeError(f"tuner.report takes single numbers, but {name} is {metrics[name]!r:.80}")
+    metrics = {**(values or {}), **metrics}
+    if strays := list(_not_numbers(metrics)):
+        _current().note("not a number", f"tuner.report passes over what is not a number: {', '.join(strays):.200}.")
     if checkpoint is not None and not Path(checkpoint).is_dir():
         raise NotADirectoryError(f"tuner.report: checkpoint must be a folder, and {checkpoint} is not one")
-    _current().report(numbers_in(numbers), None if checkpoint is None else Path(checkpoint).absolute())
+    _current().report(numbers_in(metrics), None if checkpoint is None else Path(checkpoint).absolute())
 
 
 @contextlib.contextmanager
@@ -138,3 +153,12 @@ def numbers_in(values: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
         elif (number := as_number(value)) is not None:
             found[f"{prefix}{name}"] = number
     return found
+
+
+def _not_numbers(values: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
+    """None says that there is no value, so it needs no word."""
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _not_numbers(value, f"{prefix}{name}/")
+        elif value is not None and as_number(value) is None:
+            yield f"{prefix}{name}"

@@ -81,6 +81,10 @@ def run(
         bool, typer.Option("--no-dashboard", help="Start neither the live page nor the Ray dashboard.")
     ] = False,
     is_dry: Annotated[bool, typer.Option("--dry-run", help="Check the file and show the most it can cost.")] = False,
+    log: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With --dry-run: show which lines of this past log would be epochs."),
+    ] = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Show full tracebacks, Ray's own output and each decision.")
     ] = False,
@@ -93,8 +97,10 @@ def run(
         options = Options(
             out=out, trials=trials, overrides=overrides, address=address, dashboard=not no_dashboard, verbose=verbose
         )
+        if log and not is_dry:
+            raise InputError("--log goes with --dry-run.")
         if is_dry:
-            dry_run(space, options)
+            dry_run(space, options, log)
             return
         result = run_search(space, options)
     if result.best is None:
@@ -206,18 +212,23 @@ def report(run: Run) -> None:
 @app.command()
 def export(
     run: Run,
-    to: Annotated[Literal["yaml", "args", "hf", "deepspeed", "joeynmt"], typer.Option(help="The format.")] = "yaml",
+    to: Annotated[
+        Literal["yaml", "args", "hydra", "hf", "deepspeed", "joeynmt"], typer.Option(help="The format.")
+    ] = "yaml",
     into: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Print this file of yours with the new values.")
     ] = None,
     steps: Annotated[int | None, typer.Option(metavar="N", min=1, help="The updates of the production run.")] = None,
     trial: Annotated[int | None, typer.Option(metavar="N", help="Another trial than the winner.")] = None,
+    devices: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The devices of the production run. [default: a trial's]")
+    ] = None,
 ) -> None:
     """Print the best config in a trainer's own terms."""
     from tuner.interop.export import export
     from tuner.record.folder import RunFolder
 
-    done = export(RunFolder.read(run), to, into, steps, trial)
+    done = export(RunFolder.read(run), to, into, steps, trial, devices)
     sys.stdout.write(done.text)
     for note in done.notes:
         _say(note, stderr=True)
@@ -229,17 +240,23 @@ def inspect(
     json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
     space: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a space file around this run.")] = None,
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="The score to judge the run by.")] = None,
+    task: Annotated[
+        Literal["asr", "seq2seq", "lm"] | None, typer.Option(help="With --space: write it for this built-in task.")
+    ] = None,
 ) -> None:
     """Say what happened in a past run."""
     from tuner.interop.diagnose import diagnose
     from tuner.interop.logs import read_log
     from tuner.interop.narrate import narrate
     from tuner.interop.starter import space_around
+    from tuner.interop.starter_task import task_space_around
 
+    if task and not space:
+        raise InputError("--task says what kind of space file to write. Add --space FILE.")
     past = read_log(log)
     found = diagnose(past, metric)
     if space:
-        write_new({space: space_around(past, found)})
+        write_new({space: task_space_around(past, found, task) if task else space_around(past, found)})
     if json:
         sys.stdout.write(strict_json(dataclasses.asdict(found)))
     else:

@@ -3,17 +3,20 @@
 import math
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from tuner.curves import MODES, Goal, Mode, known_mode, plain_name
+from tuner.curves import MODES, Goal, Mode, parts_from_loss, plain_name
 from tuner.errors import InputError, suggest
-from tuner.interop.infer import Inferred, infer
+from tuner.interop.infer import Inferred, infer, with_params
 from tuner.interop.logs import Log
 
 USUAL_CLIP = 1.0
 _PREFERRED = ("wer", "cer", "bleu", "chrf", "perplexity", "loss", "accuracy", "acc", "f1")
 _SPIKE = 0.2  # this much worse than both an earlier and a later evaluation
+_LEAST_JUMP = 0.05  # of the median
+_DECODED = _PREFERRED[:4]
 _RISE = 0.02  # an eval loss this much above its lowest, at both of the last two evaluations, is rising
 
 
@@ -51,19 +54,29 @@ class Diagnosis:
     loss_rises_from: Evaluation | None = None
     spikes: list[Evaluation] = field(default_factory=list)
     loss_spikes_too: bool | None = None
+    parts_from_loss: tuple[Evaluation, Evaluation] | None = None
+    """A decoded score at its best and at the end, if it got worse in between while the loss fell."""
+    trainer_kept_worst: Evaluation | None = None
+    other_sets: list[Evaluation] = field(default_factory=list)
+    """The same kind of score on each other dev set, at the step of the best."""
+    planned_steps: int | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    """Of the search that the run was a trial of."""
 
 
 def diagnose(log: Log, metric: str | None = None) -> Diagnosis:
     norms = list(log.norms.values())
     broken = [step for step, loss in log.losses.items() if not math.isfinite(loss)]
     found = Diagnosis(
-        schedule=infer(log.rates, log.planned_steps),
+        schedule=with_params(infer(log.rates, log.planned_steps), log.params),
         steps=log.last_step,
         was_resumed=log.was_resumed,
         norms_logged=len(norms),
         norms_above_clip=sum(norm > USUAL_CLIP for norm in norms),
         first_not_finite=min(broken, default=None),
         evaluations=len(log.evaluations),
+        planned_steps=log.planned_steps,
+        params=log.params,
     )
     names = list(dict.fromkeys(name for row in log.evaluations.values() for name in row))
     bests = {}
@@ -75,7 +88,7 @@ def diagnose(log: Log, metric: str | None = None) -> Diagnosis:
         if name is None:
             raise InputError(f"--metric: {log.path} has no usable '{metric}'. {suggest(metric, bests)}")
     else:  # the trainer's own choice if the log shows it
-        name = min(bests, key=lambda n: (bests[n].value != log.best_value, _PREFERRED.index(_kind(n))), default=None)
+        name = min(bests, key=lambda name: _preference(log, name), default=None)
     if name is None:
         return found
 
@@ -88,23 +101,69 @@ def diagnose(log: Log, metric: str | None = None) -> Diagnosis:
     found.first_not_finite = min(broken + [e.step for e in series if not math.isfinite(e.value)], default=None)
     found.patience = [_stop(series, patience) for patience in (1, 2, 3, 5, 10) if patience < len(series)]
     found.spikes = _spikes(series)
-    if losses := _series(log, name.removesuffix(_kind(name)) + "loss"):
+    found.trainer_kept_worst = _kept_worst(log, names)
+    alike = [other for other in bests if kind_of(other) == kind_of(name)]
+    found.other_sets = [one for other in alike for one in _series(log, other) if one.step == best.step]
+    decoded = [other for other in [name, *bests] if kind_of(other) in _DECODED and _set_of(other) == _set_of(name)]
+    if losses := _losses_beside(log, name):
+        found.parts_from_loss = _parting(_series(log, decoded[0]), losses) if decoded else None
         found.loss_rises_from = _rise_start(losses)
-        if found.spikes and _kind(name) != "loss":
+        if found.spikes and kind_of(name) != "loss":
             found.loss_spikes_too = bool({e.step for e in _spikes(losses)} & {e.step for e in found.spikes})
     return found
 
 
-def _kind(name: str) -> str:
-    """`wer` of `test_clean_wer`."""
-    return plain_name(re.split(r"[_/.]", name)[-1])
+def _words(name: str) -> list[str]:
+    return [plain_name(word) for word in re.split(r"[_/.-]", name)]
+
+
+def kind_of(name: str) -> str | None:
+    """`wer` of `test_clean_wer` and of `wer_ortho`."""
+    words = _words(name)
+    return (
+        None
+        if {"num", "denom", "len", "ratio", "bp"} & set(words)
+        else next((word for word in reversed(words) if word in _PREFERRED), None)
+    )
+
+
+def _set_of(name: str) -> list[str]:
+    return [word for word in _words(name) if word != kind_of(name)]
 
 
 def _mode(name: str) -> Mode | None:
-    if mode := known_mode(name):
-        return mode
-    is_accuracy = _kind(name) in _PREFERRED and _kind(name) not in MODES
-    return "max" if is_accuracy else None
+    kind = kind_of(name)
+    return MODES.get(kind, "max") if kind else None
+
+
+def _preference(log: Log, name: str) -> tuple[bool, bool, int, bool]:
+    """The score that the trainer went by; else not of a test or training set, of the preferred kind, and plain."""
+    is_the_trainers = any(one.value == log.best_value for one in _series(log, name))
+    is_no_dev_set = bool({"test", "train"} & set(_words(name)))
+    return not is_the_trainers, is_no_dev_set, _PREFERRED.index(kind_of(name) or ""), bool(_set_of(name))
+
+
+def _losses_beside(log: Log, name: str) -> list[Evaluation]:
+    """Of the same dev set, or else of the only one."""
+    losses = list(dict.fromkeys(other for row in log.evaluations.values() for other in row if kind_of(other) == "loss"))
+    own = [loss for loss in losses if _set_of(loss) == _set_of(name)] or (losses if len(losses) == 1 else [])
+    return _series(log, own[0]) if own else []
+
+
+def _parting(series: list[Evaluation], losses: list[Evaluation]) -> tuple[Evaluation, Evaluation] | None:
+    by_step = {loss.step: loss.value for loss in losses}
+    ends = parts_from_loss(_goal(series), [one.value for one in series], [by_step.get(one.step) for one in series])
+    return (series[ends[0]], series[ends[1]]) if ends else None
+
+
+def _kept_worst(log: Log, names: list[str]) -> Evaluation | None:
+    """The Trainer takes higher for better of any score but a loss, unless it is told otherwise."""
+    for name in filter(_mode, names):
+        finite = [one for one in _series(log, name) if math.isfinite(one.value)]
+        worst = max(finite, key=lambda one: _goal(finite).cost(one.value), default=None)
+        if worst and worst.value == log.best_value and len({one.value for one in finite}) > 1:
+            return worst
+    return None
 
 
 def _goal(series: list[Evaluation]) -> Goal:
@@ -152,9 +211,11 @@ def _spikes(series: list[Evaluation]) -> list[Evaluation]:
     best_so_far = np.minimum.accumulate(costs)
     best_to_come = np.minimum.accumulate(costs[::-1])[::-1]
     baselines = np.maximum(best_so_far, best_to_come)
+    # Near 0, a large share is next to nothing: BLEU's 0.3 to 0.2 on its way to 18.
+    least_jump = max(_SPIKE / 2 * abs(costs.min()), _LEAST_JUMP * abs(np.median(costs[np.isfinite(costs)])))
     spikes = []
     for evaluation, cost, baseline in zip(series, costs, baselines, strict=True):
-        threshold = baseline + _SPIKE * abs(baseline)
+        threshold = baseline + max(_SPIKE * abs(baseline), least_jump)
         if threshold < cost < math.inf:
             spikes.append(evaluation)
     return spikes

@@ -7,13 +7,13 @@ from typing import Literal
 from tuner.training.config import ClipConfig
 from tuner.training.schedule import ScheduleConfig
 
-Dialect = Literal["own", "hf", "joeynmt"]
+Dialect = Literal["own", "hf", "joeynmt", "deepspeed"]
 SCHEDULE_KEYS = frozenset(ScheduleConfig.model_fields)
 
 _COMMON = {"learning_rate": "learning_rate", "lr": "learning_rate", "weight_decay": "weight_decay"}
 _OWN = {*SCHEDULE_KEYS, *ClipConfig.model_fields, "betas", "eps", "label_smoothing", "optimizer", "max_steps"}
 _OWN |= {"batch_size", "batch_type", "accumulate", "stop_at_min_lr", "param_groups", "normalize_loss", "width"}
-_OWN |= {"precision", "average_weights"}
+_OWN |= {"precision", "average_weights", "gradient_checkpointing"}
 # Each trainer's name for a key, and ours.
 NAMES: dict[Dialect, dict[str, str]] = {
     "own": _COMMON | {name: name for name in _OWN},
@@ -53,7 +53,7 @@ NAMES: dict[Dialect, dict[str, str]] = {
 BORROWABLE = {
     key: ours for names in NAMES.values() for key, ours in names.items() if key not in ("patience", "updates")
 }
-OURS_ALONE = _OWN - {*NAMES["hf"], *NAMES["joeynmt"], "width", "precision"}
+OURS_ALONE = _OWN - {*NAMES["hf"], *NAMES["joeynmt"], "width", "precision", "gradient_checkpointing"}
 
 
 @dataclass(frozen=True)

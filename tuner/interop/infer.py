@@ -2,15 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from tuner.interop.infer_typed import Typed, rounding_of, typed_fits
 from tuner.interop.infer_wsd import fit_wsd
 from tuner.rates import rising_epochs
-from tuner.training.schedule import Name, Schedule
+from tuner.space.params import is_number
+from tuner.training.schedule import Name, Schedule, updates_in
 
+_FINE = 1e-5  # of the peak: rounding to less than this does not matter
 _TOLERANCE = 0.01  # of the peak. Updates that fp16 skipped make the logged rates lag a little
 
 
@@ -23,6 +27,10 @@ class Inferred:
     lr_decay: float | None = None
     decay_ratio: float | None = None
     remark: str = ""
+    is_guess: bool = False
+    """Another peak and warmup give the logged rates too."""
+    peak_without_warmup: float | None = None
+    """Where the peak is not known: the one that would give the logged rates, had there been no warmup."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +54,56 @@ def infer(logged: dict[int, float], total: int | None) -> Inferred:
         remark = f"the rate never moved, so any warmup ended by step {steps[0]} and no decay came"
         return Inferred("constant", rates[0], None, total, remark=remark)
 
+    if typed := _simplest(typed_fits(steps, rates, total), total):
+        return typed
+    fitted = _fitted(steps, rates, total, _TOLERANCE)
+    rounding = rounding_of(rates)
+    coarseness = max(rounding) / max(rates)
+    if coarseness < _FINE or fitted.name in ("wsd", "plateau", "exponential"):
+        return fitted
+    found = _simplest(typed_fits(steps, rates, total, rounding), total)
+    if found is None and fitted.name == "unknown":
+        found = replace(_fitted(steps, rates, total, _TOLERANCE + 1.5 * coarseness), is_guess=True)
+    return (
+        fitted
+        if found is None
+        else replace(found, remark="; ".join(filter(None, ["the logged rates are rounded", found.remark])))
+    )
+
+
+def _simplest(fits: list[Typed], total: int | None) -> Inferred | None:
+    if not fits or any(fit.schedule.name != fits[0].schedule.name for fit in fits if fit.digits == fits[0].digits):
+        return None
+    best = fits[0].schedule
+    rivals = [
+        fit.schedule for fit in fits if fit.schedule.peak != best.peak or abs(fit.schedule.warmup - best.warmup) > 2
+    ]
+    remark = f"a peak of {rivals[0].peak:g} after a warmup of {rivals[0].warmup:,} fits too" if rivals else ""
+    decay = best.decay if best.name in ("linear", "cosine") else None
+    return Inferred(best.name, best.peak, best.warmup, total, decay, remark=remark, is_guess=bool(rivals))
+
+
+def with_params(found: Inferred, params: Mapping[str, Any]) -> Inferred:
+    """What a search gave the run is known, whatever the rates show."""
+    warmup = params.get("warmup_steps") or params.get("warmup_ratio", params.get("warmup_steps"))
+    if is_number(warmup) and 0 < warmup < 1:
+        warmup = updates_in(warmup, found.total_steps) if found.total_steps else None
+    known: dict[str, Any] = {
+        "learning_rate": params.get("learning_rate"),
+        "warmup_steps": int(warmup) if is_number(warmup) else None,
+    }
+    if found.name == "unknown" and params.get("lr_scheduler_type") in ("linear", "cosine", "constant", "inverse_sqrt"):
+        known["name"] = params["lr_scheduler_type"]
+    peak = known["learning_rate"]
+    if known["warmup_steps"] is None and is_number(peak) and found.warmup_steps is None and found.peak_without_warmup:
+        known["warmup_steps"] = 0 if math.isclose(peak, found.peak_without_warmup, rel_tol=_TOLERANCE) else None
+    found = replace(found, **{key: value for key, value in known.items() if value is not None})
+    return replace(found, remark="", is_guess=False) if None not in known.values() else found
+
+
+def _fitted(steps: list[int], rates: list[float], total: int | None, tolerance: float) -> Inferred:
     fits = sorted(_fits(steps, rates, total), key=lambda fit: fit.error)
-    if not fits or fits[0].error > _TOLERANCE:  # only now wsd, of which linear and constant are special cases
+    if not fits or fits[0].error > tolerance:  # only now wsd, of which linear and constant are special cases
         return _wsd(steps, rates, total) or _stepwise(rates, total)
     ties = [fit for fit in fits if fit.error <= 1.5 * fits[0].error + 1e-9]
     if len({fit.name for fit in ties}) > 1:
@@ -60,7 +116,9 @@ def infer(logged: dict[int, float], total: int | None) -> Inferred:
     warmups = [fit.warmup for fit in ties]
     best = ties[0]
     if max(warmups) - min(warmups) > 2:
-        return Inferred(best.name, None, None, total, remark=f"any warmup ended by step {max(warmups)}, unseen")
+        unwarmed = next((_round(fit.peak, 4) for fit in fits if fit.name == best.name and not fit.warmup), None)
+        remark = f"any warmup ended by step {max(warmups)}, unseen"
+        return Inferred(best.name, None, None, total, remark=remark, peak_without_warmup=unwarmed)
     decay = round(best.decay, 3) if best.name in ("linear", "cosine") else None
     return Inferred(best.name, _round(best.peak, 2 if rounded else 4), best.warmup, total, decay)
 

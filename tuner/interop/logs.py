@@ -1,11 +1,15 @@
 """Read the log of a past run: a Hugging Face `trainer_state.json`, or a JoeyNMT `validations.txt`."""
 
+import itertools
 import json
+import math
 import re
+import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from tuner.curves import is_held_out
 from tuner.errors import InputError
 from tuner.files import read_text
 from tuner.session import numbers_in
@@ -30,6 +34,34 @@ class Log:
     best_value: float | None = None
     """What the trainer itself took for the best."""
     was_resumed: bool = False
+    spellings: dict[str, str] = field(default_factory=dict)
+    """Each score's name as the trainer prints it."""
+    planned_epochs: int | None = None
+    batch_size: int | None = None
+    patience: int | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    """Of the `hyperparameter_search` that this run was a trial of."""
+
+    @property
+    def interval(self) -> int | None:
+        """The usual steps between evaluations."""
+        steps = sorted({0, *self.evaluations})
+        return (
+            statistics.mode(after - before for before, after in itertools.pairwise(steps)) if len(steps) > 1 else None
+        )
+
+    @property
+    def evaluates_each_epoch(self) -> bool:
+        epochs = [self.epochs.get(step) for step in sorted(self.evaluations) if step]
+        return bool(epochs) and all(epoch is not None and abs(epoch - n) < 0.02 for n, epoch in enumerate(epochs, 1))
+
+    @property
+    def planned_evaluations(self) -> int:
+        """Of the whole run, which the log may not reach the end of. Not one before training."""
+        so_far = len(set(self.evaluations) - {0})
+        steps_left = (self.planned_steps or 0) - max(self.evaluations, default=0)
+        is_cut_short = self.last_step < (self.planned_steps or 0)
+        return so_far + math.ceil(steps_left / self.interval) if is_cut_short and self.interval else so_far
 
     def reach(self, step: int) -> None:
         """A step that goes back is a resume, and replaces what was logged from there on."""
@@ -81,6 +113,7 @@ def _trainer_state(path: Path, state: dict[str, Any]) -> Log:
     if not isinstance(history, list) or not all(isinstance(row, dict) for row in history):
         raise InputError(f"{path} is JSON, but not a {_STATE}: it has no log_history of entries.")
     log = Log(path, "hf", planned_steps=_step(facts.get("max_steps")) or None, best_value=facts.get("best_metric"))
+    _read_settings(log, state, facts)
     series_by_key = {"epoch": log.epochs, "learning_rate": log.rates, "grad_norm": log.norms, "loss": log.losses}
     is_over = False
     for index, entry in enumerate(history):
@@ -96,14 +129,25 @@ def _trainer_state(path: Path, state: dict[str, Any]) -> Log:
         for key, series in series_by_key.items():
             if key in row:
                 series[step] = row[key]
-        if scores := {key.removeprefix("eval_"): value for key, value in row.items() if key.startswith("eval_")}:
-            log.evaluations.setdefault(step, {}).update(scores)
+        if names := {key.removeprefix("eval_"): key for key in row if is_held_out(key)}:
+            log.evaluations.setdefault(step, {}).update({name: row[key] for name, key in names.items()})
+            log.spellings |= names
     log.last_step = max(log.last_step, _step(facts.get("global_step")) or 0)
     return log
 
 
+def _read_settings(log: Log, state: dict[str, Any], facts: dict[str, float]) -> None:
+    log.planned_epochs = _step(facts.get("num_train_epochs"))
+    log.batch_size = _step(facts.get("train_batch_size"))
+    log.patience = _step(facts.get("stateful_callbacks/EarlyStoppingCallback/args/early_stopping_patience"))
+    if isinstance(params := state.get("trial_params"), dict):
+        params = params.get("assignments", params)  # as SigOpt and W&B nest them
+        log.params = {key: value for key, value in params.items() if isinstance(value, int | float | str)}
+        log.params.pop("metric", None)
+
+
 def _is_read(key: str) -> bool:
-    is_score = key.startswith("eval_") and not _BOOKKEEPING.search(key)
+    is_score = is_held_out(key) and not _BOOKKEEPING.search(key)
     return is_score or key in ("step", "epoch", "learning_rate", "grad_norm", "loss")
 
 
@@ -112,7 +156,7 @@ def _number(path: Path, index: int, key: str, value: Any) -> float:
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
-        if value is None or key.startswith("eval_") or key == "grad_norm":
+        if value is None or is_held_out(key) or key == "grad_norm":
             return float("nan")
         raise InputError(f"{path}: entry {index + 1} of log_history has {key} {value!r:.40}, not a number.") from None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tuner.curves import parting_in_words
 from tuner.interop.diagnose import USUAL_CLIP, Diagnosis, Evaluation
 from tuner.interop.infer import Inferred
 
@@ -13,7 +14,16 @@ def narrate(found: Diagnosis) -> Iterator[str]:
         yield "The run was resumed. Where steps repeat, the later entries count."
     if found.first_not_finite is not None:
         yield f"A loss or score is NaN or infinite from step {found.first_not_finite:,}. Those never count as best."
+    if found.planned_steps and found.steps < found.planned_steps:
+        yield f"The log ends at step {found.steps:,} of {found.planned_steps:,}."
+    if found.params:
+        yield f"It was a trial of a search, with {', '.join(f'{key}={value}' for key, value in found.params.items())}."
     yield from _evaluations(found)
+    if worst := found.trainer_kept_worst:
+        yield (
+            f"The Trainer recorded the worst {_name(worst)} ({worst.value:.4g}, step {worst.step:,}) as its best, "
+            "and may have kept that checkpoint. Check greater_is_better."
+        )
     yield _schedule(found.schedule)
     if not found.norms_logged:
         yield "Gradient norm: unknown, as none was logged."
@@ -39,6 +49,9 @@ def _evaluations(found: Diagnosis) -> Iterator[str]:
     is_fraction = best.metric.endswith(("wer", "cer")) and best.value < 1
     caveat = " That may be a fraction, not a percentage." if is_fraction else ""
     yield f"Best {_name(best)}: {best.value:.4g} at {_when(best)}.{caveat}"
+    if found.other_sets:
+        others = "; ".join(f"{other.metric} {other.value:.4g}" for other in found.other_sets)
+        yield f"  At that step, the other dev sets or variants have: {others}."
     if found.other_bests:
         others = "; ".join(f"{_name(other)} {other.value:.4g} at step {other.step:,}" for other in found.other_bests)
         yield f"  Other scores at their best (choose one with --metric): {others}."
@@ -54,6 +67,9 @@ def _evaluations(found: Diagnosis) -> Iterator[str]:
         yield f"  Patience {stop.patience} would have stopped at {_when(stop.at)}, {cost}."
     if start := found.loss_rises_from:
         yield f"Overfitting: the eval loss rises from {_when(start)} on."
+    if found.parts_from_loss:
+        first, last = found.parts_from_loss
+        yield parting_in_words(_name(first), first.value, last.value)
     if spikes := found.spikes:
         by_epoch = spikes[0].epoch is not None
         shown = spikes[:_SPIKES_SHOWN]

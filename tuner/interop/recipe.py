@@ -1,11 +1,11 @@
-"""Read a config in our own key names, Hugging Face's or JoeyNMT's as one recipe."""
+"""Read a config in our own key names, Hugging Face's, JoeyNMT's or DeepSpeed's as one recipe."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.errors import InputError, SettingError
-from tuner.interop import hf_wsd
+from tuner.interop import deepspeed_keys, hf_wsd
 from tuner.interop.dialects import BORROWABLE, NAMES, OURS_ALONE, SIGNS, Dialect
 from tuner.space import dotted, yaml_io
 from tuner.space.document import validate
@@ -33,13 +33,19 @@ class Recipe:
     hf_wsd_options: dict[str, Any] | None = None
     """The `lr_scheduler_kwargs`, if the schedule is Hugging Face's warmup_stable_decay."""
 
+    section: str = ""
+    """What stands before the keys of a DeepSpeed config."""
+    has_log_warmup: bool = False
+
     @property
     def has_trainers_defaults(self) -> bool:
         """Whether the whole config is that trainer's, so that what it leaves out is the trainer's default."""
-        return self.dialect != "own" and SIGNS[self.dialect].prove(self.keys)
+        return self.dialect in SIGNS and SIGNS[self.dialect].prove(self.keys)
 
     def is_in_terms_of(self, target: str) -> bool:
         """Whether that trainer reads every key that we understood."""
+        if self.dialect == "deepspeed":
+            return target == "deepspeed"
         for dialect, signs in SIGNS.items():
             if dialect == target and signs.suggest(self.keys):
                 foreign = OURS_ALONE | (set(BORROWABLE) - set(NAMES["own"]) - set(NAMES[dialect]))
@@ -50,6 +56,11 @@ class Recipe:
         return next((key for key, ours in self.sources.items() if ours == name), None)
 
     def schedule_config(self) -> ScheduleConfig:
+        if self.has_log_warmup:
+            raise InputError(
+                "This DeepSpeed config warms up along a logarithm, which no other trainer does. "
+                "Use --to deepspeed, or search again with scheduler.params.warmup_type: linear."
+            )
         return self._part(ScheduleConfig)
 
     def clip_config(self) -> ClipConfig:
@@ -91,6 +102,14 @@ def recognize(config: Mapping[str, Any]) -> Recipe:
     keys = {key.split(".")[-1] for key in flat}
     if any("lr_scheduler_kwargs." in key for key in flat):
         keys.add("lr_scheduler_kwargs")
+    if (section := deepspeed_keys.section_of(flat)) is not None:
+        return Recipe(
+            "deepspeed",
+            keys,
+            *deepspeed_keys.read(flat, section),
+            section=section,
+            has_log_warmup=deepspeed_keys.has_log_warmup(flat, section),
+        )
     recipe = Recipe(_dialect_of(keys), keys)
     _collect(recipe, flat)
     settings = recipe.settings

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from tuner.interop import hf_wsd
-from tuner.interop.dialects import NAMES
+from tuner.interop.dialects import NAMES, SIGNS
 from tuner.interop.recipe import Recipe
 from tuner.space.params import is_number
 
@@ -17,9 +17,10 @@ def rescaled(
     settings = recipe.settings
     total = total or recipe.total
     changes: dict[str, Any] = {}
-    length_name = next(theirs for theirs, ours in NAMES[recipe.dialect].items() if ours == "max_steps")
+    names = NAMES.get(recipe.dialect, {})
+    length_name = next((theirs for theirs, ours in names.items() if ours == "max_steps"), None)
     section = (recipe.key_of("learning_rate") or "").rpartition(".")[0]
-    if recipe.key_of("max_steps") or is_built_in or recipe.dialect != "own":
+    if recipe.key_of("max_steps") or is_built_in or recipe.dialect in SIGNS:
         changes[recipe.key_of("max_steps") or f"{section}.{length_name}".lstrip(".")] = steps
     if total is None:
         notes.append("The search's own length is not known, so warmup and decay are not scaled to --steps.")
@@ -31,8 +32,8 @@ def rescaled(
             changes["passes"] = None
     if settings.get("warmup_steps") and (key := recipe.key_of("warmup_steps")):
         changes[key] = max(1, round(settings["warmup_steps"] * ratio))
-        if settings.get("schedule") == "noam" and "noam_factor" in NAMES[recipe.dialect].values():
-            factor = next(theirs for theirs, ours in NAMES[recipe.dialect].items() if ours == "noam_factor")
+        if settings.get("schedule") == "noam" and "noam_factor" in names.values():
+            factor = next(theirs for theirs, ours in names.items() if ours == "noam_factor")
             # Noam's peak is factor / sqrt(width * warmup), so this keeps it where it was.
             grown = math.sqrt(changes[key] / settings["warmup_steps"])
             changes[f"{section}.{factor}".lstrip(".")] = settings.get("noam_factor", 1.0) * grown

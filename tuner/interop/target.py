@@ -1,6 +1,8 @@
 """What the export targets have in common."""
 
 import dataclasses
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +21,32 @@ class Request:
     mode: str
     into: Mapping[str, Any]
     """The user's own file, flattened. Empty without --into."""
+    workers: int = 1
+    """The devices of a trial of the search."""
+    devices: int = 1
+    """Those of the production run."""
+
+    def total_batch(self) -> int | None:
+        """On all devices together, as our `batch_size` is."""
+        size = self.recipe.settings.get("batch_size")
+        is_for_one_device = re.search("per_(device|gpu)", self.recipe.key_of("batch_size") or "")
+        return size * (self.workers if is_for_one_device else 1) if isinstance(size, int) else None
+
+    def batch_per_device(self, notes: list[str]) -> dict[str, int]:
+        """Our `batch_size` and `accumulate` for one device, such that an update has the examples that it had."""
+        total = self.total_batch()
+        if total is None:
+            return {}
+        accumulate = self.recipe.settings.get("accumulate", 1)
+        update = total * accumulate
+        if update % self.devices:
+            raise InputError(
+                f"An update of {update} examples does not divide among {self.devices} devices. Change --devices."
+            )
+        batches = math.gcd(accumulate, update // self.devices)  # fewer, if a batch would be less than whole
+        size = update // self.devices // batches
+        notes.append(f"The batch size is per device. With --devices {self.devices}, an update has {update} examples.")
+        return {"batch_size": size} | ({"accumulate": batches} if "accumulate" in self.recipe.settings else {})
 
     def schedule(self) -> Schedule:
         config = self.recipe.schedule_config()
@@ -45,6 +73,14 @@ class Translation:
     removals: list[str] = field(default_factory=list)
     """Keys that must go from the user's own file."""
     notes: list[str] = field(default_factory=list)
+
+    def carry_precision(self, settings: Mapping[str, Any], keys: Mapping[str, str], into: Mapping[str, Any]) -> None:
+        """`keys` has the target's switch for each precision. `auto` depends on the device, and is left out."""
+        precision = settings.get("precision")
+        if precision == "fp32" or precision in keys:
+            self.others["precision"] = {
+                key: name == precision for name, key in keys.items() if name == precision or into.get(key)
+            }
 
     def rename(self, settings: Mapping[str, Any], names: Mapping[str, str], prefix: str = "") -> None:
         """Carry over the settings that differ in name alone. `names` maps theirs to ours."""

@@ -21,7 +21,10 @@ def translate(request: Request) -> Translation:
         key for key in request.into if key.startswith("scheduler.params.") and key not in result.schedule
     ]
     result.notes.append("DeepSpeed's warmup and linear decay run one update behind ours, and warm up for at least 2.")
+    is_by_tokens = str(settings.get("batch_type")).startswith("token")
+    settings = settings if is_by_tokens else settings | request.batch_per_device(result.notes)
     result.rename(settings, {"gradient_clipping": "grad_clip", "gradient_accumulation_steps": "accumulate"})
+    result.carry_precision(settings, {"bf16": "bf16.enabled", "fp16": "fp16.enabled"}, request.into)
 
     optimizer = _OPTIMIZERS.get(settings.get("optimizer", "adamw"))
     if optimizer and (not request.into or "optimizer.type" in request.into):
@@ -32,9 +35,16 @@ def translate(request: Request) -> Translation:
         result.rename(settings, {name: name for name in ("betas", "eps", "weight_decay")}, "optimizer.params.")
     else:
         result.notes.append(f"Give your optimizer the learning rate {schedule.peak:g}.")
-    if not str(settings.get("batch_type")).startswith("token"):
-        result.rename(settings, {"train_micro_batch_size_per_gpu": "batch_size"})
+    if not is_by_tokens:
         result.others["batch_type"] = {}
+    if not is_by_tokens and request.total_batch():
+        sizes = {
+            "train_micro_batch_size_per_gpu": settings["batch_size"],
+            "gradient_accumulation_steps": settings.get("accumulate", 1),
+        }
+        if "train_batch_size" in request.into:  # DeepSpeed refuses a file in which the three disagree
+            sizes["train_batch_size"] = math.prod(sizes.values()) * request.devices
+        result.others["batch_size"] = result.others["accumulate"] = sizes
     return result
 
 

@@ -41,11 +41,19 @@ def translate(request: Request) -> Translation:
     if not options:
         result.removals.append("lr_scheduler_kwargs")
 
+    is_by_tokens = str(settings.get("batch_type")).startswith("token")
+    settings = settings if is_by_tokens else settings | request.batch_per_device(result.notes)
+    result.carry_precision(settings, {"bf16": "bf16", "fp16": "fp16"}, request.into)
+    result.rename(settings, {"gradient_checkpointing": "gradient_checkpointing"})
     result.rename(settings, {theirs: ours for theirs, ours in NAMES["hf"].items() if ours not in SCHEDULE_KEYS})
     result.others.pop("max_steps", None)
+    if "batch_size" in result.others and "accumulate" in result.others and not is_by_tokens:  # neither is right alone
+        result.others["batch_size"] = result.others["accumulate"] = (
+            result.others["batch_size"] | result.others["accumulate"]
+        )
     if "betas" in settings:
         result.others["betas"] = dict(zip(("adam_beta1", "adam_beta2"), settings["betas"], strict=True))
-    if str(settings.get("batch_type")).startswith("token"):
+    if is_by_tokens:
         result.others.pop("batch_size", None)
     else:
         result.others["batch_type"] = {}

@@ -21,7 +21,12 @@ def translate(request: Request) -> Translation:
     result.removals = ["training.learning_rate_peak"]  # 2.0 to 2.2 would prefer it to learning_rate
 
     names = {theirs: ours for theirs, ours in NAMES["joeynmt"].items() if ours not in {*SCHEDULE_KEYS, "max_steps"}}
+    if request.into.get("use_ddp"):  # else it splits a batch over its devices by itself
+        settings = settings | request.batch_per_device(result.notes)
+    elif total := request.total_batch():
+        settings = settings | {"batch_size": total}
     result.rename(settings, names, "training.")
+    result.carry_precision(settings, {"fp16": "fp16"}, request.into)
     if "batch_size" in settings:
         batch_type = str(settings.get("batch_type", "sentence")).removesuffix("s")
         result.others["batch_size"]["training.batch_type"] = batch_type

@@ -44,6 +44,11 @@ def load(reference: str) -> Function:
     return function
 
 
+def hide_arguments(reference: str) -> None:
+    """The user's code may call `parse_args()`, and this process's own arguments are not meant for it."""
+    sys.argv = [reference.rpartition(":")[0] or "train"]
+
+
 def check(reference: str, folder: Path, preload: Iterable[str] = ()) -> None:
     """Import it in a process of its own, so that this one keeps none of what it loads or prints.
 
@@ -78,6 +83,7 @@ def refuse_while_importing() -> None:
 
 
 def _main(reference: str) -> None:
+    hide_arguments(reference)
     try:
         load(reference)
     except SettingError as error:

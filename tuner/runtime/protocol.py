@@ -48,6 +48,14 @@ class Rewind:
 
 
 @dataclass(frozen=True)
+class Note:
+    """For the user. A search tells the first of each kind. The trial does not wait for an answer."""
+
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True)
 class Returned:
     pass
 
@@ -78,7 +86,7 @@ class DiskFull:
 
 
 Ending = Returned | Failed | Killed | Crashed | DiskFull
-Message = Heartbeat | Report | Rewind | Ending
+Message = Heartbeat | Note | Report | Rewind | Ending
 
 
 @dataclass(frozen=True)

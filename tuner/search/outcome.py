@@ -7,6 +7,7 @@ from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import FORMAT, Baseline, Best, Confirmation, Result, TrialResult
 from tuner.search import aims, confirm
+from tuner.search.parting import parting
 from tuner.search.ranking import best_checkpoint, ranked
 from tuner.space.spec import Spec
 
@@ -66,9 +67,12 @@ def _sentences(spec: Spec, record: Record, winner: Trial | None, confirmation: C
     name = "The baseline" if winner.is_baseline else f"Trial {winner.number}"
     yield f"{name} is best, with {spec.metric} {winner.value:.4g} at epoch {winner.best_epoch}."
     if winner.state == "pruned":
-        yield f"It was pruned, and wins only because no trial finished{' within the constraints' if spec.constraints else ''}."
+        within = " within the constraints" if spec.constraints else ""
+        yield f"It was pruned, and wins only because no trial finished{within}."
     yield from broke
     yield from _against_baseline(spec, winner, record.baseline)
+    if words := parting(winner):
+        yield f"In that trial, {words}"
     if confirmation:
         yield _verdict(spec, confirmation)
         distinct_values = {(run.trial, run.value) for run in confirmation.runs}
@@ -116,7 +120,7 @@ def _verdict(spec: Spec, found: Confirmation) -> str:
         or_broke = ", or broke a constraint on average" if spec.constraints else ""
         return f"{seeds}, every searched config diverged or failed at least once{or_broke}{kept}."
     if found.gain is None or found.interval is None:
-        return f"{seeds}, trial {found.challenger} has the best mean, but no valid runs of a baseline to be tested against."
+        return f"{seeds}, trial {found.challenger} has the best mean, but no valid baseline runs to compare with."
     low, high = found.interval
     figures = f"mean gain {found.gain:.3g}, 95% interval {low:.3g} to {high:.3g}"
     if found.verdict == "better":

@@ -42,6 +42,7 @@ class Search:
         self._saves_late = False
         self._warm_start = warm_start
         self._say_once = functools.cache(say)
+        self._notes: dict[str, str] = {}
 
         self._requeue_if_all_failed()
         self._learn_from_record()
@@ -192,6 +193,10 @@ class Search:
         saved_last_time = trial.last_saved_epoch == trial.epochs - 1
         awaits_save = can_resume and self._saves_late and saved_last_time
         return self._carry_out(trial, self._judge.after_epoch(trial, can_resume, may_prune=not awaits_save))
+
+    def note(self, kind: str, text: str) -> None:
+        """Tell the user, unless something of this kind has been told."""
+        self._say_once(self._notes.setdefault(kind, text))
 
     def finish(self, trial: Trial) -> Decision:
         """The trial's function returned."""

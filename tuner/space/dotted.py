@@ -1,7 +1,6 @@
 """Dotted keys, such as `training.learning_rate`, in nested settings."""
 
 import copy
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -71,18 +70,6 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
-
-
-def as_flags(tree: Mapping[Any, Any], prefix: str = "--", bare_booleans: bool = False) -> list[str]:
-    """One word a setting. With `bare_booleans`, true is the flag alone and false is left out."""
-    words = []
-    for key, value in flatten(tree).items():
-        if bare_booleans and isinstance(value, bool):
-            if value:
-                words.append(f"{prefix}{key}")
-        else:
-            words.append(f"{prefix}{key}={json.dumps(value) if isinstance(value, list | dict) else value}")
-    return words
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

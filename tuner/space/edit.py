@@ -1,17 +1,26 @@
-"""Change values in a user's own YAML or JSON file, and keep the rest as it is."""
+"""Change values in a user's own YAML or JSON file, and leave every other character as it is."""
 
-import copy
-import io
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedBase, CommentedMap
-from ruamel.yaml.util import load_yaml_guess_indent
+import yaml
 
+from tuner.errors import KeyPath, SettingError
 from tuner.space import dotted, yaml_io
+
+
+@dataclass(eq=False)
+class _Span:
+    """Where a value stands in the text."""
+
+    start: int
+    end: int
+    event: Any
+    children: dict[Any, "_Span"] = field(default_factory=dict)
+    key: "_Span | None" = None
 
 
 def is_json(text: str) -> bool:
@@ -22,48 +31,142 @@ def is_json(text: str) -> bool:
     return True
 
 
-def edit(text: str, changes: Mapping[str, Any], removals: Iterable[str] = ()) -> str:
-    """The text with dotted keys set and removed. Order and comments stay."""
-    if is_json(text):
-        tree = json.loads(text)
-        _apply(tree, changes, removals)
-        indent = re.search(r"\n([ \t]+)\S", text)
-        return json.dumps(tree, indent=indent[1] if indent else None, ensure_ascii=False) + "\n"
+def edit(
+    text: str, changes: Mapping[str, Any], removals: Iterable[str] = (), spelt_out: list[str] | None = None
+) -> str:
+    """The text with dotted keys set and removed.
 
-    yaml = YAML()
-    yaml.preserve_quotes = True
-    yaml.width = 4096
-    # The first key that is nested in another shows how far this file indents its mappings.
-    nested = re.search(r"(?m)^[^\s#].*:[ \t]*(#.*)?\n(\s*(#.*)?\n)*(?P<indent> +)[^\s#-]", text)
-    tree, sequence, offset = load_yaml_guess_indent(text, yaml=yaml)
-    offset = offset or 0
-    yaml.indent(mapping=len(nested["indent"]) if nested else 2, sequence=max(sequence or 2, offset + 2), offset=offset)
-    # Through our own dump, whose spelling of numbers and words every YAML reader takes the same way.
-    _apply(tree, {key: yaml.load(yaml_io.dump([value]))[0] for key, value in changes.items()}, removals)
-    result = io.StringIO()
-    yaml.dump(tree, result)
-    return result.getvalue()
-
-
-def _unshare(tree: Any, key: str) -> None:
-    """Give the key's parents copies of their own, or the change would reach every alias of them."""
-    for step in dotted.resolve(tree, key)[:-1]:
-        if not isinstance(dotted.get(tree, str(step)), Mapping | list):
-            return
-        is_merged = isinstance(tree, CommentedMap) and step not in dict(tree.non_merged_items())
-        if isinstance(tree[step], CommentedBase) and (tree[step].anchor.value or is_merged):
-            tree[step] = copy.deepcopy(tree[step])
-            tree[step].yaml_set_anchor(None)
-        tree = tree[step]
-
-
-def _apply(tree: Any, changes: Mapping[str, Any], removals: Iterable[str]) -> None:
-    for key, value in changes.items():
-        _unshare(tree, key)
-        dotted.put(tree, key, value)
+    An alias of a changed value is replaced by the value that it had, and its key is added to `spelt_out`.
+    """
+    now = yaml_io.parse(text, "the file")[0]
+    wanted = dotted.overlay(now, changes)
     for key in removals:
-        *outer, last = dotted.resolve(tree, key)
-        holder = tree
-        for step in outer:
-            holder = holder[step]
-        del holder[last]
+        *sections, name = dotted.resolve(wanted, key)
+        _at(wanted, tuple(sections)).pop(name)
+    own = set(_differences(now, wanted, ()))
+    editor = _Editor(text)
+    done: set[KeyPath] = set()
+    while path := next(_differences(yaml_io.parse(editor.text, "the file")[0], wanted, ()), None):
+        if path in done:
+            raise SettingError(path, "comes from a merge (`<<`), and cannot be taken out here. Write that section out.")
+        done.add(path)
+        if path not in own and spelt_out is not None:
+            spelt_out.append(".".join(map(str, path)))
+        editor.make_equal(path, wanted)
+    return editor.text
+
+
+def _at(tree: Any, path: KeyPath) -> Any:
+    for step in path:
+        if isinstance(tree, dict) and step not in tree:
+            return dotted.MISSING
+        tree = tree[step]
+    return tree
+
+
+def _differences(now: Any, wanted: Any, path: KeyPath) -> Iterator[KeyPath]:
+    """Additions come before removals, so that a section is never empty in between."""
+    if isinstance(now, dict) and isinstance(wanted, dict) and wanted:
+        for key in wanted | now:
+            yield from _differences(now.get(key, dotted.MISSING), wanted.get(key, dotted.MISSING), (*path, key))
+    elif isinstance(now, list) and isinstance(wanted, list) and len(now) == len(wanted):
+        for index, pair in enumerate(zip(now, wanted, strict=True)):
+            yield from _differences(*pair, (*path, index))
+    elif repr(now) != repr(wanted) and not (now == wanted and isinstance(now, bool) == isinstance(wanted, bool)):
+        yield path
+
+
+class _Editor:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._is_json = is_json(text)
+
+    def make_equal(self, path: KeyPath, wanted: Any) -> None:
+        holder = span = self._root()
+        for depth, step in enumerate(path):
+            if isinstance(span.event, yaml.AliasEvent):
+                return self._replace(span, _at(wanted, path[:depth]))
+            if step not in span.children:  # or it comes from a merge
+                value = _at(wanted, path[: depth + 1])
+                return None if value is dotted.MISSING else self._insert(span, step, value)
+            holder, span = span, span.children[step]
+        value = _at(wanted, path)
+        return self._remove(holder, span) if value is dotted.MISSING else self._replace(span, value)
+
+    def _root(self) -> _Span:
+        # Of the same length, so that the places hold.
+        plain = re.sub("[\t\xa0]" if self._is_json else "\xa0", " ", self.text)
+        events = yaml.parse(plain, yaml.SafeLoader)
+        return _read(next(event for event in events if isinstance(event, yaml.CollectionStartEvent)), events)
+
+    def _written(self, value: Any, style: str | None = None) -> str:
+        """On one line."""
+        if self._is_json or (isinstance(value, str) and (style == '"' or "\n" in value)):
+            return json.dumps(value, ensure_ascii=False)
+        return yaml_io.dump([value], is_inline=True).strip()[1:-1]
+
+    def _splice(self, start: int, end: int, new: str) -> None:
+        self.text = self.text[:start] + new + self.text[end:]
+
+    def _replace(self, span: _Span, value: Any) -> None:
+        anchor = "" if isinstance(span.event, yaml.AliasEvent) or not span.event.anchor else f"&{span.event.anchor} "
+        new = anchor + self._written(value, getattr(span.event, "style", None))
+        is_block = isinstance(span.event, yaml.CollectionStartEvent) and not span.event.flow_style
+        if span.key and (is_block or span.start == span.end):  # nothing stands after its colon yet
+            self._splice(self.text.index(":", span.key.end) + 1, span.end, f" {new}")
+        else:
+            self._splice(span.start, span.end, new)
+
+    def _insert(self, mapping: _Span, key: Any, value: Any) -> None:
+        entry = f"{self._written(key)}: {self._written(value)}"
+        first = next(iter(mapping.children.values()), None)
+        if first is None or first.key is None:
+            self._splice(mapping.end - 1, mapping.end - 1, entry)
+            return
+        before = self.text[self.text.rfind("\n", 0, first.key.start) + 1 : first.key.start]
+        if mapping.event.flow_style:  # at the front, where no other line needs a new comma
+            self._splice(first.key.start, first.key.start, f"{entry}, " if before.strip() else f"{entry},\n{before}")
+        else:
+            end = self._end_of_line(mapping.end)
+            self._splice(end, end, f"\n{' ' * len(before)}{entry}")
+
+    def _remove(self, mapping: _Span, span: _Span) -> None:
+        assert span.key
+        entries = list(mapping.children.values())
+        index = entries.index(span)
+        line_start = self.text.rfind("\n", 0, span.key.start) + 1
+        has_own_lines = not mapping.event.flow_style and not self.text[line_start : span.key.start].strip()
+        if has_own_lines:
+            self._splice(line_start, self._end_of_line(span.end) + 1, "")
+        elif index + 1 < len(entries) and (following := entries[index + 1].key):
+            self._splice(span.key.start, following.start, "")
+        else:
+            self._splice(entries[index - 1].end, span.end, "")
+
+    def _end_of_line(self, position: int) -> int:
+        found = self.text.find("\n", position)
+        return len(self.text) if found < 0 else found
+
+
+def _read(event: Any, events: Iterator[Any]) -> _Span:
+    end = event.end_mark
+    span = _Span(event.start_mark.index, end.index, event)
+    if isinstance(event, yaml.ScalarEvent) and event.style in ("|", ">"):  # it would take in the line ends after it
+        span.end = len(end.buffer[: span.end].rstrip())
+    if not isinstance(event, yaml.CollectionStartEvent):
+        return span
+    inner: Any
+    while not issubclass(type(inner := next(events)), yaml.CollectionEndEvent):
+        if isinstance(event, yaml.MappingStartEvent):
+            key = _read(inner, events)
+            child = _read(next(events), events)
+            child.key = key
+            name = yaml_io.scalar(inner.value)
+            span.children[name if type(name) is int and not inner.style else inner.value] = child
+        else:
+            child = _read(inner, events)
+            span.children[len(span.children)] = child
+        span.end = child.end
+    if event.flow_style:
+        span.end = inner.end_mark.index
+    return span

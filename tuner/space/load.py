@@ -1,7 +1,6 @@
 """From a space file, or a dict, to a checked Spec."""
 
 import copy
-import difflib
 import json
 import os
 from collections.abc import Callable, Mapping
@@ -11,10 +10,12 @@ from typing import Any
 
 from tuner.errors import InputError, SettingError
 from tuner.session import as_number
-from tuner.space import chosen, dotted, sweep, yaml_io
+from tuner.space import chosen, dotted, hydra, sweep, yaml_io
 from tuner.space.conditions import check_conditions
 from tuner.space.document import Document, validate
+from tuner.space.hydra_sweeper import refuse_sweeper_file
 from tuner.space.spec import Spec
+from tuner.space.spelling import likely_meant
 
 
 @dataclass
@@ -45,6 +46,8 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
         document = Document.read(Path(source))
         folder = Path(source).absolute().parent
     notes: list[str] = []
+    with document.blame():
+        refuse_sweeper_file(document.data)
     is_sweep = sweep.is_sweep(document.data)
     if is_sweep:
         document, notes = sweep.translate(document)
@@ -54,12 +57,15 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
         document.set("config", overrides.pop("config"))
     with document.blame():
         config_file = _include_config(document, folder)
-    for key, value in _from_dict(overrides).data.items():
-        given = dotted.flatten(document.data)
-        is_new = key.startswith("config.") and key not in given
-        if is_new and (near := difflib.get_close_matches(key, given, n=1, cutoff=0.92)):
-            notes.append(f"--set adds {key} beside {near[0]}. Is it misspelt?")
-        document.set(key, value)
+    overrides = _from_dict(overrides).data
+    of_config = {key: value for key, value in overrides.items() if key.startswith("config.")}
+    for key, value in overrides.items():
+        if key not in of_config:
+            document.set(key, value)
+    if config_file and hydra.is_hydras(document.data, Path(config_file.name), folder):
+        hydra.compose(document.data, Path(config_file.name), notes)
+    for key, value in of_config.items():
+        _set_in_config(document, key, value, notes)
     with document.blame():
         if is_sweep:
             sweep.complete(document.data)
@@ -70,9 +76,19 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
     known = [key for key in dotted.flatten(spec.config) if key not in spec.space]
     for key in spec.space:
         is_new = dotted.get(spec.config, key) is dotted.MISSING
-        if is_new and (near := difflib.get_close_matches(key, known, n=1, cutoff=0.85)):
-            notes.append(f"{key} is searched, but `config` has {near[0]}. Is one of them misspelt?")
+        if is_new and (near := likely_meant(key, known)):
+            notes.append(f"{key} is searched, but `config` has {near}. Is one of them misspelt?")
     return Space(spec, folder, document, config_file, function, notes)
+
+
+def _set_in_config(document: Document, key: str, value: Any, notes: list[str]) -> None:
+    given = dotted.flatten(document.data)
+    if key not in given and (near := likely_meant(key, given)):
+        notes.append(f"--set adds {key} beside {near}. Is it misspelt?")
+    document.set(key, value)
+    if settings := document.data.get("hydra"):  # the program would not find it in its own files
+        settings = settings if isinstance(settings, dict) else {}
+        document.data["hydra"] = settings | {"send": [*settings.get("send", []), key.removeprefix("config.")]}
 
 
 def _from_dict(data: dict[str, Any]) -> Document:

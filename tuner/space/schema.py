@@ -11,7 +11,7 @@ def schema() -> dict[str, Any]:
     keys = made["properties"]
     # What the loader takes besides, and turns into the model's own form.
     keys["config"]["type"] = ["object", "string"]
-    for name in ("asha", "confirm"):
+    for name in ("asha", "confirm", "hydra"):
         keys[name]["anyOf"].append({"type": "boolean"})
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | made | {"title": "tuner space file"}
 

@@ -15,6 +15,7 @@ from tuner.errors import SettingError
 from tuner.space import dotted
 from tuner.space.aims import Limit, Tradeoff, require_mode
 from tuner.space.conditions import Conditions
+from tuner.space.deepspeed_auto import FILLED_BY_THE_TRAINER, why_not_auto
 from tuner.space.document import Settings
 from tuner.space.params import Param, identity
 
@@ -112,6 +113,13 @@ class OutputSettings(Settings):
         return pattern
 
 
+class HydraSettings(Settings):
+    groups: list[str] = []
+    """The searched keys that name config groups. `+name` is one that the defaults list lacks."""
+    send: list[str] = []
+    """Keys of `config` to send as overrides too."""
+
+
 class Spec(Settings):
     """A space file of tuner."""
 
@@ -121,6 +129,8 @@ class Spec(Settings):
     """A program to run in place of `train`."""
     output: OutputSettings = OutputSettings()
     """How to read the reports of `command`."""
+    hydra: HydraSettings | None = None
+    """The program reads `config` itself, and gets only the searched keys. Set by itself if `config` is Hydra's file."""
     metric: str = Field(min_length=1)
     mode: Mode | None = None
     """Needed unless the metric is wer, cer, perplexity, loss, bleu or chrf."""
@@ -145,7 +155,7 @@ class Spec(Settings):
     resources: Resources = Resources()
     confirm: ConfirmSettings | None = None
 
-    @field_validator("asha", "confirm", mode="before")
+    @field_validator("asha", "confirm", "hydra", mode="before")
     @classmethod
     def _switch(cls, value: Any) -> Any:
         if value is True or value in ("yes", "on"):
@@ -169,6 +179,8 @@ class Spec(Settings):
         require_mode(self.metric, self.mode)
         if self.train and self.output != OutputSettings():
             raise SettingError(("output",), "goes with `command`. A function calls tuner.report.")
+        if self.train and self.hydra:
+            raise SettingError(("hydra",), "goes with `command`.")
         if self.command and self.resources.workers > 1:
             raise SettingError(
                 ("resources", "workers"), "a command starts its own ranks. Put torchrun in it, and raise gpus or cpus."
@@ -182,14 +194,35 @@ class Spec(Settings):
             fixed = dotted.get(self.config, key)
             if param.choices is None and isinstance(fixed, str):
                 problem = f"is searched as a number, but here it is the text {fixed!r:.60}. Write it as in 0.001."
+                if fixed == "auto" and key in FILLED_BY_THE_TRAINER:
+                    problem = why_not_auto(key)
                 raise SettingError(("config", *dotted.resolve(self.config, key)), problem)
-            if outer := next((other for other in self.space if key.startswith(f"{other}.")), None):
+            if outer := self._searched_around(key):
+                if self.command and all(isinstance(name, str) for name in self.space[outer].choices or [0]):
+                    continue  # a config group, and a key inside it
                 raise SettingError(("space", key), f"lies inside {outer}, which is searched too. Keep one.")
             try:
                 dotted.overlay(self.config, {key: None})
             except SettingError as error:
                 raise SettingError(("space", key), error.problem) from None
         return self
+
+    def _searched_around(self, key: str) -> str | None:
+        return next((other for other in self.space if key.startswith(f"{other}.")), None)
+
+    @property
+    def groups(self) -> list[str]:
+        """The searched keys whose values name a Hydra config group's option."""
+        around = [outer for key in self.space if (outer := self._searched_around(key))]
+        return list(dict.fromkeys([*(self.hydra.groups if self.hydra else []), *around]))
+
+    def hydra_values(
+        self, config: Mapping[str, Any], params: Mapping[str, Any], has_fresh_seed: bool = False
+    ) -> dict[str, Any]:
+        """The part of a trial's config that a Hydra program would not find by itself."""
+        seed_keys = [self.confirm.seed_key] if self.confirm and has_fresh_seed else []
+        keys = [*(self.hydra.send if self.hydra else []), *params, *seed_keys]
+        return {key: value for key in keys if (value := dotted.get(config, key)) is not dotted.MISSING}
 
     @property
     def goal(self) -> Goal:
@@ -255,7 +288,9 @@ class Spec(Settings):
 
     def trial_config(self, params: dict[str, Any], seed: int | None = None) -> dict[str, Any]:
         """What a trial is given. `seed` is the fresh one of a confirmation run."""
-        config = dotted.overlay(self.config, params)
+        # A key inside a group stands beside the group's name, with its dots.
+        inside = {key: value for key, value in params.items() if self._searched_around(key)}
+        config = dotted.overlay(self.config, {key: params[key] for key in params if key not in inside}) | inside
         if self.train:
             config.setdefault("max_epochs", self.max_epochs)
             config.setdefault("seed", self.search.seed)

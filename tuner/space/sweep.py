@@ -129,8 +129,11 @@ def _range(entry: dict[str, Any], path: KeyPath, notes: list[str]) -> dict[str, 
     if kind in ("log_uniform", "log_normal", "inv_log_uniform"):  # the bounds are exponents
         if max(abs(low), abs(high)) > 200:
             raise SettingError(path, f"the bounds of {name} are exponents of e. For values, use {name}_values.")
-        if 0 < low < high < 1 and kind == "log_uniform":
-            notes.append(f"{path[-1]}: the bounds of {name} are exponents of e. Did you mean {name}_values?")
+        if kind != "log_normal" and _are_plainly_values(low, high, is_inverse=kind.startswith("inv")):
+            sign = -1 if kind.startswith("inv") else 1
+            ends = " to ".join(f"{end:.6g}" for end in sorted([math.exp(sign * low), math.exp(sign * high)]))
+            problem = f"the bounds of {name} are exponents of e, so this would search {ends}."
+            raise SettingError(path, f"{problem} For values, use {name}_values.")
         if kind.startswith("inv"):  # they bound the log of 1 / value
             low, high = -high, -low
         low = math.exp(low)
@@ -148,6 +151,11 @@ def _range(entry: dict[str, Any], path: KeyPath, notes: list[str]) -> dict[str, 
         high = float(f"{last * q:.12g}")
         param |= {"type": "float" if q % 1 else "int", "low": low, "high": high, "step": q}
     return param
+
+
+def _are_plainly_values(low: float, high: float, is_inverse: bool) -> bool:
+    """As exponents they would give only values from 1 to e, or start a hair from 1, or end in the billions."""
+    return low > 0 and (high <= 1 or low < 0.05 or (high > 25 and not is_inverse))
 
 
 def _hyperband(settings: Any) -> dict[str, float] | bool:

@@ -6,6 +6,7 @@ import io
 import math
 import os
 import shutil
+import warnings
 from pathlib import Path
 from typing import Protocol
 
@@ -127,6 +128,9 @@ class _Production:
 
     def last_checkpoint(self) -> None:
         """`run` has restored it already."""
+
+    def note(self, kind: str, text: str) -> None:
+        warnings.warn(text, stacklevel=2)
 
     def drafts_folder(self) -> Path:
         return self.out

@@ -1,23 +1,23 @@
 """The words of a `command`, with its placeholders filled in. No shell ever sees them."""
 
+import collections
 import difflib
 import json
 import os
 import re
 import shutil
+import string
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tuner.errors import SettingError
-from tuner.space import dotted
+from tuner.space import dotted, flags
 
 _PLACEHOLDER = re.compile(r"\$\{([^{}]+)\}")
-# Each of these stands for many words: one a setting, with this before its name.
-_LISTS = {"args": "--", "args_no_boolean_flags": "--", "args_no_hyphens": "", "args_append_hydra": "+"}
-_LISTS |= {"args_override_hydra": "++"}
-_SETTINGS = {*_LISTS, "args_json", "args_json_file", "config"}
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_SETTINGS = {*flags.STYLES, "args_json", "args_json_file", "config"}
 _KNOWN = {*_SETTINGS, "trial_dir", "seed", "max_epochs", "env", "interpreter"}
 
 
@@ -53,15 +53,35 @@ def fill(value: Any, values: Mapping[str, str]) -> Any:
     return _PLACEHOLDER.sub(one, value)
 
 
-def expand(words: Sequence[str], config: Mapping[str, Any], values: Mapping[str, str]) -> list[str]:
+def split_variables(words: Sequence[str], values: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    """The `NAME=value` words before the program, and the rest. As in a shell, a value may use `$OTHER`."""
+    rest = [word for word in words if word != "${env}"]
+    variables: dict[str, str] = {}
+    while rest and (match := _ASSIGNMENT.fullmatch(rest[0])):
+        known = collections.defaultdict(str, os.environ | variables)
+        variables[match[1]] = string.Template(str(fill(match[2], values))).safe_substitute(known)
+        del rest[0]
+    return variables, rest
+
+
+def expand(
+    words: Sequence[str],
+    config: Mapping[str, Any],
+    values: Mapping[str, str],
+    groups: Sequence[str] = (),
+    is_hydra: bool = False,
+) -> list[str]:
     values = {"interpreter": sys.executable, "args_json": json.dumps(config), **values}
     result = []
     if not placeholders(words) & _SETTINGS:
-        words = [*words, "${args}"]
+        words = [*words, "${args_override_hydra}" if is_hydra else "${args}"]
     for word in words:
         name = word[2:-1] if _PLACEHOLDER.fullmatch(word) else None
-        if name in _LISTS:
-            result += dotted.as_flags(config, _LISTS[name], bare_booleans=name == "args_no_boolean_flags")
+        if (is_hydra or groups) and name in flags.HYDRA_STYLES:
+            overrides = config if is_hydra else dotted.flatten(config)
+            result += flags.overrides(overrides, groups, is_forced=name != "args_no_hyphens")
+        elif name in flags.STYLES:
+            result += flags.STYLES[name](config)
         elif name != "env":
             result.append(str(fill(word, values)))
     return result
@@ -73,12 +93,14 @@ def check(words: Sequence[str], folder: Path, is_local: bool) -> None:
         if word in ("|", "||", "&&", ";", ">", ">>", "2>&1", "<"):
             raise SettingError(key, f"`{word}` needs a shell, and a command has none. Put it in a script.")
         for name in _PLACEHOLDER.findall(word):
-            if name in _LISTS and word != f"${{{name}}}":
+            if name in flags.STYLES and word != f"${{{name}}}":
                 raise SettingError(key, f"${{{name}}} is many arguments, so it must be a word of its own.")
             if name not in _KNOWN and (near := difflib.get_close_matches(name, _KNOWN, 1, 0.75)):
                 raise SettingError(key, f"${{{name}}} is not a placeholder. Did you mean ${{{near[0]}}}?")
-    program, *rest = expand(words, {}, {}) or [""]
-    if is_local and not shutil.which(str(folder / program) if os.sep in program else program, path=search_path()):
+    variables, command = split_variables(words, {})
+    program, *rest = expand(command, {}, {}) or [""]
+    path = variables.get("PATH") or search_path()
+    if is_local and not shutil.which(str(folder / program) if os.sep in program else program, path=path):
         raise SettingError(key, f"cannot run '{program}': it is not on PATH, or not executable.")
     script = rest[0] if rest and Path(program).name.startswith("python") else ""
     if script.endswith(".py") and not (folder / script).exists():

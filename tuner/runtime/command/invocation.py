@@ -7,21 +7,29 @@ from typing import Any
 
 from tuner.runtime.command import arguments
 from tuner.runtime.job import Job
+from tuner.runtime.protocol import Assignment
 from tuner.space import dotted, edit, yaml_io
 
 
 @dataclass(frozen=True)
 class Invocation:
     words: list[str]
+    variables: dict[str, str]
+    trial_dir: Path
     output_file: Path | None
     """Where its reports are, if not in what it prints."""
 
 
-def prepare(job: Job, config: dict[str, Any], seed: int, trial_dir: Path) -> Invocation:
+def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path) -> Invocation:
     spec = job.spec
     command = spec.command or []
     values = {"trial_dir": str(trial_dir), "seed": str(seed), "max_epochs": str(spec.max_epochs)}
-    config = arguments.fill(config, values)
+    config = arguments.fill(spec.trial_config(assignment.params, assignment.trial.seed), values)
+    sent = (
+        spec.hydra_values(config, assignment.params, has_fresh_seed=assignment.trial.seed is not None)
+        if spec.hydra
+        else config
+    )
     used = arguments.placeholders(command)
     # Beside the trial's folder, not in it: some trainers empty theirs as they start.
     if "config" in used:
@@ -31,7 +39,13 @@ def prepare(job: Job, config: dict[str, Any], seed: int, trial_dir: Path) -> Inv
         values["args_json_file"] = f"{trial_dir}.args.json"
         Path(values["args_json_file"]).write_text(json.dumps(config), "utf-8")
     output_file = Path(arguments.fill(spec.output.file, values)) if spec.output.file else None
-    return Invocation(arguments.expand(command, config, values), output_file)
+    variables, words = arguments.split_variables(command, values)
+    return Invocation(
+        arguments.expand(words, sent, values, spec.groups, is_hydra=spec.hydra is not None),
+        variables,
+        trial_dir,
+        output_file,
+    )
 
 
 def _config_text(job: Job, config: dict[str, Any]) -> str:

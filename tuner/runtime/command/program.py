@@ -16,14 +16,18 @@ from typing import Protocol
 
 from tuner import session
 from tuner.curves import find_key
+from tuner.hearing.listener import Listener
+from tuner.hearing.reading import Habits
 from tuner.runtime.command import arguments
 from tuner.runtime.command.invocation import Invocation
-from tuner.runtime.command.output import Reader, Tail
+from tuner.runtime.command.sources import Sources
 from tuner.runtime.environment import short_temp_root
 from tuner.runtime.reaper import GRACE_SECONDS
 from tuner.space.spec import Spec
 
 _STDERR_BYTES = 2000
+_PIPE_BYTES = 2**18
+_GATHER_SECONDS = 0.002  # a reader that waits at the pipe makes each small write of the program wake it
 
 
 class ProgramSession(session.Session, Protocol):
@@ -48,33 +52,31 @@ class CommandError(Exception):
         """Negative for a signal."""
 
 
-def run_program(invocation: Invocation, spec: Spec, trial: ProgramSession) -> None:
-    trial.say(shlex.join(invocation.words))
+def run_program(invocation: Invocation, spec: Spec, trial: ProgramSession, habits: Habits) -> None:
+    trial.say(shlex.join([*(f"{name}=…" for name in invocation.variables), *invocation.words]))
     with tempfile.TemporaryDirectory(dir=short_temp_root()) as private, socket.socket(socket.AF_UNIX) as server:
         server.bind(f"{private}/socket")
         server.listen()
-        _Program(trial, Reader(spec.metric, spec.output.pattern), invocation.output_file, server).run(invocation.words)
+        sources = Sources(spec, invocation, Listener(spec, trial, habits), Path(private))
+        _Program(trial, spec.metric, sources, server).run(invocation)
 
 
 class _Program:
-    def __init__(self, trial: ProgramSession, reader: Reader, file: Path | None, server: socket.socket) -> None:
+    def __init__(self, trial: ProgramSession, metric: str, sources: Sources, server: socket.socket) -> None:
         self._trial = trial
-        self._reader = reader
+        self._metric = metric
+        self._sources = sources
         self._server = server
-        self._tail = Tail(file) if file else None
-        self._has_printed_report = False
         self._calls_report = False
         self._stderr_end = b""
 
-    def run(self, words: list[str]) -> None:
-        environment = os.environ | {
-            "PATH": arguments.search_path(),
-            "PYTHONUNBUFFERED": "1",
-            session.SOCKET_VARIABLE: self._server.getsockname(),
-        }
+    def run(self, invocation: Invocation) -> None:
+        environment = os.environ | {"PATH": arguments.search_path(), "PYTHONUNBUFFERED": "1"} | invocation.variables
+        environment |= self._sources.variables(environment) | {session.SOCKET_VARIABLE: self._server.getsockname()}
         pipe = subprocess.PIPE
         with subprocess.Popen(
-            words, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
+            invocation.words, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=environment,
+            start_new_session=True, pipesize=_PIPE_BYTES,
         ) as process, selectors.DefaultSelector() as self._selector:  # fmt: skip
             self._stderr = process.stderr
             for stream in (process.stdout, process.stderr, self._server):
@@ -83,8 +85,6 @@ class _Program:
                 self._follow(process)
             finally:
                 self._end_group(process)
-        if self._reader.others and not self._has_printed_report and not self._calls_report:
-            self._trial.report(self._reader.others, None)  # so that the failure can name what it did print
         if process.returncode:
             raise CommandError(process.returncode, self._stderr_end.decode(errors="replace"))
 
@@ -92,52 +92,48 @@ class _Program:
         while process.poll() is None:
             if self._trial.stopped.is_set():
                 raise session.TrialStopped
-            self._pump(0.1)
+            if 0 < self._pump(0.1) < _PIPE_BYTES // 8:
+                time.sleep(_GATHER_SECONDS)
         deadline = time.monotonic() + 1  # a child that it left behind may print for ever
         while self._pump(0) and time.monotonic() < deadline:
             pass
-        self._take(self._reader.feed(self._tail, b""))
+        if not self._calls_report:
+            self._sources.close(has_ended_well=process.returncode == 0)
 
-    def _pump(self, timeout: float, listen: bool = True) -> bool:
-        """Copy output to the log and act on it. Says whether there was any."""
-        ready = self._selector.select(timeout)
-        for key, _ in ready:
+    def _pump(self, timeout: float, listen: bool = True) -> int:
+        """Copy output to the log and act on it. Returns about how many bytes there were."""
+        size = 0
+        for key, _ in self._selector.select(timeout):
             if key.fileobj is self._server:
                 self._answer()
                 continue
-            data = os.read(key.fd, 2**16)
+            data = os.read(key.fd, _PIPE_BYTES)
+            size += len(data) or 1
             os.write(1, data)
             if not data:
                 self._selector.unregister(key.fileobj)
             if key.fileobj is self._stderr:
                 self._stderr_end = (self._stderr_end + data)[-_STDERR_BYTES:]
-            if listen and not self._tail:
-                self._take(self._reader.feed(key.fd, data))
-        if listen and self._tail:
-            self._take([figures for data in self._tail.read() for figures in self._reader.feed(self._tail, data)])
-        return bool(ready)
-
-    def _take(self, lines: list[dict[str, float]]) -> None:
-        for figures in lines:
-            if self._reader.is_report(figures) and not self._calls_report:
-                self._has_printed_report = True
-                others = self._reader.others
-                self._reader.others = {}
-                if others:
-                    self._trial.report(others, None)
-                self._trial.report(figures, None)
+            if listen and not self._calls_report:
+                self._sources.on_output(key.fd, data)
+        if listen and not self._calls_report:
+            self._sources.poll()
+        return size
 
     def _answer(self) -> None:
         """A call of `tuner.report` or `tuner.last_checkpoint` in the program."""
         with self._server.accept()[0] as connection, connection.makefile("rwb") as stream:
             question = json.loads(stream.readline() or "{}")
+            if "note" in question:
+                self._trial.note(*question["note"])
+                return
             if "metrics" not in question:
                 folder = self._trial.last_checkpoint()
                 stream.write(json.dumps(folder and str(folder)).encode() + b"\n")
                 return
-            if not self._calls_report and find_key(self._reader.metric, question["metrics"]):
+            if not self._calls_report and find_key(self._metric, question["metrics"]):
                 self._calls_report = True
-                if self._has_printed_report:  # it prints what it reports, and that must not count twice
+                if self._sources.listener.sent:  # it prints what it reports, and that must not count twice
                     self._trial.rewind(to_start=False)
             self._trial.report(question["metrics"], question["checkpoint"] and Path(question["checkpoint"]))
             stream.write(b"true\n")

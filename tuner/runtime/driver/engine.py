@@ -24,6 +24,7 @@ from tuner.runtime.protocol import (
     Failed,
     Heartbeat,
     Killed,
+    Note,
     Report,
     Returned,
     Rewind,
@@ -103,6 +104,9 @@ class Engine:
             return tune_trial.trial_id in self._killed
         self._log(trial, update.output)
         if isinstance(update.message, Heartbeat):
+            return True
+        if isinstance(update.message, Note):
+            self.search.note(update.message.kind, update.message.text)
             return True
         epochs_before = trial.epochs
         decision = self._decide(trial, update.message)

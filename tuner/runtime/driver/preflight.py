@@ -1,10 +1,11 @@
 """Refuse bad input before Ray starts."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tuner.errors import SettingError
+from tuner.interop import dead_keys
 from tuner.runtime import function
 from tuner.runtime.command import arguments
 from tuner.space import chosen, dotted
@@ -21,8 +22,7 @@ def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> list[str
     if spec.command:
         arguments.check(spec.command, space.folder, is_local)
         _check_seed(spec)
-        if spec.concurrency != spec.search.concurrency:
-            return ["output.file is the same for every trial, so they run one at a time. Put ${trial_dir} in it."]
+        return [*dead_keys.notes_on(spec), *_notes_on_shared_files(spec)]
     elif spec.task and spec.task.endswith(".py"):
         raise SettingError(("train",), f"name the function too, as in {spec.task}:train. For a script, use `command`.")
     elif spec.task:
@@ -30,7 +30,14 @@ def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> list[str
             return _check_task(spec)
     elif spec.train and not space.function:
         function.check(spec.train, space.folder, preload)
-    return []
+    return list(dead_keys.notes_on(spec))
+
+
+def _notes_on_shared_files(spec: Spec) -> Iterator[str]:
+    if spec.concurrency != spec.search.concurrency:
+        yield "output.file is the same for every trial, so they run one at a time. Put ${trial_dir} in it."
+    if spec.hydra and spec.concurrency != 1 and "trial_dir" not in arguments.placeholders(spec.command or []):
+        yield "Trials that start together share one Hydra folder. Add hydra.run.dir=${trial_dir} to the command."
 
 
 def _check_seed(spec: Spec) -> None:

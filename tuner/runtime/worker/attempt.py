@@ -27,6 +27,7 @@ from tuner.runtime.protocol import (
     Failed,
     Killed,
     Message,
+    Note,
     Report,
     Returned,
     Rewind,
@@ -54,6 +55,7 @@ class Attempt:
         self._resumes = False
         """Whether it asked for its checkpoint before its first report."""
         self._has_reported = False
+        self._noted: set[str] = set()
 
     def run(self, process_group: contextlib.AbstractContextManager[Any] | None = None) -> Ending:
         """Train, and say how it ended."""
@@ -66,20 +68,20 @@ class Attempt:
                 self.say(f"{self._trial.label}: {verb} with {self.assignment.params}")
                 try:
                     with process_group or contextlib.nullcontext():
-                        self._train(spec.trial_config(self.assignment.params, self._trial.seed), seed)
+                        self._train(seed)
                 except BaseException as error:
                     return self._ending_of(error)
                 return Returned()
         finally:
             shutil.rmtree(self._checkpoint_copy, ignore_errors=True)
 
-    def _train(self, config: dict[str, Any], seed: int) -> None:
+    def _train(self, seed: int) -> None:
         function = self._process.function()
         if function is None:
             folder = self._job.trial_dir(self._trial.name, self._process.scratch, fresh=self._checkpoint is None)
-            run_program(prepare(self._job, config, seed, folder), self._job.spec, self)
+            run_program(prepare(self._job, self.assignment, seed, folder), self._job.spec, self, self._process.habits)
             return
-        output = function(config)
+        output = function(self._job.spec.trial_config(self.assignment.params, self._trial.seed))
         # As in Ray Tune, a function may also yield its reports, or return one.
         if inspect.isgenerator(output):
             for metrics in output:
@@ -114,6 +116,12 @@ class Attempt:
     def say(self, line: str) -> None:
         if self._rank == 0:
             print(f"[tuner] {line}", flush=True)
+
+    def note(self, kind: str, text: str) -> None:
+        if self._rank == 0 and kind not in self._noted:
+            self._noted.add(kind)
+            self.say(f"Note: {text}")
+            self.messages.put(Note(kind, text))
 
     def report(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
         if self.stopped.is_set():

@@ -12,8 +12,9 @@ from pathlib import Path
 import psutil
 from ray import cloudpickle
 
+from tuner.hearing.reading import Habits
 from tuner.runtime import reaper
-from tuner.runtime.function import Function, load
+from tuner.runtime.function import Function, hide_arguments, load
 from tuner.runtime.job import Job
 from tuner.runtime.worker.libraries import Libraries
 from tuner.training.data.cache import SCRATCH_VARIABLE
@@ -34,10 +35,12 @@ class WorkerProcess:
         os.environ[marker] = "1"
         os.environ.setdefault(SCRATCH_VARIABLE, str(self.scratch))
         self._libraries = Libraries(job.spec.resources.threads)
+        self.habits = Habits()
         self._function: Function | None = None
         self._load_error: BaseException | None = None
         try:
             job.enter(self.scratch)
+            hide_arguments(job.spec.train or "")
             self._function = self._load()
         except BaseException as error:  # it becomes the trial's failure; raised here it would look like a dead worker
             self._load_error = error
@@ -67,6 +70,7 @@ class WorkerProcess:
     def trial(self, name: str, seed: int) -> Iterator[None]:
         """Send all output to the trial's log, and undo afterwards what one trial could leave to the next."""
         os.chdir(self.job.folder)
+        hide_arguments(self.job.spec.train or "")
         with (
             self._libraries.fresh(seed),
             _garbage_collected(),

@@ -13,6 +13,7 @@ from tuner.views.plots.style import LOOKS, Figure, fit_y, leaders_of, new_figure
 _RATE = "learning rate"
 _MOST_POINTS = 60_000  # in one plot
 _MOST_POINTS_A_TRIAL = 400
+_MOST_DASHED = 300  # trials: more blur into a band, and dashes are slow to paint
 _RUNG = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": "pruned", "width": 1}, "layer": "below"}
 
 Curve = dict[str, Any]
@@ -51,6 +52,7 @@ def _figure(run: RunFolder, winner: Trial | None, name: str, curves: list[Curve]
     data = []
     for state, (dash, symbol) in LOOKS.items():
         if state in states:  # one trace a state, with gaps: thousands of traces would be slow
+            dash = dash if len(curves) <= _MOST_DASHED else "solid"
             trace = new_line(
                 state, [], [], state, dash, 2.2 if state == "running" else 1.2, opacity=0.8, takes={"state": state}
             )

@@ -10,6 +10,7 @@ from tuner.curves import lookup, plain_name
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.crashes import crash_pattern
+from tuner.search.parting import parting
 from tuner.search.sampling.encoding import ParamEncoder
 from tuner.search.stopping.rungs import Rungs
 from tuner.space import dotted
@@ -37,7 +38,7 @@ def advise(run: RunFolder, winner: Trial | None, shares: dict[str, float]) -> li
         advice += _edges(run, winner, idle)
         for key in idle:
             advice.append(Advice(f"{key} made no difference that these trials can show. Fix it, and search the rest."))
-        for rule in (_clipping, _still_improving, _disagreement, _early_rungs):
+        for rule in (_partings, _clipping, _still_improving, _disagreement, _early_rungs):
             advice += map(Advice, rule(run, winner))
     return advice
 
@@ -71,6 +72,14 @@ def _edges(run: RunFolder, winner: Trial, idle: list[str]) -> Iterator[Advice]:
             yield Advice(
                 f"The best {key}, {show(value)}, {where}. If it can go further, widen it and run again:", command
             )
+
+
+def _partings(run: RunFolder, winner: Trial) -> Iterator[str]:
+    """The conclusion speaks of the winner's."""
+    found = {trial: words for trial in run.record.trials if trial is not winner and (words := parting(trial))}
+    for trial, words in list(found.items())[:1]:
+        more = f" So did {count(len(found) - 1, 'other trial')}." if len(found) > 1 else ""
+        yield f"In trial {trial.number}, {words}{more}"
 
 
 def _clipping(run: RunFolder, winner: Trial) -> Iterator[str]:

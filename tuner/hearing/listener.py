@@ -1,0 +1,182 @@
+"""Hears one run of a program on all its sources, and passes on the epochs of one of them."""
+
+from collections.abc import Hashable, Iterable
+from typing import Protocol
+
+from tuner.curves import find_key
+from tuner.hearing import doubts, logged
+from tuner.hearing.line import Line
+from tuner.hearing.names import Likeness, is_marked_held_out
+from tuner.hearing.printed import Printed
+from tuner.hearing.reading import Candidate, Habits, Reading
+from tuner.hearing.scanner import LONGEST_LINE
+from tuner.space.spec import Spec
+
+PRINTED = "its output"
+_BY_TRUST = [logged.LIGHTNING, PRINTED, logged.WANDB, logged.TENSORBOARD, logged.EVENT_FILES]
+_LAUNCHERS = {
+    "torchrun",
+    "accelerate",
+    "deepspeed",
+    "mpirun",
+    "srun",
+    "torch.distributed.run",
+    "torch.distributed.launch",
+}
+_MOST_REFUSED = 2000  # lines that are kept in case they must be read again
+_SPARE_EPOCHS = 3  # past max_epochs, after which more of the same tell nothing new
+
+
+class Hearer(Protocol):
+    def report(self, metrics: dict[str, float], checkpoint: None) -> None: ...
+
+    def rewind(self, to_start: bool) -> None: ...
+
+    def note(self, kind: str, text: str) -> None: ...
+
+
+class Listener:
+    def __init__(self, spec: Spec, hearer: Hearer, habits: Habits, keeps_all: bool = False) -> None:
+        """`keeps_all` has it read every line that may have the metric, however many there are."""
+        self._keeps_all = keeps_all
+        self._spec = spec
+        self._hearer = hearer
+        self._habits = habits
+        self._printed = Printed(spec.metric, spec.output.pattern, spec.side_metrics)
+        has_ranks = any(word.rpartition("/")[2] in _LAUNCHERS for word in spec.command or [])
+        self.readings = {
+            source: Reading(
+                spec.metric, spec.max_epochs, habits, is_by_pattern=bool(spec.output.pattern), has_ranks=has_ranks
+            )
+            for source in _BY_TRUST
+        }
+        self.source: str | None = None
+        self.sent: list[Candidate] = []
+        self._told: set[str] = set()
+        self._narrow(habits.match.key if habits.match and habits.source == PRINTED else None)
+
+    def hear_output(self, stream: Hashable, data: bytes) -> None:
+        for line in self._printed.feed(stream, data):
+            self._hear(PRINTED, line)
+        if self._printed.has_cut_a_line:
+            text = f"A line that may hold the metric is over {LONGEST_LINE // 2**20} MB. Only its two ends are read."
+            self._tell([("long line", text)])
+
+    def hear_entries(self, entries: Iterable[logged.Entry]) -> None:
+        for source, line in logged.lines_of(entries):
+            self._hear(source, line)
+
+    def close(self, has_ended_well: bool) -> None:
+        for line in self._printed.close():
+            self._hear(PRINTED, line)
+        if has_ended_well:
+            for reading in self.readings.values():
+                reading.close()
+        self._pass_on(is_over=True)
+        if self.source is None:  # so that the failure can name what it did report
+            figures = self._printed.last_figures()
+            for reading in self.readings.values():
+                figures |= reading.others
+            if others := {name: value for name, value in figures.items() if not find_key(self._spec.metric, [name])}:
+                self._hearer.report(dict(list(others.items())[-30:]), None)
+        elif has_ended_well:
+            self._conclude(self.readings[self.source])
+
+    def _conclude(self, reading: Reading) -> None:
+        is_first_whole_run = self._habits.source is None
+        if is_first_whole_run or len(reading.epochs) > self._spec.max_epochs:
+            self._tell(doubts.of_the_count(reading))
+        side_values = {
+            name: v
+            for name, v in reading.others.items()
+            if any(find_key(side, [name]) for side in self._spec.side_metrics)
+        }
+        if side_values:
+            self._hearer.report(side_values, None)
+        self._habits.source = self.source
+        self._habits.match = reading.match
+        self._habits.evaluates_first = reading.evaluates_first
+        self._habits.repeats_itself = reading.repeats_itself
+
+    def _hear(self, source: str, line: Line) -> None:
+        reading = self.readings[source]
+        is_full = len(reading.epochs) > self._spec.max_epochs + _SPARE_EPOCHS
+        if is_full and not self._keeps_all and reading.is_more_of_the_same(line):
+            return
+        before = len(reading.candidates)
+        reading.add(line)
+        if len(reading.candidates) == before:
+            return
+        self._pass_on(is_over=False)
+        if reading.candidates[-1].refusal and before - len(reading.epochs) > _MOST_REFUSED and not self._keeps_all:
+            reading.candidates.pop()
+
+    def _narrow(self, key: str | None) -> None:
+        """fairseq's and ESPnet's held-out lines, too, have one of the words for it."""
+        if key and is_marked_held_out(key) and not self._keeps_all:
+            self._printed.wants_held_out = True
+
+    def _choose(self, is_over: bool) -> str | None:
+        usual = self._habits.source
+        if usual and self.readings[usual].epochs and self.readings[usual].match == self._habits.match:
+            return usual
+        if usual and not is_over and self.readings[usual].match in (None, self._habits.match):
+            return None
+        able = {
+            source: reading
+            for source, reading in self.readings.items()
+            if reading.match and reading.epochs and (is_over or reading.is_credible(source == PRINTED))
+        }
+        likeness = min((reading.match.likeness for reading in able.values() if reading.match), default=Likeness.NAMED)
+        counts = {
+            source: len(one.epochs) for source, one in able.items() if one.match and one.match.likeness == likeness
+        }
+        fitting = {source: count for source, count in counts.items() if count <= self._spec.max_epochs + 1} or counts
+        # While it runs, one source may be an epoch ahead of another.
+        enough = max(fitting.values(), default=0) - (0 if is_over else 1)
+        return next((source for source, count in fitting.items() if count >= enough), None)
+
+    def _pass_on(self, is_over: bool) -> None:
+        self.source = self._choose(is_over)
+        reading = self.readings[self.source or PRINTED]
+        epochs = reading.epochs if self.source else []
+        is_sure = is_over or self.source in (PRINTED, self._habits.source)
+        if not is_sure:  # too many would end the trial, and another source may yet fit
+            epochs = epochs[: self._spec.max_epochs]
+        if self.sent and (
+            len(epochs) < len(self.sent)
+            or epochs[len(self.sent) - 1] is not self.sent[-1]
+            or epochs[0] is not self.sent[0]
+        ):
+            self.sent = []
+            self._hearer.rewind(to_start=False)
+        if is_over or (len(epochs) > len(self.sent) and _is_time_to_speak(len(epochs)) and not self._keeps_all):
+            self._tell(doubts.of_the_reading(reading))
+        if len(epochs) > self._spec.max_epochs + 1 and not self._keeps_all:  # the trial is about to be stopped
+            self._tell(doubts.of_the_count(reading))
+        if self.source == PRINTED and reading.match and len(epochs) > 2:
+            self._narrow(reading.match.key)
+        for epoch in epochs[len(self.sent) :]:
+            self.sent.append(epoch)
+            if epoch.others:
+                self._hearer.report(epoch.others, None)
+            self._hearer.report(self.figures_of(epoch), None)
+
+    def figures_of(self, epoch: Candidate) -> dict[str, float]:
+        """With the metric under a name that the search will find."""
+        reading = self.readings[self.source or PRINTED]
+        assert reading.match
+        values = epoch.line.values
+        is_plain = find_key(self._spec.metric, values) == reading.match.key
+        return values if is_plain else values | {self._spec.metric: reading.value_of(epoch)}
+
+    def _tell(self, found: Iterable[doubts.Doubt]) -> None:
+        for kind, text in found:
+            if kind not in self._told:
+                self._told.add(kind)
+                self._hearer.note(kind, text)
+
+
+def _is_time_to_speak(epochs: int) -> bool:
+    """From the second epoch, when the reading has settled, and ever less often, as it takes a look at every line."""
+    return 2 <= epochs <= 10 or epochs.bit_count() == 1 < epochs

@@ -1,0 +1,88 @@
+"""`--dry-run --log`: how a past log would be heard."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tuner.curves import lookup
+from tuner.errors import InputError
+from tuner.files import read_text
+from tuner.hearing.listener import PRINTED, Listener
+from tuner.hearing.logged import EventFiles
+from tuner.hearing.reading import Candidate, Habits
+from tuner.rates import rate_in
+from tuner.space.spec import Spec
+
+_MOST_REFUSED = 3  # shown for each reason
+_BLOCK_BYTES = 2**16
+
+
+class _Transcript:
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self.last_report: dict[str, float] = {}
+
+    def report(self, metrics: dict[str, float], checkpoint: None) -> None:
+        self.last_report = metrics
+
+    def rewind(self, to_start: bool) -> None:
+        pass
+
+    def note(self, kind: str, text: str) -> None:
+        self.notes.append(text)
+
+
+def preview(spec: Spec, path: Path) -> Iterator[str]:
+    if not spec.command:
+        raise InputError("--log shows how a `command` is heard. A function or a built-in task reports by itself.")
+    transcript = _Transcript()
+    listener = Listener(spec, transcript, Habits(), keeps_all=True)
+    if path.is_dir() or "tfevents" in path.name:
+        listener.hear_entries(EventFiles(path).read())
+    else:
+        data = read_text(path, is_log=True).encode(errors="replace")
+        for start in range(0, len(data), _BLOCK_BYTES):
+            listener.hear_output(path, data[start : start + _BLOCK_BYTES])
+    listener.close(has_ended_well=True)
+    if listener.source is None:
+        others = f"It has {', '.join(transcript.last_report)}." if transcript.last_report else "It has no named number."
+        raise InputError(
+            f"{path}: no line would be an epoch of '{spec.metric}'. {others} Change `metric`, or set `output.pattern`."
+        )
+    yield f"In {path}, {len(listener.sent)} lines would be epochs, and max_epochs is {spec.max_epochs}:"
+    yield from _rows(spec, listener)
+    yield from (f"Note: {note}" for note in transcript.notes)
+
+
+def _rows(spec: Spec, listener: Listener) -> Iterator[str]:
+    reading = listener.readings[listener.source or PRINTED]
+    refused: dict[str, int] = {}
+    epoch = 0
+    for candidate in reading.candidates:
+        if candidate.refusal is None:
+            epoch += 1
+            what = f"epoch {epoch}" if epoch <= spec.max_epochs else "past max_epochs"
+            yield f"  {_place(candidate)}{what}: {_figures(spec, listener, candidate)}   ← {_excerpt(candidate)}"
+        else:
+            refused[candidate.refusal] = refused.get(candidate.refusal, 0) + 1
+            if refused[candidate.refusal] <= _MOST_REFUSED:
+                yield f"  {_place(candidate)}passed over ({candidate.refusal})   ← {_excerpt(candidate)}"
+    for refusal, count in refused.items():
+        if count > _MOST_REFUSED:
+            yield f"  {count - _MOST_REFUSED} more are passed over ({refusal})."
+
+
+def _place(candidate: Candidate) -> str:
+    return f"line {candidate.line.number}, " if candidate.line.number else ""
+
+
+def _figures(spec: Spec, listener: Listener, epoch: Candidate) -> str:
+    values = listener.figures_of(epoch)
+    shown = {name: lookup(epoch.others | values, name) for name in spec.side_metrics}
+    shown = {spec.metric: lookup(values, spec.metric), "perplexity": lookup(values, "perplexity")} | shown
+    shown["learning_rate"] = rate_in(epoch.others | values)
+    return " ".join(f"{name}={value:.6g}" for name, value in shown.items() if value is not None)
+
+
+def _excerpt(candidate: Candidate) -> str:
+    text = candidate.line.text.strip()
+    return text if len(text) <= 110 else f"…{text[-110:]}"

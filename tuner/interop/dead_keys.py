@@ -1,0 +1,101 @@
+"""Searched keys that the user's trainer is known to ignore."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tuner.space import dotted, yaml_io
+from tuner.space.deepspeed_auto import FILLED_BY_THE_TRAINER, why_not_auto
+from tuner.space.spec import Spec
+from tuner.training.space_check import corners
+
+_JOEY_WITH_WARMUP = ("noam", "warmupinversesquareroot", "warmupexponentialdecay")
+_JOEY_READ_ONLY_BY = {
+    "learning_rate": ("plateau", "decaying", "exponential", "warmupinversesquareroot"),
+    "learning_rate_factor": ("noam",),
+    "learning_rate_warmup": _JOEY_WITH_WARMUP,
+    "learning_rate_peak": _JOEY_WITH_WARMUP[1:],
+    "learning_rate_decay": ("warmupexponentialdecay",),
+    "learning_rate_decay_length": ("warmupexponentialdecay",),
+    "decrease_factor": ("plateau", "exponential"),
+    "patience": ("plateau",),
+}
+_JOEY_RATE = {"noam": "learning_rate_factor", "warmupexponentialdecay": "learning_rate_peak"}
+_DEEPSPEED_RATE = {"WarmupLR": "warmup_max_lr", "WarmupDecayLR": "warmup_max_lr", "OneCycle": "cycle_max_lr"}
+
+
+def notes_on(spec: Spec) -> Iterator[str]:
+    """A key is named only if it is ignored in every corner of the space."""
+    flags = _flags_in(spec.command or [])
+    cases = corners(spec)
+    for key in spec.space:
+        if key in flags:
+            yield f"{key} is searched, but the command sets --{key} too. Take it out of the command."
+            continue
+        if key in FILLED_BY_THE_TRAINER and dotted.get(spec.config, key) == "auto":
+            yield f"{key} {why_not_auto(key)}"
+            continue
+        reasons = [_why_ignored(key, flags | dotted.flatten(spec.trial_config(case))) for case in cases if key in case]
+        if reasons and all(reasons):
+            yield f"{key} is searched, but {reasons[0]}"
+        elif spec.hydra and _is_new_to_hydra(spec, key):
+            yield f"{key} is searched, but is not in the composed config. Does the program read it?"
+
+
+def _is_new_to_hydra(spec: Spec, key: str) -> bool:
+    is_of_a_group = any(f"{key}.".startswith(f"{group.lstrip('+')}.") for group in spec.groups)
+    return bool(spec.config) and not is_of_a_group and dotted.get(spec.config, key) is dotted.MISSING
+
+
+def _flags_in(words: Sequence[str]) -> dict[str, Any]:
+    """Those with a value that no trial changes."""
+    flags = {}
+    for word, following in zip(words, [*words[1:], "-"], strict=False):
+        if match := re.fullmatch(r"--([\w.]+)(?:=(.*))?", word):
+            value = following if match[2] is None else match[2]
+            if not value.startswith(("-", "${args")):
+                flags[match[1]] = yaml_io.scalar(value)
+    return flags
+
+
+def _why_ignored(key: str, flat: dict[str, Any]) -> str | None:
+    section, dot, name = key.rpartition(".")
+    beside = {
+        other.removeprefix(section + dot): value for other, value in flat.items() if other.startswith(section + dot)
+    }
+    return _by_joeynmt(name, beside) or _by_hugging_face(name, beside) or _by_deepspeed(key, flat)
+
+
+def _by_joeynmt(name: str, keys: dict[str, Any]) -> str | None:
+    schedule = keys.get("scheduling")
+    is_known = schedule in (*_JOEY_READ_ONLY_BY["learning_rate"], *_JOEY_WITH_WARMUP)
+    if not is_known or schedule in _JOEY_READ_ONLY_BY.get(name, [schedule]):
+        return None
+    is_rate = name in ("learning_rate", "learning_rate_factor", "learning_rate_peak")
+    advice = f"Search {_JOEY_RATE.get(str(schedule), 'learning_rate')}." if is_rate else "Remove it from `space`."
+    return f"JoeyNMT's `scheduling: {schedule}` ignores {name}. {advice}"
+
+
+def _by_hugging_face(name: str, keys: dict[str, Any]) -> str | None:
+    schedule = keys.get("lr_scheduler_type")
+    if name in ("warmup_steps", "warmup_ratio") and schedule in ("constant", "reduce_lr_on_plateau"):
+        return f"the Trainer's `lr_scheduler_type: {schedule}` has no warmup. Use constant_with_warmup."
+    if name == "warmup_ratio" and _is_positive(keys.get("warmup_steps")):
+        return "warmup_steps is set too, and overrides it. Remove that."
+    if name == "num_train_epochs" and _is_positive(keys.get("max_steps")):
+        return "max_steps is set too, and overrides it. Remove that."
+    return None
+
+
+def _by_deepspeed(key: str, flat: dict[str, Any]) -> str | None:
+    section, found, _ = key.partition("optimizer.params.lr")
+    kind = flat.get(f"{section}scheduler.type")
+    rate = f"{section}scheduler.params.{_DEEPSPEED_RATE.get(str(kind))}"
+    # WarmupLR alone falls back on the optimizer's rate.
+    if found and kind in _DEEPSPEED_RATE and (rate in flat or kind != "WarmupLR"):
+        return f"DeepSpeed's {kind} sets the rate itself. Search {rate}."
+    return None
+
+
+def _is_positive(value: Any) -> bool:
+    return isinstance(value, int | float) and value > 0
