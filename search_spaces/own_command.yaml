@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=space.schema.json
 # Tune a program as it is: here, a script around the Hugging Face Trainer. Put in your own command.
-# Each line that it prints with the metric in it is one epoch.
+# `tuner run space.yaml --dry-run --log past.log` shows which of its lines would be epochs.
 command: python finetune.py ${args} --output_dir ${trial_dir} --seed ${seed}
 metric: wer                   # also finds eval_wer or eval/wer
 max_epochs: 10

@@ -10,7 +10,7 @@ from tuner.space.load import load_space
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 REFERENCE = {
-    "key": ["space-file", "own-trainer"],
+    "key": ["space-file", "programs"],
     "seq2seq": ["tasks", "data", "translation"],
     "asr": ["tasks", "data", "speech"],
     "lm": ["tasks", "data", "language-models"],

@@ -51,7 +51,8 @@ def test_hydra_reads_a_value_as_it_was(value):
 
 
 HYDRA_FILES = {
-    "conf/config.yaml": "defaults: [{optim: adamw}, {model: small}, _self_]\nepochs: 9\nname: run-${optim.lr}\nbase: 0.5\n",
+    "conf/config.yaml": "defaults: [{optim: adamw}, {model: small}, _self_]\n"
+    "epochs: 9\nname: run-${optim.lr}\nbase: 0.5\n",
     "conf/optim/adamw.yaml": "lr: ${base}\noffset: 2\n",
     "conf/optim/sgd.yaml": "lr: 0.1\noffset: 1\n",
     "conf/model/small.yaml": "dropout: 0.1\n",
@@ -170,7 +171,8 @@ LOGGERS = {
     "wandb": "import wandb; wandb.login(); wandb.init(project='x'); log = lambda k, v, n: wandb.log({k: v}, step=n)",
     "torch": "from torch.utils.tensorboard import SummaryWriter; log = SummaryWriter('elsewhere').add_scalar",
     "tensorboardX": "from tensorboardX import SummaryWriter; log = SummaryWriter('elsewhere').add_scalar",
-    "files": "from tensorboard.summary import Writer; w = Writer('trial/tb'); log = lambda *a: (w.add_scalar(*a), w.flush())",
+    "files": "from tensorboard.summary import Writer; w = Writer('trial/tb'); "
+    "log = lambda *a: (w.add_scalar(*a), w.flush())",
 }
 
 
