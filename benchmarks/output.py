@@ -22,20 +22,27 @@ for epoch in range(1, {epochs} + 1):
         print(line)
         size += len(line) + 1
     print(f"epoch {{epoch}} valid_loss={{2 / epoch:.4f}} valid_wer={{50 / epoch:.4f}}")
-with open(sys.argv[1], "a") as file:
+with open(sys.argv[1], "w") as file:
     print(time.perf_counter() - began, file=file)
 """
 _READINGS = {
     "metric: wer": {"metric": "wer"},
-    "metric: loss, which every line has": {"metric": "loss"},
+    "metric: valid_loss, with a loss on every line": {"metric": "valid_loss"},
     "output.pattern": {"metric": "wer", "output": {"pattern": r"valid_wer=([\d.]+)"}},
 }
+
+
+def take_seconds(folder: Path) -> float:
+    """The file is removed, so that a program which did not reach its end cannot pass for the one before."""
+    seconds = float((folder / "seconds").read_text())
+    (folder / "seconds").unlink()
+    return seconds
 
 
 def seconds_alone(folder: Path) -> float:
     with (folder / "plain.log").open("wb") as log:
         subprocess.run([sys.executable, "-u", "program.py", "seconds"], cwd=folder, stdout=log, check=True)
-    return float((folder / "seconds").read_text().split()[-1])
+    return take_seconds(folder)
 
 
 def seconds_as_trial(folder: Path, keys: dict[str, object]) -> float:
@@ -45,7 +52,7 @@ def seconds_as_trial(folder: Path, keys: dict[str, object]) -> float:
         result = tuner.run(folder / "space.yaml", out=out, dashboard=False, quiet=True)
     if result.epochs_trained != _EPOCHS or result.best is None or result.best.epoch != _EPOCHS:
         raise RuntimeError(f"the program was misread: {result.trials}")
-    return float((folder / "seconds").read_text().split()[-1])
+    return take_seconds(folder)
 
 
 def main() -> None:

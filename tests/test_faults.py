@@ -2,23 +2,24 @@
 
 import math
 import os
-import signal
+import random
 import subprocess
 import sys
 
-import pytest
-
-from benchmarks.kill import torture
-from tests.conftest import ROOT, events_of, run_tuner, summary_of, write_project
+from benchmarks.kill.rounds import Round
+from benchmarks.kill.subjects import Tuner
+from tests.conftest import events_of, run_tuner, summary_of, write_project
 from tests.namespace import loopback_only
 from tests.test_production import validations
-from tuner.space import yaml_io
 
 
-def test_signals_lose_nothing_and_leave_nothing_running(tmp_path):
-    counts = torture(tmp_path, [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], seed=1, early_share=0)
-    assert counts.pop("finished trials") >= 2
-    assert counts == dict.fromkeys(counts, 0)
+def test_mixed_faults_lose_nothing_and_leave_nothing_running(tmp_path):
+    kinds = ["worker", "request", "SIGTERM", "raylet", "torn write", "full disk", "SIGINT", "head", "migration"]
+    counts = Round(Tuner(tmp_path), random.Random(1)).run(kinds)
+    assert (counts.pop("faults"), counts.pop("requests"), counts.pop("finished trials") > 2) == (len(kinds), 1, True)
+    assert +counts == {}
+    output = (tmp_path / "output").read_text()
+    assert (output.count("has died"), output.count("The disk is full"), "Traceback" in output) == (2, 1, False)
 
 
 FAULTS = """
@@ -119,41 +120,3 @@ def test_two_ranks_with_uneven_shards_give_what_one_gives(tmp_path, parallel_tex
             for name in ("wer", "perplexity", "grad_norm", "train_perplexity"):
                 assert math.isclose(one[name], other[name], rel_tol=1e-4)
     assert (tmp_path / "one/dev.hyp").read_text() == (tmp_path / "two/dev.hyp").read_text()
-
-
-@pytest.mark.skipif(not loopback_only(), reason="`ray start` reports home, so it needs a network of loopback alone")
-def test_two_nodes_of_which_one_lacks_the_files_and_dies(tmp_path):
-    code = """
-        import ray, tempfile
-        from neighbour import PAUSE
-
-        def train(config):
-            saved, folder = tuner.last_checkpoint(), Path(tempfile.mkdtemp(dir=Path(config["signal"]).parent))
-            for epoch in range(int((saved / "epoch").read_text()) + 1 if saved else 1, 5):
-                while epoch == 3 and "SECOND_NODE" in os.environ:
-                    Path(config["signal"]).touch()
-                    time.sleep(PAUSE)
-                while epoch == 3 and not Path(config["signal"]).exists():
-                    time.sleep(PAUSE)
-                (folder / "epoch").write_text(str(epoch))
-                tuner.report(wer=1 / epoch, second="SECOND_NODE" in os.environ, checkpoint=folder)
-    """
-    keys = {"config": {"signal": str(tmp_path / "signal")}, "asha": False, "search": {"trials": 4}}
-    write_project(tmp_path / "project", code, **keys)
-    (tmp_path / "project/neighbour.py").write_text("PAUSE = 0.1")
-    (tmp_path / "ray_bootstrap_config.yaml").write_text(yaml_io.dump({"provider": {"type": "local"}}))
-    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_GRAFANA_HOST": "DISABLED", "RAY_AUTH_MODE": "disabled"}
-    done = subprocess.run(
-        [*loopback_only(), sys.executable, ROOT / "tests/two_nodes.py"],
-        cwd=tmp_path,
-        env=os.environ | quiet | {"HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"},
-        capture_output=True,
-        text=True,
-        timeout=280,
-    )
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    assert "does not reach" in (tmp_path / "refusal").read_text()
-    assert [(t["state"], t["epochs"]) for t in summary_of(tmp_path / "out")["trials"]] == [("completed", 4)] * 4
-    events = events_of(tmp_path / "out")
-    moved = next(event["trial"] for event in events if event["event"] == "lost")
-    assert [e["metrics"]["second"] for e in events if e["event"] == "report" and e["trial"] == moved] == [1, 1, 0, 0]

@@ -26,7 +26,7 @@ LAYERS = [
     {"__init__", "__main__"},
 ]
 RUNTIME_LAYERS = [
-    {"__init__", "protocol", "job", "function", "environment", "reaper", "ray_private"},
+    {"__init__", "protocol", "job", "function", "environment", "reaper", "ray_private", "secrets", "temp_folders"},
     {"command", "dashboard_logs"},
     {"worker"},
     {"driver"},

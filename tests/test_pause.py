@@ -15,7 +15,7 @@ from tuner.record.events import TrialId
 from tuner.record.folder import RunFolder
 from tuner.runtime.protocol import Assignment
 from tuner.runtime.worker.attempt import Attempt
-from tuner.search.crashes import crash_pattern
+from tuner.search.crashes import crash_patterns
 from tuner.search.decision import Action
 from tuner.search.outcome import summarize
 from tuner.search.stopping.pruner import MOST_PAUSED
@@ -187,7 +187,7 @@ def test_the_sampler_leaves_a_region_that_crashes_and_the_parameter_is_named(see
         else:
             feed(search, [30 - 2 * math.log(trial.params["size"]) + (trial.params["x"] - 0.3) ** 2], trial)
     assert 1 <= sum(trial.state == "failed" for trial in search.record.trials) <= 6
-    assert "size above" in crash_pattern(search.spec, search.record.trials)
+    assert "size above" in next(crash_patterns(search.spec, search.record.trials))
 
 
 def test_a_worker_that_dies_on_every_try_is_its_configs_fault(tmp_path):

@@ -21,6 +21,7 @@ GOAL = Goal("wer", "min")
 FIRST = TrialId(0)
 SAMPLES = [
     events.Opened(),
+    events.Slept(60.5),
     events.Started(TrialId(3, seed=0), {"x": [1, None], "y": "nan"}, baseline=True),
     events.Reported(FIRST, 1, {"wer": 1.0, "step": 64, "high": math.inf, "low": -math.inf}, "saved"),
     events.Noted(FIRST, {}),

@@ -36,13 +36,13 @@ def run(
 
 def load_best(run_dir: str | os.PathLike[str]) -> dict[str, Any]:
     """The whole config of the best trial, from `best_config.yaml`."""
-    from tuner.record.folder import BEST_CONFIG, RunFolder, check_format
+    from tuner.record.folder import BEST_CONFIG, RunFolder, check_format, with_current_paths
     from tuner.space.document import Document
 
     folder = Path(run_dir)
     check_format(folder)
     if (folder / BEST_CONFIG).is_file():
-        return Document.read(folder / BEST_CONFIG).data
+        return with_current_paths(Document.read(folder / BEST_CONFIG).data, folder)
     from tuner.search.outcome import summarize
 
     result = summarize(RunFolder.read(folder))  # the search may have been killed before it could write the file

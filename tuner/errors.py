@@ -33,6 +33,14 @@ class SettingError(InputError):
         return f"{'.'.join(map(str, self.path))}: {self.problem}" if self.path else self.problem
 
 
+class RayDied(TunerError):
+    def __init__(self, part: str) -> None:
+        super().__init__(
+            f"Ray's {part} has died, as when its machine goes down or runs out of memory. "
+            "No trial is blamed for that, and nothing is lost: the same command goes on from here."
+        )
+
+
 class Interrupted(KeyboardInterrupt):
     """SIGINT or SIGTERM ended the work, and what was done is saved."""
 

@@ -11,9 +11,9 @@ import signal
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tuner.errors import Interrupted, SettingError, first_line
+from tuner.errors import Interrupted, RayDied, SettingError, first_line, listing
 from tuner.files import locked
 from tuner.result import Result
 
@@ -36,6 +36,11 @@ class Options:
     dashboard: bool = True
     quiet: bool = False
     verbose: bool = False
+
+
+class _Checked(NamedTuple):
+    warm_start: list[Trial]
+    is_left_to_workers: bool
 
 
 def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
@@ -63,7 +68,7 @@ def run_search(source: Source, options: Options) -> Result:
     """Search, or go on with the search that the run folder holds."""
     from tuner.record.folder import RunFolder
     from tuner.runtime.driver import cluster, resources
-    from tuner.runtime.environment import on_signals
+    from tuner.runtime.environment import on_signals, outliving_the_terminal
     from tuner.views.live.process import served_beside
     from tuner.views.terminal import Terminal
 
@@ -72,19 +77,20 @@ def run_search(source: Source, options: Options) -> Result:
     name = "search" if isinstance(source, Mapping) else Path(source).stem
     out = Path(options.out or Path("runs", name))
     is_local = cluster.chosen_address(options.address) is None and not cluster.is_running()
-    with on_signals():
+    with on_signals(), outliving_the_terminal():
         if is_local:
             with space.document.blame():
                 resources.check_this_machine(space.spec.resources)
-        warm_start = _check(space, is_local, terminal, preload=_SLOW_IMPORTS)
+        checked = _check(space, is_local, terminal, preload=_SLOW_IMPORTS)
         # The page outlasts the lock, so that it can show that the search is over.
         with contextlib.ExitStack() as page, locked(out):
             run = RunFolder.begin(out, space)
+            _note_surroundings(run, space, terminal)
 
             def open_page() -> str | None:
                 return page.enter_context(served_beside(out, terminal.say)) if options.dashboard else None
 
-            return _search(space, run, warm_start, options, terminal, open_page)
+            return _search(space, run, checked, options, terminal, open_page)
 
 
 def _load(source: Source, options: Options) -> Space:
@@ -96,8 +102,8 @@ def _load(source: Source, options: Options) -> Space:
     return load_space(source, overrides)
 
 
-def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[str] = ()) -> list[Trial]:
-    """Refuse bad input. Returns the trials of `warm_start`, which it had to read."""
+def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[str] = ()) -> _Checked:
+    """Refuse bad input."""
     from tuner.record.warm_start import warm_start_trials
     from tuner.runtime import function
     from tuner.runtime.driver import preflight
@@ -107,15 +113,30 @@ def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[s
         terminal.say(f"Note: {note}")
     with space.document.blame():
         warm_start = warm_start_trials(space)
-        for note in preflight.check(space, is_local, preload):
-            terminal.say(f"Note: {note}")
-    return warm_start
+        found = preflight.check(space, is_local, preload)
+    for note in found.notes:
+        terminal.say(f"Note: {note}")
+    return _Checked(warm_start, found.is_left_to_workers)
+
+
+def _note_surroundings(run: RunFolder, space: Space, terminal: Terminal) -> None:
+    from tuner.record.inputs import changed_inputs
+    from tuner.record.origin import job_folder_around
+
+    if job_folder_around(run.path):
+        terminal.say(f"Warning: Ray deletes {run.path.absolute()} after this job. Give an absolute --out.")
+    changed = changed_inputs(run, space.folder)
+    if changed and any(trial.reports for trial in run.record.trials):
+        terminal.say(
+            "Warning: your code or data has changed since the last run, so new trials may not be comparable with "
+            f"the earlier ones. If that matters, give another --out.{listing(changed, most=5)}"
+        )
 
 
 def _search(
     space: Space,
     run: RunFolder,
-    warm_start: list[Trial],
+    checked: _Checked,
     options: Options,
     terminal: Terminal,
     open_page: Callable[[], str | None],
@@ -129,15 +150,18 @@ def _search(
     from tuner.views.leaderboard import tally
     from tuner.views.outputs import Outputs
 
+    def note(text: str) -> None:
+        terminal.say(f"Note: {text}")
+
     with space.document.blame():
-        retention = Retention(run)
+        retention = Retention(run, note)
     outputs = Outputs(run, retention.publish)
     progress = terminal.follow(run)
     if run.record.trials:
         terminal.say(f"Going on with {run.path}: {tally(run)}")
     if steered := Changes.between(run.given, run.spec):
         terminal.say(f"Note: as was set from outside the space file, {steered.describe()}.")
-    search = Search(run.spec, run.record, warm_start, retention.is_stored, lambda note: terminal.say(f"Note: {note}"))
+    search = Search(run.spec, run.record, checked.warm_start, retention.is_stored, note)
     desk = Desk(run, search, terminal.say)
 
     def tick() -> None:
@@ -157,9 +181,11 @@ def _search(
                     run,
                     search,
                     desk,
+                    retention.store,
                     address=address,
                     dashboard=options.dashboard,
                     live_page=open_page(),
+                    is_left_to_workers=checked.is_left_to_workers,
                     verbose=options.verbose,
                     say=terminal.say,
                     tick=tick,
@@ -167,12 +193,13 @@ def _search(
             retention.sweep()
         was_asked_to_finish = run.record.is_finishing
         search.close()
-    except Interrupted as interruption:
+    except (Interrupted, RayDied) as interruption:
         # From the file: a signal may have come between writing an event and acting on it.
         saved = RunFolder.read(run.path)
         saved.record.cut_off()
         so_far = Outputs(saved, retention.publish).finish()
-        terminal.say(f"Stopped at {tally(saved)}. The same command goes on from here.")
+        advice = " The same command goes on from here." if isinstance(interruption, Interrupted) else ""
+        terminal.say(f"Stopped at {tally(saved)}.{advice}")
         if interruption.args[0] == signal.SIGINT:  # SIGTERM is often a machine's last warning
             _merge_adapters(so_far, saved, terminal)
         raise

@@ -2,11 +2,12 @@
 
 import contextlib
 import shutil
-from collections.abc import Collection
+import uuid
+from collections.abc import Callable, Collection
 
-from tuner.checkpoints.store import store_of
-from tuner.errors import SettingError
-from tuner.files import atomic_folder
+from tuner.checkpoints.ownership import own_store
+from tuner.errors import SettingError, listing
+from tuner.files import atomic_folder, is_disk_full
 from tuner.record.events import Ended, Noted, Reported, Started, TrialEvent
 from tuner.record.folder import BEST_CHECKPOINT, RunFolder
 from tuner.record.trial import ConfirmationTrial, Trial
@@ -17,8 +18,7 @@ _LARGE_BYTES = 2**20
 
 
 class Retention:
-    def __init__(self, run: RunFolder) -> None:
-        self.store = store_of(run)
+    def __init__(self, run: RunFolder, say: Callable[[str], None] = lambda note: None) -> None:
         self.stored: dict[str, Trial] = {}
         """The trial of each checkpoint in the store."""
         self._run = run
@@ -27,34 +27,51 @@ class Retention:
         self._with_large_files = set(run.record.by_id.values()) if run.spec.command else set()
         self._published: str | None = None
         try:
+            self.store = own_store(run, say)
             self.sweep()
+            strangers = self.store.names() - set(self.stored)
         except (OSError, ValueError) as error:
-            if run.spec.search.storage is None:
+            if run.spec.search.storage is None or is_disk_full(error):
                 raise
             raise SettingError(("search", "storage"), f"cannot be used: {error}") from None
+        if strangers:
+            say(
+                f"The record does not name all that {self.store.location} holds, as after it was cut off. "
+                f"These are left for you to keep or delete:{listing(sorted(strangers), most=5)}"
+            )
         run.record.listeners.append(self._on_event)
 
     def is_stored(self, name: str) -> bool:
         return name in self.stored
 
     def sweep(self) -> None:
-        """Drop what the record does not know: copies that were cut off. Only while no trial runs."""
-        known = {name: trial for trial in self._run.record.by_id.values() for name in trial.checkpoints.values()}
-        names = self.store.names()
-        for name in names - set(known):
-            self.store.delete(name)
-        self.stored = {name: known[name] for name in names & set(known)}
+        """Drop what a worker saved but never came to report. Only while no trial runs."""
+        known = {name: trial for trial in self._run.record.by_id.values() for name in trial.saved_ever}
+        for name in self.store.unrecorded():
+            if name in known:
+                self.store.mark_recorded(name)
+            else:
+                self.store.delete(name)
+        self.stored = {name: known[name] for name in self.store.names() & set(known)}
         self._trim()
 
     def _on_event(self, trial: Trial, event: TrialEvent) -> None:
         match event:
             case Started() if self._run.spec.command:
                 self._with_large_files.add(trial)
+                self._set_aside_files_of_a_namesake(trial)
             case Reported(checkpoint=str(name)) | Noted(checkpoint=str(name)):
+                self.store.mark_recorded(name)
                 self.stored[name] = trial
                 self._trim()
             case Ended():
                 self._trim()
+
+    def _set_aside_files_of_a_namesake(self, trial: Trial) -> None:
+        """After the record was cut off, a new trial has the number of one that it no longer knows."""
+        folder = self._run.trial_dir(trial)
+        if any(folder.glob("*")):
+            folder.rename(folder.with_name(f"{folder.name}-earlier-{uuid.uuid4().hex[:8]}"))
 
     def _trim(self) -> None:
         wanted = set()

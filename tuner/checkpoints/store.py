@@ -1,13 +1,14 @@
 """Where checkpoints live: a folder, or a URI on the file systems that Ray's storage uses."""
 
+import contextlib
 import shutil
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit, urlunsplit
 
-from tuner.files import link_tree
-from tuner.record.folder import RunFolder
+from tuner.files import link_tree, sync, sync_tree
 from tuner.session import DRAFT_PREFIX
+
+_UNRECORDED = ".unrecorded-"  # an empty file, beside a checkpoint that no record has named yet
 
 
 class Store:
@@ -21,7 +22,7 @@ class Store:
         system, root = fs.FileSystem.from_uri(self.location)
         return system, f"{root.rstrip('/')}/{name}".rstrip("/")
 
-    def names(self) -> set[str]:
+    def _entries(self) -> set[str]:
         if self._local:
             return {entry.name for entry in self._local.glob("*")}
         from pyarrow import fs
@@ -29,28 +30,57 @@ class Store:
         system, root = self._remote()
         return {info.base_name for info in system.get_file_info(fs.FileSelector(root, allow_not_found=True))}
 
+    def names(self) -> set[str]:
+        return {name for name in self._entries() if not name.startswith(".")}
+
+    def unrecorded(self) -> set[str]:
+        """Drafts, and what was `put` but not yet marked as recorded. Any of them may be incomplete."""
+        entries = self._entries()
+        marked = {name.removeprefix(_UNRECORDED) for name in entries if name.startswith(_UNRECORDED)}
+        return marked | {name for name in entries if name.startswith(DRAFT_PREFIX)}
+
+    def mark_recorded(self, name: str) -> None:
+        if self._local:
+            (self._local / f"{_UNRECORDED}{name}").unlink(missing_ok=True)
+        else:
+            system, path = self._remote(f"{_UNRECORDED}{name}")
+            with contextlib.suppress(FileNotFoundError):
+                system.delete_file(path)
+
     def drafts_folder(self) -> Path | None:
-        """A draft in here is moved by `put`, not copied. One that a crash leaves is swept like any unknown name."""
+        """A draft in here is moved by `put`, not copied."""
         if self._local:
             self._local.mkdir(parents=True, exist_ok=True)
         return self._local
 
     def put(self, folder: Path, name: str) -> None:
-        if self._local and folder.parent == self._local and folder.name.startswith(DRAFT_PREFIX):
-            shutil.copymode(self._local, folder)  # a temporary folder is its owner's alone
-            folder.rename(self._local / name)
-            return
+        """When this returns, the checkpoint would survive a power cut."""
         if self._local:
-            if self._local.resolve().is_relative_to(folder.resolve()):
-                raise ValueError(f"the checkpoint {folder} contains the run folder. Save into a folder of its own")
-            shutil.copytree(folder, self._local / name)
+            self._put_locally(self._local, folder, name)
             return
         from pyarrow import fs
 
         system, root = self._remote(name)
+        system.create_dir(self._remote()[1])
+        system.open_output_stream(self._remote(f"{_UNRECORDED}{name}")[1]).close()
         for inner in (folder, *filter(Path.is_dir, folder.rglob("*"))):
             system.create_dir(str(Path(root) / inner.relative_to(folder)))
         fs.copy_files(str(folder), root, destination_filesystem=system)
+        if isinstance(system, fs.LocalFileSystem):  # a file:// URI
+            _sync_with_its_name(Path(root))
+
+    @staticmethod
+    def _put_locally(root: Path, folder: Path, name: str) -> None:
+        if root.resolve().is_relative_to(folder.resolve()):
+            raise ValueError(f"the checkpoint {folder} contains the run folder. Save into a folder of its own")
+        root.mkdir(parents=True, exist_ok=True)
+        (root / f"{_UNRECORDED}{name}").touch()
+        if folder.parent == root and folder.name.startswith(DRAFT_PREFIX):
+            shutil.copymode(root, folder)  # a temporary folder is its owner's alone
+            folder.rename(root / name)
+        else:
+            shutil.copytree(folder, root / name)
+        _sync_with_its_name(root / name)
 
     def get(self, name: str, folder: Path, link: bool = False) -> None:
         """With `link`, the copy may share its bytes with the stored one."""
@@ -74,15 +104,12 @@ class Store:
             shutil.rmtree(self._local / name, ignore_errors=True)
         else:
             system, root = self._remote(name)
-            system.delete_dir(root)
+            with contextlib.suppress(FileNotFoundError):
+                system.delete_dir(root)
+        self.mark_recorded(name)  # which removes its mark
 
 
-def store_of(run: RunFolder) -> Store:
-    storage = run.spec.search.storage
-    if storage is None:
-        return Store(str(run.path.absolute() / "checkpoints"))
-    own_folder = f"tuner-{run.id}"  # other searches may share the storage
-    if "://" not in storage:
-        return Store(str(run.origin / Path(storage).expanduser() / own_folder))
-    parts = urlsplit(storage)
-    return Store(urlunsplit(parts._replace(path=f"{parts.path.rstrip('/')}/{own_folder}")))
+def _sync_with_its_name(folder: Path) -> None:
+    sync_tree(folder)
+    sync(folder.parent)
+    sync(folder.parent.parent)  # the store itself may be new

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError
-from tuner.record.folder import RUN_FILE
+from tuner.record.folder import RUN_FILE, with_current_paths
 from tuner.runtime.environment import on_signals
 from tuner.space.document import Document
 from tuner.space.paths import with_absolute_paths
@@ -16,7 +16,7 @@ from tuner.training.plan import Plan
 
 def train_from(path: Path, out: Path | None, overrides: Mapping[str, Any]) -> None:
     document = Document.read(path)
-    document.data = with_absolute_paths(document.data, path.parent)
+    document.data = with_absolute_paths(with_current_paths(document.data, path.parent), path.parent)
     for key, value in overrides.items():
         document.set(key.removeprefix("config."), value)  # as it would be written for a search
     if "space" in document.data:

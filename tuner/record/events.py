@@ -35,6 +35,13 @@ class Opened:
 
 
 @dataclass(frozen=True)
+class Slept:
+    """The driver's machine was suspended. That is no time of the search."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Started:
     trial: TrialId
     params: dict[str, Any]
@@ -141,4 +148,4 @@ class Finished:
 
 TrialEvent = Started | Reported | Noted | Lost | Paused | Restarted | Requeued | Ended
 Steering = Added | Changed | Finishing | Finished
-Event = Opened | TrialEvent | Steering
+Event = Opened | Slept | TrialEvent | Steering

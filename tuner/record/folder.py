@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from tuner.errors import InputError, SettingError, listing
 from tuner.files import is_locked, strict_json, write_atomic
-from tuner.record import comparable
+from tuner.record import comparable, origin
 from tuner.record.events import Added, Changed, Requeued
 from tuner.record.log import EventLog
 from tuner.record.record import Record
@@ -22,7 +22,7 @@ from tuner.result import FORMAT
 from tuner.space.changes import Changes
 from tuner.space.document import validate
 from tuner.space.load import Space
-from tuner.space.paths import with_absolute_paths
+from tuner.space.paths import with_absolute_paths, with_moved_paths
 from tuner.space.spec import Spec
 
 RUN_FILE = "run.json"
@@ -30,9 +30,12 @@ BEST_CONFIG = "best_config.yaml"
 BEST_CHECKPOINT = "best_checkpoint"
 TRIAL_FILES = "trials"
 REQUESTS = "requests"
+INPUTS_FILE = "inputs.json"
+STORAGE_FILE = "storage.json"
 _EVENTS = "events.jsonl"
 _WRITTEN = {_EVENTS, BEST_CONFIG, BEST_CHECKPOINT, "space.yaml", "summary.json", "trials.csv", "report.html"}
 _WRITTEN |= {"checkpoints", "logs", TRIAL_FILES, "tensorboard", "versions.json", "optuna.log", REQUESTS}
+_WRITTEN |= {INPUTS_FILE, STORAGE_FILE, origin.JOB_FILES}
 
 
 @dataclass
@@ -68,7 +71,7 @@ class RunFolder:
         try:
             facts = json.loads((path / RUN_FILE).read_bytes())
             spec = validate(Spec, facts["spec"])
-            return cls(path, spec, Record(spec.goal), Path(facts["origin"]), facts["id"])
+            return cls(path, spec, Record(spec.goal), origin.origin_now(facts, path), facts["id"])
         except (ValueError, SettingError, KeyError, TypeError) as error:
             raise InputError(f"{path / RUN_FILE} is damaged ({error}). Restore it from a copy.") from None
 
@@ -92,7 +95,8 @@ class RunFolder:
             run = cls._empty(path, space, uuid.uuid4().hex[:12])
         for leftover in [*path.glob(".tune-*"), *path.glob(".best_checkpoint.*")]:  # of a search that was killed
             shutil.rmtree(leftover, ignore_errors=True)
-        run._write_settings()
+        run.origin = origin.lasting_origin(space.folder, path)
+        run._write_settings(space)
         write_atomic(path / "space.yaml", space.document.text)
         write_atomic(path / "versions.json", strict_json(_versions()))
         return run
@@ -129,7 +133,7 @@ class RunFolder:
             raise InputError(f"The space file does not go with what `tuner set` changed in {path}: {error}") from None
         record.cut_off()
         record.append_to(earlier.events)
-        earlier._write_settings()  # in this format, before the record gains an event of it
+        earlier._write_settings(space)  # in this format, before the record gains an event of it
         if edits:  # an event like any other, so the later of an edit and a `tuner set` holds
             record.steer(Changed(edits, by="the space file or its flags"))
         if spec.confirm and earlier.given.confirm and spec.confirm.seed_key != earlier.given.confirm.seed_key:
@@ -148,8 +152,9 @@ class RunFolder:
                     changes.applied_to(self.spec)
                     self.record.steer(dataclasses.replace(event, changes=changes))
 
-    def _write_settings(self) -> None:
-        facts = {"format": FORMAT, "id": self.id, "origin": str(self.origin), "spec": self.given.model_dump()}
+    def _write_settings(self, space: Space) -> None:
+        place = origin.facts_of(self.origin, self.path, space.file_name)
+        facts = {"format": FORMAT, "id": self.id, **place, "spec": self.given.model_dump()}
         write_atomic(self.path / RUN_FILE, json.dumps(facts, indent=1) + "\n")
 
     @property
@@ -166,6 +171,15 @@ class RunFolder:
         """All that it takes to train this trial again, from any working directory."""
         config = self.spec.trial_config(trial.params)
         return with_absolute_paths(config, self.origin) if self.spec.task else config
+
+
+def with_current_paths(config: dict[str, Any], path: Path) -> dict[str, Any]:
+    """A config that a search wrote into the folder at `path`, which may since have moved with its project."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # then it is no run folder
+        facts = json.loads((path / RUN_FILE).read_bytes())
+        if config.get("task") == facts["spec"]["train"] is not None:
+            return with_moved_paths(config, Path(facts["origin"]), origin.origin_now(facts, path))
+    return config
 
 
 def check_format(path: Path) -> None:

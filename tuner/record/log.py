@@ -11,6 +11,7 @@ from typing import Any
 import pydantic
 
 from tuner.errors import InputError
+from tuner.files import sync
 from tuner.record.events import (
     Added,
     Changed,
@@ -25,14 +26,15 @@ from tuner.record.events import (
     Reported,
     Requeued,
     Restarted,
+    Slept,
     Started,
-    Steering,
     TrialId,
 )
 from tuner.space.changes import Changes
 
 _CLASSES: dict[str, type[Event]] = {
     "open": Opened,
+    "slept": Slept,
     "start": Started,
     "report": Reported,
     "note": Noted,
@@ -56,8 +58,8 @@ class EventLog:
         self._lines_read = 0
 
     def replay(self, apply: Callable[[float, Event], object]) -> None:
-        """Hand over each event since the last call, with its time. A last line without its end is not yet an event."""
-        whole_lines = self._bytes(self._bytes_read).split(b"\n")[:-1]
+        """Hand over each event since the last call, with its time."""
+        whole_lines = _without_torn_line(self._bytes(self._bytes_read)).split(b"\n")[:-1]
         for line in whole_lines:
             try:
                 if line.strip():
@@ -65,23 +67,32 @@ class EventLog:
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 raise InputError(
                     f"{self.path}:{self._lines_read + 1}: this line of the record is damaged ({_fault(error):.80}). "
-                    "Restore the file, or cut it off before that line."
+                    "Restore the file, or cut it off before that line. The later trials' checkpoints then stay."
                 ) from None
             self._bytes_read += len(line) + 1
             self._lines_read += 1
 
     def drop_torn_line(self) -> None:
         data = self._bytes()
-        whole = data.rfind(b"\n") + 1
+        whole = len(_without_torn_line(data))
         if whole < len(data):
             os.truncate(self.path, whole)
 
     def append(self, time: float, event: Event) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(encode(time, event) + "\n")
-            if isinstance(event, Steering) or _frees_checkpoints(event):
-                file.flush()
+        """The line is on the disk when this returns, and if it raises no part of the line is left."""
+        line = (encode(time, event) + "\n").encode()
+        with self.path.open("ab", buffering=0) as file:
+            size = file.tell()
+            try:
+                while line:  # a disk that is nearly full takes a part
+                    line = line[file.write(line) :]
+            except OSError:
+                file.truncate(size)
+                raise
+            if not _is_minor(event):
                 os.fsync(file.fileno())
+        if size == 0:
+            sync(self.path.parent)
 
     def _bytes(self, start: int = 0) -> bytes:
         if not self.path.exists():
@@ -119,11 +130,16 @@ def decode(line: bytes) -> tuple[float, Event]:
     return float(row["time"]), _VALIDATORS[kind].validate_python(row)
 
 
-def _frees_checkpoints(event: Event) -> bool:
-    """Older checkpoints are deleted after such an event, so it must be on disk first."""
-    if isinstance(event, Reported | Noted):
-        return event.checkpoint is not None
-    return isinstance(event, Ended)
+def _without_torn_line(data: bytes) -> bytes:
+    """A last line without its end is not yet an event. Nor is one with the zeros that a power cut leaves."""
+    whole = data[: data.rfind(b"\n") + 1]
+    last_start = whole.rfind(b"\n", 0, -1) + 1
+    return whole[:last_start] if b"\0" in whole[last_start:] else whole
+
+
+def _is_minor(event: Event) -> bool:
+    """A function may send one at every update, and nothing rests on it."""
+    return isinstance(event, Noted) and event.checkpoint is None
 
 
 def _fault(error: Exception) -> str:

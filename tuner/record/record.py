@@ -21,6 +21,7 @@ from tuner.record.events import (
     Reported,
     Requeued,
     Restarted,
+    Slept,
     Started,
     Steering,
     TrialEvent,
@@ -77,6 +78,10 @@ class Record:
     def steer(self, event: Steering) -> None:
         self._write_and_apply(event)
 
+    def leave_out(self, seconds: float) -> None:
+        """The machine has just been suspended for this long."""
+        self._write_and_apply(Slept(round(seconds, 3)))
+
     def cut_off(self) -> None:
         """The driver is gone, so nothing is running."""
         for trial in self.by_id.values():
@@ -99,6 +104,10 @@ class Record:
                 self._opened_at = time
                 self.finished_early = False
                 self.cut_off()
+            case Slept():
+                self._earlier_seconds -= event.seconds
+                for trial in self.by_id.values():
+                    trial.epoch_began = min(time, trial.epoch_began + event.seconds)
             case Started():
                 self._start(time, event)
             case Added():
@@ -161,11 +170,13 @@ def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused |
         case Reported():
             trial.add_epoch(time, event.metrics)
             if event.checkpoint:
-                trial.checkpoints[trial.epochs] = event.checkpoint
+                trial.add_checkpoint(event.checkpoint)
+            trial.note_progress()
         case Noted():
             trial.extras |= event.metrics
             if event.checkpoint:
-                trial.checkpoints[trial.epochs] = event.checkpoint
+                trial.add_checkpoint(event.checkpoint)
+                trial.note_progress()
         case Lost():
             trial.state = "cut off"
             trial.workers_lost += 1

@@ -35,10 +35,15 @@ class Trial:
     """The best epoch as it stood after each one, so that neither a report nor a restart needs a scan."""
     checkpoints: dict[int, str] = field(default_factory=dict)
     """By epoch, in order. Only some are still stored."""
+    saved_ever: list[str] = field(default_factory=list)
+    """The names of all its checkpoints, those of void epochs too."""
     extras: Metrics = field(default_factory=dict)
     """What was reported without the metric since the last epoch."""
+    furthest_epoch: int = 0
+    furthest_saved_epoch: int = 0
+    """Both of any attempt."""
     workers_lost: int = 0
-    """Since it last ended."""
+    """Since it last got further than before, or ended."""
     crashes: int = 0
     """How many of those were its own process's doing."""
 
@@ -50,6 +55,18 @@ class Trial:
         self.epoch_began = time
         self.best_epochs.append(self.epochs if is_best else self.best_epoch)
         self.extras = {}
+
+    def add_checkpoint(self, name: str) -> None:
+        self.checkpoints[self.epochs] = name
+        self.saved_ever.append(name)
+
+    def note_progress(self) -> None:
+        """Training the same epochs again is none, so a trial that always dies at one place runs out of retries."""
+        if self.epochs > self.furthest_epoch or self.last_saved_epoch > self.furthest_saved_epoch:
+            self.workers_lost = 0
+            self.crashes = 0
+        self.furthest_epoch = max(self.furthest_epoch, self.epochs)
+        self.furthest_saved_epoch = max(self.furthest_saved_epoch, self.last_saved_epoch)
 
     def rewind(self, epoch: int) -> None:
         """Void all that came after this epoch, an ending included."""

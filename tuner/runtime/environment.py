@@ -3,14 +3,10 @@
 import contextlib
 import os
 import signal
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 
 from tuner.errors import Interrupted
-
-_ROOT_BYTES = 20  # a Unix socket's whole path has 103, and our folder and Ray's take the rest
 
 
 @contextlib.contextmanager
@@ -43,7 +39,14 @@ def on_signals(handle: Callable[[int], None] = _interrupt) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def short_temp_root() -> str:
-    """A temp folder whose path leaves room for sockets."""
-    root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
-    return root if len(os.fsencode(root)) <= _ROOT_BYTES and Path(root).is_dir() else "/tmp"
+@contextlib.contextmanager
+def outliving_the_terminal() -> Iterator[None]:
+    """Ignore the SIGHUP of a terminal that drops, as `nohup` would. Processes that start meanwhile inherit that."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGHUP) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)

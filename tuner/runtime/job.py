@@ -31,6 +31,8 @@ class Job:
     function: bytes | None = None
     """Pickled, and loaded only once the worker has its home folder back."""
     variables: dict[str, str] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    """The variables of `env`."""
     import_paths: list[str] = field(default_factory=list)
     files: dict[str, tuple[int, int]] = field(default_factory=dict)
     """Size and time of each file in `archive`."""
@@ -57,7 +59,7 @@ class Job:
 
     def enter(self, scratch: Path) -> None:
         """In a worker: move into the space file's folder, or into a copy where this node lacks it."""
-        os.environ.update(self.variables)
+        os.environ.update(self.variables | self.secrets)
         tempfile.tempdir = None  # so that TMPDIR is read again
         # Other files may change while the search runs, as a batch job's own log does.
         is_shared = self.folder.is_dir() and all(

@@ -2,6 +2,7 @@
 
 The driver starts a trial with an `Assignment`. Each of Tune's steps then brings it one `Update`. After a `Report` or a
 `Rewind` the trial waits for its answer: the next step lets it go on, and a `Stop` ends it.
+The steps go on until the attempt has ended, so that only a worker which is free and sound gets another trial.
 A pause is a `Stop` too: a promoted trial comes back as a new `Assignment`, with its checkpoint.
 """
 
@@ -21,8 +22,6 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Stop:
-    """Sent ahead of Tune's own stop, which reaches a reused worker only once it has another trial for it."""
-
     reason: str
 
 
@@ -94,3 +93,5 @@ class Update:
     message: Message
     output: bytes
     """What the trial has printed since the last one, if its node cannot write to the run folder."""
+    is_spoilt: bool = False
+    """This worker must not take another trial."""

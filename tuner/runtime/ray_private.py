@@ -25,6 +25,14 @@ def gpu_count() -> float:
     return min(manager.get_current_node_num_accelerators(), math.inf if visible is None else len(visible))
 
 
+def has_cuda_gpus() -> bool:
+    """Whether this machine's GPUs are of a kind that torch calls `cuda`. Ray also counts Apple's and Intel's."""
+    from ray._private import accelerators
+
+    kinds = (accelerators.NvidiaGPUAcceleratorManager, accelerators.AMDGPUAcceleratorManager)
+    return accelerators.get_accelerator_manager_for_resource("GPU") in kinds
+
+
 @contextlib.contextmanager
 def loopback_only() -> Iterator[None]:
     """Ray reads the variable for this once, at import, which may have been long before."""

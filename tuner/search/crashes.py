@@ -1,34 +1,61 @@
 """What the trials that crashed have in common."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tuner.record.trial import Trial
+from tuner.space import dotted
 from tuner.space.params import identity, is_number
 from tuner.space.spec import Spec
 
-CRASHED = "crashed"  # how the reason begins of a trial whose process died on every try
+# How the reasons begin.
+CRASHED = "crashed"  # its process died on every try
+OUT_OF_GPU_MEMORY = "ran out of GPU memory"
+_TAKES_MEMORY = re.compile(
+    r"batch_?size|(^|[_.])(batch|bs|bsz)$|batch_(bins|tokens)|max_(tokens|length|seq_len)|block_size"
+)
 
 
-def crash_pattern(spec: Spec, trials: Sequence[Trial]) -> str | None:
-    """A sentence on the crashes, with each parameter that alone sets them apart from the trials that ran."""
-    crashed = [trial for trial in trials if trial.state == "failed" and trial.reason.startswith(f"{CRASHED} ")]
-    if not crashed:
-        return None
-    sound = [trial for trial in trials if trial.reports and trial.state != "failed"]
+def crash_patterns(spec: Spec, trials: Sequence[Trial]) -> Iterator[str]:
+    """A sentence on each kind of crash, with the parameters that set those trials apart from the ones that ran."""
+    failed = [trial for trial in trials if trial.state == "failed"]
+    if crashed := [trial for trial in failed if trial.reason.startswith(f"{CRASHED} ")]:
+        advice = _where_to_narrow(spec, crashed, trials) or f"See logs/{crashed[0].name}.log."
+        yield f"{_count(crashed)} crashed on every try, as when memory runs out. {advice}"
+    if too_large := [trial for trial in failed if trial.reason.startswith(OUT_OF_GPU_MEMORY)]:
+        advice = " ".join(filter(None, [_where_to_narrow(spec, too_large, trials), _what_to_lower(spec)]))
+        is_shared = 0 < (spec.resources.gpus or 0) < 1
+        sharing = " Trials share a GPU, so a higher resources.gpus would help too." if is_shared else ""
+        yield f"{_count(too_large)} {OUT_OF_GPU_MEMORY}. {advice}{sharing}"
+
+
+def _count(trials: Sequence[Trial]) -> str:
+    return "1 trial" if len(trials) == 1 else f"{len(trials)} trials"
+
+
+def _what_to_lower(spec: Spec) -> str:
+    if spec.task:
+        return (
+            "Raise accumulate, which splits each batch and learns the same. Or lower batch_size or eval_batch_size, "
+            "or set gradient_checkpointing: true."
+        )
+    keys = [key for key in dict.fromkeys([*spec.space, *dotted.flatten(spec.config)]) if _TAKES_MEMORY.search(key)]
+    return f"Lower {' or '.join(keys) or 'the batch size'}."
+
+
+def _where_to_narrow(spec: Spec, crashed: Sequence[Trial], trials: Sequence[Trial]) -> str | None:
     of_crashed = [spec.values_of(trial.params) for trial in crashed]
-    of_sound = [spec.values_of(trial.params) for trial in sound]
-    signs = [
-        sign
+    of_sound = [spec.values_of(trial.params) for trial in trials if trial.reports and trial.state != "failed"]
+    signs = {
+        key: sign
         for key in spec.space
         if all(key in values for values in of_crashed)
         for sign in _signs(key, [values[key] for values in of_crashed], [v[key] for v in of_sound if key in v])
-    ]
-    count = "1 trial" if len(crashed) == 1 else f"{len(crashed)} trials"
-    opening = f"{count} crashed on every try, as when memory runs out"
-    if not signs:
-        return f"{opening}. See logs/{crashed[0].name}.log."
-    return f"{opening}. Only such trials had {' or '.join(signs)}: narrow the space there."
+    }
+    # Among few trials, any parameter may set them apart by chance.
+    likely = [sign for key, sign in signs.items() if _TAKES_MEMORY.search(key)] or list(signs.values())
+    return f"Only such trials had {' or '.join(likely)}: narrow the space there." if likely else None
 
 
 def _signs(key: str, crashed: list[Any], sound: list[Any]) -> Iterator[str]:

@@ -31,6 +31,7 @@ class Space:
     function: Callable[..., Any] | None = None
     """`train`, if a dict gave the function itself."""
     notes: list[str] = field(default_factory=list)
+    file_name: str | None = None
 
 
 def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Space:
@@ -78,7 +79,8 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
         is_new = dotted.get(spec.config, key) is dotted.MISSING
         if is_new and (near := likely_meant(key, known)):
             notes.append(f"{key} is searched, but `config` has {near}. Is one of them misspelt?")
-    return Space(spec, folder, document, config_file, function, notes)
+    file_name = None if isinstance(source, Mapping) else Path(source).name
+    return Space(spec, folder, document, config_file, function, notes, file_name)
 
 
 def _set_in_config(document: Document, key: str, value: Any, notes: list[str]) -> None:

@@ -1,6 +1,7 @@
 """The keys of a built-in task that hold paths."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +18,45 @@ def is_folder_name(name: str, start: Path) -> bool:
 
 
 def with_absolute_paths(config: dict[str, Any], start: Path) -> dict[str, Any]:
-    def anchor(value: Any) -> Any:
+    return _with_paths(config, start, lambda path: os.path.abspath(start / os.path.expanduser(path)))
+
+
+def with_moved_paths(config: dict[str, Any], old: Path, new: Path) -> dict[str, Any]:
+    """For a config with absolute paths, whose project has gone from `old` to `new`."""
+
+    def move(path: str) -> str:
+        moved = os.path.abspath(new / os.path.relpath(path, old))
+        has_moved = Path(path).is_relative_to(old) or not os.path.exists(path)
+        return moved if os.path.isabs(path) and has_moved and os.path.exists(moved) else path
+
+    return _with_paths(config, new, move)
+
+
+def paths_in(config: dict[str, Any], start: Path) -> list[str]:
+    found: list[str] = []
+
+    def collect(path: str) -> str:
+        found.append(path)
+        return path
+
+    _with_paths(config, start, collect)
+    return found
+
+
+def _with_paths(config: dict[str, Any], start: Path, change: Callable[[str], str]) -> dict[str, Any]:
+    def changed(value: Any) -> Any:
         if isinstance(value, dict) and "dataset" in value:  # its other keys are names
-            return value | {"dataset": anchor_if_folder(value["dataset"])}
+            return value | {"dataset": changed_if_folder(value["dataset"])}
         if isinstance(value, dict):
-            return {key: anchor(inner) for key, inner in value.items()}
+            return {key: changed(inner) for key, inner in value.items()}
         if isinstance(value, list):
-            return [anchor(inner) for inner in value]
-        is_path = isinstance(value, str) and not value.startswith(EXAMPLE_PREFIX)
-        return os.path.abspath(start / os.path.expanduser(value)) if is_path else value
+            return [changed(inner) for inner in value]
+        return change(value) if isinstance(value, str) and not value.startswith(EXAMPLE_PREFIX) else value
 
-    def anchor_if_folder(value: Any) -> Any:
-        return anchor(value) if isinstance(value, str) and is_folder_name(value, start) else value
+    def changed_if_folder(value: Any) -> Any:
+        return changed(value) if isinstance(value, str) and is_folder_name(value, start) else value
 
-    values = {key: anchor(value) for key in _KEYS if (value := dotted.get(config, key, None))}
+    values = {key: changed(value) for key in _KEYS if (value := dotted.get(config, key, None))}
     if model := config.get("model"):
-        values["model"] = anchor_if_folder(model)
+        values["model"] = changed_if_folder(model)
     return dotted.overlay(config, values)

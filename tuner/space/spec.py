@@ -55,7 +55,7 @@ class SearchSettings(Settings):
     trial_timeout: Duration | None = None
     """End a trial that goes this long without finishing an epoch."""
     retries: int = Field(default=3, ge=0)
-    """How often a trial is started again after its worker dies."""
+    """How often a trial is started again after its worker dies, without getting any further."""
     keep_checkpoints: int = Field(default=3, ge=1)
     """How many of the top trials keep their best checkpoint."""
     storage: str | None = None
@@ -154,6 +154,19 @@ class Spec(Settings):
     """False turns pruning off."""
     resources: Resources = Resources()
     confirm: ConfirmSettings | None = None
+    env: list[str] = []
+    """Names of environment variables whose values go from `tuner run` to each trial, on any node."""
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _names_only(cls, names: Any) -> Any:
+        names = [names] if isinstance(names, str) else names
+        if not isinstance(names, list) or not all(re.fullmatch(r"[A-Za-z_]\w*", str(name)) for name in names):
+            raise ValueError(
+                "takes names alone, as in [HF_TOKEN], since this file is copied into the run folder. "
+                "Set the values where you start tuner."
+            )
+        return names
 
     @field_validator("asha", "confirm", "hydra", mode="before")
     @classmethod

@@ -19,6 +19,7 @@ from tuner.files import atomic_folder, link_tree, locked, strict_json, write_ato
 from tuner.result import FORMAT
 from tuner.space import dotted, yaml_io
 from tuner.space.document import Document
+from tuner.space.paths import with_moved_paths
 from tuner.training import ranks, tasks
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import evaluate
@@ -43,14 +44,15 @@ class View(Protocol):
 
 def produce(config: TrainConfig, out: Path, view: View) -> None:
     """Train, or go on with the run that `out` holds. Under torchrun every rank calls this, and rank 0 writes."""
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        ranks.join(use_nccl=torch.cuda.is_available())
     with contextlib.ExitStack() as stack:
-        if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            stack.enter_context(ranks.joined(use_nccl=torch.cuda.is_available()))
         if ranks.rank() == 0:
             stack.enter_context(locked(out))
             _claim(out, config)
         ranks.gather(None)
         _Production(Trainer(config), out, view).run()
+    ranks.leave()  # not after an error: this rank would wait for the others, which torchrun ends once it has exited
 
 
 def _claim(out: Path, config: TrainConfig) -> None:
@@ -61,7 +63,8 @@ def _claim(out: Path, config: TrainConfig) -> None:
             raise InputError(f"{out} has format {earlier['format']}, newer than this tuner reads. Upgrade tuner.")
         # A key that is newer than the run had its default there.
         implied = tasks.defaults(config.task, set(settings) - set(earlier["settings"]))
-        changes = dotted.differences(implied | earlier["settings"], settings)
+        before = with_moved_paths(implied | earlier["settings"], Path(earlier.get("folder", out)), out.resolve())
+        changes = dotted.differences(before, settings)
         if changes and _saved_epochs(out):
             raise InputError(
                 f"{out} holds a different run, and was left as it is:{listing(changes)}\nGive another --out."
@@ -70,7 +73,7 @@ def _claim(out: Path, config: TrainConfig) -> None:
         raise InputError(f"{out} is not empty, and holds no run of `tuner train`. Give another --out.")
     for draft in [*out.glob(f"{session.DRAFT_PREFIX}*"), *out.glob("checkpoints/.*")]:
         shutil.rmtree(draft, ignore_errors=True)
-    write_atomic(out / _RUN_FILE, strict_json({"format": FORMAT, "settings": settings}))
+    write_atomic(out / _RUN_FILE, strict_json({"format": FORMAT, "folder": str(out.resolve()), "settings": settings}))
     write_atomic(out / "config.yaml", yaml_io.dump(config.written()))
 
 

@@ -1,8 +1,7 @@
 """Data-parallel ranks, and sums over them. With one process the sums change nothing."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 import torch
@@ -16,19 +15,19 @@ def store_at(address: tuple[str, int], rank: int, size: int, listener: int | Non
     return dist.TCPStore(*address, size, rank == 0, master_listen_fd=listener, wait_for_workers=False)
 
 
-@contextlib.contextmanager
-def joined(use_nccl: bool, store: dist.Store | None = None) -> Iterator[None]:
+def join(use_nccl: bool, store: dist.Store | None = None) -> None:
     """Be the rank that the environment names, as torchrun sets it."""
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
     own_rank = int(os.environ["RANK"])
     world_size = int(os.environ["WORLD_SIZE"])
     dist.init_process_group("nccl" if use_nccl else "gloo", store=store, rank=own_rank, world_size=world_size)
-    try:
-        yield
-    finally:
-        if dist.is_initialized():
-            dist.destroy_process_group()
+
+
+def leave() -> None:
+    """With NCCL it returns only once every rank has called it."""
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def rank() -> int:

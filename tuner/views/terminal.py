@@ -3,7 +3,7 @@
 from tuner.record.folder import BEST_CHECKPOINT, BEST_CONFIG, RunFolder
 from tuner.result import Best, Result
 from tuner.search.aims import nearest
-from tuner.search.crashes import crash_pattern
+from tuner.search.crashes import crash_patterns
 from tuner.views import text
 from tuner.views.leaderboard import board, settings_of
 from tuner.views.progress import Progress
@@ -13,7 +13,7 @@ from tuner.views.text import command_here, count, printable, settings, show
 
 class Terminal:
     def __init__(self, quiet: bool = False) -> None:
-        self._console = text.console(quiet=quiet)
+        self._console = text.console(quiet=quiet, outlives_reader=True)
 
     def say(self, line: str) -> None:
         self._console.print(printable(line))
@@ -46,7 +46,7 @@ class Terminal:
         self._console.print()
         self._console.print(board(run, most=10), soft_wrap=False)
         self._console.print(f"\n{printable(result.conclusion)}", style="bold")
-        if pattern := crash_pattern(run.spec, run.record.trials):
+        for pattern in crash_patterns(run.spec, run.record.trials):
             self.say(pattern)
         if result.best is None:
             if nearest(run.spec, run.record.trials) is None:

@@ -1,9 +1,12 @@
 """Values as people read them, and a console on which users' text stays text."""
 
+import contextlib
 import json
+import os
 import re
 import shlex
 import shutil
+import sys
 import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,8 +17,28 @@ from rich.console import Console
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-def console(stderr: bool = False, quiet: bool = False) -> Console:
-    made = Console(stderr=stderr, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
+class _Unfailing:
+    """Standard output, for a search that goes on when its reader, its terminal or its disk is gone."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stdout, name)
+
+    def write(self, text: str) -> int:
+        try:
+            sys.stdout.write(text)
+            sys.stdout.flush()
+        except (OSError, ValueError):
+            with contextlib.suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), sys.stdout.fileno())  # or Python's last flush would change the exit code
+        return len(text)
+
+    def flush(self) -> None:
+        """Each write has."""
+
+
+def console(stderr: bool = False, quiet: bool = False, outlives_reader: bool = False) -> Console:
+    file: Any = _Unfailing() if outlives_reader and sys.stdout else None
+    made = Console(file=file, stderr=stderr, quiet=quiet, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not made.is_terminal:
         made.width = 250  # a file has no edge to fold a table at
     return made

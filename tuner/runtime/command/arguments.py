@@ -87,7 +87,7 @@ def expand(
     return result
 
 
-def check(words: Sequence[str], folder: Path, is_local: bool) -> None:
+def check(words: Sequence[str]) -> None:
     key = ("command",)
     for word in words:
         if word in ("|", "||", "&&", ";", ">", ">>", "2>&1", "<"):
@@ -97,10 +97,14 @@ def check(words: Sequence[str], folder: Path, is_local: bool) -> None:
                 raise SettingError(key, f"${{{name}}} is many arguments, so it must be a word of its own.")
             if name not in _KNOWN and (near := difflib.get_close_matches(name, _KNOWN, 1, 0.75)):
                 raise SettingError(key, f"${{{name}}} is not a placeholder. Did you mean ${{{near[0]}}}?")
+
+
+def check_files(words: Sequence[str], folder: Path, needs_program: bool) -> None:
+    key = ("command",)
     variables, command = split_variables(words, {})
     program, *rest = expand(command, {}, {}) or [""]
     path = variables.get("PATH") or search_path()
-    if is_local and not shutil.which(str(folder / program) if os.sep in program else program, path=path):
+    if needs_program and not shutil.which(str(folder / program) if os.sep in program else program, path=path):
         raise SettingError(key, f"cannot run '{program}': it is not on PATH, or not executable.")
     script = rest[0] if rest and Path(program).name.startswith("python") else ""
     if script.endswith(".py") and not (folder / script).exists():

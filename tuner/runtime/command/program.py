@@ -21,8 +21,8 @@ from tuner.hearing.reading import Habits
 from tuner.runtime.command import arguments
 from tuner.runtime.command.invocation import Invocation
 from tuner.runtime.command.sources import Sources
-from tuner.runtime.environment import short_temp_root
 from tuner.runtime.reaper import GRACE_SECONDS
+from tuner.runtime.temp_folders import short_temp_root
 from tuner.space.spec import Spec
 
 _STDERR_BYTES = 2000

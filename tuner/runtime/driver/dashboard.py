@@ -3,6 +3,7 @@
 The dashboard has no page for trials, but it shows any file among Ray's logs, and the names of calls.
 """
 
+import contextlib
 import time
 from typing import Any
 
@@ -66,7 +67,8 @@ class Dashboard:
         self._paused.set(sum(trial.state == "paused" for trial in record.trials))
         link = [f"Curves, and buttons to steer: {self._live_page}"] if self._live_page else []
         lines = [tally(self._run, left), *link, _HEADING, *reversed(self._lines.values())]
-        (dashboard_logs.folder() / _LIST).write_text("\n".join(lines), "utf-8")
+        with contextlib.suppress(OSError):  # Ray's temp folder may be full
+            (dashboard_logs.folder() / _LIST).write_text("\n".join(lines), "utf-8")
 
     def show(self, trial: Trial, worker: Any) -> None:
         """`worker` is the trial's actor, if it has one."""

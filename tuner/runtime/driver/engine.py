@@ -3,18 +3,19 @@
 import errno
 import math
 import os
-import time
 from collections.abc import Callable
 from typing import Any, assert_never
 
 import ray
 
-from tuner.errors import first_line
+from tuner.errors import TunerError, first_line
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.runtime import ray_private
 from tuner.runtime.driver import resources
 from tuner.runtime.driver.dashboard import Dashboard
+from tuner.runtime.driver.places import Capacity, Phase, Place
+from tuner.runtime.driver.watchdog import Watchdog
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import (
     Assignment,
@@ -31,10 +32,13 @@ from tuner.runtime.protocol import (
     Stop,
     Update,
 )
+from tuner.runtime.secrets import masked
 from tuner.search.decision import Action, Decision
 from tuner.search.search import Search
 
-_RECOUNT_SECONDS = 5  # nodes come and go
+_LEAVING_SECONDS = 15  # for a stopped function's `finally` blocks, or a program's grace
+_SLOW_START_SECONDS = 60
+_MOST_START_SECONDS = 900  # importing the function may load its data
 # Ray's words for the deaths that may be a trial's own doing, and ours.
 _CRASHES = {"low on memory": "its node ran out of memory", "worker process has died": "its process died"}
 
@@ -46,76 +50,77 @@ class Engine:
         job: Job,
         run: RunFolder,
         dashboard: Dashboard,
+        watchdog: Watchdog,
         tick: Callable[[], None],
         explain: Callable[[str], None] | None,
     ) -> None:
         """`explain` is told each decision, and each traceback. `tick` may end trials, and change the spec."""
         self.search = search
         self.job = job
-        self.bundle = resources.bundle(job.spec.resources, resources.node_resources())
+        self.watchdog = watchdog
+        self.capacity = Capacity(job)
         self._run = run
         self._tick = tick
         self._explain = explain
         self._dashboard = dashboard
-        self._trials: dict[str, Trial] = {}
-        """By Tune's id. Each attempt is a new trial to Tune."""
-        self._deadlines: dict[Any, float] = {}
-        """By Tune's trial."""
-        self._killed: set[str] = set()
-        """Tune's ids of the attempts that were ended in mid-epoch. Tune learns of it when their workers are dead."""
-        self._nodes_at_start: dict[Trial, set[str]] = {}
-        self._nodes: set[str] = set()
-        self._fit = 1
-        self._counted_at = -math.inf
+        self._clock = watchdog.clock
+        self._places: dict[str, Place] = {}
+        """By Tune's id."""
 
     def assign(self, tune_id: str) -> Assignment | None:
         """Nothing is proposed until a place is free, so each proposal knows all that can be known."""
-        if len(self._trials) >= self._count_slots():
+        taken = sum(place.phase is not Phase.KILLED for place in self._places.values())
+        if taken >= self.capacity.places(self.search.spec.concurrency):
             return None
+        self._leave_out_sleep()
         trial = self.search.next()
         if trial is None:
             return None
-        self._trials[tune_id] = trial
-        self._nodes_at_start[trial] = self._nodes
+        self._places[tune_id] = Place(trial, self.capacity.nodes, self._clock.now())
         return Assignment(trial.id, trial.params, trial.checkpoints.get(trial.epochs))
 
-    def _count_slots(self) -> int:
-        spec = self.search.spec
-        if time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
-            self._fit = resources.trials_that_fit(self.bundle, spec.resources.workers, resources.node_resources())
-            self._nodes = resources.live_nodes()
-            self._counted_at = time.monotonic()
-        wanted = spec.concurrency or self._fit
-        may_scale_up = self.job.is_packed  # only a cluster needs the files packed
-        return max(1, wanted if may_scale_up else min(wanted, self._fit))
-
-    def on_progress(self, tune_trial: Any) -> None:
-        """It has started, or ended an epoch."""
-        if tune_trial.trial_id in self._killed:  # before it had a worker
-            ray.kill(ray_private.actor_of(tune_trial))
-            return
-        self._deadlines[tune_trial] = time.monotonic() + (self.job.spec.search.trial_timeout or math.inf)
-        self._dashboard.show(self._trials[tune_trial.trial_id], ray_private.actor_of(tune_trial))
+    def on_start(self, tune_trial: Any) -> None:
+        place = self._places[tune_trial.trial_id]
+        place.worker = ray_private.actor_of(tune_trial)
+        if place.phase is Phase.KILLED:  # before it had a worker
+            ray.kill(place.worker)
+        else:
+            self._enter(place, Phase.TRAINING)
+            self._dashboard.show(place.trial, place.worker)
 
     def on_update(self, tune_trial: Any, update: Update) -> bool:
-        """Whether the attempt goes on."""
-        trial = self._trials.get(tune_trial.trial_id)
-        if trial is None:  # if Tune stopped it now, it would hand the dying worker to the next trial
-            return tune_trial.trial_id in self._killed
-        self._log(trial, update.output)
-        if isinstance(update.message, Heartbeat):
-            return True
+        """Whether Tune is to ask for another. If not, it hands the worker to the next trial."""
+        place = self._places[tune_trial.trial_id]
+        self._log(place.trial, update.output)
         if isinstance(update.message, Note):
-            self.search.note(update.message.kind, update.message.text)
-            return True
-        epochs_before = trial.epochs
-        decision = self._decide(trial, update.message)
-        self._carry_out(tune_trial, decision, has_returned=isinstance(update.message, Returned))
-        if decision.goes_on and trial.epochs > epochs_before:
-            self.on_progress(tune_trial)
-        return decision.goes_on
+            self.search.note(update.message.kind, masked(update.message.text, self.job.secrets))
+        elif place.phase is Phase.TRAINING and not isinstance(update.message, Heartbeat):
+            self._answer(place, update.message)
+        if place.phase is Phase.LEAVING and update.is_spoilt:
+            self._kill(place)
+        if place.phase is Phase.LEAVING and isinstance(update.message, Ending):
+            del self._places[tune_trial.trial_id]
+            return False
+        return True
 
-    def _decide(self, trial: Trial, message: Report | Rewind | Ending) -> Decision:
+    def _answer(self, place: Place, message: Report | Rewind | Ending) -> None:
+        trial = place.trial
+        epochs_before = trial.epochs
+        self._leave_out_sleep()
+        if isinstance(message, Failed | Killed | Crashed):
+            self.watchdog.check()
+        decision = self._decide(place, message)
+        if not decision.goes_on:
+            self._enter(place, Phase.LEAVING)
+            if not isinstance(message, Ending):
+                place.worker.receive.remote(Stop(decision.reason))
+        elif trial.epochs > epochs_before:
+            self._enter(place, Phase.TRAINING)
+            self._dashboard.show(trial, place.worker)
+        self._tell(trial, decision, place.worker)
+
+    def _decide(self, place: Place, message: Report | Rewind | Ending) -> Decision:
+        trial = place.trial
         match message:
             case Report(metrics, checkpoint, can_resume):
                 decision = self.search.report(trial, metrics, checkpoint, can_resume)
@@ -133,54 +138,71 @@ class Engine:
             case Killed(reason):
                 return self.search.lose(trial, reason)
             case Crashed(reason):
-                return self.search.lose(trial, reason, crashed=not self._has_lost_node(trial))
+                return self.search.lose(trial, reason, crashed=not _has_lost_node(place))
             case DiskFull(reason):
                 self.search.lose(trial, reason)  # counted, so that a trial which always fills the disk ends at last
-                raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)}, in {trial.label}")
+                raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)}, in {trial.label}: {reason:.300}")
             case _:
                 assert_never(message)
 
     def on_death(self, tune_trial: Any) -> None:
-        if trial := self._trials.get(tune_trial.trial_id):
-            error = ray_private.error_of(tune_trial) or "no cause is known"
-            self._log(trial, f"{error}\n".encode())
-            crash = next((cause for words, cause in _CRASHES.items() if words in error), None)
-            crashed = crash is not None and not self._has_lost_node(trial)
-            self._carry_out(tune_trial, self.search.lose(trial, crash or first_line(error)[:200], crashed))
-
-    def _has_lost_node(self, trial: Trial) -> bool:
-        """Whether any node has gone since this attempt began. The trial is then given the benefit of the doubt."""
-        return not self._nodes_at_start[trial] <= resources.live_nodes()
+        place = self._places.pop(tune_trial.trial_id, None)
+        if place is None or place.phase in (Phase.LEAVING, Phase.KILLED):
+            return
+        self.watchdog.check()
+        error = masked(ray_private.error_of(tune_trial), self.job.secrets) or "no cause is known"
+        self._log(place.trial, f"{error}\n".encode())
+        crash = next((cause for words, cause in _CRASHES.items() if words in error), None)
+        crashed = crash is not None and place.phase is Phase.TRAINING and not _has_lost_node(place)
+        self._tell(place.trial, self.search.lose(place.trial, crash or first_line(error)[:200], crashed), worker=None)
 
     def on_step(self) -> None:
-        for tune_trial, deadline in self._deadlines.items():
-            if time.monotonic() > deadline:
-                self.search.time_out(self._trials[tune_trial.trial_id])
+        self._leave_out_sleep()
+        for place in self._places.values():
+            self._check_time(place, self._clock.now() - place.since)
         self._tick()
-        for tune_id, trial in list(self._trials.items()):
-            if trial.has_ended:  # by the clock or by a person, and not at a report
-                self._kill(tune_id)
+        for place in self._places.values():
+            # By the clock or by a person. A function hears a Stop only when it reports, so its worker is replaced.
+            if place.trial.has_ended and place.phase in (Phase.STARTING, Phase.TRAINING):
+                self._kill(place)
+                self._tell(place.trial, Decision(Action.STOP, place.trial.reason), worker=None)
         self._dashboard.tick()
 
-    def _kill(self, tune_id: str) -> None:
-        """A function hears a Stop only when it reports, so its worker is replaced."""
-        self._killed.add(tune_id)
-        started = next((tune_trial for tune_trial in self._deadlines if tune_trial.trial_id == tune_id), None)
-        if started:
-            del self._deadlines[started]
-            ray.kill(ray_private.actor_of(started))
-        trial = self._trials.pop(tune_id)
-        self._tell(trial, Decision(Action.STOP, trial.reason), worker=None)
+    def _check_time(self, place: Place, seconds: float) -> None:
+        timeout = self.job.spec.search.trial_timeout
+        if place.phase is Phase.TRAINING and seconds > (timeout or math.inf):
+            self.search.time_out(place.trial)
+        elif place.phase is Phase.LEAVING and seconds > _LEAVING_SECONDS:
+            self._kill(place)
+        elif place.phase is Phase.STARTING and seconds > _SLOW_START_SECONDS:
+            self._on_slow_start(place, is_overdue=seconds > _SLOW_START_SECONDS + (timeout or _MOST_START_SECONDS))
 
-    def _carry_out(self, tune_trial: Any, decision: Decision, has_returned: bool = False) -> None:
-        trial = self._trials[tune_trial.trial_id]
-        worker = ray_private.actor_of(tune_trial)
-        if not decision.goes_on:
-            del self._trials[tune_trial.trial_id]
-            self._deadlines.pop(tune_trial, None)
-            if worker and not has_returned:
-                worker.receive.remote(Stop(decision.reason))
-        self._tell(trial, decision, worker)
+    def _on_slow_start(self, place: Place, is_overdue: bool) -> None:
+        if resources.is_waiting_for_room():
+            self.search.note(
+                "no room", f"A trial waits for Ray to have {resources.in_words(self.capacity.bundle)} free."
+            )
+            place.since = self._clock.now()
+        elif is_overdue:
+            raise TunerError(
+                f"The worker of {place.trial.label} has not started, although Ray has room for it. Importing your code "
+                "may hang there; --verbose shows Ray's own output. No trial is blamed: the same command goes on."
+            )
+        else:
+            self.search.note("slow start", f"The worker of {place.trial.label} is still starting, after a minute.")
+
+    def _leave_out_sleep(self) -> None:
+        if seconds := self._clock.take_sleep():
+            self._run.record.leave_out(seconds)
+
+    def _enter(self, place: Place, phase: Phase) -> None:
+        place.phase = phase
+        place.since = self._clock.now()
+
+    def _kill(self, place: Place) -> None:
+        self._enter(place, Phase.KILLED)
+        if place.worker:
+            ray.kill(place.worker)
 
     def _tell(self, trial: Trial, decision: Decision, worker: Any) -> None:
         if self._explain:
@@ -197,3 +219,8 @@ class Engine:
             path.parent.mkdir(exist_ok=True)
             with path.open("ab") as file:
                 file.write(output)
+
+
+def _has_lost_node(place: Place) -> bool:
+    """Whether any node has gone since this attempt began. The trial is then given the benefit of the doubt."""
+    return not place.nodes_at_start <= resources.live_nodes()

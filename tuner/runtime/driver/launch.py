@@ -7,15 +7,18 @@ from pathlib import Path
 
 from ray import cloudpickle
 
-from tuner.checkpoints.store import store_of
+from tuner.checkpoints.store import Store
 from tuner.errors import InputError
 from tuner.record.folder import RunFolder
-from tuner.runtime.driver import cluster, resources
+from tuner.runtime import secrets
+from tuner.runtime.driver import cluster
 from tuner.runtime.driver.connect import connect
 from tuner.runtime.driver.dashboard import Dashboard, trials_page
 from tuner.runtime.driver.engine import Engine
+from tuner.runtime.driver.nodes import await_nodes
 from tuner.runtime.driver.probe import probe_nodes
 from tuner.runtime.driver.tune_loop import run_on_tune
+from tuner.runtime.driver.watchdog import Watchdog
 from tuner.runtime.job import Job
 from tuner.search.search import Search
 from tuner.space.load import Space
@@ -28,16 +31,18 @@ def launch(
     run: RunFolder,
     search: Search,
     desk: Desk,
+    store: Store,
     *,
     address: str | None,
     dashboard: bool,
     live_page: str | None,
+    is_left_to_workers: bool,
     verbose: bool,
     say: Callable[[str], None],
     tick: Callable[[], None],
 ) -> None:
     """`say` tells the user a line, and `tick` is called several times a second."""
-    job = _job_of(space, run)
+    job = _job_of(space, run, store)
     is_borrowed = cluster.is_running()
 
     def on_step() -> None:
@@ -46,23 +51,27 @@ def launch(
         tick()
 
     with contextlib.ExitStack() as stack:
+        watchdog = stack.enter_context(contextlib.closing(Watchdog(say)))
         with desk.in_background():
             connected = stack.enter_context(connect(address, dashboard, space.spec.resources.threads, verbose, say))
+            stack.enter_context(watchdog.watching(connected.is_local))
             job.variables = connected.trial_variables | {cache.SEARCH_VARIABLE: cache.search_id()}
             if not connected.is_local:
                 job.pack()
                 with space.document.blame():
-                    _check_cluster(job)
+                    await_nodes(job.spec, say)
+                    for note in probe_nodes(job, checks_inputs=is_left_to_workers):
+                        say(f"Note: {note}")
         if connected.dashboard:
             _announce_dashboard(connected, say)
         elif dashboard and connected.is_local:
             say("The Ray dashboard did not start. The search goes on without it.")
-        engine = Engine(search, job, run, Dashboard(run, live_page), on_step, say if verbose else None)
+        engine = Engine(search, job, run, Dashboard(run, live_page), watchdog, on_step, say if verbose else None)
         run_on_tune(engine, wind_down=is_borrowed)
 
 
-def _job_of(space: Space, run: RunFolder) -> Job:
-    job = Job(run.spec, space.folder, run.path.absolute(), store_of(run))
+def _job_of(space: Space, run: RunFolder, store: Store) -> Job:
+    job = Job(run.spec, space.folder, run.path.absolute(), store, secrets=secrets.values_of(run.spec.env))
     job.import_paths = [str(Path(path).absolute()) for path in sys.path]
     if space.config_file:
         job.config_text = space.config_file.text
@@ -74,12 +83,6 @@ def _job_of(space: Space, run: RunFolder) -> Job:
             problem = f"train: the function cannot be sent to workers ({error}). Name it as file.py:name."
             raise InputError(problem) from None
     return job
-
-
-def _check_cluster(job: Job) -> None:
-    if job.spec.search.concurrency is None:  # with it, the user may be counting on an autoscaler
-        resources.check_resources(job.spec.resources, resources.node_resources(), "the cluster")
-    probe_nodes(job)
 
 
 def _announce_dashboard(connected: cluster.Cluster, say: Callable[[str], None]) -> None:

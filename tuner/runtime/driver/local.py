@@ -17,7 +17,8 @@ from tuner.runtime import ray_private, reaper
 from tuner.runtime.driver import cluster
 from tuner.runtime.driver.cluster import Cluster
 from tuner.runtime.driver.resources import local_resources
-from tuner.runtime.environment import short_temp_root, variables
+from tuner.runtime.environment import variables
+from tuner.runtime.temp_folders import short_temp_root, temp_root
 from tuner.training.data.cache import SCRATCH_VARIABLE
 
 DASHBOARD_PORT = 8265
@@ -49,12 +50,12 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
     import ray
 
     home = Path(tempfile.mkdtemp(prefix="tuner-", dir=short_temp_root()))
-    caches = tempfile.mkdtemp(prefix="tuner-")  # these can be large, so they follow TMPDIR however long it is
+    caches = tempfile.mkdtemp(prefix="tuner-", dir=temp_root())  # large, so they follow TMPDIR however long it is
     with reaper.watching([str(home), caches], grace=3) as marker, ray_private.loopback_only():
         # Ray asks cloud metadata servers where it is, unless its home folder has this file.
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         token_file = _token_file(home)
-        users_own = {"HOME": str(Path.home()), "TMPDIR": tempfile.gettempdir()}
+        users_own = {"HOME": str(Path.home()), "TMPDIR": temp_root()}
         inherited = _variables_for_ray(home, threads) | {SCRATCH_VARIABLE: caches, marker: "1"}
         metrics_port = _free_port(0)
         with variables(_variables_for_driver(token_file)):

@@ -2,11 +2,13 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tuner.errors import SettingError
 from tuner.interop import dead_keys
-from tuner.runtime import function
+from tuner.runtime import function, secrets
 from tuner.runtime.command import arguments
 from tuner.space import chosen, dotted
 from tuner.space.load import Space
@@ -16,21 +18,50 @@ from tuner.training.config import TrainConfig
 from tuner.training.plan import Plan
 
 
-def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> list[str]:
-    """Raises a SettingError, or returns what is worth telling the user."""
+@dataclass
+class Checked:
+    notes: list[str]
+    """What is worth telling the user."""
+    is_left_to_workers: bool = False
+    """The driver lacks an input, which a cluster's nodes may have."""
+
+
+def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> Checked:
     spec = space.spec
-    if spec.command:
-        arguments.check(spec.command, space.folder, is_local)
-        _check_seed(spec)
-        return [*dead_keys.notes_on(spec), *_notes_on_shared_files(spec)]
-    elif spec.task and spec.task.endswith(".py"):
+    secrets.values_of(spec.env)
+    if spec.task and spec.task.endswith(".py"):
         raise SettingError(("train",), f"name the function too, as in {spec.task}:train. For a script, use `command`.")
+    notes = [] if spec.task else list(dead_keys.notes_on(spec))
+    if spec.command:
+        arguments.check(spec.command)
+        _check_seed(spec)
+        notes += _notes_on_shared_files(spec)
+    try:
+        return Checked([*notes, *check_inputs(spec, space.folder, is_local, bool(space.function), preload)])
+    except SettingError as error:
+        if is_local or not _may_be_on_workers(error):
+            raise
+        return Checked([*notes, f"The workers will be asked for what the driver lacks. {error}"], True)
+
+
+def check_inputs(
+    spec: Spec, folder: Path, is_on_a_worker: bool, has_function: bool, preload: Iterable[str] = ()
+) -> list[str]:
+    """The checks whose outcome depends on the machine."""
+    if spec.command:
+        arguments.check_files(spec.command, folder, needs_program=is_on_a_worker)
     elif spec.task:
-        with contextlib.chdir(space.folder):
+        with contextlib.chdir(folder):
             return _check_task(spec)
-    elif spec.train and not space.function:
-        function.check(spec.train, space.folder, preload)
-    return list(dead_keys.notes_on(spec))
+    elif spec.train and not has_function:
+        function.check(spec.train, folder, preload)
+    return []
+
+
+def _may_be_on_workers(error: SettingError) -> bool:
+    """A file, or a function's imports."""
+    is_absent = "no such file" in error.problem or "does not import" in error.problem
+    return is_absent and error.path[:1] in [("config",), ("space",), ("command",), ("train",)]
 
 
 def _notes_on_shared_files(spec: Spec) -> Iterator[str]:

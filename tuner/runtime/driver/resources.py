@@ -29,12 +29,26 @@ def live_nodes() -> set[str]:
     return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
 
 
+def is_waiting_for_room() -> bool:
+    import ray
+
+    return any(group["state"] in ("PENDING", "RESCHEDULING") for group in ray.util.placement_group_table().values())
+
+
+def in_words(amounts: Amounts) -> str:
+    return " and ".join(f"{amount:g} {name}" for name, amount in amounts.items())
+
+
 def bundle(resources: Resources, nodes: list[Amounts]) -> Amounts:
     """What one worker reserves."""
     gpus = resources.gpus
-    if gpus is None:
-        gpus = 1.0 if any(node.get("GPU") for node in nodes) else 0.0
+    if gpus is None:  # with another kind of GPU, training would most likely run on the CPU, a trial at a time
+        gpus = 1.0 if any(node.get("GPU") for node in nodes) and ray_private.has_cuda_gpus() else 0.0
     return {"CPU": resources.cpus, "GPU": gpus} if gpus else {"CPU": resources.cpus}
+
+
+def can_run_on(need: Amounts, node: Amounts) -> bool:
+    return trials_that_fit(need, 1, [node]) > 0
 
 
 def trials_that_fit(need: Amounts, workers: int, nodes: list[Amounts]) -> int:

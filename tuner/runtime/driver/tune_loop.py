@@ -34,7 +34,7 @@ def run_on_tune(engine: Engine, wind_down: bool) -> None:
     def on_signal(number: int) -> None:
         is_first = guard.error is None
         guard.error = Interrupted(number)
-        if not (wind_down and is_first):
+        if engine.watchdog.death or not (wind_down and is_first):
             raise guard.error
 
     with tempfile.TemporaryDirectory(dir=engine.job.run_path, prefix=".tune-") as folder, variables(_TUNE_SETTINGS):
@@ -66,7 +66,7 @@ class _Guard:
 
 
 def _tuner(engine: Engine, guard: _Guard, folder: str) -> tune.Tuner:
-    resources = tune.PlacementGroupFactory([engine.bundle] * engine.job.spec.resources.workers)
+    resources = tune.PlacementGroupFactory([engine.capacity.bundle] * engine.job.spec.resources.workers)
     trainable = tune.with_resources(tune.with_parameters(Worker, job=engine.job), resources)
     trainable.__name__ = trainable.__qualname__ = "Trials"  # as the dashboard shows it
     return tune.Tuner(
@@ -129,7 +129,7 @@ class _Stopper(_Adapter, tune.Stopper):
 
 class _Callback(_Adapter, tune.Callback):
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self.guard.call(self.engine.on_progress, trial)
+        self.guard.call(self.engine.on_start, trial)
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         self.guard.call(self.engine.on_death, trial)

@@ -12,9 +12,9 @@ import traceback
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from tuner import session
+from tuner.curves import find_key
 from tuner.files import is_disk_full
 from tuner.runtime import ray_private
 from tuner.runtime.command.invocation import prepare
@@ -25,6 +25,7 @@ from tuner.runtime.protocol import (
     DiskFull,
     Ending,
     Failed,
+    Heartbeat,
     Killed,
     Message,
     Note,
@@ -32,23 +33,31 @@ from tuner.runtime.protocol import (
     Returned,
     Rewind,
 )
+from tuner.runtime.secrets import masked
+from tuner.runtime.worker import devices
+from tuner.runtime.worker.meeting import Meeting
 from tuner.runtime.worker.process import WorkerProcess
 from tuner.runtime.worker.tune_session import TuneSession
+from tuner.search.crashes import OUT_OF_GPU_MEMORY
 
 _SHARED_MEMORY = re.compile("shm|shared memory|</torch_")  # running out of that is the config's fault, not the disk's
+_MOST_SWALLOWED = 3  # stops. A `finally` block may report once more
 
 
 class Attempt:
     """It is the `session.Session` of its function."""
 
-    def __init__(self, process: WorkerProcess, assignment: Assignment, rank: int = 0) -> None:
+    def __init__(self, process: WorkerProcess, assignment: Assignment, meeting: Meeting | None = None) -> None:
+        """A data-parallel trial has a `meeting` of its ranks."""
         self.assignment = assignment
         self.messages: queue.Queue[Message] = queue.Queue()
         self.stopped = threading.Event()
         self._process = process
         self._job = process.job
         self._trial = assignment.trial
-        self._rank = rank
+        self._meeting = meeting
+        self._rank = meeting.rank if meeting else 0
+        self._stops_raised = 0
         self._answer = threading.Semaphore(0)
         self._checkpoint = assignment.checkpoint
         self._checkpoint_copy = process.scratch / "resumed"
@@ -57,7 +66,7 @@ class Attempt:
         self._has_reported = False
         self._noted: set[str] = set()
 
-    def run(self, process_group: contextlib.AbstractContextManager[Any] | None = None) -> Ending:
+    def run(self) -> Ending:
         """Train, and say how it ended."""
         spec = self._job.spec
         seed = spec.search.seed if self._trial.seed is None else self._trial.seed
@@ -67,12 +76,14 @@ class Attempt:
                 verb = "resumes" if self._checkpoint else "starts"
                 self.say(f"{self._trial.label}: {verb} with {self.assignment.params}")
                 try:
-                    with process_group or contextlib.nullcontext():
+                    with self._meeting or contextlib.nullcontext():
                         self._train(seed)
                 except BaseException as error:
                     return self._ending_of(error)
                 return Returned()
         finally:
+            if self._meeting and self._meeting.is_broken:
+                self._process.spoil()
             shutil.rmtree(self._checkpoint_copy, ignore_errors=True)
 
     def _train(self, seed: int) -> None:
@@ -100,22 +111,29 @@ class Attempt:
         if isinstance(error, CommandError):
             self.say(str(error))
             if error.code == -signal.SIGTERM:  # as when a machine is pre-empted
-                return Killed(str(error))
+                return Killed(masked(str(error), self._job.secrets))
             if error.code == -signal.SIGKILL:  # as when memory runs out
-                return Crashed(str(error))
-            return Failed(str(error), error.last_output)
+                return Crashed(masked(str(error), self._job.secrets))
+            return self._failure(str(error), error.last_output)
         frames = error.__traceback__
         while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
             frames = frames.tb_next  # so that it begins in the user's function
         text = "".join(traceback.format_exception(type(error), error, frames))
         print(text, end="", file=sys.stderr)
+        if devices.may_have_broken_the_device(text):
+            self._process.spoil()
         first_line = next(iter(str(error).strip().splitlines()), "")
         where = f"rank {self._rank}: " if self._rank else ""
-        return Failed(f"{where}{type(error).__name__}: {first_line}"[:300].removesuffix(": "), text)
+        return self._failure(f"{where}{type(error).__name__}: {first_line}".removesuffix(": "), text)
+
+    def _failure(self, reason: str, details: str) -> Failed:
+        if devices.is_out_of_memory(details):
+            reason = f"{OUT_OF_GPU_MEMORY} ({reason:.100})"
+        return Failed(masked(reason, self._job.secrets)[:300], masked(details, self._job.secrets))
 
     def say(self, line: str) -> None:
         if self._rank == 0:
-            print(f"[tuner] {line}", flush=True)
+            print(f"[tuner] {masked(line, self._job.secrets)}", flush=True)
 
     def note(self, kind: str, text: str) -> None:
         if self._rank == 0 and kind not in self._noted:
@@ -124,11 +142,16 @@ class Attempt:
             self.messages.put(Note(kind, text))
 
     def report(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
-        if self.stopped.is_set():
-            raise session.TrialStopped
+        self._raise_if_stopped()
         self._has_reported = True
-        if self._rank > 0:
-            return
+        is_epoch = self._meeting is not None and find_key(self._job.spec.metric, metrics) is not None
+        if self._rank == 0:
+            self._report_to_driver(metrics, checkpoint)
+        if self._meeting and is_epoch and not self._meeting.goes_on():
+            self.stopped.set()
+            self._raise_if_stopped()
+
+    def _report_to_driver(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
         if self._checkpoint and not self._resumes:  # so it is training from the start
             self.rewind(to_start=True)
         name = None
@@ -155,10 +178,23 @@ class Attempt:
         return self._job.store.drafts_folder() or self._process.scratch
 
     def _send(self, message: Report | Rewind) -> None:
+        self._raise_if_stopped()
         self.messages.put(message)
         self._answer.acquire()
-        if self.stopped.is_set():
-            raise session.TrialStopped
+        self._raise_if_stopped()
+
+    def _raise_if_stopped(self) -> None:
+        if not self.stopped.is_set():
+            return
+        self._stops_raised += 1
+        if self._stops_raised > _MOST_SWALLOWED:
+            self.note("swallowed", "The function catches the SystemExit that stops it, so its worker is replaced.")
+            self._process.spoil()
+            self.messages.put(Heartbeat())
+            threading.Event().wait()
+        if self._meeting:
+            self._meeting.call_off()
+        raise session.TrialStopped
 
     def go_on(self) -> None:
         self._answer.release()

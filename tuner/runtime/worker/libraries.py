@@ -15,6 +15,7 @@ class Libraries:
     """torch takes seconds to import, so it is set up only if the user's code imports it, and as soon as it does."""
 
     def __init__(self, threads: int) -> None:
+        self.is_device_broken = False
         self._threads = threads
         self._seed: int | None = None
         self._torch: Any = None
@@ -37,7 +38,15 @@ class Libraries:
         finally:
             if self._torch:
                 self._torch.set_default_dtype(self._default_dtype)
-                self._torch.cuda.empty_cache()
+                self._free_the_device()
+
+    def _free_the_device(self) -> None:
+        try:
+            if self._torch.cuda.is_initialized():
+                self._torch.cuda.synchronize()  # an error that the function caught, or never came to see, shows here
+            self._torch.cuda.empty_cache()
+        except RuntimeError:
+            self.is_device_broken = True
 
     def _on_torch_imported(self, torch: Any) -> None:
         self._torch = torch

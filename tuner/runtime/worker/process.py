@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import socket
 import sys
 import tempfile
 import time
@@ -16,6 +17,8 @@ from tuner.hearing.reading import Habits
 from tuner.runtime import reaper
 from tuner.runtime.function import Function, hide_arguments, load
 from tuner.runtime.job import Job
+from tuner.runtime.temp_folders import temp_root
+from tuner.runtime.worker import devices
 from tuner.runtime.worker.libraries import Libraries
 from tuner.training.data.cache import SCRATCH_VARIABLE
 
@@ -27,13 +30,15 @@ _SHORT_TRIAL_SECONDS = 2  # a full garbage collection would take a good part of 
 class WorkerProcess:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.scratch = Path(tempfile.mkdtemp(prefix="tuner-", dir=os.environ.get(SCRATCH_VARIABLE)))
+        self.scratch = Path(tempfile.mkdtemp(prefix="tuner-", dir=os.environ.get(SCRATCH_VARIABLE) or temp_root()))
         self.ray_log = os.fdopen(os.dup(1), "wb", buffering=0)
         """The file that the dashboard shows."""
         self._lifetime = contextlib.ExitStack()  # never closed: the reaper acts when this process ends
         marker = self._lifetime.enter_context(reaper.watching([str(self.scratch)], grace=2, owns_children=True))
         os.environ[marker] = "1"
         os.environ.setdefault(SCRATCH_VARIABLE, str(self.scratch))
+        devices.hide_unwanted(job.spec.resources)
+        self._is_spoilt = False
         self._libraries = Libraries(job.spec.resources.threads)
         self.habits = Habits()
         self._function: Function | None = None
@@ -60,6 +65,14 @@ class WorkerProcess:
             raise self._load_error
         return self._function
 
+    def spoil(self) -> None:
+        self._is_spoilt = True
+
+    @property
+    def is_spoilt(self) -> bool:
+        """Whether a trial has left it unfit for another."""
+        return self._is_spoilt or self._libraries.is_device_broken
+
     def log_path(self, name: str) -> Path:
         """In the run folder if this node reaches it."""
         folder = self.job.run_path / "logs" if self.job.sees_run_folder() else self.scratch
@@ -78,6 +91,7 @@ class WorkerProcess:
             self._output_to(self.log_path(name)),
             _children_ended(name),
         ):
+            _stand_alone()
             yield
 
     @contextlib.contextmanager
@@ -96,6 +110,15 @@ class WorkerProcess:
                 with contextlib.suppress(OSError, ValueError):
                     stream.flush()
                 os.dup2(self.ray_log.fileno(), descriptor)
+
+
+def _stand_alone() -> None:
+    """Trials that share a machine must not all take torch's usual port, nor the driver's own place in a launcher."""
+    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+        os.environ.pop(name, None)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=port, PET_MASTER_PORT=port)  # the last is torchrun's
 
 
 @contextlib.contextmanager

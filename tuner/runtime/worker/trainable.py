@@ -1,58 +1,70 @@
 """The Tune trainable: each step hands the driver the next message of the current attempt."""
 
-import os
+import contextlib
 import queue
 import threading
 from typing import Any
 
 from ray import tune
 
+from tuner.curves import find_key
 from tuner.files import is_disk_full
 from tuner.runtime import dashboard_logs
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment, DiskFull, Heartbeat, Killed, Message, Report, Rewind, Stop, Update
 from tuner.runtime.reaper import GRACE_SECONDS
 from tuner.runtime.worker.attempt import Attempt
+from tuner.runtime.worker.devices import GpuUse
 from tuner.runtime.worker.process import WorkerProcess
 from tuner.runtime.worker.ranks import RankGroup
+from tuner.runtime.worker.trial_log import TrialLog
 
 _HEARTBEAT_SECONDS = 1
+_IDLE_GPU = (
+    "A trial reserves a GPU, but has not used it. Check that its model is on the device and that torch is a CUDA "
+    "build, or set resources.gpus: 0 to run more trials at once."
+)
 
 
 class Worker(tune.Trainable):
     def setup(self, config: dict[str, Any], job: Job) -> None:
         self._process = WorkerProcess(job)
-        self._ranks = RankGroup(job) if job.spec.resources.workers > 1 else None
+        self._ranks = RankGroup(self._process) if job.spec.resources.workers > 1 else None
+        self._gpu_use = GpuUse(is_program=bool(job.spec.command))
         self._begin(config["assignment"])
 
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """The driver has seen the last attempt end."""
+        self._begin(new_config["assignment"])
+        return True
+
     def _begin(self, assignment: Assignment) -> None:
-        self._attempt = Attempt(self._process, assignment)
+        self._attempt = Attempt(self._process, assignment, self._ranks.new_meeting() if self._ranks else None)
         self._thread = threading.Thread(target=self._train, args=[self._attempt], daemon=True)
         self._awaits_answer = False
-        self._log = self._process.log_path(assignment.trial.name)
-        self._log_position = self._log.stat().st_size if self._log.exists() else 0
+        self._log = TrialLog(self._process.log_path(assignment.trial.name), self._process.job.secrets)
 
     def _train(self, attempt: Attempt) -> None:
         try:
             ending = self._ranks.run(attempt) if self._ranks else attempt.run()
         except Exception as error:  # not the function's: the log could not be written, or the ranks not started
+            self._process.spoil()
             ending = DiskFull(repr(error)) if is_disk_full(error) else Killed(repr(error))
         attempt.messages.put(ending)
 
     def step(self) -> dict[str, Any]:
         if self._thread.ident is None:
             self._thread.start()
-        elif self._awaits_answer:  # Tune asks for another step only if the trial goes on
+        elif self._awaits_answer:  # a Stop would have come before this step
             self._attempt.go_on()
         message = self._next_message()
         self._awaits_answer = isinstance(message, Report | Rewind)
-        output = self._new_output()
+        self._watch_the_gpu(message)
+        output = self._log.new_output()
         if output:
-            self._process.ray_log.write(output)
-            with (dashboard_logs.folder() / self._log.name).open("ab") as file:
-                file.write(output)
-        driver_has_it = not self._log.is_relative_to(self._process.scratch)
-        return {"update": Update(message, b"" if driver_has_it else output)}
+            self._show(output)
+        driver_has_it = not self._log.path.is_relative_to(self._process.scratch)
+        return {"update": Update(message, b"" if driver_has_it else output, self._process.is_spoilt)}
 
     def _next_message(self) -> Message:
         try:
@@ -61,37 +73,31 @@ class Worker(tune.Trainable):
             failure = self._ranks.failure() if self._ranks else None
             return failure or Heartbeat()
 
-    def _new_output(self) -> bytes:
-        if not self._log.exists():
-            return b""
-        with self._log.open("rb") as file:
-            file.seek(self._log_position)
-            output = file.read()
-        self._log_position += len(output)
-        return output
+    def _watch_the_gpu(self, message: Message) -> None:
+        is_epoch = isinstance(message, Report) and find_key(self._process.job.spec.metric, message.metrics)
+        if isinstance(message, Heartbeat):
+            self._gpu_use.look()
+        elif is_epoch and self._gpu_use.is_idle():
+            self._attempt.note("idle GPU", _IDLE_GPU)
+
+    def _show(self, output: bytes) -> None:
+        with contextlib.suppress(OSError):  # Ray's temp folder may be full, and these are only copies
+            self._process.ray_log.write(output)
+            with (dashboard_logs.folder() / self._log.path.name).open("ab") as file:
+                file.write(output)
 
     def receive(self, stop: Stop) -> None:
         self._attempt.stop()
 
     def log(self, line: str) -> None:
         """The driver names this call after the trial's state, which is how the dashboard comes to list it."""
-        self._process.ray_log.write(f"{line}\n".encode())
-
-    def _stop_within(self, seconds: float) -> bool:
-        self._attempt.stop()
-        if self._thread.ident is not None:
-            self._thread.join(seconds)
-        return not self._thread.is_alive()
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        if not self._stop_within(3 * GRACE_SECONDS):
-            os._exit(1)  # a thread cannot be killed. The next trial is retried on a new worker
-        self._begin(new_config["assignment"])
-        return True
+        with contextlib.suppress(OSError):
+            self._process.ray_log.write(f"{line}\n".encode())
 
     def cleanup(self) -> None:
+        self._attempt.stop()
         # A function that is in mid-epoch will not notice in time, and a command may take its grace.
-        is_listening = self._awaits_answer or self._process.job.spec.command
-        self._stop_within(GRACE_SECONDS + 1 if is_listening else 0)
+        if self._thread.ident is not None and (self._awaits_answer or self._process.job.spec.command):
+            self._thread.join(GRACE_SECONDS + 1)
         if self._ranks:
             self._ranks.kill()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tuner.curves import lookup, plain_name
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.crashes import crash_pattern
+from tuner.search.crashes import crash_patterns
 from tuner.search.parting import parting
 from tuner.search.sampling.encoding import ParamEncoder
 from tuner.search.stopping.rungs import Rungs
@@ -49,8 +49,7 @@ def _failures(run: RunFolder) -> Iterator[str]:
         reason = Counter(trial.reason for trial in failed).most_common(1)[0][0]
         example = next(trial for trial in failed if trial.reason == reason)
         yield f"{count(len(failed), 'trial')} failed, most often with “{reason}”. See logs/{example.name}.log."
-    if pattern := crash_pattern(run.spec, trials):
-        yield pattern
+    yield from crash_patterns(run.spec, trials)
     diverged = sum(trial.state == "diverged" for trial in trials)
     if diverged > len(trials) / 5:
         yield f"{diverged} of {len(trials)} trials diverged. Lower the top of the learning rate's range."

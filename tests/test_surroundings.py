@@ -1,0 +1,92 @@
+"""A search outlives its terminal, a suspension and an odd temp folder, and notices a worker that never starts."""
+
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from tests.conftest import events_of, summary_of, write_project
+from tuner.errors import TunerError
+from tuner.record.folder import RunFolder
+from tuner.runtime.temp_folders import short_temp_root, temp_root
+
+WAITS = """
+    def train(config):
+        for epoch in range(4):
+            tuner.report(wer=1)
+            Path("training").touch()
+            while not Path("go on").exists():
+                time.sleep(0.05)
+"""
+RUN = [sys.executable, "-m", "tuner", "run", "s.yaml", "--no-dashboard"]
+
+
+def wait_until_training(folder, driver):
+    while not (folder / "training").exists():
+        assert driver.poll() is None
+        time.sleep(0.05)
+
+
+def test_a_search_outlives_its_terminal_and_a_suspension(tmp_path):
+    write_project(tmp_path, WAITS, asha=False, search={"trials": 2, "trial_timeout": 6, "concurrency": 1})
+    terminal, its_end = pty.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), its_end)
+    driver = psutil.Popen(RUN, cwd=tmp_path, start_new_session=True, **streams)
+    os.close(its_end)
+    wait_until_training(tmp_path, driver)
+    os.close(terminal)
+    os.killpg(driver.pid, signal.SIGHUP)
+    family = [driver, *driver.children(recursive=True)]
+    for process in family:
+        process.suspend()
+    time.sleep(8)
+    for process in family:
+        process.resume()
+    time.sleep(0.5)
+    (tmp_path / "go on").touch()
+    assert driver.wait(120) == 0
+    run = tmp_path / "runs/s"
+    assert [trial["state"] for trial in summary_of(run)["trials"]] == ["completed"] * 2
+    events = events_of(run)
+    assert "lost" not in {event["event"] for event in events}
+    assert RunFolder.read(run).record.seconds < events[-1]["time"] - events[0]["time"] - 5
+
+
+def test_a_search_outlives_its_reader_in_an_odd_temp_folder(tmp_path):
+    write_project(tmp_path, "def train(config): tuner.report(wer=1)", search={"trials": 2})
+    odd = f"/tmp/é '{os.getpid()}"
+    os.mkdir(odd)
+    try:
+        with subprocess.Popen(RUN, cwd=tmp_path, env=os.environ | {"TMPDIR": odd}, stdout=subprocess.PIPE) as driver:
+            driver.stdout.readline()
+            driver.stdout.close()
+    finally:
+        shutil.rmtree(odd)
+    assert (driver.returncode, summary_of(tmp_path / "runs/s")["best"]["value"]) == (0, 1)
+
+
+def test_a_full_temp_folder_is_passed_over(tmp_path, monkeypatch):
+    full = {str(tmp_path), "/tmp"}
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.delenv("RAY_TMPDIR", raising=False)
+    monkeypatch.setattr("shutil.disk_usage", lambda root: SimpleNamespace(free=4096 if root in full else 2**30))
+    assert temp_root() == short_temp_root() == "/var/tmp"
+    full |= {"/var/tmp", "/dev/shm"}
+    with pytest.raises(TunerError, match="No temp folder has"):
+        temp_root()
+
+
+def test_a_worker_that_never_starts_ends_the_search_and_blames_no_trial(tmp_path):
+    hangs_in_a_worker = "if 'TUNER_IMPORTING' not in os.environ: time.sleep(600)\ndef train(config): pass"
+    write_project(tmp_path, hangs_in_a_worker, search={"trial_timeout": 1, "concurrency": 1})
+    impatient = "import tuner.cli, tuner.runtime.driver.engine as e; e._SLOW_START_SECONDS = 3; tuner.cli.main()"
+    done = subprocess.run([sys.executable, "-c", impatient, *RUN[3:]], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "is still starting" in done.stdout, "has not started" in done.stderr) == (1, True, True)
+    assert [event["event"] for event in events_of(tmp_path / "runs/s")] == ["open", "start"]

@@ -1,0 +1,62 @@
+"""Which store is a run folder's own. A copy of the folder must not share one in `search.storage` with the original."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import urlsplit, urlunsplit
+
+from tuner.checkpoints.store import Store
+from tuner.files import strict_json, write_atomic
+from tuner.record.folder import STORAGE_FILE, RunFolder
+from tuner.session import DRAFT_PREFIX
+
+
+def own_store(run: RunFolder, say: Callable[[str], None]) -> Store:
+    """A folder that may be a copy gets a new store, with its checkpoints. The old one is left as it is."""
+    if run.spec.search.storage is None:
+        return Store(str(run.path.absolute() / "checkpoints"))
+    file = run.path / STORAGE_FILE
+    earlier = json.loads(file.read_bytes()) if file.exists() else {}
+    here = {"run_folder": str(run.path.resolve()), "inode": run.path.stat().st_ino}
+    name = earlier.get("name", f"tuner-{run.id}")  # other searches may share the storage
+    store = _store_named(run, name)
+
+    is_new = not earlier and not run.record.trials
+    has_come_along = bool(earlier) and earlier["location"] != store.location  # inside the project
+    # A copy has another inode, and so has a folder that went to another disk, which cannot be told from one.
+    is_same_folder = earlier.get("inode") == here["inode"] and (
+        earlier["run_folder"] == here["run_folder"] or not Path(earlier["run_folder"]).exists()
+    )
+    if not (is_new or has_come_along or is_same_folder):
+        old = store
+        name = f"tuner-{run.id}-{hashlib.sha256(repr(here).encode()).hexdigest()[:8]}"  # the same after a kill
+        store = _store_named(run, name)
+        if _take_over(run, old, store):
+            say(
+                f"{run.path} may be a copy, so its checkpoints were copied to {store.location}. "
+                f"Delete {old.location} if no other run folder uses it."
+            )
+    write_atomic(file, strict_json(here | {"name": name, "location": store.location}))
+    return store
+
+
+def _store_named(run: RunFolder, name: str) -> Store:
+    storage = run.spec.search.storage or ""
+    if "://" not in storage:
+        return Store(str((run.origin / Path(storage).expanduser() / name).resolve()))
+    parts = urlsplit(storage)
+    return Store(urlunsplit(parts._replace(path=f"{parts.path.rstrip('/')}/{name}")))
+
+
+def _take_over(run: RunFolder, old: Store, new: Store) -> int:
+    """Returns how many checkpoints were copied."""
+    known = {name for trial in run.record.by_id.values() for name in trial.checkpoints.values()}
+    names = known & old.names()
+    for name in names:
+        new.delete(name)  # an earlier try may have been cut off
+        with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=new.drafts_folder()) as draft:
+            old.get(name, Path(draft), link=True)
+            new.put(Path(draft), name)
+    return len(names)

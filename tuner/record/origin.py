@@ -1,0 +1,42 @@
+"""Where a search's relative paths start, also after its project was moved or was only lent by `ray job submit`."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+JOB_FILES = "job_files"
+_UNPACKED_BY_RAY = ("runtime_resources", "working_dir_files")  # below these is a folder for each upload
+
+
+def job_folder_around(path: Path) -> Path | None:
+    """The working directory of a Ray job, if the path is in one. Ray deletes it after the job."""
+    folders = (path.absolute(), *path.absolute().parents)
+    return next((folder for folder in folders if folder.parent.parts[-2:] == _UNPACKED_BY_RAY), None)
+
+
+def lasting_origin(folder: Path, run_path: Path) -> Path:
+    """The space file's folder. That of a Ray job is first copied into the run folder."""
+    job_folder = job_folder_around(folder)
+    if job_folder is None or job_folder_around(run_path):
+        return folder
+    copy = run_path.absolute() / JOB_FILES
+    shutil.copytree(job_folder, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+    return copy / folder.relative_to(job_folder)
+
+
+def facts_of(origin: Path, run_path: Path, space_name: str | None) -> dict[str, Any]:
+    """For `run.json`."""
+    from_run = os.path.relpath(origin.resolve(), run_path.resolve())
+    return {"origin": str(origin), "origin_from_run": from_run, "space_file": space_name}
+
+
+def origin_now(facts: Mapping[str, Any], run_path: Path) -> Path:
+    """If the project came along with the run folder, its new place."""
+    origin = Path(facts["origin"])
+    beside = (run_path.resolve() / facts.get("origin_from_run", "../..")).resolve()  # by default it is runs/<name>
+    if beside == origin.resolve():
+        return origin
+    has_come_along = (beside / name).is_file() if (name := facts.get("space_file")) else not origin.exists()
+    return beside if has_come_along else origin

@@ -1,0 +1,96 @@
+"""The GPUs of a worker: which ones it sees, whether a trial uses them, and whether one has broken them."""
+
+import math
+import os
+import re
+import subprocess
+import sys
+import time
+
+import ray
+
+from tuner.space.spec import Resources
+
+_OUT_OF_MEMORY = re.compile(
+    r"(CUDA|HIP|MPS backend|XPU)( error:)? out of memory|CUBLAS_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED: Out of memory"
+)
+_DEVICE_ERROR = re.compile(
+    r"\b(CUDA|HIP|cuDNN|NCCL) error|AcceleratorError|CU(BLAS|DNN|FFT|SPARSE)_|device-side assert"
+)
+_OTHER_GPU_LIBRARIES = ("jax", "tensorflow", "cupy")
+_LEAST_USED_MEGABYTES = 100  # a process's CUDA context alone takes more
+_LOOK_SECONDS = 5
+_LEAST_LOOKS = 3  # at a program, whose memory is free again once it has ended
+
+
+def hide_unwanted(resources: Resources) -> None:
+    """Ray shows all GPUs to a worker that has none."""
+    if resources.gpus == 0:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        os.environ["HIP_VISIBLE_DEVICES"] = ""
+
+
+def own_ids() -> list[str]:
+    return [str(number) for number in ray.get_gpu_ids()]
+
+
+def local_rank() -> int:
+    """The number of its GPU among those it sees. That is 0, unless Ray was told to hide none."""
+    own = own_ids()
+    if not own:
+        return 0
+    if "CUDA_VISIBLE_DEVICES" not in os.environ:
+        return int(own[0]) if "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES" in os.environ else 0
+    visible = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+    return visible.index(own[0]) if own[0] in visible else 0
+
+
+def is_out_of_memory(error_text: str) -> bool:
+    return bool(_OUT_OF_MEMORY.search(error_text))
+
+
+def may_have_broken_the_device(error_text: str) -> bool:
+    """After such an error every CUDA call of the process may raise, or its memory stay taken."""
+    return bool(_DEVICE_ERROR.search(error_text)) or is_out_of_memory(error_text)
+
+
+class GpuUse:
+    """Whether a worker's trials have been seen on the GPU that they reserve."""
+
+    def __init__(self, is_program: bool) -> None:
+        self._is_program = is_program
+        self._ids = own_ids()
+        self._is_seen = False
+        self._empty_looks = 0
+        self._looked_at = -math.inf
+
+    def look(self) -> None:
+        """Call it now and then, while a trial runs."""
+        if self._is_seen or not self._ids or time.monotonic() < self._looked_at + _LOOK_SECONDS:
+            return
+        self._looked_at = time.monotonic()
+        megabytes = _megabytes_used(self._ids)
+        if megabytes is not None:
+            self._is_seen = megabytes >= _LEAST_USED_MEGABYTES
+            self._empty_looks += not self._is_seen
+
+    def is_idle(self) -> bool:
+        """Call it after an epoch. False where it cannot be known."""
+        torch = sys.modules.get("torch")
+        if not self._is_program and torch and torch.cuda.is_initialized() and torch.cuda.max_memory_allocated():
+            self._is_seen = True
+        if not self._is_program:  # it may have a child process on the GPU
+            self.look()
+        if self._is_seen or not self._ids:
+            return False
+        if self._is_program or any(name in sys.modules for name in _OTHER_GPU_LIBRARIES):
+            return self._empty_looks >= _LEAST_LOOKS
+        return True
+
+
+def _megabytes_used(ids: list[str]) -> int | None:
+    words = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits", f"--id={','.join(ids)}"]
+    try:
+        return max(map(int, subprocess.check_output(words, stderr=subprocess.DEVNULL, timeout=10).split()))
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
