@@ -21,4 +21,4 @@ space:
   max_grad_norm: {type: float, low: 0.3, high: 30, log: true}
 
 search: {trials: 16}
-confirm: {top: 2, seeds: 3}
+confirm: {top: 2, seeds: 3, max_seeds: 10}   # train the best again on fresh seeds, until luck is ruled out

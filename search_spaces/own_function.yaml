@@ -16,4 +16,4 @@ space:                        # what to search
   grad_clip: {choices: [0.1, 1.0, 5.0]}
 
 search: {trials: 16}
-confirm: {top: 2, seeds: 3}   # train the best again on fresh seeds, to rule out luck
+confirm: {top: 2, seeds: 3, max_seeds: 10}   # train the best again on fresh seeds, until luck is ruled out

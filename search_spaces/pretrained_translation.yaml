@@ -29,3 +29,4 @@ space:
   dropout: {type: float, low: 0.0, high: 0.3}
 
 search: {trials: 16}
+confirm: {top: 2, seeds: 3, max_seeds: 10}   # train the best again on fresh seeds, until luck is ruled out

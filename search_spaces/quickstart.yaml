@@ -30,3 +30,4 @@ space:
   grad_clip: {type: float, low: 0.1, high: 5.0, log: true}
 
 search: {trials: 16, seed: 0}
+confirm: {top: 2, seeds: 3, max_seeds: 10}   # train the best again on fresh seeds, until luck is ruled out

@@ -9,7 +9,7 @@ config:
   data:
     train: {source: data/train.de, target: data/train.en}   # or one TSV file: data/train.tsv
     dev: {source: data/dev.de, target: data/dev.en}
-    # test: {source: data/test.de, target: data/test.en}    # only `tuner train` reads it
+    # test: {source: data/test.de, target: data/test.en}    # scored once, at the end
     units: sentencepiece
     vocab_size: 4000
   model: {width: 256, layers: 3, heads: 4, dropout: 0.1}
@@ -32,3 +32,4 @@ space:
   grad_clip: {type: float, low: 0.1, high: 5.0, log: true}
 
 search: {trials: 24}
+confirm: {top: 2, seeds: 3, max_seeds: 10}   # train the best again on fresh seeds, until luck is ruled out

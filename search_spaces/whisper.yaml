@@ -10,7 +10,7 @@ config:
   data:                       # NeMo JSONL, Common Voice TSV, CSV, Parquet, a dataset, or Kaldi's wav.scp
     train: data/train.jsonl
     dev: data/dev.jsonl
-    # test: data/test.jsonl   # decoded only by `tuner train`
+    # test: data/test.jsonl   # scored once, at the end
   model: openai/whisper-tiny  # or whisper-small, or a folder
   language: en
   short_window: true          # cut the 30 s window to your longest clip: much faster, but for short clips only
@@ -28,4 +28,4 @@ space:
   grad_clip: {type: float, low: 0.3, high: 30, log: true}
 
 search: {trials: 16}
-confirm: {top: 2, seeds: 3}   # a small dev set is noisy: train the best again on fresh seeds
+confirm: {top: 2, seeds: 3, max_seeds: 10}   # train the best again on fresh seeds, until luck is ruled out

@@ -28,4 +28,4 @@ space:
   lora.dropout: {type: float, low: 0.0, high: 0.2}
 
 search: {trials: 16}
-confirm: {top: 2, seeds: 3}   # a small dev set is noisy: train the best again on fresh seeds
+confirm: {top: 2, seeds: 3, max_seeds: 10}   # train the best again on fresh seeds, until luck is ruled out

@@ -58,7 +58,35 @@ class Confirmation:
     challenger: int | None
     """The searched trial with the best mean."""
     winner: int | None
+    """The baseline, unless the evidence favours the challenger."""
     seeds_needed: int | None
+    confidence: float = 0.95
+    """Of `interval`."""
+
+
+@dataclass(frozen=True)
+class Score:
+    dev: float | None
+    test: float | None
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Of the search's metric. The test set decides nothing."""
+
+    untuned: Score | None
+    """The pretrained model as it came."""
+    baseline: Score | None
+    best: Score
+
+
+@dataclass(frozen=True)
+class DevNoise:
+    """The winner's gain over the baseline on the dev set, with a 95% interval from a paired bootstrap."""
+
+    examples: int
+    gain: float
+    interval: tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -76,3 +104,6 @@ class Result:
     """The answer in plain words, with how far it can be trusted."""
     front: list[int] | None = None
     """With `tradeoff`: the trials that no other beats on both aims."""
+    scores: Scores | None = None
+    dev_noise: DevNoise | None = None
+    """Both only of a built-in task, once its search has ended."""

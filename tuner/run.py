@@ -67,6 +67,7 @@ def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
 def run_search(source: Source, options: Options) -> Result:
     """Search, or go on with the search that the run folder holds."""
     from tuner.record.folder import RunFolder
+    from tuner.record.origin import leave_job_folder
     from tuner.runtime.driver import cluster, resources
     from tuner.runtime.environment import on_signals, outliving_the_terminal
     from tuner.views.live.process import served_beside
@@ -85,6 +86,7 @@ def run_search(source: Source, options: Options) -> Result:
         # The page outlasts the lock, so that it can show that the search is over.
         with contextlib.ExitStack() as page, locked(out):
             run = RunFolder.begin(out, space)
+            leave_job_folder(out)
             _note_surroundings(run, space, terminal)
 
             def open_page() -> str | None:
@@ -144,6 +146,7 @@ def _search(
     from tuner.checkpoints.retention import Retention
     from tuner.record.folder import RunFolder
     from tuner.runtime.driver.cluster import chosen_address
+    from tuner.runtime.driver.scoring import to_score
     from tuner.search.search import Search
     from tuner.space.changes import Changes
     from tuner.steering.desk import Desk
@@ -170,7 +173,7 @@ def _search(
 
     try:
         desk.answer_all()
-        if search.has_work():
+        if search.has_work() or to_score(run, retention):
             from tuner.runtime.driver.launch import launch
 
             address = chosen_address(options.address)
@@ -181,7 +184,7 @@ def _search(
                     run,
                     search,
                     desk,
-                    retention.store,
+                    retention,
                     address=address,
                     dashboard=options.dashboard,
                     live_page=open_page(),

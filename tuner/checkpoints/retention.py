@@ -109,16 +109,19 @@ class Retention:
                 if file.is_file() and not file.is_symlink() and file.stat().st_size > _LARGE_BYTES:
                     file.unlink()
 
+    def best_of(self, number: int) -> str | None:
+        """The stored checkpoint that stands for a trial: its own best, or else that of a confirmation run."""
+        owners = [trial for trial in self._run.record.by_id.values() if trial.number == number]
+        return next((name for name in map(_best_name, owners) if name in self.stored), None)
+
     def publish(self, winner: int | None) -> None:
         """Make `best_checkpoint/` the winner's, or take it away if there is no winner or it has none."""
-        # The record has a trial before its confirmations.
-        owners = [trial for trial in self._run.record.by_id.values() if trial.number == winner]
-        name = next((name for name in map(_best_name, owners) if name in self.stored), None)
+        name = None if winner is None else self.best_of(winner)
         target = self._run.path / BEST_CHECKPOINT
         if name and name != self._published:
             with atomic_folder(target) as draft:
                 self.store.get(name, draft, link=True)
-        elif not name and not (owners and owners[0].checkpoints):
+        elif winner is None or not (name or self._run.record.trials[winner].checkpoints):
             shutil.rmtree(target, ignore_errors=True)
         self._published = name
 

@@ -27,7 +27,7 @@ def space_around(log: Log, found: Diagnosis) -> str:
         "",
     ]
     lines += _joeynmt_space(peak_of(log, found)[0]) if is_joeynmt else _hf_space(log, found)
-    confirm = "" if is_joeynmt else "confirm: {top: 2, seeds: 3}"
+    confirm = "" if is_joeynmt else "confirm: {top: 2, seeds: 3, max_seeds: 10}"
     return "\n".join([*lines, "", "search: {trials: 20}", confirm, ""])
 
 

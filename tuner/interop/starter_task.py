@@ -59,7 +59,7 @@ def task_space_around(log: Log, found: Diagnosis, task: str) -> str:
         f"  grad_clip: {CLIP_RANGE}",
         "",
         "search: {trials: 16}",
-        "confirm: {top: 2, seeds: 3}",
+        "confirm: {top: 2, seeds: 3, max_seeds: 10}",
     ]
     return "\n".join([*lines, ""])
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tuner.result import DevNoise, Scores
 from tuner.space.changes import Changes
 
 EndState = Literal["completed", "converged", "pruned", "diverged", "failed"]
@@ -116,6 +117,18 @@ class Ended:
 
 
 @dataclass(frozen=True)
+class Scored:
+    """The final scores of a built-in task. They hold for as long as this checkpoint is the winner's."""
+
+    best_checkpoint: str
+    baseline_checkpoint: str | None
+    scores: Scores
+    dev_noise: DevNoise | None = None
+    dev_words: int | None = None
+    """Or characters, where the metric is an error rate."""
+
+
+@dataclass(frozen=True)
 class Added:
     """Someone wants this config tried next. The sampler fills in the keys that it lacks."""
 
@@ -148,4 +161,4 @@ class Finished:
 
 TrialEvent = Started | Reported | Noted | Lost | Paused | Restarted | Requeued | Ended
 Steering = Added | Changed | Finishing | Finished
-Event = Opened | Slept | TrialEvent | Steering
+Event = Opened | Slept | Scored | TrialEvent | Steering

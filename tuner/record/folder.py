@@ -21,12 +21,13 @@ from tuner.record.trial import Trial
 from tuner.result import FORMAT
 from tuner.space.changes import Changes
 from tuner.space.document import validate
-from tuner.space.load import Space
+from tuner.space.load import GivenAs, Space
 from tuner.space.paths import with_absolute_paths, with_moved_paths
 from tuner.space.spec import Spec
 
 RUN_FILE = "run.json"
 BEST_CONFIG = "best_config.yaml"
+CHALLENGER_CONFIG = "challenger_config.yaml"
 BEST_CHECKPOINT = "best_checkpoint"
 TRIAL_FILES = "trials"
 REQUESTS = "requests"
@@ -35,7 +36,7 @@ STORAGE_FILE = "storage.json"
 _EVENTS = "events.jsonl"
 _WRITTEN = {_EVENTS, BEST_CONFIG, BEST_CHECKPOINT, "space.yaml", "summary.json", "trials.csv", "report.html"}
 _WRITTEN |= {"checkpoints", "logs", TRIAL_FILES, "tensorboard", "versions.json", "optuna.log", REQUESTS}
-_WRITTEN |= {INPUTS_FILE, STORAGE_FILE, origin.JOB_FILES}
+_WRITTEN |= {CHALLENGER_CONFIG, INPUTS_FILE, STORAGE_FILE, origin.JOB_FILES}
 
 
 @dataclass
@@ -49,6 +50,7 @@ class RunFolder:
     id: str
     edits: Changes = field(default_factory=Changes)
     """What the space file and its flags changed as this driver began."""
+    given_as: GivenAs = field(default_factory=GivenAs)
 
     def __post_init__(self) -> None:
         self._spec = self.given
@@ -71,7 +73,8 @@ class RunFolder:
         try:
             facts = json.loads((path / RUN_FILE).read_bytes())
             spec = validate(Spec, facts["spec"])
-            return cls(path, spec, Record(spec.goal), origin.origin_now(facts, path), facts["id"])
+            given_as = GivenAs(facts.get("space_file"), facts.get("overrides", {}))
+            return cls(path, spec, Record(spec.goal), origin.origin_now(facts, path), facts["id"], given_as=given_as)
         except (ValueError, SettingError, KeyError, TypeError) as error:
             raise InputError(f"{path / RUN_FILE} is damaged ({error}). Restore it from a copy.") from None
 
@@ -96,7 +99,8 @@ class RunFolder:
         for leftover in [*path.glob(".tune-*"), *path.glob(".best_checkpoint.*")]:  # of a search that was killed
             shutil.rmtree(leftover, ignore_errors=True)
         run.origin = origin.lasting_origin(space.folder, path)
-        run._write_settings(space)
+        run.given_as = space.given_as
+        run._write_settings()
         write_atomic(path / "space.yaml", space.document.text)
         write_atomic(path / "versions.json", strict_json(_versions()))
         return run
@@ -133,7 +137,7 @@ class RunFolder:
             raise InputError(f"The space file does not go with what `tuner set` changed in {path}: {error}") from None
         record.cut_off()
         record.append_to(earlier.events)
-        earlier._write_settings(space)  # in this format, before the record gains an event of it
+        earlier._write_settings()  # in this format, before the record gains an event of it
         if edits:  # an event like any other, so the later of an edit and a `tuner set` holds
             record.steer(Changed(edits, by="the space file or its flags"))
         if spec.confirm and earlier.given.confirm and spec.confirm.seed_key != earlier.given.confirm.seed_key:
@@ -152,9 +156,9 @@ class RunFolder:
                     changes.applied_to(self.spec)
                     self.record.steer(dataclasses.replace(event, changes=changes))
 
-    def _write_settings(self, space: Space) -> None:
-        place = origin.facts_of(self.origin, self.path, space.file_name)
-        facts = {"format": FORMAT, "id": self.id, **place, "spec": self.given.model_dump()}
+    def _write_settings(self) -> None:
+        facts = {"format": FORMAT, "id": self.id} | origin.facts_of(self.origin, self.path, self.given_as.file)
+        facts |= {"overrides": self.given_as.overrides, "spec": self.given.model_dump()}
         write_atomic(self.path / RUN_FILE, json.dumps(facts, indent=1) + "\n")
 
     @property

@@ -26,10 +26,12 @@ from tuner.record.events import (
     Reported,
     Requeued,
     Restarted,
+    Scored,
     Slept,
     Started,
     TrialId,
 )
+from tuner.result import DevNoise, Scores
 from tuner.space.changes import Changes
 
 _CLASSES: dict[str, type[Event]] = {
@@ -42,6 +44,7 @@ _CLASSES: dict[str, type[Event]] = {
     "pause": Paused,
     "restart": Restarted,
     "end": Ended,
+    "scores": Scored,
     "add": Added,
     "change": Changed,
     "finishing": Finishing,
@@ -111,8 +114,8 @@ def encode(time: float, event: Event) -> str:
             row["trial"] = value.number
             if value.seed is not None:
                 row["seed"] = value.seed
-        elif isinstance(value, Changes):
-            row["changes"] = dataclasses.asdict(value)
+        elif isinstance(value, Changes | Scores | DevNoise):
+            row[field.name] = dataclasses.asdict(value)
         elif field.name == "metrics":  # "nan" and "inf" in quotes keep each line strict JSON
             row["metrics"] = {name: number if math.isfinite(number) else str(number) for name, number in value.items()}
         elif value != field.default:

@@ -26,6 +26,13 @@ def lasting_origin(folder: Path, run_path: Path) -> Path:
     return copy / folder.relative_to(job_folder)
 
 
+def leave_job_folder(run_path: Path) -> None:
+    """Ray deletes it as soon as the driver disconnects, and the driver still has its results to write."""
+    job_folder = job_folder_around(Path.cwd())
+    if job_folder and run_path.is_absolute() and (run_path / JOB_FILES).is_dir():
+        os.chdir(run_path / JOB_FILES / Path.cwd().relative_to(job_folder))
+
+
 def facts_of(origin: Path, run_path: Path, space_name: str | None) -> dict[str, Any]:
     """For `run.json`."""
     from_run = os.path.relpath(origin.resolve(), run_path.resolve())

@@ -21,6 +21,7 @@ from tuner.record.events import (
     Reported,
     Requeued,
     Restarted,
+    Scored,
     Slept,
     Started,
     Steering,
@@ -45,6 +46,7 @@ class Record:
         """What people did, and when."""
         self.changes = Changes()
         """The latest value of each setting that has changed since the search began."""
+        self.scorings: list[Scored] = []
         self.is_finishing = False
         self.finished_early = False
         """Whether the last driver ended because it was asked to."""
@@ -76,6 +78,9 @@ class Record:
         return self.by_id[event.trial]
 
     def steer(self, event: Steering) -> None:
+        self._write_and_apply(event)
+
+    def add_scores(self, event: Scored) -> None:
         self._write_and_apply(event)
 
     def leave_out(self, seconds: float) -> None:
@@ -110,6 +115,8 @@ class Record:
                     trial.epoch_began = min(time, trial.epoch_began + event.seconds)
             case Started():
                 self._start(time, event)
+            case Scored():
+                self.scorings.append(event)
             case Added():
                 self.steering.append((time, event))
             case Changed():

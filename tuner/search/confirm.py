@@ -1,19 +1,24 @@
 """Confirmation: the top configs and the baseline again, on the same fresh seeds, and what that shows."""
 
 import math
-from collections.abc import Mapping, Sequence
-
-import numpy as np
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from tuner.record.events import TrialId
 from tuner.record.record import Record
-from tuner.record.trial import Trial
+from tuner.record.trial import ConfirmationTrial, Trial
 from tuner.result import Confirmation, ConfirmationRun
+from tuner.search.evidence import Finding, Plan, weigh
 from tuner.search.ranking import ranked
 from tuner.space import dotted
 from tuner.space.spec import Spec
 
-_RISK = 0.05  # that any of the candidates' intervals misses its true gain
+
+class _Progress(NamedTuple):
+    wanted: list[TrialId]
+    """The runs that the evidence so far has called for."""
+    finding: Finding | None
+    """None until they have all ended."""
 
 
 def contenders(spec: Spec, record: Record) -> list[Trial]:
@@ -28,45 +33,93 @@ def contenders(spec: Spec, record: Record) -> list[Trial]:
 
 
 def seeds_of(spec: Spec) -> list[int]:
+    """All that may be used, in order."""
     if spec.confirm is None:
         return []
     used = (spec.search.seed, dotted.get(spec.config, spec.confirm.seed_key))
     first = spec.search.seed + 1
-    return [seed for seed in range(first, first + spec.confirm.seeds + 1) if seed not in used][: spec.confirm.seeds]
+    most = spec.confirm.most_seeds
+    return [seed for seed in range(first, first + most + 1) if seed not in used][:most]
 
 
 def missing_trials(spec: Spec, record: Record) -> list[tuple[Trial, int]]:
-    """Each contender with each seed on which it has yet to start."""
-    trials = contenders(spec, record)
-    return [(t, seed) for seed in seeds_of(spec) for t in trials if TrialId(t.number, seed) not in record.by_id]
+    """Each contender with each seed on which it is now due to start."""
+    wanted = _progress(spec, record).wanted
+    return [(record.trials[run.number], run.seed) for run in wanted if run.seed is not None and run not in record.by_id]
 
 
 def conclude(spec: Spec, record: Record) -> Confirmation | None:
     """None until every run that the settings call for has ended."""
-    trials = contenders(spec, record)
-    ended = {run.id: run for run in record.confirmations if run.has_ended}
-    wanted = [TrialId(trial.number, seed) for trial in trials for seed in seeds_of(spec)]
-    if not wanted or not all(run_id in ended for run_id in wanted):
+    wanted, found = _progress(spec, record)
+    if found is None:
         return None
-    runs = [ended[run_id] for run_id in wanted]
-    # A seed on which a machine failed says nothing about any config.
-    spoilt_seeds = {run.seed for run in runs if not run.blamed}
-    costs: dict[int, list[float]] = {trial.number: [] for trial in trials}
-    for run in runs:
-        if run.seed not in spoilt_seeds:
-            costs[run.number].append(run.cost if run.is_finished else math.inf)
-    for number in ruled_out(spec, record):
-        costs[number] = [math.inf] * len(costs[number])
+    trials = contenders(spec, record)
+    numbers = [trial.number for trial in trials]
+    runs = [run for run in record.confirmations if run.id in wanted]
+    runs.sort(key=lambda run: (numbers.index(run.number), run.seed))
+    return Confirmation(
+        verdict=found.verdict,
+        gain=found.gain,
+        interval=found.interval,
+        runs=[ConfirmationRun(run.number, run.seed, run.result_state, run.epochs, run.value) for run in runs],
+        challenger=found.challenger,
+        winner=found.winner,
+        seeds_needed=found.seeds_needed,
+        confidence=_plan(spec, trials).confidence,
+    )
+
+
+def _plan(spec: Spec, trials: Sequence[Trial]) -> Plan:
+    assert spec.confirm
+    return Plan(spec.confirm.seeds, spec.confirm.most_seeds, sum(not trial.is_baseline for trial in trials))
+
+
+def _progress(spec: Spec, record: Record) -> _Progress:
+    """It goes through the looks again each time, so a resumed search decides as one that never stopped."""
+    trials = contenders(spec, record)
+    if not trials:
+        return _Progress([], None)
+    plan = _plan(spec, trials)
+    seeds = seeds_of(spec)
     baseline = trials[-1].number if trials[-1].is_baseline else None
-    rows = [ConfirmationRun(run.number, run.seed, run.result_state, run.epochs, run.value) for run in runs]
-    return compare(costs, baseline, rows)
+    standing = [trial.number for trial in trials]
+    # Those that are out on any seed are out from the first look, or they would have pushed others out.
+    out = ruled_out(spec, record) | ({run.number for run in record.confirmations if _is_out(run, seeds)} - {baseline})
+    wanted: dict[TrialId, None] = {}
+    for look in range(plan.least_seeds, plan.most_seeds + 1):
+        wanted |= dict.fromkeys(TrialId(number, seed) for seed in seeds[:look] for number in standing)
+        if not all(run in record.by_id and record.by_id[run].has_ended for run in wanted):
+            return _Progress(list(wanted), None)
+        finding = weigh(_costs(record, standing, seeds[:look], out), baseline, plan, look)
+        if not finding.still_open or baseline is None:
+            break
+        standing = [*finding.still_open, baseline]
+    later = (run.id for run in record.confirmations if run.has_ended and run.number in out and run.seed in seeds)
+    numbers = {trial.number for trial in trials}
+    return _Progress([*wanted, *(run for run in later if run.number in numbers and run not in wanted)], finding)
+
+
+def _is_out(run: ConfirmationTrial, seeds: list[int]) -> bool:
+    return run.seed in seeds and run.is_bad and run.blamed
+
+
+def _costs(record: Record, numbers: list[int], seeds: list[int], out: set[int]) -> dict[int, list[float]]:
+    costs: dict[int, list[float]] = {number: [] for number in numbers}
+    for seed in seeds:
+        runs = [record.by_id[TrialId(number, seed)] for number in numbers]
+        if all(run.blamed for run in runs):  # a seed on which a machine failed says nothing about any config
+            for run in runs:
+                costs[run.number].append(run.cost if run.is_finished and run.number not in out else math.inf)
+    return costs
 
 
 def ruled_out(spec: Spec, record: Record) -> set[int]:
-    """The contenders that have had all their seeds, and broke a constraint there."""
+    """The contenders that have had their first `seeds`, and broke a constraint there."""
+    if not (spec.confirm and spec.constraints):
+        return set()
     found = set()
-    for trial in contenders(spec, record) if spec.constraints else []:
-        runs = [record.by_id.get(TrialId(trial.number, seed)) for seed in seeds_of(spec)]
+    for trial in contenders(spec, record):
+        runs = [record.by_id.get(TrialId(trial.number, seed)) for seed in seeds_of(spec)[: spec.confirm.seeds]]
         ended = [run for run in runs if run and run.has_ended]
         if len(ended) == len(runs) and _breaks_a_constraint(spec, [run for run in ended if run.is_finished]):
             found.add(trial.number)
@@ -80,50 +133,3 @@ def _breaks_a_constraint(spec: Spec, runs: Sequence[Trial]) -> bool:
         if values and limit.excess(sum(values) / len(values)) > 0:
             return True
     return False
-
-
-def compare(costs: Mapping[int, Sequence[float]], baseline: int | None, runs: list[ConfirmationRun]) -> Confirmation:
-    """`costs` holds each trial's cost on each seed, infinite where the run diverged or failed, which rules it out."""
-    means = {trial: float(np.mean(row)) for trial, row in costs.items() if row and np.isfinite(row).all()}
-    rivals = [trial for trial in means if trial != baseline]
-    challenger = min(rivals, key=means.__getitem__, default=None)
-    winner = min(means, key=lambda trial: (means[trial], trial != baseline), default=None)
-    if challenger is None:
-        return Confirmation("worse" if winner is not None else "unclear", None, None, runs, None, winner, None)
-    if baseline is None or np.isfinite(costs[baseline]).sum() < 2:
-        return Confirmation("unclear", None, None, runs, challenger, winner, None)
-
-    others = [trial for trial in rivals if trial != challenger]
-    table = np.array([costs[trial] for trial in (baseline, challenger, *others)])
-    table = table[:, np.isfinite(table[0])]  # [configs, the seeds on which the baseline gave a result]
-    seeds = table.shape[1]
-    gain = float((table[0] - table[1]).mean())
-    deviation = _deviation_of_gain(table)
-
-    def margin(count: int) -> float:
-        """Half the width of the t interval, with this many seeds."""
-        from scipy import special
-
-        level = (1 - _RISK) ** (1 / (len(costs) - 1))  # Šidák: the challenger was picked as the best of several
-        t = float(special.stdtrit(len(rivals) * (count - 1), (1 + level) / 2))
-        return t * deviation / math.sqrt(count)
-
-    interval = (gain - margin(seeds), gain + margin(seeds))
-    if interval[0] > 0:
-        return Confirmation("better", gain, interval, runs, challenger, winner, None)
-    if interval[1] < 0:
-        return Confirmation("worse", gain, interval, runs, challenger, baseline, None)
-    seeds_needed = next((count for count in range(seeds + 1, 1001) if margin(count) < abs(gain)), None)
-    return Confirmation("unclear", gain, interval, runs, challenger, winner, seeds_needed)
-
-
-def _deviation_of_gain(table: np.ndarray) -> float:
-    """The standard deviation, over seeds, of the first row less the second."""
-    configs, seeds = table.shape
-    # A two-way analysis of variance: what is left once each config's and each seed's own effect is taken out.
-    residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
-    noise = (residuals**2).sum() / ((configs - 1) * (seeds - 1))
-    pooled = 2 * noise  # a difference has the noise of two runs
-    own = (table[0] - table[1]).var(ddof=1)
-    # Pooling gives few seeds enough degrees of freedom; the pair's own spread guards against unequal noise.
-    return math.sqrt(max(pooled, own))

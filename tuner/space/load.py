@@ -18,6 +18,15 @@ from tuner.space.spec import Spec
 from tuner.space.spelling import likely_meant
 
 
+@dataclass(frozen=True)
+class GivenAs:
+    """What it takes to load the same space again."""
+
+    file: str | None = None
+    """Its name, in its folder. None for a dict."""
+    overrides: dict[str, Any] = field(default_factory=dict)
+
+
 @dataclass
 class Space:
     """A Spec with what is known of where it came from."""
@@ -31,7 +40,7 @@ class Space:
     function: Callable[..., Any] | None = None
     """`train`, if a dict gave the function itself."""
     notes: list[str] = field(default_factory=list)
-    file_name: str | None = None
+    given_as: GivenAs = field(default_factory=GivenAs)
 
 
 def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Space:
@@ -53,12 +62,12 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
     if is_sweep:
         document, notes = sweep.translate(document)
 
-    overrides = dict(overrides or {})
+    overrides = _from_dict(dict(overrides or {})).data
+    given_as = GivenAs(None if isinstance(source, Mapping) else Path(source).name, copy.deepcopy(overrides))
     if "config" in overrides:
         document.set("config", overrides.pop("config"))
     with document.blame():
         config_file = _include_config(document, folder)
-    overrides = _from_dict(overrides).data
     of_config = {key: value for key, value in overrides.items() if key.startswith("config.")}
     for key, value in overrides.items():
         if key not in of_config:
@@ -79,8 +88,7 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
         is_new = dotted.get(spec.config, key) is dotted.MISSING
         if is_new and (near := likely_meant(key, known)):
             notes.append(f"{key} is searched, but `config` has {near}. Is one of them misspelt?")
-    file_name = None if isinstance(source, Mapping) else Path(source).name
-    return Space(spec, folder, document, config_file, function, notes, file_name)
+    return Space(spec, folder, document, config_file, function, notes, given_as)
 
 
 def _set_in_config(document: Document, key: str, value: Any, notes: list[str]) -> None:

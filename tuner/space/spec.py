@@ -92,8 +92,20 @@ class ConfirmSettings(Settings):
     top: int = Field(default=3, ge=1)
     """How many of the best searched configs to train again."""
     seeds: int = Field(default=3, ge=2, le=1000)
+    max_seeds: int | None = Field(default=None, ge=2, le=1000)
+    """Go on with more seeds, up to this many, while the verdict is open."""
     seed_key: str = "seed"
     """The key of the config that takes each fresh seed."""
+
+    @model_validator(mode="after")
+    def _most_is_no_less(self) -> Self:
+        if self.most_seeds < self.seeds:
+            raise SettingError(("max_seeds",), f"is below seeds ({self.seeds}). Raise it, or lower seeds.")
+        return self
+
+    @property
+    def most_seeds(self) -> int:
+        return self.max_seeds or self.seeds
 
 
 class OutputSettings(Settings):

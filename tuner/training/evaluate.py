@@ -1,5 +1,7 @@
 """Scores of a whole split. Each example is seen once, on one rank."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 
@@ -11,23 +13,31 @@ from tuner.training.plan import by_length
 from tuner.training.tasks import Data, Task
 
 
+def evaluated_batches(
+    task: Task, data: Data, name: str, config: TrainConfig, beam: int = 1
+) -> Iterator[tuple[list[int], torch.Tensor, list[str]]]:
+    """Of each of this rank's batches: its examples, its summed loss, and its hypotheses if the task decodes."""
+    split = data.splits[name]
+    device = ranks.device()
+    collate = task.collator(name)
+    task.model.eval()
+    shard = np.arange(ranks.rank(), len(split.lengths), ranks.count())
+    with torch.no_grad(), precision.autocast(config, device):
+        for batch in load_batches(collate, by_length(shard, split.lengths, config.eval_batch_size), device):
+            yield batch.indices.tolist(), *task.evaluate(batch, beam)
+
+
 @torch.no_grad()
 def evaluate(
     task: Task, data: Data, name: str, config: TrainConfig, beam: int = 1
 ) -> tuple[dict[str, float], list[str]]:
     """The scores, and the hypotheses in the order of the data."""
     split = data.splits[name]
-    device = ranks.device()
-    collate = task.collator(name)
-    task.model.eval()
-    loss = torch.zeros((), dtype=torch.float64, device=device)
+    loss = torch.zeros((), dtype=torch.float64, device=ranks.device())
     decoded: dict[int, str] = {}
-    shard = np.arange(ranks.rank(), len(split.lengths), ranks.count())
-    with precision.autocast(config, device):
-        for batch in load_batches(collate, by_length(shard, split.lengths, config.eval_batch_size), device):
-            batch_loss, texts = task.evaluate(batch, beam)
-            loss += batch_loss
-            decoded.update(zip(batch.indices.tolist(), texts, strict=False))
+    for examples, batch_loss, texts in evaluated_batches(task, data, name, config, beam):
+        loss += batch_loss
+        decoded.update(zip(examples, texts, strict=False))
     mean_loss = ranks.total([loss.item()])[0] / int(split.tokens.sum())
     scores = {"perplexity": perplexity(mean_loss), "loss": mean_loss} if data.has_perplexity else {"loss": mean_loss}
     if not split.references:

@@ -59,7 +59,7 @@ def _cost(spec: Spec) -> str:
     if spec.confirm:
         baselines = 1 if spec.baseline else 0
         top = min(spec.confirm.top, trials - baselines)
-        runs = (top + baselines) * spec.confirm.seeds if top else 0
+        runs = (top + baselines) * spec.confirm.most_seeds if top else 0
         limits.append(f"then {count(runs, 'confirmation run')}, {count(runs * spec.max_epochs, 'epoch')}")
         if trials < math.inf:
             limits.append(f"{count(epochs + runs * spec.max_epochs, 'epoch')} in all")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tuner.files import strict_json, write_atomic
 from tuner.record.events import Requeued, Restarted, TrialEvent
-from tuner.record.folder import BEST_CONFIG, RunFolder
+from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.record.trial import Trial
 from tuner.result import Result
 from tuner.search.outcome import summarize
@@ -59,7 +59,17 @@ class Outputs:
             write_atomic(path / BEST_CONFIG, yaml_io.dump(result.best.config))
         else:  # a stricter constraint has ruled the winner out
             (path / BEST_CONFIG).unlink(missing_ok=True)
+        self._write_challenger(result)
         self._publish(result.best.trial if result.best else None)
         write_atomic(path / "summary.json", strict_json(dataclasses.asdict(result)))
         write_atomic(path / "trials.csv", trials_csv(self.run))
         return result
+
+    def _write_challenger(self, result: Result) -> None:
+        """Only while it is not the winner."""
+        path = self.run.path / CHALLENGER_CONFIG
+        found = result.confirmation
+        if found and found.challenger is not None and found.challenger != found.winner:
+            write_atomic(path, yaml_io.dump(self.run.config_of(self.run.record.trials[found.challenger])))
+        else:
+            path.unlink(missing_ok=True)

@@ -1,11 +1,12 @@
 """What `tuner run` and `tuner status` print."""
 
-from tuner.record.folder import BEST_CHECKPOINT, BEST_CONFIG, RunFolder
+from tuner.record.folder import BEST_CHECKPOINT, BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.result import Best, Result
 from tuner.search.aims import nearest
 from tuner.search.crashes import crash_patterns
 from tuner.views import text
 from tuner.views.leaderboard import board, settings_of
+from tuner.views.next_step import words_to_find_out
 from tuner.views.progress import Progress
 from tuner.views.status import Status
 from tuner.views.text import command_here, count, printable, settings, show
@@ -29,11 +30,18 @@ class Terminal:
         else:
             state = "stopped; the same `tuner run` command goes on"
         self.say(f"{run.path}: {state}")
+        self._conclusion(run, status.result)
         self._console.print(board(run, seconds_left=status.seconds_left or None), soft_wrap=False)
-        self.say(status.result.conclusion)
         self._front(run, status.result)
         for request in status.waiting:
             self.say(f"Waiting for the next `tuner run`: {request}")
+
+    def _conclusion(self, run: RunFolder, result: Result) -> None:
+        what_to_do, stop, reasons = result.conclusion.partition(". ")
+        self._console.print(printable(what_to_do + stop.strip()), style="bold")
+        if words := words_to_find_out(run, result):
+            self.say(f"To find out: {command_here(*words)}")
+        self.say(f"{reasons}\n".lstrip("\n"))
 
     def _front(self, run: RunFolder, result: Result) -> None:
         if run.spec.tradeoff and result.front:
@@ -44,8 +52,9 @@ class Terminal:
 
     def closing(self, run: RunFolder, result: Result) -> None:
         self._console.print()
+        self._conclusion(run, result)
         self._console.print(board(run, most=10), soft_wrap=False)
-        self._console.print(f"\n{printable(result.conclusion)}", style="bold")
+        self._console.print()
         for pattern in crash_patterns(run.spec, run.record.trials):
             self.say(pattern)
         if result.best is None:
@@ -70,6 +79,8 @@ class Terminal:
         files = [BEST_CONFIG, "report.html", "trials.csv"]
         if (run.path / BEST_CHECKPOINT).exists():
             files.insert(1, f"{BEST_CHECKPOINT}/")
+        if (run.path / CHALLENGER_CONFIG).exists():
+            files.insert(1, CHALLENGER_CONFIG)
         self.say(f"In {run.path}: {', '.join(files)}")
         trial_dir = run.trial_dir(run.record.trials[best.trial])
         if run.spec.command and any(trial_dir.glob("*")):

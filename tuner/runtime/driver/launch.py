@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ray import cloudpickle
 
+from tuner.checkpoints.retention import Retention
 from tuner.checkpoints.store import Store
 from tuner.errors import InputError
 from tuner.record.folder import RunFolder
@@ -17,6 +18,7 @@ from tuner.runtime.driver.dashboard import Dashboard, trials_page
 from tuner.runtime.driver.engine import Engine
 from tuner.runtime.driver.nodes import await_nodes
 from tuner.runtime.driver.probe import probe_nodes
+from tuner.runtime.driver.scoring import score_at_the_end
 from tuner.runtime.driver.tune_loop import run_on_tune
 from tuner.runtime.driver.watchdog import Watchdog
 from tuner.runtime.job import Job
@@ -31,7 +33,7 @@ def launch(
     run: RunFolder,
     search: Search,
     desk: Desk,
-    store: Store,
+    retention: Retention,
     *,
     address: str | None,
     dashboard: bool,
@@ -42,7 +44,7 @@ def launch(
     tick: Callable[[], None],
 ) -> None:
     """`say` tells the user a line, and `tick` is called several times a second."""
-    job = _job_of(space, run, store)
+    job = _job_of(space, run, retention.store)
     is_borrowed = cluster.is_running()
 
     def on_step() -> None:
@@ -66,8 +68,10 @@ def launch(
             _announce_dashboard(connected, say)
         elif dashboard and connected.is_local:
             say("The Ray dashboard did not start. The search goes on without it.")
-        engine = Engine(search, job, run, Dashboard(run, live_page), watchdog, on_step, say if verbose else None)
-        run_on_tune(engine, wind_down=is_borrowed)
+        if search.has_work():
+            engine = Engine(search, job, run, Dashboard(run, live_page), watchdog, on_step, say if verbose else None)
+            run_on_tune(engine, wind_down=is_borrowed)
+        score_at_the_end(job, run, retention, say)
 
 
 def _job_of(space: Space, run: RunFolder, store: Store) -> Job:

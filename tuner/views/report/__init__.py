@@ -13,6 +13,7 @@ from tuner.result import Result
 from tuner.search.ranking import leaderboard
 from tuner.views.history import history
 from tuner.views.leaderboard import note_of, settings_of, tally
+from tuner.views.next_step import words_to_find_out
 from tuner.views.plots import figures
 from tuner.views.plots.curves import curve_of
 from tuner.views.report.advice import advise
@@ -41,6 +42,7 @@ def write_report(run: RunFolder, result: Result) -> Path:
         baseline=record.baseline,
         tally=tally(run),
         commands=commands,
+        to_find_out=command(*words) if (words := words_to_find_out(run, result)) else None,
         advice=advise(run, winner, shares),
         trials=leaderboard(run.spec, record),
         settings={trial: settings_of(run, trial) for trial in record.trials},

@@ -1,0 +1,71 @@
+"""How often confirmation is right, and what it costs, in simulated searches whose truth is known."""
+
+import argparse
+import math
+import statistics
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from tuner.record.record import Record
+from tuner.search import confirm
+from tuner.search.search import Search
+from tuner.space.load import load_space
+
+_CONFIGS = 3
+# The standard deviation of a run of the baseline, and of each searched config.
+NOISES = {
+    "equal": (1, 1, 1, 1),
+    "a noisy baseline": (3, 1, 1, 1),
+    "noisy challengers": (1, 3, 3, 3),
+    "all different": (1, 2, 0.5, 3),
+}
+
+
+class Rates(NamedTuple):
+    better: float
+    replaced: float
+    runs: float
+
+
+def simulate(gain: float, noise: tuple[float, ...], settings: dict[str, int], searches: int, seed: int = 0) -> Rates:
+    """Config 1 has the gain, in standard deviations of a run: the root mean square of its own and the baseline's."""
+    space = {"train": "f.py:train", "metric": "wer", "max_epochs": 1, "asha": False, "search": {"sampler": "grid"}}
+    space |= {"config": {"x": 0}, "space": {"x": {"choices": list(range(1, _CONFIGS + 1))}}}
+    spec = load_space(space | {"confirm": {"top": _CONFIGS} | settings}).spec
+    truth = Counter({1: -gain * math.sqrt((noise[0] ** 2 + noise[1] ** 2) / 2)})
+    random = np.random.default_rng(seed)
+    found = []
+    for _ in range(searches):
+        search = Search(spec, Record(spec.goal))
+        luck = random.normal(0, 0.5, 1002)  # what a seed does to all configs alike
+        while trial := search.next():
+            x = trial.params["x"]
+            search.report(trial, {"wer": 50 + truth[x] + luck[trial.id.seed or 0] + random.normal(0, noise[x])})
+            search.finish(trial)
+        found.append(confirm.conclude(spec, search.record))
+    return Rates(
+        statistics.fmean(one.verdict == "better" for one in found),
+        statistics.fmean(one.winner != 0 for one in found),
+        statistics.fmean(len(one.runs) for one in found),
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--searches", type=int, default=1000)
+    options = parser.parse_args()
+    for settings in ({"seeds": 3, "max_seeds": 10}, {"seeds": 3}, {"seeds": 10}):
+        for name, noise in NOISES.items() if "max_seeds" in settings else [("equal", NOISES["equal"])]:
+            for gain in (0, 2):
+                rates = simulate(gain, noise, settings, options.searches, seed=gain)
+                print(
+                    f"{settings}, {name}, gain {gain}: better {rates.better:.1%}, replaced {rates.replaced:.1%}, "
+                    f"{rates.runs:.1f} runs",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""Has a built-in task's winner, baseline and untuned model scored, at the end of its search."""
+
+from collections.abc import Callable
+
+import ray
+
+from tuner.checkpoints.retention import Retention
+from tuner.record.folder import RunFolder
+from tuner.runtime.driver import resources
+from tuner.runtime.job import Job
+from tuner.runtime.secrets import masked
+from tuner.runtime.worker.scoring import Saved, score
+from tuner.search.outcome import summarize
+
+
+def to_score(run: RunFolder, retention: Retention) -> tuple[Saved, Saved | None] | None:
+    """The winner and the baseline, unless they have their scores or can have none."""
+    result = summarize(run) if run.spec.task else None
+    if result is None or result.best is None or result.scores:
+        return None
+
+    def saved(number: int) -> Saved | None:
+        name = retention.best_of(number)
+        return Saved(run.record.trials[number].params, name) if name else None
+
+    best = saved(result.best.trial)
+    return (best, saved(result.baseline.trial) if result.baseline else None) if best else None
+
+
+def score_at_the_end(job: Job, run: RunFolder, retention: Retention, say: Callable[[str], None]) -> None:
+    models = to_score(run, retention)
+    if models is None:
+        return
+    say("Scoring the result, for the noise of the dev set and for the test set if there is one.")
+    need = resources.bundle(job.spec.resources, resources.node_resources())
+    task = ray.remote(num_cpus=need["CPU"], num_gpus=need.get("GPU", 0), max_calls=1)(score)
+    try:
+        run.record.add_scores(ray.get(task.remote(job, *models, run.record.scorings)))
+    except ray.exceptions.RayError as error:  # the search's result must still be told
+        cause = masked(str(error).strip().splitlines()[-1], job.secrets)
+        say(f"Warning: the result could not be scored ({cause}). The same command tries again.")

@@ -1,0 +1,142 @@
+"""What runs on shared seeds show about a few configs and the baseline, and whether another seed is worth its cost."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tuner.result import Verdict
+
+Costs = Mapping[int, Sequence[float]]
+"""Each trial's cost on each seed so far, in the order of the seeds. Infinite where the run diverged or failed."""
+
+_RISK = 0.05  # that luck is called better, over all candidates and all looks
+_SHARE_OF_THE_LAST_LOOK = 0.5  # of that risk. The earlier looks share the rest evenly
+_RISK_OF_A_CHANGE = 0.15  # that luck alone is enough to take the baseline's place
+_HOPELESS = 0.05  # a candidate's chance of being shown better by the last seed
+_CLEARLY_BEHIND = 0.025  # the p-value of its gap to the leader
+
+
+class Plan(NamedTuple):
+    least_seeds: int
+    most_seeds: int
+    candidates: int
+    """How many searched configs entered, be they out by now."""
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.most_seeds > self.least_seeds
+
+    @property
+    def confidence(self) -> float:
+        """Of the interval. A fixed plan splits the risk between its two ends, and a sequential one gives it to each."""
+        return 1 - 2 * _RISK if self.is_sequential else 1 - _RISK
+
+    def tail(self, look: int) -> float:
+        """The risk of one end of one candidate's interval, after this many seeds."""
+        if not self.is_sequential:
+            return (1 - (1 - _RISK) ** (1 / self.candidates)) / 2  # Šidák
+        earlier_looks = self.most_seeds - self.least_seeds
+        share = _SHARE_OF_THE_LAST_LOOK if look >= self.most_seeds else (1 - _SHARE_OF_THE_LAST_LOOK) / earlier_looks
+        return _RISK * share / self.candidates  # Bonferroni, which holds however the looks depend on each other
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    challenger: int | None
+    winner: int | None
+    gain: float | None = None
+    interval: tuple[float, float] | None = None
+    seeds_needed: int | None = None
+    still_open: list[int] = field(default_factory=list)
+    """The candidates that are worth another seed."""
+
+
+class _Gain(NamedTuple):
+    """Of one config over another."""
+
+    mean: float
+    deviation: float
+    """Over seeds."""
+    seeds: int
+    freedom_a_seed: int = 1
+    """More if the deviation is pooled over several configs."""
+
+    def margin(self, tail: float, seeds: int | None = None) -> float:
+        """Half the width of the t interval, with these seeds or with so many."""
+        from scipy import special
+
+        seeds = seeds or self.seeds
+        quantile = float(special.stdtrit(self.freedom_a_seed * (seeds - 1), 1 - tail))
+        return quantile * self.deviation / math.sqrt(seeds)
+
+    def is_shown(self, tail: float) -> bool:
+        return self.mean > self.margin(tail)
+
+
+def weigh(costs: Costs, baseline: int | None, plan: Plan, look: int) -> Finding:
+    """`costs` has those that are still in, after `look` seeds. One that diverged or failed on any seed is out."""
+    means = {trial: float(np.mean(row)) for trial, row in costs.items() if row and np.isfinite(row).all()}
+    rivals = sorted((trial for trial in means if trial != baseline), key=means.__getitem__)
+    if not rivals:
+        return Finding("worse", None, baseline) if baseline in means else Finding("unclear", None, None)
+    challenger = rivals[0]
+    if baseline is None or np.isfinite(costs[baseline]).sum() < 2:
+        return Finding("unclear", challenger, baseline if baseline in means else challenger)
+
+    table = np.array([costs[trial] for trial in (baseline, *rivals)])
+    table = table[:, np.isfinite(table[0])]  # [configs, the seeds on which the baseline gave a result]
+    # Pooling helps few seeds, but is not exact under unequal noise, least of all at a sequential plan's small risks.
+    gain = _gain(table[0], table[1]) if plan.is_sequential else _pooled_gain(table)
+    margin = gain.margin(plan.tail(look))
+    interval = (gain.mean - margin, gain.mean + margin)
+    if interval[0] > 0:
+        return Finding("better", challenger, challenger, gain.mean, interval)
+    if interval[1] < 0:
+        return Finding("worse", challenger, baseline, gain.mean, interval)
+
+    is_favoured = baseline not in means or gain.is_shown(_RISK_OF_A_CHANGE / plan.candidates)
+    last_tail = plan.tail(plan.most_seeds)
+    enough = (seeds for seeds in range(gain.seeds + 1, 1001) if gain.margin(last_tail, seeds) < abs(gain.mean))
+    goes_on = look < plan.most_seeds and baseline in means
+    still_open = [trial for trial, row in zip(rivals, table[1:], strict=True) if goes_on and _is_open(row, table, plan)]
+    winner = challenger if is_favoured else baseline
+    return Finding("unclear", challenger, winner, gain.mean, interval, next(enough, None), still_open)
+
+
+def _is_open(row: np.ndarray, table: np.ndarray, plan: Plan) -> bool:
+    """Dropping a candidate can only make a false `better` rarer."""
+    is_behind_the_leader = _gain(row, table[1]).is_shown(_CLEARLY_BEHIND)
+    return not is_behind_the_leader and _chance_of_a_verdict(_gain(table[0], row), plan) >= _HOPELESS
+
+
+def _chance_of_a_verdict(gain: _Gain, plan: Plan) -> float:
+    """That it is shown better at the last look: the predictive power, with a flat prior on its true gain."""
+    from scipy import special
+
+    if gain.deviation == 0:
+        return float(gain.mean > 0)
+    needed = gain.margin(plan.tail(plan.most_seeds), plan.most_seeds)
+    # How far the mean over all the seeds may yet lie from the mean so far.
+    spread = gain.deviation * math.sqrt(1 / gain.seeds - 1 / plan.most_seeds)
+    return float(special.ndtr((gain.mean - needed) / spread))
+
+
+def _gain(old: np.ndarray, new: np.ndarray) -> _Gain:
+    differences = old - new
+    return _Gain(float(differences.mean()), float(differences.std(ddof=1)), len(differences))
+
+
+def _pooled_gain(table: np.ndarray) -> _Gain:
+    """Of the second row over the first."""
+    configs, seeds = table.shape
+    # A two-way analysis of variance: what is left once each config's and each seed's own effect is taken out.
+    residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
+    noise = (residuals**2).sum() / ((configs - 1) * (seeds - 1))
+    pooled = math.sqrt(2 * noise)  # a difference has the noise of two runs
+    own = _gain(table[0], table[1])
+    # The pair's own spread guards against unequal noise.
+    return _Gain(own.mean, max(pooled, own.deviation), seeds, freedom_a_seed=configs - 1)
