@@ -25,9 +25,9 @@ config:                       # the baseline: it runs first, and results are sta
 
 space:
   learning_rate: {type: float, low: 3e-4, high: 5e-2, log: true}
-  warmup_steps: {type: int, low: 1, high: 500, log: true}
-  lr_decay: {type: float, low: 0.01, high: 1.0, log: true}
-  grad_clip: {type: float, low: 0.1, high: 5.0, log: true}
+  warmup_steps: {type: int, low: 0, high: 750}
+  lr_decay: {type: float, low: 0.002, high: 1.0, log: true}
+  grad_clip: {type: float, low: 0.1, high: 30, log: true}
 
 search: {trials: 16, seed: 0}
 confirm: {top: 2, seeds: 3, max_seeds: 10}   # train the best again on fresh seeds, until luck is ruled out

@@ -1,12 +1,26 @@
 import math
+import shlex
 
 import numpy as np
 import pytest
 
-from tests.conftest import drive, feed
+import tuner
+from benchmarks.confirmation import NOISES, simulate
+from tests.conftest import drive, feed, write_project
 from tests.test_resume import begin
-from tuner.search.confirm import compare
+from tuner.record.folder import RunFolder
+from tuner.search.evidence import Plan, weigh
 from tuner.search.outcome import summarize
+from tuner.search.search import Search
+from tuner.space.document import parse_overrides
+from tuner.space.load import load_space
+from tuner.views.outputs import Outputs
+
+
+def compare(costs):
+    """Trial 0 is the baseline, and the count of seeds is fixed."""
+    seeds = len(costs[0])
+    return weigh(costs, 0, Plan(seeds, seeds, len(costs) - 1), seeds)
 
 
 def verdicts(gain, seeds, noise=(1, 1)):
@@ -19,7 +33,7 @@ def verdicts(gain, seeds, noise=(1, 1)):
         top = top if not gain or 1 in top else [1, *top[:2]]
         luck = random.normal(size=seeds) / 2  # what a seed does to all configs alike
         costs = {n: (truth[n] + luck + noise[bool(n)] * random.normal(size=seeds)).tolist() for n in [0, *top]}
-        found.append(compare(costs, 0, []).verdict)
+        found.append(compare(costs).verdict)
     return found
 
 
@@ -34,16 +48,16 @@ def test_a_real_gain_is_found():
 
 
 def test_with_one_candidate_the_interval_is_the_paired_t():
-    found = compare({0: [10, 11, 12], 1: [9, 9, 9]}, 0, [])
+    found = compare({0: [10, 11, 12], 1: [9, 9, 9]})
     assert (found.verdict, found.gain, found.winner) == ("unclear", 2, 1)
     assert found.interval == pytest.approx((2 - 4.3027 / math.sqrt(3), 2 + 4.3027 / math.sqrt(3)), abs=1e-3)
     assert found.seeds_needed == 4
 
 
 def test_a_config_that_diverges_on_any_seed_is_out():
-    found = compare({0: [5, 5], 1: [1, math.inf], 2: [4, 4.1]}, 0, [])
+    found = compare({0: [5, 5], 1: [1, math.inf], 2: [4, 4.1]})
     assert (found.challenger, found.winner) == (2, 2)
-    assert compare({0: [5, 5], 1: [1, math.inf]}, 0, []).verdict == "worse"
+    assert compare({0: [5, 5], 1: [1, math.inf]}).verdict == "worse"
 
 
 KEYS = {
@@ -76,7 +90,7 @@ def test_confirmation_can_be_added_later_resumes_and_picks_the_best_mean(tmp_pat
 
 
 def test_a_worse_config_never_replaces_the_baseline():
-    found = compare({0: [1, 1.01, math.inf], 1: [5, 5.02, 5.01]}, 0, [])
+    found = compare({0: [1, 1.01, math.inf], 1: [5, 5.02, 5.01]})
     assert (found.verdict, found.winner) == ("worse", 0)
 
 
@@ -87,3 +101,66 @@ def test_only_finished_trials_are_confirmed_and_a_seed_without_effect_is_pointed
     assert {rerun.trial for rerun in summarize(run).confirmation.runs} == {0, 1}
     assert "Every seed gave the same value" in summarize(run).conclusion
     assert summarize(begin(tmp_path, confirm={"seed_key": "random_seed"}, **keys)[0]).confirmation is None
+
+
+@pytest.mark.parametrize("noise", ["equal", "all different"])
+def test_sequential_confirmation_is_seldom_fooled_finds_a_real_gain_and_saves_runs(noise):
+    luck, real = (simulate(gain, NOISES[noise], {"max_seeds": 10}, searches=120) for gain in (0, 2))
+    assert (luck.better <= 0.07, luck.replaced <= 0.2, real.better >= 0.8) == (True, True, True)
+    assert luck.runs < real.runs < 30
+
+
+def test_the_risks_of_all_looks_and_candidates_add_up_to_five_percent():
+    assert 3 * sum(Plan(3, 10, 3).tail(look) for look in range(3, 11)) == pytest.approx(0.05)
+
+
+def confirmed(folder, fresh, **settings):
+    """`fresh` has each trial's values on the seeds from 2 on. It is resumed before every run."""
+    while True:
+        run, retention, search = begin(folder, confirm={"top": 3} | settings, **KEYS)
+        if (trial := search.next()) is None:
+            return Outputs(run, retention.publish).finish()
+        seed = trial.id.seed
+        feed(search, [fresh[trial.number][seed - 2] if seed else [9, 1, 2, 3][trial.number]] * 4, trial)
+
+
+def test_seeds_go_only_to_contenders_whose_verdict_is_open(tmp_path):
+    fresh = {0: [10] * 10, 1: [9, 8, 9, 8, 9, 8, 9, 8, 9, 8], 2: [11, 12, 10], 3: [1, math.nan, 1]}
+    result = confirmed(tmp_path, fresh, max_seeds=10)
+    assert [sum(run.trial == trial for run in result.confirmation.runs) for trial in fresh] == [6, 6, 3, 3]
+    assert result.conclusion.startswith("Change to trial 1's config. ")
+    assert not (tmp_path / "challenger_config.yaml").exists()
+
+
+def test_a_contender_that_diverges_late_gives_way_to_one_that_it_had_pushed_out(tmp_path):
+    steady = [9, 8, 9, 8, 9, 8, 9, 8, 9, 8]
+    fresh = {0: [10] * 10, 1: [8.5, 7.5, 8.5, math.nan], 2: steady, 3: [11, 12, 10]}
+    found = confirmed(tmp_path, fresh, max_seeds=10).confirmation
+    assert (found.verdict, found.winner) == ("better", 2)
+
+
+def test_the_baseline_stays_without_evidence_and_the_challenger_has_its_own_file(tmp_path):
+    result = confirmed(tmp_path, {0: [10] * 3, 1: [11, 12, 10], 2: [9, 11, 9.7], 3: [12] * 3})
+    assert (result.confirmation.verdict, result.best.trial, tuner.load_best(tmp_path)["x"]) == ("unclear", 0, 0)
+    assert "x: 2\n" in (tmp_path / "challenger_config.yaml").read_text()
+    assert result.conclusion.startswith("Keep your config. ")
+
+
+def test_an_unconfirmed_gain_is_called_so_and_comes_with_the_command_that_confirms_it(tmp_path, cli):
+    space = load_space(write_project(tmp_path / "a b", **KEYS), {"config.name": "it's 1e-5", "search.trials": 3})
+    (tmp_path / "run").mkdir()
+    run = RunFolder.begin(tmp_path / "run", space)
+    drive(Search(run.spec, run.record), lambda trial: [9 - trial.number] * 4)
+    lines = cli("status", "run")[1].splitlines()
+    assert (lines[1], "an unconfirmed gain of 2 " in lines[3]) == (
+        "Confirm trial 2 before you change your config.",
+        True,
+    )
+    _, verb, file, _, out, *flags = shlex.split(lines[2].removeprefix("To find out: "))
+    again = RunFolder.begin(tmp_path / out, load_space(file, parse_overrides(flags[1::2])))
+    assert (verb, Search(again.spec, again.record).next().label) == ("run", "trial 2 seed 2")
+
+
+def test_max_seeds_below_seeds_is_refused(cli, tmp_path):
+    code, _, error = cli("run", write_project(tmp_path, confirm={"seeds": 5, "max_seeds": 3}))
+    assert (code, "confirm.max_seeds: is below seeds (5)" in error) == (2, True)

@@ -239,7 +239,8 @@ def test_a_built_in_task_refuses_what_it_could_not_train(start, parallel_text):
         ({"choices": [4, 16, 64]}, max, [4, 16, 64, 256]),
     ],
 )
-def test_the_command_that_the_report_advises_widens_the_range(start, cli, param, best, wider):
+def test_the_command_that_the_report_advises_widens_the_range(start, cli, monkeypatch, param, best, wider):
+    monkeypatch.setattr("tuner.views.report.analysis.Surface.chance_of_improving_at", lambda *_, **__: 1)
     ends = param.get("choices") or [param["low"], param["high"]]
     keys = {"space": {"my key": param}, "config": {"my key": best(ends)}, "search": {"trials": 1}}
     driver = start(**keys)

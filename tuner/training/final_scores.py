@@ -5,13 +5,12 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
 from tuner.result import DevNoise, Score, Scores
 from tuner.training import bootstrap, precision, ranks, tasks
 from tuner.training.bootstrap import ByExample
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import evaluate, evaluated_batches
+from tuner.training.trainer import seed_all
 
 # Untrained, a model with a short window falls into loops, and would flatter whatever is compared with it.
 _AS_IT_CAME = {"lora": None, "short_window": False, "freeze_encoder": False}
@@ -49,9 +48,9 @@ def _score(model: Model) -> tuple[Score, ByExample]:
     """Decoding is greedy, as it was in the search."""
     gc.collect()  # the model before this one
     config = tasks.parse(model.config)
-    torch.manual_seed(config.seed)  # for a layer that the pretrained model lacks
     precision.set_tf32(config, ranks.device())
     data = tasks.prepare(config)
+    seed_all(config.seed)  # for a layer that the pretrained model lacks
     task = tasks.build(config, data, ranks.device())
     if model.checkpoint:
         task.load(model.checkpoint)

@@ -41,7 +41,7 @@ class Trainer:
         precision.set_tf32(config, self.device)
         self.data = tasks.prepare(config)
         self.plan = Plan(config, self.data.splits["train"].lengths)
-        _seed(config.seed)  # the same on every rank, so all start from the same weights
+        seed_all(config.seed)  # the same on every rank, so all start from the same weights
         self.task = tasks.build(config, self.data, self.device)
         self.model = self.task.model
         self.schedule = config.build_schedule(self.plan.total, self.data.width)
@@ -127,7 +127,7 @@ class Trainer:
     def _updates_until(self, end: int) -> Iterator[tuple[torch.Tensor, int]]:
         """Make one update at each turn. Gives its figures, still on the device, and its tokens."""
         collate = self.task.collator("train")
-        _seed(self.config.seed, self.step, ranks.rank())  # so a checkpoint needs no random state
+        seed_all(self.config.seed, self.step, ranks.rank())  # so a checkpoint needs no random state
         self.model.train()
         decays = self._decays()
         updates = [self.plan.update(step) for step in range(self.step, end)]
@@ -172,7 +172,7 @@ class Trainer:
             self.model.load_state_dict(safetensors.torch.load_file(folder / _RAW_WEIGHTS_FILE), strict=False)
 
 
-def _seed(*parts: int) -> None:
+def seed_all(*parts: int) -> None:
     seed = int(np.random.SeedSequence(parts).generate_state(1)[0])
     random.seed(seed)
     np.random.seed(seed)

@@ -101,6 +101,15 @@ class GaussianProcess:
         self._alpha = np.append(self._alpha, np.zeros(len(pending)))
         self._inverse, _ = _invert(self._covariance(self.points) + np.diag(self._noise))
 
+    def gap(self, first: Array, second: Array) -> tuple[float, float]:
+        """The mean and the standard deviation of the value at one point less that at another."""
+        covariances = self._covariance(np.array([first, second]))
+        apart = covariances[0] - covariances[1]
+        squared_gaps = np.where(self._is_ordered, (first - second) ** 2, first != second)
+        together = matern(np.array([self._fitted.weights @ squared_gaps]), self._fitted.signal)[0][0]
+        variance = 2 * (self._fitted.signal - together) - apart @ self._inverse @ apart
+        return float(apart @ self._alpha), float(np.sqrt(max(variance, 1e-12)))
+
     def predict(self, others: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation."""
         covariance = self._covariance(others)

@@ -17,18 +17,18 @@ from tuner.views.next_step import words_to_find_out
 from tuner.views.plots import figures
 from tuner.views.plots.curves import curve_of
 from tuner.views.report.advice import advise
-from tuner.views.report.analysis import importances
+from tuner.views.report.analysis import Surface
 from tuner.views.text import command, printable, show
 
 
 def write_report(run: RunFolder, result: Result) -> Path:
     record = run.record
     winner = record.trials[result.best.trial] if result.best else None
-    shares = importances(run)
+    surface = Surface(run)
     curves = [curve_of(run, trial) for trial in record.trials]
     plots = figures.of_progress(run, winner, result.front, curves)
     if plots:
-        plots += figures.of_findings(run, winner, shares)
+        plots += figures.of_findings(run, winner, surface.importances)
     commands = [command("export", run.path, "--to", "yaml")]
     if run.spec.task:
         commands.append(command("train", run.path / BEST_CONFIG))
@@ -43,7 +43,7 @@ def write_report(run: RunFolder, result: Result) -> Path:
         tally=tally(run),
         commands=commands,
         to_find_out=command(*words) if (words := words_to_find_out(run, result)) else None,
-        advice=advise(run, winner, shares),
+        advice=advise(run, winner, surface),
         trials=leaderboard(run.spec, record),
         settings={trial: settings_of(run, trial) for trial in record.trials},
         note_of=note_of,

@@ -1,7 +1,5 @@
 """What to do next. Each rule looks for one pattern in the record, and is silent without it."""
 
-import math
-import statistics
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,16 +11,15 @@ from tuner.search.crashes import crash_patterns
 from tuner.search.parting import parting
 from tuner.search.sampling.encoding import ParamEncoder
 from tuner.search.stopping.rungs import Rungs
-from tuner.space import dotted
 from tuner.space.params import is_number
-from tuner.views.report.analysis import agreement
+from tuner.views.report.analysis import Surface, agreement
 from tuner.views.report.widening import command_to_widen
 from tuner.views.text import count, show
 
 _EDGE = 0.05  # of a range
-_NO_EFFECT = 0.03  # of all variation
+_SURE = 0.9  # that the metric still improves there
+_NO_EFFECT = 0.005  # of all variation
 _WEAK = 0.3  # a rank correlation
-_CLIP_KEYS = ("grad_clip", "max_grad_norm", "clip_grad_norm")
 
 
 class Advice(NamedTuple):
@@ -30,12 +27,13 @@ class Advice(NamedTuple):
     command: str | None = None
 
 
-def advise(run: RunFolder, winner: Trial | None, shares: dict[str, float]) -> list[Advice]:
+def advise(run: RunFolder, winner: Trial | None, surface: Surface) -> list[Advice]:
     advice = list(map(Advice, _failures(run)))
     if winner:
+        shares = surface.importances
         has_enough_trials = len(run.record.trials) >= 4 * len(shares)
         idle = [key for key, share in shares.items() if share < _NO_EFFECT and has_enough_trials]
-        advice += _edges(run, winner, idle)
+        advice += _edges(run, winner, surface, idle)
         for key in idle:
             advice.append(Advice(f"{key} made no difference that these trials can show. Fix it, and search the rest."))
         for rule in (_partings, _clipping, _still_improving, _disagreement, _early_rungs):
@@ -55,7 +53,7 @@ def _failures(run: RunFolder) -> Iterator[str]:
         yield f"{diverged} of {len(trials)} trials diverged. Lower the top of the learning rate's range."
 
 
-def _edges(run: RunFolder, winner: Trial, idle: list[str]) -> Iterator[Advice]:
+def _edges(run: RunFolder, winner: Trial, surface: Surface, idle: list[str]) -> Iterator[Advice]:
     for key, value in run.spec.values_of(winner.params).items():
         param = run.spec.space[key]
         encoder = ParamEncoder(param)
@@ -66,6 +64,9 @@ def _edges(run: RunFolder, winner: Trial, idle: list[str]) -> Iterator[Advice]:
             continue
         where = "is not in its range"
         if 0 <= round(place, 9) <= 1:
+            # A sampler likes edges, so a winner there is no sign by itself.
+            if surface.chance_of_improving_at(winner, key, is_top=place > 0.5) < _SURE:
+                continue
             where = f"is at the {'top' if place > 0.5 else 'bottom'} edge of its range"
         if command := command_to_widen(run, key, value, is_upward=place > 0.5):
             yield Advice(
@@ -82,18 +83,9 @@ def _partings(run: RunFolder, winner: Trial) -> Iterator[str]:
 
 
 def _clipping(run: RunFolder, winner: Trial) -> Iterator[str]:
-    config = dotted.flatten(run.spec.trial_config(winner.params))
-    limit = next((value for key, value in config.items() if key.split(".")[-1] in _CLIP_KEYS), None)
-    shares = [
-        report["clipped_share"] for report in winner.reports if math.isfinite(report.get("clipped_share", math.nan))
-    ]
-    if not shares and is_number(limit):
-        shares = [float(report["grad_norm"] > limit) for report in winner.reports if "grad_norm" in report]
-    if not shares or limit == 0:
-        return
-    if statistics.mean(shares) > 0.95:
-        yield "Clipping was always active in the winner: it scaled every update, not just spikes. Try a higher limit."
-    elif statistics.mean(shares) < 0.005:
+    """A logged norm is of one update among many, and would miss the spikes."""
+    is_on = run.spec.trial_config(winner.params).get("grad_clip", 1)
+    if is_on and all(report.get("clipped_share") == 0 for report in winner.reports):
         yield "Clipping was never active in the winner, so its limit is untested. Any higher one would do the same."
 
 

@@ -1,10 +1,13 @@
 """What the trials of a search say about its parameters and its rungs."""
 
+import functools
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
 
 from tuner.record.folder import RunFolder
+from tuner.record.trial import Trial
 from tuner.search.sampling.encoding import SpaceEncoder
 from tuner.search.sampling.model import GaussianProcess
 from tuner.search.sampling.observations import observe, targets_of
@@ -13,36 +16,56 @@ from tuner.search.stopping.forecast import Forecaster
 ENOUGH_TRIALS = 8
 _MOST_POINTS = 200
 _SAMPLES = 1024
+_STEP = 0.1  # of a range, over which a slope is taken
 
 
-def importances(run: RunFolder) -> dict[str, float]:
-    """Each parameter's share of the variation that the sampler's own model sees: Sobol's total effect.
+class Surface:
+    """The sampler's own model of the search. Pruned, diverged and failed trials count, as they do for the sampler."""
 
-    Pruned, diverged and failed trials count, as they do for the sampler. Empty with too few trials.
-    """
-    encoder = SpaceEncoder(run.spec)
-    seen = observe(Forecaster(run.spec, [trial for trial in run.record.trials if trial.has_ended]))
-    if len(seen.points) < ENOUGH_TRIALS or encoder.dimensions < 2:
-        return {}
-    targets, variances = targets_of(seen)
-    known = np.flatnonzero(np.isfinite(targets))
-    if len(known) < ENOUGH_TRIALS or np.ptp(targets[known]) == 0:
-        return {}
-    random = np.random.default_rng(0)
-    known = random.permutation(known)[:_MOST_POINTS]
-    model = GaussianProcess(seen.points[known], targets[known], variances[known], encoder.is_ordered)
+    def __init__(self, run: RunFolder) -> None:
+        self._spec = run.spec
+        self._encoder = SpaceEncoder(run.spec)
+        self._model: GaussianProcess | None = None
+        seen = observe(Forecaster(run.spec, [trial for trial in run.record.trials if trial.has_ended]))
+        if len(seen.points) < ENOUGH_TRIALS:
+            return
+        targets, variances = targets_of(seen)
+        known = np.flatnonzero(np.isfinite(targets))
+        if len(known) >= ENOUGH_TRIALS and np.ptp(targets[known]) > 0:
+            known = np.random.default_rng(0).permutation(known)[:_MOST_POINTS]
+            self._model = GaussianProcess(
+                seen.points[known], targets[known], variances[known], self._encoder.is_ordered
+            )
 
-    # Jansen's estimator: the mean squared change in the prediction when one parameter alone is drawn afresh.
-    points = encoder.sample(random, _SAMPLES)
-    others = encoder.sample(random, _SAMPLES)
-    before = model.predict(encoder.snap(points))[0]
-    effects = {}
-    for index, key in enumerate(encoder.params):
-        changed = points.copy()
-        changed[:, index] = others[:, index]
-        effects[key] = float(np.mean((model.predict(encoder.snap(changed))[0] - before) ** 2))
-    total = sum(effects.values()) or 1.0
-    return {key: effects[key] / total for key in sorted(effects, key=effects.__getitem__, reverse=True)}
+    @functools.cached_property
+    def importances(self) -> dict[str, float]:
+        """Each parameter's share of the variation: Sobol's total effect. Empty with too few trials."""
+        encoder = self._encoder
+        if self._model is None or encoder.dimensions < 2:
+            return {}
+        # Jansen's estimator: the mean squared change in the prediction when one parameter alone is drawn afresh.
+        random = np.random.default_rng(0)
+        points = encoder.sample(random, _SAMPLES)
+        others = encoder.sample(random, _SAMPLES)
+        before = self._model.predict(encoder.snap(points))[0]
+        effects = {}
+        for index, key in enumerate(encoder.params):
+            changed = points.copy()
+            changed[:, index] = others[:, index]
+            effects[key] = float(np.mean((self._model.predict(encoder.snap(changed))[0] - before) ** 2))
+        total = sum(effects.values()) or 1.0
+        return {key: effects[key] / total for key in sorted(effects, key=effects.__getitem__, reverse=True)}
+
+    def chance_of_improving_at(self, trial: Trial, key: str, is_top: bool) -> float:
+        """That the metric still gets better toward that end of the key's range, with the trial's other values."""
+        if self._model is None:
+            return 0.0
+        index = list(self._encoder.params).index(key)
+        at_the_end = np.nan_to_num(self._encoder.encode(self._spec.values_of(trial.params)), nan=0.5)
+        at_the_end[index] = 1 if is_top else 0
+        inward = at_the_end.copy()
+        inward[index] = 1 - _STEP if is_top else _STEP
+        return 1 - NormalDist(*self._model.gap(inward, at_the_end)).cdf(0)
 
 
 def agreement(pairs: Sequence[tuple[float, float]]) -> float | None:
