@@ -10,7 +10,7 @@ test: .venv/installed-dev .venv/trainers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 EXTRAS_examples = examples
 EXTRAS_dev = examples,hf,asr,bench,dev

@@ -1,4 +1,4 @@
-"""The quickstart against stock Ray Tune around the same function, on continuous ranges, with equal epochs."""
+"""The quickstart's task against stock Ray Tune around the same function, on continuous ranges, with equal epochs."""
 
 import argparse
 import statistics
@@ -17,6 +17,12 @@ from tuner.runtime.driver.connect import connect
 from tuner.space.load import load_space
 
 SPACE = Path(__file__).parent.parent / "search_spaces/quickstart.yaml"
+RANGES = {
+    "learning_rate": {"type": "float", "low": 3e-4, "high": 5e-2, "log": True},
+    "warmup_steps": {"type": "int", "low": 1, "high": 500, "log": True},
+    "lr_decay": {"type": "float", "low": 0.01, "high": 1.0, "log": True},
+    "grad_clip": {"type": "float", "low": 0.1, "high": 5.0, "log": True},
+}
 
 
 def train_under_tune(config: dict[str, Any]) -> None:
@@ -38,7 +44,7 @@ def train_under_tune(config: dict[str, Any]) -> None:
 
 def stock(seed: int, epochs: int, folder: str) -> float:
     """It too starts from the baseline."""
-    spec = load_space(SPACE, {"search.seed": seed}).spec
+    spec = load_space(SPACE, {"search.seed": seed, "space": RANGES}).spec
     seen = []
 
     class Budget(tune.Stopper):
@@ -69,7 +75,7 @@ def stock(seed: int, epochs: int, folder: str) -> float:
 def ours(seed: int, epochs: int, folder: str) -> float:
     """The best value within the budget: epochs that running trials go on to make do not count."""
     overrides = {"search.seed": seed, "search.epochs": epochs}
-    tuner.run(SPACE, out=folder, trials=10**4, overrides=overrides, quiet=True)
+    tuner.run(SPACE, out=folder, trials=10**4, overrides=overrides | {"space": RANGES, "confirm": False}, quiet=True)
     trials = RunFolder.read(Path(folder)).record.trials
     reports = sorted((time, report["wer"]) for t in trials for time, report in zip(t.times, t.reports, strict=True))
     return min(wer for _, wer in reports[:epochs])

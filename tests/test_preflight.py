@@ -69,7 +69,7 @@ def test_a_dry_run_shows_the_rungs_and_the_cost(cli, tmp_path):
         "run", ROOT / "search_spaces/quickstart.yaml", "--dry-run", "--trials", 10, "--set", "confirm.top=2"
     )
     assert code == 0
-    for words in ("1.5, 3, 6 epochs of progress", "10 trials, 120 epochs", "9 confirmation runs", "228 epochs in all"):
+    for words in ("1.5, 3, 6 epochs of progress", "10 trials, 120 epochs", "30 confirmation runs", "480 epochs in all"):
         assert words in out
     assert not list(tmp_path.iterdir())
 
