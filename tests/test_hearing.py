@@ -73,6 +73,12 @@ def heard(text, *arguments, **keys):
         ("\x1b[32mwer\x1b[0m: \x1b[1mtensor(12.5)\x1b[0m", {"wer": 12.5}),
         (" 50%|██  | 1/2 [00:01<00:01, 1.0it/s, wer=99]\r100%|████| 2/2 [00:02<00:00, 1.0it/s]wer=12.5", {"wer": 12.5}),
         ("wer=inf", {"wer": math.inf}),
+        ("step=1,200 wer: 12.5, ppl: 1,234.5,lr=0.1", {"step": 1200, "wer": 12.5, "ppl": 1234.5, "lr": 0.1}),
+        ("val wer: 12.5, best val wer: 2", {"val_wer": 12.5, "best_val_wer": 2}),
+        ("wer: 12.5 (best so far wer: 2)", {"wer": 12.5, "best_wer": 2}),
+        ("dev loss: 1 wer: 12.5 test loss: 3 wer: 4", {"dev_loss": 1, "dev_wer": 12.5, "test_loss": 3, "test_wer": 4}),
+        ("WER (train): 1, WER (dev): 12.5", {"train_WER": 1, "dev_WER": 12.5}),
+        ("Val. WER(%): 12.5", {"val_WER": 12.5}),
     ],
 )
 @pytest.mark.parametrize("size", [7, 1000])
@@ -84,6 +90,7 @@ def test_names_do_not_mix_and_a_pattern_replaces_the_formats():
     assert heard("eval_loss=1\nloss=2\neval_loss=3", "loss").curve == [1, 3]
     assert heard("loss=2\nval_loss=3", "eval_loss").reports == [{"val_loss": 3}]
     assert heard("eval_wer=1 val_wer=2").curve == []
+    assert heard("wer=12,5").curve == []
     assert heard("wer=1\n%WER 12.5 [ 25 / 200 ]", pattern=r"^%WER (\S+)").reports == [{"wer": 12.5}]
 
 
@@ -204,6 +211,69 @@ def test_epochs_are_reported_as_they_come(trainer):
     assert Heard().feed(log_of(trainer)).curve[:2] == [40, 30]
 
 
+@pytest.mark.parametrize("prefix", ["0: ", "[default0]:", "2026-01-01T10:00:00Z ", "(RayTrainWorker pid=12) "])
+def test_the_hugging_face_trainer_is_known_behind_a_prefix(prefix):
+    log = "".join(prefix + line for line in log_of(hugging_face).splitlines(keepends=True))
+    assert heard(log, "loss").curve == [4.5, 3.5, 2.5]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "phase={side} epoch={epoch} loss={loss}",
+        '{{"split": "{side}", "epoch": {epoch}, "loss": {loss}}}',
+        "{side} Results - Epoch: {epoch}  Avg loss: {loss}",
+    ],
+)
+def test_a_field_or_a_heading_gives_the_whole_line_its_side(template):
+    lines = []
+    for epoch, loss in enumerate([6, 5, 4], 1):
+        lines.append(template.format(side="training", epoch=epoch, loss=9))
+        lines.append(template.format(side="validation", epoch=epoch, loss=loss))
+    got = heard("\n".join(lines), "loss")
+    assert (got.curve, got.notes) == ([6, 5, 4], "")
+
+
+@pytest.mark.parametrize("evaluation", ["epoch {} valid_loss={}", "valid_loss={1}"])
+@pytest.mark.parametrize("stride", [1, 10])
+def test_the_losses_of_updates_wait_for_a_held_out_one(stride, evaluation):
+    habits = Habits()
+    for _trial in range(2):
+        got = Heard("loss", habits=habits)
+        curve = []
+        for epoch, loss in enumerate([6, 5, 4]):
+            for update in range(50 * epoch + 1, 50 * epoch + 51):
+                got.feed(f"step {update * stride} | loss=9.{update} lr=0.1\n")
+            got.feed(evaluation.format(epoch + 1, loss) + "\n")
+            curve.append(loss)
+            assert got.curve == curve
+        assert (got.end().curve, got.rewinds) == ([6, 5, 4], 0)
+        assert "write `metric: loss`" not in got.notes
+
+
+def test_the_first_batch_of_each_epoch_gives_way_to_a_held_out_loss():
+    log = ""
+    for epoch, loss in enumerate([6, 5, 4], 1):
+        log += "".join(f"Epoch {epoch}, batch {batch}, loss=9.{batch}\n" for batch in range(9))
+        log += f"Epoch {epoch}, validation: loss={loss}\n"
+    assert heard(log, "loss").curve == [6, 5, 4]
+
+
+def test_one_last_held_out_loss_does_not_outweigh_the_curve_of_several_ranks():
+    log = "".join(f"epoch {epoch} loss={loss}\n" * 2 for epoch, loss in enumerate([6, 5, 4], 1))
+    assert heard(f"{log}val_loss=9", "loss").curve == [6, 5, 4]
+
+
+@pytest.mark.parametrize(("position", "waits"), [("epoch {}", False), ("step {}00", False), ("step {}", True)])
+def test_a_bare_loss_counts_if_it_is_all_that_there_is(position, waits):
+    log = "".join(f"{position.format(n)} loss={loss}\n" for n, loss in enumerate([6, 5, 4], 1))
+    habits = Habits()
+    first = Heard("loss", habits=habits).feed(log)
+    assert first.curve == ([] if waits else [6, 5, 4])
+    assert (first.end().curve, first.notes) == ([6, 5, 4], "")
+    assert Heard("loss", habits=habits).feed(log).curve == [6, 5, 4]
+
+
 def test_the_training_loss_counts_only_if_it_is_asked_for_or_is_all_that_there_is():
     log = log_of(hugging_face)
     assert "`metric: train/loss`" in heard(log, "loss").notes
@@ -227,6 +297,7 @@ def test_the_training_loss_counts_only_if_it_is_asked_for_or_is_all_that_there_i
         ([f"[rank{rank}]: wer={wer + rank}" for wer in (6, 5, 4) for rank in (0, 1)], [6, 5, 4]),
         ([f"epoch={n} wer={wer + rank / 10}" for n, wer in enumerate([6, 5, 4]) for rank in range(4)], [6, 5, 4]),
         ([f"wer={wer}" for wer in (6, 5, 4) for _ in range(2)], [6, 5, 4]),
+        ([f"step 1,{n}00 wer=100" for n in range(3)], [100, 100, 100]),
         (["wer=100", "wer=100", "wer=100"], [100, 100, 100]),
         (["epoch=1 wer=6", "epoch=1 wer=5", "epoch=2 wer=4"], [6, 5, 4]),
     ],

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tuner.curves import is_held_out, plain_name
 from tuner.hearing.line import Kind, Line, is_position
-from tuner.hearing.pairs import NUMBER, json_in, pairs_in, unquoted
+from tuner.hearing.pairs import NUMBER, SIDE, WHOLE_IN_GROUPS, json_in, pairs_in, to_number, unquoted
 from tuner.rates import is_rate
 from tuner.session import numbers_in
 
@@ -19,12 +19,11 @@ _BAR = re.compile(r"^.*?(?:\d+%\|[^|]*\| *\S+|\d+\w*) \[\d+:\d\d[^\]]*(?:/s|s/\w
 _SAVED_FILE = re.compile(r"(?<!\S)\S{1,500}\.(?:ckpt|nemo|pth?|safetensors)\b\S*")  # as in val_wer=0.12-epoch=3.ckpt
 _SOURCE_LINE = re.compile(r"\d\d:\d\d:\d\d\S* \(?[\w.]+:\d+[\])]")  # NeMo's `10:00:00 wer:319]` names a module
 _HEADING = re.compile(
-    r"\[(train|training|dev|val|valid|validation|eval|test)\]"
-    r"|(?:^|(?<=[\s|]))(train|training|dev|val|valid|validation|eval|test)(?: set)?(?::| \|| epoch:?)(?= )",
-    re.IGNORECASE,
+    rf"\[({SIDE})\]|(?:^|(?<=[\s|]))({SIDE})(?: set| results)?(?::| \|| epoch:?|(?<=results) -)(?= )", re.IGNORECASE
 )
+_SIDE_FIELD = re.compile(rf"""\b(?:split|phase|subset)['"]? ?[:=] ?['"]?({SIDE})(?![\w/.-])""", re.IGNORECASE)
 _EPOCH = re.compile(r"(?<![\w/.-])epoch[ :=#\[]+(\d+(?:\.\d+)?)|\b(\d+)epoch\b", re.IGNORECASE)
-_STEP = re.compile(r"(?<![\w/.-])(?:step|iter|iteration)[ :=#\[]+(\d+)(?![\w.])", re.IGNORECASE)
+_STEP = re.compile(rf"(?<![\w/.-])(?:step|iter|iteration)[ :=#\[]+({WHOLE_IN_GROUPS}|\d+)(?![\w.])", re.IGNORECASE)
 _RANK = re.compile(r"\b(?:local_|global_)?rank[ :=]*(\d+)\]|^\[default(\d+)\]:|^\W*rank[ :=]*(\d+)\b", re.IGNORECASE)
 
 _ESPNET_BATCHES = re.compile(r"\b\d+epoch:(\w+):\d+-\d+batch: ")
@@ -46,7 +45,8 @@ def read_line(text: str) -> Line:
     if "/s" in text or "s/" in text:
         text = _BAR.sub("", text)
     readers: list[Callable[[str], Line | None]] = [_fairseq, _espnet_batches, _lightning_save, _hugging_face]
-    line = next(filter(None, (read(text) for read in readers)), None) or _any_trainer(text)
+    known = (read(text) for read in readers)
+    line = next(filter(None, known), None) or _any_trainer(text)
     line.rank = _first_number(_RANK, text, int)
     return line
 
@@ -57,7 +57,8 @@ def read_by_pattern(text: str, pattern: re.Pattern[str], metric: str) -> Line | 
     if match is None:
         return None
     groups = match.groupdict() or {metric: match[1]}
-    values = numbers_in(unquoted({key: found.strip().rstrip(",%") for key, found in groups.items() if found}))
+    texts = {key: found.strip().rstrip(",%") for key, found in groups.items() if found}
+    values = numbers_in(unquoted(texts))
     plain = read_line(text)
     return Line(text, _rates(plain.values) | values, epoch=plain.epoch, step=plain.step, rank=plain.rank)
 
@@ -90,22 +91,31 @@ def _renamed(values: dict[str, float], names: dict[str, str]) -> dict[str, float
 
 def _any_trainer(text: str) -> Line:
     """Also ESPnet's `[train] ... [valid] ...`, SpeechBrain's `train loss: ... - valid loss: ...` and JoeyNMT's."""
+    field = _SIDE_FIELD.search(text)
+    whole_side = field[1] if field else None
     values = json_in(text)
     if values is not None:
-        return Line(text, values)
+        return _line_of(text, [(whole_side, values)])
     cleaned = _SAVED_FILE.sub("", _SOURCE_LINE.sub("", text))
     first, *rest = _HEADING.split(cleaned)
-    line = Line(text, pairs_in(first))
+    parts = [(whole_side, pairs_in(first))]
     for in_brackets, free, part in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
-        side = (in_brackets or free).lower().removesuffix("ing")
-        found = pairs_in(part)
-        names = _sided(side, found)
-        line.values |= _renamed(found, names)
-        if side == "train":
-            line.of_training |= names
-        elif side == "test":
-            line.of_test |= names
-    return replace(line, epoch=_first_number(_EPOCH, cleaned, float), step=_first_number(_STEP, cleaned, float))
+        parts.append((in_brackets or free, pairs_in(part)))
+    epoch = _first_number(_EPOCH, cleaned, float)
+    step = _first_number(_STEP, cleaned, to_number)
+    return replace(_line_of(text, parts), epoch=epoch, step=step)
+
+
+def _line_of(text: str, parts: list[tuple[str | None, dict[str, float]]]) -> Line:
+    """Each part has its side, if the line gives one, and its figures."""
+    values: dict[str, float] = {}
+    names_by_side: dict[str, dict[str, str]] = {"train": {}, "test": {}}
+    for word, found in parts:
+        side = (word or "").lower().removesuffix("ing")
+        names = _sided(side, found) if side else {}
+        values |= _renamed(found, names)
+        names_by_side.setdefault(side, {}).update(names)
+    return Line(text, values, of_training=names_by_side["train"], of_test=names_by_side["test"])
 
 
 def _espnet_batches(text: str) -> Line | None:
@@ -124,16 +134,19 @@ def _fairseq(text: str) -> Line | None:
     tag, stats = match["tag"], match["stats"].rstrip()
     if not (tag == "train_inner" or "num_updates" in stats or f'"{tag}_' in stats):  # others log in these two ways too
         return None
-    values = json_in(stats) or pairs_in(stats) or {name: float(value) for name, value in _FAIRSEQ_STAT.findall(stats)}
+    values = json_in(stats) or pairs_in(stats)
+    if not values:
+        values = {name: float(value) for name, value in _FAIRSEQ_STAT.findall(stats)}
     values = {name.removeprefix(f"{tag}_"): value for name, value in values.items()}
-    side = tag if is_held_out(f"{tag}_") or tag in ("train", "train_inner", "test") else f"valid_{tag}"
+    is_a_side = is_held_out(f"{tag}_") or tag in ("train", "train_inner", "test")
+    side = tag if is_a_side else f"valid_{tag}"
     names = _sided(side, values)
     line = Line(text, _renamed(values, names), epoch=_first_number(_EPOCH, stats, float))
-    return (
-        replace(line, kind=Kind.PARTIAL)
-        if tag == "train_inner"
-        else replace(line, of_training=names if tag == "train" else {})
-    )
+    if tag == "train_inner":
+        line.kind = Kind.PARTIAL
+    elif tag == "train":
+        line.of_training = names
+    return line
 
 
 def _lightning_save(text: str) -> Line | None:
@@ -154,9 +167,11 @@ def _lightning_bar(text: str) -> Line | None:
 
 
 def _hugging_face(text: str) -> Line | None:
-    if not text.lstrip().startswith("{'"):
+    """A launcher or a job's log may have put the rank or the time before the dict."""
+    before, brace, rest = text.partition("{'")
+    if not brace:
         return None
-    line = Line(text, pairs_in(text))
+    line = Line(text, pairs_in(brace + rest))
     if "train_runtime" in line.values:
         return replace(line, kind=Kind.CLOSING)
     if any(name.endswith("_runtime") for name in line.values):
@@ -164,4 +179,4 @@ def _hugging_face(text: str) -> Line | None:
     if {"loss", "learning_rate", "epoch"} <= line.values.keys() and not any(map(is_held_out, line.values)):
         names = {"loss": "train/loss"}  # as W&B has it. `train_loss` is the closing mean
         return Line(text, _renamed(line.values, names), of_training=names)
-    return line
+    return None if before.strip() else line  # another program's, which may name the epoch before it

@@ -57,6 +57,7 @@ def is_position(name: str) -> bool:
 
 
 def _named(pattern: re.Pattern[str], values: dict[str, float], otherwise: float | None) -> float | None:
-    return next(
-        (value for name, value in values.items() if pattern.fullmatch(name) and math.isfinite(value)), otherwise
-    )
+    for name, value in values.items():
+        if pattern.fullmatch(name) and math.isfinite(value):
+            return value
+    return otherwise

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import Protocol
 
 from tuner.curves import find_key
-from tuner.hearing import doubts, logged
+from tuner.hearing import logged, notes
 from tuner.hearing.line import Line
 from tuner.hearing.names import Likeness, is_marked_held_out
 from tuner.hearing.printed import Printed
@@ -24,10 +24,11 @@ _LAUNCHERS = {
     "torch.distributed.launch",
 }
 _MOST_REFUSED = 2000  # lines that are kept in case they must be read again
+_MOST_NAMED = 30  # figures, of a program that never gave the metric
 _SPARE_EPOCHS = 3  # past max_epochs, after which more of the same tell nothing new
 
 
-class Hearer(Protocol):
+class Reporter(Protocol):
     def report(self, metrics: dict[str, float], checkpoint: None) -> None: ...
 
     def rewind(self, to_start: bool) -> None: ...
@@ -36,11 +37,11 @@ class Hearer(Protocol):
 
 
 class Listener:
-    def __init__(self, spec: Spec, hearer: Hearer, habits: Habits, keeps_all: bool = False) -> None:
+    def __init__(self, spec: Spec, reporter: Reporter, habits: Habits, keeps_all: bool = False) -> None:
         """`keeps_all` has it read every line that may have the metric, however many there are."""
         self._keeps_all = keeps_all
         self._spec = spec
-        self._hearer = hearer
+        self._reporter = reporter
         self._habits = habits
         self._printed = Printed(spec.metric, spec.output.pattern, spec.side_metrics)
         has_ranks = any(word.rpartition("/")[2] in _LAUNCHERS for word in spec.command or [])
@@ -53,14 +54,15 @@ class Listener:
         self.source: str | None = None
         self.sent: list[Candidate] = []
         self._told: set[str] = set()
-        self._narrow(habits.match.key if habits.match and habits.source == PRINTED else None)
+        if habits.match and habits.source == PRINTED:
+            self._narrow(habits.match.key)
 
     def hear_output(self, stream: Hashable, data: bytes) -> None:
         for line in self._printed.feed(stream, data):
             self._hear(PRINTED, line)
         if self._printed.has_cut_a_line:
             text = f"A line that may hold the metric is over {LONGEST_LINE // 2**20} MB. Only its two ends are read."
-            self._tell([("long line", text)])
+            self._tell([notes.Note("long line", text)])
 
     def hear_entries(self, entries: Iterable[logged.Entry]) -> None:
         for source, line in logged.lines_of(entries):
@@ -72,28 +74,38 @@ class Listener:
         if has_ended_well:
             for reading in self.readings.values():
                 reading.close()
-        self._pass_on(is_over=True)
-        if self.source is None:  # so that the failure can name what it did report
-            figures = self._printed.last_figures()
-            for reading in self.readings.values():
-                figures |= reading.others
-            if others := {name: value for name, value in figures.items() if not find_key(self._spec.metric, [name])}:
-                self._hearer.report(dict(list(others.items())[-30:]), None)
-        elif has_ended_well:
-            self._conclude(self.readings[self.source])
-
-    def _conclude(self, reading: Reading) -> None:
         is_first_whole_run = self._habits.source is None
+        if has_ended_well and (source := self._choose(is_over=True)):
+            self._learn_habits(source)  # before the reports, as one too many ends the trial
+        self._pass_on(is_over=True)
+        if self.source is None:
+            self._report_other_figures()
+        elif has_ended_well:
+            self._conclude(self.readings[self.source], is_first_whole_run)
+
+    def _report_other_figures(self) -> None:
+        """So that the failure can name what the program did report."""
+        figures = self._printed.last_figures()
+        for reading in self.readings.values():
+            figures |= reading.others
+        others = [(name, value) for name, value in figures.items() if not find_key(self._spec.metric, [name])]
+        if others:
+            self._reporter.report(dict(others[-_MOST_NAMED:]), None)
+
+    def _conclude(self, reading: Reading, is_first_whole_run: bool) -> None:
         if is_first_whole_run or len(reading.epochs) > self._spec.max_epochs:
-            self._tell(doubts.of_the_count(reading))
+            self._tell(notes.on_count(reading))
         side_values = {
-            name: v
-            for name, v in reading.others.items()
+            name: value
+            for name, value in reading.others.items()
             if any(find_key(side, [name]) for side in self._spec.side_metrics)
         }
         if side_values:
-            self._hearer.report(side_values, None)
-        self._habits.source = self.source
+            self._reporter.report(side_values, None)
+
+    def _learn_habits(self, source: str) -> None:
+        reading = self.readings[source]
+        self._habits.source = source
         self._habits.match = reading.match
         self._habits.evaluates_first = reading.evaluates_first
         self._habits.repeats_itself = reading.repeats_itself
@@ -108,12 +120,13 @@ class Listener:
         if len(reading.candidates) == before:
             return
         self._pass_on(is_over=False)
-        if reading.candidates[-1].refusal and before - len(reading.epochs) > _MOST_REFUSED and not self._keeps_all:
+        refused = before - len(reading.epochs)
+        if reading.candidates[-1].refusal and refused > _MOST_REFUSED and not self._keeps_all:
             reading.candidates.pop()
 
-    def _narrow(self, key: str | None) -> None:
+    def _narrow(self, key: str) -> None:
         """fairseq's and ESPnet's held-out lines, too, have one of the words for it."""
-        if key and is_marked_held_out(key) and not self._keeps_all:
+        if is_marked_held_out(key) and not self._keeps_all:
             self._printed.wants_held_out = True
 
     def _choose(self, is_over: bool) -> str | None:
@@ -122,19 +135,23 @@ class Listener:
             return usual
         if usual and not is_over and self.readings[usual].match in (None, self._habits.match):
             return None
-        able = {
-            source: reading
+        counts = self._counts_of_likeliest(is_over)
+        fitting = {source: count for source, count in counts.items() if count <= self._spec.max_epochs + 1}
+        fitting = fitting or counts
+        enough = max(fitting.values(), default=0)
+        if not is_over:  # one source may be an epoch ahead of another
+            enough -= 1
+        return next((source for source, count in fitting.items() if count >= enough), None)
+
+    def _counts_of_likeliest(self, is_over: bool) -> dict[str, int]:
+        """The number of epochs in each source whose figure is the likeliest to be the metric."""
+        likenesses = {
+            source: reading.match.likeness
             for source, reading in self.readings.items()
             if reading.match and reading.epochs and (is_over or reading.is_credible(source == PRINTED))
         }
-        likeness = min((reading.match.likeness for reading in able.values() if reading.match), default=Likeness.NAMED)
-        counts = {
-            source: len(one.epochs) for source, one in able.items() if one.match and one.match.likeness == likeness
-        }
-        fitting = {source: count for source, count in counts.items() if count <= self._spec.max_epochs + 1} or counts
-        # While it runs, one source may be an epoch ahead of another.
-        enough = max(fitting.values(), default=0) - (0 if is_over else 1)
-        return next((source for source, count in fitting.items() if count >= enough), None)
+        best = min(likenesses.values(), default=Likeness.NAMED)
+        return {source: len(self.readings[source].epochs) for source in likenesses if likenesses[source] == best}
 
     def _pass_on(self, is_over: bool) -> None:
         self.source = self._choose(is_over)
@@ -143,24 +160,27 @@ class Listener:
         is_sure = is_over or self.source in (PRINTED, self._habits.source)
         if not is_sure:  # too many would end the trial, and another source may yet fit
             epochs = epochs[: self._spec.max_epochs]
-        if self.sent and (
-            len(epochs) < len(self.sent)
-            or epochs[len(self.sent) - 1] is not self.sent[-1]
-            or epochs[0] is not self.sent[0]
-        ):
+        if not self._begins_as_sent(epochs):
             self.sent = []
-            self._hearer.rewind(to_start=False)
-        if is_over or (len(epochs) > len(self.sent) and _is_time_to_speak(len(epochs)) and not self._keeps_all):
-            self._tell(doubts.of_the_reading(reading))
+            self._reporter.rewind(to_start=False)
+        is_due = len(epochs) > len(self.sent) and _is_time_for_notes(len(epochs))
+        if is_over or (is_due and not self._keeps_all):
+            self._tell(notes.on_reading(reading))
         if len(epochs) > self._spec.max_epochs + 1 and not self._keeps_all:  # the trial is about to be stopped
-            self._tell(doubts.of_the_count(reading))
+            self._tell(notes.on_count(reading))
         if self.source == PRINTED and reading.match and len(epochs) > 2:
             self._narrow(reading.match.key)
         for epoch in epochs[len(self.sent) :]:
             self.sent.append(epoch)
             if epoch.others:
-                self._hearer.report(epoch.others, None)
-            self._hearer.report(self.figures_of(epoch), None)
+                self._reporter.report(epoch.others, None)
+            self._reporter.report(self.figures_of(epoch), None)
+
+    def _begins_as_sent(self, epochs: list[Candidate]) -> bool:
+        if not self.sent:
+            return True
+        last = len(self.sent) - 1
+        return last < len(epochs) and epochs[0] is self.sent[0] and epochs[last] is self.sent[last]
 
     def figures_of(self, epoch: Candidate) -> dict[str, float]:
         """With the metric under a name that the search will find."""
@@ -170,13 +190,14 @@ class Listener:
         is_plain = find_key(self._spec.metric, values) == reading.match.key
         return values if is_plain else values | {self._spec.metric: reading.value_of(epoch)}
 
-    def _tell(self, found: Iterable[doubts.Doubt]) -> None:
+    def _tell(self, found: Iterable[notes.Note]) -> None:
         for kind, text in found:
             if kind not in self._told:
                 self._told.add(kind)
-                self._hearer.note(kind, text)
+                self._reporter.note(kind, text)
 
 
-def _is_time_to_speak(epochs: int) -> bool:
+def _is_time_for_notes(epochs: int) -> bool:
     """From the second epoch, when the reading has settled, and ever less often, as it takes a look at every line."""
-    return 2 <= epochs <= 10 or epochs.bit_count() == 1 < epochs
+    is_power_of_two = epochs.bit_count() == 1
+    return epochs >= 2 and (epochs <= 10 or is_power_of_two)

@@ -13,6 +13,7 @@ LIGHTNING = "Lightning"
 WANDB = "W&B"
 TENSORBOARD = "TensorBoard"
 EVENT_FILES = "TensorBoard's files"
+_NEAR = 30  # entries. The rate and the other scores of an epoch are logged around its metric
 _SIDE = re.compile(r"train|valid|val|validation|dev|eval|test")
 
 
@@ -62,12 +63,11 @@ class HookFile:
             file.seek(self._position)
             rows = file.read().split(b"\n")[:-1]
         self._position += sum(map(len, rows)) + len(rows)
-        is_wanted = [any(word in row.lower() for word in words) for row in rows]
-        near = 30  # the rate and the other scores of an epoch are logged around its metric
-        kept = {
-            index + offset for index, wanted in enumerate([*is_wanted, True]) if wanted for offset in range(-near, near)
-        }
-        for index in sorted(kept & set(range(len(rows)))):
+        wanted = [index for index, row in enumerate(rows) if any(word in row.lower() for word in words)]
+        kept: set[int] = set()
+        for index in [*wanted, len(rows)]:
+            kept.update(range(max(0, index - _NEAR), min(len(rows), index + _NEAR)))
+        for index in sorted(kept):
             with contextlib.suppress(ValueError, TypeError):  # two processes wrote at once
                 yield Entry(**json.loads(rows[index]))
 

@@ -61,6 +61,11 @@ def is_marked_held_out(name: str) -> bool:
     return is_held_out(_side_first(name))
 
 
+def is_bare_loss(name: str) -> bool:
+    """Most programs that say just `loss` mean that of training."""
+    return plain_name(name) in ("loss", "perplexity") and not is_marked_held_out(name)
+
+
 def words_for(metric: str) -> list[bytes]:
     """In lower case. A line that has a figure for the metric has one of them."""
     last_word = re.split(r"[_/.]", plain_name(_side_first(metric)))[-1]

@@ -1,5 +1,6 @@
 """`--dry-run --log`: how a past log would be heard."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def preview(spec: Spec, path: Path) -> Iterator[str]:
 
 def _rows(spec: Spec, listener: Listener) -> Iterator[str]:
     reading = listener.readings[listener.source or PRINTED]
-    refused: dict[str, int] = {}
+    refused: Counter[str] = Counter()
     epoch = 0
     for candidate in reading.candidates:
         if candidate.refusal is None:
@@ -63,7 +64,7 @@ def _rows(spec: Spec, listener: Listener) -> Iterator[str]:
             what = f"epoch {epoch}" if epoch <= spec.max_epochs else "past max_epochs"
             yield f"  {_place(candidate)}{what}: {_figures(spec, listener, candidate)}   ← {_excerpt(candidate)}"
         else:
-            refused[candidate.refusal] = refused.get(candidate.refusal, 0) + 1
+            refused[candidate.refusal] += 1
             if refused[candidate.refusal] <= _MOST_REFUSED:
                 yield f"  {_place(candidate)}passed over ({candidate.refusal})   ← {_excerpt(candidate)}"
     for refusal, count in refused.items():
@@ -77,8 +78,8 @@ def _place(candidate: Candidate) -> str:
 
 def _figures(spec: Spec, listener: Listener, epoch: Candidate) -> str:
     values = listener.figures_of(epoch)
-    shown = {name: lookup(epoch.others | values, name) for name in spec.side_metrics}
-    shown = {spec.metric: lookup(values, spec.metric), "perplexity": lookup(values, "perplexity")} | shown
+    shown = {spec.metric: lookup(values, spec.metric), "perplexity": lookup(values, "perplexity")}
+    shown |= {name: lookup(epoch.others | values, name) for name in spec.side_metrics}
     shown["learning_rate"] = rate_in(epoch.others | values)
     return " ".join(f"{name}={value:.6g}" for name, value in shown.items() if value is not None)
 

@@ -5,13 +5,15 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tuner.curves import find_key, plain_name
+from tuner.curves import find_key
 from tuner.hearing.line import Kind, Line
-from tuner.hearing.names import Likeness, Match, is_marked_held_out, matches
+from tuner.hearing.names import Likeness, Match, is_bare_loss, is_marked_held_out, matches
 
 NO_POSITION = "it names no epoch or step, and others do"
+HAS_A_VALUE = "its epoch has a value already"
 _MOST_OTHERS = 200
 _LEAST_STRIDE = 10  # steps to the second evaluation, from which one at step 0 was before training
+_LOGGING_STRIDE = 25  # steps between bare losses, up to which they are likely those of training
 _SAME_MOMENT_SECONDS = 1
 
 
@@ -55,7 +57,9 @@ class Reading:
         self.evaluates_first = habits.evaluates_first
         self.repeats_itself = habits.repeats_itself
         self._has_ranks = has_ranks
+        self._usual_match = habits.match
         self._has_ended = False
+        self._had_too_many = False
         self._names_positions = False
         self._has_own_lines = False
         self._seen: dict[object, set[float]] = {}
@@ -81,7 +85,17 @@ class Reading:
         if candidate.refusal is None and not is_of_training:
             self.others = {}
         if candidate.refusal is None and len(self.epochs) > self.max_epochs:
+            self._had_too_many = True
             self._explain_too_many()
+        elif self._had_too_many and self._outranks_bare_loss(candidate):
+            self._explain_too_many()
+
+    def _outranks_bare_loss(self, candidate: Candidate) -> bool:
+        if len(self.epochs) == self.max_epochs:  # one score after training does not outweigh a curve
+            return False
+        if self.match is None or not is_bare_loss(self.match.key) or self.match in candidate.matches:
+            return False
+        return is_marked_held_out(candidate.matches[0].key) and candidate.line.kind is Kind.PLAIN
 
     def close(self) -> None:
         """The program has ended well, so its count of epochs is known."""
@@ -112,10 +126,13 @@ class Reading:
         line = candidate.line
         if line.kind is Kind.PARTIAL:
             return
-        is_likelier = self.match is None or candidate.matches[0].likeness < self.match.likeness
+        best = candidate.matches[0]
+        is_likelier = self.match is None or best.likeness < self.match.likeness
+        is_likelier |= best == self._usual_match and self.match not in candidate.matches
         # One score after training does not outweigh a curve.
-        if is_likelier and not (candidate.is_after_the_end and 1 < len(self.epochs) <= self.max_epochs):
-            self.match = candidate.matches[0]
+        is_too_late = candidate.is_after_the_end and 1 < len(self.epochs) <= self.max_epochs
+        if is_likelier and not is_too_late:
+            self.match = best
             self._names_positions = False
             self._has_own_lines = False
             self.epochs = []
@@ -156,24 +173,27 @@ class Reading:
         if line.kind in (Kind.BAR, Kind.CHECKPOINT) and self._has_own_lines:
             return "the program prints a line of its own"
         if line.position is None and self._names_positions:
-            return "before training" if any(name.endswith("_runtime") for name in line.values) else NO_POSITION
+            is_the_trainers = any(name.endswith("_runtime") for name in line.values)
+            return "before training" if is_the_trainers else NO_POSITION
         return None
 
     def _repeat(self, candidate: Candidate) -> str | None:
         if not self.epochs:
             return None
-        line, last = candidate.line, self.epochs[-1]
+        line = candidate.line
+        last = self.epochs[-1]
         if line.rank != last.line.rank and None not in (line.rank, last.line.rank):
             return "from another rank"
         if line.kind is Kind.BAR and line.epoch == last.line.epoch:
             return "a repeat"
         if line.position is None:
             is_at_once = self._has_ranks and candidate.time - last.time < _SAME_MOMENT_SECONDS
-            return "a repeat" if line.values == last.line.values and (is_at_once or self.repeats_itself) else None
+            is_repeat = line.values == last.line.values and (is_at_once or self.repeats_itself)
+            return "a repeat" if is_repeat else None
         values = self._seen.get(line.position, set())
         if self.value_of(candidate) in values:
             return "a repeat"
-        return "its epoch has a value already" if values and self.repeats_itself else None
+        return HAS_A_VALUE if values and self.repeats_itself else None
 
     def _explain_too_many(self) -> None:
         """Try the other readings that the lines allow."""
@@ -182,6 +202,8 @@ class Reading:
         is_on_its_own_lines = held_out and not any(held_out[0] in epoch.matches for epoch in self.epochs)
         if is_on_its_own_lines and not is_marked_held_out(self.match.key):
             self.match = held_out[0]
+            self.repeats_itself = False
+            self._names_positions = False
         elif not self.repeats_itself and self._comes_in_groups():
             self.repeats_itself = True
         else:
@@ -202,8 +224,24 @@ class Reading:
         """Whether to report its epochs now. If not, a likelier figure may yet come, and they wait for that."""
         if self.match is None or not self.epochs:
             return False
-        is_bare_loss = plain_name(self.match.key) in ("loss", "perplexity") and not is_marked_held_out(self.match.key)
-        if self.match.likeness is Likeness.OF_TRAINING or (is_bare_loss and not is_printed):
-            first, last = self.epochs[0].line.epoch, self.candidates[-1].line.epoch
+        if self.match.likeness is Likeness.OF_TRAINING or self._may_be_training_loss(self.match, is_printed):
+            first = self.epochs[0].line.epoch
+            last = self.candidates[-1].line.epoch
+            # An evaluation would have come within a whole epoch.
             return first is not None and last is not None and last >= first + 2
         return self.match.likeness is not Likeness.OF_TEST or len(self.epochs) > 2
+
+    def _may_be_training_loss(self, match: Match, is_printed: bool) -> bool:
+        if not is_bare_loss(match.key):
+            return False
+        if not is_printed:
+            return True
+        if self.is_by_pattern:
+            return False
+        if self._usual_match and is_marked_held_out(self._usual_match.key):
+            return True
+        steps = [epoch.line.step for epoch in self.epochs[:2] if epoch.line.step is not None]
+        if not steps:
+            return False
+        stride = steps[1] - steps[0] if len(steps) == 2 else steps[0]
+        return stride <= _LOGGING_STRIDE

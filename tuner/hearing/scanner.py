@@ -28,22 +28,24 @@ class Scanner:
         """
         data = self._rest + (data or b"\n")
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        block, self._rest = data[:end], data[end:]
+        block = data[:end]
+        self._rest = data[end:]
         if len(self._rest) > LONGEST_LINE:  # its two ends are where figures would be
             self.has_cut_a_line |= any(word in self._rest.lower() for word in words)
             self._rest = self._rest[: LONGEST_LINE // 4] + b" " + self._rest[-LONGEST_LINE // 4 :]
         if block:
             self.tail = (self.tail + block[-_TAIL_BYTES:])[-_TAIL_BYTES:]
             lower = block.lower().replace(b"\r", b"\n")
-            wanted = (
-                _lines_matching(block, pattern)
-                if pattern
-                else {span for word in words for span in _lines_with(lower, word)}
-            )
+            if pattern:
+                wanted = set(_lines_matching(block, pattern))
+            else:
+                wanted = {span for word in words for span in _lines_with(lower, word)}
             yield from self._numbered(block, lower, sorted(wanted))
 
     def _numbered(self, block: bytes, lower: bytes, wanted: list[tuple[int, int]]) -> Iterator[tuple[int, str]]:
-        gaps = zip([0, *(end for _, end in wanted)], [*(start for start, _ in wanted), len(block)], strict=True)
+        gap_starts = [0, *(end for _, end in wanted)]
+        gap_ends = [*(start for start, _ in wanted), len(block)]
+        gaps = zip(gap_starts, gap_ends, strict=True)
         asides = {span for start, end in gaps if end - start > 1 for span in self._asides(lower, start, end)}
         counted_to = 0
         for start, end in sorted([*wanted, *asides]):

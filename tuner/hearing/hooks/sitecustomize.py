@@ -18,6 +18,7 @@ from types import ModuleType
 from typing import Any
 
 _FILE = os.environ.get("TUNER_HOOK_FILE")
+_KEY_LENGTH = 40  # of the shortest W&B key
 
 
 def _write(source: str, values: Any, step: Any = None, folder: Any = "") -> None:
@@ -80,14 +81,14 @@ def _has_wandb_account() -> bool:
         logins = netrc.netrc(os.environ.get("NETRC") or os.path.expanduser("~/.netrc")).hosts
     except (OSError, netrc.NetrcParseError):
         return False
-    return any(
-        "wandb" in host or login == "user" for host, (login, _, _) in logins.items()
-    )  # as `wandb login` writes it
+    # `wandb login` writes the login `user`, also for a server of one's own.
+    return any("wandb" in host or login == "user" for host, (login, _, _) in logins.items())
 
 
 def _hook_wandb(wandb: Any) -> None:
     """Whether there is an account is asked as late as can be: the program may set its own key."""
-    init, login = wandb.init, wandb.login
+    init = wandb.init
+    login = wandb.login
     has_given_a_key = False
 
     def stays_here(options: dict[str, Any]) -> bool:
@@ -103,7 +104,8 @@ def _hook_wandb(wandb: Any) -> None:
     @functools.wraps(login)
     def login_if_possible(*arguments: Any, **options: Any) -> Any:
         nonlocal has_given_a_key
-        has_given_a_key |= bool(options.get("key") or any(isinstance(one, str) and len(one) >= 40 for one in arguments))
+        has_positional_key = any(isinstance(one, str) and len(one) >= _KEY_LENGTH for one in arguments)
+        has_given_a_key |= has_positional_key or bool(options.get("key"))
         return False if stays_here(options) else login(*arguments, **options)
 
     @functools.wraps(init)
@@ -117,7 +119,8 @@ def _hook_wandb(wandb: Any) -> None:
                 wandb.log = run.log
         return run
 
-    wandb.init, wandb.login = init_and_listen, login_if_possible
+    wandb.init = init_and_listen
+    wandb.login = login_if_possible
 
 
 def _hook_lightning(calls: ModuleType) -> None:
