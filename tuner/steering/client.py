@@ -66,6 +66,8 @@ def _leave_for_the_next_driver(path: Path, letter: Letter) -> str:
         if isinstance(earlier.request, Add | Set) and not rules.is_on_record(run, earlier):
             with contextlib.suppress(InputError):
                 run.record.steer(rules.event_of(run, earlier, earlier.request))
-    run.record.steer(event := rules.event_of(run, letter, letter.request))
+    event = rules.event_of(run, letter, letter.request)
+    run.record.steer(event)
     inbox.post(letter)
-    return f"{wording.with_caveats(run, event)} {why}, so this waits for {'it' if is_live else 'the next `tuner run`'}."
+    driver = "it" if is_live else "the next `tuner run`"
+    return f"{wording.with_caveats(run, event)} {why}, so this waits for {driver}."

@@ -27,6 +27,7 @@ class Desk:
         self._inbox.drop_old_answers()
         self._due = 0.0
         self._older_than_edits = set(self._inbox.waiting())
+        """Requests that waited for this driver. The space file was read after them, so its edits win."""
 
     def tick(self) -> None:
         if time.monotonic() > self._due:
@@ -59,7 +60,8 @@ class Desk:
                     self._search.stop(trial, letter.by)
                 return wording.of_stop(trials)
             case Finish():
-                record.steer(finishing := Finishing(letter.by))
+                finishing = Finishing(letter.by)
+                record.steer(finishing)
                 return wording.deed(finishing)
             case Add() | Set():
                 if rules.is_on_record(self._run, letter):

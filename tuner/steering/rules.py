@@ -41,9 +41,9 @@ def event_of(run: RunFolder, letter: Letter, request: Add | Set) -> Added | Chan
 def _config_to_add(run: RunFolder, request: Add) -> dict[str, Any]:
     spec = run.spec
     given = chosen.checked(spec, request.values)
-    model = leader(spec, run.record) if request.like is None else run.record.trial(request.like)
-    # `config` has the last word on a key that the model lacks, as when it had another schedule.
-    whole = chosen.from_config(spec) | (model.params if model else {}) | given
+    like = leader(spec, run.record) if request.like is None else run.record.trial(request.like)
+    # `config` fills in a key which that trial lacks, as when it had another schedule.
+    whole = chosen.from_config(spec) | (like.params if like else {}) | given
     chosen.check_active(spec, given, whole)
     params = spec.conditions.active(whole)
     if not spec.conditions.missing(params):

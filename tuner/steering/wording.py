@@ -16,11 +16,9 @@ def deed(event: Added | Changed | Finishing | Ended) -> str:
             values = " ".join(f"{key}={listed([value])}" for key, value in event.params.items())
             return f"Added {values or 'a trial'}."
         case Changed():
-            return (
-                f"Now {event.changes.describe()}."
-                if event.changes
-                else "Nothing changed: it is so already, or the space file has changed it since."
-            )
+            if event.changes:
+                return f"Now {event.changes.describe()}."
+            return "Nothing changed: it is so already, or the space file has changed it since."
         case Finishing():
             return "The search finishes: nothing new starts, and running trials end in their own time."
         case Ended():
@@ -47,12 +45,10 @@ def with_caveats(run: RunFolder, event: Added | Changed) -> str:
         sentences += [f"Its {key} lies outside the range." for key in outside]
     elif event.changes:
         if event.changes.search.keys() & {"trials", "epochs", "time_limit"} and spec.search.trials is None:
-            is_endless = spec.trial_budget == math.inf
-            sentences.append(
-                "The number of trials has no limit."
-                if is_endless
-                else f"The default of {spec.trial_budget} trials holds."
-            )
+            if spec.trial_budget == math.inf:
+                sentences.append("The number of trials has no limit.")
+            else:
+                sentences.append(f"The default of {spec.trial_budget} trials holds.")
         if not run.record.is_finishing and not Budget(spec, run.record).allows_new_trial():
             sentences.append("The budget is spent, so no new trial starts.")
     if run.record.is_finishing:

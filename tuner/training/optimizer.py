@@ -44,7 +44,9 @@ def build_optimizer(model: torch.nn.Module, config: TrainConfig) -> torch.optim.
 def _start_momentum(optimizer: torch.optim.Optimizer) -> None:
     """Fused SGD would leave its buffers unwritten if its first step were skipped."""
     for group in optimizer.param_groups:
-        for parameter in group["params"] if group.get("momentum") else []:
+        if not group.get("momentum"):
+            continue
+        for parameter in group["params"]:
             optimizer.state[parameter].setdefault("momentum_buffer", torch.zeros_like(parameter))
 
 

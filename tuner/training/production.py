@@ -14,22 +14,13 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from tuner import session
-from tuner.errors import InputError, TunerError, listing
+from tuner.errors import TunerError
 from tuner.files import atomic_folder, link_tree, locked, strict_json, write_atomic
-from tuner.result import FORMAT
-from tuner.space import dotted, yaml_io
-from tuner.space.document import Document
-from tuner.space.paths import with_moved_paths
-from tuner.training import ranks, tasks
+from tuner.training import ranks, train_folder
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import evaluate
 from tuner.training.merge import merge_adapters
-from tuner.training.trainer import Trainer
-
-Figures = dict[str, float]
-_RUN_FILE = "train.json"
-# A run may go on with other values of these: they do not change what is learnt.
-_FREE_KEYS = {"threads", "log_every", "log_samples", "beam_size", "eval_batch_size", "keep_checkpoints", "patience"}
+from tuner.training.trainer import Figures, Trainer
 
 
 class View(Protocol):
@@ -49,36 +40,10 @@ def produce(config: TrainConfig, out: Path, view: View) -> None:
     with contextlib.ExitStack() as stack:
         if ranks.rank() == 0:
             stack.enter_context(locked(out))
-            _claim(out, config)
-        ranks.gather(None)
+            train_folder.claim(out, config)
+        ranks.gather(None)  # rank 0 has claimed it
         _Production(Trainer(config), out, view).run()
     ranks.leave()  # not after an error: this rank would wait for the others, which torchrun ends once it has exited
-
-
-def _claim(out: Path, config: TrainConfig) -> None:
-    settings = config.model_dump(mode="json", exclude=_FREE_KEYS)
-    if (out / _RUN_FILE).exists():
-        earlier = Document.read(out / _RUN_FILE).data
-        if earlier["format"] > FORMAT:
-            raise InputError(f"{out} has format {earlier['format']}, newer than this tuner reads. Upgrade tuner.")
-        # A key that is newer than the run had its default there.
-        implied = tasks.defaults(config.task, set(settings) - set(earlier["settings"]))
-        before = with_moved_paths(implied | earlier["settings"], Path(earlier.get("folder", out)), out.resolve())
-        changes = dotted.differences(before, settings)
-        if changes and _saved_epochs(out):
-            raise InputError(
-                f"{out} holds a different run, and was left as it is:{listing(changes)}\nGive another --out."
-            )
-    elif any(not entry.name.startswith(".") for entry in out.iterdir()):
-        raise InputError(f"{out} is not empty, and holds no run of `tuner train`. Give another --out.")
-    for draft in [*out.glob(f"{session.DRAFT_PREFIX}*"), *out.glob("checkpoints/.*")]:
-        shutil.rmtree(draft, ignore_errors=True)
-    write_atomic(out / _RUN_FILE, strict_json({"format": FORMAT, "folder": str(out.resolve()), "settings": settings}))
-    write_atomic(out / "config.yaml", yaml_io.dump(config.written()))
-
-
-def _saved_epochs(out: Path) -> list[int]:
-    return sorted(int(folder.name.removeprefix("epoch_")) for folder in out.glob("checkpoints/epoch_*"))
 
 
 class _Production:
@@ -100,7 +65,7 @@ class _Production:
         view.say(
             f"Training {size:,} parameters on {ranks.device().type} for {trainer.plan.total:,} updates, in {self.out}"
         )
-        if saved := _saved_epochs(self.out):
+        if saved := train_folder.saved_epochs(self.out):
             trainer.restore(self._folder(saved[-1]))
             view.say(f"Going on after epoch {saved[-1]}.")
         with contextlib.ExitStack() as stack:
@@ -114,7 +79,7 @@ class _Production:
         self._conclude()
 
     def _folder(self, epoch: int) -> Path:
-        return self.out / "checkpoints" / f"epoch_{epoch:04d}"
+        return train_folder.checkpoint_of(self.out, epoch)
 
     def _is_out_of_patience(self) -> bool:
         return not self.trainer.is_done() and self.goal.out_of_patience(self.trainer.reports)
@@ -153,7 +118,7 @@ class _Production:
     def _tidy(self) -> None:
         """Keep the best checkpoints, and the latest while the run may go on from it. Write the table."""
         reports = self.trainer.reports
-        saved = _saved_epochs(self.out)
+        saved = train_folder.saved_epochs(self.out)
         by_cost = sorted(saved, key=lambda epoch: self.goal.cost(reports[epoch - 1][self.goal.metric]))
         latest = len(reports)
         for epoch in set(by_cost[self.trainer.config.keep_checkpoints :]) - {latest}:

@@ -58,9 +58,8 @@ def check_ranges(spec: Spec, folder: Path) -> None:
 def place(path: KeyPath, spec: Spec, is_searched: bool) -> KeyPath:
     """Where in the space file a key of the trial's config comes from."""
     key = ".".join(map(str, path))
-    searched = next(
-        (name for name in spec.space if f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}.")), None
-    )
+    around_or_inside = (name for name in spec.space if f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}."))
+    searched = next(around_or_inside, None)
     if searched and is_searched and (key.startswith(searched) or dotted.get(spec.config, key) is dotted.MISSING):
         return ("space", searched)
     if key == "task":

@@ -17,9 +17,11 @@ from tuner.search.sampling.observations import Observations, targets_of
 from tuner.search.sampling.optuna_space import OptunaSpace
 from tuner.space.spec import Spec
 
-_STARTUP = 6
+_STARTUP = 6  # trials that are spread out before any model is fitted
+_LEAST_KNOWN = 3  # targets, to fit one
 _MOST_POINTS = 120  # bounds the cost of a proposal, however long the search
 _CANDIDATES = 400
+_CENTRES = 5  # the best points, around which more candidates are drawn
 _NEAR = 0.35  # how far from the baseline the first trials go, as a share of each range
 
 
@@ -78,13 +80,18 @@ class AutoSampler(optuna.samplers.BaseSampler):
         if len(points) < _STARTUP:
             return self._spread_out(anywhere, points)
         targets, variances = targets_of(self._seen)
-        known = np.isfinite(targets)
-        if known.sum() < 3 or not (np.ptp(targets[known]) or self._spec.side_metrics):
+        known = targets[np.isfinite(targets)]
+        if len(known) < _LEAST_KNOWN or not (np.ptp(known) or self._spec.side_metrics):
             return self._spread_out(anywhere, points)
+        return self._by_expected_improvement(anywhere, targets, variances)
 
+    def _by_expected_improvement(self, anywhere: Array, targets: Array, variances: Array) -> Array:
+        """Candidates from anywhere and from around the best trials, then more from around the best of those."""
+        points = self._seen.points
         feasibility = Feasibility(self._spec, self._seen, self._random)
         is_feasible = feasibility.is_met()
-        best_first = np.lexsort([targets, ~is_feasible, ~known])[: known.sum()]
+        is_known = np.isfinite(targets)
+        best_first = np.lexsort([targets, ~is_feasible, ~is_known])[: is_known.sum()]  # the last key sorts first
         fitted = self._thinned(best_first)
         feasibility.fit(fitted, self._encoder.is_ordered)
         model = GaussianProcess(points[fitted], targets[fitted], variances[fitted], self._encoder.is_ordered)
@@ -103,9 +110,10 @@ class AutoSampler(optuna.samplers.BaseSampler):
                 promise += np.log(expected_improvement(mean, deviation, best).clip(1e-300))
             return candidates[np.argsort(-promise)]
 
-        near_best = self._neighbours(points[best_first[:5]], radius=0.2)
+        near_best = self._neighbours(points[best_first[:_CENTRES]], radius=0.2)
         coarse = by_promise(np.vstack([self._snap(anywhere), near_best]))
-        return by_promise(np.vstack([coarse[:_CANDIDATES], self._neighbours(coarse[:5], radius=0.1)]))
+        fine = self._neighbours(coarse[:_CENTRES], radius=0.1)
+        return by_promise(np.vstack([coarse[:_CANDIDATES], fine]))
 
     def _snap(self, points: Array) -> Array:
         return self._encoder.snap(points, self._given)
@@ -134,6 +142,7 @@ class AutoSampler(optuna.samplers.BaseSampler):
             few = np.where(self._encoder.is_ordered, near, few)
         few = self._snap(few)
         if len(points):
+            # Summed over the axes, on each of which two points are at most 1 apart.
             distances = np.abs(few[:, None] - points[-_MOST_POINTS:]).clip(max=1).sum(2)
             few = few[np.argsort(-distances.min(1))]
         return np.vstack([few, self._snap(anywhere)])

@@ -33,7 +33,9 @@ class ParamEncoder:
         return (warp(values) - warp(self._low)) / (width or 1)
 
     def _from_unit(self, units: Any) -> Any:
-        low, high = self._low, self._high
+        low = self._low
+        high = self._high
+        # Equal steps in units are equal factors in a log range, and equal differences in another.
         values = low * (high / low) ** units if self.param.log else low + (high - low) * units
         if self._step:
             return low + np.round((values - low) / self._step) * self._step

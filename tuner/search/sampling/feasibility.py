@@ -35,9 +35,8 @@ class Feasibility:
         self._bounds = [_bound(spec.side_metrics.index(name), limit) for name, limit in spec.constraints.items()]
         self._log_chances: list[Callable[[Array], Array]] = []
         if spec.tradeoff and random.random() > _FOR_THE_METRIC_ALONE:
-            self._bounds += self._drawn_bound(
-                spec.side_metrics.index(spec.tradeoff.metric), spec.tradeoff.goal.mode, random
-            )
+            column = spec.side_metrics.index(spec.tradeoff.metric)
+            self._bounds += self._drawn_bound(column, spec.tradeoff.goal.mode, random)
 
     def is_met(self) -> Flags:
         """By each observation."""
@@ -56,8 +55,9 @@ class Feasibility:
         if not len(rows):
             return []
         best = second_costs[rows].min()
-        of_leader = second_costs[rows[self._seen.costs[rows].argmin()]]
-        most = best + random.uniform(-_BEYOND, 1) * ((of_leader - best) or np.ptp(second_costs[rows]))
+        leader = rows[self._seen.costs[rows].argmin()]
+        span = (second_costs[leader] - best) or np.ptp(second_costs[rows])  # the leader may be best on both
+        most = best + random.uniform(-_BEYOND, 1) * span
         return [_Bound(column, -math.inf, most) if mode == "min" else _Bound(column, -most, math.inf)]
 
     def fit(self, rows: NDArray[np.intp], is_ordered: Flags) -> None:
@@ -70,7 +70,7 @@ class Feasibility:
         values, deviations = self._seen.side_values[rows, bound.column].T
         ends = np.array([bound.low, bound.high])
         if values.min() > 0 and bound.high > 0:  # speeds, sizes and error rates vary by factors
-            deviations = deviations / values
+            deviations = deviations / values  # to first order, that of the log
             values = np.log(values)
             ends = np.log(ends.clip(1e-300))
         spread = values.std() or 1.0

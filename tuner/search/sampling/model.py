@@ -107,12 +107,14 @@ class GaussianProcess:
         apart = covariances[0] - covariances[1]
         squared_gaps = np.where(self._is_ordered, (first - second) ** 2, first != second)
         together = matern(np.array([self._fitted.weights @ squared_gaps]), self._fitted.signal)[0][0]
+        # Var(a - b) = k(a, a) + k(b, b) - 2 k(a, b), less what the observations explain.
         variance = 2 * (self._fitted.signal - together) - apart @ self._inverse @ apart
         return float(apart @ self._alpha), float(np.sqrt(max(variance, 1e-12)))
 
     def predict(self, others: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation."""
         covariance = self._covariance(others)
+        # The posterior has the mean kᵀK⁻¹y, and the prior's variance less kᵀK⁻¹k.
         explained = ((covariance @ self._inverse) * covariance).sum(1)
         variance = self._fitted.signal + _MEAN_VARIANCE - explained
         return covariance @ self._alpha, np.sqrt(variance.clip(1e-12))

@@ -76,11 +76,13 @@ def targets_of(seen: Observations) -> tuple[Array, Array]:
         return np.where(seen.is_bad, 1.0, np.nan), np.zeros(len(scored))
     # On a log scale above the best, small differences among good trials count and disasters do not swamp them.
     best = seen.costs[scored].min()
-    typical = np.median(seen.costs[seen.is_finished if seen.is_finished.sum() >= 3 else scored])
+    is_example = seen.is_finished if seen.is_finished.sum() >= 3 else scored
+    typical = np.median(seen.costs[is_example])
     offset = (typical - best) or (seen.costs[scored].max() - best) or 1.0
     targets = np.log(seen.costs - best + offset)
     deviations = np.log(seen.costs + seen.deviations - best + offset) - targets
 
+    # A trial that diverged or failed lies one standard deviation beyond the worst.
     targets[seen.is_bad] = targets[scored].max() + (targets[scored].std() or 1.0)
     spread = np.nanstd(targets) or 1.0
     variances = np.nan_to_num((deviations / spread) ** 2).clip(max=_MOST_VARIANCE)

@@ -64,10 +64,10 @@ class Proposer:
         given = {key: value for key, value in given.items() if key in self._spec.space}  # it may have changed since
         if not conditions.missing(given):
             return conditions.active(given)
-        params = self._ask_study(given) or self._draw_at_random(given)
-        return params or conditions.active(
-            {key: param.extremes()[0] for key, param in self._spec.space.items()} | dict(given)
-        )
+        if params := self._ask_study(given) or self._draw_at_random(given):
+            return params
+        low_ends = {key: param.extremes()[0] for key, param in self._spec.space.items()}
+        return conditions.active(low_ends | dict(given))
 
     def is_new(self, params: Mapping[str, Any]) -> bool:
         return self._spec.key_of(params) not in self._tried
@@ -129,7 +129,8 @@ class Proposer:
         curve = self._curves[trial]
         cost = math.inf if trial.is_bad else curve.cost
         for name, limit in self._spec.constraints.items():
-            handle.set_constraint(name, float(np.clip(limit.excess(trial.reported(name)), -_MOST_EXCESS, _MOST_EXCESS)))
+            excess = limit.excess(trial.reported(name))
+            handle.set_constraint(name, float(np.clip(excess, -_MOST_EXCESS, _MOST_EXCESS)))
         if not trial.blamed:
             self.study.tell(handle, state=TrialState.FAIL)
         elif self._spec.tradeoff:  # Optuna knows no pruning with two aims
@@ -140,5 +141,6 @@ class Proposer:
             if not trial.is_bad:
                 levels = rung_levels(self._spec.max_epochs, self._spec.asha)
                 progress = curve.progress()[-1]
-                handle.report(cost, step=sum(level <= progress for level in levels))
+                rungs_passed = sum(level <= progress for level in levels)
+                handle.report(cost, step=rungs_passed)
             self.study.tell(handle, state=TrialState.PRUNED)

@@ -41,15 +41,16 @@ class ChanceRule:
         if outlook is None:
             return Decision(Action.CONTINUE, "it has reached no rung")
         worth = self._worth(outlook)
-        may_stop = outlook.level >= self._rungs.first_rung
+        figures = self._figures(outlook)
         if can_pause:
-            is_hopeless = worth < _HOPELESS_BELOW and self._rungs.is_finished.sum() >= 2
-            stops = may_stop and is_hopeless
+            deserves_stop = worth < _HOPELESS_BELOW and self._rungs.is_finished.sum() >= 2
         else:
-            stops = may_stop and worth < STOP_BELOW
-        if stops:
-            return Decision(Action.STOP, self._figures(outlook))
-        return Decision(Action.PAUSE if can_pause and worth < _PAUSE_BELOW else Action.CONTINUE, self._figures(outlook))
+            deserves_stop = worth < STOP_BELOW
+        if deserves_stop and outlook.level >= self._rungs.first_rung:
+            return Decision(Action.STOP, figures)
+        if can_pause and worth < _PAUSE_BELOW:
+            return Decision(Action.PAUSE, figures)
+        return Decision(Action.CONTINUE, figures)
 
     def appraise(self, paused: Trial) -> tuple[float, str]:
         """Its worth as things stand now, and the figures behind that."""
@@ -63,6 +64,7 @@ class ChanceRule:
         if outlook.is_leading or outlook.rivals + 1 < QUORUM:
             return math.inf
         share_left = 1 - outlook.level / self._spec.max_epochs
+        # Its chance for each epoch still to be paid, over that of a new trial, which has its whole run to pay.
         return outlook.chance / share_left / outlook.usual_chance / self._strictness
 
     def _figures(self, outlook: Outlook) -> str:
@@ -81,7 +83,10 @@ class ChanceRule:
             return None
         is_rival = self._rungs.rivals_of(self._rungs.rows[trial])
         costs = [cost for other, cost in self._rungs.costs_at_first_rung().items() if is_rival[self._rungs.rows[other]]]
-        if len(costs) < QUORUM - 1 or curve.cost <= statistics.median_high(costs):
+        if len(costs) < QUORUM - 1:
             return None
-        median = self._spec.goal.cost(statistics.median_high(costs))
+        median_cost = statistics.median_high(costs)
+        if curve.cost <= median_cost:
+            return None
+        median = self._spec.goal.cost(median_cost)
         return f"no gain in {grace} epochs of warmup, and behind the first rung's median of {median:.4g}"

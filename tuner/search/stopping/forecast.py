@@ -59,6 +59,7 @@ class Forecaster:
         self._deviations = np.empty(0)
         self._fits: dict[int, _LevelFit] = {}
         self._facts: dict[Trial, tuple[int, bool, bool]] = {}
+        """What each trial's curve depends on, as of its last update."""
         self._is_stale = True
         for trial in trials:
             self.update(trial)
@@ -110,8 +111,9 @@ class Forecaster:
             return None
         fit = self._fit(column) if self._is_stale else self._fits[column]
         is_rival = self.rungs.rivals_of(row)
-        to_beat, its_deviation = self._to_beat(fit, is_rival)
-        z = (to_beat - fit.means) / np.hypot(fit.deviations, its_deviation)
+        to_beat, deviation_to_beat = self._to_beat(fit, is_rival)
+        # The chance that one uncertain end lies below another: their gap, over the deviation of that gap.
+        z = (to_beat - fit.means) / np.hypot(fit.deviations, deviation_to_beat)
         chances = special.stdtr(_DEGREES_OF_FREEDOM, z)
         of_rivals = chances[is_rival[fit.rows]]
         # Even a blind draw would be the best one time in n + 1. So a row of hopeless trials does not lower the bar.
@@ -157,7 +159,8 @@ class Forecaster:
         )
         gains = predict_gains(signals, np.nan_to_num(self.points()[rows], nan=0.5), known)
         # A trial's value is its best epoch, so it cannot end worse than it is.
-        fit = _LevelFit(rows, np.minimum(signals.standing - gains.means, signals.metric), np.sqrt(gains.variances))
+        ends = np.minimum(signals.standing - gains.means, signals.metric)
+        fit = _LevelFit(rows, ends, np.sqrt(gains.variances))
         here = rows[~is_further]
         self._means[here] = np.minimum(fit.means[~is_further], self._scale.of(rungs.best_costs[here]))
         self._deviations[here] = fit.deviations[~is_further]
@@ -170,9 +173,10 @@ class Forecaster:
         rows = np.flatnonzero(rungs.reached >= column)
         if len(rows) <= _MOST_ROWS:
             return rows
+        latest = rows[-_MOST_ROWS // 4 :]
         best = rows[np.argsort(rungs.best_costs[rows], kind="stable")[: _MOST_ROWS // 4]]
         still_open = np.intersect1d(rows, [rungs.rows[trial] for trial in self._open]).astype(np.intp)
-        return np.unique(np.concatenate([rows[-_MOST_ROWS // 4 :], best, still_open]))
+        return np.unique(np.concatenate([latest, best, still_open]))
 
     def _to_beat(self, fit: _LevelFit, is_rival: NDArray[np.bool_]) -> tuple[float, float]:
         """The best end in sight among the rivals, and its deviation."""

@@ -46,12 +46,14 @@ def predict_gains(signals: Signals, points: Array, known: Gains) -> Gains:
     is_finished = known.variances == 0
     features, noise = _features(signals, known.means, is_finished)
     prior_means, prior_deviations = np.array(list(_PRIORS.values())).T
+    # With independent normal coefficients, the gains are a Gaussian process. First its prior.
     means = features @ prior_means
     scaled = features * prior_deviations
     variances = (scaled**2).sum(1)
 
     seen = np.flatnonzero(~np.isnan(known.means))[-_MOST_KNOWN:]
     if len(seen):
+        # The covariance of each trial with each one whose gain is known: through the coefficients, and the noise.
         by_features = scaled @ scaled[seen].T
         by_noise = _SHARE_BY_CONFIG * np.sqrt(np.outer(noise, noise[seen])) * _likeness(points, points[seen])
         by_noise[seen, np.arange(len(seen))] = noise[seen]
@@ -63,6 +65,7 @@ def predict_gains(signals: Signals, points: Array, known: Gains) -> Gains:
         by_noise[seen, np.arange(len(seen))] *= _SHARE_BY_CONFIG
         covariance = by_features + factor * by_noise
         noise = factor * noise
+        # The posterior: kᵀK⁻¹ times the errors is added to a mean, and kᵀK⁻¹k is taken from a variance.
         means += covariance @ inverse @ errors
         variances -= ((covariance @ inverse) * covariance).sum(1)
     variances += _SHARE_BY_CONFIG * noise
@@ -78,9 +81,12 @@ def _features(signals: Signals, gains: Array, is_finished: np.ndarray) -> tuple[
     is_ahead = gap <= median(gap.tolist())
     usual_gain = max(_LEAST_GAIN, _TREND_KEPT * median(signals.trend[is_ahead].tolist()))
     if is_finished.any():
-        examples = is_finished & is_ahead if (is_finished & is_ahead).any() else is_finished
+        finished_ahead = is_finished & is_ahead
+        examples = finished_ahead if finished_ahead.any() else is_finished
         usual_gain = max(usual_gain, median(gains[examples].tolist()))
-    rate_over_usual = (signals.rate_ahead / (signals.rate_ahead.mean() or 1) - 1).clip(max=3)
+    usual_rate = signals.rate_ahead.mean() or 1
+    rate_over_usual = (signals.rate_ahead / usual_rate - 1).clip(max=3)
+    # A slow starter may close its whole gap, but gains no more than twice what a straight line would give it.
     slow_start = signals.acceleration * np.minimum(gap, 2 * signals.straight_trend)
     features = {
         "usual gain": np.full(len(gap), usual_gain),
@@ -90,6 +96,7 @@ def _features(signals: Signals, gains: Array, is_finished: np.ndarray) -> tuple[
         "slow start": slow_start,
         "metric beyond loss": signals.metric - signals.standing,
     }
+    # Each gain that is in play is uncertain by a share of itself, and their variances add up.
     in_play = usual_gain**2 + (_TREND_KEPT * signals.trend) ** 2 + (gap / 2) ** 2
     noise = _NOISE**2 * in_play + (_SLOW_START_NOISE * slow_start) ** 2
     return np.column_stack([features[name] for name in _PRIORS]), noise
@@ -108,7 +115,9 @@ def _noise_factor(fixed: Array, noise: Array, errors: Array, forecast_variances:
     factor = 1.0
     for _ in range(_NOISE_ROUNDS):
         inverse = np.linalg.inv(fixed + factor * noise)
+        # A Gaussian process's leave-one-out error, over its variance, in closed form.
         squared_z = (inverse @ errors) ** 2 / inverse.diagonal()
-        seen = factor * weights @ squared_z.clip(max=9)  # three deviations: one freak must not switch pruning off
-        factor = (_NOISE_PRIOR_TRIALS + seen) / (_NOISE_PRIOR_TRIALS + weights.sum())
+        evidence = factor * weights @ squared_z.clip(max=9)  # three deviations: one freak must not switch pruning off
+        # A weighted mean of that and of the guess, whose factor is 1.
+        factor = (_NOISE_PRIOR_TRIALS + evidence) / (_NOISE_PRIOR_TRIALS + weights.sum())
     return factor

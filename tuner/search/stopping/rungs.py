@@ -45,6 +45,7 @@ class Rungs:
         # A pause can be undone, so it may come a rung sooner than a stop, unless the user has set the grace.
         earliest = settings.grace_epochs or max(1, self.first_rung / 2)
         step = settings.reduction_factor ** (1 / STEPS_A_RUNG)
+        # How many of earliest, earliest · step, earliest · step², ... come before it is too late.
         count = max(0, math.ceil(math.log(_TOO_LATE * spec.max_epochs / earliest, step)))
         self.first_column = 2 * LOOK_BACK
         """The columns before it are there to look back on."""

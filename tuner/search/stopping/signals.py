@@ -46,6 +46,7 @@ class Signals(NamedTuple):
 
 
 def signals_at(rungs: Rungs, rows: NDArray[np.intp], column: int, scale: Scale, max_epochs: int) -> Signals:
+    # Three readings of each curve, the last at this level, give its slope and the slope before that.
     columns = slice(column - 2 * LOOK_BACK, column + 1, LOOK_BACK)
     metric = scale.of(rungs.costs[rows, columns])
     loss = _in_units_of_metric(rungs.losses[rows, columns], rungs, scale)

@@ -14,9 +14,9 @@ _USUAL_SPLITS = {"train": ["train"], "dev": ["validation", "dev", "valid", "val"
 
 
 def is_arrow(source: Dataset | str) -> bool:
-    return (
-        isinstance(source, Dataset) or _is_parquet(source) or _is_saved(source) or any(Path(source).glob("*.parquet"))
-    )
+    if isinstance(source, Dataset):
+        return True
+    return _is_parquet(source) or _is_saved(source) or any(Path(source).glob("*.parquet"))
 
 
 def _is_parquet(path: str) -> bool:
@@ -35,7 +35,8 @@ def split_names(source: Dataset, role: str) -> list[str]:
 
 def arrow_records(source: Dataset | str, role: str) -> Iterator[Record]:
     if isinstance(source, str) and _is_parquet(source):
-        label, tables = source, _parquet_tables(source)
+        label = source
+        tables = _parquet_tables(source)
     else:
         label, dataset = _chosen_split(source, role)
         tables = dataset.with_format("arrow").iter(_ROWS_AT_ONCE)
@@ -84,9 +85,8 @@ def _chosen_split(given: Dataset | str, role: str) -> tuple[str, Any]:
     import datasets
 
     # A path to one table is that table. But a dataset with only training rows has no dev set.
-    is_one_table = (
-        isinstance(given, str) or Path(source.dataset).is_file() or Path(source.dataset, "state.json").exists()
-    )
+    path = Path(source.dataset)
+    is_one_table = isinstance(given, str) or path.is_file() or (path / "state.json").exists()
     if len(splits) == 1 and is_one_table and not source.split:
         return source.dataset, next(iter(splits.values()))
     split = next((name for name in split_names(source, role) if name in splits), source.split or role)

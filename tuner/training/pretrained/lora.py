@@ -59,13 +59,8 @@ def _adaptable_layers(model: Any, whole_layers: Sequence[str]) -> dict[str, torc
         is_linear = isinstance(module, torch.nn.Linear | Conv1D)
         # WavLM's attention takes its layers' weights without calling them, and so would pass an adapter by.
         is_called = model.config.model_type != "wavlm" or ".attention." not in name
-        if (
-            is_linear
-            and is_called
-            and module.weight.requires_grad
-            and module is not output_layer
-            and name not in whole_layers
-        ):
+        is_left_whole = module is output_layer or name in whole_layers
+        if is_linear and is_called and module.weight.requires_grad and not is_left_whole:
             layers[name] = module
     if not layers:
         raise SettingError(("lora",), "the frozen encoder leaves no layer to adapt. Remove it, or freeze_encoder.")

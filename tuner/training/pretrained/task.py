@@ -61,9 +61,8 @@ class PretrainedTask:
         saved = hub.load(type(self.model).__name__, str(folder)).state_dict()
         parameters = self.model.named_parameters(remove_duplicate=False)
         shared = {name for name, parameter in parameters if not parameter.requires_grad}  # with the worker's trials
-        self.model.load_state_dict(
-            {name: saved[name] for name in self.model.state_dict().keys() - shared}, strict=False
-        )
+        own = self.model.state_dict().keys() - shared
+        self.model.load_state_dict({name: saved[name] for name in own}, strict=False)
 
 
 def check_tokens(model: Any, rows: Iterable[Ragged]) -> None:

@@ -53,13 +53,15 @@ class Data:
     def describe(self) -> str:
         """So that a header or a title that was read as data can be noticed."""
         sizes = ", ".join(f"{len(split.tokens):,} {name}" for name, split in self.splits.items())
-        references = self.splits["train"].references
-        first = f" The first target is {references[0]!r:.80}." if references else ""
-        train, dev = self.splits["train"], self.splits["dev"]
-        is_same = (
-            len(dev.tokens) > 1 and np.array_equal(train.tokens, dev.tokens) and references[:1] == dev.references[:1]
-        )
-        return f"Examples: {sizes}.{first}" + (" The dev set seems to be the training set." if is_same else "")
+        train = self.splits["train"]
+        dev = self.splits["dev"]
+        sentences = [f"Examples: {sizes}."]
+        if train.references:
+            sentences.append(f"The first target is {train.references[0]!r:.80}.")
+        has_same_lengths = len(dev.tokens) > 1 and np.array_equal(train.tokens, dev.tokens)
+        if has_same_lengths and train.references[:1] == dev.references[:1]:
+            sentences.append("The dev set seems to be the training set.")
+        return " ".join(sentences)
 
 
 class Task(Protocol):

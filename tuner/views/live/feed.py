@@ -10,6 +10,7 @@ from tuner.record.events import TrialEvent
 from tuner.record.folder import RUN_FILE, RunFolder
 from tuner.record.log import EventLog
 from tuner.record.trial import ConfirmationTrial, Trial
+from tuner.result import Result
 from tuner.search.aims import violation
 from tuner.search.budget import most_trials
 from tuner.search.ranking import leader
@@ -89,15 +90,13 @@ class Feed:
     def figures(self) -> list[Figure]:
         result = Status.of(self.run, self._is_live).result
         curves = [row["curve"] for _, row in self._rows.values() if row["curve"]]
-        return figures.of_progress(
-            self.run, self._leader(result.best.trial if result.best else None), result.front, curves
-        )
+        return figures.of_progress(self.run, self._leader(result), result.front, curves)
 
-    def _leader(self, winner: int | None) -> Trial | None:
+    def _leader(self, result: Result) -> Trial | None:
         """While the search itself goes on, a running trial may lead."""
         record = self.run.record
-        if winner is not None and all(trial.has_ended for trial in record.trials):
-            return record.trials[winner]
+        if result.best and all(trial.has_ended for trial in record.trials):
+            return record.trials[result.best.trial]
         return leader(self.run.spec, record)
 
     def _row(self, trial: Trial) -> Row:
@@ -113,7 +112,7 @@ class Feed:
             "epochs": trial.epochs,
             "cost": None if trial.is_bad or is_confirmation or violation(run.spec, trial) else trial.cost,
             "scores": {name: show(float(value)) for name in names if (value := trial.reported(name)) is not None},
-            "settings": {key: {"shown": show(value)[:80], "typed": _typed(value)} for key, value in settings.items()},
+            "settings": {key: _cell(value) for key, value in settings.items()},
             "note": printable(note_of(run, trial)),
             "curve": None if is_confirmation else curve_of(run, trial),
         }
@@ -121,7 +120,7 @@ class Feed:
     def _overview(self) -> dict[str, Any]:
         run = self.run
         status = Status.of(run, self._is_live)
-        first = self._leader(status.result.best.trial if status.result.best else None)
+        first = self._leader(status.result)
         return {
             "name": printable(run.path.resolve().name),
             "is_live": status.is_live,
@@ -142,7 +141,8 @@ class Feed:
 
     def _budget_used(self) -> float:
         """The share of whichever budget is nearest to its end."""
-        spec, record = self.run.spec, self.run.record
+        spec = self.run.spec
+        record = self.run.record
         shares = [len(record.trials) / most_trials(spec, record)]
         if spec.search.epochs:
             shares.append(record.epochs / spec.search.epochs)
@@ -165,11 +165,11 @@ class Feed:
         return {"text": printable(text), "start": start, "end": start + len(data)}
 
 
-def _typed(value: Any) -> str:
-    """As one would type it after `KEY=`."""
-    return json.dumps(value, ensure_ascii=False)
+def _cell(value: Any) -> dict[str, str]:
+    """As the page shows it, and as one would type it after `KEY=`."""
+    return {"shown": show(value)[:80], "typed": json.dumps(value, ensure_ascii=False)}
 
 
 def _range(key: str, param: Param) -> dict[str, Any]:
-    choices = param.choices and [{"shown": show(choice)[:80], "typed": _typed(choice)} for choice in param.choices]
+    choices = param.choices and list(map(_cell, param.choices))
     return {"key": key, "low": param.low, "high": param.high, "choices": choices, "when": param.describe_when()}

@@ -25,9 +25,8 @@ def listen(port: int | None) -> socket.socket:
         return socket.create_server(("127.0.0.1", _USUAL_PORT if port is None else port))
     except OSError as error:
         if port is not None:
-            raise InputError(
-                f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Give another --port."
-            ) from None
+            cause = os.strerror(error.errno or 0)
+            raise InputError(f"Cannot listen on port {port}: {cause}. Give another --port.") from None
         return socket.create_server(("127.0.0.1", 0))
 
 
@@ -38,11 +37,12 @@ def link(listener: socket.socket, token: str) -> str:
 @contextlib.contextmanager
 def served_beside(path: Path, say: Callable[[str], None]) -> Iterator[str | None]:
     """Yields the link, or None if the page could not start. It ends with this block, or with this process."""
+    server = None
+    address = None
     try:
         server, address = _start(path)
     except OSError as error:
         say(f"The live page did not start ({error}). The search goes on without it.")
-        server, address = None, None
     else:
         say(f"Live page: {address}")
     try:

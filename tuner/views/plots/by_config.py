@@ -18,8 +18,9 @@ def importance(shares: dict[str, float]) -> Figure:
         "orientation": "h",
         "x": list(shares.values()),
         "y": list(map(escaped, shares)),
+        "marker": {"color": "completed"},
+        "showlegend": False,
     }
-    bars |= {"marker": {"color": "completed"}, "showlegend": False}
     note = "A rough estimate from a model of the trials; pruned ones count too."
     figure = new_figure("Parameter importance", [bars] if shares else [], "share of the variation", "", note)
     figure["layout"]["xaxis"]["tickformat"] = ".0%"
@@ -53,9 +54,9 @@ def tradeoff(run: RunFolder, winner: Trial | None, front: list[int]) -> Figure:
     scored = [trial for trial in run.record.trials if trial.value is not None]
     places = {trial: x for trial in scored if is_number(x := trial.reported(name))}
     on_front = sorted((trial for trial in places if trial.number in front), key=places.__getitem__)
-    line = new_line(
-        "front", [places[trial] for trial in on_front], [trial.value for trial in on_front], "winner", width=1.5
-    )
+    front_x = [places[trial] for trial in on_front]
+    front_y = [trial.value for trial in on_front]
+    line = new_line("front", front_x, front_y, "winner", width=1.5)
     data = [line, *_dots(run, winner, places)] if places else []
     note = "No trial beats those on the front on both."
     figure = new_figure(f"{run.spec.metric} against {name}", data, name, run.spec.metric, note)
@@ -83,6 +84,7 @@ def _dots(run: RunFolder, winner: Trial | None, places: Mapping[Trial, Any]) -> 
         trials = [trial for trial in places if trial.result_state == state and trial not in out]
         traces.append(trace(state, trials, state, symbol, size))
     symbols = {"winner": "star", "baseline": "hexagon-open"}
-    for _, trial, colour, _ in leaders_of(run, winner):
-        traces.append(trace(colour, [trial] if trial in places else [], colour, symbols[colour], 16))
+    for leader in leaders_of(run, winner):
+        if leader.trial in places:
+            traces.append(trace(leader.colour, [leader.trial], leader.colour, symbols[leader.colour], 16))
     return [trace for trace in traces if trace["x"]]

@@ -53,9 +53,8 @@ def _figure(run: RunFolder, winner: Trial | None, name: str, curves: list[Curve]
     for state, (dash, symbol) in LOOKS.items():
         if state in states:  # one trace a state, with gaps: thousands of traces would be slow
             dash = dash if len(curves) <= _MOST_DASHED else "solid"
-            trace = new_line(
-                state, [], [], state, dash, 2.2 if state == "running" else 1.2, opacity=0.8, takes={"state": state}
-            )
+            width = 2.2 if state == "running" else 1.2
+            trace = new_line(state, [], [], state, dash, width, opacity=0.8, takes={"state": state})
             trace["marker"]["symbol"] = symbol
             data.append(trace)
     for label, trial, colour, dash in leaders_of(run, winner):

@@ -26,11 +26,14 @@ def best_so_far(run: RunFolder) -> Figure:
     ]
     reports.sort(key=lambda report: report[0])  # by time alone: epochs of the same millisecond keep their order
     bests = list(itertools.accumulate((cost for _, cost in reports), min))
+    # The line is drawn in stairs, so it needs only its two ends and each new best.
     x = [n for n, cost in enumerate(bests, 1) if cost < math.inf and (n in (1, len(bests)) or cost < bests[n - 2])]
     y = [goal.cost(bests[n - 1]) for n in x]  # turning a cost again gives the value back
-    data = [new_line("best so far", x, y, "winner")] if x else []
-    if data:
-        data[0]["line"]["shape"] = "hv"
+    data = []
+    if x:
+        stairs = new_line("best so far", x, y, "winner")
+        stairs["line"]["shape"] = "hv"
+        data.append(stairs)
         if (baseline := run.record.baseline) and baseline.is_finished:
             data.append(new_line("baseline", [0, len(bests)], [baseline.value] * 2, "baseline", "dash", 2))
     return fit_y(new_figure("Best so far against compute", data, "epochs trained", goal.metric), y)
@@ -56,6 +59,12 @@ def _rates(run: RunFolder, trial: Trial) -> tuple[list[float], list[float]]:
     keys = ScheduleConfig(**{key: value for key, value in config.items() if key in ScheduleConfig.model_fields})
     schedule = keys.build_schedule(int(last["total_steps"]), int(last.get("width", 0)))
     validations = [(int(report["step"]), goal.cost(watched_value(report, goal.metric))) for report in trial.reports]
-    steps = sorted({*np.linspace(0, last["step"], 200).astype(int).tolist(), min(schedule.warmup, int(last["step"]))})
-    rates = [schedule.rate(step, schedule.decays([v for v in validations if v[0] <= step])) for step in steps]
-    return [step / validations[0][0] for step in steps], rates
+    peak_step = min(schedule.warmup, int(last["step"]))
+    steps = sorted({*np.linspace(0, last["step"], 200).astype(int).tolist(), peak_step})
+
+    def rate_at(step: int) -> float:
+        so_far = [(at, cost) for at, cost in validations if at <= step]
+        return schedule.rate(step, schedule.decays(so_far))
+
+    steps_an_epoch = int(trial.reports[0]["step"])
+    return [step / steps_an_epoch for step in steps], list(map(rate_at, steps))

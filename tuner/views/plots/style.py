@@ -2,7 +2,7 @@
 
 import html
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,7 +61,20 @@ def new_line(
     return {"name": name, "x": list(x), "y": list(y), "mode": mode, "line": line, "marker": {"color": colour}} | more
 
 
-def leaders_of(run: RunFolder, winner: Trial | None) -> list[tuple[str, Trial, str, str]]:
+class Highlight(NamedTuple):
+    """A trial that is drawn on top of the others."""
+
+    label: str
+    trial: Trial
+    colour: str
+    dash: str
+
+
+def leaders_of(run: RunFolder, winner: Trial | None) -> list[Highlight]:
     baseline = run.record.baseline
-    leaders = [("baseline", baseline, "baseline", "dash")] if baseline and baseline is not winner else []
-    return leaders + ([(f"best (trial {winner.number})", winner, "winner", "solid")] if winner else [])
+    leaders = []
+    if baseline and baseline is not winner:
+        leaders.append(Highlight("baseline", baseline, "baseline", "dash"))
+    if winner:
+        leaders.append(Highlight(f"best (trial {winner.number})", winner, "winner", "solid"))
+    return leaders

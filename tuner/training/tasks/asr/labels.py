@@ -113,10 +113,9 @@ class CtcLabeller:
     def maskable_frames(self, samples: int) -> int:
         """How many the first layer of the transformer sees."""
         model = self._model
-        has_convolutions = "conv_stride" in model
-        stages = (
-            zip(model["conv_kernel"], model["conv_stride"], strict=True) if has_convolutions else _FILTERBANK_STAGES
-        )
+        stages = _FILTERBANK_STAGES
+        if "conv_stride" in model:
+            stages = list(zip(model["conv_kernel"], model["conv_stride"], strict=True))
         length = samples
         for kernel, stride in stages:
             length = (length - kernel) // stride + 1  # the output length of a convolution without padding

@@ -71,7 +71,8 @@ class BlockMaker:
         for number, (context, piece) in enumerate(text.pieces()):
             ids = self._encode(context + piece)[len(self._encode(context)) :]
             waiting += ids if number else self._without_bos(ids)
-            full = max(0, len(waiting) - 1) // room * room  # the last token waits: it may need an EOS after it
+            # The tokens of whole blocks. The last token always waits: it may need an EOS after it.
+            full = max(0, len(waiting) - 1) // room * room
             yield from self._all_predicted(waiting[:full], room)
             waiting = waiting[full:]
         yield from self._all_predicted(self._with_eos(waiting) if text.is_record else waiting, room)

@@ -31,9 +31,8 @@ class LanguageModel(PretrainedTask):
             blocks = [examples.blocks[index] for index in indices]
             targets = [np.where(examples.predicted[index], examples.blocks[index], IGNORED)[1:] for index in indices]
             # Padding is on the right, where a causal model does not look, so it needs no mask.
-            return Batch(
-                split, indices, {"tokens": padded([block[:-1] for block in blocks], 0)} | real_targets(targets)
-            )
+            tokens = padded([block[:-1] for block in blocks], 0)
+            return Batch(split, indices, {"tokens": tokens} | real_targets(targets))
 
         return collate
 

@@ -194,11 +194,13 @@ def _message(turn: dict[str, Any], place: str) -> dict[str, Any]:
     if not isinstance(message.get("role"), str) or not message.keys() & {"content", "tool_calls"}:
         raise InputError(f"{place} needs a `role` and a `content`")
     content = message.get("content", "")
-    if isinstance(content, list) and all(
-        isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
-    ):
+    if isinstance(content, list) and all(map(_is_text_part, content)):
         content = "".join(part["text"] for part in content)  # most templates would print the list itself
     if not isinstance(content, str):
         raise InputError(f"{place} has content that is not text")
     role = message["role"].strip().lower()
     return message | {"role": _SHAREGPT_ROLES.get(role, role), "content": content}
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and isinstance(part.get("text"), str)

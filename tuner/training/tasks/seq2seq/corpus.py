@@ -16,7 +16,7 @@ from tuner.space.document import Settings
 from tuner.space.paths import EXAMPLE_PREFIX
 from tuner.training.data.arrow import arrow_records, is_arrow
 from tuner.training.data.source import Dataset, name_of
-from tuner.training.data.tables import Record, column_name, json_records, split_rows
+from tuner.training.data.tables import Record, Row, column_name, json_records, split_rows
 from tuner.training.tasks.seq2seq.header import headings_in, spellings_of
 
 Corpus = Dataset | tuple[str, ...]
@@ -37,6 +37,15 @@ class Pair(NamedTuple):
     target: str
     source_place: str
     target_place: str
+
+
+class _Layout(NamedTuple):
+    """Of a table. The defaults are those of one without a header."""
+
+    first_row: int = 0
+    source_column: int = 0
+    target_column: int = 1
+    width: int = 2
 
 
 @dataclass(frozen=True)
@@ -89,8 +98,10 @@ class Reader:
         for record in records:
             names = next((names for names in namings if all(map(record.has, names))), None)
             if names is None:
-                side = 1 if record.has(namings[0][0]) else 0
-                raise InputError(f"{record.lacking(('source', 'target')[side], [namings[0][side]])}.")
+                source_name, target_name = namings[0]
+                if record.has(source_name):
+                    raise InputError(f"{record.lacking('target', [target_name])}.")
+                raise InputError(f"{record.lacking('source', [source_name])}.")
             sides = [record.get(name) for name in names]
             if any(isinstance(side, list | dict | bytes) for side in sides):
                 raise InputError(f"{record.place}: {' and '.join(names)} must both be text.")
@@ -100,39 +111,41 @@ class Reader:
     def _from_table(self, path: Path, lines: list[str], notes: list[str]) -> Iterator[Pair]:
         delimiter = _delimiter(path, lines)
         rows = split_rows(path, lines, delimiter)
-        body_start, columns, width = self._header(path, rows, notes)
-        for number, cells in rows[body_start:]:
-            if len(cells) <= max(columns) or any(cell.strip() for cell in cells[width:]):
+        layout = self._layout(path, rows, notes)
+        for number, cells in rows[layout.first_row :]:
+            lacks_a_side = len(cells) <= max(layout.source_column, layout.target_column)
+            if lacks_a_side or any(cell.strip() for cell in cells[layout.width :]):
                 mark = _DELIMITERS[delimiter]
                 raise InputError(
                     f"{path}:{number}: expected a source, a {mark} and a target, but found {len(cells) - 1} {mark}s. "
                     "Mend the line, set data.columns, or give two files as {source: ..., target: ...}."
                 )
-            yield Pair(cells[columns[0]], cells[columns[1]], f"{path}:{number}", f"{path}:{number}")
+            place = f"{path}:{number}"
+            yield Pair(cells[layout.source_column], cells[layout.target_column], place, place)
 
-    def _header(self, path: Path, rows: list[tuple[int, list[str]]], notes: list[str]) -> tuple[int, list[int], int]:
-        """The first row of data, the columns of the two sides, and how many columns there are."""
+    def _layout(self, path: Path, rows: list[Row], notes: list[str]) -> _Layout:
         for index, (_, cells) in enumerate(rows[:10]):
             names = [column_name(cell) for cell in cells]
             for naming in self._namings():
-                if set(map(column_name, naming)) <= set(names):
-                    return index + 1, [names.index(column_name(name)) for name in naming], len(names)
+                source, target = map(column_name, naming)
+                if source in names and target in names:
+                    return _Layout(index + 1, names.index(source), names.index(target), len(names))
         if self.columns != Columns():
             raise InputError(f"{path}:1: no header row names {' and '.join(self._namings()[0])}, as data.columns does.")
         # A title has only one cell.
         wide = [index for index, (_, cells) in enumerate(rows[:10]) if sum(map(bool, cells)) > 1]
         if not wide:
-            return 0, [0, 1], 2
+            return _Layout()
         index = wide[0]
         number, first = rows[index]
         columns = headings_in(first, [cells for _, cells in rows[index + 1 : 100]])
         if len(columns) == 2:
             source, target = (first[column] for column in columns)
             notes.append(f"{path}:{number} is taken for a header: the source is {source}, and the target {target}.")
-            return index + 1, columns, len(first)
+            return _Layout(index + 1, columns[0], columns[1], len(first))
         if columns and all(len(cell.split()) <= 2 for cell in first):
             notes.append(f"{path}:{number} looks like a header, but is read as a pair. If it is one, set data.columns.")
-        return 0, [0, 1], 2
+        return _Layout()
 
 
 def sources_of(corpus: Corpus | None) -> tuple[Dataset | str, ...]:

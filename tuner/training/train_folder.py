@@ -1,0 +1,49 @@
+"""The folder of `tuner train`: which run it holds, and where that run's checkpoints are."""
+
+import shutil
+from pathlib import Path
+
+from tuner import session
+from tuner.errors import InputError, listing
+from tuner.files import strict_json, write_atomic
+from tuner.result import FORMAT
+from tuner.space import dotted, yaml_io
+from tuner.space.document import Document
+from tuner.space.paths import with_moved_paths
+from tuner.training import tasks
+from tuner.training.config import TrainConfig
+
+_RUN_FILE = "train.json"
+# A run may go on with other values of these: they do not change what is learnt.
+_FREE_KEYS = {"threads", "log_every", "log_samples", "beam_size", "eval_batch_size", "keep_checkpoints", "patience"}
+
+
+def claim(out: Path, config: TrainConfig) -> None:
+    """Make the folder this run's, unless it holds another run or someone's files. The caller holds the lock."""
+    settings = config.model_dump(mode="json", exclude=_FREE_KEYS)
+    if (out / _RUN_FILE).exists():
+        earlier = Document.read(out / _RUN_FILE).data
+        if earlier["format"] > FORMAT:
+            raise InputError(f"{out} has format {earlier['format']}, newer than this tuner reads. Upgrade tuner.")
+        # A key that is newer than the run had its default there.
+        implied = tasks.defaults(config.task, set(settings) - set(earlier["settings"]))
+        before = with_moved_paths(implied | earlier["settings"], Path(earlier.get("folder", out)), out.resolve())
+        changes = dotted.differences(before, settings)
+        if changes and saved_epochs(out):
+            raise InputError(
+                f"{out} holds a different run, and was left as it is:{listing(changes)}\nGive another --out."
+            )
+    elif any(not entry.name.startswith(".") for entry in out.iterdir()):
+        raise InputError(f"{out} is not empty, and holds no run of `tuner train`. Give another --out.")
+    for draft in [*out.glob(f"{session.DRAFT_PREFIX}*"), *out.glob("checkpoints/.*")]:
+        shutil.rmtree(draft, ignore_errors=True)
+    write_atomic(out / _RUN_FILE, strict_json({"format": FORMAT, "folder": str(out.resolve()), "settings": settings}))
+    write_atomic(out / "config.yaml", yaml_io.dump(config.written()))
+
+
+def checkpoint_of(out: Path, epoch: int) -> Path:
+    return out / "checkpoints" / f"epoch_{epoch:04d}"
+
+
+def saved_epochs(out: Path) -> list[int]:
+    return sorted(int(folder.name.removeprefix("epoch_")) for folder in out.glob("checkpoints/epoch_*"))
