@@ -161,6 +161,39 @@ def test_an_unconfirmed_gain_is_called_so_and_comes_with_the_command_that_confir
     assert (verb, Search(again.spec, again.record).next().label) == ("run", "trial 2 seed 2")
 
 
-def test_max_seeds_below_seeds_is_refused(cli, tmp_path):
-    code, _, error = cli("run", write_project(tmp_path, confirm={"seeds": 5, "max_seeds": 3}))
-    assert (code, "confirm.max_seeds: is below seeds (5)" in error) == (2, True)
+def test_more_seeds_can_be_asked_of_a_space_that_has_max_seeds(tmp_path):
+    assert (
+        load_space(write_project(tmp_path, confirm={"max_seeds": 3}), {"confirm.seeds": 5}).spec.confirm.most_seeds == 5
+    )
+
+
+def with_faults(folder, fault, **settings):
+    """Trial 1 is clearly the best. `fault` may end a confirmation run, and says if it did."""
+    run, _, search = begin(
+        folder, confirm={"top": 1} | settings, **KEYS | {"search": {"sampler": "grid", "retries": 0}}
+    )
+    while trial := search.next():
+        seed = trial.id.seed
+        if not (seed and fault(search, trial)):
+            feed(search, [[9, 1, 2, 3][trial.number] + (seed or 0) * trial.number / 100] * 4, trial)
+    return summarize(run)
+
+
+@pytest.mark.parametrize(
+    ("fault", "winner", "opening"),
+    [
+        (lambda search, trial: search.fail(trial, "broken"), 0, "Keep your config."),
+        (lambda search, trial: search.lose(trial, "pre-empted"), 0, "Keep your config."),
+        (lambda search, trial: trial.number == 0 and search.lose(trial, "pre-empted"), 0, "Keep your config."),
+        (lambda search, trial: trial.number == 0 and search.fail(trial, "broken"), 1, "Change to trial 1's config, as"),
+    ],
+)
+def test_a_confirmation_that_compared_nothing_replaces_only_a_baseline_that_failed(tmp_path, fault, winner, opening):
+    result = with_faults(tmp_path, fault)
+    assert (result.best.trial, result.conclusion[: len(opening)]) == (winner, opening)
+    assert "Every seed gave" not in result.conclusion
+
+
+def test_seeds_on_which_a_machine_failed_are_made_up_for(tmp_path):
+    result = with_faults(tmp_path, lambda search, trial: trial.seed < 4 and search.lose(trial, "gone"), max_seeds=10)
+    assert (result.confirmation.verdict, max(run.seed for run in result.confirmation.runs)) == ("better", 6)

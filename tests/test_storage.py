@@ -80,6 +80,46 @@ def test_a_programs_files_outlast_a_record_that_is_cut_off(tmp_path):
     assert [path.parent.name[:18] for path in tmp_path.glob("trials/*/model")] == ["trial_0000-earlier"]
 
 
+def test_a_programs_files_outlast_a_record_that_is_cut_off_inside_its_trial(tmp_path):
+    driver = Driver(tmp_path, train=None, command="true")
+    trial = driver.search.next()
+    kept = driver.run.events.read_bytes()
+    (tmp_path / "trials/trial_0000").mkdir(parents=True)
+    (tmp_path / "trials/trial_0000/model").touch()
+    feed(driver.search, [4, 3, 2, 1], trial)
+    Outputs(driver.run, driver.retention.publish).finish()
+    driver.run.events.write_bytes(kept)
+    Driver(tmp_path, train=None, command="true")
+    assert [path.parent.name[:18] for path in tmp_path.glob("trials/*/model")] == ["trial_0000-earlier"]
+
+
+def test_best_checkpoint_never_holds_the_weights_of_another_trial(tmp_path):
+    driver = Driver(tmp_path / "run", search={"keep_checkpoints": 1})
+    driver.train("second best", 2)
+    driver.train("best", 1)
+    driver.retention.publish(1)
+    driver.retention.publish(0)
+    assert [path.parent.name[:23] for path in tmp_path.glob("run/best_*/weights")] == ["best_checkpoint-earlier"]
+    assert "Trial 0 has no checkpoint left" in driver.notes[0]
+
+
+def test_a_copy_does_not_share_a_store_that_moved_with_their_project(tmp_path):
+    write_project(tmp_path / "old", asha=False, search={"storage": "store"})
+    Driver(tmp_path / "old/runs/a", tmp_path / "old/s.yaml").train("shared", 5)
+    shutil.copytree(tmp_path / "old/runs/a", tmp_path / "old/runs/b")
+    new = (tmp_path / "old").rename(tmp_path / "new")
+    original, copy = (Driver(new / "runs" / name, new / "s.yaml") for name in "ab")
+    assert (original.notes, original.store.names(), copy.store.names()) == ([], {"shared"}, {"shared"})
+    assert original.store.location != copy.store.location
+
+
+def test_a_store_that_stayed_behind_is_found(tmp_path):
+    write_project(tmp_path / "old/project", asha=False, search={"storage": "../store"})
+    Driver(tmp_path / "old/project/runs/a", tmp_path / "old/project/s.yaml").train("kept", 5)
+    new = (tmp_path / "old/project").rename(tmp_path / "project")
+    assert Driver(new / "runs/a", new / "s.yaml").store.names() == {"kept"}
+
+
 @pytest.mark.parametrize("storage", ["{}", "file://{}"])
 def test_a_copy_and_its_original_keep_their_own_checkpoints(tmp_path, storage):
     keys = {"search": {"storage": storage.format(tmp_path / "store"), "keep_checkpoints": 2}}
@@ -169,6 +209,19 @@ def test_a_resume_names_the_code_and_data_that_changed(tmp_path):
     for name in ("helpers/b.py", "other.py", "d.txt"):
         (tmp_path / name).write_text("x = 1")
     assert (changed_inputs(run, tmp_path), changed_inputs(run, tmp_path)) == (["d.txt", "helpers/b.py"], [])
+
+
+def test_a_file_that_the_trials_write_is_no_changed_input(tmp_path):
+    space = write_project(tmp_path, config={"log": "log.txt"})
+    (tmp_path / "log.txt").touch()
+    driver = Driver(tmp_path / "run", space)
+    run = driver.run
+    changed_inputs(run, tmp_path)
+    driver.search.next()
+    (tmp_path / "log.txt").write_text("epoch 1")
+    for time, path in enumerate([run.path / "inputs.json", tmp_path / "log.txt", run.events]):
+        os.utime(path, (time, time))
+    assert changed_inputs(run, tmp_path) == []
 
 
 def test_the_command_tells_of_changed_data(tmp_path, parallel_text, cli):

@@ -85,8 +85,9 @@ def test_a_full_temp_folder_is_passed_over(tmp_path, monkeypatch):
 
 def test_a_worker_that_never_starts_ends_the_search_and_blames_no_trial(tmp_path):
     hangs_in_a_worker = "if 'TUNER_IMPORTING' not in os.environ: time.sleep(600)\ndef train(config): pass"
-    write_project(tmp_path, hangs_in_a_worker, search={"trial_timeout": 1, "concurrency": 1})
-    impatient = "import tuner.cli, tuner.runtime.driver.engine as e; e._SLOW_START_SECONDS = 3; tuner.cli.main()"
+    write_project(tmp_path, hangs_in_a_worker, search={"concurrency": 1})
+    limits = "e._SLOW_START_SECONDS = 3; e._MOST_START_SECONDS = 5"
+    impatient = f"import tuner.cli, tuner.runtime.driver.engine as e; {limits}; tuner.cli.main()"
     done = subprocess.run([sys.executable, "-c", impatient, *RUN[3:]], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, "is still starting" in done.stdout, "has not started" in done.stderr) == (1, True, True)
     assert [event["event"] for event in events_of(tmp_path / "runs/s")] == ["open", "start"]

@@ -35,6 +35,9 @@ SPOILERS = """
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
         if kind == "tells":
             raise ValueError(os.environ["HF_TOKEN"])
+        if kind == "dies":
+            print("last words", os.environ["HF_TOKEN"], flush=True)
+            os._exit(1)
         while kind == "swallows":
             try:
                 tuner.report(wer=math.nan)
@@ -46,7 +49,7 @@ SPOILERS = """
 @pytest.fixture(scope="module")
 def spoilt(tmp_path_factory):
     top = tmp_path_factory.mktemp("spoilt")
-    kinds = ["poisons", "poisons in silence", "swallows", "too large", "tells", "sound"]
+    kinds = ["poisons", "poisons in silence", "swallows", "too large", "tells", "sound", "dies"]
     keys = {"config": {"batch_size": 8}, "asha": False, "resources": {"gpus": 0}, "env": ["HF_TOKEN"]}
     write_project(top, SPOILERS, space={"kind": {"choices": kinds}}, search=GRID | {"retries": 0}, **keys)
     environment = os.environ | {"HF_TOKEN": SECRET, "CUDA_VISIBLE_DEVICES": "0,1", "LOCAL_RANK": "3"}
@@ -56,8 +59,8 @@ def spoilt(tmp_path_factory):
 def test_a_spoilt_worker_is_replaced_and_the_next_trial_pays_nothing(spoilt):
     run, out = spoilt
     states = [trial["state"] for trial in summary_of(run)["trials"]]
-    assert states == ["failed", "completed", "diverged", "failed", "failed", "completed"]
-    assert "lost" not in {event["event"] for event in events_of(run)}
+    assert states == ["failed", "completed", "diverged", "failed", "failed", "completed", "failed"]
+    assert {event["trial"] for event in events_of(run) if event["event"] == "lost"} <= {6}
     firsts = [event["metrics"] for event in events_of(run) if event.get("epoch") == 1]
     assert len({first["pid"] for first in firsts[:5]}) == 5
     assert firsts[4]["pid"] == firsts[5]["pid"]  # a plain exception spoils nothing

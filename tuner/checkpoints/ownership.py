@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
 from tuner.checkpoints.store import Store
@@ -24,22 +26,27 @@ def own_store(run: RunFolder, say: Callable[[str], None]) -> Store:
     store = _store_named(run, name)
 
     is_new = not earlier and not run.record.trials
-    has_come_along = bool(earlier) and earlier["location"] != store.location  # inside the project
-    # A copy has another inode, and so has a folder that went to another disk, which cannot be told from one.
-    is_same_folder = earlier.get("inode") == here["inode"] and (
-        earlier["run_folder"] == here["run_folder"] or not Path(earlier["run_folder"]).exists()
-    )
-    if not (is_new or has_come_along or is_same_folder):
-        old = store
+    if not (is_new or (earlier and _is_still_its_own(earlier, here, store))):
+        old = store if store.names() or not earlier else Store(earlier["location"])
         name = f"tuner-{run.id}-{hashlib.sha256(repr(here).encode()).hexdigest()[:8]}"  # the same after a kill
         store = _store_named(run, name)
-        if _take_over(run, old, store):
+        if old.location != store.location and _take_over(run, old, store):
             say(
-                f"{run.path} may be a copy, so its checkpoints were copied to {store.location}. "
+                f"{run.path} has moved or may be a copy, so its checkpoints were copied to {store.location}. "
                 f"Delete {old.location} if no other run folder uses it."
             )
     write_atomic(file, strict_json(here | {"name": name, "location": store.location}))
     return store
+
+
+def _is_still_its_own(earlier: dict[str, Any], here: dict[str, Any], store: Store) -> bool:
+    if earlier["location"] != store.location:  # it may have come along, inside the project
+        way_then = os.path.relpath(earlier["run_folder"], earlier["location"])
+        way_now = os.path.relpath(here["run_folder"], store.location)
+        return way_now == way_then and bool(store.names())
+    # A copy has another inode, and so has a folder that went to another disk, which cannot be told from one.
+    has_left_no_twin = earlier["run_folder"] == here["run_folder"] or not Path(earlier["run_folder"]).exists()
+    return earlier["inode"] == here["inode"] and has_left_no_twin
 
 
 def _store_named(run: RunFolder, name: str) -> Store:

@@ -1,9 +1,12 @@
 """Keeps disk use bounded: the best checkpoint of the top trials and the baseline, and what live trials need."""
 
 import contextlib
+import json
 import shutil
 import uuid
 from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
 
 from tuner.checkpoints.ownership import own_store
 from tuner.errors import SettingError, listing
@@ -25,7 +28,11 @@ class Retention:
         confirm = run.spec.confirm
         self._top = max(run.spec.search.keep_checkpoints, confirm.top if confirm else 0)
         self._with_large_files = set(run.record.by_id.values()) if run.spec.command else set()
+        self._say = say
         self._published: str | None = None
+        told = _last_summary(run)
+        self._published_trial: int | None = (told.get("best") or {}).get("trial")
+        self._set_aside_files_of_forgotten_endings(told)
         try:
             self.store = own_store(run, say)
             self.sweep()
@@ -59,7 +66,8 @@ class Retention:
         match event:
             case Started() if self._run.spec.command:
                 self._with_large_files.add(trial)
-                self._set_aside_files_of_a_namesake(trial)
+                # After the record was cut off, a new trial has the number of one that it no longer knows.
+                _set_aside(self._run.trial_dir(trial))
             case Reported(checkpoint=str(name)) | Noted(checkpoint=str(name)):
                 self.store.mark_recorded(name)
                 self.stored[name] = trial
@@ -67,11 +75,12 @@ class Retention:
             case Ended():
                 self._trim()
 
-    def _set_aside_files_of_a_namesake(self, trial: Trial) -> None:
-        """After the record was cut off, a new trial has the number of one that it no longer knows."""
-        folder = self._run.trial_dir(trial)
-        if any(folder.glob("*")):
-            folder.rename(folder.with_name(f"{folder.name}-earlier-{uuid.uuid4().hex[:8]}"))
+    def _set_aside_files_of_forgotten_endings(self, summary: dict[str, Any]) -> None:
+        """A program that starts over gets an empty folder, and this one's holds a whole run."""
+        finished = {row["trial"] for row in summary.get("trials", []) if row["state"] in ("completed", "converged")}
+        for trial in self._run.record.trials:
+            if trial.number in finished and not trial.has_ended and not trial.checkpoints:
+                _set_aside(self._run.trial_dir(trial))
 
     def _trim(self) -> None:
         wanted = set()
@@ -123,7 +132,24 @@ class Retention:
                 self.store.get(name, draft, link=True)
         elif winner is None or not (name or self._run.record.trials[winner].checkpoints):
             shutil.rmtree(target, ignore_errors=True)
+        elif not name and self._published_trial not in (None, winner) and (aside := _set_aside(target)):
+            self._say(f"Trial {winner} has no checkpoint left. That of trial {self._published_trial} is in {aside}.")
         self._published = name
+        self._published_trial = winner
+
+
+def _last_summary(run: RunFolder) -> dict[str, Any]:
+    """What the last driver knew, which is more than the record has if that was cut off."""
+    try:
+        return json.loads((run.path / "summary.json").read_bytes())
+    except (OSError, ValueError):
+        return {}
+
+
+def _set_aside(folder: Path) -> Path | None:
+    if not any(folder.glob("*")):
+        return None
+    return folder.rename(folder.with_name(f"{folder.name}-earlier-{uuid.uuid4().hex[:8]}"))
 
 
 def _best_name(trial: Trial) -> str | None:

@@ -22,12 +22,20 @@ def changed_inputs(run: RunFolder, folder: Path) -> list[str]:
     """Their names, from the space file's `folder`. What they are now is kept for the next call."""
     file = run.path / INPUTS_FILE
     earlier = json.loads(file.read_bytes()) if file.exists() else {}
+    has_searched = earlier and run.events.exists()
+    last_search = (file.stat().st_mtime, run.events.stat().st_mtime) if has_searched else (0, 0)
     now = {}
     for name in _inputs(run.spec, folder):
         with contextlib.suppress(OSError):
             now[name] = _digest(folder / os.path.expanduser(name))
     write_atomic(file, strict_json(earlier | now))
-    return sorted(name for name, digest in now.items() if earlier.get(name, digest) != digest)
+    changed = [name for name, digest in now.items() if earlier.get(name, digest) != digest]
+    return sorted(name for name in changed if run.spec.task or not _is_an_output(folder / name, *last_search))
+
+
+def _is_an_output(path: Path, began: float, ended: float) -> bool:
+    """A config names the files that its trials write, too. Those last changed while the search ran."""
+    return path.suffix != ".py" and began < path.expanduser().stat().st_mtime <= ended
 
 
 def _inputs(spec: Spec, folder: Path) -> set[str]:

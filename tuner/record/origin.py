@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 JOB_FILES = "job_files"
+_NOT_COPIED = ("__pycache__", ".git", ".env", ".env.*", ".netrc")  # most of these may hold tokens
 _UNPACKED_BY_RAY = ("runtime_resources", "working_dir_files")  # below these is a folder for each upload
 
 
@@ -22,7 +23,7 @@ def lasting_origin(folder: Path, run_path: Path) -> Path:
     if job_folder is None or job_folder_around(run_path):
         return folder
     copy = run_path.absolute() / JOB_FILES
-    shutil.copytree(job_folder, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(job_folder, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns(*_NOT_COPIED))
     return copy / folder.relative_to(job_folder)
 
 

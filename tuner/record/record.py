@@ -110,7 +110,7 @@ class Record:
                 self.finished_early = False
                 self.cut_off()
             case Slept():
-                self._earlier_seconds -= event.seconds
+                self._earlier_seconds -= min(event.seconds, time - self._opened_at)  # it may be a driver's first
                 for trial in self.by_id.values():
                     trial.epoch_began = min(time, trial.epoch_began + event.seconds)
             case Started():

@@ -1,7 +1,9 @@
 """The variables of `env`, whose values reach the trials and are kept out of all that is stored."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import AnyStr
 
 from tuner.errors import SettingError
@@ -26,3 +28,13 @@ def masked(text: AnyStr, values: Mapping[str, str]) -> AnyStr:
         else:
             text = text.replace(value, "*" * len(value))
     return text
+
+
+def mask_files(paths: Iterable[Path], values: Mapping[str, str]) -> None:
+    """For logs whose worker died before it could. In place, as a process may still append."""
+    for path in paths if values else []:
+        with contextlib.suppress(OSError), path.open("r+b") as file:
+            written = file.read()
+            if (clean := masked(written, values)) != written:
+                file.seek(0)
+                file.write(clean)

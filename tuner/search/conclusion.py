@@ -20,7 +20,7 @@ def conclusion(
     broke = [f"Trial {number} is out: its mean over fresh seeds breaks a constraint." for number in out]
     if winner is None or winner.value is None:
         return " ".join(["No trial met the constraints." if broke else _without_winner(spec, record), *broke])
-    sentences = [_what_to_do(record, winner, confirmation), *_of_the_winner(spec, winner, confirmation), *broke]
+    sentences = [_what_to_do(spec, record, winner, confirmation), *_of_the_winner(spec, winner, confirmation), *broke]
     sentences += _against_baseline(spec, winner, record.baseline, confirmation)
     if words := parting(winner):
         sentences.append(f"In that trial, {words}")
@@ -31,24 +31,24 @@ def conclusion(
     return " ".join(sentences)
 
 
-def _what_to_do(record: Record, winner: Trial, confirmation: Confirmation | None) -> str:
+def _what_to_do(spec: Spec, record: Record, winner: Trial, confirmation: Confirmation | None) -> str:
     baseline = record.baseline
     if not all(trial.has_ended for trial in record.by_id.values()):
         return "Wait for the search to end before you change anything."
-    if baseline is None:
-        return (
-            f"Use trial {winner.number}'s config."
-            if confirmation
-            else f"Confirm trial {winner.number} before you rely on it."
-        )
     if winner is baseline:
         return "Keep your config."
     if confirmation is None:
-        return f"Confirm trial {winner.number} before you change your config."
+        return f"Confirm trial {winner.number} before you {'change your config' if baseline else 'rely on it'}."
+    if confirmation.winner is None:
+        return f"Do not rely on trial {winner.number}: no config came through confirmation."
+    if baseline is None:
+        return f"Use trial {winner.number}'s config."
     if confirmation.verdict == "better":
         return f"Change to trial {winner.number}'s config."
-    if confirmation.gain is None or confirmation.gain <= 0:  # the baseline is out
+    if confirm.has_fallen(spec, record, baseline):
         return f"Change to trial {winner.number}'s config, as yours did not hold up."
+    if confirmation.gain is None:
+        return f"Compare trial {winner.number}'s config with yours before you change: yours has no whole run."
     return f"Trial {winner.number}'s config is probably better, but more seeds are needed to be sure."
 
 
@@ -70,7 +70,8 @@ def _of_confirmation(spec: Spec, record: Record, confirmation: Confirmation | No
         return
     yield _verdict(spec, confirmation)
     distinct_values = {(run.trial, run.value) for run in confirmation.runs}
-    if len(distinct_values) == len({run.trial for run in confirmation.runs}):
+    has_values = all(run.value is not None for run in confirmation.runs)
+    if has_values and len(distinct_values) == len({run.trial for run in confirmation.runs}):
         yield "Every seed gave the same value: if training is random, it did not use the config's seed."
 
 
@@ -155,4 +156,4 @@ def _verdict(spec: Spec, found: Confirmation) -> str:
         return unclear
     if found.seeds_needed is None:
         return f"{unclear} Even 1,000 seeds might not tell."
-    return f"{unclear} If that gain is real, about {found.seeds_needed} seeds would tell."
+    return f"{unclear} If that gain is real, it would take {found.seeds_needed} seeds or more to tell."

@@ -8,6 +8,7 @@ from tuner.record.events import TrialId
 from tuner.record.record import Record
 from tuner.record.trial import ConfirmationTrial, Trial
 from tuner.result import Confirmation, ConfirmationRun
+from tuner.search import aims
 from tuner.search.evidence import Finding, Plan, weigh
 from tuner.search.ranking import ranked
 from tuner.space import dotted
@@ -63,10 +64,28 @@ def conclude(spec: Spec, record: Record) -> Confirmation | None:
         interval=found.interval,
         runs=[ConfirmationRun(run.number, run.seed, run.result_state, run.epochs, run.value) for run in runs],
         challenger=found.challenger,
-        winner=found.winner,
+        winner=_winner(spec, record, found),
         seeds_needed=found.seeds_needed,
         confidence=_plan(spec, trials).confidence,
     )
+
+
+def has_fallen(spec: Spec, record: Record, trial: Trial) -> bool:
+    """Whether its own config made a run of it diverge, fail or break a constraint. A lost or stopped run does not."""
+    runs = [trial, *(run for run in record.confirmations if run.number == trial.number)]
+    if any(run.is_bad and run.blamed for run in runs):
+        return True
+    return bool(trial.is_finished and aims.breaches(spec, trial)) or trial.number in ruled_out(spec, record)
+
+
+def _winner(spec: Spec, record: Record, found: Finding) -> int | None:
+    """Where nothing could be compared, the baseline stays if it may."""
+    baseline = record.baseline
+    if found.gain is not None or baseline is None or not baseline.is_finished:
+        return found.winner
+    is_able = baseline in ranked(spec, record.trials) and baseline.number not in ruled_out(spec, record)
+    has_successor = found.winner is not None and has_fallen(spec, record, baseline)
+    return baseline.number if is_able and not has_successor else found.winner
 
 
 def _plan(spec: Spec, trials: Sequence[Trial]) -> Plan:
@@ -90,7 +109,10 @@ def _progress(spec: Spec, record: Record) -> _Progress:
         wanted |= dict.fromkeys(TrialId(number, seed) for seed in seeds[:look] for number in standing)
         if not all(run in record.by_id and record.by_id[run].has_ended for run in wanted):
             return _Progress(list(wanted), None)
-        finding = weigh(_costs(record, standing, seeds[:look], out), baseline, plan, look)
+        costs = _costs(record, standing, seeds[:look], out)
+        finding = weigh(costs, baseline, plan, look)
+        if len(costs[standing[0]]) < plan.least_seeds:  # machines failed on some seeds
+            continue
         if not finding.still_open or baseline is None:
             break
         standing = [*finding.still_open, baseline]

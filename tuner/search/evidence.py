@@ -103,6 +103,8 @@ def weigh(costs: Costs, baseline: int | None, plan: Plan, look: int) -> Finding:
     enough = (seeds for seeds in range(gain.seeds + 1, 1001) if gain.margin(last_tail, seeds) < abs(gain.mean))
     goes_on = look < plan.most_seeds and baseline in means
     still_open = [trial for trial, row in zip(rivals, table[1:], strict=True) if goes_on and _is_open(row, table, plan)]
+    if still_open and challenger not in still_open:  # or a worse one would be left to win
+        still_open.insert(0, challenger)
     winner = challenger if is_favoured else baseline
     return Finding("unclear", challenger, winner, gain.mean, interval, next(enough, None), still_open)
 

@@ -97,15 +97,9 @@ class ConfirmSettings(Settings):
     seed_key: str = "seed"
     """The key of the config that takes each fresh seed."""
 
-    @model_validator(mode="after")
-    def _most_is_no_less(self) -> Self:
-        if self.most_seeds < self.seeds:
-            raise SettingError(("max_seeds",), f"is below seeds ({self.seeds}). Raise it, or lower seeds.")
-        return self
-
     @property
     def most_seeds(self) -> int:
-        return self.max_seeds or self.seeds
+        return max(self.seeds, self.max_seeds or 0)
 
 
 class OutputSettings(Settings):

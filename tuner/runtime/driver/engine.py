@@ -32,7 +32,7 @@ from tuner.runtime.protocol import (
     Stop,
     Update,
 )
-from tuner.runtime.secrets import masked
+from tuner.runtime.secrets import mask_files, masked
 from tuner.search.decision import Action, Decision
 from tuner.search.search import Search
 
@@ -147,7 +147,10 @@ class Engine:
 
     def on_death(self, tune_trial: Any) -> None:
         place = self._places.pop(tune_trial.trial_id, None)
-        if place is None or place.phase in (Phase.LEAVING, Phase.KILLED):
+        if place is None:
+            return
+        mask_files([self._run.log(place.trial)], self.job.secrets)
+        if place.phase in (Phase.LEAVING, Phase.KILLED):
             return
         self.watchdog.check()
         error = masked(ray_private.error_of(tune_trial), self.job.secrets) or "no cause is known"
@@ -175,7 +178,7 @@ class Engine:
         elif place.phase is Phase.LEAVING and seconds > _LEAVING_SECONDS:
             self._kill(place)
         elif place.phase is Phase.STARTING and seconds > _SLOW_START_SECONDS:
-            self._on_slow_start(place, is_overdue=seconds > _SLOW_START_SECONDS + (timeout or _MOST_START_SECONDS))
+            self._on_slow_start(place, is_overdue=seconds > max(timeout or 0, _MOST_START_SECONDS))
 
     def _on_slow_start(self, place: Place, is_overdue: bool) -> None:
         if resources.is_waiting_for_room():

@@ -53,6 +53,7 @@ def launch(
         tick()
 
     with contextlib.ExitStack() as stack:
+        stack.callback(lambda: secrets.mask_files(run.path.glob("logs/*"), job.secrets))
         watchdog = stack.enter_context(contextlib.closing(Watchdog(say)))
         with desk.in_background():
             connected = stack.enter_context(connect(address, dashboard, space.spec.resources.threads, verbose, say))

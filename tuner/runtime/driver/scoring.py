@@ -12,6 +12,8 @@ from tuner.runtime.secrets import masked
 from tuner.runtime.worker.scoring import Saved, score
 from tuner.search.outcome import summarize
 
+_SLOW_SECONDS = 300
+
 
 def to_score(run: RunFolder, retention: Retention) -> tuple[Saved, Saved | None] | None:
     """The winner and the baseline, unless they have their scores or can have none."""
@@ -35,7 +37,11 @@ def score_at_the_end(job: Job, run: RunFolder, retention: Retention, say: Callab
     need = resources.bundle(job.spec.resources, resources.node_resources())
     task = ray.remote(num_cpus=need["CPU"], num_gpus=need.get("GPU", 0), max_calls=1)(score)
     try:
-        run.record.add_scores(ray.get(task.remote(job, *models, run.record.scorings)))
+        call = task.remote(job, *models, run.record.scorings)
+        is_ready = ray.wait([call], timeout=_SLOW_SECONDS)[0]
+        if not is_ready:
+            say(f"The scoring goes on, or waits for {resources.in_words(need)}. Ctrl-C loses nothing else.")
+        run.record.add_scores(ray.get(call))
     except ray.exceptions.RayError as error:  # the search's result must still be told
         cause = masked(str(error).strip().splitlines()[-1], job.secrets)
         say(f"Warning: the result could not be scored ({cause}). The same command tries again.")

@@ -107,7 +107,7 @@ class Attempt:
         if is_disk_full(error) and not _SHARED_MEMORY.search(str(error)):
             with contextlib.suppress(OSError):
                 traceback.print_exception(error, file=sys.stderr)
-            return DiskFull(str(error))
+            return DiskFull(masked(str(error), self._job.secrets))
         if isinstance(error, CommandError):
             self.say(str(error))
             if error.code == -signal.SIGTERM:  # as when a machine is pre-empted

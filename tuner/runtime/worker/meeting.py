@@ -1,6 +1,7 @@
 """How the ranks of one attempt start, stop and leave together. With NCCL, a rank that does so alone hangs the rest."""
 
 import contextlib
+import math
 import os
 import time
 from types import TracebackType
@@ -12,6 +13,7 @@ from tuner.runtime.worker import devices
 
 _POLL_SECONDS = 0.005
 _STRAGGLER_SECONDS = 3  # for the others to follow a rank that was stopped, or raised
+_LAST_WORK_SECONDS = 60  # for the others once rank 0 has returned. They may be waiting for it in a collective
 # Keys in the store at which the ranks meet.
 _EPOCHS = "tuner/epochs"  # that the driver has let the trial go on from
 _CALLED_OFF = "tuner/called off"
@@ -71,17 +73,20 @@ class Meeting:
                 self.call_off()
             self._store.add(_FIRST_HAS_LEFT, int(self.rank == 0))
             self._store.add(_LEFT, 1)
-            if self._all_come(_LEFT, is_patient=error is None):
+            if self._all_come(_LEFT, _STRAGGLER_SECONDS if error else self._patience()):
                 ranks.leave()
                 self._store.add(_GONE, 1)
-                self.is_broken = self.rank == 0 and not self._all_come(_GONE, is_patient=False)  # it holds the store
+                self.is_broken = self.rank == 0 and not self._all_come(_GONE, _STRAGGLER_SECONDS)  # it holds the store
         self._store = None
 
-    def _all_come(self, key: str, is_patient: bool) -> bool:
-        """One that has done its work waits for as long as the others take."""
-        deadline = time.monotonic() + _STRAGGLER_SECONDS
+    def _patience(self) -> float:
+        """Of a rank that has done its work. Rank 0 may score and save for long after the others."""
+        return _LAST_WORK_SECONDS if self.rank == 0 else math.inf
+
+    def _all_come(self, key: str, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
         while self._count(key) < self._size:
-            if not is_patient and time.monotonic() > deadline:
+            if time.monotonic() > deadline:
                 return False
             time.sleep(_POLL_SECONDS)
         return True

@@ -13,6 +13,7 @@ from tuner.runtime import dashboard_logs
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment, DiskFull, Heartbeat, Killed, Message, Report, Rewind, Stop, Update
 from tuner.runtime.reaper import GRACE_SECONDS
+from tuner.runtime.secrets import masked
 from tuner.runtime.worker.attempt import Attempt
 from tuner.runtime.worker.devices import GpuUse
 from tuner.runtime.worker.process import WorkerProcess
@@ -49,7 +50,8 @@ class Worker(tune.Trainable):
             ending = self._ranks.run(attempt) if self._ranks else attempt.run()
         except Exception as error:  # not the function's: the log could not be written, or the ranks not started
             self._process.spoil()
-            ending = DiskFull(repr(error)) if is_disk_full(error) else Killed(repr(error))
+            reason = masked(repr(error), self._process.job.secrets)
+            ending = DiskFull(reason) if is_disk_full(error) else Killed(reason)
         attempt.messages.put(ending)
 
     def step(self) -> dict[str, Any]:
