@@ -8,7 +8,7 @@ import transformers
 from tests.conftest import feed, shared
 from tests.test_resume import begin
 from tests.test_schedule import schedule
-from tuner.interop.infer import infer
+from tuner.interop.inspect.infer import infer
 from tuner.interop.recipe import recognize
 from tuner.search.outcome import summarize
 from tuner.space import flags

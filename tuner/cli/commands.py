@@ -225,7 +225,7 @@ def export(
     ] = None,
 ) -> None:
     """Print the best config in a trainer's own terms."""
-    from tuner.interop.export import export
+    from tuner.interop.export.best_config import export
     from tuner.record.folder import RunFolder
 
     done = export(RunFolder.read(run), to, into, steps, trial, devices)
@@ -245,11 +245,11 @@ def inspect(
     ] = None,
 ) -> None:
     """Say what happened in a past run."""
-    from tuner.interop.diagnose import diagnose
-    from tuner.interop.logs import read_log
-    from tuner.interop.narrate import narrate
-    from tuner.interop.starter import space_around
-    from tuner.interop.starter_task import task_space_around
+    from tuner.interop.inspect.diagnose import diagnose
+    from tuner.interop.inspect.logs import read_log
+    from tuner.interop.inspect.narrate import narrate
+    from tuner.interop.inspect.starter import space_around
+    from tuner.interop.inspect.starter_task import task_space_around
 
     if task and not space:
         raise InputError("--task says what kind of space file to write. Add --space FILE.")

@@ -1,1 +1,1 @@
-"""Other trainers' formats, in and out."""
+"""Other trainers' formats: `export/` writes them and `inspect/` reads their logs. Here is what their keys mean."""

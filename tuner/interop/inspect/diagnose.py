@@ -9,8 +9,8 @@ import numpy as np
 
 from tuner.curves import MODES, Goal, Mode, parts_from_loss, plain_name
 from tuner.errors import InputError, suggest
-from tuner.interop.infer import Inferred, infer, with_params
-from tuner.interop.logs import Log
+from tuner.interop.inspect.infer import Inferred, infer, with_params
+from tuner.interop.inspect.logs import Log
 
 USUAL_CLIP = 1.0
 _PREFERRED = ("wer", "cer", "bleu", "chrf", "perplexity", "loss", "accuracy", "acc", "f1")

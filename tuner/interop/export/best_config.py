@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError
-from tuner.interop import to_deepspeed, to_hf, to_joeynmt
-from tuner.interop.as_is import passed_on
 from tuner.interop.dialects import SCHEDULE_KEYS
-from tuner.interop.into import edited
+from tuner.interop.export import to_deepspeed, to_hf, to_joeynmt
+from tuner.interop.export.as_is import passed_on
+from tuner.interop.export.into import edited
+from tuner.interop.export.rescale import rescaled
+from tuner.interop.export.target import Request, Translation
 from tuner.interop.recipe import Recipe, recognize
-from tuner.interop.rescale import rescaled
-from tuner.interop.target import Request, Translation
 from tuner.record.folder import RunFolder
 from tuner.result import Best
 from tuner.search.outcome import at_its_best, summarize

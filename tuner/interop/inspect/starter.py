@@ -5,8 +5,8 @@ import math
 from typing import Any
 
 from tuner.interop import hf_wsd
-from tuner.interop.diagnose import USUAL_CLIP, Diagnosis
-from tuner.interop.logs import Log
+from tuner.interop.inspect.diagnose import USUAL_CLIP, Diagnosis
+from tuner.interop.inspect.logs import Log
 from tuner.space import yaml_io
 from tuner.training.schedule import updates_in
 

@@ -6,8 +6,8 @@ from typing import Any
 from tuner.curves import plain_name
 from tuner.errors import InputError
 from tuner.interop.dialects import NAMES, SCHEDULE_KEYS
+from tuner.interop.export.target import Request, Translation, has_floor, refusal
 from tuner.interop.recipe import is_joeynmt_1
-from tuner.interop.target import Request, Translation, has_floor, refusal
 from tuner.training.schedule import ENDS_WITH_RUN
 
 TITLE = "JoeyNMT"

@@ -6,7 +6,7 @@ from typing import Any
 from tuner.curves import plain_name
 from tuner.interop import hf_wsd
 from tuner.interop.dialects import NAMES, SCHEDULE_KEYS
-from tuner.interop.target import Request, Translation, has_floor, refusal
+from tuner.interop.export.target import Request, Translation, has_floor, refusal
 from tuner.training.schedule import ENDS_WITH_RUN, Schedule
 
 TITLE = "Hugging Face"

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tuner.interop.target import Request, Translation, has_floor, refusal
+from tuner.interop.export.target import Request, Translation, has_floor, refusal
 from tuner.training.schedule import Schedule
 
 TITLE = "DeepSpeed"

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from tuner.curves import parting_in_words
-from tuner.interop.diagnose import USUAL_CLIP, Diagnosis, Evaluation
-from tuner.interop.infer import Inferred
+from tuner.interop.inspect.diagnose import USUAL_CLIP, Diagnosis, Evaluation
+from tuner.interop.inspect.infer import Inferred
 
 _SPIKES_SHOWN = 12
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tuner.interop.infer_typed import Typed, rounding_of, typed_fits
-from tuner.interop.infer_wsd import fit_wsd
+from tuner.interop.inspect.infer_typed import Typed, rounding_of, typed_fits
+from tuner.interop.inspect.infer_wsd import fit_wsd
 from tuner.rates import rising_epochs
 from tuner.space.params import is_number
 from tuner.training.schedule import Name, Schedule, updates_in

@@ -3,10 +3,19 @@
 import math
 from typing import Any
 
-from tuner.interop.diagnose import USUAL_CLIP, Diagnosis, kind_of
-from tuner.interop.logs import Log
+from tuner.interop.inspect.diagnose import USUAL_CLIP, Diagnosis, kind_of
+from tuner.interop.inspect.logs import Log
+from tuner.interop.inspect.starter import (
+    CLIP_RANGE,
+    HEADING,
+    UNSEEN,
+    length_lines,
+    line,
+    peak_of,
+    rate_range,
+    warmup_of,
+)
 from tuner.interop.recipe import recognize
-from tuner.interop.starter import CLIP_RANGE, HEADING, UNSEEN, length_lines, line, peak_of, rate_range, warmup_of
 
 _METRICS = {
     "asr": ("wer", "cer", "bleu", "chrf", "loss"),

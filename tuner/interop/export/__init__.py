@@ -1,0 +1,1 @@
+"""`tuner export`: the best config in another trainer's terms."""
