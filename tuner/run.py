@@ -18,6 +18,7 @@ from tuner.files import locked
 from tuner.result import Result
 
 if TYPE_CHECKING:
+    from tuner.checkpoints.retention import Retention
     from tuner.record.folder import RunFolder
     from tuner.record.trial import Trial
     from tuner.space.load import Space
@@ -105,7 +106,7 @@ def _load(source: Source, options: Options) -> Space:
 
 
 def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[str] = ()) -> _Checked:
-    """Refuse bad input."""
+    """Refuse bad input. The modules of `preload` are imported meanwhile, if there is a wait."""
     from tuner.record.warm_start import warm_start_trials
     from tuner.runtime import function
     from tuner.runtime.driver import preflight
@@ -144,7 +145,6 @@ def _search(
     open_page: Callable[[], str | None],
 ) -> Result:
     from tuner.checkpoints.retention import Retention
-    from tuner.record.folder import RunFolder
     from tuner.runtime.driver.cluster import chosen_address
     from tuner.runtime.driver.scoring import to_score
     from tuner.search.search import Search
@@ -197,14 +197,7 @@ def _search(
         was_asked_to_finish = run.record.is_finishing
         search.close()
     except (Interrupted, RayDied) as interruption:
-        # From the file: a signal may have come between writing an event and acting on it.
-        saved = RunFolder.read(run.path)
-        saved.record.cut_off()
-        so_far = Outputs(saved, retention.publish).finish()
-        advice = " The same command goes on from here." if isinstance(interruption, Interrupted) else ""
-        terminal.say(f"Stopped at {tally(saved)}.{advice}")
-        if interruption.args[0] == signal.SIGINT:  # SIGTERM is often a machine's last warning
-            _merge_adapters(so_far, saved, terminal)
+        _write_results_so_far(run.path, retention, terminal, interruption)
         raise
     result = outputs.finish()
     _merge_adapters(result, run, terminal)
@@ -214,6 +207,21 @@ def _search(
     if was_asked_to_finish:
         terminal.say("It finished early, as asked. The same command goes on from here.")
     return result
+
+
+def _write_results_so_far(path: Path, retention: Retention, terminal: Terminal, cause: Interrupted | RayDied) -> None:
+    from tuner.record.folder import RunFolder
+    from tuner.views.leaderboard import tally
+    from tuner.views.outputs import Outputs
+
+    # From the file: a signal may have come between writing an event and acting on it.
+    run = RunFolder.read(path)
+    run.record.cut_off()
+    result = Outputs(run, retention.publish).finish()
+    advice = " The same command goes on from here." if isinstance(cause, Interrupted) else ""
+    terminal.say(f"Stopped at {tally(run)}.{advice}")
+    if cause.args[0] == signal.SIGINT:  # SIGTERM is often a machine's last warning
+        _merge_adapters(result, run, terminal)
 
 
 def _merge_adapters(result: Result, run: RunFolder, terminal: Terminal) -> None:

@@ -26,9 +26,12 @@ def own_store(run: RunFolder, say: Callable[[str], None]) -> Store:
     store = _store_named(run, name)
 
     is_new = not earlier and not run.record.trials
-    if not (is_new or (earlier and _is_still_its_own(earlier, here, store))):
-        old = store if store.names() or not earlier else Store(earlier["location"])
-        name = f"tuner-{run.id}-{hashlib.sha256(repr(here).encode()).hexdigest()[:8]}"  # the same after a kill
+    is_its_own = is_new or (earlier and _is_still_its_own(earlier, here, store))
+    if not is_its_own:
+        has_stayed_behind = not store.names() and earlier
+        old = Store(earlier["location"]) if has_stayed_behind else store
+        digest = hashlib.sha256(repr(here).encode()).hexdigest()[:8]  # not random, so it is the same after a kill
+        name = f"tuner-{run.id}-{digest}"
         store = _store_named(run, name)
         if old.location != store.location and _take_over(run, old, store):
             say(

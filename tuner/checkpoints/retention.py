@@ -28,23 +28,25 @@ class Retention:
         confirm = run.spec.confirm
         self._top = max(run.spec.search.keep_checkpoints, confirm.top if confirm else 0)
         self._with_large_files = set(run.record.by_id.values()) if run.spec.command else set()
+        """The trials in whose own folder a program may have left its models."""
         self._say = say
         self._published: str | None = None
-        told = _last_summary(run)
-        self._published_trial: int | None = (told.get("best") or {}).get("trial")
-        self._set_aside_files_of_forgotten_endings(told)
+        """The checkpoint that this driver has put into `best_checkpoint/`."""
+        summary = _last_summary(run)
+        self._published_trial: int | None = (summary.get("best") or {}).get("trial")
+        self._set_aside_files_of_forgotten_endings(summary)
         try:
             self.store = own_store(run, say)
             self.sweep()
-            strangers = self.store.names() - set(self.stored)
+            unknown = self.store.names() - set(self.stored)
         except (OSError, ValueError) as error:
             if run.spec.search.storage is None or is_disk_full(error):
                 raise
             raise SettingError(("search", "storage"), f"cannot be used: {error}") from None
-        if strangers:
+        if unknown:
             say(
                 f"The record does not name all that {self.store.location} holds, as after it was cut off. "
-                f"These are left for you to keep or delete:{listing(sorted(strangers), most=5)}"
+                f"These are left for you to keep or delete:{listing(sorted(unknown), most=5)}"
             )
         run.record.listeners.append(self._on_event)
 
@@ -96,6 +98,11 @@ class Retention:
             self._delete_large_files(trial)
 
     def _worth_keeping(self, trials: Collection[Trial]) -> set[Trial]:
+        top = self._top_and_baseline(trials)
+        live = {trial for trial in trials if not trial.has_ended}
+        return top | live | self._stand_ins(trials, top)
+
+    def _top_and_baseline(self, trials: Collection[Trial]) -> set[Trial]:
         searched = [trial for trial in trials if not isinstance(trial, ConfirmationTrial)]
         searched.sort(key=lambda trial: trial.number)
         kept: set[Trial] = set()
@@ -103,14 +110,14 @@ class Retention:
         for able in (ranked(self._run.spec, searched), by_value(searched)):
             kept.update([trial for trial in able if not trial.is_baseline][: self._top])
             kept.update(trial for trial in able if trial.is_baseline)
-        # Confirmation that was added late may crown a trial whose own checkpoint is gone. Its first rerun stands in.
-        numbers = {trial.number for trial in kept}
+        return kept
+
+    def _stand_ins(self, trials: Collection[Trial], top: set[Trial]) -> set[Trial]:
+        """Confirmation that was added late may crown a trial whose own checkpoint is gone. Its first rerun serves."""
+        numbers = {trial.number for trial in top}
         first_seed = seeds_of(self._run.spec)[:1]
-        for trial in trials:
-            is_first_rerun = isinstance(trial, ConfirmationTrial) and trial.seed in first_seed
-            if is_first_rerun and trial.is_finished and trial.number not in numbers:
-                kept.add(trial)
-        return kept | {trial for trial in trials if not trial.has_ended}
+        reruns = [trial for trial in trials if isinstance(trial, ConfirmationTrial) and trial.seed in first_seed]
+        return {trial for trial in reruns if trial.is_finished and trial.number not in numbers}
 
     def _delete_large_files(self, trial: Trial) -> None:
         for file in self._run.trial_dir(trial).rglob("*"):
@@ -127,12 +134,13 @@ class Retention:
         """Make `best_checkpoint/` the winner's, or take it away if there is no winner or it has none."""
         name = None if winner is None else self.best_of(winner)
         target = self._run.path / BEST_CHECKPOINT
-        if name and name != self._published:
-            with atomic_folder(target) as draft:
-                self.store.get(name, draft, link=True)
-        elif winner is None or not (name or self._run.record.trials[winner].checkpoints):
+        if name:
+            if name != self._published:
+                with atomic_folder(target) as draft:
+                    self.store.get(name, draft, link=True)
+        elif winner is None or not self._run.record.trials[winner].checkpoints:
             shutil.rmtree(target, ignore_errors=True)
-        elif not name and self._published_trial not in (None, winner) and (aside := _set_aside(target)):
+        elif self._published_trial not in (None, winner) and (aside := _set_aside(target)):
             self._say(f"Trial {winner} has no checkpoint left. That of trial {self._published_trial} is in {aside}.")
         self._published = name
         self._published_trial = winner
@@ -147,6 +155,7 @@ def _last_summary(run: RunFolder) -> dict[str, Any]:
 
 
 def _set_aside(folder: Path) -> Path | None:
+    """Rename it, if it holds anything. Returns where it is now."""
     if not any(folder.glob("*")):
         return None
     return folder.rename(folder.with_name(f"{folder.name}-earlier-{uuid.uuid4().hex[:8]}"))

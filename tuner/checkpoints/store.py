@@ -17,6 +17,7 @@ class Store:
         self._local = None if "://" in location else Path(location)
 
     def _remote(self, name: str = "") -> tuple[Any, str]:
+        """The file system, and the path in it of this entry, or else of the store."""
         from pyarrow import fs
 
         system, root = fs.FileSystem.from_uri(self.location)
@@ -40,6 +41,9 @@ class Store:
         return marked | {name for name in entries if name.startswith(DRAFT_PREFIX)}
 
     def mark_recorded(self, name: str) -> None:
+        self._remove_mark(name)
+
+    def _remove_mark(self, name: str) -> None:
         if self._local:
             (self._local / f"{_UNRECORDED}{name}").unlink(missing_ok=True)
         else:
@@ -57,17 +61,22 @@ class Store:
         """When this returns, the checkpoint would survive a power cut."""
         if self._local:
             self._put_locally(self._local, folder, name)
-            return
+        else:
+            self._put_remotely(folder, name)
+
+    def _put_remotely(self, folder: Path, name: str) -> None:
         from pyarrow import fs
 
-        system, root = self._remote(name)
-        system.create_dir(self._remote()[1])
-        system.open_output_stream(self._remote(f"{_UNRECORDED}{name}")[1]).close()
+        system, root = self._remote()
+        _, mark = self._remote(f"{_UNRECORDED}{name}")
+        _, target = self._remote(name)
+        system.create_dir(root)
+        system.open_output_stream(mark).close()
         for inner in (folder, *filter(Path.is_dir, folder.rglob("*"))):
-            system.create_dir(str(Path(root) / inner.relative_to(folder)))
-        fs.copy_files(str(folder), root, destination_filesystem=system)
+            system.create_dir(str(Path(target) / inner.relative_to(folder)))
+        fs.copy_files(str(folder), target, destination_filesystem=system)
         if isinstance(system, fs.LocalFileSystem):  # a file:// URI
-            _sync_with_its_name(Path(root))
+            _sync_with_its_name(Path(target))
 
     @staticmethod
     def _put_locally(root: Path, folder: Path, name: str) -> None:
@@ -89,15 +98,18 @@ class Store:
         elif self._local:
             shutil.copytree(self._local / name, folder, dirs_exist_ok=True)
         else:
-            from pyarrow import fs
+            self._get_remote(name, folder)
 
-            system, root = self._remote(name)
-            folder.mkdir(parents=True, exist_ok=True)
-            for info in system.get_file_info(fs.FileSelector(root, recursive=True)):
-                if info.is_file:
-                    target = folder / Path(info.path).relative_to(root)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    fs.copy_files(info.path, str(target), source_filesystem=system)
+    def _get_remote(self, name: str, folder: Path) -> None:
+        from pyarrow import fs
+
+        system, root = self._remote(name)
+        folder.mkdir(parents=True, exist_ok=True)
+        for info in system.get_file_info(fs.FileSelector(root, recursive=True)):
+            if info.is_file:
+                target = folder / Path(info.path).relative_to(root)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                fs.copy_files(info.path, str(target), source_filesystem=system)
 
     def delete(self, name: str) -> None:
         if self._local:
@@ -106,7 +118,7 @@ class Store:
             system, root = self._remote(name)
             with contextlib.suppress(FileNotFoundError):
                 system.delete_dir(root)
-        self.mark_recorded(name)  # which removes its mark
+        self._remove_mark(name)
 
 
 def _sync_with_its_name(folder: Path) -> None:

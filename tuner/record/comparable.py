@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import json
 from collections.abc import Collection
 from typing import Any
@@ -18,19 +17,24 @@ from tuner.space.spec import Spec
 
 def with_earlier_config(old: Spec, new: Spec, searched: Collection[str]) -> Spec:
     """A `searched` key that has left `config` gets its place there back: the earlier trials had that value."""
+    before = dotted.flatten(old.config)
     now = dotted.flatten(new.config)
-    moved = {
-        key: value
-        for key, value in dotted.flatten(old.config).items()
-        if key not in now and any(f"{key}.".startswith(f"{name}.") for name in searched)
-    }
-    if not moved or dotted.differences(_filled(dotted.flatten(old.config)), _filled(now) | _filled(moved)):
+    moved = {key: value for key, value in before.items() if key not in now and _is_within(key, searched)}
+    if not moved or dotted.differences(_filled(before), _filled(now) | _filled(moved)):
         return new
     config = copy.deepcopy(new.config)
     for key, value in moved.items():
         *sections, name = dotted.resolve(old.config, key)
-        functools.reduce(lambda tree, section: tree.setdefault(section, {}), sections, config)[name] = value
+        tree = config
+        for section in sections:
+            tree = tree.setdefault(section, {})
+        tree[name] = value
     return validate(Spec, new.model_dump(exclude_unset=True) | {"config": config})
+
+
+def _is_within(key: str, names: Collection[str]) -> bool:
+    """Whether it is one of these dotted keys, or lies below one."""
+    return any(f"{key}.".startswith(f"{name}.") for name in names)
 
 
 def _filled(flat: dict[str, Any]) -> dict[str, Any]:
@@ -43,7 +47,8 @@ def edits_between(old: Spec, new: Spec, record: Record) -> Changes:
     edits = Changes.between(old, new)
     requests = [event for _, event in record.steering if isinstance(event, Changed) and event.request]
     requested = {key for event in requests for key in event.changes.search}
-    return edits.without(Changes({key: None for key in requested if edits.search.get(key) is None}))
+    left_out = {key: None for key in requested if edits.search.get(key) is None}
+    return edits.without(Changes(left_out))
 
 
 def differences(old: Spec, new: Spec) -> list[str]:

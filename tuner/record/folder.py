@@ -34,9 +34,12 @@ REQUESTS = "requests"
 INPUTS_FILE = "inputs.json"
 STORAGE_FILE = "storage.json"
 _EVENTS = "events.jsonl"
-_WRITTEN = {_EVENTS, BEST_CONFIG, BEST_CHECKPOINT, "space.yaml", "summary.json", "trials.csv", "report.html"}
-_WRITTEN |= {"checkpoints", "logs", TRIAL_FILES, "tensorboard", "versions.json", "optuna.log", REQUESTS}
-_WRITTEN |= {CHALLENGER_CONFIG, INPUTS_FILE, STORAGE_FILE, origin.JOB_FILES}
+# A folder that holds one of these but no RUN_FILE is somebody else's, and a search would write over it.
+_WRITTEN = {
+    *(_EVENTS, INPUTS_FILE, STORAGE_FILE, REQUESTS, origin.JOB_FILES, "space.yaml", "versions.json"),
+    *(BEST_CONFIG, CHALLENGER_CONFIG, BEST_CHECKPOINT, "summary.json", "trials.csv", "report.html", "optuna.log"),
+    *(TRIAL_FILES, "checkpoints", "logs", "tensorboard"),
+}
 
 
 @dataclass
@@ -115,16 +118,13 @@ class RunFolder:
     def _resume(cls, path: Path, space: Space) -> Self:
         earlier = cls.read(path)
         record = earlier.record
-        spec = comparable.with_earlier_config(earlier.given, space.spec, {*space.spec.space, *earlier.spec.space})
+        searched = {*space.spec.space, *earlier.spec.space}
+        spec = comparable.with_earlier_config(earlier.given, space.spec, searched)
         differences = comparable.differences(earlier.given, spec)
         edits = comparable.edits_between(earlier.given, spec, record)
         has_results = any(trial.reports for trial in record.trials)
         if (differences or edits.space) and not has_results:  # so the change is a repair
-            earlier.events.unlink(missing_ok=True)
-            repaired = cls._empty(path, space, earlier.id)
-            repaired.edits = edits
-            repaired._keep_requests(record)
-            return repaired
+            return cls._start_over(earlier, space, edits)
         if differences:
             raise InputError(
                 f"{path} holds a different search, and was left as it is:{listing(differences)}\n"
@@ -140,10 +140,18 @@ class RunFolder:
         earlier._write_settings()  # in this format, before the record gains an event of it
         if edits:  # an event like any other, so the later of an edit and a `tuner set` holds
             record.steer(Changed(edits, by="the space file or its flags"))
-        if spec.confirm and earlier.given.confirm and spec.confirm.seed_key != earlier.given.confirm.seed_key:
+        if _has_another_seed_key(earlier.given, spec):
             for trial in record.confirmations:
                 record.add(Requeued(trial.id, epoch=0, cause="confirm.seed_key changed"))
         return cls(path, spec, record, space.folder, earlier.id, edits)
+
+    @classmethod
+    def _start_over(cls, earlier: "RunFolder", space: Space, edits: Changes) -> Self:
+        earlier.events.unlink(missing_ok=True)
+        run = cls._empty(earlier.path, space, earlier.id)
+        run.edits = edits
+        run._keep_requests(earlier.record)
+        return run
 
     def _keep_requests(self, earlier: Record) -> None:
         """Those that still go with the space file."""
@@ -157,8 +165,13 @@ class RunFolder:
                     self.record.steer(dataclasses.replace(event, changes=changes))
 
     def _write_settings(self) -> None:
-        facts = {"format": FORMAT, "id": self.id} | origin.facts_of(self.origin, self.path, self.given_as.file)
-        facts |= {"overrides": self.given_as.overrides, "spec": self.given.model_dump()}
+        facts = {
+            "format": FORMAT,
+            "id": self.id,
+            **origin.facts_of(self.origin, self.path, self.given_as.file),
+            "overrides": self.given_as.overrides,
+            "spec": self.given.model_dump(),
+        }
         write_atomic(self.path / RUN_FILE, json.dumps(facts, indent=1) + "\n")
 
     @property
@@ -177,11 +190,16 @@ class RunFolder:
         return with_absolute_paths(config, self.origin) if self.spec.task else config
 
 
+def _has_another_seed_key(old: Spec, new: Spec) -> bool:
+    return bool(old.confirm and new.confirm and old.confirm.seed_key != new.confirm.seed_key)
+
+
 def with_current_paths(config: dict[str, Any], path: Path) -> dict[str, Any]:
     """A config that a search wrote into the folder at `path`, which may since have moved with its project."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # then it is no run folder
         facts = json.loads((path / RUN_FILE).read_bytes())
-        if config.get("task") == facts["spec"]["train"] is not None:
+        task = config.get("task")
+        if task is not None and task == facts["spec"]["train"]:
             return with_moved_paths(config, Path(facts["origin"]), origin.origin_now(facts, path))
     return config
 

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ def changed_inputs(run: RunFolder, folder: Path) -> list[str]:
     file = run.path / INPUTS_FILE
     earlier = json.loads(file.read_bytes()) if file.exists() else {}
     has_searched = earlier and run.events.exists()
+    # The last search ran from the writing of this file to its last event.
     last_search = (file.stat().st_mtime, run.events.stat().st_mtime) if has_searched else (0, 0)
     now = {}
     for name in _inputs(run.spec, folder):
@@ -54,7 +56,9 @@ def _inputs(spec: Spec, folder: Path) -> set[str]:
 def _sources_of(module: str, root: Path) -> Iterator[Path]:
     """The files below `root` that importing this module would run."""
     parts = module.split(".")
-    for depth in range(1, len(parts) + 1) if all(part.isidentifier() for part in parts) else []:
+    if not all(part.isidentifier() for part in parts):
+        return
+    for depth in range(1, len(parts) + 1):
         path = root.joinpath(*parts[:depth])
         yield from filter(os.path.isfile, (path.with_suffix(".py"), path / "__init__.py", path / "__main__.py"))
 
@@ -73,12 +77,18 @@ def _imported_by(source: Path, folder: Path) -> Iterator[Path]:
     with contextlib.suppress(OSError, SyntaxError, ValueError):  # a program may be for another Python
         for node in ast.walk(ast.parse(source.read_bytes())):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                package = getattr(node, "module", None)
-                level = getattr(node, "level", 0)
-                roots = source.parents[level - 1 : level] if level else (folder, source.parent)
-                modules = [f"{package}.{alias.name}" if package else alias.name for alias in node.names]
-                for module in filter(None, (package, *modules)):
-                    yield from (found for root in roots for found in _sources_of(module, root))
+                dots = getattr(node, "level", 0)  # of a relative import
+                roots = source.parents[dots - 1 : dots] if dots else (folder, source.parent)
+                for module, root in itertools.product(_modules_in(node), roots):
+                    yield from _sources_of(module, root)
+
+
+def _modules_in(node: ast.Import | ast.ImportFrom) -> list[str]:
+    """In `from a import b`, b may be a module too."""
+    names = [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom) and node.module:
+        return [node.module, *(f"{node.module}.{name}" for name in names)]
+    return names
 
 
 def _digest(path: Path) -> str:
@@ -103,6 +113,7 @@ def _listing(folder: Path) -> Iterator[tuple[str, int]]:
         for name in sorted(files)[: _MOST_ENTRIES - count]:
             count += 1
             if not name.startswith((".", "cache-")):  # `datasets` writes its caches beside the data
-                yield os.path.relpath(Path(parent, name), folder), Path(parent, name).stat().st_size
+                path = Path(parent, name)
+                yield os.path.relpath(path, folder), path.stat().st_size
         if count >= _MOST_ENTRIES:
             return

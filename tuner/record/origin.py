@@ -46,5 +46,6 @@ def origin_now(facts: Mapping[str, Any], run_path: Path) -> Path:
     beside = (run_path.resolve() / facts.get("origin_from_run", "../..")).resolve()  # by default it is runs/<name>
     if beside == origin.resolve():
         return origin
-    has_come_along = (beside / name).is_file() if (name := facts.get("space_file")) else not origin.exists()
+    space_file = facts.get("space_file")
+    has_come_along = (beside / space_file).is_file() if space_file else not origin.exists()
     return beside if has_come_along else origin

@@ -110,7 +110,8 @@ class Record:
                 self.finished_early = False
                 self.cut_off()
             case Slept():
-                self._earlier_seconds -= min(event.seconds, time - self._opened_at)  # it may be a driver's first
+                # No more than has been counted: the sleep may have come before this driver's first event.
+                self._earlier_seconds -= min(event.seconds, time - self._opened_at)
                 for trial in self.by_id.values():
                     trial.epoch_began = min(time, trial.epoch_began + event.seconds)
             case Started():
@@ -138,7 +139,8 @@ class Record:
                 listener(self.by_id[event.trial], event)
 
     def _start(self, time: float, event: Started) -> None:
-        number, seed = event.trial.number, event.trial.seed
+        number = event.trial.number
+        seed = event.trial.seed
         if seed is None:
             trial = Trial(number=number, params=event.params, goal=self.goal, is_baseline=event.baseline)
             self.trials.append(trial)

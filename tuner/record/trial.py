@@ -61,7 +61,7 @@ class Trial:
         self.saved_ever.append(name)
 
     def note_progress(self) -> None:
-        """Training the same epochs again is none, so a trial that always dies at one place runs out of retries."""
+        """Only getting further than before renews its retries, so a trial that always dies at one place runs out."""
         if self.epochs > self.furthest_epoch or self.last_saved_epoch > self.furthest_saved_epoch:
             self.workers_lost = 0
             self.crashes = 0

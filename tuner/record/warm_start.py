@@ -27,7 +27,8 @@ def warm_start_trials(space: Space) -> list[Trial]:
     trials = []
     for trial in old.record.trials:
         config = old.spec.trial_config(trial.params)
-        values = {name: value for name in spec.space if (value := dotted.get(config, name)) is not dotted.MISSING}
+        found = {name: dotted.get(config, name) for name in spec.space}
+        values = {name: value for name, value in found.items() if value is not dotted.MISSING}
         trials.append(dataclasses.replace(trial, params=spec.conditions.active(values)))
     if trials and all(spec.conditions.missing(trial.params) for trial in trials):
         absent = spec.conditions.missing(trials[-1].params)[0]
