@@ -61,7 +61,9 @@ def front(spec: Spec, able: list[Trial]) -> list[Trial]:
     kept: list[Trial] = []
     last = (-math.inf, math.inf)
     for trial in sorted(whole, key=costs.__getitem__):  # so each must beat the one before it on the second aim
-        if costs[trial][1] < last[1] or costs[trial] == last:
+        is_better_on_second = costs[trial][1] < last[1]
+        is_tied = costs[trial] == last
+        if is_better_on_second or is_tied:
             kept.append(trial)
             last = costs[trial]
     return kept

@@ -20,7 +20,9 @@ def conclusion(
     broke = [f"Trial {number} is out: its mean over fresh seeds breaks a constraint." for number in out]
     if winner is None or winner.value is None:
         return " ".join(["No trial met the constraints." if broke else _without_winner(spec, record), *broke])
-    sentences = [_what_to_do(spec, record, winner, confirmation), *_of_the_winner(spec, winner, confirmation), *broke]
+    sentences = [_what_to_do(spec, record, winner, confirmation)]
+    sentences += _of_the_winner(spec, winner, confirmation)
+    sentences += broke
     sentences += _against_baseline(spec, winner, record.baseline, confirmation)
     if words := parting(winner):
         sentences.append(f"In that trial, {words}")
@@ -82,7 +84,7 @@ def _of_the_dev_set(spec: Spec, scored: Scored) -> Iterator[str]:
     low, high = noise.interval
     meaning = ", so another dev set might reverse it" if low <= 0 <= high else ""
     yield f"With other draws of the {noise.examples:,} dev examples, the gain is {low:.3g} to {high:.3g}{meaning}."
-    errors = round(noise.gain / 100 * (scored.dev_words or 0))
+    errors = round(noise.gain / 100 * (scored.dev_words or 0))  # an error rate is in percent
     if scored.dev_words and 0 < errors <= _HANDFUL:
         unit = "words" if spec.metric == "wer" else "characters"
         yield f"The gap is only {errors} of {scored.dev_words:,} {unit}."
@@ -90,14 +92,15 @@ def _of_the_dev_set(spec: Spec, scored: Scored) -> Iterator[str]:
 
 def _of_the_scores(spec: Spec, scored: Scored) -> Iterator[str]:
     cost = spec.goal.cost
-    untuned, baseline, best = scored.scores.untuned, scored.scores.baseline, scored.scores.best
+    untuned = scored.scores.untuned
+    best = scored.scores.best
     if untuned and untuned.dev is not None and best.dev is not None and cost(best.dev) >= cost(untuned.dev):
         yield f"It is no better than the untuned model, which has {untuned.dev:.4g}: this fine-tuning does not help."
     if best.test is None:
         return
     others = {"the untuned model": untuned}
     if scored.baseline_checkpoint != scored.best_checkpoint:
-        others = {"the baseline": baseline} | others
+        others = {"the baseline": scored.scores.baseline} | others
     figures = [f"{score.test:.4g} for {name}" for name, score in others.items() if score and score.test is not None]
     against = f", against {' and '.join(figures)}" if figures else ""
     yield f"On the test set, which decided nothing, it has {best.test:.4g}{against}."

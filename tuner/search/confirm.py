@@ -30,7 +30,9 @@ def contenders(spec: Spec, record: Record) -> list[Trial]:
     top = [trial for trial in able if not trial.is_baseline][: spec.confirm.top]
     withdrawn = {run.number for run in record.confirmations if run.stopped_by}
     top = [trial for trial in top if trial.number not in withdrawn]
-    return top + [trial for trial in able if trial.is_baseline and top and trial.number not in withdrawn]
+    if not top:  # the baseline has nothing to be compared with
+        return []
+    return top + [trial for trial in able if trial.is_baseline and trial.number not in withdrawn]
 
 
 def seeds_of(spec: Spec) -> list[int]:
@@ -103,8 +105,9 @@ def _progress(spec: Spec, record: Record) -> _Progress:
     baseline = trials[-1].number if trials[-1].is_baseline else None
     standing = [trial.number for trial in trials]
     # Those that are out on any seed are out from the first look, or they would have pushed others out.
-    out = ruled_out(spec, record) | ({run.number for run in record.confirmations if _is_out(run, seeds)} - {baseline})
-    wanted: dict[TrialId, None] = {}
+    failed = {run.number for run in record.confirmations if _is_out(run, seeds)} - {baseline}
+    out = failed | ruled_out(spec, record)
+    wanted: dict[TrialId, None] = {}  # an ordered set
     for look in range(plan.least_seeds, plan.most_seeds + 1):
         wanted |= dict.fromkeys(TrialId(number, seed) for seed in seeds[:look] for number in standing)
         if not all(run in record.by_id and record.by_id[run].has_ended for run in wanted):
@@ -116,9 +119,12 @@ def _progress(spec: Spec, record: Record) -> _Progress:
         if not finding.still_open or baseline is None:
             break
         standing = [*finding.still_open, baseline]
-    later = (run.id for run in record.confirmations if run.has_ended and run.number in out and run.seed in seeds)
-    numbers = {trial.number for trial in trials}
-    return _Progress([*wanted, *(run for run in later if run.number in numbers and run not in wanted)], finding)
+    # What put a contender out may have happened after the last look that is left, and belongs in the result.
+    dropped = out & {trial.number for trial in trials}
+    for run in record.confirmations:
+        if run.has_ended and run.number in dropped and run.seed in seeds:
+            wanted.setdefault(run.id)
+    return _Progress(list(wanted), finding)
 
 
 def _is_out(run: ConfirmationTrial, seeds: list[int]) -> bool:

@@ -47,24 +47,25 @@ def _what_to_lower(spec: Spec) -> str:
 def _where_to_narrow(spec: Spec, crashed: Sequence[Trial], trials: Sequence[Trial]) -> str | None:
     of_crashed = [spec.values_of(trial.params) for trial in crashed]
     of_sound = [spec.values_of(trial.params) for trial in trials if trial.reports and trial.state != "failed"]
-    signs = {
-        key: sign
-        for key in spec.space
-        if all(key in values for values in of_crashed)
-        for sign in _signs(key, [values[key] for values in of_crashed], [v[key] for v in of_sound if key in v])
-    }
+    signs = {}
+    for key in spec.space:
+        crashed_values = [values[key] for values in of_crashed if key in values]
+        sound_values = [values[key] for values in of_sound if key in values]
+        if len(crashed_values) == len(crashed) and (sign := _what_sets_apart(key, crashed_values, sound_values)):
+            signs[key] = sign
     # Among few trials, any parameter may set them apart by chance.
     likely = [sign for key, sign in signs.items() if _TAKES_MEMORY.search(key)] or list(signs.values())
     return f"Only such trials had {' or '.join(likely)}: narrow the space there." if likely else None
 
 
-def _signs(key: str, crashed: list[Any], sound: list[Any]) -> Iterator[str]:
+def _what_sets_apart(key: str, crashed: list[Any], sound: list[Any]) -> str | None:
     if not sound:
-        return
+        return None
     if all(map(is_number, crashed + sound)):
         if min(crashed) > max(sound):
-            yield f"{key} above {max(sound):.4g}"
-        elif max(crashed) < min(sound):
-            yield f"{key} below {min(sound):.4g}"
-    elif not set(map(identity, crashed)) & set(map(identity, sound)):
-        yield f"{key} {' or '.join(sorted(set(map(identity, crashed))))}"
+            return f"{key} above {max(sound):.4g}"
+        if max(crashed) < min(sound):
+            return f"{key} below {min(sound):.4g}"
+        return None
+    choices = set(map(identity, crashed))
+    return f"{key} {' or '.join(sorted(choices))}" if choices.isdisjoint(map(identity, sound)) else None

@@ -17,13 +17,14 @@ _SHARE_OF_THE_LAST_LOOK = 0.5  # of that risk. The earlier looks share the rest 
 _RISK_OF_A_CHANGE = 0.15  # that luck alone is enough to take the baseline's place
 _HOPELESS = 0.05  # a candidate's chance of being shown better by the last seed
 _CLEARLY_BEHIND = 0.025  # the p-value of its gap to the leader
+_MOST_SEEDS_NEEDED = 1000
 
 
 class Plan(NamedTuple):
     least_seeds: int
     most_seeds: int
     candidates: int
-    """How many searched configs entered, be they out by now."""
+    """How many searched configs entered, including those that are out by now."""
 
     @property
     def is_sequential(self) -> bool:
@@ -99,14 +100,26 @@ def weigh(costs: Costs, baseline: int | None, plan: Plan, look: int) -> Finding:
         return Finding("worse", challenger, baseline, gain.mean, interval)
 
     is_favoured = baseline not in means or gain.is_shown(_RISK_OF_A_CHANGE / plan.candidates)
-    last_tail = plan.tail(plan.most_seeds)
-    enough = (seeds for seeds in range(gain.seeds + 1, 1001) if gain.margin(last_tail, seeds) < abs(gain.mean))
+    winner = challenger if is_favoured else baseline
     goes_on = look < plan.most_seeds and baseline in means
-    still_open = [trial for trial, row in zip(rivals, table[1:], strict=True) if goes_on and _is_open(row, table, plan)]
+    still_open = _still_open(rivals, table, plan) if goes_on else []
+    return Finding("unclear", challenger, winner, gain.mean, interval, _seeds_needed(gain, plan), still_open)
+
+
+def _seeds_needed(gain: _Gain, plan: Plan) -> int | None:
+    """For the interval to leave out 0, if the gain and its spread stay as they are."""
+    tail = plan.tail(plan.most_seeds)
+    counts = range(gain.seeds + 1, _MOST_SEEDS_NEEDED + 1)
+    return next((seeds for seeds in counts if gain.margin(tail, seeds) < abs(gain.mean)), None)
+
+
+def _still_open(rivals: list[int], table: np.ndarray, plan: Plan) -> list[int]:
+    """The table has the baseline's row, and then those of the rivals, best first."""
+    still_open = [trial for trial, row in zip(rivals, table[1:], strict=True) if _is_open(row, table, plan)]
+    challenger = rivals[0]
     if still_open and challenger not in still_open:  # or a worse one would be left to win
         still_open.insert(0, challenger)
-    winner = challenger if is_favoured else baseline
-    return Finding("unclear", challenger, winner, gain.mean, interval, next(enough, None), still_open)
+    return still_open
 
 
 def _is_open(row: np.ndarray, table: np.ndarray, plan: Plan) -> bool:

@@ -18,9 +18,6 @@ def summarize(run: RunFolder) -> Result:
     winner = next(iter(able), None)
     if confirmation and confirmation.winner is not None:
         winner = record.trials[confirmation.winner]
-    baseline = None
-    if (first := record.baseline) and first.best_epoch and first.value is not None:
-        baseline = Baseline(first.number, first.best_epoch, first.value)
     scored = _scoring_of(record, winner)
     return Result(
         format=FORMAT,
@@ -28,7 +25,7 @@ def summarize(run: RunFolder) -> Result:
         mode=record.goal.mode,
         epochs_trained=record.epochs,
         best=at_its_best(run, winner) if winner else None,
-        baseline=baseline,
+        baseline=_baseline_of(record),
         trials=[_row(trial) for trial in record.trials],
         confirmation=confirmation,
         conclusion=conclusion(run.spec, record, winner, confirmation, scored),
@@ -52,6 +49,13 @@ def at_its_best(run: RunFolder, trial: Trial) -> Best | None:
     )
 
 
+def _baseline_of(record: Record) -> Baseline | None:
+    trial = record.baseline
+    if trial is None or trial.best_epoch is None or trial.value is None:
+        return None
+    return Baseline(trial.number, trial.best_epoch, trial.value)
+
+
 def _row(trial: Trial) -> TrialResult:
     return TrialResult(
         trial.number, trial.result_state, trial.reason, trial.epochs, trial.best_epoch, trial.value, trial.params
@@ -60,10 +64,8 @@ def _row(trial: Trial) -> TrialResult:
 
 def _scoring_of(record: Record, winner: Trial | None) -> Scored | None:
     """The latest, if the winner is still the one that was scored."""
-    saved = {
-        name
-        for trial in record.by_id.values()
-        if winner and trial.number == winner.number
-        for name in trial.checkpoints.values()
-    }
+    if winner is None:
+        return None
+    runs = [trial for trial in record.by_id.values() if trial.number == winner.number]
+    saved = {name for trial in runs for name in trial.checkpoints.values()}
     return next((event for event in reversed(record.scorings) if event.best_checkpoint in saved), None)

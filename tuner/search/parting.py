@@ -1,5 +1,7 @@
 """Trials whose decoded score got worse while their loss fell."""
 
+import math
+
 from tuner.curves import MODES, Goal, held_out_loss, lookup, parting_in_words, parts_from_loss
 from tuner.record.trial import Trial
 
@@ -8,10 +10,16 @@ _DECODED = ("wer", "cer", "bleu", "chrf")
 
 def parting(trial: Trial) -> str | None:
     """In words, for the first such score that it reports."""
-    for name in _DECODED:
-        if trial.epochs < 3 or lookup(trial.reports[-1], name) is None:
-            continue
-        values = [value if (value := lookup(report, name)) is not None else float("nan") for report in trial.reports]
-        ends = parts_from_loss(Goal(name, MODES[name]), values, list(map(held_out_loss, trial.reports)))
-        return parting_in_words(name.upper(), values[ends[0]], values[ends[1]]) if ends else None
-    return None
+    if trial.epochs < 3:
+        return None
+    name = next((name for name in _DECODED if lookup(trial.reports[-1], name) is not None), None)
+    if name is None:
+        return None
+    reported = [lookup(report, name) for report in trial.reports]
+    values = [math.nan if value is None else value for value in reported]
+    losses = [held_out_loss(report) for report in trial.reports]
+    ends = parts_from_loss(Goal(name, MODES[name]), values, losses)
+    if ends is None:
+        return None
+    best, last = ends
+    return parting_in_words(name.upper(), values[best], values[last])

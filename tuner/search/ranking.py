@@ -10,6 +10,8 @@ from tuner.record.trial import Trial
 from tuner.search.aims import violation
 from tuner.space.spec import Spec
 
+_WORST = 1e300  # finite, so that it can be interpolated
+
 
 class Score(NamedTuple):
     """For comparing unfinished trials. Lower is better."""
@@ -21,7 +23,7 @@ class Score(NamedTuple):
 def tie_break(report: Report) -> float:
     for name in ("perplexity", "loss"):
         if (value := lookup(report, name)) is not None:
-            return value if math.isfinite(value) else 1e300
+            return value if math.isfinite(value) else _WORST
     return 0.0
 
 
@@ -61,7 +63,7 @@ def leaderboard(spec: Spec, record: Record) -> list[Trial]:
 
 
 def leader(spec: Spec, record: Record) -> Trial | None:
-    """The best so far, be it still running."""
+    """The best so far, even if it is still running."""
     scored = [trial for trial in record.trials if trial.value is not None and not trial.is_bad]
     able = [trial for trial in scored if not violation(spec, trial)]
     return min(able, key=lambda trial: (trial.cost, tie_break(trial.best_report)), default=None)

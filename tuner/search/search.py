@@ -10,7 +10,7 @@ from tuner.rates import is_rate
 from tuner.record.events import Ended, Finished, Lost, Noted, Paused, Reported, Requeued, Restarted, Started, TrialId
 from tuner.record.record import Record
 from tuner.record.trial import ConfirmationTrial, Trial
-from tuner.search import confirm, wishes
+from tuner.search import confirm, pending
 from tuner.search.budget import Budget
 from tuner.search.decision import Action, Decision
 from tuner.search.sampling.proposer import Proposer
@@ -40,17 +40,23 @@ class Search:
         self._running: set[Trial] = set()
         self._is_space_used_up = False
         self._saves_late = False
+        """Whether a trial has sent a checkpoint after its epoch's report."""
         self._warm_start = warm_start
         self._say_once = functools.cache(say)
         self._notes: dict[str, str] = {}
 
         self._requeue_if_all_failed()
         self._learn_from_record()
-        for trial in record.by_id.values():
-            if trial.state == "cut off" and trial.reports:  # perhaps before the decision on its last report
-                # The record does not say whether one with checkpoints could pause, so it is pruned at its next report.
-                self._carry_out(trial, self._judge.after_epoch(trial, False, may_prune=not trial.checkpoints))
+        self._judge_cut_off_trials()
         self._waiting = deque(trial for trial in record.by_id.values() if trial.state == "cut off")
+
+    def _judge_cut_off_trials(self) -> None:
+        """The last driver may have gone before the decision on a trial's last report."""
+        for trial in self.record.by_id.values():
+            if trial.state == "cut off" and trial.reports:
+                # The record does not say whether one with checkpoints could pause, so it is pruned at its next report.
+                verdict = self._judge.after_epoch(trial, can_resume=False, may_prune=not trial.checkpoints)
+                self._carry_out(trial, verdict)
 
     def _learn_from_record(self) -> None:
         trials = self.record.trials
@@ -123,31 +129,36 @@ class Search:
     def _may_start(self) -> bool:
         return not self._is_space_used_up and self.budget.allows_new_trial()
 
-    def _added(self) -> list[wishes.Wish]:
+    def _added(self) -> list[pending.PendingConfig]:
         """Someone asked for these, so the budget does not hold them back. The baseline still comes first."""
         awaits_baseline = not self.record.trials and self.spec.baseline
-        return [] if self.record.is_finishing or awaits_baseline else wishes.added(self.record)
+        return [] if self.record.is_finishing or awaits_baseline else pending.added(self.record)
 
     def _start_added(self) -> Trial | None:
-        for wish in self._added():
-            return self._start(self.proposer.complete(wish.params), chosen=wish.id)
-        return None
+        added = self._added()
+        return self._start_pending(added[0]) if added else None
 
     def _start_trial(self) -> Trial | None:
         if not self._may_start():
             return None
         if not self.record.trials and (baseline := self.spec.baseline):
             return self._start(baseline, is_baseline=True)
-        for wish in self._enqueued():
-            return self._start(self.proposer.complete(wish.params), chosen=wish.id)
+        if enqueued := self._enqueued():
+            return self._start_pending(enqueued[0])
         params = self.proposer.propose()
         self._is_space_used_up = params is None
         return self._start(params) if params else None
 
-    def _enqueued(self) -> list[wishes.Wish]:
+    def _enqueued(self) -> list[pending.PendingConfig]:
         """Without a whole config that has been tried, as the baseline may be."""
-        waiting = wishes.enqueued(self.spec, self.record)
-        return [w for w in waiting if self.spec.conditions.missing(w.params) or self.proposer.is_new(w.params)]
+        return [
+            config
+            for config in pending.enqueued(self.spec, self.record)
+            if self.spec.conditions.missing(config.params) or self.proposer.is_new(config.params)
+        ]
+
+    def _start_pending(self, config: pending.PendingConfig) -> Trial:
+        return self._start(self.proposer.complete(config.params), chosen=config.id)
 
     def _start(self, params: dict[str, Any], is_baseline: bool = False, chosen: str | None = None) -> Trial:
         trial = self.record.add(Started(TrialId(len(self.record.trials)), params, is_baseline, chosen))
@@ -160,9 +171,11 @@ class Search:
         if not all(isinstance(trial, ConfirmationTrial) for trial in self._running):
             return None
         self._prune_paused(keep=0)
-        for original, seed in confirm.missing_trials(self.spec, self.record):
-            return self.record.add(Started(TrialId(original.number, seed), original.params, original.is_baseline))
-        return None
+        missing = confirm.missing_trials(self.spec, self.record)
+        if not missing:
+            return None
+        original, seed = missing[0]
+        return self.record.add(Started(TrialId(original.number, seed), original.params, original.is_baseline))
 
     def report(
         self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None = None, can_resume: bool = True
@@ -173,26 +186,36 @@ class Search:
         """
         key = find_key(self.goal.metric, metrics)
         if key is None:
-            # Some trainers save just after the epoch's report.
-            is_wanted = checkpoint is not None and trial.epochs > 0 and trial.epochs not in trial.checkpoints
-            self.record.add(Noted(trial.id, dict(metrics), checkpoint if is_wanted else None))
-            if is_wanted:
-                self._saves_late = True
-                return self._carry_out(trial, self._judge.after_epoch(trial, can_resume))
-            return Decision(Action.CONTINUE, f"a report without {self.goal.metric} is no epoch")
+            return self._report_without_metric(trial, metrics, checkpoint, can_resume)
         if trial.epochs >= self.spec.max_epochs:
             return self._carry_out(trial, self._judge.after_report_past_the_end(trial))
-        # Trainers log the rate and the norm with the training loss, apart from their evaluations.
-        carried = {name: v for name, v in trial.extras.items() if is_rate(name) or plain_name(name) == "grad_norm"}
-        for name in self.spec.side_metrics:
-            if find_key(name, metrics) is None and (value := lookup(trial.extras, name)) is not None:
-                carried[name] = value
-        values = carried | dict(metrics) | {self.goal.metric: metrics[key]}
+        values = self._carried_over(trial, metrics) | dict(metrics) | {self.goal.metric: metrics[key]}
         self.record.add(Reported(trial.id, trial.epochs + 1, values, checkpoint))
         self._track(trial)
         saved_last_time = trial.last_saved_epoch == trial.epochs - 1
         awaits_save = can_resume and self._saves_late and saved_last_time
         return self._carry_out(trial, self._judge.after_epoch(trial, can_resume, may_prune=not awaits_save))
+
+    def _report_without_metric(
+        self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None, can_resume: bool
+    ) -> Decision:
+        # Some trainers save just after the epoch's report.
+        is_late_save = checkpoint is not None and trial.epochs > 0 and trial.epochs not in trial.checkpoints
+        self.record.add(Noted(trial.id, dict(metrics), checkpoint if is_late_save else None))
+        if not is_late_save:
+            return Decision(Action.CONTINUE, f"a report without {self.goal.metric} is no epoch")
+        self._saves_late = True
+        return self._carry_out(trial, self._judge.after_epoch(trial, can_resume))
+
+    def _carried_over(self, trial: Trial, metrics: Mapping[str, float]) -> dict[str, float]:
+        """What an epoch takes from the reports without the metric that came before it."""
+        # Trainers log the rate and the norm with the training loss, apart from their evaluations.
+        extras = trial.extras
+        carried = {name: value for name, value in extras.items() if is_rate(name) or plain_name(name) == "grad_norm"}
+        for name in self.spec.side_metrics:
+            if find_key(name, metrics) is None and (value := lookup(extras, name)) is not None:
+                carried[name] = value
+        return carried
 
     def note(self, kind: str, text: str) -> None:
         """Tell the user, unless something of this kind has been told."""

@@ -6,7 +6,7 @@ from tuner.errors import InputError, SettingError
 from tuner.record.events import Added, Changed
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search import wishes
+from tuner.search import pending
 from tuner.search.ranking import leader
 from tuner.space import chosen
 from tuner.space.changes import Changes, with_settings
@@ -61,5 +61,5 @@ def _refuse_repeat(run: RunFolder, params: dict[str, Any]) -> None:
             raise SettingError((), f"Trial {trial.number} has this very config. Change a value.")
     if not run.record.trials and run.spec.baseline and run.spec.key_of(run.spec.baseline) == key:
         raise SettingError((), "That is the baseline, which runs first. Change a value.")
-    if any(run.spec.key_of(wish.params) == key for wish in wishes.added(run.record)):
+    if any(run.spec.key_of(config.params) == key for config in pending.added(run.record)):
         raise SettingError((), "This very config has been added, and is waiting to start.")

@@ -7,15 +7,18 @@ from tuner.space.params import Param
 from tuner.space.spec import Spec
 from tuner.views.text import count, duration, printable, settings
 
+_NAME_WIDTH = 11
+
 
 def describe(spec: Spec) -> str:
     goal = spec.goal
     resources = spec.resources
     gpus = "a GPU if there is one" if resources.gpus is None else f"{resources.gpus:g} GPU"
+    next_line = "\n" + " " * _NAME_WIDTH
     rows = {
         "Runs": spec.train or " ".join(spec.command or []),
         "Goal": f"{goal.mode} {goal.metric}, within {count(spec.max_epochs, 'epoch')}",
-        "Space": f"\n{'':11}".join(f"{key}: {_range(param)}" for key, param in spec.space.items()),
+        "Space": next_line.join(f"{key}: {_range(param)}" for key, param in spec.space.items()),
         "Limits": "; ".join(f"{name} {limit.describe()}" for name, limit in spec.constraints.items()),
         "Tradeoff": f"{spec.tradeoff.goal.mode} {spec.tradeoff.metric}" if spec.tradeoff else "",
         "Baseline": settings(spec.baseline) if spec.baseline else "none, as `config` does not set every searched key",
@@ -26,7 +29,7 @@ def describe(spec: Spec) -> str:
         "A trial": f"{count(resources.workers, 'worker')} with {resources.cpus:g} CPU and {gpus}",
         "At most": _cost(spec),
     }
-    return printable("\n".join(f"{name:11}{text}" for name, text in rows.items() if text))
+    return printable("\n".join(name.ljust(_NAME_WIDTH) + text for name, text in rows.items() if text))
 
 
 def _range(param: Param) -> str:

@@ -30,10 +30,7 @@ def board(run: RunFolder, most: int | None = None, seconds_left: float | None = 
     """Where it is cut to `most` rows, running trials and the baseline stay."""
     trials = [*leaderboard(run.spec, run.record), *run.record.confirmations]
     if most is not None:
-        baseline = run.record.baseline
-        by_need = sorted(trials, key=lambda trial: (trial.has_ended or trial.state == "paused", trial is not baseline))
-        kept = set(by_need[:most])
-        trials = [trial for trial in trials if trial in kept]
+        trials = _cut(trials, most, run.record.baseline)
     metrics = shown_metrics(run, trials)
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
@@ -42,14 +39,24 @@ def board(run: RunFolder, most: int | None = None, seconds_left: float | None = 
         table.add_column(printable(name), justify=justify, no_wrap=name not in run.spec.space, overflow="fold")
     table.add_column("note", overflow="fold" if most is None else "ellipsis", no_wrap=False, max_width=60)
     for trial in trials:
-        figures = [trial.reported(name) for name in metrics]
-        cells = [str(trial.number), trial.state, str(trial.epochs)]
-        cells += ["" if figure is None else show(float(figure)) for figure in figures]
-        values = settings_of(run, trial)
-        cells += [show(values[key])[:60] if key in values else "" for key in run.spec.space]
         note = Text(printable(note_of(run, trial)), no_wrap=most is not None)
-        table.add_row(*map(Text, cells), note, style=_STYLES.get(trial.state))
+        table.add_row(*map(Text, _cells(run, trial, metrics)), note, style=_STYLES.get(trial.state))
     return Group(table, Text(tally(run, seconds_left)))
+
+
+def _cut(trials: list[Trial], most: int, baseline: Trial | None) -> list[Trial]:
+    by_need = sorted(trials, key=lambda trial: (trial.has_ended or trial.state == "paused", trial is not baseline))
+    kept = set(by_need[:most])
+    return [trial for trial in trials if trial in kept]
+
+
+def _cells(run: RunFolder, trial: Trial, metrics: list[str]) -> list[str]:
+    figures = [trial.reported(name) for name in metrics]
+    values = settings_of(run, trial)
+    cells = [str(trial.number), trial.state, str(trial.epochs)]
+    cells += ["" if figure is None else show(float(figure)) for figure in figures]
+    cells += [show(values[key])[:60] if key in values else "" for key in run.spec.space]
+    return cells
 
 
 def shown_metrics(run: RunFolder, trials: list[Trial]) -> list[str]:
@@ -83,7 +90,8 @@ def tally(run: RunFolder, seconds_left: float | None = None) -> str:
     started = len(record.trials)
     budget = max(started, most_trials(run.spec, record))
     trials = f"{started:,} of {count(budget, 'trial')}" if budget < math.inf else count(started, "trial")
-    if states := Counter(trial.state for trial in record.trials).most_common():
-        trials += f" ({', '.join(f'{number} {state}' for state, number in states)})"
+    states = Counter(trial.state for trial in record.trials)
+    if by_state := ", ".join(f"{number} {state}" for state, number in states.most_common()):
+        trials += f" ({by_state})"
     left = "" if seconds_left is None else f", about {duration(seconds_left)} left"
     return f"{trials}, {count(record.epochs, 'epoch')}, {duration(record.seconds)}{left}"

@@ -31,7 +31,9 @@ def _seeds_to_find_out(run: RunFolder, result: Result) -> int | None:
         is_open = run.spec.confirm is None and not run.record.trials[result.best.trial].is_baseline
         return _USUAL_SEEDS if is_open else None
     is_promising = found.verdict == "unclear" and (found.gain or 0) > 0
-    if not (is_promising and run.spec.confirm and found.seeds_needed and found.seeds_needed <= _MOST_WORTH_SEEDS):
+    if not is_promising or run.spec.confirm is None:
+        return None
+    if found.seeds_needed is None or found.seeds_needed > _MOST_WORTH_SEEDS:
         return None
     seeds = max(found.seeds_needed, _USUAL_SEEDS)
     return seeds if seeds > run.spec.confirm.most_seeds else None

@@ -16,7 +16,8 @@ from tuner.views.spreadsheet import trials_csv
 from tuner.views.study import journal
 from tuner.views.tensorboard import Curves
 
-_SHARE_OF_TIME = 0.02
+_LEAST_PAUSE_SECONDS = 2
+_SHARE_OF_TIME = 0.02  # the most of the driver's that writing the results may take
 
 
 class Outputs:
@@ -39,7 +40,8 @@ class Outputs:
             self._write_curves()
             began = time.monotonic()
             self._write_results()
-            self._due = time.monotonic() + max(2, (time.monotonic() - began) / _SHARE_OF_TIME)
+            seconds = time.monotonic() - began
+            self._due = time.monotonic() + max(_LEAST_PAUSE_SECONDS, seconds / _SHARE_OF_TIME)
 
     def finish(self) -> Result:
         result = self._write_results()

@@ -64,7 +64,8 @@ def _describe(trial: Trial, event: TrialEvent) -> str | None:
             return f"starts{role}: {settings(trial.params)}"
         case Reported():
             figures = {name: lookup(event.metrics, name) for name in (metric, "perplexity")}
-            return f"epoch {trial.epochs}: {settings({k: v for k, v in figures.items() if v is not None})}"
+            known = {name: value for name, value in figures.items() if value is not None}
+            return f"epoch {trial.epochs}: {settings(known)}"
         case Noted():
             return None
         case Ended():

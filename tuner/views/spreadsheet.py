@@ -19,9 +19,9 @@ def trials_csv(run: RunFolder) -> str:
     header = [*_OWN, *(f"param.{key}" if key in _OWN else key for key in params)]
     header += [f"reported.{name}" if name in header else name for name in metrics]
     rows: list[list[Any]] = [header]
-    for t in trials:
-        own = [t.number, t.result_state, t.reason, t.epochs, t.best_epoch, t.value]
-        rows.append([*own, *map(settings_of(run, t).get, params), *map(t.best_report.get, metrics)])
+    for trial in trials:
+        own = [trial.number, trial.result_state, trial.reason, trial.epochs, trial.best_epoch, trial.value]
+        rows.append([*own, *map(settings_of(run, trial).get, params), *map(trial.best_report.get, metrics)])
     text = io.StringIO()
     csv.writer(text).writerows([_cell(value) for value in row] for row in rows)
     return text.getvalue()
@@ -30,5 +30,9 @@ def trials_csv(run: RunFolder) -> str:
 def _cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
-    is_formula = isinstance(value, str) and (value.lstrip()[:1] in ("=", "+", "-", "@") or value[:1] in ("\t", "\r"))
-    return f"'{value}" if is_formula else value
+    return f"'{value}" if isinstance(value, str) and _is_formula(value) else value
+
+
+def _is_formula(text: str) -> bool:
+    """Whether a spreadsheet might run it."""
+    return text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))

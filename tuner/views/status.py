@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from tuner.record.folder import RunFolder
 from tuner.result import Result
-from tuner.search import confirm, wishes
+from tuner.search import confirm, pending
 from tuner.search.budget import Budget
 from tuner.search.outcome import summarize
 from tuner.search.time_left import seconds_left
@@ -31,13 +31,12 @@ class Status:
         is_idle = not is_live and all(trial.has_ended for trial in record.by_id.values())
         is_done = is_idle and not _has_more_to_start(run)
         left = seconds_left(run.spec, record) if is_live else None
-        waiting = [
-            f"{letter.request.kind} {settings(letter.request.values)}, by {letter.by}"
-            for letter in Inbox(run.path).letters()
-            if isinstance(letter.request, Add | Set) and not is_live
-        ]
         return cls(
-            summarize(run), is_live, 0 if is_done else left, is_done or (is_idle and record.finished_early), waiting
+            result=summarize(run),
+            is_live=is_live,
+            seconds_left=0 if is_done else left,
+            has_ended=is_done or (is_idle and record.finished_early),
+            waiting=[] if is_live else _waiting_requests(run),
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -45,6 +44,14 @@ class Status:
         return dataclasses.asdict(self.result) | {"live": self.is_live, "seconds_left": left}
 
 
+def _waiting_requests(run: RunFolder) -> list[str]:
+    return [
+        f"{letter.request.kind} {settings(letter.request.values)}, by {letter.by}"
+        for letter in Inbox(run.path).letters()
+        if isinstance(letter.request, Add | Set)
+    ]
+
+
 def _has_more_to_start(run: RunFolder) -> bool:
     has_budget = Budget(run.spec, run.record).allows_new_trial()
-    return bool(has_budget or wishes.added(run.record) or confirm.missing_trials(run.spec, run.record))
+    return bool(has_budget or pending.added(run.record) or confirm.missing_trials(run.spec, run.record))

@@ -13,9 +13,15 @@ from tuner.record.trial import Trial
 from tuner.search.sampling.optuna_space import OptunaSpace
 from tuner.space.spec import Spec
 
-_STATES = {"completed": TrialState.COMPLETE, "converged": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
-_STATES |= {"diverged": TrialState.FAIL, "failed": TrialState.FAIL, "running": TrialState.RUNNING}
-_STATES |= {"paused": TrialState.RUNNING}
+_STATES = {
+    "running": TrialState.RUNNING,
+    "paused": TrialState.RUNNING,
+    "completed": TrialState.COMPLETE,
+    "converged": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "diverged": TrialState.FAIL,
+    "failed": TrialState.FAIL,
+}
 
 
 class _Lines(BaseJournalBackend):

@@ -20,24 +20,25 @@ class Curves:
     def __init__(self, run: RunFolder) -> None:
         self.run = run
         self._written: dict[Trial, int] = {}
+        """How many epochs each trial's file has."""
 
     def forget(self, trial: Trial) -> None:
         self._written.pop(trial, None)
 
     def write(self, trial: Trial) -> None:
         path = self.run.path / "tensorboard" / trial.name / "events.out.tfevents.tuner"
-        first = self._written.get(trial)
+        is_new = trial not in self._written
         if not trial.reports and not path.exists():
             return
-        events = [] if first is not None else self._opening(trial)
-        for index in range(first or 0, trial.epochs):
+        events = self._opening(trial) if is_new else []
+        for index in range(self._written.get(trial, 0), trial.epochs):
             events.append(_scalars(trial.reports[index], index + 1, trial.times[index]))
         if trial.has_ended and trial.value is not None:  # HParams shows a curve's last value, not its best
             events.append(_scalars({f"best_{self.run.spec.metric}": trial.value}, trial.epochs, trial.times[-1]))
         buffer = io.BytesIO()
         for event in events:
             RecordWriter(buffer).write(event.SerializeToString())
-        if first is None:
+        if is_new:
             write_atomic(path, buffer.getvalue())
         else:
             with path.open("ab") as file:

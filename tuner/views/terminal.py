@@ -37,8 +37,8 @@ class Terminal:
             self.say(f"Waiting for the next `tuner run`: {request}")
 
     def _conclusion(self, run: RunFolder, result: Result) -> None:
-        what_to_do, stop, reasons = result.conclusion.partition(". ")
-        self._console.print(printable(what_to_do + stop.strip()), style="bold")
+        what_to_do, full_stop, reasons = result.conclusion.partition(". ")
+        self._console.print(printable(what_to_do + full_stop.strip()), style="bold")
         if words := words_to_find_out(run, result):
             self.say(f"To find out: {command_here(*words)}")
         self.say(f"{reasons}\n".lstrip("\n"))
@@ -76,11 +76,12 @@ class Terminal:
             self.say(f"  {key}: {show(value)}{was}")
 
     def _files(self, run: RunFolder, best: Best) -> None:
-        files = [BEST_CONFIG, "report.html", "trials.csv"]
-        if (run.path / BEST_CHECKPOINT).exists():
-            files.insert(1, f"{BEST_CHECKPOINT}/")
+        files = [BEST_CONFIG]
         if (run.path / CHALLENGER_CONFIG).exists():
-            files.insert(1, CHALLENGER_CONFIG)
+            files.append(CHALLENGER_CONFIG)
+        if (run.path / BEST_CHECKPOINT).exists():
+            files.append(f"{BEST_CHECKPOINT}/")
+        files += ["report.html", "trials.csv"]
         self.say(f"In {run.path}: {', '.join(files)}")
         trial_dir = run.trial_dir(run.record.trials[best.trial])
         if run.spec.command and any(trial_dir.glob("*")):

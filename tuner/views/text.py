@@ -33,7 +33,7 @@ class _Unfailing:
         return len(text)
 
     def flush(self) -> None:
-        """Each write has."""
+        """`write` has already flushed."""
 
 
 def console(stderr: bool = False, quiet: bool = False, outlives_reader: bool = False) -> Console:

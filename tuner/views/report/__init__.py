@@ -32,17 +32,15 @@ def write_report(run: RunFolder, result: Result) -> Path:
     commands = [command("export", run.path, "--to", "yaml")]
     if run.spec.task:
         commands.append(command("train", run.path / BEST_CONFIG))
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parents[1]), autoescape=True)
-    environment.filters |= {"show": lambda value: "" if value is None else show(value), "order": _order}
-    environment.finalize = lambda value: printable(value) if type(value) is str else value
-    page = environment.get_template("report/page.html").render(
+    to_find_out = words_to_find_out(run, result)
+    page = _template().render(
         run=run,
         result=result,
         winner=winner,
         baseline=record.baseline,
         tally=tally(run),
         commands=commands,
-        to_find_out=command(*words) if (words := words_to_find_out(run, result)) else None,
+        to_find_out=command(*to_find_out) if to_find_out else None,
         advice=advise(run, winner, surface),
         trials=leaderboard(run.spec, record),
         settings={trial: settings_of(run, trial) for trial in record.trials},
@@ -56,6 +54,15 @@ def write_report(run: RunFolder, result: Result) -> Path:
     )
     write_atomic(run.path / "report.html", page)
     return run.path / "report.html"
+
+
+def _template() -> jinja2.Template:
+    views = Path(__file__).parents[1]  # the page includes files of `plots/` too
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(views), autoescape=True)
+    environment.filters["show"] = lambda value: "" if value is None else show(value)
+    environment.filters["order"] = _order
+    environment.finalize = lambda value: printable(value) if type(value) is str else value
+    return environment.get_template("report/page.html")
 
 
 def _order(value: Any) -> str:

@@ -62,13 +62,14 @@ def _edges(run: RunFolder, winner: Trial, surface: Surface, idle: list[str]) -> 
         place = encoder.encode(value)
         if _EDGE < place < 1 - _EDGE:
             continue
+        is_top = place > 0.5
         where = "is not in its range"
         if 0 <= round(place, 9) <= 1:
             # A sampler likes edges, so a winner there is no sign by itself.
-            if surface.chance_of_improving_at(winner, key, is_top=place > 0.5) < _SURE:
+            if surface.chance_of_improving_at(winner, key, is_top=is_top) < _SURE:
                 continue
-            where = f"is at the {'top' if place > 0.5 else 'bottom'} edge of its range"
-        if command := command_to_widen(run, key, value, is_upward=place > 0.5):
+            where = f"is at the {'top' if is_top else 'bottom'} edge of its range"
+        if command := command_to_widen(run, key, value, is_upward=is_top):
             yield Advice(
                 f"The best {key}, {show(value)}, {where}. If it can go further, widen it and run again:", command
             )
@@ -77,7 +78,8 @@ def _edges(run: RunFolder, winner: Trial, surface: Surface, idle: list[str]) -> 
 def _partings(run: RunFolder, winner: Trial) -> Iterator[str]:
     """The conclusion speaks of the winner's."""
     found = {trial: words for trial in run.record.trials if trial is not winner and (words := parting(trial))}
-    for trial, words in list(found.items())[:1]:
+    if found:
+        trial, words = next(iter(found.items()))
         more = f" So did {count(len(found) - 1, 'other trial')}." if len(found) > 1 else ""
         yield f"In trial {trial.number}, {words}{more}"
 
@@ -99,7 +101,7 @@ def _disagreement(run: RunFolder, winner: Trial) -> Iterator[str]:
     if plain_name(goal.metric) in ("perplexity", "loss"):
         return
     finished = [trial for trial in run.record.trials if trial.is_finished and trial.value is not None]
-    pairs = [(t.cost, second) for t in finished if (second := lookup(t.best_report, "perplexity"))]
+    pairs = [(trial.cost, perplexity) for trial in finished if (perplexity := lookup(trial.best_report, "perplexity"))]
     if (correlation := agreement(pairs)) is not None and correlation < _WEAK:
         yield (
             f"{goal.metric} and perplexity disagree about the finished trials (rank correlation {correlation:.2f}). "
@@ -111,7 +113,8 @@ def _early_rungs(run: RunFolder, winner: Trial) -> Iterator[str]:
     rungs = Rungs(run.spec, [trial for trial in run.record.trials if trial.is_finished])
     pairs = [(early, trial.cost) for trial, early in rungs.costs_at_first_rung().items()]
     # Survivors are alike at the rung, which lowers the correlation by itself. So only none at all is a warning.
-    if (correlation := agreement(pairs)) is not None and correlation < (0 if run.spec.asha else _WEAK):
+    least = 0 if run.spec.asha else _WEAK
+    if (correlation := agreement(pairs)) is not None and correlation < least:
         yield (
             f"The first rung did not predict the end (rank correlation {correlation:.2f} over {len(pairs)} finished "
             "trials). Pruning there may lose good trials: raise asha.grace_epochs."

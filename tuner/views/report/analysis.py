@@ -47,12 +47,13 @@ class Surface:
         random = np.random.default_rng(0)
         points = encoder.sample(random, _SAMPLES)
         others = encoder.sample(random, _SAMPLES)
-        before = self._model.predict(encoder.snap(points))[0]
+        before, _ = self._model.predict(encoder.snap(points))
         effects = {}
         for index, key in enumerate(encoder.params):
             changed = points.copy()
             changed[:, index] = others[:, index]
-            effects[key] = float(np.mean((self._model.predict(encoder.snap(changed))[0] - before) ** 2))
+            after, _ = self._model.predict(encoder.snap(changed))
+            effects[key] = float(np.mean((after - before) ** 2))
         total = sum(effects.values()) or 1.0
         return {key: effects[key] / total for key in sorted(effects, key=effects.__getitem__, reverse=True)}
 

@@ -16,35 +16,48 @@ _MOST_FACTOR = 10
 
 def command_to_widen(run: RunFolder, key: str, value: float, is_upward: bool) -> str | None:
     """None if there is no room beyond that end."""
-    settings = _wider(run.spec.space[key], value, is_upward)
+    param = run.spec.space[key]
+    widen = _more_choices if param.choices else _wider_range
+    settings = {f"space.{key}.{part}": new for part, new in widen(param, value, is_upward).items()}
     if not settings:
         return None
-    settings = {f"space.{key}.{part}": new for part, new in settings.items()}
     try:
         spec = with_settings(run.spec, settings)
         if spec.task:
             space_check.check_ranges(spec, run.origin)
     except InputError:
         return None
-    started = len(run.record.trials)
-    more = max(_LEAST_NEW_TRIALS, started // 2)
-    budget = run.spec.search
-    if run.spec.trial_budget < started + more:
-        settings["search.trials"] = started + more
-    if budget.epochs:
-        settings["search.epochs"] = max(budget.epochs, round(run.record.epochs * (1 + more / started)))
-    if budget.time_limit:
-        settings["search.time_limit"] = round(max(budget.time_limit, run.record.seconds * (1 + more / started)))
+    settings |= _larger_budget(run)
     return command("set", run.path, *(f"{name}={json.dumps(new)}" for name, new in settings.items()))
 
 
-def _wider(param: Param, value: float, is_upward: bool) -> dict[str, Any]:
-    if param.choices:
-        ordered = sorted({*param.choices, value}, reverse=is_upward)
-        last, before = ordered[:2]
-        beyond = _tidy(last * last / before if last > 0 < before else 2 * last - before, ordered)
-        new = [choice for choice in dict.fromkeys([value, beyond]) if not param.holds(choice)]
-        return {"choices": sorted([*param.choices, *new])} if new else {}
+def _larger_budget(run: RunFolder) -> dict[str, Any]:
+    """Enough for half as many trials again."""
+    started = len(run.record.trials)
+    more = max(_LEAST_NEW_TRIALS, started // 2)
+    growth = 1 + more / started
+    budget = run.spec.search
+    settings = {}
+    if run.spec.trial_budget < started + more:
+        settings["search.trials"] = started + more
+    if budget.epochs:
+        settings["search.epochs"] = max(budget.epochs, round(run.record.epochs * growth))
+    if budget.time_limit:
+        settings["search.time_limit"] = round(max(budget.time_limit, run.record.seconds * growth))
+    return settings
+
+
+def _more_choices(param: Param, value: float, is_upward: bool) -> dict[str, Any]:
+    """One more step like the last: by its ratio where both ends are positive, else by its difference."""
+    choices = param.choices or []
+    ordered = sorted({*choices, value}, reverse=is_upward)
+    last, before = ordered[:2]
+    beyond = last * last / before if last > 0 and before > 0 else 2 * last - before
+    new = [choice for choice in dict.fromkeys([value, _tidy(beyond, ordered)]) if not param.holds(choice)]
+    return {"choices": sorted([*choices, *new])} if new else {}
+
+
+def _wider_range(param: Param, value: float, is_upward: bool) -> dict[str, Any]:
     low, high = param.bounds
     end = max(high, value) if is_upward else min(low, value)
     if param.log:  # half as many orders of magnitude again
@@ -57,7 +70,8 @@ def _wider(param: Param, value: float, is_upward: bool) -> dict[str, Any]:
         steps = (beyond - low) / param.step
         beyond = float(f"{low + int(steps) * param.step:.12g}")
     is_wider = beyond > high if is_upward else beyond < low
-    return {"high" if is_upward else "low": beyond} if is_wider else {}
+    bound = "high" if is_upward else "low"
+    return {bound: beyond} if is_wider else {}
 
 
 def _tidy(number: float, known: list[float]) -> float:
