@@ -146,6 +146,18 @@ def test_a_file_may_be_appended_to_or_written_again(tmp_path):
     assert tail.read() == [b"wer=4"]
 
 
+def test_a_large_file_whose_time_alone_changes_is_not_heard_twice(tmp_path):
+    path = tmp_path / "log"
+    tail = Tail(path)
+    heard = b""
+    for time, data in enumerate([bytes(2**21), b"wer=4\n", b"", b"wer=3\n"], 1):
+        with path.open("ab") as file:
+            file.write(data)
+        os.utime(path, (time, time))
+        heard += b"".join(tail.read())
+    assert heard.lstrip(b"\0") == b"wer=4\nwer=3\n"
+
+
 def test_trials_that_share_a_file_take_turns():
     keys = {"train": None, "command": "run", "search": {"concurrency": 4}}
     files = ("log.txt", "${trial_dir}/log.txt")
