@@ -81,14 +81,14 @@ class _Gain(NamedTuple):
 def weigh(costs: Costs, baseline: int | None, plan: Plan, look: int) -> Finding:
     """`costs` has those that are still in, after `look` seeds. One that diverged or failed on any seed is out."""
     means = {trial: float(np.mean(row)) for trial, row in costs.items() if row and np.isfinite(row).all()}
-    rivals = sorted((trial for trial in means if trial != baseline), key=means.__getitem__)
-    if not rivals:
+    candidates = sorted((trial for trial in means if trial != baseline), key=means.__getitem__)
+    if not candidates:
         return Finding("worse", None, baseline) if baseline in means else Finding("unclear", None, None)
-    challenger = rivals[0]
+    challenger = candidates[0]
     if baseline is None or np.isfinite(costs[baseline]).sum() < 2:
         return Finding("unclear", challenger, baseline if baseline in means else challenger)
 
-    table = np.array([costs[trial] for trial in (baseline, *rivals)])
+    table = np.array([costs[trial] for trial in (baseline, *candidates)])
     table = table[:, np.isfinite(table[0])]  # [configs, the seeds on which the baseline gave a result]
     # Pooling helps few seeds, but is not exact under unequal noise, least of all at a sequential plan's small risks.
     gain = _gain(table[0], table[1]) if plan.is_sequential else _pooled_gain(table)
@@ -102,7 +102,7 @@ def weigh(costs: Costs, baseline: int | None, plan: Plan, look: int) -> Finding:
     is_favoured = baseline not in means or gain.is_shown(_RISK_OF_A_CHANGE / plan.candidates)
     winner = challenger if is_favoured else baseline
     goes_on = look < plan.most_seeds and baseline in means
-    still_open = _still_open(rivals, table, plan) if goes_on else []
+    still_open = _still_open(candidates, table, plan) if goes_on else []
     return Finding("unclear", challenger, winner, gain.mean, interval, _seeds_needed(gain, plan), still_open)
 
 
@@ -113,10 +113,10 @@ def _seeds_needed(gain: _Gain, plan: Plan) -> int | None:
     return next((seeds for seeds in counts if gain.margin(tail, seeds) < abs(gain.mean)), None)
 
 
-def _still_open(rivals: list[int], table: np.ndarray, plan: Plan) -> list[int]:
-    """The table has the baseline's row, and then those of the rivals, best first."""
-    still_open = [trial for trial, row in zip(rivals, table[1:], strict=True) if _is_open(row, table, plan)]
-    challenger = rivals[0]
+def _still_open(candidates: list[int], table: np.ndarray, plan: Plan) -> list[int]:
+    """The table has the baseline's row, and then those of the candidates, best first."""
+    still_open = [trial for trial, row in zip(candidates, table[1:], strict=True) if _is_open(row, table, plan)]
+    challenger = candidates[0]
     if still_open and challenger not in still_open:  # or a worse one would be left to win
         still_open.insert(0, challenger)
     return still_open
