@@ -28,9 +28,12 @@ class Limit(Settings):
         """How far the value is beyond the limit, as a share of that. 0 or less if it meets it."""
         if value is None or math.isnan(value):
             return math.inf
-        below = -math.inf if self.min is None else (self.min - value) / (abs(self.min) or 1)
-        above = -math.inf if self.max is None else (value - self.max) / (abs(self.max) or 1)
-        return max(below, above)
+        excesses = []
+        if self.min is not None:
+            excesses.append((self.min - value) / (abs(self.min) or 1))
+        if self.max is not None:
+            excesses.append((value - self.max) / (abs(self.max) or 1))
+        return max(excesses)
 
     def describe(self) -> str:
         ends = {"at least": self.min, "at most": self.max}

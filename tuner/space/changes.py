@@ -31,7 +31,8 @@ class Changes:
     def between(cls, old: Spec, new: Spec) -> Self:
         keys = (*BUDGET_KEYS, "sampler")  # which ranges are valid depends on the sampler
         search = {key: getattr(new.search, key) for key in keys if getattr(new.search, key) != getattr(old.search, key)}
-        before, after = _plain_space(old), _plain_space(new)
+        before = _plain_space(old)
+        after = _plain_space(new)
         changed = [key for key in after | before if dotted.differences({key: before.get(key)}, {key: after.get(key)})]
         return cls(search, {key: after.get(key) for key in changed})
 
@@ -44,7 +45,8 @@ class Changes:
             return spec
         data = spec.model_dump(exclude_unset=True)
         data["search"] = data.get("search", {}) | self.search
-        data["space"] = {key: param for key, param in (data["space"] | self.space).items() if param is not None}
+        space = data["space"] | self.space
+        data["space"] = {key: param for key, param in space.items() if param is not None}
         return validate(Spec, data)
 
     def describe(self) -> str:
@@ -90,6 +92,7 @@ def with_settings(spec: Spec, settings: Mapping[str, Any]) -> Spec:
 
 
 def _set_in_space(spec: Spec, space: dict[str, Any], key: str, value: Any) -> None:
+    """`key` names a whole parameter, or a part of one, as in `learning_rate.high`."""
     name, _, part = key.rpartition(".")
     is_part = name in space or (name and part in Param.model_fields)
     if key in space or not is_part:

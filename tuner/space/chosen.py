@@ -27,12 +27,17 @@ def _by_searched_key(spec: Spec, values: Mapping[str, Any], prefix: str = "") ->
     for name, value in values.items():
         key = f"{prefix}{name}"
         is_section = isinstance(value, Mapping) and value and key not in spec.space
-        flat |= _by_searched_key(spec, value, f"{key}.") if is_section else {key: value}
+        if is_section:
+            flat |= _by_searched_key(spec, value, f"{key}.")
+        else:
+            flat[key] = value
     return flat
 
 
 def _checked_value(key: str, value: Any, param: Param, fixed: Any) -> Any:
-    known = [*(param.choices or []), *([] if fixed is dotted.MISSING else [fixed])]
+    known = list(param.choices or [])
+    if fixed is not dotted.MISSING:
+        known.append(fixed)
     for candidate in known:
         if identity(candidate) == identity(value):
             return candidate

@@ -18,10 +18,8 @@ class Conditions:
 
     def __init__(self, space: Mapping[str, Param]) -> None:
         self.space = space
-        self.of = {
-            key: {parent: values for parent, values in (param.when or {}).items() if parent in space}
-            for key, param in space.items()
-        }
+        self.of = {key: _searched_part(param.when or {}, space) for key, param in space.items()}
+        """Each parameter's `when`, without the fixed keys."""
         self.parents = {parent for when in self.of.values() for parent in when}
         self.order = self._parents_first()
 
@@ -36,11 +34,13 @@ class Conditions:
 
     def _lineage(self, key: str) -> list[str]:
         """All that it depends on, then itself."""
-        return [*dict.fromkeys(name for parent in self.of[key] for name in self._lineage(parent)), key]
+        ancestors = [name for parent in self.of[key] for name in self._lineage(parent)]
+        return [*dict.fromkeys(ancestors), key]
 
     def is_active(self, key: str, earlier: Mapping[str, Any]) -> bool:
         """`earlier` has the values of the active keys that come before it in `order`."""
-        return all(parent in earlier and _is_among(earlier[parent], values) for parent, values in self.of[key].items())
+        when = self.of[key]
+        return all(parent in earlier and _is_among(earlier[parent], values) for parent, values in when.items())
 
     def active(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Those of the values that belong to active parameters, in the order of the space."""
@@ -58,7 +58,8 @@ class Conditions:
     def needs(self, keys: Iterable[str]) -> dict[str, list[Any]]:
         """For all these to be active: the values that each key above them may have."""
         allowed: dict[str, list[Any]] = {}
-        for name in (name for key in keys for name in self._lineage(key)):
+        lineages = [name for key in keys for name in self._lineage(key)]
+        for name in lineages:
             for parent, values in self.of[name].items():
                 so_far = allowed.get(parent, values)
                 allowed[parent] = [v for v in so_far if _is_among(v, values) and self.space[parent].holds(v)]
@@ -81,11 +82,11 @@ class Conditions:
         param = self.space[key]
         named = {identity(value): value for when in self.of.values() for value in when.get(key, [])}
         named_values = [value for value in named.values() if param.holds(value)]
-        # The values that no `when` names all leave the same parameters active.
-        of_the_others = (
-            (param.size - len(named_values)) * self._count(rest, chosen) if param.size > len(named_values) else 0
-        )
-        return of_the_others + sum(self._count(rest, chosen | {key: value}) for value in named_values)
+        count = sum(self._count(rest, chosen | {key: value}) for value in named_values)
+        unnamed = param.size - len(named_values)
+        if unnamed > 0:  # the values that no `when` names all leave the same parameters active
+            count += unnamed * self._count(rest, chosen)
+        return count
 
     def grid(self) -> Iterator[dict[str, Any]]:
         """Every config of a finite space, the last key changing fastest."""
@@ -101,6 +102,10 @@ class Conditions:
             return
         for index in range(int(self.space[key].size)):
             yield from self._completions(rest, chosen | {key: self.space[key].nth(index)})
+
+
+def _searched_part(when: Mapping[str, list[Any]], space: Mapping[str, Param]) -> dict[str, list[Any]]:
+    return {parent: values for parent, values in when.items() if parent in space}
 
 
 def _is_among(value: Any, values: Iterable[Any]) -> bool:

@@ -46,11 +46,7 @@ def validate(model: type[Model], data: Any) -> Model:
     if isinstance(cause, SettingError):
         raise SettingError(path + cause.path, cause.problem)
     if error["type"] == "extra_forbidden":
-        homes = [name for name in model.model_fields if len(path) == 1 and path[0] in _keys_at(model, (name,))]
-        hint = f"It goes under `{homes[0]}`." if homes else suggest(path[-1], _keys_at(model, path[:-1]))
-        if len(path) == 1 and "config" in model.model_fields and hint.startswith("Valid"):
-            hint += " A trainer's own settings go under `config`."
-        problem = f"unknown key. {hint}"
+        problem = f"unknown key. {_hint_for_unknown(model, path)}"
     elif error["type"] == "missing":
         problem = "this key is required. Add it."
     elif cause is not None:
@@ -60,6 +56,20 @@ def validate(model: type[Model], data: Any) -> Model:
     else:
         problem = f"{error['msg'].replace('Input should', 'must')}, but is {given!r:.60}."
     raise SettingError(path, problem)
+
+
+def _hint_for_unknown(model: type[pydantic.BaseModel], path: KeyPath) -> str:
+    key = path[-1]
+    hint = suggest(key, _keys_at(model, path[:-1]))
+    if len(path) > 1:
+        return hint
+    for section in model.model_fields:
+        if key in _keys_at(model, (section,)):
+            return f"It goes under `{section}`."
+    has_no_near_key = hint.startswith("Valid")
+    if has_no_near_key and "config" in model.model_fields:
+        hint += " A trainer's own settings go under `config`."
+    return hint
 
 
 def _keys_at(model: type[pydantic.BaseModel], path: KeyPath) -> list[str]:

@@ -30,7 +30,9 @@ def resolve(tree: Any, key: str) -> KeyPath:
 def _child(tree: Any, step: str | int) -> Any:
     if isinstance(tree, Mapping):
         return tree.get(step, MISSING)
-    return tree[step] if isinstance(tree, list) and isinstance(step, int) and step < len(tree) else MISSING
+    if isinstance(tree, list) and isinstance(step, int) and step < len(tree):
+        return tree[step]
+    return MISSING
 
 
 def get(tree: Any, key: str, default: Any = MISSING) -> Any:
@@ -70,6 +72,17 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def section_of(key: str) -> str:
+    """What stands before the key's last part, with its dot: `a.b.` of `a.b.c`, and nothing of `c`."""
+    section, dot, _ = key.rpartition(".")
+    return section + dot
+
+
+def is_within(key: str, outer: str) -> bool:
+    """Whether the key is `outer` itself, or lies inside it."""
+    return key == outer or key.startswith(f"{outer}.")
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

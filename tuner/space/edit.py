@@ -23,7 +23,7 @@ class _Span:
     key: "_Span | None" = None
 
 
-def is_json(text: str) -> bool:
+def _is_json(text: str) -> bool:
     try:
         json.loads(text)
     except ValueError:
@@ -38,22 +38,27 @@ def edit(
 
     An alias of a changed value is replaced by the value that it had, and its key is added to `spelt_out`.
     """
-    now = yaml_io.parse(text, "the file")[0]
+    now = _value_of(text)
     wanted = dotted.overlay(now, changes)
     for key in removals:
         *sections, name = dotted.resolve(wanted, key)
         _at(wanted, tuple(sections)).pop(name)
-    own = set(_differences(now, wanted, ()))
+    asked_for = set(_differences(now, wanted, ()))
     editor = _Editor(text)
     done: set[KeyPath] = set()
-    while path := next(_differences(yaml_io.parse(editor.text, "the file")[0], wanted, ()), None):
+    # An edit may change other keys through their aliases, so the text is read again after each.
+    while path := next(_differences(_value_of(editor.text), wanted, ()), None):
         if path in done:
             raise SettingError(path, "comes from a merge (`<<`), and cannot be taken out here. Write that section out.")
         done.add(path)
-        if path not in own and spelt_out is not None:
+        if path not in asked_for and spelt_out is not None:
             spelt_out.append(".".join(map(str, path)))
         editor.make_equal(path, wanted)
     return editor.text
+
+
+def _value_of(text: str) -> Any:
+    return yaml_io.parse(text, "the file")[0]
 
 
 def _at(tree: Any, path: KeyPath) -> Any:
@@ -72,45 +77,62 @@ def _differences(now: Any, wanted: Any, path: KeyPath) -> Iterator[KeyPath]:
     elif isinstance(now, list) and isinstance(wanted, list) and len(now) == len(wanted):
         for index, pair in enumerate(zip(now, wanted, strict=True)):
             yield from _differences(*pair, (*path, index))
-    elif repr(now) != repr(wanted) and not (now == wanted and isinstance(now, bool) == isinstance(wanted, bool)):
+    elif not _is_same(now, wanted):
         yield path
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """True of 1 and 1.0, and of two NaNs, but not of 1 and true."""
+    if repr(one) == repr(other):
+        return True
+    return one == other and isinstance(one, bool) == isinstance(other, bool)
 
 
 class _Editor:
     def __init__(self, text: str) -> None:
         self.text = text
-        self._is_json = is_json(text)
+        self._is_json = _is_json(text)
 
     def make_equal(self, path: KeyPath, wanted: Any) -> None:
         holder = span = self._root()
         for depth, step in enumerate(path):
             if isinstance(span.event, yaml.AliasEvent):
-                return self._replace(span, _at(wanted, path[:depth]))
+                self._replace(span, _at(wanted, path[:depth]))
+                return
             if step not in span.children:  # or it comes from a merge
                 value = _at(wanted, path[: depth + 1])
-                return None if value is dotted.MISSING else self._insert(span, step, value)
-            holder, span = span, span.children[step]
+                if value is not dotted.MISSING:
+                    self._insert(span, step, value)
+                return
+            holder = span
+            span = span.children[step]
         value = _at(wanted, path)
-        return self._remove(holder, span) if value is dotted.MISSING else self._replace(span, value)
+        if value is dotted.MISSING:
+            self._remove(holder, span)
+        else:
+            self._replace(span, value)
 
     def _root(self) -> _Span:
         # Of the same length, so that the places hold.
         plain = re.sub("[\t\xa0]" if self._is_json else "\xa0", " ", self.text)
         events = yaml.parse(plain, yaml.SafeLoader)
-        return _read(next(event for event in events if isinstance(event, yaml.CollectionStartEvent)), events)
+        opening = next(event for event in events if isinstance(event, yaml.CollectionStartEvent))
+        return _read(opening, events)
 
     def _written(self, value: Any, style: str | None = None) -> str:
         """On one line."""
-        if self._is_json or (isinstance(value, str) and (style == '"' or "\n" in value)):
+        needs_double_quotes = isinstance(value, str) and (style == '"' or "\n" in value)
+        if self._is_json or needs_double_quotes:
             return json.dumps(value, ensure_ascii=False)
-        return yaml_io.dump([value], is_inline=True).strip()[1:-1]
+        return yaml_io.inline(value)
 
     def _splice(self, start: int, end: int, new: str) -> None:
         self.text = self.text[:start] + new + self.text[end:]
 
     def _replace(self, span: _Span, value: Any) -> None:
-        anchor = "" if isinstance(span.event, yaml.AliasEvent) or not span.event.anchor else f"&{span.event.anchor} "
-        new = anchor + self._written(value, getattr(span.event, "style", None))
+        new = self._written(value, getattr(span.event, "style", None))
+        if span.event.anchor and not isinstance(span.event, yaml.AliasEvent):
+            new = f"&{span.event.anchor} {new}"
         is_block = isinstance(span.event, yaml.CollectionStartEvent) and not span.event.flow_style
         if span.key and (is_block or span.start == span.end):  # nothing stands after its colon yet
             self._splice(self.text.index(":", span.key.end) + 1, span.end, f" {new}")
@@ -123,9 +145,10 @@ class _Editor:
         if first is None or first.key is None:
             self._splice(mapping.end - 1, mapping.end - 1, entry)
             return
-        before = self.text[self.text.rfind("\n", 0, first.key.start) + 1 : first.key.start]
+        before = self.text[self._start_of_line(first.key.start) : first.key.start]
         if mapping.event.flow_style:  # at the front, where no other line needs a new comma
-            self._splice(first.key.start, first.key.start, f"{entry}, " if before.strip() else f"{entry},\n{before}")
+            separator = ", " if before.strip() else f",\n{before}"
+            self._splice(first.key.start, first.key.start, entry + separator)
         else:
             end = self._end_of_line(mapping.end)
             self._splice(end, end, f"\n{' ' * len(before)}{entry}")
@@ -134,7 +157,7 @@ class _Editor:
         assert span.key
         entries = list(mapping.children.values())
         index = entries.index(span)
-        line_start = self.text.rfind("\n", 0, span.key.start) + 1
+        line_start = self._start_of_line(span.key.start)
         has_own_lines = not mapping.event.flow_style and not self.text[line_start : span.key.start].strip()
         if has_own_lines:
             self._splice(line_start, self._end_of_line(span.end) + 1, "")
@@ -142,6 +165,9 @@ class _Editor:
             self._splice(span.key.start, following.start, "")
         else:
             self._splice(entries[index - 1].end, span.end, "")
+
+    def _start_of_line(self, position: int) -> int:
+        return self.text.rfind("\n", 0, position) + 1
 
     def _end_of_line(self, position: int) -> int:
         found = self.text.find("\n", position)
@@ -162,7 +188,8 @@ def _read(event: Any, events: Iterator[Any]) -> _Span:
             child = _read(next(events), events)
             child.key = key
             name = yaml_io.scalar(inner.value)
-            span.children[name if type(name) is int and not inner.style else inner.value] = child
+            is_whole_number = type(name) is int and not inner.style
+            span.children[name if is_whole_number else inner.value] = child
         else:
             child = _read(inner, events)
             span.children[len(span.children)] = child

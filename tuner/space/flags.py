@@ -3,7 +3,7 @@
 import decimal
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from tuner.space import dotted, yaml_io
@@ -18,39 +18,52 @@ def _text(value: Any) -> str:
 
 def joined(config: Config, prefix: str = "--", none: str = "None") -> list[str]:
     """`--key=value`."""
-    return [f"{prefix}{key}={none if value is None else _text(value)}" for key, value in dotted.flatten(config).items()]
+    words = []
+    for key, value in dotted.flatten(config).items():
+        text = none if value is None else _text(value)
+        words.append(f"{prefix}{key}={text}")
+    return words
 
 
 def _apart(config: Config) -> list[str]:
     """`--key value`."""
-    return [word for key, value in dotted.flatten(config).items() for word in (f"--{key}", _alone(value))]
+    words = []
+    for key, value in dotted.flatten(config).items():
+        words += [f"--{key}", _alone(value)]
+    return words
 
 
 def _alone(value: Any) -> str:
-    """argparse would take -1e-05 for an option."""
-    return format(decimal.Decimal(repr(value)), "f") if isinstance(value, float) and value < 0 else _text(value)
+    if isinstance(value, float) and value < 0:  # argparse would take -1e-05 for an option
+        return format(decimal.Decimal(repr(value)), "f")
+    return _text(value)
 
 
 def _with_bare_booleans(config: Config) -> list[str]:
-    flat = dotted.flatten(config)
-    return [
-        f"--{key}" if value is True else f"--{key}={_text(value)}" for key, value in flat.items() if value is not False
-    ]
+    words = []
+    for key, value in dotted.flatten(config).items():
+        if value is True:
+            words.append(f"--{key}")
+        elif value is not False:
+            words.append(f"--{key}={_text(value)}")
+    return words
 
 
-def _for_argparse(config: Config) -> Iterator[str]:
+def _for_argparse(config: Config) -> list[str]:
+    words = []
     for key, value in dotted.flatten(config).items():
         if isinstance(value, list):
-            yield from [f"--{key}", *map(_alone, value)]
+            words += [f"--{key}", *map(_alone, value)]
         elif value is not None:
-            yield from _with_bare_booleans({key: value})
+            words += _with_bare_booleans({key: value})
+    return words
 
 
 STYLES: dict[str, Callable[[Config], list[str]]] = {
     "args": joined,
     "args_no_equals": _apart,
     "args_no_boolean_flags": _with_bare_booleans,
-    "args_argparse": lambda config: list(_for_argparse(config)),
+    "args_argparse": _for_argparse,
     "args_no_hyphens": lambda config: joined(config, ""),
     "args_append_hydra": lambda config: joined(config, "+", none="null"),
     "args_override_hydra": lambda config: joined(config, "++", none="null"),
@@ -74,17 +87,24 @@ def _for_hydra(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_for_hydra, value))}]"
     if isinstance(value, dict):
-        return f"{{{','.join(f'{key}:{_for_hydra(inner)}' for key, inner in value.items())}}}"
+        entries = [f"{key}:{_for_hydra(inner)}" for key, inner in value.items()]
+        return "{" + ",".join(entries) + "}"
+    if value is None:
+        return "null"
     if not isinstance(value, str):
-        return "null" if value is None else str(value).lower()
-    is_word = (
-        _PLAIN_TO_HYDRA.fullmatch(value)
-        and yaml_io.scalar(value.lower()) == value.lower()
-        and value.lower() not in ("inf", "nan")
-    )
-    # Inside quotes, only the backslashes before a quote are escapes.
-    return (
-        value
-        if is_word
-        else "'" + re.sub(r"(\\*)('|\Z)", lambda found: 2 * found[1] + found[2].replace("'", "\\'"), value) + "'"
-    )
+        return str(value).lower()
+    return value if _is_text_to_hydra(value) else _quoted_for_hydra(value)
+
+
+def _is_text_to_hydra(text: str) -> bool:
+    """Whether it needs no quotes. Hydra reads null, booleans and numbers in any case."""
+    lower = text.lower()
+    is_other_value = yaml_io.scalar(lower) != lower or lower in ("inf", "nan")
+    return bool(_PLAIN_TO_HYDRA.fullmatch(text)) and not is_other_value
+
+
+def _quoted_for_hydra(text: str) -> str:
+    # Inside quotes, only the backslashes before a quote are escapes. The closing quote is one too.
+    doubled = re.sub(r"(\\+)(?='|\Z)", r"\1\1", text)
+    escaped = doubled.replace("'", "\\'")
+    return f"'{escaped}'"

@@ -1,6 +1,5 @@
 """A `config` that is Hydra's: it is composed as the program would compose it, and the program gets only overrides."""
 
-import contextlib
 import importlib.util
 import re
 import shlex
@@ -26,15 +25,17 @@ def is_hydras(data: Mapping[str, Any], path: Path, folder: Path) -> bool:
         return True
     scripts = [folder / word for word in words if word.endswith(".py") and (folder / word).is_file()]
     texts = [" ".join(words), *(script.read_text(errors="replace") for script in scripts)]
-    return any(
-        re.search(rf"""config[-_]name\W{{1,4}}{re.escape(path.stem)}(\.yaml)?(["' ]|$)""", text) for text in texts
-    )
+    names_the_file = re.compile(rf"""config[-_]name\W{{1,4}}{re.escape(path.stem)}(\.yaml)?(["' ]|$)""")
+    return any(names_the_file.search(text) for text in texts)
 
 
 def _words(command: Any) -> list[str]:
-    with contextlib.suppress(ValueError):  # the command's own check says so
-        return shlex.split(command) if isinstance(command, str) else [str(word) for word in command or []]
-    return []
+    if not isinstance(command, str):
+        return [str(word) for word in command or []]
+    try:
+        return shlex.split(command)
+    except ValueError:  # the command's own check says so
+        return []
 
 
 def compose(data: dict[str, Any], path: Path, notes: list[str]) -> None:
@@ -60,8 +61,9 @@ def compose(data: dict[str, Any], path: Path, notes: list[str]) -> None:
         config |= {key: value for key, value in inner.items() if value is not dotted.MISSING}
     data["config"] = config
     given = data["hydra"] if isinstance(data.get("hydra"), dict) else {}
-    is_new = [f"+{group}" if options and group not in options else group for group in groups]
-    data["hydra"] = {"groups": is_new} | given
+    # Hydra wants a `+` before a group that the defaults list lacks.
+    as_overridden = [f"+{group}" if options and group not in options else group for group in groups]
+    data["hydra"] = {"groups": as_overridden} | given
 
 
 def _composed(path: Path, words: list[str], searched: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -72,14 +74,12 @@ def _composed(path: Path, words: list[str], searched: list[str]) -> tuple[dict[s
     from hydra.core.global_hydra import GlobalHydra
     from omegaconf import OmegaConf
 
-    after_program = words[next((index for index, word in enumerate(words) if "=" not in word), 0) :]
-    own = [word for word in after_program if _OVERRIDE.fullmatch(word) and not word.startswith(("-", "hydra"))]
     with warnings.catch_warnings(action="ignore"):
         callers = GlobalHydra.instance().hydra  # `tuner.run` may be called from a Hydra program
         GlobalHydra.instance().clear()
         try:
             with hydra.initialize_config_dir(str(path.parent.absolute()), version_base=None):
-                whole = hydra.compose(path.stem, own, return_hydra_config=True)
+                whole = hydra.compose(path.stem, _overrides_in(words), return_hydra_config=True)
         finally:
             GlobalHydra.instance().hydra = callers
     config: Any = OmegaConf.to_container(whole, resolve=False)
@@ -93,3 +93,9 @@ def _composed(path: Path, words: list[str], searched: list[str]) -> tuple[dict[s
             if value not in (dotted.MISSING, None):
                 holder[name] = value
     return config, options
+
+
+def _overrides_in(words: list[str]) -> list[str]:
+    """Those that the command itself gives. A `NAME=value` before the program sets a variable."""
+    program_at = next((index for index, word in enumerate(words) if "=" not in word), 0)
+    return [word for word in words[program_at:] if _OVERRIDE.fullmatch(word) and not word.startswith(("-", "hydra"))]

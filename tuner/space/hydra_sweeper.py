@@ -1,28 +1,33 @@
 """Hydra's own sweeper files. They are not read, but are told how to become a space."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tuner.errors import SettingError
 from tuner.space import dotted, yaml_io
 
+_RANGE = re.compile(r"(interval|range)\(([^,()]+),([^,()]+)(?:,(?:step=)?([^,()]+))?\)")
+_EXAMPLE_PARAMS = {"optim.lr": "tag(log, interval(1e-5, 1e-2))"}
+
 
 def refuse_sweeper_file(data: Mapping[str, Any]) -> None:
     sweeper = dotted.get(data, "hydra.sweeper", None)
-    if "space" in data or not (isinstance(sweeper, dict) or "hydra/sweeper" in str(data.get("defaults"))):
+    names_a_sweeper = isinstance(sweeper, dict) or "hydra/sweeper" in str(data.get("defaults"))
+    if "space" in data or not names_a_sweeper:
         return
-    params = sweeper.get("params") if isinstance(sweeper, dict) else None
+    params = dotted.get(sweeper, "params", None)
+    if not params or not isinstance(params, dict):
+        params = _EXAMPLE_PARAMS
     lines = [
         "command: python train.py ${args_override_hydra} hydra.run.dir=${trial_dir}",
         "config: conf/config.yaml",
         "metric: val_loss",
         "max_epochs: 10",
         "space:",
-        *_space_lines(
-            params if isinstance(params, dict) and params else {"optim.lr": "tag(log, interval(1e-5, 1e-2))"}
-        ),
     ]
+    for key, sweep in params.items():
+        lines.append(f"  {str(key).lstrip('+')}: {_as_param(str(sweep))}")
     if trials := dotted.get(sweeper, "n_trials", None):
         lines.append(f"search: {{trials: {trials}}}")
     example = "".join(f"\n  {line}" for line in lines)
@@ -32,17 +37,19 @@ def refuse_sweeper_file(data: Mapping[str, Any]) -> None:
     )
 
 
-def _space_lines(params: Mapping[Any, Any]) -> Iterator[str]:
-    for key, sweep in params.items():
-        text = str(sweep).replace(" ", "")
-        if ends := re.search(r"(interval|range)\(([^,()]+),([^,()]+)(?:,(?:step=)?([^,()]+))?\)", text):
-            kind, low, high, step = ends.groups()
-            is_whole = "int(" in text or (
-                kind == "range" and all(isinstance(yaml_io.scalar(n), int) for n in (low, high, step or "1"))
-            )
-            more = (f", step: {step}" if step else "") + (", log: true" if "tag(log" in text else "")
-            param = f"{{type: {'int' if is_whole else 'float'}, low: {low}, high: {high}{more}}}"
-        else:
-            choices = text.removeprefix("choice(").removesuffix(")").replace(",", ", ")
-            param = f"{{choices: [{choices}]}}"
-        yield f"  {str(key).lstrip('+')}: {param}"
+def _as_param(sweep: str) -> str:
+    """A sweep in Hydra's override grammar, as a space file would have it."""
+    text = sweep.replace(" ", "")
+    found = _RANGE.search(text)
+    if not found:
+        choices = text.removeprefix("choice(").removesuffix(")").replace(",", ", ")
+        return f"{{choices: [{choices}]}}"
+    kind, low, high, step = found.groups()
+    has_whole_numbers = all(isinstance(yaml_io.scalar(number), int) for number in (low, high, step or "1"))
+    is_whole = "int(" in text or (kind == "range" and has_whole_numbers)
+    entries = ["type: int" if is_whole else "type: float", f"low: {low}", f"high: {high}"]
+    if step:
+        entries.append(f"step: {step}")
+    if "tag(log" in text:
+        entries.append("log: true")
+    return "{" + ", ".join(entries) + "}"

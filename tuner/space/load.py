@@ -3,7 +3,7 @@
 import copy
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,9 +52,11 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
             data["train"] = f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
         document = _from_dict(data)
         folder = Path.cwd()
+        file_name = None
     else:
         document = Document.read(Path(source))
         folder = Path(source).absolute().parent
+        file_name = Path(source).name
     notes: list[str] = []
     with document.blame():
         refuse_sweeper_file(document.data)
@@ -63,19 +65,8 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
         document, notes = sweep.translate(document)
 
     overrides = _from_dict(dict(overrides or {})).data
-    given_as = GivenAs(None if isinstance(source, Mapping) else Path(source).name, copy.deepcopy(overrides))
-    if "config" in overrides:
-        document.set("config", overrides.pop("config"))
-    with document.blame():
-        config_file = _include_config(document, folder)
-    of_config = {key: value for key, value in overrides.items() if key.startswith("config.")}
-    for key, value in overrides.items():
-        if key not in of_config:
-            document.set(key, value)
-    if config_file and hydra.is_hydras(document.data, Path(config_file.name), folder):
-        hydra.compose(document.data, Path(config_file.name), notes)
-    for key, value in of_config.items():
-        _set_in_config(document, key, value, notes)
+    given_as = GivenAs(file_name, copy.deepcopy(overrides))
+    config_file = _assemble(document, folder, overrides, notes)
     with document.blame():
         if is_sweep:
             sweep.complete(document.data)
@@ -83,12 +74,36 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
         spec = validate(Spec, {key: value for key, value in document.data.items() if value is not None})
         notes += check_conditions(spec.space, spec.config, spec.space)
         chosen.check_enqueued(spec)
-    known = [key for key in dotted.flatten(spec.config) if key not in spec.space]
+    notes += _notes_on_spelling(spec)
+    return Space(spec, folder, document, config_file, function, notes, given_as)
+
+
+def _assemble(document: Document, folder: Path, overrides: dict[str, Any], notes: list[str]) -> Document | None:
+    """Lay the config's file and the overrides into the document. Returns that file, if there is one.
+
+    An override may name the file or the command, so those come before Hydra composes, and `config`'s own keys after.
+    """
+    if "config" in overrides:
+        document.set("config", overrides["config"])
+    with document.blame():
+        config_file = _include_config(document, folder)
+    for key, value in overrides.items():
+        if not dotted.is_within(key, "config"):
+            document.set(key, value)
+    if config_file and hydra.is_hydras(document.data, Path(config_file.name), folder):
+        hydra.compose(document.data, Path(config_file.name), notes)
+    for key, value in overrides.items():
+        if key.startswith("config."):
+            _set_in_config(document, key, value, notes)
+    return config_file
+
+
+def _notes_on_spelling(spec: Spec) -> Iterator[str]:
+    fixed = [key for key in dotted.flatten(spec.config) if key not in spec.space]
     for key in spec.space:
         is_new = dotted.get(spec.config, key) is dotted.MISSING
-        if is_new and (near := likely_meant(key, known)):
-            notes.append(f"{key} is searched, but `config` has {near}. Is one of them misspelt?")
-    return Space(spec, folder, document, config_file, function, notes, given_as)
+        if is_new and (near := likely_meant(key, fixed)):
+            yield f"{key} is searched, but `config` has {near}. Is one of them misspelt?"
 
 
 def _set_in_config(document: Document, key: str, value: Any, notes: list[str]) -> None:

@@ -57,15 +57,24 @@ class Param(Settings):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.choices is not None:
-            for key in ("type", "low", "high", "log", "step"):
-                if getattr(self, key) is not None and getattr(self, key) is not False:
-                    raise SettingError((key,), "does not go with `choices`. Keep the choices or the range.")
-            if not self.choices or len(set(map(identity, self.choices))) < len(self.choices):
-                raise SettingError(("choices",), "list at least one value, and each value once.")
-            for words in (choice.split() for choice in self.choices if isinstance(choice, str)):
-                if len(self.choices) == 1 and len(words) > 1 and all(is_number(scalar(word)) for word in words):
-                    raise SettingError(("choices",), "put commas between the values.")
-            return self
+            self._check_choices(self.choices)
+        else:
+            self._check_range()
+        return self
+
+    def _check_choices(self, choices: list[Any]) -> None:
+        for key in ("type", "low", "high", "log", "step"):
+            value = getattr(self, key)
+            if value is not None and value is not False:
+                raise SettingError((key,), "does not go with `choices`. Keep the choices or the range.")
+        if not choices or len(set(map(identity, choices))) < len(choices):
+            raise SettingError(("choices",), "list at least one value, and each value once.")
+        if len(choices) == 1 and isinstance(choices[0], str):  # YAML reads [1 2 3] as one text
+            words = choices[0].split()
+            if len(words) > 1 and all(is_number(scalar(word)) for word in words):
+                raise SettingError(("choices",), "put commas between the values.")
+
+    def _check_range(self) -> None:
         if self.type is None or self.low is None or self.high is None:
             missing = next(key for key in ("type", "low", "high") if getattr(self, key) is None)
             raise SettingError((missing,), "is missing. A range needs `type` (float or int), `low` and `high`.")
@@ -79,7 +88,6 @@ class Param(Settings):
             number = getattr(self, key) or 0
             if self.type == "int" and (number % 1 or abs(number) > 1e15):
                 raise SettingError((key,), f"{number:g} is not a whole number up to 1e15. Round it, or use type float.")
-        return self
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -136,6 +144,8 @@ class Param(Settings):
 
     def describe_when(self) -> str:
         """Empty if it is always drawn."""
-        return " and ".join(
-            f"{key} is {' or '.join(listed([v]) for v in values)}" for key, values in (self.when or {}).items()
-        )
+        clauses = []
+        for key, values in (self.when or {}).items():
+            alternatives = " or ".join(listed([value]) for value in values)
+            clauses.append(f"{key} is {alternatives}")
+        return " and ".join(clauses)

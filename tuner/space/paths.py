@@ -25,9 +25,11 @@ def with_moved_paths(config: dict[str, Any], old: Path, new: Path) -> dict[str, 
     """For a config with absolute paths, whose project has gone from `old` to `new`."""
 
     def move(path: str) -> str:
+        if not os.path.isabs(path):
+            return path
         moved = os.path.abspath(new / os.path.relpath(path, old))
         has_moved = Path(path).is_relative_to(old) or not os.path.exists(path)
-        return moved if os.path.isabs(path) and has_moved and os.path.exists(moved) else path
+        return moved if has_moved and os.path.exists(moved) else path
 
     return _with_paths(config, new, move)
 

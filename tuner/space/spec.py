@@ -179,7 +179,9 @@ class Spec(Settings):
     def _switch(cls, value: Any) -> Any:
         if value is True or value in ("yes", "on"):
             return {}
-        return None if value is False or value in ("no", "off") else value
+        if value is False or value in ("no", "off"):
+            return None
+        return value
 
     @field_validator("command", mode="before", json_schema_input_type=str | list[str | float] | None)
     @classmethod
@@ -208,23 +210,33 @@ class Spec(Settings):
             raise SettingError(("tradeoff", "metric"), "is the search's own metric. Name a second one.")
         Conditions(self.space)  # which refuses a circle
         for key, param in self.space.items():
-            if self.search.sampler == "grid" and param.size == math.inf:
-                raise SettingError(("space", key), "the grid sampler needs a finite range. Add `step`, or use choices.")
-            fixed = dotted.get(self.config, key)
-            if param.choices is None and isinstance(fixed, str):
-                problem = f"is searched as a number, but here it is the text {fixed!r:.60}. Write it as in 0.001."
-                if fixed == "auto" and key in FILLED_BY_THE_TRAINER:
-                    problem = why_not_auto(key)
-                raise SettingError(("config", *dotted.resolve(self.config, key)), problem)
-            if outer := self._searched_around(key):
-                if self.command and all(isinstance(name, str) for name in self.space[outer].choices or [0]):
-                    continue  # a config group, and a key inside it
-                raise SettingError(("space", key), f"lies inside {outer}, which is searched too. Keep one.")
-            try:
-                dotted.overlay(self.config, {key: None})
-            except SettingError as error:
-                raise SettingError(("space", key), error.problem) from None
+            self._check_searched(key, param)
         return self
+
+    def _check_searched(self, key: str, param: Param) -> None:
+        if self.search.sampler == "grid" and param.size == math.inf:
+            raise SettingError(("space", key), "the grid sampler needs a finite range. Add `step`, or use choices.")
+        fixed = dotted.get(self.config, key)
+        if param.choices is None and isinstance(fixed, str):
+            problem = f"is searched as a number, but here it is the text {fixed!r:.60}. Write it as in 0.001."
+            if fixed == "auto" and key in FILLED_BY_THE_TRAINER:
+                problem = why_not_auto(key)
+            raise SettingError(("config", *dotted.resolve(self.config, key)), problem)
+        if outer := self._searched_around(key):
+            if not self._may_be_a_group(outer):
+                raise SettingError(("space", key), f"lies inside {outer}, which is searched too. Keep one.")
+            return
+        try:
+            dotted.overlay(self.config, {key: None})
+        except SettingError as error:
+            raise SettingError(("space", key), error.problem) from None
+
+    def _may_be_a_group(self, key: str) -> bool:
+        """A program's Hydra config group has names for choices, and keys inside it may be searched too."""
+        choices = self.space[key].choices
+        if not self.command or not choices:
+            return False
+        return all(isinstance(choice, str) for choice in choices)
 
     def _searched_around(self, key: str) -> str | None:
         return next((other for other in self.space if key.startswith(f"{other}.")), None)
@@ -232,15 +244,18 @@ class Spec(Settings):
     @property
     def groups(self) -> list[str]:
         """The searched keys whose values name a Hydra config group's option."""
+        named = self.hydra.groups if self.hydra else []
         around = [outer for key in self.space if (outer := self._searched_around(key))]
-        return list(dict.fromkeys([*(self.hydra.groups if self.hydra else []), *around]))
+        return list(dict.fromkeys(named + around))
 
     def hydra_values(
         self, config: Mapping[str, Any], params: Mapping[str, Any], has_fresh_seed: bool = False
     ) -> dict[str, Any]:
         """The part of a trial's config that a Hydra program would not find by itself."""
-        seed_keys = [self.confirm.seed_key] if self.confirm and has_fresh_seed else []
-        keys = [*(self.hydra.send if self.hydra else []), *params, *seed_keys]
+        always_sent = self.hydra.send if self.hydra else []
+        keys = [*always_sent, *params]
+        if self.confirm and has_fresh_seed:
+            keys.append(self.confirm.seed_key)
         return {key: value for key in keys if (value := dotted.get(config, key)) is not dotted.MISSING}
 
     @property
@@ -280,12 +295,16 @@ class Spec(Settings):
     @property
     def side_metrics(self) -> list[str]:
         """The reported values that count besides the metric."""
-        return list(dict.fromkeys([*self.constraints, *([self.tradeoff.metric] if self.tradeoff else [])]))
+        names = list(self.constraints)
+        if self.tradeoff and self.tradeoff.metric not in names:
+            names.append(self.tradeoff.metric)
+        return names
 
     @property
     def concurrency(self) -> int | None:
         """Trials that write one file would read each other's reports."""
-        return 1 if self.output.file and "${trial_dir}" not in self.output.file else self.search.concurrency
+        is_file_shared = self.output.file and "${trial_dir}" not in self.output.file
+        return 1 if is_file_shared else self.search.concurrency
 
     @property
     def trial_budget(self) -> float:
@@ -309,7 +328,8 @@ class Spec(Settings):
         """What a trial is given. `seed` is the fresh one of a confirmation run."""
         # A key inside a group stands beside the group's name, with its dots.
         inside = {key: value for key, value in params.items() if self._searched_around(key)}
-        config = dotted.overlay(self.config, {key: params[key] for key in params if key not in inside}) | inside
+        others = {key: value for key, value in params.items() if key not in inside}
+        config = dotted.overlay(self.config, others) | inside
         if self.train:
             config.setdefault("max_epochs", self.max_epochs)
             config.setdefault("seed", self.search.seed)

@@ -14,11 +14,19 @@ def likely_meant(key: str, known: Iterable[str]) -> str | None:
 
 
 def _is_slip(key: str, other: str) -> bool:
-    words, others = (re.split(r"[_./-]+", name.lower()) for name in (key, other))
+    words = _words(key)
+    others = _words(other)
     if "".join(words) == "".join(others):
         return True
-    unlike = [pair for pair in zip(words, others, strict=False) if pair[0] != pair[1]]
-    if len(words) != len(others) or len(unlike) != 1:
+    if len(words) != len(others):
+        return False
+    unlike = [(word, twin) for word, twin in zip(words, others, strict=True) if word != twin]
+    if len(unlike) != 1:
         return False
     word, twin = unlike[0]
-    return (word + twin).isalpha() and max(len(word), len(twin)) >= _SHORTEST_WORD and OSA.distance(word, twin) == 1
+    is_long = max(len(word), len(twin)) >= _SHORTEST_WORD
+    return (word + twin).isalpha() and is_long and OSA.distance(word, twin) == 1
+
+
+def _words(key: str) -> list[str]:
+    return re.split(r"[_./-]+", key.lower())

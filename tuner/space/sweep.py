@@ -1,15 +1,16 @@
 """A Weights & Biases sweep file, read as a space file."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 from tuner.errors import KeyPath, SettingError, suggest
-from tuner.space import dotted
 from tuner.space.document import Document
 from tuner.space.params import is_number
 from tuner.space.spec import Spec
 
 _SAMPLERS = {"bayes": "auto", "random": "random", "grid": "grid"}
+_MODES = {"minimize": "min", "maximize": "max"}
 _USED = {"program", "command", "method", "metric", "parameters", "early_terminate", "run_cap"}
 _PARAMETER_KEYS = {"value", "values", "distribution", "min", "max", "q", "mu", "sigma", "a", "b", "probabilities"}
 _RANGES = ("uniform", "log_uniform", "log_uniform_values", "normal", "log_normal", "beta")
@@ -38,9 +39,9 @@ def translate(sweep: Document) -> tuple[Document, list[str]]:
         _parameters(data["parameters"], ("parameters",), sweep, result, notes)
         metric = _mapping(data.get("metric", {}), ("metric",))
         ignored += [f"metric.{key}" for key in metric if key not in ("name", "goal")]
-        goal = _one_of(metric.get("goal", "minimize"), {"minimize", "maximize"}, ("metric", "goal"))
-        result.data |= {"metric": metric.get("name"), "mode": "min" if goal == "minimize" else "max"}
-        method = _one_of(data.get("method", "bayes"), set(_SAMPLERS), ("method",))
+        goal = _one_of(metric.get("goal", "minimize"), _MODES, ("metric", "goal"))
+        result.data |= {"metric": metric.get("name"), "mode": _MODES[goal]}
+        method = _one_of(data.get("method", "bayes"), _SAMPLERS, ("method",))
         search = {"sampler": _SAMPLERS[method], "trials": data.get("run_cap")}
         result.data["search"] = search | _mapping(ours.get("search", {}), ("search",))
         result.places["search", "trials"] = sweep.place(("run_cap",))
@@ -71,7 +72,7 @@ def _mapping(value: Any, path: KeyPath) -> dict[Any, Any]:
     return value
 
 
-def _one_of(value: Any, valid: set[str], path: KeyPath) -> str:
+def _one_of(value: Any, valid: Collection[str], path: KeyPath) -> str:
     if not isinstance(value, str) or value not in valid:
         raise SettingError(path, f"{value!r:.60} is unknown. {suggest(value, valid)}")
     return value
@@ -110,11 +111,12 @@ def _parameters(entries: Any, path: KeyPath, sweep: Document, result: Document, 
 
 
 def _range(entry: dict[str, Any], path: KeyPath, notes: list[str]) -> dict[str, Any]:
-    whole = all(isinstance(entry.get(end), int) for end in ("min", "max"))
-    name = entry.get("distribution", "int_uniform" if whole else "uniform")
+    has_whole_ends = all(isinstance(entry.get(end), int) for end in ("min", "max"))
+    name = entry.get("distribution", "int_uniform" if has_whole_ends else "uniform")
     kind = _one_of(name, _DISTRIBUTIONS, (*path, "distribution")).removeprefix("q_")
     if kind.startswith(("constant", "categorical")):
-        raise SettingError(path, f"a {kind} parameter needs `{'value' if kind == 'constant' else 'values'}`.")
+        needed = "value" if kind == "constant" else "values"
+        raise SettingError(path, f"a {kind} parameter needs `{needed}`.")
     if kind.endswith("normal"):
         mu = _number(entry, "mu", path, 0)
         sigma = _number(entry, "sigma", path, 1)
@@ -126,31 +128,39 @@ def _range(entry: dict[str, Any], path: KeyPath, notes: list[str]) -> dict[str, 
     else:
         low = _number(entry, "min", path)
         high = _number(entry, "max", path)
-    if kind in ("log_uniform", "log_normal", "inv_log_uniform"):  # the bounds are exponents
-        if max(abs(low), abs(high)) > 200:
-            raise SettingError(path, f"the bounds of {name} are exponents of e. For values, use {name}_values.")
-        if kind != "log_normal" and _are_plainly_values(low, high, is_inverse=kind.startswith("inv")):
-            sign = -1 if kind.startswith("inv") else 1
-            ends = " to ".join(f"{end:.6g}" for end in sorted([math.exp(sign * low), math.exp(sign * high)]))
-            problem = f"the bounds of {name} are exponents of e, so this would search {ends}."
-            raise SettingError(path, f"{problem} For values, use {name}_values.")
-        if kind.startswith("inv"):  # they bound the log of 1 / value
-            low, high = -high, -low
-        low = math.exp(low)
-        high = math.exp(high)
-    param = {"type": "int" if kind == "int_uniform" else "float", "low": low, "high": high, "log": "log" in kind}
-    if name.startswith("q_"):  # multiples of q, as near to the bounds as rounding gets
-        q = _number(entry, "q", path, 1)
-        if not 1e-100 < q < 1e100 or max(abs(low), abs(high)) > 1e100:
-            raise SettingError((*path, "q"), "must be above 0, and of a size with the bounds.")
-        first = round(low / q)
-        last = round(high / q)
-        if "log" in kind:  # a log range cannot start at 0
-            first = max(first, 1)
-        low = float(f"{first * q:.12g}")
-        high = float(f"{last * q:.12g}")
-        param |= {"type": "float" if q % 1 else "int", "low": low, "high": high, "step": q}
+    if kind in ("log_uniform", "log_normal", "inv_log_uniform"):
+        low, high = _from_exponents(low, high, name, path)
+    is_log = "log" in kind
+    param = {"type": "int" if kind == "int_uniform" else "float", "low": low, "high": high, "log": is_log}
+    if name.startswith("q_"):
+        param |= _quantized(low, high, _number(entry, "q", path, 1), is_log, path)
     return param
+
+
+def _from_exponents(low: float, high: float, distribution: str, path: KeyPath) -> tuple[float, float]:
+    """The values at the ends of a distribution whose bounds are exponents of e."""
+    problem = f"the bounds of {distribution} are exponents of e"
+    advice = f"For values, use {distribution}_values."
+    if max(abs(low), abs(high)) > 200:
+        raise SettingError(path, f"{problem}. {advice}")
+    is_inverse = distribution.startswith("inv")  # they bound the log of 1 / value
+    ends = (math.exp(-high), math.exp(-low)) if is_inverse else (math.exp(low), math.exp(high))
+    if distribution.endswith("uniform") and _are_plainly_values(low, high, is_inverse):
+        raise SettingError(path, f"{problem}, so this would search {min(ends):.6g} to {max(ends):.6g}. {advice}")
+    return ends
+
+
+def _quantized(low: float, high: float, q: float, is_log: bool, path: KeyPath) -> dict[str, Any]:
+    """The range of the multiples of q, as near to the bounds as rounding gets."""
+    if not 1e-100 < q < 1e100 or max(abs(low), abs(high)) > 1e100:
+        raise SettingError((*path, "q"), "must be above 0, and of a size with the bounds.")
+    first = round(low / q)
+    last = round(high / q)
+    if is_log:  # a log range cannot start at 0
+        first = max(first, 1)
+    low = float(f"{first * q:.12g}")
+    high = float(f"{last * q:.12g}")
+    return {"type": "float" if q % 1 else "int", "low": low, "high": high, "step": q}
 
 
 def _are_plainly_values(low: float, high: float, is_inverse: bool) -> bool:
@@ -181,6 +191,6 @@ def _command(data: dict[str, Any]) -> list[Any] | None:
     words = data.get("command", _DEFAULT_COMMAND)
     if not isinstance(words, list):
         raise SettingError(("command",), "in a sweep this is a list, with one argument to a line.")
-    if dotted.get(data, "program", None) is None and any("${program}" in str(word) for word in words):
+    if data.get("program") is None and any("${program}" in str(word) for word in words):
         return None
     return [str(word).replace("${program}", str(data.get("program"))) for word in words]

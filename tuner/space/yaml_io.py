@@ -17,6 +17,7 @@ _BOOL = re.compile(r"true|True|TRUE|false|False|FALSE")
 _INT = re.compile(r"[-+]?[0-9]{1,200}(_[0-9]{3}){0,20}")
 _FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _SPECIAL = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_SURROGATE_PAIR = re.compile(r"\\ud[89ab]..\\ud[c-f]..", re.IGNORECASE)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -30,7 +31,9 @@ def scalar(text: str) -> Any:
         return int(text)
     if _FLOAT.fullmatch(text):
         return float(text)
-    return float(text.replace(".", "")) if _SPECIAL.fullmatch(text) else text
+    if _SPECIAL.fullmatch(text):
+        return float(text.replace(".", ""))
+    return text
 
 
 class _Reader:
@@ -139,28 +142,36 @@ class _Reader:
 
 def parse(text: str, name: str) -> tuple[Any, dict[KeyPath, int]]:
     """The value of YAML or JSON text, and the line of each key."""
-    if text.lstrip().startswith("{"):  # JSON may indent with tabs and escape in pairs, which YAML refuses
-        pairs = re.compile(r"\\ud[89ab]..\\ud[c-f]..", re.IGNORECASE)
-        text = pairs.sub(lambda match: json.loads(f'"{match[0]}"'), re.sub(r"(?m)^\t+", " ", text))
-    # Text pasted from a web page is indented with no-break spaces, which YAML takes as part of the key.
-    text = re.sub(r"(?m)(^|(?<=:))[ \xa0]+", lambda match: " " * len(match[0]), text)
+    text = _mended(text)
     try:
         reader = _Reader(text, name)
         return reader.document(), reader.lines
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        line = mark.line + 1 if mark else 1
-        content = "".join(text.split("\n")[line - 1 : line])
-        if content.startswith("```"):
-            fix = "Remove this line of Markdown."
-        elif "\t" in content:
-            fix = "Indent with spaces, not tabs."
-        else:
-            fix = "Check the indentation, quotes and brackets."
-        began = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise InputError(f"{name}:{line}: not valid YAML: {error.problem}{began}. {fix}") from None
+        raise _syntax_error(error, text, name) from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InputError(f"{name}: not valid YAML: {str(error).splitlines()[0]}.") from None
+
+
+def _mended(text: str) -> str:
+    if text.lstrip().startswith("{"):  # JSON may indent with tabs and escape in pairs, which YAML refuses
+        text = re.sub(r"(?m)^\t+", " ", text)
+        text = _SURROGATE_PAIR.sub(lambda match: json.loads(f'"{match[0]}"'), text)
+    # Text pasted from a web page is indented with no-break spaces, which YAML takes as part of the key.
+    return re.sub(r"(?m)(^|(?<=:))[ \xa0]+", lambda match: " " * len(match[0]), text)
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputError:
+    mark = error.problem_mark or error.context_mark
+    line = mark.line + 1 if mark else 1
+    content = "".join(text.split("\n")[line - 1 : line])
+    if content.startswith("```"):
+        fix = "Remove this line of Markdown."
+    elif "\t" in content:
+        fix = "Indent with spaces, not tabs."
+    else:
+        fix = "Check the indentation, quotes and brackets."
+    began = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
+    return InputError(f"{name}:{line}: not valid YAML: {error.problem}{began}. {fix}")
 
 
 class _Dumper(yaml.SafeDumper):
@@ -180,3 +191,9 @@ def dump(value: Any, is_inline: bool = False) -> str:
     return yaml.dump(
         value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6, default_flow_style=is_inline
     )
+
+
+def inline(value: Any) -> str:
+    """The value as it would stand after a key's colon."""
+    in_brackets = dump([value], is_inline=True).strip()  # a lone scalar would get a document's end marker
+    return in_brackets[1:-1]
