@@ -35,7 +35,8 @@ def notes_on(spec: Spec) -> Iterator[str]:
         if key in FILLED_BY_THE_TRAINER and dotted.get(spec.config, key) == "auto":
             yield f"{key} {why_not_auto(key)}"
             continue
-        reasons = [_why_ignored(key, flags | dotted.flatten(spec.trial_config(case))) for case in cases if key in case]
+        configs = [dotted.flatten(spec.trial_config(case)) for case in cases if key in case]
+        reasons = [_why_ignored(key, flags | config) for config in configs]
         if reasons and all(reasons):
             yield f"{key} is searched, but {reasons[0]}"
         elif spec.hydra and _is_new_to_hydra(spec, key):
@@ -43,7 +44,7 @@ def notes_on(spec: Spec) -> Iterator[str]:
 
 
 def _is_new_to_hydra(spec: Spec, key: str) -> bool:
-    is_of_a_group = any(f"{key}.".startswith(f"{group.lstrip('+')}.") for group in spec.groups)
+    is_of_a_group = any(dotted.is_within(key, group.lstrip("+")) for group in spec.groups)
     return bool(spec.config) and not is_of_a_group and dotted.get(spec.config, key) is dotted.MISSING
 
 
@@ -59,10 +60,9 @@ def _flags_in(words: Sequence[str]) -> dict[str, Any]:
 
 
 def _why_ignored(key: str, flat: dict[str, Any]) -> str | None:
-    section, dot, name = key.rpartition(".")
-    beside = {
-        other.removeprefix(section + dot): value for other, value in flat.items() if other.startswith(section + dot)
-    }
+    section = dotted.section_of(key)
+    name = key.removeprefix(section)
+    beside = {other.removeprefix(section): value for other, value in flat.items() if other.startswith(section)}
     return _by_joeynmt(name, beside) or _by_hugging_face(name, beside) or _by_deepspeed(key, flat)
 
 

@@ -30,17 +30,23 @@ def section_of(flat: Mapping[str, Any]) -> str | None:
     for key in flat:
         if match := _SIGN.fullmatch(key):
             section = match[1] or ""
-            # Other tools nest `optimizer.params` too, but only DeepSpeed's say `type` with these names.
-            is_deepspeed = "params" not in key or flat.get(f"{section}scheduler.type") in (
-                *_SCHEDULERS,
-                "OneCycle",
-                "LRRangeTest",
-            )
-            is_deepspeed |= f"{section}optimizer.type" in flat and f"{section}scheduler.type" not in flat
-            rates = [flat.get(section + name) for name, ours in _NAMES.items() if ours == "learning_rate"]
-            if is_deepspeed and any(isinstance(rate, int | float) for rate in rates):
+            # Other tools nest `optimizer.params` too, so such a key alone proves nothing.
+            is_deepspeed = "params" not in key or _has_its_types(flat, section)
+            if is_deepspeed and _has_a_rate(flat, section):
                 return section
     return None
+
+
+def _has_its_types(flat: Mapping[str, Any], section: str) -> bool:
+    """Whether it has a `type` of scheduler that is DeepSpeed's, or one of optimizer and no scheduler."""
+    if f"{section}scheduler.type" in flat:
+        return flat[f"{section}scheduler.type"] in (*_SCHEDULERS, "OneCycle", "LRRangeTest")
+    return f"{section}optimizer.type" in flat
+
+
+def _has_a_rate(flat: Mapping[str, Any], section: str) -> bool:
+    rates = [flat.get(section + name) for name, ours in _NAMES.items() if ours == "learning_rate"]
+    return any(isinstance(rate, int | float) for rate in rates)
 
 
 def read(flat: Mapping[str, Any], section: str) -> tuple[dict[str, Any], dict[str, str]]:
@@ -53,7 +59,8 @@ def read(flat: Mapping[str, Any], section: str) -> tuple[dict[str, Any], dict[st
     kind = own.get("scheduler.type")
     peak = settings["learning_rate"]
     if kind == "WarmupDecayLR":
-        peak = settings["learning_rate"] = own.get("scheduler.params.warmup_max_lr", 0.001)
+        peak = own.get("scheduler.params.warmup_max_lr", 0.001)
+        settings["learning_rate"] = peak
         settings["lr_decay"] = settings.get("start_lr", 0) / peak  # it falls back to where it started
     elif kind == "WarmupCosineLR":
         settings["start_lr"] = peak * own.get("scheduler.params.warmup_min_ratio", 0)

@@ -5,19 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.errors import InputError, SettingError
-from tuner.interop import deepspeed_keys, hf_wsd
+from tuner.interop import deepspeed_keys, hf_keys, hf_wsd, joeynmt_keys
 from tuner.interop.dialects import BORROWABLE, NAMES, OURS_ALONE, SIGNS, Dialect
-from tuner.space import dotted, yaml_io
+from tuner.space import dotted
 from tuner.space.document import validate
 from tuner.space.params import is_number
 from tuner.training.config import AverageConfig, ClipConfig
 from tuner.training.schedule import Schedule, ScheduleConfig
-
-_HF_SCHEDULES = {name: name for name in ("constant", "linear", "cosine", "inverse_sqrt")}
-_HF_SCHEDULES |= {"constant_with_warmup": "constant", "polynomial": "linear", "cosine_with_min_lr": "cosine"}
-_HF_SCHEDULES |= {"reduce_lr_on_plateau": "plateau", hf_wsd.NAME: "wsd"}
-_JOEY_SCHEDULES = {name: name for name in ("plateau", "exponential", "noam")}
-_JOEY_SCHEDULES |= {"warmupinversesquareroot": "inverse_sqrt", "constant": "constant"}
 
 
 @dataclass
@@ -32,7 +26,6 @@ class Recipe:
     """For each dotted key of the config that was understood, our name for it."""
     hf_wsd_options: dict[str, Any] | None = None
     """The `lr_scheduler_kwargs`, if the schedule is Hugging Face's warmup_stable_decay."""
-
     section: str = ""
     """What stands before the keys of a DeepSpeed config."""
     has_log_warmup: bool = False
@@ -81,10 +74,12 @@ class Recipe:
         return int(steps) if steps and is_number(steps) and steps > 0 else None
 
     def _part(self, model: Any, **defaults: Any) -> Any:
+        given = {name: value for name, value in self.settings.items() if name in model.model_fields}
         try:
-            return validate(model, defaults | {k: v for k, v in self.settings.items() if k in model.model_fields})
+            return validate(model, defaults | given)
         except SettingError as error:
-            raise InputError(f"{self.key_of(str(error.path[0])) or error.path[0]}: {error.problem}") from None
+            name = str(error.path[0])
+            raise InputError(f"{self.key_of(name) or name}: {error.problem}") from None
 
 
 def _dialect_of(keys: set[str]) -> Dialect:
@@ -103,13 +98,9 @@ def recognize(config: Mapping[str, Any]) -> Recipe:
     if any("lr_scheduler_kwargs." in key for key in flat):
         keys.add("lr_scheduler_kwargs")
     if (section := deepspeed_keys.section_of(flat)) is not None:
-        return Recipe(
-            "deepspeed",
-            keys,
-            *deepspeed_keys.read(flat, section),
-            section=section,
-            has_log_warmup=deepspeed_keys.has_log_warmup(flat, section),
-        )
+        settings, sources = deepspeed_keys.read(flat, section)
+        has_log_warmup = deepspeed_keys.has_log_warmup(flat, section)
+        return Recipe("deepspeed", keys, settings, sources, section=section, has_log_warmup=has_log_warmup)
     recipe = Recipe(_dialect_of(keys), keys)
     _collect(recipe, flat)
     settings = recipe.settings
@@ -119,7 +110,7 @@ def recognize(config: Mapping[str, Any]) -> Recipe:
     if recipe.dialect == "hf":
         _from_hf(recipe, flat)
     elif recipe.dialect == "joeynmt":
-        _from_joeynmt(recipe, flat)
+        joeynmt_keys.interpret(settings, flat, keys, recipe.has_trainers_defaults)
     if "grad_clip" in settings:
         settings["grad_clip"] = settings["grad_clip"] or 0.0
     if "beta1" in settings or "beta2" in settings:
@@ -133,70 +124,20 @@ def _collect(recipe: Recipe, flat: dict[str, Any]) -> None:
     names = BORROWABLE | NAMES[recipe.dialect]
     for key in sorted(flat, key=lambda key: (not key.startswith("training."), key.count("."))):
         name = names.get(key.split(".")[-1])
-        if name is None or "lr_scheduler_kwargs" in key or (flat[key] is None and name != "grad_clip"):
+        is_unset = flat[key] is None and name != "grad_clip"  # a null there turns clipping off
+        if name is None or is_unset or "lr_scheduler_kwargs" in key:
             continue
-        rival = recipe.key_of(name)
-        if rival is None:
+        earlier = recipe.key_of(name)
+        if earlier is None:
             recipe.settings[name] = flat[key]
             recipe.sources[key] = name
-        elif name == "learning_rate" and rival.count(".") == key.count(".") and flat[rival] != flat[key]:
-            raise InputError(f"Both {rival} and {key} look like the learning rate, so no one schedule can be made.")
+        elif name == "learning_rate" and earlier.count(".") == key.count(".") and flat[earlier] != flat[key]:
+            raise InputError(f"Both {earlier} and {key} look like the learning rate, so no one schedule can be made.")
 
 
 def _from_hf(recipe: Recipe, flat: dict[str, Any]) -> None:
-    settings = recipe.settings
-    extras = {key: value for key, value in flat.items() if "lr_scheduler_kwargs" in key and value not in (None, "", {})}
-    recipe.sources |= dict.fromkeys(extras, "lr_decay")
-    options = {key.split(".")[-1]: value for key, value in extras.items()}
-    if isinstance(text := options.pop("lr_scheduler_kwargs", None), str):  # JSON, as on the command line
-        parsed = yaml_io.parse(text, "lr_scheduler_kwargs")[0]
-        options = parsed if isinstance(parsed, dict) else {}
-    peak = settings.get("learning_rate", 5e-5)
-    if recipe.has_trainers_defaults:
-        settings["learning_rate"] = peak
-    name = settings.get("schedule", "linear")
-    is_plain = options.get("power", 1) == 1 and options.get("num_cycles", 0.5) == 0.5 and "timescale" not in options
-    settings["schedule"] = _HF_SCHEDULES.get(name, name) if is_plain else f"{name} with {options}"
-    ignores_warmup = name in ("constant", "reduce_lr_on_plateau")
-    if settings.get("warmup_steps") or ignores_warmup:
-        settings.pop("warmup_ratio", None)
-    if ignores_warmup:
-        settings.pop("warmup_steps", None)
-    if name == "polynomial":
-        settings["lr_decay"] = options.get("lr_end", 1e-7) / peak
-    elif name == "cosine_with_min_lr":
-        settings["lr_decay"] = options.get("min_lr_rate", options.get("min_lr", 0) / peak)
-    elif name == hf_wsd.NAME:
-        settings["lr_decay"] = options.get("min_lr_ratio", 0)
+    recipe.sources |= dict.fromkeys(hf_keys.option_keys(flat), "lr_decay")
+    options = hf_keys.options_in(flat)
+    if recipe.settings.get("schedule") == hf_wsd.NAME:
         recipe.hf_wsd_options = options
-    elif name == "reduce_lr_on_plateau":
-        settings.setdefault("lr_decay", options.get("factor", 0.1))
-        settings.setdefault("lr_decay_patience", options.get("patience", 10))
-        settings.setdefault("min_lr", options.get("min_lr", 0))
-
-
-def _from_joeynmt(recipe: Recipe, flat: dict[str, Any]) -> None:
-    settings = recipe.settings
-    is_old = is_joeynmt_1(flat)
-    name = settings.get("schedule", "constant")
-    name = settings["schedule"] = _JOEY_SCHEDULES.get(name, name)
-    if name in ("noam", "inverse_sqrt"):
-        if "warmup_ratio" not in settings:
-            settings.setdefault("warmup_steps", 4000)
-    elif "warmup_steps" not in recipe.keys:  # JoeyNMT's own key for it counts under those two alone
-        settings.pop("warmup_steps", None)
-    if is_old:
-        settings.setdefault("lr_decay", 0.99 if name == "exponential" else 0.1)
-    else:
-        settings.setdefault("lr_decay", 0.5)
-    settings.setdefault("lr_decay_patience", 10 if is_old else 5)
-    if width := flat.get("model.encoder.hidden_size"):
-        settings["width"] = width
-    if recipe.has_trainers_defaults:
-        settings.setdefault("learning_rate", 3e-4 if is_old else 5e-3)
-        if name == "exponential" and not is_old:  # 2.x decays once before its first pass
-            settings["learning_rate"] *= settings["lr_decay"]
-
-
-def is_joeynmt_1(flat: Mapping[str, Any]) -> bool:
-    return isinstance(flat.get("data.src"), str)  # 2.x has a mapping there
+    hf_keys.interpret(recipe.settings, options, recipe.has_trainers_defaults)

@@ -18,7 +18,8 @@ def edited(file: Document, values: dict[str, Any], removals: list[str], notes: l
             removals.append(key)
         elif old != value:
             changes[key] = value
-            notes.append(f"{key}: {'added as' if old is dotted.MISSING else f'{old} ->'} {value}")
+            change = f"added as {value}" if old is dotted.MISSING else f"{old} -> {value}"
+            notes.append(f"{key}: {change}")
     removals = [key for key in removals if dotted.get(file.data, key) is not dotted.MISSING]
     notes += [f"{key}: removed (was {dotted.get(file.data, key)})" for key in removals]
     spelt_out: list[str] = []
@@ -29,5 +30,8 @@ def edited(file: Document, values: dict[str, Any], removals: list[str], notes: l
 
 
 def _as_it_was_saved(text: str, original: bytes) -> str:
-    mark = "\ufeff" if original.startswith(codecs.BOM_UTF8) else ""
-    return mark + (text.replace("\n", "\r\n") if b"\r\n" in original else text)
+    if b"\r\n" in original:
+        text = text.replace("\n", "\r\n")
+    if original.startswith(codecs.BOM_UTF8):
+        text = "\ufeff" + text
+    return text

@@ -7,6 +7,7 @@ from typing import Any
 from tuner.interop import hf_wsd
 from tuner.interop.dialects import NAMES, SIGNS
 from tuner.interop.recipe import Recipe
+from tuner.space import dotted
 from tuner.space.params import is_number
 
 
@@ -17,11 +18,10 @@ def rescaled(
     settings = recipe.settings
     total = total or recipe.total
     changes: dict[str, Any] = {}
-    names = NAMES.get(recipe.dialect, {})
-    length_name = next((theirs for theirs, ours in names.items() if ours == "max_steps"), None)
-    section = (recipe.key_of("learning_rate") or "").rpartition(".")[0]
-    if recipe.key_of("max_steps") or is_built_in or recipe.dialect in SIGNS:
-        changes[recipe.key_of("max_steps") or f"{section}.{length_name}".lstrip(".")] = steps
+    if key := recipe.key_of("max_steps"):
+        changes[key] = steps
+    elif is_built_in or recipe.dialect in SIGNS:
+        changes |= _beside_the_rate(recipe, "max_steps", steps)
     if total is None:
         notes.append("The search's own length is not known, so warmup and decay are not scaled to --steps.")
         return changes
@@ -32,11 +32,10 @@ def rescaled(
             changes["passes"] = None
     if settings.get("warmup_steps") and (key := recipe.key_of("warmup_steps")):
         changes[key] = max(1, round(settings["warmup_steps"] * ratio))
-        if settings.get("schedule") == "noam" and "noam_factor" in names.values():
-            factor = next(theirs for theirs, ours in names.items() if ours == "noam_factor")
+        if settings.get("schedule") == "noam":
             # Noam's peak is factor / sqrt(width * warmup), so this keeps it where it was.
-            grown = math.sqrt(changes[key] / settings["warmup_steps"])
-            changes[f"{section}.{factor}".lstrip(".")] = settings.get("noam_factor", 1.0) * grown
+            growth = math.sqrt(changes[key] / settings["warmup_steps"])
+            changes |= _beside_the_rate(recipe, "noam_factor", settings.get("noam_factor", 1.0) * growth)
     if settings.get("schedule") == "exponential":
         # There are `ratio` times as many decays, and together they must come to the same.
         changes[recipe.key_of("lr_decay") or "lr_decay"] = recipe.schedule(total).decay ** (1 / ratio)
@@ -47,6 +46,13 @@ def rescaled(
             "That is a rule of thumb: the best rate may differ at another length."
         )
     return changes
+
+
+def _beside_the_rate(recipe: Recipe, name: str, value: Any) -> dict[str, Any]:
+    """A setting under the trainer's own name for it, in the learning rate's section. Empty if it has no such name."""
+    section = dotted.section_of(recipe.key_of("learning_rate") or "")
+    names = NAMES.get(recipe.dialect, {})
+    return {section + theirs: value for theirs, ours in names.items() if ours == name}
 
 
 def _hf_wsd_lengths(recipe: Recipe, ratio: float) -> dict[str, Any]:

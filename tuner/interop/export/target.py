@@ -26,11 +26,18 @@ class Request:
     devices: int = 1
     """Those of the production run."""
 
+    @property
+    def is_by_tokens(self) -> bool:
+        """Whether `batch_size` counts tokens, and not examples."""
+        return str(self.recipe.settings.get("batch_type")).startswith("token")
+
     def total_batch(self) -> int | None:
         """On all devices together, as our `batch_size` is."""
         size = self.recipe.settings.get("batch_size")
+        if not isinstance(size, int):
+            return None
         is_for_one_device = re.search("per_(device|gpu)", self.recipe.key_of("batch_size") or "")
-        return size * (self.workers if is_for_one_device else 1) if isinstance(size, int) else None
+        return size * self.workers if is_for_one_device else size
 
     def batch_per_device(self, notes: list[str]) -> dict[str, int]:
         """Our `batch_size` and `accumulate` for one device, such that an update has the examples that it had."""
@@ -43,10 +50,13 @@ class Request:
             raise InputError(
                 f"An update of {update} examples does not divide among {self.devices} devices. Change --devices."
             )
-        batches = math.gcd(accumulate, update // self.devices)  # fewer, if a batch would be less than whole
-        size = update // self.devices // batches
+        per_device = update // self.devices
+        batches = math.gcd(accumulate, per_device)  # fewer, if a batch would be less than whole
         notes.append(f"The batch size is per device. With --devices {self.devices}, an update has {update} examples.")
-        return {"batch_size": size} | ({"accumulate": batches} if "accumulate" in self.recipe.settings else {})
+        sizes = {"batch_size": per_device // batches}
+        if "accumulate" in self.recipe.settings:
+            sizes["accumulate"] = batches
+        return sizes
 
     def schedule(self) -> Schedule:
         config = self.recipe.schedule_config()
@@ -69,7 +79,7 @@ class Translation:
     schedule: dict[str, Any] = field(default_factory=dict)
     """The target's dotted keys that make the schedule equal."""
     others: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """For each other setting that the target has, by our name: its keys there."""
+    """For each other setting that the target has, by our name: its keys there. Empty if it needs none."""
     removals: list[str] = field(default_factory=list)
     """Keys that must go from the user's own file."""
     notes: list[str] = field(default_factory=list)
@@ -77,10 +87,15 @@ class Translation:
     def carry_precision(self, settings: Mapping[str, Any], keys: Mapping[str, str], into: Mapping[str, Any]) -> None:
         """`keys` has the target's switch for each precision. `auto` depends on the device, and is left out."""
         precision = settings.get("precision")
-        if precision == "fp32" or precision in keys:
-            self.others["precision"] = {
-                key: name == precision for name, key in keys.items() if name == precision or into.get(key)
-            }
+        if precision != "fp32" and precision not in keys:
+            return
+        switches = {}
+        for name, key in keys.items():
+            if name == precision:
+                switches[key] = True
+            elif into.get(key):
+                switches[key] = False
+        self.others["precision"] = switches
 
     def rename(self, settings: Mapping[str, Any], names: Mapping[str, str], prefix: str = "") -> None:
         """Carry over the settings that differ in name alone. `names` maps theirs to ours."""

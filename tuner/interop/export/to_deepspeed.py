@@ -21,31 +21,41 @@ def translate(request: Request) -> Translation:
         key for key in request.into if key.startswith("scheduler.params.") and key not in result.schedule
     ]
     result.notes.append("DeepSpeed's warmup and linear decay run one update behind ours, and warm up for at least 2.")
-    is_by_tokens = str(settings.get("batch_type")).startswith("token")
-    settings = settings if is_by_tokens else settings | request.batch_per_device(result.notes)
+    if not request.is_by_tokens:
+        settings = settings | request.batch_per_device(result.notes)
     result.rename(settings, {"gradient_clipping": "grad_clip", "gradient_accumulation_steps": "accumulate"})
     result.carry_precision(settings, {"bf16": "bf16.enabled", "fp16": "fp16.enabled"}, request.into)
-
-    optimizer = _OPTIMIZERS.get(settings.get("optimizer", "adamw"))
-    if optimizer and (not request.into or "optimizer.type" in request.into):
-        result.schedule["optimizer.params.lr"] = schedule.peak
-        result.others["optimizer"] = {"optimizer.type": optimizer}
-        if optimizer == "Adam":  # or DeepSpeed's Adam decays weights as AdamW does
-            result.others["optimizer"]["optimizer.params.adam_w_mode"] = False
-        result.rename(settings, {name: name for name in ("betas", "eps", "weight_decay")}, "optimizer.params.")
-    else:
-        result.notes.append(f"Give your optimizer the learning rate {schedule.peak:g}.")
-    if not is_by_tokens:
-        result.others["batch_type"] = {}
-    if not is_by_tokens and request.total_batch():
-        sizes = {
-            "train_micro_batch_size_per_gpu": settings["batch_size"],
-            "gradient_accumulation_steps": settings.get("accumulate", 1),
-        }
-        if "train_batch_size" in request.into:  # DeepSpeed refuses a file in which the three disagree
-            sizes["train_batch_size"] = math.prod(sizes.values()) * request.devices
-        result.others["batch_size"] = result.others["accumulate"] = sizes
+    _carry_optimizer(request, schedule.peak, result)
+    if not request.is_by_tokens:
+        _carry_batch(request, settings, result)
     return result
+
+
+def _carry_optimizer(request: Request, peak: float, result: Translation) -> None:
+    settings = request.recipe.settings
+    optimizer = _OPTIMIZERS.get(settings.get("optimizer", "adamw"))
+    is_built_by_the_user = request.into and "optimizer.type" not in request.into
+    if not optimizer or is_built_by_the_user:
+        result.notes.append(f"Give your optimizer the learning rate {peak:g}.")
+        return
+    result.schedule["optimizer.params.lr"] = peak
+    result.others["optimizer"] = {"optimizer.type": optimizer}
+    if optimizer == "Adam":  # or DeepSpeed's Adam decays weights as AdamW does
+        result.others["optimizer"]["optimizer.params.adam_w_mode"] = False
+    result.rename(settings, {name: name for name in ("betas", "eps", "weight_decay")}, "optimizer.params.")
+
+
+def _carry_batch(request: Request, per_device: dict[str, Any], result: Translation) -> None:
+    result.others["batch_type"] = {}
+    if not request.total_batch():
+        return
+    sizes = {
+        "train_micro_batch_size_per_gpu": per_device["batch_size"],
+        "gradient_accumulation_steps": per_device.get("accumulate", 1),
+    }
+    if "train_batch_size" in request.into:  # DeepSpeed refuses a file in which the three disagree
+        sizes["train_batch_size"] = math.prod(sizes.values()) * request.devices
+    result.others["batch_size"] = result.others["accumulate"] = sizes
 
 
 def _scheduler(schedule: Schedule) -> tuple[str, dict[str, Any]]:

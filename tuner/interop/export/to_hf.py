@@ -10,16 +10,23 @@ from tuner.interop.export.target import Request, Translation, has_floor, refusal
 from tuner.training.schedule import ENDS_WITH_RUN, Schedule
 
 TITLE = "Hugging Face"
+_ANY_LENGTH = 10**9
 
 
 def translate(request: Request) -> Translation:
-    settings = request.recipe.settings
     result = Translation()
+    _carry_schedule(request, result)
+    _carry_others(request, result)
+    return result
+
+
+def _carry_schedule(request: Request, result: Translation) -> None:
     config = request.recipe.schedule_config()
+    is_wsd = config.schedule == "wsd"
     # The Trainer works out its own length, so an unknown one is left to it. But it takes wsd's decay in updates.
-    schedule = request.schedule() if config.schedule == "wsd" else request.recipe.schedule(request.total or 10**9)
+    schedule = request.schedule() if is_wsd else request.recipe.schedule(request.total or _ANY_LENGTH)
     kind, options = _scheduler(schedule, request.mode)
-    if config.schedule == "wsd" and schedule.name != "constant" and schedule.total != request.total:
+    if is_wsd and schedule.name != "constant" and schedule.total != request.total:
         kind, options = _wsd(schedule)  # the config's own num_stable_steps ends the decay at another update
         options["num_stable_steps"] = schedule.hold
     warmup = config.warmup_ratio if config.warmup_ratio and not request.total else schedule.warmup
@@ -31,35 +38,41 @@ def translate(request: Request) -> Translation:
     if request.total and schedule.name in ENDS_WITH_RUN:
         result.schedule["max_steps"] = request.total
     if schedule.name == "plateau":
-        name = plain_name(request.metric)
-        result.schedule["metric_for_best_model"] = "loss" if name == "perplexity" else name
-        result.schedule["greater_is_better"] = request.mode == "max"
-        if request.into.get("eval_strategy", request.into.get("evaluation_strategy", "no")) == "no":
-            result.schedule["eval_strategy"] = "epoch"
-        result.notes.append("Evaluate as often as the search did: plateau counts evaluations.")
+        _carry_plateau_metric(request, result)
     result.removals = ["warmup_ratio"]
     if not options:
         result.removals.append("lr_scheduler_kwargs")
 
-    is_by_tokens = str(settings.get("batch_type")).startswith("token")
-    settings = settings if is_by_tokens else settings | request.batch_per_device(result.notes)
+
+def _carry_plateau_metric(request: Request, result: Translation) -> None:
+    name = plain_name(request.metric)
+    result.schedule["metric_for_best_model"] = "loss" if name == "perplexity" else name
+    result.schedule["greater_is_better"] = request.mode == "max"
+    if request.into.get("eval_strategy", request.into.get("evaluation_strategy", "no")) == "no":
+        result.schedule["eval_strategy"] = "epoch"
+    result.notes.append("Evaluate as often as the search did: plateau counts evaluations.")
+
+
+def _carry_others(request: Request, result: Translation) -> None:
+    settings = request.recipe.settings
+    if not request.is_by_tokens:
+        settings = settings | request.batch_per_device(result.notes)
     result.carry_precision(settings, {"bf16": "bf16", "fp16": "fp16"}, request.into)
     result.rename(settings, {"gradient_checkpointing": "gradient_checkpointing"})
-    result.rename(settings, {theirs: ours for theirs, ours in NAMES["hf"].items() if ours not in SCHEDULE_KEYS})
-    result.others.pop("max_steps", None)
-    if "batch_size" in result.others and "accumulate" in result.others and not is_by_tokens:  # neither is right alone
-        result.others["batch_size"] = result.others["accumulate"] = (
-            result.others["batch_size"] | result.others["accumulate"]
-        )
+    names = {theirs: ours for theirs, ours in NAMES["hf"].items() if ours not in {*SCHEDULE_KEYS, "max_steps"}}
+    result.rename(settings, names)
+    others = result.others
     if "betas" in settings:
-        result.others["betas"] = dict(zip(("adam_beta1", "adam_beta2"), settings["betas"], strict=True))
-    if is_by_tokens:
-        result.others.pop("batch_size", None)
+        others["betas"] = dict(zip(("adam_beta1", "adam_beta2"), settings["betas"], strict=True))
+    if request.is_by_tokens:
+        others.pop("batch_size", None)
     else:
-        result.others["batch_type"] = {}
+        others["batch_type"] = {}
+        if "batch_size" in others and "accumulate" in others:  # neither is right alone
+            both = others["batch_size"] | others["accumulate"]
+            others["batch_size"] = others["accumulate"] = both
     if settings.get("optimizer") == "adamw":
-        result.others["optimizer"] = {}
-    return result
+        others["optimizer"] = {}
 
 
 def _scheduler(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:
@@ -72,18 +85,7 @@ def _scheduler(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:
     if schedule.start_lr and schedule.warmup:
         raise refusal(TITLE, "a warmup from start_lr", "the same schedule with `start_lr: 0`")
     if name == "plateau":
-        if schedule.warmup:
-            raise refusal(TITLE, "plateau decay with a warmup", "plateau without warmup, or `schedule: linear`")
-        if schedule.rule != "stalled":
-            raise refusal(TITLE, "the plateau rule `worse`", "`lr_decay_rule: stalled`")
-        options = {
-            "factor": decay,
-            "patience": schedule.patience,
-            "min_lr": schedule.min_lr,
-            "threshold": 0.0,
-            "eps": 0.0,
-        }
-        return ("reduce_lr_on_plateau", {"mode": mode} | options) if decay < 1 else ("constant", {})
+        return _plateau(schedule, mode)
     if has_floor(schedule):
         raise refusal(
             TITLE, f"a floor (min_lr) under a {name} schedule", "`schedule: linear` or `cosine` with lr_decay"
@@ -97,6 +99,23 @@ def _scheduler(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:
     if name == "cosine":
         return "cosine_with_min_lr", {"min_lr_rate": decay}
     return "polynomial", {"lr_end": schedule.peak * decay, "power": 1.0}
+
+
+def _plateau(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:
+    if schedule.warmup:
+        raise refusal(TITLE, "plateau decay with a warmup", "plateau without warmup, or `schedule: linear`")
+    if schedule.rule != "stalled":
+        raise refusal(TITLE, "the plateau rule `worse`", "`lr_decay_rule: stalled`")
+    if schedule.decay >= 1:
+        return "constant", {}
+    return "reduce_lr_on_plateau", {
+        "mode": mode,
+        "factor": schedule.decay,
+        "patience": schedule.patience,
+        "min_lr": schedule.min_lr,
+        "threshold": 0.0,  # by default torch ignores small gains, and small changes of the rate
+        "eps": 0.0,
+    }
 
 
 def _wsd(schedule: Schedule) -> tuple[str, dict[str, Any]]:

@@ -7,8 +7,8 @@ from tuner.curves import plain_name
 from tuner.errors import InputError
 from tuner.interop.dialects import NAMES, SCHEDULE_KEYS
 from tuner.interop.export.target import Request, Translation, has_floor, refusal
-from tuner.interop.recipe import is_joeynmt_1
-from tuner.training.schedule import ENDS_WITH_RUN
+from tuner.interop.joeynmt_keys import is_joeynmt_1
+from tuner.training.schedule import ENDS_WITH_RUN, Schedule
 
 TITLE = "JoeyNMT"
 _WITH_WARMUP = "`schedule: inverse_sqrt`"
@@ -74,6 +74,10 @@ def _schedule(request: Request, notes: list[str]) -> dict[str, Any]:
             notes.append("JoeyNMT 2 decays once before its first pass, so learning_rate is raised to make up for it.")
             keys["learning_rate"] /= schedule.decay
         return {"scheduling": name, "decrease_factor": schedule.decay} | keys
+    return _plateau(request, schedule, notes) | keys
+
+
+def _plateau(request: Request, schedule: Schedule, notes: list[str]) -> dict[str, Any]:
     if schedule.rule != "stalled":
         raise refusal(TITLE, "the plateau rule `worse`", "`lr_decay_rule: stalled`")
     metric = plain_name(request.metric)
@@ -82,5 +86,9 @@ def _schedule(request: Request, notes: list[str]) -> dict[str, Any]:
     if metric not in ("ppl", "loss", "bleu", "chrf"):
         raise refusal(TITLE, f"plateau decay on {metric}", "`metric: perplexity`, `bleu` or `chrf`")
     notes.append("Validate as often as the search did (validation_freq): plateau counts validations.")
-    plateau = {"decrease_factor": schedule.decay, "patience": schedule.patience, "early_stopping_metric": metric}
-    return {"scheduling": name} | plateau | keys
+    return {
+        "scheduling": "plateau",
+        "decrease_factor": schedule.decay,
+        "patience": schedule.patience,
+        "early_stopping_metric": metric,
+    }
