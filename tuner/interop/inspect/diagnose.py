@@ -13,10 +13,11 @@ from tuner.interop.inspect.infer import Inferred, infer, with_params
 from tuner.interop.inspect.logs import Log
 
 USUAL_CLIP = 1.0
-_PREFERRED = ("wer", "cer", "bleu", "chrf", "perplexity", "loss", "accuracy", "acc", "f1")
+_DECODED = ("wer", "cer", "bleu", "chrf")
+_PREFERRED = (*_DECODED, "perplexity", "loss", "accuracy", "acc", "f1")
+_PARTS_OF_A_SCORE = {"num", "denom", "len", "ratio", "bp"}  # as in wer_num and bleu_bp
 _SPIKE = 0.2  # this much worse than both an earlier and a later evaluation
 _LEAST_JUMP = 0.05  # of the median
-_DECODED = _PREFERRED[:4]
 _RISE = 0.02  # an eval loss this much above its lowest, at both of the last two evaluations, is rising
 
 
@@ -78,17 +79,11 @@ def diagnose(log: Log, metric: str | None = None) -> Diagnosis:
         planned_steps=log.planned_steps,
         params=log.params,
     )
-    names = list(dict.fromkeys(name for row in log.evaluations.values() for name in row))
     bests = {}
-    for candidate in names:
+    for candidate in log.score_names:
         if _mode(candidate) and (best := _best(_series(log, candidate))):
             bests[candidate] = best
-    if metric is not None:
-        name = next((name for name in bests if plain_name(name) == plain_name(metric)), None)
-        if name is None:
-            raise InputError(f"--metric: {log.path} has no usable '{metric}'. {suggest(metric, bests)}")
-    else:  # the trainer's own choice if the log shows it
-        name = min(bests, key=lambda name: _preference(log, name), default=None)
+    name = _judged_by(log, list(bests), metric)
     if name is None:
         return found
 
@@ -98,10 +93,11 @@ def diagnose(log: Log, metric: str | None = None) -> Diagnosis:
     found.mode = _mode(name)
     found.other_bests = list(bests.values())
     found.share_after_best = 1 - best.step / log.last_step if log.last_step else None
-    found.first_not_finite = min(broken + [e.step for e in series if not math.isfinite(e.value)], default=None)
+    broken += [one.step for one in series if not math.isfinite(one.value)]
+    found.first_not_finite = min(broken, default=None)
     found.patience = [_stop(series, patience) for patience in (1, 2, 3, 5, 10) if patience < len(series)]
     found.spikes = _spikes(series)
-    found.trainer_kept_worst = _kept_worst(log, names)
+    found.trainer_kept_worst = _kept_worst(log)
     alike = [other for other in bests if kind_of(other) == kind_of(name)]
     found.other_sets = [one for other in alike for one in _series(log, other) if one.step == best.step]
     decoded = [other for other in [name, *bests] if kind_of(other) in _DECODED and _set_of(other) == _set_of(name)]
@@ -109,8 +105,18 @@ def diagnose(log: Log, metric: str | None = None) -> Diagnosis:
         found.parts_from_loss = _parting(_series(log, decoded[0]), losses) if decoded else None
         found.loss_rises_from = _rise_start(losses)
         if found.spikes and kind_of(name) != "loss":
-            found.loss_spikes_too = bool({e.step for e in _spikes(losses)} & {e.step for e in found.spikes})
+            spiking_steps = {spike.step for spike in found.spikes}
+            found.loss_spikes_too = any(spike.step in spiking_steps for spike in _spikes(losses))
     return found
+
+
+def _judged_by(log: Log, usable: list[str], metric: str | None) -> str | None:
+    if metric is None:
+        return min(usable, key=lambda name: _preference(log, name), default=None)
+    for name in usable:
+        if plain_name(name) == plain_name(metric):
+            return name
+    raise InputError(f"--metric: {log.path} has no usable '{metric}'. {suggest(metric, usable)}")
 
 
 def _words(name: str) -> list[str]:
@@ -120,11 +126,9 @@ def _words(name: str) -> list[str]:
 def kind_of(name: str) -> str | None:
     """`wer` of `test_clean_wer` and of `wer_ortho`."""
     words = _words(name)
-    return (
-        None
-        if {"num", "denom", "len", "ratio", "bp"} & set(words)
-        else next((word for word in reversed(words) if word in _PREFERRED), None)
-    )
+    if _PARTS_OF_A_SCORE & set(words):
+        return None
+    return next((word for word in reversed(words) if word in _PREFERRED), None)
 
 
 def _set_of(name: str) -> list[str]:
@@ -145,9 +149,11 @@ def _preference(log: Log, name: str) -> tuple[bool, bool, int, bool]:
 
 def _losses_beside(log: Log, name: str) -> list[Evaluation]:
     """Of the same dev set, or else of the only one."""
-    losses = list(dict.fromkeys(other for row in log.evaluations.values() for other in row if kind_of(other) == "loss"))
-    own = [loss for loss in losses if _set_of(loss) == _set_of(name)] or (losses if len(losses) == 1 else [])
-    return _series(log, own[0]) if own else []
+    losses = [other for other in log.score_names if kind_of(other) == "loss"]
+    for loss in losses:
+        if _set_of(loss) == _set_of(name):
+            return _series(log, loss)
+    return _series(log, losses[0]) if len(losses) == 1 else []
 
 
 def _parting(series: list[Evaluation], losses: list[Evaluation]) -> tuple[Evaluation, Evaluation] | None:
@@ -156,9 +162,9 @@ def _parting(series: list[Evaluation], losses: list[Evaluation]) -> tuple[Evalua
     return (series[ends[0]], series[ends[1]]) if ends else None
 
 
-def _kept_worst(log: Log, names: list[str]) -> Evaluation | None:
+def _kept_worst(log: Log) -> Evaluation | None:
     """The Trainer takes higher for better of any score but a loss, unless it is told otherwise."""
-    for name in filter(_mode, names):
+    for name in filter(_mode, log.score_names):
         finite = [one for one in _series(log, name) if math.isfinite(one.value)]
         worst = max(finite, key=lambda one: _goal(finite).cost(one.value), default=None)
         if worst and worst.value == log.best_value and len({one.value for one in finite}) > 1:

@@ -2,20 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
+from tuner.interop.inspect.infer_fitted import Fit, least_squares_fits
 from tuner.interop.inspect.infer_typed import Typed, rounding_of, typed_fits
 from tuner.interop.inspect.infer_wsd import fit_wsd
 from tuner.rates import rising_epochs
 from tuner.space.params import is_number
-from tuner.training.schedule import Name, Schedule, updates_in
+from tuner.training.schedule import updates_in
 
 _FINE = 1e-5  # of the peak: rounding to less than this does not matter
 _TOLERANCE = 0.01  # of the peak. Updates that fp16 skipped make the logged rates lag a little
+_SAME_WARMUP = 2  # updates. Warmups this close count as one
 
 
 @dataclass(frozen=True)
@@ -31,16 +31,6 @@ class Inferred:
     """Another peak and warmup give the logged rates too."""
     peak_without_warmup: float | None = None
     """Where the peak is not known: the one that would give the logged rates, had there been no warmup."""
-
-
-@dataclass(frozen=True)
-class _Fit:
-    error: float
-    """The largest gap to a sampled rate, as a share of the highest logged rate."""
-    name: Name
-    warmup: int
-    peak: float
-    decay: float
 
 
 def infer(logged: dict[int, float], total: int | None) -> Inferred:
@@ -64,58 +54,75 @@ def infer(logged: dict[int, float], total: int | None) -> Inferred:
     found = _simplest(typed_fits(steps, rates, total, rounding), total)
     if found is None and fitted.name == "unknown":
         found = replace(_fitted(steps, rates, total, _TOLERANCE + 1.5 * coarseness), is_guess=True)
-    return (
-        fitted
-        if found is None
-        else replace(found, remark="; ".join(filter(None, ["the logged rates are rounded", found.remark])))
-    )
+    if found is None:
+        return fitted
+    remark = "the logged rates are rounded"
+    if found.remark:
+        remark += f"; {found.remark}"
+    return replace(found, remark=remark)
 
 
 def _simplest(fits: list[Typed], total: int | None) -> Inferred | None:
-    if not fits or any(fit.schedule.name != fits[0].schedule.name for fit in fits if fit.digits == fits[0].digits):
+    """None if there is no fit, or if the simplest are of several kinds."""
+    if not fits:
         return None
     best = fits[0].schedule
-    rivals = [
-        fit.schedule for fit in fits if fit.schedule.peak != best.peak or abs(fit.schedule.warmup - best.warmup) > 2
-    ]
-    remark = f"a peak of {rivals[0].peak:g} after a warmup of {rivals[0].warmup:,} fits too" if rivals else ""
+    as_simple = [fit.schedule for fit in fits if fit.digits == fits[0].digits]
+    if any(other.name != best.name for other in as_simple):
+        return None
+    schedules = [fit.schedule for fit in fits]
+    unlike = [other for other in schedules if other.peak != best.peak or abs(other.warmup - best.warmup) > _SAME_WARMUP]
+    remark = f"a peak of {unlike[0].peak:g} after a warmup of {unlike[0].warmup:,} fits too" if unlike else ""
     decay = best.decay if best.name in ("linear", "cosine") else None
-    return Inferred(best.name, best.peak, best.warmup, total, decay, remark=remark, is_guess=bool(rivals))
+    return Inferred(best.name, best.peak, best.warmup, total, decay, remark=remark, is_guess=bool(unlike))
 
 
 def with_params(found: Inferred, params: Mapping[str, Any]) -> Inferred:
     """What a search gave the run is known, whatever the rates show."""
-    warmup = params.get("warmup_steps") or params.get("warmup_ratio", params.get("warmup_steps"))
-    if is_number(warmup) and 0 < warmup < 1:
-        warmup = updates_in(warmup, found.total_steps) if found.total_steps else None
-    known: dict[str, Any] = {
-        "learning_rate": params.get("learning_rate"),
-        "warmup_steps": int(warmup) if is_number(warmup) else None,
-    }
+    peak = params.get("learning_rate")
+    warmup = _given_warmup(params, found.total_steps)
+    if warmup is None and _shows_no_warmup(found, peak):
+        warmup = 0
     if found.name == "unknown" and params.get("lr_scheduler_type") in ("linear", "cosine", "constant", "inverse_sqrt"):
-        known["name"] = params["lr_scheduler_type"]
-    peak = known["learning_rate"]
-    if known["warmup_steps"] is None and is_number(peak) and found.warmup_steps is None and found.peak_without_warmup:
-        known["warmup_steps"] = 0 if math.isclose(peak, found.peak_without_warmup, rel_tol=_TOLERANCE) else None
-    found = replace(found, **{key: value for key, value in known.items() if value is not None})
-    return replace(found, remark="", is_guess=False) if None not in known.values() else found
+        found = replace(found, name=params["lr_scheduler_type"])
+    if peak is not None:
+        found = replace(found, learning_rate=peak)
+    if warmup is not None:
+        found = replace(found, warmup_steps=warmup)
+    if peak is not None and warmup is not None:
+        found = replace(found, remark="", is_guess=False)
+    return found
+
+
+def _given_warmup(params: Mapping[str, Any], total: int | None) -> int | None:
+    warmup = params.get("warmup_steps") or params.get("warmup_ratio", params.get("warmup_steps"))
+    if not is_number(warmup):
+        return None
+    if 0 < warmup < 1:  # a share of the run
+        return updates_in(warmup, total) if total else None
+    return int(warmup)
+
+
+def _shows_no_warmup(found: Inferred, peak: Any) -> bool:
+    """Whether the true peak is the one that gives the logged rates without a warmup."""
+    if not is_number(peak) or found.warmup_steps is not None or not found.peak_without_warmup:
+        return False
+    return math.isclose(peak, found.peak_without_warmup, rel_tol=_TOLERANCE)
 
 
 def _fitted(steps: list[int], rates: list[float], total: int | None, tolerance: float) -> Inferred:
-    fits = sorted(_fits(steps, rates, total), key=lambda fit: fit.error)
+    fits = sorted(least_squares_fits(steps, rates, total), key=lambda fit: fit.error)
     if not fits or fits[0].error > tolerance:  # only now wsd, of which linear and constant are special cases
         return _wsd(steps, rates, total) or _stepwise(rates, total)
     ties = [fit for fit in fits if fit.error <= 1.5 * fits[0].error + 1e-9]
     if len({fit.name for fit in ties}) > 1:
         return Inferred(total_steps=total, remark="several schedules fit the logged rates")
     # A warmup that ended before the first logged rate trades off against the peak. People type round numbers.
-    rounded = [
-        fit for fit in ties if fit.warmup % 10 == 0 and math.isclose(fit.peak, _round(fit.peak, 2), rel_tol=1e-4)
-    ]
+    rounded = [fit for fit in ties if _is_round(fit)]
     ties = rounded or ties
     warmups = [fit.warmup for fit in ties]
     best = ties[0]
-    if max(warmups) - min(warmups) > 2:
+    if max(warmups) - min(warmups) > _SAME_WARMUP:
         unwarmed = next((_round(fit.peak, 4) for fit in fits if fit.name == best.name and not fit.warmup), None)
         remark = f"any warmup ended by step {max(warmups)}, unseen"
         return Inferred(best.name, None, None, total, remark=remark, peak_without_warmup=unwarmed)
@@ -123,76 +130,12 @@ def _fitted(steps: list[int], rates: list[float], total: int | None, tolerance: 
     return Inferred(best.name, _round(best.peak, 2 if rounded else 4), best.warmup, total, decay)
 
 
+def _is_round(fit: Fit) -> bool:
+    return fit.warmup % 10 == 0 and math.isclose(fit.peak, _round(fit.peak, 2), rel_tol=1e-4)
+
+
 def _round(value: float, digits: int) -> float:
     return float(f"{value:.{digits}g}")
-
-
-def _fits(steps: list[int], rates: list[float], total: int | None) -> Iterator[_Fit]:
-    """For each schedule, lag and warmup, the peak and decay that fit the logged rates best."""
-    highest = max(rates)
-    top = rates.index(highest)
-    # The entries around the top settle the warmup, and twenty spread over the run settle the shape.
-    near_top = range(max(0, top - 2), min(len(steps), top + 3))
-    spread = np.linspace(0, len(steps) - 1, 20).astype(int).tolist()
-    sample = sorted({*near_top, *spread})
-    sampled_steps = [steps[index] for index in sample]
-    observed = np.array([rates[index] for index in sample])
-
-    names: list[Name] = ["constant", "inverse_sqrt"]
-    if total:
-        names += ["linear", "cosine"]
-    lags = _lags(steps, rates, top, total)
-    for name, lag, warmup in itertools.product(names, lags, _warmups(steps, top, lags[-1])):
-        if name == "inverse_sqrt" and not warmup:
-            continue
-        lagged_steps = [max(0, step - lag) for step in sampled_steps]
-        # Least squares with one unknown: observed = peak * falling.
-        falling = _unit_rates(name, warmup, total, lagged_steps, decay=0)
-        peak = falling @ observed / (falling @ falling or 1)
-        error = np.abs(peak * falling - observed).max() / highest
-        yield _Fit(error, name, warmup, peak, 0.0)
-        if name in ("linear", "cosine") and len(sample) > 4:
-            # And with two: observed = peak * (1 - decay) * falling + peak * decay * flat.
-            flat = _unit_rates(name, warmup, total, lagged_steps, decay=1)
-            basis = np.column_stack([falling, flat])
-            weights = np.linalg.lstsq(basis, observed)[0]
-            peak = weights.sum()
-            decay = weights[1] / (peak or 1)
-            if 0.005 < decay < 0.995:  # either end is a schedule that is fitted already
-                error = np.abs(basis @ weights - observed).max() / highest
-                yield _Fit(error, name, warmup, peak, decay)
-
-
-def _unit_rates(name: Name, warmup: int, total: int | None, steps: list[int], decay: float) -> np.ndarray:
-    """The rates at these steps of a schedule whose peak is 1."""
-    schedule = Schedule(
-        name, peak=1, warmup=warmup, total=total, start_lr=0, min_lr=0, decay=decay, patience=0, rule="stalled"
-    )
-    return np.array([schedule.rate(step) for step in steps])
-
-
-def _lags(steps: list[int], rates: list[float], top: int, total: int | None) -> list[int]:
-    """By how many steps the logged rates may trail the schedule, in rising order."""
-    if top >= 2 and rates[1] > rates[0]:  # a warmup shows its lag by where its line left zero
-        leaves_zero = round(steps[0] - rates[0] * (steps[1] - steps[0]) / (rates[1] - rates[0]))
-        return [min(max(0, leaves_zero), steps[0])]
-    lags = [0, 1]  # the rate logged at step s is that of s - 1, or of s in old versions
-    if total and rates[-2] > rates[-1]:  # a linear decay shows its lag by where it would reach zero
-        reaches_zero = round(steps[-1] + rates[-1] * (steps[-1] - steps[-2]) / (rates[-2] - rates[-1]))
-        lag = reaches_zero - total
-        if 1 < lag <= 20:
-            lags.append(lag)
-    return lags
-
-
-def _warmups(steps: list[int], top: int, longest_lag: int) -> range:
-    """The warmups to try: those that end between the entries on either side of the highest rate."""
-    low = steps[top - 1] - longest_lag if top else 0
-    high = steps[min(top + 1, len(steps) - 1)]
-    # The least power of ten that leaves about 1500 at most, so that round numbers are among them.
-    stride = 10 ** max(0, math.ceil(math.log10(max(1, high - low) / 1500)))
-    first = max(0, low) // stride * stride
-    return range(first, high + 1, stride)
 
 
 def _wsd(steps: list[int], rates: list[float], total: int | None) -> Inferred | None:
@@ -211,7 +154,6 @@ def _stepwise(rates: list[float], total: int | None) -> Inferred:
     if not is_falling or max(ratios) - min(ratios) > _TOLERANCE * (1 - min(ratios)) + 1e-4:
         return Inferred(total_steps=total, remark="no schedule that tuner knows fits the logged rates")
     if len(ratios) == len(rates) - 1:
-        return Inferred(
-            "exponential", None, None, total, remark=f"times {ratios[0]:.3g} from one logged rate to the next"
-        )
+        remark = f"times {ratios[0]:.3g} from one logged rate to the next"
+        return Inferred("exponential", total_steps=total, remark=remark)
     return Inferred("plateau", rates[0], None, total, _round(ratios[0], 3))

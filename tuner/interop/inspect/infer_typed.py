@@ -46,9 +46,12 @@ def typed_fits(
     points = list(zip(steps, rates, margins, strict=True))
     sample = points[:10] + points[10::every]
     most_lag = _LEAST_LAG_ALLOWED + steps[-1] // _STEPS_A_SKIP
+    margin_at_top = margins[rates.index(highest)]
     found = []
-    for schedule, digits in _candidates(steps, rates, total, margins[rates.index(highest)]):
-        if _lag(schedule, sample, most_lag) is not None and (lag := _lag(schedule, points, most_lag)) is not None:
+    for schedule, digits in _candidates(steps, rates, total, margin_at_top):
+        if _lag(schedule, sample, most_lag) is None:  # the sample rules most out at little cost
+            continue
+        if (lag := _lag(schedule, points, most_lag)) is not None:
             found.append(Typed(schedule, digits, lag))
     return sorted(found, key=lambda typed: (typed.digits, typed.lag))
 
@@ -60,6 +63,7 @@ def _candidates(
     at_top = [index for index, rate in enumerate(rates) if rate == highest]
     earliest = steps[at_top[0] - 1] - _LEAST_LAG_ALLOWED if at_top[0] else 0
     latest = steps[min(at_top[-1] + 1, len(steps) - 1)]
+    # Each warmup, with the digits that it takes to type.
     warmups = {updates_in(ratio, total or 0): 2 for ratio in _RATIOS}
     warmups |= {int(warmup): digits for warmup, digits in _round_numbers(1, latest)} | {0: 0}
     shapes: list[tuple[Name, float]] = [("constant", 0.0), ("inverse_sqrt", 0.0)]
@@ -76,9 +80,16 @@ def _candidates(
 
 def _round_numbers(low: float, high: float) -> list[tuple[float, int]]:
     """Those of one or two digits, each with how many it has."""
-    powers = range(math.floor(math.log10(high)) - 1, math.floor(math.log10(max(low, high / 1e9))) - 2, -1)
-    numbers = [(float(f"{digits}e{power}"), 2 if digits % 10 else 1) for power in powers for digits in range(10, 100)]
-    return [(number, digits) for number, digits in numbers if low <= number <= high and (high < 1 or number % 1 == 0)]
+    highest_power = math.floor(math.log10(high)) - 1
+    lowest_power = math.floor(math.log10(max(low, high / 1e9))) - 1
+    found = []
+    for power in range(highest_power, lowest_power - 1, -1):
+        for leading in range(10, 100):
+            number = float(f"{leading}e{power}")
+            is_stray_fraction = high >= 1 and number % 1 != 0  # from 1 up these are steps, and so whole
+            if low <= number <= high and not is_stray_fraction:
+                found.append((number, 2 if leading % 10 else 1))
+    return found
 
 
 def _lag(schedule: Schedule, points: Sequence[tuple[int, float, float]], most: int) -> int | None:

@@ -40,7 +40,8 @@ def fit_wsd(steps: list[int], rates: list[float], total: int) -> Phases | None:
     peak = max(rates)
     points = list(zip(steps, rates, strict=True))
     held = [index for index, rate in enumerate(rates) if rate == peak]
-    if len(held) < 2 or held[-1] - held[0] >= len(held):
+    has_gaps = held[-1] - held[0] >= len(held)
+    if len(held) < 2 or has_gaps:
         return None
     # A rate of 0, or one that the next repeats, may be from before the schedule began to move.
     rising = [points[index] for index in range(held[0]) if 0 < rates[index] != rates[index + 1]]

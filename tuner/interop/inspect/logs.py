@@ -36,19 +36,21 @@ class Log:
     was_resumed: bool = False
     spellings: dict[str, str] = field(default_factory=dict)
     """Each score's name as the trainer prints it."""
-    planned_epochs: int | None = None
     batch_size: int | None = None
     patience: int | None = None
     params: dict[str, Any] = field(default_factory=dict)
     """Of the `hyperparameter_search` that this run was a trial of."""
 
     @property
+    def score_names(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.evaluations.values() for name in row))
+
+    @property
     def interval(self) -> int | None:
         """The usual steps between evaluations."""
         steps = sorted({0, *self.evaluations})
-        return (
-            statistics.mode(after - before for before, after in itertools.pairwise(steps)) if len(steps) > 1 else None
-        )
+        gaps = [after - before for before, after in itertools.pairwise(steps)]
+        return statistics.mode(gaps) if gaps else None
 
     @property
     def evaluates_each_epoch(self) -> bool:
@@ -56,12 +58,17 @@ class Log:
         return bool(epochs) and all(epoch is not None and abs(epoch - n) < 0.02 for n, epoch in enumerate(epochs, 1))
 
     @property
+    def is_cut_short(self) -> bool:
+        return self.last_step < (self.planned_steps or 0)
+
+    @property
     def planned_evaluations(self) -> int:
         """Of the whole run, which the log may not reach the end of. Not one before training."""
         so_far = len(set(self.evaluations) - {0})
+        if not self.is_cut_short or not self.interval:
+            return so_far
         steps_left = (self.planned_steps or 0) - max(self.evaluations, default=0)
-        is_cut_short = self.last_step < (self.planned_steps or 0)
-        return so_far + math.ceil(steps_left / self.interval) if is_cut_short and self.interval else so_far
+        return so_far + math.ceil(steps_left / self.interval)
 
     def reach(self, step: int) -> None:
         """A step that goes back is a resume, and replaces what was logged from there on."""
@@ -137,7 +144,6 @@ def _trainer_state(path: Path, state: dict[str, Any]) -> Log:
 
 
 def _read_settings(log: Log, state: dict[str, Any], facts: dict[str, float]) -> None:
-    log.planned_epochs = _step(facts.get("num_train_epochs"))
     log.batch_size = _step(facts.get("train_batch_size"))
     log.patience = _step(facts.get("stateful_callbacks/EarlyStoppingCallback/args/early_stopping_patience"))
     if isinstance(params := state.get("trial_params"), dict):

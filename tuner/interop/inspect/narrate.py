@@ -7,6 +7,12 @@ from tuner.interop.inspect.diagnose import USUAL_CLIP, Diagnosis, Evaluation
 from tuner.interop.inspect.infer import Inferred
 
 _SPIKES_SHOWN = 12
+# By whether the loss spikes too.
+_CAUSE_OF_SPIKES = {
+    True: " The loss does too: training was unstable there.",
+    False: " The loss does not, which points at decoding, such as repetition loops.",
+    None: "",
+}
 
 
 def narrate(found: Diagnosis) -> Iterator[str]:
@@ -70,20 +76,21 @@ def _evaluations(found: Diagnosis) -> Iterator[str]:
     if found.parts_from_loss:
         first, last = found.parts_from_loss
         yield parting_in_words(_name(first), first.value, last.value)
-    if spikes := found.spikes:
-        by_epoch = spikes[0].epoch is not None
-        shown = spikes[:_SPIKES_SHOWN]
-        places = ", ".join(f"{e.epoch:.4g}" if by_epoch and e.epoch is not None else f"{e.step}" for e in shown)
-        cause = {
-            True: " The loss does too: training was unstable there.",
-            False: " The loss does not, which points at decoding, such as repetition loops.",
-            None: "",
-        }[found.loss_spikes_too]
-        more = f" and {len(spikes) - len(shown)} more" if len(spikes) > len(shown) else ""
-        unit = "epoch" if by_epoch else "step"
-        if len(spikes) > 1:
-            unit += "s"
-        yield f"{_name(best)} spikes at {unit} {places}{more}.{cause}"
+    if found.spikes:
+        yield f"{_name(best)} spikes at {_places(found.spikes)}.{_CAUSE_OF_SPIKES[found.loss_spikes_too]}"
+
+
+def _places(spikes: list[Evaluation]) -> str:
+    is_by_epoch = spikes[0].epoch is not None
+    unit = "epoch" if is_by_epoch else "step"
+    if len(spikes) > 1:
+        unit += "s"
+    places = []
+    for spike in spikes[:_SPIKES_SHOWN]:
+        has_epoch = is_by_epoch and spike.epoch is not None
+        places.append(f"{spike.epoch:.4g}" if has_epoch else str(spike.step))
+    more = f" and {len(spikes) - len(places)} more" if len(spikes) > len(places) else ""
+    return f"{unit} {', '.join(places)}{more}"
 
 
 def _schedule(schedule: Inferred) -> str:

@@ -15,33 +15,40 @@ _HF_NAMES |= {name: name for name in ("linear", "cosine", "inverse_sqrt")}
 HEADING = "# A search around an earlier run, which is its baseline. Complete each line marked FILL IN."
 UNSEEN = "the log does not show it"
 CLIP_RANGE = "{type: float, low: 0.1, high: 10.0, log: true}"
+CONFIRM = "confirm: {top: 2, seeds: 3, max_seeds: 10}"
+
+Setting = tuple[Any, str]
+"""A value, and why the user must check it. The reason is empty if they need not."""
 
 
 def space_around(log: Log, found: Diagnosis) -> str:
-    is_joeynmt = log.trainer == "joeynmt"
-    lines = [HEADING, *(_joeynmt_command() if is_joeynmt else _hf_command())]
-    lines += [
+    goal = [
         line("metric", _metric(log, found), "" if found.best else "the log has no evaluation"),
         line("mode", found.mode or "min"),
         *length_lines(log, found),
-        "",
     ]
-    lines += _joeynmt_space(peak_of(log, found)[0]) if is_joeynmt else _hf_space(log, found)
-    confirm = "" if is_joeynmt else "confirm: {top: 2, seeds: 3, max_seeds: 10}"
-    return "\n".join([*lines, "", "search: {trials: 20}", confirm, ""])
+    if log.trainer == "joeynmt":
+        command = _joeynmt_command()
+        peak, _ = peak_of(log, found)
+        space = _joeynmt_space(peak)
+        confirm = ""
+    else:
+        command = _hf_command()
+        space = _hf_space(log, found)
+        confirm = CONFIRM
+    return "\n".join([HEADING, *command, *goal, "", *space, "", "search: {trials: 20}", confirm, ""])
 
 
 def line(key: str, value: object, fill_in: str = "") -> str:
     """`fill_in` says why the user must check the value, if they must."""
-    written = yaml_io.dump([value], is_inline=True).strip()[1:-1]
     comment = f"  # FILL IN: {fill_in}" if fill_in else ""
-    return f"{key}: {written}{comment}"
+    return f"{key}: {yaml_io.inline(value)}{comment}"
 
 
 def length_lines(log: Log, found: Diagnosis) -> list[str]:
     planned = log.planned_evaluations
     epochs = line("max_epochs", planned or 10, "" if planned else "how many times a run evaluates")
-    if planned and log.last_step < (log.planned_steps or 0):
+    if planned and log.is_cut_short:
         epochs += f"  # for the whole run. The log ends at step {log.last_step} of {log.planned_steps}"
     return [epochs, line("patience", log.patience or _patience(found))]
 
@@ -82,7 +89,7 @@ def _hf_space(log: Log, found: Diagnosis) -> list[str]:
     schedule = found.schedule
     steps = schedule.total_steps or found.steps or 1000
     name = log.params.get("lr_scheduler_type") or _HF_NAMES.get(schedule.name)
-    settings: dict[str, tuple[Any, str]] = {
+    settings: dict[str, Setting] = {
         "learning_rate": peak_of(log, found),
         "lr_scheduler_type": (name or "linear", "" if name else UNSEEN),
         "warmup_steps": warmup_of(log, found),

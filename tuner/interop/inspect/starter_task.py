@@ -1,14 +1,15 @@
 """A space file for a built-in task, with a past run's schedule as its baseline."""
 
 import math
-from typing import Any
 
 from tuner.interop.inspect.diagnose import USUAL_CLIP, Diagnosis, kind_of
 from tuner.interop.inspect.logs import Log
 from tuner.interop.inspect.starter import (
     CLIP_RANGE,
+    CONFIRM,
     HEADING,
     UNSEEN,
+    Setting,
     length_lines,
     line,
     peak_of,
@@ -22,7 +23,7 @@ _METRICS = {
     "seq2seq": ("chrf", "bleu", "wer", "cer", "perplexity", "loss"),
     "lm": ("perplexity", "loss"),
 }
-_INPUTS: dict[str, dict[str, tuple[Any, str]]] = {
+_INPUTS: dict[str, dict[str, Setting]] = {
     "asr": {
         "data": ({"train": "data/train.jsonl", "dev": "data/dev.jsonl"}, "your manifests"),
         "model": ("openai/whisper-tiny", "the model that the run started from"),
@@ -41,9 +42,7 @@ _CARRIED = ("weight_decay", "betas", "eps", "label_smoothing", "grad_clip", "bat
 
 
 def task_space_around(log: Log, found: Diagnosis, task: str) -> str:
-    kind = kind_of(found.best.metric) if found.best else None
-    is_known = kind in _METRICS[task]
-    settings: dict[str, tuple[Any, str]] = _INPUTS[task] | _schedule(log, found) | {"precision": ("auto", "")}
+    settings: dict[str, Setting] = _INPUTS[task] | _schedule(log, found) | {"precision": ("auto", "")}
     if log.batch_size:
         settings["batch_size"] = (log.batch_size, "times the run's devices; and `accumulate`, if it did")
     searched_before = recognize(log.params).settings
@@ -54,9 +53,7 @@ def task_space_around(log: Log, found: Diagnosis, task: str) -> str:
     lines = [
         HEADING,
         line("train", task),
-        line(
-            "metric", kind if is_known else _METRICS[task][0], "" if is_known else "the log has no score of this task"
-        ),
+        line("metric", *_metric(found, task)),
         *length_lines(log, found),
         "",
         "config:",
@@ -68,20 +65,29 @@ def task_space_around(log: Log, found: Diagnosis, task: str) -> str:
         f"  grad_clip: {CLIP_RANGE}",
         "",
         "search: {trials: 16}",
-        "confirm: {top: 2, seeds: 3, max_seeds: 10}",
+        CONFIRM,
     ]
     return "\n".join([*lines, ""])
 
 
-def _schedule(log: Log, found: Diagnosis) -> dict[str, tuple[Any, str]]:
+def _metric(found: Diagnosis, task: str) -> Setting:
+    kind = kind_of(found.best.metric) if found.best else None
+    if kind in _METRICS[task]:
+        return kind, ""
+    return _METRICS[task][0], "the log has no score of this task"
+
+
+def _schedule(log: Log, found: Diagnosis) -> dict[str, Setting]:
     schedule = found.schedule
     steps = schedule.total_steps or found.steps or 1000
     is_known = schedule.name != "unknown"
-    warmup, doubt = warmup_of(log, found)
-    settings: dict[str, tuple[Any, str]] = {
+    warmup, why_check = warmup_of(log, found)
+    if schedule.name == "inverse_sqrt":
+        warmup = max(1, warmup)
+    settings: dict[str, Setting] = {
         "schedule": (schedule.name if is_known else "linear", "" if is_known else UNSEEN),
         "learning_rate": peak_of(log, found),
-        "warmup_steps": (max(1, warmup) if schedule.name == "inverse_sqrt" else warmup, doubt),
+        "warmup_steps": (warmup, why_check),
         "grad_clip": (USUAL_CLIP, UNSEEN),
         "max_steps": (steps, "" if schedule.total_steps else f"{UNSEEN}; this is where it ends"),
         "validate_every": (log.interval or math.ceil(steps / 10), "" if log.interval else UNSEEN),
