@@ -35,7 +35,13 @@ def is_held_out(name: str) -> bool:
 
 
 def known_mode(metric: str) -> Mode | None:
-    return MODES.get(plain_name(re.split(r"[_/.]", metric)[-1]))
+    return MODES.get(_kind_of(metric))
+
+
+def _kind_of(metric: str) -> str:
+    """`wer` of `dev_clean_WER`."""
+    last_word = re.split(r"[_/.]", metric)[-1]
+    return plain_name(last_word)
 
 
 def find_key(name: str, keys: Iterable[str]) -> str | None:
@@ -43,8 +49,9 @@ def find_key(name: str, keys: Iterable[str]) -> str | None:
     keys = list(keys)
     if name in keys:
         return name
-    held_out = is_held_out(name)  # `eval_loss` must not settle for the training `loss`
-    same = [key for key in keys if plain_name(key) == plain_name(name) and (not held_out or is_held_out(key))]
+    same = [key for key in keys if plain_name(key) == plain_name(name)]
+    if is_held_out(name):  # `eval_loss` must not settle for the training `loss`
+        same = [key for key in same if is_held_out(key)]
     return same[0] if len(same) == 1 else None
 
 
@@ -71,18 +78,17 @@ def held_out_loss(report: Report) -> float | None:
 
 def parts_from_loss(goal: "Goal", values: Sequence[float], losses: Sequence[float | None]) -> tuple[int, int] | None:
     """Two indices, if from the metric's best to the end it got clearly worse while the loss went on falling."""
-    pairs = [
-        (goal.cost(value), loss, index)
-        for index, (value, loss) in enumerate(zip(values, losses, strict=True))
-        if loss is not None and math.isfinite(value)
-    ]
-    if len(pairs) < 3:
+    costs = [goal.cost(value) for value in values]
+    usable = {index: loss for index, loss in enumerate(losses) if loss is not None and math.isfinite(values[index])}
+    if len(usable) < 3:
         return None
-    best, loss_then, at = min(pairs, key=lambda pair: pair[0])
-    last_two = pairs[-2:]  # one alone may be a spike
-    is_worse = all(cost > best + _CLEARLY_WORSE * abs(best) for cost, _, _ in last_two)
-    is_falling = all(loss < loss_then - _CLEARLY_LOWER * abs(loss_then) for _, loss, _ in last_two)
-    return (at, pairs[-1][2]) if is_worse and is_falling else None
+    best = min(usable, key=lambda index: costs[index])
+    clearly_worse = costs[best] + _CLEARLY_WORSE * abs(costs[best])
+    clearly_lower = usable[best] - _CLEARLY_LOWER * abs(usable[best])
+    last_two = list(usable)[-2:]  # one alone may be a spike
+    is_worse = all(costs[index] > clearly_worse for index in last_two)
+    is_falling = all(usable[index] < clearly_lower for index in last_two)
+    return (best, last_two[-1]) if is_worse and is_falling else None
 
 
 def parting_in_words(name: str, first: float, last: float) -> str:
@@ -123,11 +129,12 @@ class Goal:
     def best_epoch(self, reports: Sequence[Report]) -> int | None:
         """The first epoch with the best value, counting from 1."""
         costs = [self.cost(report[self.metric]) for report in reports]
-        return costs.index(min(costs)) + 1 if costs and min(costs) < math.inf else None
+        lowest = min(costs, default=math.inf)
+        return costs.index(lowest) + 1 if lowest < math.inf else None
 
     def is_at_ceiling(self, best: float, worst: float) -> bool:
         """Whether a run with these best and worst values has yet to get anything right, so that they tell nothing."""
-        name = plain_name(re.split(r"[_/.]", self.metric)[-1])
+        name = _kind_of(self.metric)
         if MODES.get(name) != self.mode:  # such as neg_bleu
             return False
         if name not in ("wer", "cer"):

@@ -1,4 +1,4 @@
-"""Reading text however an editor saved it, and writing so that a crash leaves the old or the new."""
+"""Reading text however an editor saved it, writing so that a crash leaves the old or the new, and a folder's lock."""
 
 import contextlib
 import errno

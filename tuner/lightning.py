@@ -16,12 +16,12 @@ __all__ = ["ReportCallback", "last_checkpoint"]
 
 _FILE = "lightning.ckpt"
 # Lightning has two names, and each takes only callbacks of its own.
-_PACKAGES = [
-    name for name in ("lightning.pytorch", "pytorch_lightning") if importlib.util.find_spec(name.split(".")[0])
-]
+_NAMES = ("lightning.pytorch", "pytorch_lightning")
+_PACKAGES = [name for name in _NAMES if importlib.util.find_spec(name.split(".")[0])]
 if not _PACKAGES:
     raise InputError("tuner.lightning needs Lightning. Run: pip install lightning")
-_Callback: Any = type("Callback", tuple(importlib.import_module(name).Callback for name in _PACKAGES), {})
+_BASES = tuple(importlib.import_module(name).Callback for name in _PACKAGES)
+_Callback: Any = type("Callback", _BASES, {})
 
 
 def last_checkpoint() -> Path | None:

@@ -95,7 +95,8 @@ def clip_gradients(
         groups = [{"params": parameters.parameters()}]
     else:
         groups = [{"params": parameters}]
-    return float(clip(groups, recognize(config).clip_config())[0])
+    norm = clip(groups, recognize(config).clip_config())[0]
+    return float(norm)
 
 
 def sum_over_ranks(*values: float | torch.Tensor) -> Any:

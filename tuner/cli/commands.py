@@ -150,7 +150,8 @@ def stop(
     """End one trial now, or let a running search finish with the trials that it has."""
     from tuner.steering import client, requests
 
-    _say(client.send(run, requests.Finish() if trial is None else requests.StopTrial(trial), "tuner stop"))
+    request = requests.Finish() if trial is None else requests.StopTrial(trial)
+    _say(client.send(run, request, "tuner stop"))
 
 
 @app.command()
@@ -167,7 +168,8 @@ def add(
 
     if not values and like is None:
         raise InputError("Say what to try, as in: tuner add RUN learning_rate=3e-4")
-    _say(client.send(run, requests.Add(parse_overrides(values or [], flag=""), like), "tuner add"))
+    request = requests.Add(parse_overrides(values or [], flag=""), like)
+    _say(client.send(run, request, "tuner add"))
 
 
 @app.command("set")
@@ -182,7 +184,8 @@ def set_values(
     from tuner.space.document import parse_overrides
     from tuner.steering import client, requests
 
-    _say(client.send(run, requests.Set(parse_overrides(values, flag="")), "tuner set"))
+    request = requests.Set(parse_overrides(values, flag=""))
+    _say(client.send(run, request, "tuner set"))
 
 
 @app.command()
@@ -256,7 +259,8 @@ def inspect(
     past = read_log(log)
     found = diagnose(past, metric)
     if space:
-        write_new({space: task_space_around(past, found, task) if task else space_around(past, found)})
+        text = task_space_around(past, found, task) if task else space_around(past, found)
+        write_new({space: text})
     if json:
         sys.stdout.write(strict_json(dataclasses.asdict(found)))
     else:

@@ -16,13 +16,10 @@ def files_of(template: str) -> dict[Path, str]:
     name = template.removesuffix(".yaml").replace("-", "_")
     if name not in names:
         raise InputError(f"There is no template '{template}'. {suggest(name, names)}")
-    text = (
-        (folder / f"{name}.yaml")
-        .read_text("utf-8")
-        .replace(f"$schema={_SCHEMA}", f"$schema={(folder / _SCHEMA).as_uri()}")
-    )
-    code = {
-        Path(path.name): path.read_text("utf-8").replace(f"runs/{name}", "runs/space")
-        for path in folder.glob(f"{name}.py")
-    }
-    return {Path("space.yaml"): text} | code
+    text = (folder / f"{name}.yaml").read_text("utf-8")
+    schema_uri = (folder / _SCHEMA).as_uri()
+    files = {Path("space.yaml"): text.replace(f"$schema={_SCHEMA}", f"$schema={schema_uri}")}
+    script = folder / f"{name}.py"
+    if script.exists():  # the run folder is named after the space file, which is now space.yaml
+        files[Path(script.name)] = script.read_text("utf-8").replace(f"runs/{name}", "runs/space")
+    return files

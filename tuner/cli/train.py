@@ -16,7 +16,8 @@ from tuner.training.plan import Plan
 
 def train_from(path: Path, out: Path | None, overrides: Mapping[str, Any]) -> None:
     document = Document.read(path)
-    document.data = with_absolute_paths(with_current_paths(document.data, path.parent), path.parent)
+    document.data = with_current_paths(document.data, path.parent)
+    document.data = with_absolute_paths(document.data, path.parent)
     for key, value in overrides.items():
         document.set(key.removeprefix("config."), value)  # as it would be written for a search
     if "space" in document.data:
@@ -26,7 +27,9 @@ def train_from(path: Path, out: Path | None, overrides: Mapping[str, Any]) -> No
             f"{path}: `task` is missing. Only the built-in tasks ({', '.join(tasks.NAMES)}) train here. "
             "For your own trainer, use `tuner export` or tuner.load_best."
         )
-    default = path.parent / "train" if (path.parent / RUN_FILE).exists() else Path("runs", path.stem)
+    if out is None:
+        is_of_a_search = (path.parent / RUN_FILE).exists()
+        out = path.parent / "train" if is_of_a_search else Path("runs", path.stem)
     with on_signals(), document.blame():
         config = tasks.parse(document.data)
         data = tasks.prepare(config, thorough=True)
@@ -38,4 +41,4 @@ def train_from(path: Path, out: Path | None, overrides: Mapping[str, Any]) -> No
 
         view = TrainingView(quiet=os.environ.get("RANK", "0") != "0")
         with view.shown():
-            produce(config, out or default, view)
+            produce(config, out, view)

@@ -37,6 +37,8 @@ Request = Annotated[StopTrial | Finish | Add | Set, Field(discriminator="kind")]
 
 @dataclass(frozen=True)
 class Letter:
+    """A request as its file holds it, with who asked."""
+
     id: str
     by: str
     request: Request

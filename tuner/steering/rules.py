@@ -42,8 +42,9 @@ def _config_to_add(run: RunFolder, request: Add) -> dict[str, Any]:
     spec = run.spec
     given = chosen.checked(spec, request.values)
     like = leader(spec, run.record) if request.like is None else run.record.trial(request.like)
+    inherited = like.params if like else {}
     # `config` fills in a key which that trial lacks, as when it had another schedule.
-    whole = chosen.from_config(spec) | (like.params if like else {}) | given
+    whole = chosen.from_config(spec) | inherited | given
     chosen.check_active(spec, given, whole)
     params = spec.conditions.active(whole)
     if not spec.conditions.missing(params):
@@ -57,7 +58,8 @@ def _refuse_repeat(run: RunFolder, params: dict[str, Any]) -> None:
     """All trials share one seed, so it would give the same result. One that never had its chance may run again."""
     key = run.spec.key_of(params)
     for trial in run.record.trials:
-        if trial.blamed and trial.state != "failed" and run.spec.key_of(trial.params) == key:
+        had_its_chance = trial.blamed and trial.state != "failed"
+        if had_its_chance and run.spec.key_of(trial.params) == key:
             raise SettingError((), f"Trial {trial.number} has this very config. Change a value.")
     if not run.record.trials and run.spec.baseline and run.spec.key_of(run.spec.baseline) == key:
         raise SettingError((), "That is the baseline, which runs first. Change a value.")
