@@ -10,8 +10,10 @@ class Tail:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._stamp = (0, 0)
+        self._size = 0
+        self._modified_at = 0
         self._seen = b""
+        """The file when it was last read whole."""
         self._is_earlier = False
         self.read()
         self._is_earlier = bool(self._seen)  # an earlier trial's
@@ -20,15 +22,17 @@ class Tail:
         """Pieces for `Listener.hear_output`."""
         try:
             status = self._path.stat()
-            stamp = (status.st_size, status.st_mtime_ns)
-            if stamp == self._stamp:
+            # Once only its end is read, `_seen` cannot tell what is new, so only a new size counts.
+            is_read_by_size = len(self._seen) < self._size
+            if status.st_size == self._size and (is_read_by_size or status.st_mtime_ns == self._modified_at):
                 return []
-            if _LARGE_BYTES < self._stamp[0] < status.st_size:
-                return [self._appended(stamp)]
+            if _LARGE_BYTES < self._size < status.st_size:
+                return [self._appended(status.st_size)]
             data = self._path.read_bytes()
         except OSError:
             return []
-        self._stamp = (len(data), status.st_mtime_ns)
+        self._size = len(data)
+        self._modified_at = status.st_mtime_ns
         if data == self._seen:
             pieces = []
         elif data.startswith(self._seen):
@@ -41,10 +45,10 @@ class Tail:
         self._is_earlier = False
         return pieces
 
-    def _appended(self, stamp: tuple[int, int]) -> bytes:
+    def _appended(self, size: int) -> bytes:
         with self._path.open("rb") as file:
-            file.seek(self._stamp[0])
-            data = file.read(stamp[0] - self._stamp[0])
-        self._stamp = stamp
+            file.seek(self._size)
+            data = file.read(size - self._size)
+        self._size = size
         self._is_earlier = False
         return data
