@@ -23,6 +23,10 @@ def variables(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
 def _interrupt(number: int) -> None:
     raise Interrupted(number)
 
@@ -30,7 +34,7 @@ def _interrupt(number: int) -> None:
 @contextlib.contextmanager
 def on_signals(handle: Callable[[int], None] = _interrupt) -> Iterator[None]:
     """Call `handle` on SIGINT and SIGTERM. Python allows that in the main thread only."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = (signal.SIGINT, signal.SIGTERM) if _is_main_thread() else ()
     before = {number: signal.signal(number, lambda received, _: handle(received)) for number in numbers}
     try:
         yield
@@ -42,7 +46,7 @@ def on_signals(handle: Callable[[int], None] = _interrupt) -> Iterator[None]:
 @contextlib.contextmanager
 def outliving_the_terminal() -> Iterator[None]:
     """Ignore the SIGHUP of a terminal that drops, as `nohup` would. Processes that start meanwhile inherit that."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGHUP) != signal.SIG_DFL:
+    if not _is_main_thread() or signal.getsignal(signal.SIGHUP) != signal.SIG_DFL:
         yield
         return
     signal.signal(signal.SIGHUP, signal.SIG_IGN)

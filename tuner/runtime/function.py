@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from tuner.errors import SettingError, suggest
@@ -22,17 +23,7 @@ def load(reference: str) -> Function:
     """`file.py:function` or `package.module:function`, from the working directory."""
     where, _, name = reference.rpartition(":")
     sys.path.insert(0, os.getcwd())
-    if where.endswith(".py"):
-        path = Path(where).expanduser().absolute()
-        if not path.is_file():
-            raise SettingError(("train",), f"no such file: {path}. A relative path starts at the space file's folder.")
-        sys.path.insert(0, str(path.parent))
-        module_name = f"trial_{path.stem}" if path.stem in sys.modules else path.stem
-        found: Any = importlib.util.spec_from_file_location(module_name, path)
-        module = sys.modules[module_name] = importlib.util.module_from_spec(found)
-        found.loader.exec_module(module)
-    else:
-        module = importlib.import_module(where)
+    module = _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
     function = getattr(module, name, None)
     if not callable(function):
         names = [key for key, value in vars(module).items() if inspect.isfunction(value)]
@@ -42,6 +33,19 @@ def load(reference: str) -> Function:
     except TypeError:
         raise SettingError(("train",), f"{name} must take one argument, the config: def {name}(config).") from None
     return function
+
+
+def _import_file(path: Path) -> ModuleType:
+    path = path.expanduser().absolute()
+    if not path.is_file():
+        raise SettingError(("train",), f"no such file: {path}. A relative path starts at the space file's folder.")
+    sys.path.insert(0, str(path.parent))
+    name = f"trial_{path.stem}" if path.stem in sys.modules else path.stem
+    found: Any = importlib.util.spec_from_file_location(name, path)
+    module = importlib.util.module_from_spec(found)
+    sys.modules[name] = module
+    found.loader.exec_module(module)
+    return module
 
 
 def hide_arguments(reference: str) -> None:
@@ -90,10 +94,9 @@ def _main(reference: str) -> None:
         sys.exit(f"{_SEPARATOR}{error.problem}")
     except BaseException as error:
         traceback.print_exc()
-        frames = [
-            frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(os.getcwd())
-        ]
-        place = f" ({frames[-1].filename}:{frames[-1].lineno})" if frames else ""
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if frame.filename.startswith(os.getcwd())]
+        place = f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
         sys.exit(f"{_SEPARATOR}{reference} does not import: {type(error).__name__}: {error}{place}")
 
 

@@ -61,20 +61,26 @@ class Job:
         """In a worker: move into the space file's folder, or into a copy where this node lacks it."""
         os.environ.update(self.variables | self.secrets)
         tempfile.tempdir = None  # so that TMPDIR is read again
-        # Other files may change while the search runs, as a batch job's own log does.
-        is_shared = self.folder.is_dir() and all(
-            _stamp(self.folder / name) == stamp if name.endswith((".py", ".sh")) else (self.folder / name).exists()
-            for name, stamp in self.files.items()
-        )
-        if not is_shared:
+        if not self._is_folder_shared():
             self.folder = scratch / "files"
-            self.folder.mkdir(exist_ok=True)
-            with zipfile.ZipFile(io.BytesIO(self.archive)) as archive:
-                for member in archive.infolist():
-                    mode = member.external_attr >> 16 & 0o777  # the Unix permissions, which `extract` ignores
-                    os.chmod(archive.extract(member, self.folder), mode)
+            self._unpack()
         os.chdir(self.folder)
         sys.path += [path for path in self.import_paths if path not in sys.path]
+
+    def _is_folder_shared(self) -> bool:
+        def is_here(name: str, stamp: tuple[int, int]) -> bool:
+            path = self.folder / name
+            # Only code must be the same. Other files may change while the search runs, as a batch job's own log does.
+            return _stamp(path) == stamp if name.endswith((".py", ".sh")) else path.exists()
+
+        return self.folder.is_dir() and all(is_here(name, stamp) for name, stamp in self.files.items())
+
+    def _unpack(self) -> None:
+        self.folder.mkdir(exist_ok=True)
+        with zipfile.ZipFile(io.BytesIO(self.archive)) as archive:
+            for member in archive.infolist():
+                mode = member.external_attr >> 16 & 0o777  # the Unix permissions, which `extract` ignores
+                os.chmod(archive.extract(member, self.folder), mode)
 
     def sees_run_folder(self) -> bool:
         return (self.run_path / RUN_FILE).exists()
@@ -93,6 +99,7 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
+    """The readable files below it, without hidden ones, run folders and Python environments."""
     for parent, folders, files in os.walk(folder):
         if parent != str(folder) and {RUN_FILE, "pyvenv.cfg", "conda-meta"} & {*files, *folders}:
             folders.clear()

@@ -1,10 +1,17 @@
-"""Every name of Ray that we touch and Ray does not promise to keep. Check each before allowing a new version."""
+"""Every name of Ray that we touch and Ray does not promise to keep. Check each before allowing a new version.
+
+Check these too: the attributes of `TuneSession`, the variables in `driver/local.py` and `driver/tune_loop.py`,
+and the folder of a job in `record/origin.py`.
+"""
 
 import contextlib
 import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+# Ray's words for the deaths that may be a trial's own doing, and ours.
+_CRASHES = {"low on memory": "its node ran out of memory", "worker process has died": "its process died"}
 
 
 def cpu_count() -> int:
@@ -46,6 +53,11 @@ def loopback_only() -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = before
 
 
+def declare_no_cloud(home: Path) -> None:
+    """Ray asks cloud metadata servers where it is, unless its home folder has this file."""
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+
+
 def init_options(temp_folder: Path, metrics_port: int) -> dict[str, Any]:
     return {"_temp_dir": str(temp_folder), "_metrics_export_port": metrics_port}
 
@@ -67,6 +79,11 @@ def error_of(tune_trial: Any) -> str:
     path = tune_trial.error_file
     text = Path(path).read_text(errors="replace") if path else ""
     return text.partition("\n")[2].strip()  # the first line counts the failures
+
+
+def crash_in(error: str) -> str | None:
+    """The cause of a worker's death, if it may be the trial's own doing."""
+    return next((cause for words, cause in _CRASHES.items() if words in error), None)
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator
 import psutil
 
 GRACE_SECONDS = 5
+_POLL_SECONDS = 0.02
 
 
 def marked(variable: str, value: str = "1") -> list[psutil.Process]:
@@ -36,10 +37,11 @@ def end(processes: Iterable[psutil.Process], grace: float = GRACE_SECONDS) -> bo
         for process in left:
             with contextlib.suppress(psutil.Error):
                 stop(process)
-        for _ in range(int(seconds * 50)):
-            if not (left := list(filter(_is_alive, left))):
+        for _ in range(round(seconds / _POLL_SECONDS)):
+            left = list(filter(_is_alive, left))
+            if not left:
                 return True
-            time.sleep(0.02)
+            time.sleep(_POLL_SECONDS)
     return False
 
 
@@ -94,4 +96,5 @@ def _watch(parent: int, marker: str, grace: float, owns_children: bool, folders:
 
 
 if __name__ == "__main__":
-    _watch(int(sys.argv[1]), sys.argv[2], float(sys.argv[3]), sys.argv[4] == "children", sys.argv[5:])
+    parent, marker, grace, scope, *folders = sys.argv[1:]
+    _watch(int(parent), marker, float(grace), scope == "children", folders)

@@ -32,7 +32,9 @@ def masked(text: AnyStr, values: Mapping[str, str]) -> AnyStr:
 
 def mask_files(paths: Iterable[Path], values: Mapping[str, str]) -> None:
     """For logs whose worker died before it could. In place, as a process may still append."""
-    for path in paths if values else []:
+    if not values:
+        return
+    for path in paths:
         with contextlib.suppress(OSError), path.open("r+b") as file:
             written = file.read()
             if (clean := masked(written, values)) != written:

@@ -25,6 +25,12 @@ def placeholders(words: Sequence[str]) -> set[str]:
     return {name for word in words for name in _PLACEHOLDER.findall(word)}
 
 
+def _whole_placeholder(word: str) -> str | None:
+    """Its name, if the word is one placeholder and nothing else."""
+    match = _PLACEHOLDER.fullmatch(word)
+    return match[1] if match else None
+
+
 def search_path() -> str:
     """PATH for a command. Unless an environment is active, `python` is the one that runs tuner."""
     own = str(Path(sys.executable).parent)
@@ -39,10 +45,11 @@ def fill(value: Any, values: Mapping[str, str]) -> Any:
         return {key: fill(inner, values) for key, inner in value.items()}
     if isinstance(value, list):
         return [fill(inner, values) for inner in value]
-    if value in ("${seed}", "${max_epochs}") and value[2:-1] in values:
-        return int(values[value[2:-1]])
     if not isinstance(value, str):
         return value
+    whole = _whole_placeholder(value)
+    if whole in ("seed", "max_epochs") and whole in values:
+        return int(values[whole])
 
     def one(match: re.Match[str]) -> str:
         name = match[1]
@@ -76,7 +83,7 @@ def expand(
     if not placeholders(words) & _SETTINGS:
         words = [*words, "${args_override_hydra}" if is_hydra else "${args}"]
     for word in words:
-        name = word[2:-1] if _PLACEHOLDER.fullmatch(word) else None
+        name = _whole_placeholder(word)
         if (is_hydra or groups) and name in flags.HYDRA_STYLES:
             overrides = config if is_hydra else dotted.flatten(config)
             result += flags.overrides(overrides, groups, is_forced=name != "args_no_hyphens")
@@ -93,9 +100,9 @@ def check(words: Sequence[str]) -> None:
         if word in ("|", "||", "&&", ";", ">", ">>", "2>&1", "<"):
             raise SettingError(key, f"`{word}` needs a shell, and a command has none. Put it in a script.")
         for name in _PLACEHOLDER.findall(word):
-            if name in flags.STYLES and word != f"${{{name}}}":
+            if name in flags.STYLES and name != _whole_placeholder(word):
                 raise SettingError(key, f"${{{name}}} is many arguments, so it must be a word of its own.")
-            if name not in _KNOWN and (near := difflib.get_close_matches(name, _KNOWN, 1, 0.75)):
+            if name not in _KNOWN and (near := difflib.get_close_matches(name, _KNOWN, n=1, cutoff=0.75)):
                 raise SettingError(key, f"${{{name}}} is not a placeholder. Did you mean ${{{near[0]}}}?")
 
 
@@ -104,7 +111,8 @@ def check_files(words: Sequence[str], folder: Path, needs_program: bool) -> None
     variables, command = split_variables(words, {})
     program, *rest = expand(command, {}, {}) or [""]
     path = variables.get("PATH") or search_path()
-    if needs_program and not shutil.which(str(folder / program) if os.sep in program else program, path=path):
+    executable = str(folder / program) if os.sep in program else program
+    if needs_program and not shutil.which(executable, path=path):
         raise SettingError(key, f"cannot run '{program}': it is not on PATH, or not executable.")
     script = rest[0] if rest and Path(program).name.startswith("python") else ""
     if script.endswith(".py") and not (folder / script).exists():

@@ -25,11 +25,9 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path) -> Inv
     command = spec.command or []
     values = {"trial_dir": str(trial_dir), "seed": str(seed), "max_epochs": str(spec.max_epochs)}
     config = arguments.fill(spec.trial_config(assignment.params, assignment.trial.seed), values)
-    sent = (
-        spec.hydra_values(config, assignment.params, has_fresh_seed=assignment.trial.seed is not None)
-        if spec.hydra
-        else config
-    )
+    sent = config
+    if spec.hydra:
+        sent = spec.hydra_values(config, assignment.params, has_fresh_seed=assignment.trial.seed is not None)
     used = arguments.placeholders(command)
     # Beside the trial's folder, not in it: some trainers empty theirs as they start.
     if "config" in used:

@@ -73,11 +73,16 @@ class _Program:
     def run(self, invocation: Invocation) -> None:
         environment = os.environ | {"PATH": arguments.search_path(), "PYTHONUNBUFFERED": "1"} | invocation.variables
         environment |= self._sources.variables(environment) | {session.SOCKET_VARIABLE: self._server.getsockname()}
-        pipe = subprocess.PIPE
-        with subprocess.Popen(
-            invocation.words, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=environment,
-            start_new_session=True, pipesize=_PIPE_BYTES,
-        ) as process, selectors.DefaultSelector() as self._selector:  # fmt: skip
+        process = subprocess.Popen(
+            invocation.words,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment,
+            start_new_session=True,
+            pipesize=_PIPE_BYTES,
+        )
+        with process, selectors.DefaultSelector() as self._selector:
             self._stderr = process.stderr
             for stream in (process.stdout, process.stderr, self._server):
                 self._selector.register(stream, selectors.EVENT_READ)  # type: ignore[arg-type]
@@ -92,7 +97,8 @@ class _Program:
         while process.poll() is None:
             if self._trial.stopped.is_set():
                 raise session.TrialStopped
-            if 0 < self._pump(0.1) < _PIPE_BYTES // 8:
+            size = self._pump(timeout=0.1)
+            if 0 < size < _PIPE_BYTES // 8:
                 time.sleep(_GATHER_SECONDS)
         deadline = time.monotonic() + 1  # a child that it left behind may print for ever
         while self._pump(0) and time.monotonic() < deadline:
@@ -108,7 +114,7 @@ class _Program:
                 self._answer()
                 continue
             data = os.read(key.fd, _PIPE_BYTES)
-            size += len(data) or 1
+            size += len(data) or 1  # the end of a stream is news too
             os.write(1, data)
             if not data:
                 self._selector.unregister(key.fileobj)

@@ -42,8 +42,9 @@ class Sources:
         if now < self._polled_at + _POLL_SECONDS and not is_last:
             return
         self._polled_at = now
-        for data in self._tail.read() if self._tail else []:
-            self.listener.hear_output(self._tail, data)
+        if self._tail:
+            for data in self._tail.read():
+                self.listener.hear_output(self._tail, data)
         if self._hook_file is None:
             return
         self.listener.hear_entries(self._hook_file.read(self._words))

@@ -16,18 +16,21 @@ class AwakeClock:
 
     def now(self) -> float:
         with self._lock:
-            monotonic, wall = time.monotonic(), time.time()
+            monotonic = time.monotonic()
+            wall = time.time()
             awake = min(monotonic - self._monotonic, _LONGEST_GAP)
             # The monotonic clock runs on in a paused virtual machine, but not in a sleeping laptop.
             if wall - self._wall > 2 * _LONGEST_GAP:
                 self._slept += wall - self._wall - awake
             self._seconds += awake
-            self._monotonic, self._wall = monotonic, wall
+            self._monotonic = monotonic
+            self._wall = wall
             return self._seconds
 
     def take_sleep(self) -> float:
         """The seconds that it has stood still since the last call."""
         self.now()
         with self._lock:
-            slept, self._slept = self._slept, 0.0
+            slept = self._slept
+            self._slept = 0.0
             return slept

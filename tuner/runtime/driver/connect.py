@@ -24,7 +24,8 @@ def connect(
         if cluster.is_running():
             yield Cluster(is_local=False)
         else:
-            with _joined(address, verbose) if address else local_ray(dashboard, threads, verbose, say) as connected:
+            connection = _joined(address, verbose) if address else local_ray(dashboard, threads, verbose, say)
+            with connection as connected:
                 yield connected
 
 

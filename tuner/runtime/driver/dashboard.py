@@ -19,6 +19,7 @@ from tuner.search.time_left import seconds_left
 from tuner.views.leaderboard import tally
 
 _LIST = "trials.txt"
+_REWRITE_SECONDS = 1
 _HEADING = (
     f"Each trial's latest epoch, newest first. Their logs are beside this file, in Logs > {dashboard_logs.NAME}/."
 )
@@ -53,11 +54,12 @@ class Dashboard:
 
     def tick(self) -> None:
         requests = len(self._run.record.steering)
-        if (self._is_stale or requests > self._requests_shown) and time.monotonic() > self._next_write:
+        has_news = self._is_stale or requests > self._requests_shown
+        if has_news and time.monotonic() > self._next_write:
             self._write_list()
             self._is_stale = False
             self._requests_shown = requests
-            self._next_write = time.monotonic() + 1
+            self._next_write = time.monotonic() + _REWRITE_SECONDS
 
     def _write_list(self) -> None:
         record = self._run.record

@@ -39,8 +39,6 @@ from tuner.search.search import Search
 _LEAVING_SECONDS = 15  # for a stopped function's `finally` blocks, or a program's grace
 _SLOW_START_SECONDS = 60
 _MOST_START_SECONDS = 900  # importing the function may load its data
-# Ray's words for the deaths that may be a trial's own doing, and ours.
-_CRASHES = {"low on memory": "its node ran out of memory", "worker process has died": "its process died"}
 
 
 class Engine:
@@ -155,9 +153,10 @@ class Engine:
         self.watchdog.check()
         error = masked(ray_private.error_of(tune_trial), self.job.secrets) or "no cause is known"
         self._log(place.trial, f"{error}\n".encode())
-        crash = next((cause for words, cause in _CRASHES.items() if words in error), None)
+        crash = ray_private.crash_in(error)
         crashed = crash is not None and place.phase is Phase.TRAINING and not _has_lost_node(place)
-        self._tell(place.trial, self.search.lose(place.trial, crash or first_line(error)[:200], crashed), worker=None)
+        decision = self.search.lose(place.trial, crash or first_line(error)[:200], crashed)
+        self._tell(place.trial, decision, worker=None)
 
     def on_step(self) -> None:
         self._leave_out_sleep()

@@ -52,8 +52,7 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
     home = Path(tempfile.mkdtemp(prefix="tuner-", dir=short_temp_root()))
     caches = tempfile.mkdtemp(prefix="tuner-", dir=temp_root())  # large, so they follow TMPDIR however long it is
     with reaper.watching([str(home), caches], grace=3) as marker, ray_private.loopback_only():
-        # Ray asks cloud metadata servers where it is, unless its home folder has this file.
-        (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        ray_private.declare_no_cloud(home)
         token_file = _token_file(home)
         users_own = {"HOME": str(Path.home()), "TMPDIR": temp_root()}
         inherited = _variables_for_ray(home, threads) | {SCRATCH_VARIABLE: caches, marker: "1"}
@@ -77,7 +76,13 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
             if verbose and dashboard and url is None:
                 _show_logs(home / "ray", say)
             try:
-                yield Cluster(True, url, token_file, f"http://127.0.0.1:{metrics_port}/metrics", users_own)
+                yield Cluster(
+                    is_local=True,
+                    dashboard=url,
+                    token_file=token_file,
+                    metrics=f"http://127.0.0.1:{metrics_port}/metrics",
+                    trial_variables=users_own,
+                )
             finally:
                 ray.shutdown()
 

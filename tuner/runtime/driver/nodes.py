@@ -19,7 +19,8 @@ def await_nodes(spec: Spec, say: Callable[[str], None]) -> None:
         say("Note: no node has a GPU, so trials reserve none. If the cluster adds some on demand, set resources.gpus.")
     if resources.trials_that_fit(need, workers, nodes):
         return
-    lacks_such_nodes = any(not any(node.get(name) for node in nodes) for name in need)
+    offered = {name for node in nodes for name, amount in node.items() if amount}
+    lacks_such_nodes = not offered.issuperset(need)
     if not lacks_such_nodes and spec.search.concurrency is None:  # with it, the user may be counting on an autoscaler
         resources.check_resources(spec.resources, nodes, "the cluster")
     wanted = resources.in_words(need) + (f" for each of {workers} workers" if workers > 1 else "")

@@ -50,4 +50,6 @@ class Capacity:
             self.nodes = resources.live_nodes()
             self._counted_at = time.monotonic()
         wanted = concurrency or self._fit
-        return max(1, wanted if self._may_scale_up else min(wanted, self._fit))
+        if not self._may_scale_up:
+            wanted = min(wanted, self._fit)
+        return max(1, wanted)

@@ -41,7 +41,8 @@ def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> Checked:
     except SettingError as error:
         if is_local or not _may_be_on_workers(error):
             raise
-        return Checked([*notes, f"The workers will be asked for what the driver lacks. {error}"], True)
+        notes.append(f"The workers will be asked for what the driver lacks. {error}")
+        return Checked(notes, is_left_to_workers=True)
 
 
 def check_inputs(
@@ -74,7 +75,8 @@ def _notes_on_shared_files(spec: Spec) -> Iterator[str]:
 def _check_seed(spec: Spec) -> None:
     if spec.confirm is None or spec.confirm.seed_key != "seed" or "seed" in spec.config:
         return
-    if "seed" in arguments.placeholders([*(spec.command or []), *map(str, dotted.flatten(spec.config).values())]):
+    values = map(str, dotted.flatten(spec.config).values())
+    if "seed" in arguments.placeholders([*(spec.command or []), *values]):
         return
     raise SettingError(
         ("confirm",), "needs a way to give the command fresh seeds. Use ${seed} in it, or set confirm.seed_key."

@@ -43,7 +43,8 @@ def bundle(resources: Resources, nodes: list[Amounts]) -> Amounts:
     """What one worker reserves."""
     gpus = resources.gpus
     if gpus is None:  # with another kind of GPU, training would most likely run on the CPU, a trial at a time
-        gpus = 1.0 if any(node.get("GPU") for node in nodes) and ray_private.has_cuda_gpus() else 0.0
+        has_gpu = any(node.get("GPU") for node in nodes) and ray_private.has_cuda_gpus()
+        gpus = 1.0 if has_gpu else 0.0
     return {"CPU": resources.cpus, "GPU": gpus} if gpus else {"CPU": resources.cpus}
 
 
@@ -58,7 +59,8 @@ def trials_that_fit(need: Amounts, workers: int, nodes: list[Amounts]) -> int:
             return int(have) * int(1 / need[name] + _ROUNDING)
         return int(have / need[name] + _ROUNDING)
 
-    return sum(min(workers_on(node, name) for name in need) for node in nodes) // workers
+    by_node = [min(workers_on(node, name) for name in need) for node in nodes]  # the scarcest resource decides
+    return sum(by_node) // workers
 
 
 def check_resources(resources: Resources, nodes: list[Amounts], holder: str) -> None:

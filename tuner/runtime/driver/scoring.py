@@ -26,7 +26,10 @@ def to_score(run: RunFolder, retention: Retention) -> tuple[Saved, Saved | None]
         return Saved(run.record.trials[number].params, name) if name else None
 
     best = saved(result.best.trial)
-    return (best, saved(result.baseline.trial) if result.baseline else None) if best else None
+    if best is None:
+        return None
+    baseline = saved(result.baseline.trial) if result.baseline else None
+    return best, baseline
 
 
 def score_at_the_end(job: Job, run: RunFolder, retention: Retention, say: Callable[[str], None]) -> None:

@@ -109,12 +109,18 @@ class Attempt:
                 traceback.print_exception(error, file=sys.stderr)
             return DiskFull(masked(str(error), self._job.secrets))
         if isinstance(error, CommandError):
-            self.say(str(error))
-            if error.code == -signal.SIGTERM:  # as when a machine is pre-empted
-                return Killed(masked(str(error), self._job.secrets))
-            if error.code == -signal.SIGKILL:  # as when memory runs out
-                return Crashed(masked(str(error), self._job.secrets))
-            return self._failure(str(error), error.last_output)
+            return self._ending_of_program(error)
+        return self._ending_of_function(error)
+
+    def _ending_of_program(self, error: CommandError) -> Ending:
+        self.say(str(error))
+        if error.code == -signal.SIGTERM:  # as when a machine is pre-empted
+            return Killed(masked(str(error), self._job.secrets))
+        if error.code == -signal.SIGKILL:  # as when memory runs out
+            return Crashed(masked(str(error), self._job.secrets))
+        return self._failure(str(error), error.last_output)
+
+    def _ending_of_function(self, error: BaseException) -> Failed:
         frames = error.__traceback__
         while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
             frames = frames.tb_next  # so that it begins in the user's function
@@ -167,7 +173,8 @@ class Attempt:
         self._send(Rewind(to_start))
 
     def last_checkpoint(self) -> Path | None:
-        self._resumes |= not self._has_reported
+        if not self._has_reported:
+            self._resumes = True
         if self._checkpoint is None:
             return None
         if not self._checkpoint_copy.exists():  # the stored one may be deleted, and must not be changed
@@ -191,7 +198,7 @@ class Attempt:
             self.note("swallowed", "The function catches the SystemExit that stops it, so its worker is replaced.")
             self._process.spoil()
             self.messages.put(Heartbeat())
-            threading.Event().wait()
+            threading.Event().wait()  # for ever: the driver kills this worker
         if self._meeting:
             self._meeting.call_off()
         raise session.TrialStopped

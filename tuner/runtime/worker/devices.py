@@ -70,22 +70,29 @@ class GpuUse:
             return
         self._looked_at = time.monotonic()
         megabytes = _megabytes_used(self._ids)
-        if megabytes is not None:
-            self._is_seen = megabytes >= _LEAST_USED_MEGABYTES
-            self._empty_looks += not self._is_seen
+        if megabytes is None:
+            return
+        if megabytes >= _LEAST_USED_MEGABYTES:
+            self._is_seen = True
+        else:
+            self._empty_looks += 1
 
     def is_idle(self) -> bool:
         """Call it after an epoch. False where it cannot be known."""
-        torch = sys.modules.get("torch")
-        if not self._is_program and torch and torch.cuda.is_initialized() and torch.cuda.max_memory_allocated():
-            self._is_seen = True
-        if not self._is_program:  # it may have a child process on the GPU
-            self.look()
+        if not self._is_program:
+            if _has_torch_used_a_gpu():
+                self._is_seen = True
+            self.look()  # it may have a child process on the GPU
         if self._is_seen or not self._ids:
             return False
         if self._is_program or any(name in sys.modules for name in _OTHER_GPU_LIBRARIES):
             return self._empty_looks >= _LEAST_LOOKS
         return True
+
+
+def _has_torch_used_a_gpu() -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.cuda.is_initialized() and torch.cuda.max_memory_allocated())
 
 
 def _megabytes_used(ids: list[str]) -> int | None:

@@ -73,7 +73,8 @@ class Meeting:
                 self.call_off()
             self._store.add(_FIRST_HAS_LEFT, int(self.rank == 0))
             self._store.add(_LEFT, 1)
-            if self._all_come(_LEFT, _STRAGGLER_SECONDS if error else self._patience()):
+            seconds = _STRAGGLER_SECONDS if error else self._patience()
+            if self._all_come(_LEFT, seconds):
                 ranks.leave()
                 self._store.add(_GONE, 1)
                 self.is_broken = self.rank == 0 and not self._all_come(_GONE, _STRAGGLER_SECONDS)  # it holds the store

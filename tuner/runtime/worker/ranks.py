@@ -80,13 +80,17 @@ class RankGroup:
 
     def _endings(self, timeout: float) -> list[Ending]:
         """Of the other ranks that have ended by then."""
-        calls = self._calls
+        calls = self._calls  # `run` replaces the list, on another thread
+        if not calls:
+            return []
+        ready, _ = ray.wait(calls, num_returns=len(calls), timeout=timeout)
         endings = []
-        for call in ray.wait(calls, num_returns=len(calls), timeout=timeout)[0] if calls else []:
+        for call in ready:
             try:
                 ending, is_spoilt = ray.get(call)
             except ray.exceptions.RayError as error:
-                ending, is_spoilt = Crashed(f"a rank died: {str(error).splitlines()[0]}"), True
+                ending = Crashed(f"a rank died: {str(error).splitlines()[0]}")
+                is_spoilt = True
             if is_spoilt:
                 self._process.spoil()
             endings.append(ending)

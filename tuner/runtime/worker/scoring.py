@@ -19,9 +19,9 @@ def score(job: Job, best: Saved, baseline: Saved | None, earlier: list[Scored]) 
     from tuner.training.final_scores import Model, score_all
 
     tests = {event.best_checkpoint: event.scores.best.test for event in earlier}
-    tests |= {
-        e.baseline_checkpoint: e.scores.baseline.test for e in earlier if e.baseline_checkpoint and e.scores.baseline
-    }
+    for event in earlier:
+        if event.baseline_checkpoint and event.scores.baseline:
+            tests[event.baseline_checkpoint] = event.scores.baseline.test
 
     def model_of(saved: Saved) -> Model:
         folder = process.scratch / saved.checkpoint
@@ -30,6 +30,8 @@ def score(job: Job, best: Saved, baseline: Saved | None, earlier: list[Scored]) 
 
     with process.trial("scores", job.spec.search.seed):
         best_model = model_of(best)
-        baseline_model = best_model if baseline == best else model_of(baseline) if baseline else None
+        baseline_model = None
+        if baseline:
+            baseline_model = best_model if baseline == best else model_of(baseline)
         found = score_all(best_model, baseline_model, earlier[-1].scores.untuned if earlier else None)
     return Scored(best.checkpoint, baseline.checkpoint if baseline else None, *found)
