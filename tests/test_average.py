@@ -146,14 +146,15 @@ from tests.test_restore import recorded
 from tuner.training import ranks
 
 folder, config = pathlib.Path(sys.argv[1]), json.loads(sys.argv[2])
-with ranks.joined(use_nccl=False, store=dist.FileStore(str(folder / "store"), 2)):
-    curves = []
-    for flag in (False, True):
-        keys = config | {"average_weights": flag}
-        curves.append(recorded(keys, folder / f"whole{flag}").reports)
-        ranks.gather(None)
-        curves.append(recorded(keys, folder / f"rest{flag}", start=folder / f"whole{flag}/1").reports)
-    (folder / f"{ranks.rank()}.json").write_text(json.dumps(curves))
+ranks.join(use_nccl=False, store=dist.FileStore(str(folder / "store"), 2))
+curves = []
+for flag in (False, True):
+    keys = config | {"average_weights": flag}
+    curves.append(recorded(keys, folder / f"whole{flag}").reports)
+    ranks.gather(None)
+    curves.append(recorded(keys, folder / f"rest{flag}", start=folder / f"whole{flag}/1").reports)
+(folder / f"{ranks.rank()}.json").write_text(json.dumps(curves))
+ranks.leave()
 """
 
 

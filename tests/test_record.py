@@ -23,7 +23,7 @@ FIRST = TrialId(0)
 SAMPLES = [
     events.Opened(),
     events.Slept(60.5),
-    events.Scored("a", None, Scores(None, Score(1.5, None), Score(1, 2)), DevNoise(3, 0.5, (-1, 2)), 40),
+    events.Scored("a", None, Scores(None, Score(1.5, None), Score(1.0, 2.0)), DevNoise(3, 0.5, (-1.0, 2.0)), 40),
     events.Started(TrialId(3, seed=0), {"x": [1, None], "y": "nan"}, baseline=True),
     events.Reported(FIRST, 1, {"wer": 1.0, "step": 64, "high": math.inf, "low": -math.inf}, "saved"),
     events.Noted(FIRST, {}),
