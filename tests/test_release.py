@@ -18,6 +18,7 @@ import tuner.hf
 import tuner.lightning
 import tuner.torch
 from tests.conftest import ROOT, run_tuner, summary_of
+from tests.test_trainer import trainer_of
 from tuner import result
 from tuner.cli.commands import app
 from tuner.record.folder import RunFolder
@@ -28,6 +29,7 @@ from tuner.space.load import load_space
 from tuner.space.schema import schema
 from tuner.space.spec import Spec
 from tuner.training import tasks
+from tuner.training.evaluate import evaluate
 
 TEMPLATES = sorted(path.stem for path in ROOT.glob("search_spaces/*.yaml"))
 
@@ -98,6 +100,25 @@ def test_a_folder_of_format_2_opens_with_its_paused_trial_and_its_crash(tmp_path
     assert (cli("report", run)[0], "paused" in cli("status", run)[1]) == (0, True)
     run_tuner("run", "space.yaml", "--out", run, "--no-dashboard", cwd=tmp_path)
     assert [trial["state"] for trial in summary_of(run)["trials"][2:]] == ["pruned", "failed", "completed"]
+
+
+def test_a_folder_of_format_2_opens_with_its_steering_its_scores_and_its_weights(tmp_path, cli):
+    """A built-in task, which was steered, suspended and confirmed."""
+    shutil.copytree(ROOT / "tests/format_2_scored", tmp_path, dirs_exist_ok=True)
+    before = summary_of(run := tmp_path / "run")
+    folder = RunFolder.read(run)
+    now = json.loads(json.dumps(dataclasses.asdict(summarize(folder))))
+    for key in ("trials", "confirmation", "scores", "dev_noise"):
+        assert now[key] == before[key]
+    assert folder.spec.space["learning_rate"].high == 0.1
+
+    config = tuner.load_best(run)
+    assert config["data"]["dev"] == str(tmp_path / "dev.tsv")
+    assert cli("report", run)[0] == 0
+    kept = trainer_of(config)
+    kept.restore(run / "best_checkpoint")
+    perplexity = evaluate(kept.task, kept.data, "dev", kept.config)[0]["perplexity"]
+    assert perplexity == pytest.approx(before["best"]["value"], rel=1e-4)
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
