@@ -20,9 +20,9 @@ from tuner.search.sampling.observations import observe
 from tuner.search.time_left import seconds_left
 from tuner.space.load import load_space
 from tuner.steering import client
-from tuner.steering.desk import Desk
+from tuner.steering.handler import RequestHandler
 from tuner.steering.inbox import Inbox
-from tuner.steering.requests import Add, Letter, Set
+from tuner.steering.requests import Add, Envelope, Set
 
 KEYS = {"space": X | {"kind": {"choices": ["a", "b"]}}, "config": {"x": 0.5, "kind": "a", "decay": 0.1}}
 
@@ -34,11 +34,11 @@ class Driver:
         self.folder, self.cli = folder, cli
         self.run, _, self.search = begin(folder, **keys)
         self.said = []
-        self.desk = Desk(self.run, self.search, self.said.append)
-        self.desk.answer_all()
+        self.handler = RequestHandler(self.run, self.search, self.said.append)
+        self.handler.answer_all()
 
     def ask(self, command, *words, expect=0):
-        with locked(self.folder), self.desk.in_background():
+        with locked(self.folder), self.handler.in_background():
             code, out, error = self.cli(command, self.folder, *words)
         assert code == expect, out + error
         return out + error
@@ -129,7 +129,7 @@ def test_requests_at_the_same_time_all_count(start):
     driver = start()
     feed(driver.search, [1])
     requests = [Add({"x": n / 100}) for n in range(8)] + [Set({"space.x.low": -1}), Set({"space.x.high": 2})]
-    with locked(driver.folder), driver.desk.in_background(), concurrent.futures.ThreadPoolExecutor(10) as pool:
+    with locked(driver.folder), driver.handler.in_background(), concurrent.futures.ThreadPoolExecutor(10) as pool:
         list(pool.map(lambda request: client.send(driver.folder, request, "test"), requests))
     assert sorted(driver.search.next().params["x"] for _ in range(8)) == [n / 100 for n in range(8)]
     assert driver.search.spec.space["x"].bounds == (-1, 2)
@@ -138,10 +138,10 @@ def test_requests_at_the_same_time_all_count(start):
 def test_a_request_counts_once_if_the_driver_dies_before_it_answers(start):
     driver = start()
     feed(driver.search, [1])
-    letter = Letter("1-a", "me", Set({"search.trials": 5}))
-    Inbox(driver.folder).post(letter)
+    envelope = Envelope("1-a", "me", Set({"search.trials": 5}))
+    Inbox(driver.folder).post(envelope)
     start().ask("set", "search.trials=6")
-    Inbox(driver.folder).post(letter)
+    Inbox(driver.folder).post(envelope)
     (driver.folder / "requests/junk.json").write_text("{")
     again = start()
     assert (again.run.spec.search.trials, len(again.run.record.steering), Inbox(driver.folder).waiting()) == (6, 2, [])

@@ -149,7 +149,7 @@ def _search(
     from tuner.runtime.driver.scoring import to_score
     from tuner.search.search import Search
     from tuner.space.changes import Changes
-    from tuner.steering.desk import Desk
+    from tuner.steering.handler import RequestHandler
     from tuner.views.leaderboard import tally
     from tuner.views.outputs import Outputs
 
@@ -165,14 +165,14 @@ def _search(
     if steered := Changes.between(run.given, run.spec):
         terminal.say(f"Note: as was set from outside the space file, {steered.describe()}.")
     search = Search(run.spec, run.record, checked.warm_start, retention.is_stored, note)
-    desk = Desk(run, search, terminal.say)
+    handler = RequestHandler(run, search, terminal.say)
 
     def tick() -> None:
         outputs.tick()
         progress.tick()
 
     try:
-        desk.answer_all()
+        handler.answer_all()
         if search.has_work() or to_score(run, retention):
             from tuner.runtime.driver.launch import launch
 
@@ -183,7 +183,7 @@ def _search(
                     space,
                     run,
                     search,
-                    desk,
+                    handler,
                     retention,
                     address=address,
                     dashboard=options.dashboard,

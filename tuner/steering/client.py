@@ -9,7 +9,7 @@ from tuner.errors import InputError
 from tuner.files import is_locked
 from tuner.record.folder import RunFolder
 from tuner.steering.inbox import Inbox, new_id
-from tuner.steering.requests import Add, Answer, Letter, Request, Set
+from tuner.steering.requests import Add, Answer, Envelope, Request, Set
 
 _PATIENCE_SECONDS = 30
 _POLL_SECONDS = 0.05
@@ -18,10 +18,10 @@ _POLL_SECONDS = 0.05
 def send(path: Path, request: Request, through: str) -> str:
     """Returns what was done, or raises InputError with the reason why not. `through` names the command or the page."""
     RunFolder.unread(path)  # which refuses what is no run folder
-    letter = Letter(new_id(), f"{_user()} ({through})", request)
-    answer = _ask_driver(path, letter)
+    envelope = Envelope(new_id(), f"{_user()} ({through})", request)
+    answer = _ask_driver(path, envelope)
     if answer is None:
-        return _leave_for_the_next_driver(path, letter)
+        return _leave_for_the_next_driver(path, envelope)
     if not answer.is_granted:
         raise InputError(answer.text)
     return answer.text
@@ -34,40 +34,40 @@ def _user() -> str:
         return "someone"
 
 
-def _ask_driver(path: Path, letter: Letter) -> Answer | None:
+def _ask_driver(path: Path, envelope: Envelope) -> Answer | None:
     if not is_locked(path):
         return None
     inbox = Inbox(path)
-    inbox.post(letter)
+    inbox.post(envelope)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     try:
         while is_locked(path) and time.monotonic() < deadline:
-            if answer := inbox.take_answer(letter.id):
+            if answer := inbox.take_answer(envelope.id):
                 return answer
             time.sleep(_POLL_SECONDS)
     finally:
-        inbox.remove(letter.id)
-    return inbox.take_answer(letter.id)
+        inbox.remove(envelope.id)
+    return inbox.take_answer(envelope.id)
 
 
-def _leave_for_the_next_driver(path: Path, letter: Letter) -> str:
+def _leave_for_the_next_driver(path: Path, envelope: Envelope) -> str:
     """It is checked now, as if those that wait before it had been granted."""
     from tuner.steering import rules, wording  # slow to load, and a live driver has them
 
     is_live = is_locked(path)
     why = f"The driver gave no answer in {_PATIENCE_SECONDS} s" if is_live else f"No search is running in {path}"
-    if not isinstance(letter.request, Add | Set):
+    if not isinstance(envelope.request, Add | Set):
         raise InputError(f"{why}, so nothing was stopped.")
     run = RunFolder.read(path)  # its record writes nothing
-    if rules.is_on_record(run, letter):
+    if rules.is_on_record(run, envelope):
         return f"{why} now, but the request is on record."
     inbox = Inbox(path)
-    for earlier in inbox.letters():
+    for earlier in inbox.envelopes():
         if isinstance(earlier.request, Add | Set) and not rules.is_on_record(run, earlier):
             with contextlib.suppress(InputError):
                 run.record.steer(rules.event_of(run, earlier, earlier.request))
-    event = rules.event_of(run, letter, letter.request)
+    event = rules.event_of(run, envelope, envelope.request)
     run.record.steer(event)
-    inbox.post(letter)
+    inbox.post(envelope)
     driver = "it" if is_live else "the next `tuner run`"
     return f"{wording.with_caveats(run, event)} {why}, so this waits for {driver}."

@@ -11,9 +11,9 @@ import pydantic
 
 from tuner.files import write_atomic
 from tuner.record.folder import REQUESTS
-from tuner.steering.requests import Answer, Letter
+from tuner.steering.requests import Answer, Envelope
 
-_LETTER = pydantic.TypeAdapter(Letter)
+_ENVELOPE = pydantic.TypeAdapter(Envelope)
 _ANSWER_SECONDS = 600  # after which nobody is waiting for it
 
 
@@ -26,23 +26,23 @@ class Inbox:
     def __init__(self, run_path: Path) -> None:
         self._folder = run_path / REQUESTS
 
-    def post(self, letter: Letter) -> None:
-        write_atomic(self._folder / f"{letter.id}.json", json.dumps(dataclasses.asdict(letter)))
+    def post(self, envelope: Envelope) -> None:
+        write_atomic(self._folder / f"{envelope.id}.json", json.dumps(dataclasses.asdict(envelope)))
 
     def waiting(self) -> list[str]:
         """The ids, oldest first."""
         return sorted(path.stem for path in self._folder.glob("*.json"))
 
-    def read(self, request_id: str) -> Letter:
+    def read(self, request_id: str) -> Envelope:
         """Raises ValueError for a file that is no request, and FileNotFoundError for one that was withdrawn."""
-        return _LETTER.validate_python(json.loads((self._folder / f"{request_id}.json").read_bytes()))
+        return _ENVELOPE.validate_python(json.loads((self._folder / f"{request_id}.json").read_bytes()))
 
-    def letters(self) -> list[Letter]:
-        letters = []
+    def envelopes(self) -> list[Envelope]:
+        envelopes = []
         for request_id in self.waiting():
             with contextlib.suppress(FileNotFoundError, ValueError):
-                letters.append(self.read(request_id))
-        return letters
+                envelopes.append(self.read(request_id))
+        return envelopes
 
     def remove(self, request_id: str) -> None:
         (self._folder / f"{request_id}.json").unlink(missing_ok=True)

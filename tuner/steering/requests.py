@@ -36,7 +36,7 @@ Request = Annotated[StopTrial | Finish | Add | Set, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True)
-class Letter:
+class Envelope:
     """A request as its file holds it, with who asked."""
 
     id: str

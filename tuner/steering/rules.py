@@ -10,13 +10,13 @@ from tuner.search import pending
 from tuner.search.ranking import leader
 from tuner.space import chosen
 from tuner.space.changes import Changes, with_settings
-from tuner.steering.requests import Add, Letter, Set
+from tuner.steering.requests import Add, Envelope, Set
 from tuner.training import space_check
 
 
-def is_on_record(run: RunFolder, letter: Letter) -> bool:
+def is_on_record(run: RunFolder, envelope: Envelope) -> bool:
     """A driver that is killed between the event and the answer leaves the request's file behind."""
-    return any(isinstance(event, Added | Changed) and event.request == letter.id for _, event in run.record.steering)
+    return any(isinstance(event, Added | Changed) and event.request == envelope.id for _, event in run.record.steering)
 
 
 def trials_to_stop(run: RunFolder, number: int) -> list[Trial]:
@@ -28,14 +28,14 @@ def trials_to_stop(run: RunFolder, number: int) -> list[Trial]:
     return under_way
 
 
-def event_of(run: RunFolder, letter: Letter, request: Add | Set) -> Added | Changed:
+def event_of(run: RunFolder, envelope: Envelope, request: Add | Set) -> Added | Changed:
     if isinstance(request, Add):
-        return Added(_config_to_add(run, request), letter.by, letter.id)
+        return Added(_config_to_add(run, request), envelope.by, envelope.id)
     spec = with_settings(run.spec, request.values)
     changes = Changes.between(run.spec, spec)
     if spec.task and changes.space:
         space_check.check_ranges(spec, run.origin)
-    return Changed(changes, letter.by, letter.id)
+    return Changed(changes, envelope.by, envelope.id)
 
 
 def _config_to_add(run: RunFolder, request: Add) -> dict[str, Any]:

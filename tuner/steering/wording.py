@@ -10,7 +10,7 @@ from tuner.search.budget import Budget
 from tuner.space.params import listed
 
 
-def deed(event: Added | Changed | Finishing | Ended) -> str:
+def describe(event: Added | Changed | Finishing | Ended) -> str:
     match event:
         case Added():
             values = " ".join(f"{key}={listed([value])}" for key, value in event.params.items())
@@ -37,9 +37,9 @@ def of_stop(trials: list[Trial]) -> str:
 
 
 def with_caveats(run: RunFolder, event: Added | Changed) -> str:
-    """The deed, and what its owner may not expect. The event is in the record."""
+    """The description, and what its owner may not expect. The event is in the record."""
     spec = run.spec
-    sentences = [deed(event)]
+    sentences = [describe(event)]
     if isinstance(event, Added):
         outside = [key for key, value in event.params.items() if not spec.space[key].holds(value)]
         sentences += [f"Its {key} lies outside the range." for key in outside]

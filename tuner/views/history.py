@@ -3,7 +3,7 @@
 import datetime
 
 from tuner.record.record import Record
-from tuner.steering.wording import deed
+from tuner.steering.wording import describe
 from tuner.views.text import printable
 
 
@@ -13,7 +13,7 @@ def history(record: Record) -> list[dict[str, str]]:
         {
             "when": f"{datetime.datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}",
             "who": printable(event.by or ""),
-            "what": printable(deed(event)),
+            "what": printable(describe(event)),
         }
         for time, event in record.steering
     ]

@@ -46,9 +46,9 @@ class Status:
 
 def _waiting_requests(run: RunFolder) -> list[str]:
     return [
-        f"{letter.request.kind} {settings(letter.request.values)}, by {letter.by}"
-        for letter in Inbox(run.path).letters()
-        if isinstance(letter.request, Add | Set)
+        f"{envelope.request.kind} {settings(envelope.request.values)}, by {envelope.by}"
+        for envelope in Inbox(run.path).envelopes()
+        if isinstance(envelope.request, Add | Set)
     ]
 
 

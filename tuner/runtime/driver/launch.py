@@ -24,7 +24,7 @@ from tuner.runtime.driver.watchdog import Watchdog
 from tuner.runtime.job import Job
 from tuner.search.search import Search
 from tuner.space.load import Space
-from tuner.steering.desk import Desk
+from tuner.steering.handler import RequestHandler
 from tuner.training.data import cache
 
 
@@ -32,7 +32,7 @@ def launch(
     space: Space,
     run: RunFolder,
     search: Search,
-    desk: Desk,
+    handler: RequestHandler,
     retention: Retention,
     *,
     address: str | None,
@@ -49,13 +49,13 @@ def launch(
 
     def on_step() -> None:
         if not search.is_over:  # Tune asks for no more trials, so a request is better left to the next driver
-            desk.tick()
+            handler.tick()
         tick()
 
     with contextlib.ExitStack() as stack:
         stack.callback(lambda: secrets.mask_files(run.path.glob("logs/*"), job.secrets))
         watchdog = stack.enter_context(contextlib.closing(Watchdog(say)))
-        with desk.in_background():
+        with handler.in_background():
             connected = stack.enter_context(connect(address, dashboard, space.spec.resources.threads, verbose, say))
             stack.enter_context(watchdog.watching(connected.is_local))
             job.variables = connected.trial_variables | {cache.SEARCH_VARIABLE: cache.search_id()}

@@ -13,12 +13,12 @@ from tuner.record.folder import RunFolder
 from tuner.search.search import Search
 from tuner.steering import rules, wording
 from tuner.steering.inbox import Inbox
-from tuner.steering.requests import Add, Answer, Finish, Letter, Set, StopTrial
+from tuner.steering.requests import Add, Answer, Envelope, Finish, Set, StopTrial
 
 _POLL_SECONDS = 0.1
 
 
-class Desk:
+class RequestHandler:
     def __init__(self, run: RunFolder, search: Search, say: Callable[[str], None]) -> None:
         self._run = run
         self._search = search
@@ -37,37 +37,37 @@ class Desk:
     def answer_all(self) -> None:
         for request_id in self._inbox.waiting():
             try:
-                letter = self._inbox.read(request_id)
+                envelope = self._inbox.read(request_id)
             except FileNotFoundError:
                 continue
             except (ValueError, OSError) as error:
                 self._inbox.answer(request_id, Answer(False, f"The request cannot be read: {first_line(error)}"))
                 continue
             try:
-                answer = Answer(True, self._carry_out(letter))
+                answer = Answer(True, self._carry_out(envelope))
             except InputError as error:
                 answer = Answer(False, str(error))
-            self._say(f"{letter.by}: {answer.text}" if answer.is_granted else f"Refused {letter.by}: {answer.text}")
+            self._say(f"{envelope.by}: {answer.text}" if answer.is_granted else f"Refused {envelope.by}: {answer.text}")
             self._inbox.answer(request_id, answer)
             self._search.adopt(self._run.spec)  # after the answer, as it may read every trial again
 
-    def _carry_out(self, letter: Letter) -> str:
+    def _carry_out(self, envelope: Envelope) -> str:
         record = self._run.record
-        match request := letter.request:
+        match request := envelope.request:
             case StopTrial():
                 trials = rules.trials_to_stop(self._run, request.trial)
                 for trial in trials:
-                    self._search.stop(trial, letter.by)
+                    self._search.stop(trial, envelope.by)
                 return wording.of_stop(trials)
             case Finish():
-                finishing = Finishing(letter.by)
+                finishing = Finishing(envelope.by)
                 record.steer(finishing)
-                return wording.deed(finishing)
+                return wording.describe(finishing)
             case Add() | Set():
-                if rules.is_on_record(self._run, letter):
+                if rules.is_on_record(self._run, envelope):
                     return "That was done before the last driver ended."
-                event = rules.event_of(self._run, letter, request)
-                if isinstance(event, Changed) and letter.id in self._older_than_edits:
+                event = rules.event_of(self._run, envelope, request)
+                if isinstance(event, Changed) and envelope.id in self._older_than_edits:
                     event = dataclasses.replace(event, changes=event.changes.without(self._run.edits))
                 record.steer(event)
                 return wording.with_caveats(self._run, event)
