@@ -10,7 +10,8 @@ test: .venv/installed-dev .venv/trainers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m compileall -q tuner  # once, for the hundreds of processes that the tests start
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 EXTRAS_examples = examples
 EXTRAS_dev = examples,hf,asr,bench,dev

@@ -54,6 +54,7 @@ CURVES = {
     "nan": [1, "nan"],
     "poor": [90] * 5,
 }
+ONE_SEARCH = pytest.mark.xdist_group("live")  # these tests share it, so they run in one process
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +83,7 @@ def search(tmp_path_factory):
     return top, top / "runs/s", done
 
 
+@ONE_SEARCH
 def test_nothing_leaves_loopback_or_is_written_to_the_home_folder(search):
     top, _, done = search
     assert "Ray dashboard: http://127.0.0.1:" in done.stdout
@@ -95,6 +97,7 @@ def test_nothing_leaves_loopback_or_is_written_to_the_home_folder(search):
     assert "htons(53)" not in trace
 
 
+@ONE_SEARCH
 def test_each_trial_has_its_true_state(search):
     summary = summary_of(search[1])
     assert [(t["state"], t["epochs"], t["value"]) for t in summary["trials"]] == [
@@ -111,6 +114,7 @@ def test_each_trial_has_its_true_state(search):
     assert (summary["best"]["trial"], summary["best"]["epoch"], summary["epochs_trained"]) == (1, 2, 19)
 
 
+@ONE_SEARCH
 def test_the_terminal_tells_the_result_without_rays_noise(search):
     done = search[2]
     assert done.stderr == ""
@@ -119,6 +123,7 @@ def test_the_terminal_tells_the_result_without_rays_noise(search):
     assert re.search(r"Next: (.*/)?tuner'? export runs/s --to yaml", done.stdout)
 
 
+@ONE_SEARCH
 def test_logs_and_checkpoints(search):
     run = search[1]
     assert "saved at the end" in (run / "logs/trial_0000.log").read_text()
@@ -130,6 +135,7 @@ def test_logs_and_checkpoints(search):
     assert not os.path.exists(f"/proc/{(search[0] / 'home/child').read_text()}/cwd")
 
 
+@ONE_SEARCH
 def test_other_tools_open_a_copy_of_the_folder(search, tmp_path):
     run = shutil.copytree(search[1], tmp_path / "copy")
     assert tuner.load_best(run) == yaml.safe_load((run / "best_config.yaml").read_text())
@@ -144,6 +150,7 @@ def test_other_tools_open_a_copy_of_the_folder(search, tmp_path):
     assert (study.best_params, study.trials[6].state.name) == ({"kind": "overfits"}, "PRUNED")
 
 
+@ONE_SEARCH
 def test_a_finished_search_is_not_run_again_or_overwritten(search):
     top, run, _ = search
     before = (run / "events.jsonl").read_bytes(), summary_of(run)

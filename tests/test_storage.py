@@ -11,8 +11,10 @@ import pytest
 import tuner
 from tests.conftest import feed, space_of, write_project
 from tuner.checkpoints.retention import Retention
+from tuner.record.events import Scored
 from tuner.record.folder import RunFolder
 from tuner.record.inputs import changed_inputs
+from tuner.result import Score, Scores
 from tuner.search.search import Search
 from tuner.space import yaml_io
 from tuner.space.load import load_space
@@ -166,6 +168,8 @@ def project_with_data(folder, parallel_text, out):
         shutil.copy(parallel_text["data"][name], folder)
     driver = Driver(out, space)
     driver.train("best", 1)
+    checkpoint = driver.run.record.trials[0].checkpoints[1]
+    driver.run.record.add_scores(Scored(checkpoint, None, Scores(None, None, Score(1, None))))  # nothing is left to do
     Outputs(driver.run, driver.retention.publish).finish()
 
 

@@ -44,6 +44,9 @@ def run_flaky(folder, failures, *flags):
     return subprocess.run(words, cwd=folder, capture_output=True, text=True, timeout=300)
 
 
+ONE_SEARCH = pytest.mark.xdist_group("verbose")  # these tests share it, so they run in one process
+
+
 @pytest.fixture(scope="module")
 def search(tmp_path_factory):
     folder = tmp_path_factory.mktemp("verbose")
@@ -52,10 +55,12 @@ def search(tmp_path_factory):
     return folder / "runs/s", done
 
 
+@ONE_SEARCH
 def test_a_start_that_times_out_is_tried_again(search):
     assert "Ray did not start (The current node timed out during startup.). Trying again, 2 of 3." in search[1].stdout
 
 
+@ONE_SEARCH
 def test_verbose_shows_rays_output_and_logs_each_decision_and_tracebacks(search):
     done = search[1]
     assert "Started a local Ray instance" in done.stderr
@@ -64,6 +69,7 @@ def test_verbose_shows_rays_output_and_logs_each_decision_and_tracebacks(search)
     assert re.search(r'trial 2 raised:\nTraceback.*\n.*f.py", line 8', done.stdout)
 
 
+@ONE_SEARCH
 def test_torch_is_set_up_alike_for_every_trial_when_the_function_imports_it(search):
     first, second = (event["metrics"] for event in events_of(search[0]) if event["event"] == "report")
     assert first == second == {"wer": pytest.approx(0.4963, abs=1e-4), "bytes": 4}  # torch's first draw from seed 0

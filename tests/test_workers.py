@@ -44,6 +44,7 @@ SPOILERS = """
             except BaseException:
                 pass
 """
+ONE_SEARCH = pytest.mark.xdist_group("workers")  # these tests share it, so they run in one process
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +57,7 @@ def spoilt(tmp_path_factory):
     return top / "runs/s", run_tuner("run", "s.yaml", "--no-dashboard", cwd=top, env=environment).stdout
 
 
+@ONE_SEARCH
 def test_a_spoilt_worker_is_replaced_and_the_next_trial_pays_nothing(spoilt):
     run, out = spoilt
     states = [trial["state"] for trial in summary_of(run)["trials"]]
@@ -68,12 +70,14 @@ def test_a_spoilt_worker_is_replaced_and_the_next_trial_pays_nothing(spoilt):
     assert "catches the SystemExit" in out
 
 
+@ONE_SEARCH
 def test_running_out_of_gpu_memory_is_blamed_on_the_config(spoilt):
     ending = next(event for event in events_of(spoilt[0]) if event["event"] == "end" and event["trial"] == 3)
     assert (ending["reason"].startswith("ran out of GPU memory"), ending.get("blamed", True)) == (True, True)
     assert "Lower batch_size." in spoilt[1]
 
 
+@ONE_SEARCH
 def test_the_values_of_env_are_nowhere_in_the_run_folder(spoilt):
     run, out = spoilt
     assert f"token {'*' * len(SECRET)}" in (run / "logs/trial_0005.log").read_text()
