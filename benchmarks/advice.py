@@ -97,7 +97,7 @@ def simulate(searches: int, trials: int, seed: int) -> Counter[tuple[str, bool]]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--searches", type=int, default=150)
+    parser.add_argument("--searches", type=int, default=600)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     for trials in (16, 40):

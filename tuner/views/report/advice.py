@@ -17,8 +17,8 @@ from tuner.views.report.widening import command_to_widen
 from tuner.views.text import count, show
 
 _EDGE = 0.05  # of a range
-_SURE = 0.9  # that the metric still improves there
-_NO_EFFECT = 0.005  # of all variation
+_SURE = 0.95  # that the metric still improves there
+_NO_EFFECT = 0.003  # of all variation
 _WEAK = 0.3  # a rank correlation
 
 
