@@ -14,7 +14,7 @@ from tests.conftest import ROOT
 # Lowest first. A part imports from itself and from lower layers, never sideways.
 LAYERS = [
     {"errors", "rates", "result", "session"},
-    {"files", "curves"},
+    {"files", "lock", "curves"},
     {"space"},
     {"record", "training"},
     {"search"},

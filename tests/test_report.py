@@ -13,7 +13,7 @@ from tests.browser import browser_path
 from tests.conftest import X, drive, feed
 from tests.namespace import loopback_only
 from tests.test_resume import begin
-from tuner.files import locked
+from tuner.lock import locked
 from tuner.search.outcome import summarize
 from tuner.views.report import write_report
 from tuner.views.spreadsheet import trials_csv

@@ -11,7 +11,8 @@ import pytest
 from tests.conftest import drive, feed, space_of, write_project
 from tuner.checkpoints.retention import Retention
 from tuner.errors import InputError, TunerError
-from tuner.files import is_locked, locked, write_atomic
+from tuner.files import write_atomic
+from tuner.lock import is_locked, locked
 from tuner.record.folder import RunFolder
 from tuner.record.warm_start import warm_start_trials
 from tuner.result import FORMAT

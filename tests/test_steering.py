@@ -13,7 +13,7 @@ from tests.conftest import X, drive, feed, write_project
 from tests.test_report import page_of
 from tests.test_resume import begin, bowl
 from tuner.errors import InputError
-from tuner.files import locked
+from tuner.lock import locked
 from tuner.record.folder import RunFolder
 from tuner.search.outcome import summarize
 from tuner.search.sampling.observations import observe

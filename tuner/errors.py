@@ -1,7 +1,9 @@
 """The exceptions that tuner raises on purpose, and helpers for their wording."""
 
 import difflib
+import errno
 import importlib.util
+import os
 from collections.abc import Iterable
 
 KeyPath = tuple[str | int, ...]
@@ -64,6 +66,12 @@ def listing(lines: list[str], most: int = 20) -> str:
 
 def first_line(error: object) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    # safetensors, torch and pyarrow raise their own types, with the system's words inside.
+    words = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), os.strerror(errno.EFBIG))
+    return any(phrase in str(error) for phrase in words)
 
 
 def require(extra: str, purpose: str, *modules: str) -> None:

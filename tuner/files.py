@@ -1,4 +1,4 @@
-"""Reading text however an editor saved it, writing so that a crash leaves the old or the new, and a folder's lock."""
+"""Reading text however an editor saved it, and writing so that a crash leaves the old or the new."""
 
 import contextlib
 import errno
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tuner.errors import InputError, TunerError
+from tuner.errors import InputError
 
 # Any other encoding could only be guessed at, and a wrong guess would change the words without a sign.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
@@ -136,49 +136,3 @@ def strict_json(value: Any, indent: int | None = 1) -> str:
         return None if isinstance(item, float) and not math.isfinite(item) else item
 
     return json.dumps(clean(value), indent=indent, ensure_ascii=False, allow_nan=False) + "\n"
-
-
-def is_disk_full(error: BaseException) -> bool:
-    # safetensors, torch and pyarrow raise their own types, with the system's words inside.
-    words = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), os.strerror(errno.EFBIG))
-    return any(phrase in str(error) for phrase in words)
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Be the only writer of a folder. The system frees the lock when its holder dies."""
-    import filelock
-
-    lock = filelock.FileLock(folder / ".lock", timeout=0.5)  # waits out the glance of `is_locked`
-    try:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"{folder} is in use: another run is live there. Wait, or give another --out.") from None
-        except OSError as error:
-            if is_disk_full(error):
-                raise
-            raise InputError(f"Cannot write to {folder}: {error.strerror}. Give another --out.") from None
-        yield
-    except Exception as error:
-        if is_disk_full(error):
-            raise TunerError(
-                f"The disk is full ({error}). What {folder} holds is safe: free some space, "
-                "and the same command goes on."
-            ) from error
-        raise
-    finally:
-        lock.release()
-
-
-def is_locked(folder: Path) -> bool:
-    """Whether a run is live in the folder. Writes nothing."""
-    import fcntl
-
-    try:
-        with (folder / ".lock").open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False

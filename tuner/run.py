@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tuner.errors import Interrupted, RayDied, SettingError, first_line, listing
-from tuner.files import locked
+from tuner.lock import locked
 from tuner.result import Result
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tuner.checkpoints.ownership import own_store
-from tuner.errors import SettingError, listing
-from tuner.files import atomic_folder, is_disk_full
+from tuner.errors import SettingError, is_disk_full, listing
+from tuner.files import atomic_folder
 from tuner.record.events import Ended, Noted, Reported, Started, TrialEvent
 from tuner.record.folder import BEST_CHECKPOINT, RunFolder
 from tuner.record.trial import ConfirmationTrial, Trial

@@ -11,7 +11,8 @@ from typing import Annotated, Literal
 import typer
 
 from tuner.errors import InputError, Interrupted, TunerError
-from tuner.files import is_locked, strict_json, write_new
+from tuner.files import strict_json, write_new
+from tuner.lock import is_locked
 from tuner.run import Options, dry_run, run_search
 
 app = typer.Typer(

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from tuner.errors import InputError, SettingError, listing
-from tuner.files import is_locked, strict_json, write_atomic
+from tuner.files import strict_json, write_atomic
+from tuner.lock import is_locked
 from tuner.record import comparable, origin
 from tuner.record.events import Added, Changed, Requeued
 from tuner.record.log import EventLog

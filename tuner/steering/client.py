@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from tuner.errors import InputError
-from tuner.files import is_locked
+from tuner.lock import is_locked
 from tuner.record.folder import RunFolder
 from tuner.steering.inbox import Inbox, new_id
 from tuner.steering.requests import Add, Answer, Envelope, Request, Set

@@ -15,7 +15,8 @@ from torch.utils.tensorboard import SummaryWriter
 
 from tuner import session
 from tuner.errors import TunerError
-from tuner.files import atomic_folder, link_tree, locked, strict_json, write_atomic
+from tuner.files import atomic_folder, link_tree, strict_json, write_atomic
+from tuner.lock import locked
 from tuner.training import ranks, train_folder
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import evaluate

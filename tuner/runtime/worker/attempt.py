@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tuner import session
 from tuner.curves import find_key
-from tuner.files import is_disk_full
+from tuner.errors import is_disk_full
 from tuner.runtime import ray_private
 from tuner.runtime.command.invocation import prepare
 from tuner.runtime.command.program import CommandError, run_program

@@ -8,7 +8,7 @@ from typing import Any
 from ray import tune
 
 from tuner.curves import find_key
-from tuner.files import is_disk_full
+from tuner.errors import is_disk_full
 from tuner.runtime import dashboard_logs
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment, DiskFull, Heartbeat, Killed, Message, Report, Rewind, Stop, Update

@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from tuner.files import is_locked
+from tuner.lock import is_locked
 from tuner.record.events import TrialEvent
 from tuner.record.folder import RUN_FILE, RunFolder
 from tuner.record.log import EventLog
