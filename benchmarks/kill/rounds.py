@@ -82,7 +82,7 @@ class Round:
         assert self._driver
         try:
             code = self._driver.wait(_HANG_SECONDS)
-            self.counts["wrong exit codes"] += code != self._subject.exit_codes.get(ending or "", code)
+            self._check_exit(ending, code, self._subject.exit_codes.get(ending or "", code))
         except psutil.TimeoutExpired:
             self.counts[f"drivers still there after {_HANG_SECONDS} s"] += 1
             self._driver.kill()
@@ -91,6 +91,12 @@ class Round:
         self.counts["processes left"] += _strays(self._marker, family)
         self._copier.wait()
         self._take_stock()
+
+    def _check_exit(self, ending: str | None, code: int, expected: int) -> None:
+        self.counts["wrong exit codes"] += code != expected
+        if code != expected:
+            last_words = (self._subject.folder / "output").read_text()[-3000:]
+            print(f"After {ending}, the exit code was {code} and not {expected}:\n{last_words}", flush=True)
 
     def _take_stock(self) -> None:
         kept = self._subject.kept()
@@ -109,7 +115,7 @@ class Round:
             self._after_end(faults.kill_driver(faults.Target(self._driver, self._subject.folder, self._draw)), set())
         if isinstance(self._subject, Tuner):  # and now to its end
             self._driver = self._start(more_trials=1)
-            self.counts["wrong exit codes"] += self._driver.wait() != 0
+            self._check_exit("its last trial", self._driver.wait(), 0)
             self._after_end(None, set())
             kept = self._subject.kept()
             self.counts["trials left unfinished"] += kept.trials - len(kept.finished)
