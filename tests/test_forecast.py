@@ -167,6 +167,14 @@ def test_a_good_value_is_not_taken_for_a_ceiling(metric, mode, values):
     assert trials[-1].state == "completed"
 
 
+@pytest.mark.parametrize(("wers", "is_said"), [([110, 110, 110, 105], True), ([20, 21, 22, 90], False)])
+def test_a_reason_says_when_its_figures_are_not_the_metrics(wers, is_said):
+    search = search_of(max_epochs=8)
+    trials = [feed(search, [wer] * 8, loss=[loss] * 8) for wer, loss in zip(wers, [1, 1.1, 1.2, 6], strict=True)]
+    assert trials[-1].state == "pruned"
+    assert ("wer is at its ceiling" in trials[-1].reason) is is_said
+
+
 def test_a_very_long_search_forecasts_only_some_trials_and_still_stops_a_poor_one(monkeypatch):
     monkeypatch.setattr("tuner.search.stopping.forecast._MOST_ROWS", 16)
     search = search_of(search={"sampler": "random", "trials": 99})

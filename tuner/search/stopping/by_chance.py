@@ -41,7 +41,7 @@ class ChanceRule:
         if outlook is None:
             return Decision(Action.CONTINUE, "it has reached no rung")
         worth = self._worth(outlook)
-        figures = self._figures(outlook)
+        figures = self._figures(trial, outlook)
         if can_pause:
             deserves_stop = worth < _HOPELESS_BELOW and self._rungs.is_finished.sum() >= 2
         else:
@@ -58,7 +58,7 @@ class ChanceRule:
         outlook = self._forecaster.outlook(paused)
         if outlook is None:
             return math.inf, "it has reached no rung"
-        return self._worth(outlook), self._figures(outlook)
+        return self._worth(outlook), self._figures(paused, outlook)
 
     def _worth(self, outlook: Outlook) -> float:
         if outlook.is_leading or outlook.rivals + 1 < QUORUM:
@@ -67,13 +67,19 @@ class ChanceRule:
         # Its chance for each epoch still to be paid, over that of a new trial, which has its whole run to pay.
         return outlook.chance / share_left / outlook.usual_chance / self._strictness
 
-    def _figures(self, outlook: Outlook) -> str:
+    def _figures(self, trial: Trial, outlook: Outlook) -> str:
         value = self._spec.goal.cost  # turning a cost again gives the value back
         return (
             f"forecast {value(outlook.forecast):.4g} ± {outlook.deviation:.2g} against {value(outlook.to_beat):.4g}: "
             f"a chance of {outlook.chance:.1%}, where {outlook.usual_chance:.1%} is usual at the rung of "
-            f"{outlook.level:.3g}"
+            f"{outlook.level:.3g}{self._units(trial)}"
         )
+
+    def _units(self, trial: Trial) -> str:
+        """For figures that would be taken for values of the metric, and are not."""
+        if not self._rungs.curves[trial].is_scored_by_loss():
+            return ""
+        return f"; {self._spec.goal.metric} is at its ceiling, so these figures are scores made from the loss"
 
     def _stuck_in_warmup(self, trial: Trial) -> str | None:
         """Such a trial makes so little progress that the rungs would catch it late."""
@@ -89,4 +95,5 @@ class ChanceRule:
         if curve.cost <= median_cost:
             return None
         median = self._spec.goal.cost(median_cost)
-        return f"no gain in {grace} epochs of warmup, and behind the first rung's median of {median:.4g}"
+        units = self._units(trial)
+        return f"no gain in {grace} epochs of warmup, and behind the first rung's median of {median:.4g}{units}"

@@ -62,12 +62,20 @@ class Curve:
     def _ordered_by_loss(self, best: float, loss: float) -> float:
         if math.isnan(loss):
             return best
-        goal = self._trial.goal
-        # A WER near 1 keeps its place: it may be a percentage, and then the best of all.
-        if goal.is_at_ceiling(goal.cost(best), worst=math.inf):
+        if self._is_ceiling(best):
             ceiling = min(best, SATURATED)
             return ceiling + _CEILING_SLOPE * max(1, ceiling) * max(0, loss)
         return best + _TIE_BREAK * abs(best) * math.asinh(loss)
+
+    def _is_ceiling(self, cost: float) -> bool:
+        goal = self._trial.goal
+        # A WER near 1 keeps its place: it may be a percentage, and then the best of all.
+        return goal.is_at_ceiling(goal.cost(cost), worst=math.inf)
+
+    def is_scored_by_loss(self) -> bool:
+        """Whether its `cost` is no value of the metric, which is at its ceiling."""
+        latest = self._epochs[-1]
+        return self._is_ceiling(latest.best_cost) and not math.isnan(latest.best_loss)
 
     @property
     def cost(self) -> float:
