@@ -46,14 +46,15 @@ class Watchdog:
         thread = threading.Thread(target=self._watch, args=[is_over, threading.get_ident()], daemon=True)
         thread.start()
         try:
-            yield
+            try:
+                yield
+            finally:  # the interrupt may land in here too
+                is_over.set()
+                thread.join()
         except (KeyboardInterrupt, Exception):
             if self.death:
                 raise self.death from None
             raise
-        finally:
-            is_over.set()
-            thread.join()
 
     def close(self) -> None:
         """Once Ray is shut down, which may hang as well."""

@@ -1,0 +1,48 @@
+"""Ray's death is reported as that, whatever the driver was doing when it was noticed."""
+
+import socket
+import threading
+import time
+from types import SimpleNamespace
+
+import pytest
+import ray
+
+from tuner.errors import RayDied
+from tuner.runtime.driver.watchdog import Watchdog
+
+
+class SlowWatchdog(Watchdog):
+    """Leaves the driver time to fail on its own, between noticing the death and interrupting it."""
+
+    def __init__(self):
+        super().__init__(say=print)
+        self.has_noticed = threading.Event()
+
+    def _declare(self, part):
+        self.has_noticed.set()
+        time.sleep(0.2)
+        super()._declare(part)
+
+
+@pytest.fixture
+def dead_ray(monkeypatch):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        host, port = unanswered.getsockname()
+        context = SimpleNamespace(gcs_address=f"{host}:{port}", get_node_id=lambda: "only")
+        node = {"NodeID": "only", "NodeManagerAddress": host, "NodeManagerPort": port}
+        monkeypatch.setattr(ray, "get_runtime_context", lambda: context)
+        monkeypatch.setattr(ray, "nodes", lambda: [node])
+        yield
+
+
+def test_a_death_noticed_while_the_driver_fails_is_not_taken_for_ctrl_c(dead_ray):
+    watchdog = SlowWatchdog()
+    try:
+        with pytest.raises((RayDied, KeyboardInterrupt)) as caught, watchdog.watching(is_local=True):
+            watchdog.has_noticed.wait(30)
+            raise ConnectionError("one of Ray's own calls gave up")
+    finally:
+        watchdog.close()
+    assert caught.type is RayDied
