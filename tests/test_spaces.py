@@ -2,12 +2,13 @@
 
 import json
 import math
+import random
 import statistics
 
 import pytest
 import yaml
 
-from tests.conftest import X, drive, feed, search_of, summary_of, write_project
+from tests.conftest import X, drive, feed, search_of, space_of, summary_of, write_project
 from tests.test_report import page_of
 from tests.test_resume import begin
 from tuner.errors import InputError
@@ -203,3 +204,34 @@ def test_auto_spreads_along_the_front():
 def test_bad_aims_are_named(keys, words):
     with pytest.raises(InputError, match=words):
         search_of(**keys)
+
+
+SWITCH = {"choices": [True, False]}
+THREE = {"choices": [1, 2, 3]}
+
+
+def size_of(space):
+    return load_space(space_of(space=space)).spec.size
+
+
+def test_many_switches_are_counted_without_trying_each_combination():
+    switches = {f"f{n}": SWITCH for n in range(40)}
+    each_its_own = {f"v{n}": THREE | {"when": {f"f{n}": [True]}} for n in range(40)}
+    assert size_of(switches | each_its_own) == 4**40
+    assert size_of(switches | {"v": THREE | {"when": {key: [True] for key in switches}}}) == 2**40 + 2
+
+
+def test_a_long_chain_of_conditions_with_two_parents_each_is_counted():
+    chain = {f"f{n}": THREE | {"when": {f"f{m}": [1, 2] for m in range(max(0, n - 2), n)}} for n in range(45)}
+    assert size_of(chain) == 2**46 - 1
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_count_of_configs_is_the_length_of_the_grid(seed):
+    draw = random.Random(seed)
+    space = {}
+    for n in range(7):
+        parents = draw.sample(list(space), min(n, draw.randint(0, 2)))
+        space[f"p{n}"] = THREE | {"when": {parent: [1, draw.choice([2, 3])] for parent in parents}}
+    spec = load_space(space_of(space=space)).spec
+    assert spec.size == len(list(spec.conditions.grid()))

@@ -9,6 +9,9 @@ from tuner.errors import SettingError, suggest
 from tuner.space import dotted
 from tuner.space.params import Param, identity, listed
 
+_Open = tuple[tuple[str, frozenset[str]], ...]
+"""Parameters that have no value yet, parents first, each with those of its parents that have none either."""
+
 
 class Conditions:
     """A parameter is active if each searched key in its `when` is active and has one of the listed values.
@@ -21,21 +24,23 @@ class Conditions:
         self.of = {key: _searched_part(param.when or {}, space) for key, param in space.items()}
         """Each parameter's `when`, without the fixed keys."""
         self.parents = {parent for when in self.of.values() for parent in when}
-        self.order = self._parents_first()
+        self._lineages = self._find_lineages()
+        """For each parameter, all that it depends on and then itself."""
+        self.order = list(dict.fromkeys(name for key in space for name in self._lineages[key]))
+        self._counts: dict[_Open, float] = {}
 
-    def _parents_first(self) -> list[str]:
+    def _find_lineages(self) -> dict[str, list[str]]:
         try:
-            graphlib.TopologicalSorter(self.of).prepare()
+            parents_first = list(graphlib.TopologicalSorter(self.of).static_order())
         except graphlib.CycleError as error:
             circle = error.args[1][::-1]
             problem = f"is circular: {' depends on '.join(circle)}. Take one `when` out."
             raise SettingError(("space", circle[0], "when"), problem) from None
-        return list(dict.fromkeys(name for key in self.space for name in self._lineage(key)))
-
-    def _lineage(self, key: str) -> list[str]:
-        """All that it depends on, then itself."""
-        ancestors = [name for parent in self.of[key] for name in self._lineage(parent)]
-        return [*dict.fromkeys(ancestors), key]
+        lineages: dict[str, list[str]] = {}
+        for key in parents_first:
+            ancestors = [name for parent in self.of[key] for name in lineages[parent]]
+            lineages[key] = [*dict.fromkeys(ancestors), key]
+        return lineages
 
     def is_active(self, key: str, earlier: Mapping[str, Any]) -> bool:
         """`earlier` has the values of the active keys that come before it in `order`."""
@@ -58,8 +63,7 @@ class Conditions:
     def needs(self, keys: Iterable[str]) -> dict[str, list[Any]]:
         """For all these to be active: the values that each key above them may have."""
         allowed: dict[str, list[Any]] = {}
-        lineages = [name for key in keys for name in self._lineage(key)]
-        for name in lineages:
+        for name in dict.fromkeys(name for key in keys for name in self._lineages[key]):
             for parent, values in self.of[name].items():
                 so_far = allowed.get(parent, values)
                 allowed[parent] = [v for v in so_far if _is_among(v, values) and self.space[parent].holds(v)]
@@ -70,23 +74,37 @@ class Conditions:
 
     def size(self) -> float:
         """How many configs there are."""
-        return self._count([key for key in self.order if key in self.parents], {})
+        return self._count(tuple((key, frozenset(self.of[key])) for key in self.order))
 
-    def _count(self, parents: list[str], chosen: dict[str, Any]) -> float:
-        if not parents:
-            leaves = [key for key in self.space if key not in self.parents and self.is_active(key, chosen)]
-            return math.prod(float(self.space[key].size) for key in leaves)
-        key, *rest = parents
-        if not self.is_active(key, chosen):
-            return self._count(rest, chosen)
-        param = self.space[key]
-        named = {identity(value): value for when in self.of.values() for value in when.get(key, [])}
+    def _count(self, keys: _Open) -> float:
+        """Count the ways to give these parameters values. Groups that no `when` joins are counted apart."""
+        if keys not in self._counts:
+            self._counts[keys] = math.prod(map(self._count_group, _unconnected_groups(keys)))
+        return self._counts[keys]
+
+    def _count_group(self, keys: _Open) -> float:
+        first = keys[0][0]  # it has no open parent, as parents come first
+        param = self.space[first]
+        named = {identity(value): value for key, _ in keys for value in self.of[key].get(first, [])}
         named_values = [value for value in named.values() if param.holds(value)]
-        count = sum(self._count(rest, chosen | {key: value}) for value in named_values)
+        count = sum(self._count(self._left_after(keys, value)) for value in named_values)
         unnamed = param.size - len(named_values)
         if unnamed > 0:  # the values that no `when` names all leave the same parameters active
-            count += unnamed * self._count(rest, chosen)
-        return count
+            count += unnamed * self._count(self._left_after(keys, dotted.MISSING))
+        return float(count)
+
+    def _left_after(self, keys: _Open, value: Any) -> _Open:
+        """Return the parameters that may still be active once the first has this value."""
+        first = keys[0][0]
+        inactive: set[str] = set()
+        left = []
+        for key, parents in keys[1:]:
+            is_ruled_out = first in parents and (value is dotted.MISSING or not _is_among(value, self.of[key][first]))
+            if is_ruled_out or parents & inactive:
+                inactive.add(key)
+            else:
+                left.append((key, parents - {first}))
+        return tuple(left)
 
     def grid(self) -> Iterator[dict[str, Any]]:
         """Every config of a finite space, the last key changing fastest."""
@@ -102,6 +120,14 @@ class Conditions:
             return
         for index in range(int(self.space[key].size)):
             yield from self._completions(rest, chosen | {key: self.space[key].nth(index)})
+
+
+def _unconnected_groups(keys: _Open) -> list[_Open]:
+    groups: list[set[str]] = []
+    for key, parents in keys:
+        joined = [group for group in groups if group & parents]
+        groups = [*(group for group in groups if not group & parents), {key}.union(*joined)]
+    return [tuple(entry for entry in keys if entry[0] in group) for group in groups]
 
 
 def _searched_part(when: Mapping[str, list[Any]], space: Mapping[str, Param]) -> dict[str, list[Any]]:
