@@ -5,11 +5,12 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.conftest import ROOT, space_of
+from tests.conftest import ROOT, space_of, write_project
 from tuner.errors import InputError
 from tuner.files import read_text
 from tuner.space import dotted, yaml_io
 from tuner.space.document import parse_overrides
+from tuner.space.edit import edit
 from tuner.space.load import load_space
 from tuner.space.spec import AshaSettings, Resources, SearchSettings, Spec
 
@@ -203,3 +204,38 @@ def test_any_value_gives_a_space_or_a_message(tmp_path, start, prefix, key, valu
 )
 def test_any_bytes_give_a_space_or_a_message(tmp_path, at, cut, junk):
     assert_space_or_message(tmp_path, GOOD[:at].encode() + junk + GOOD[at + cut :].encode())
+
+
+OWN_FILE = (
+    "use_amp: no\nshuffle: Off\nbias: on\nmode: 0o7\nmask: 0x1F\nperm: 010\nlimit: 1:30\nscheduler: None\nlang: 'no'\n"
+)
+
+
+@pytest.mark.parametrize("runs", [{}, {"train": None, "command": "python f.py ${config}"}])
+def test_a_users_own_config_means_what_it_means_to_pyyaml(tmp_path, runs):
+    (tmp_path / "own.yaml").write_text(f"{OWN_FILE}rate: 1e-5\n")
+    config = load_space(write_project(tmp_path, config="own.yaml", **runs)).spec.config
+    assert repr(config) == repr(yaml.safe_load(OWN_FILE) | {"rate": 1e-5})
+
+
+def test_a_built_in_tasks_own_config_keeps_norwegian(tmp_path):
+    (tmp_path / "own.yaml").write_text("language: no\n")
+    assert load_space(write_project(tmp_path, train="asr", config="own.yaml")).spec.config == {"language": "no"}
+
+
+def test_yes_and_no_are_true_and_false_for_a_key_that_is_a_switch(tmp_path):
+    (tmp_path / "own.yaml").write_text("use_amp: no\nshuffle: yes\nlang: de\n")
+    space = {"use_amp": {"choices": ["yes", "no"]}, "lang": {"choices": ["de", "no"]}}
+    spec = load_space(write_project(tmp_path, config="own.yaml", space=space), {"config.shuffle": "off"}).spec
+    assert spec.space["use_amp"].choices == [True, False]
+    assert spec.space["lang"].choices == ["de", "no"]
+    assert spec.config["shuffle"] is False
+
+
+def test_a_sweep_is_read_as_wandb_reads_it(tmp_path):
+    (tmp_path / "sweep.yaml").write_text("program: p.py\nmetric: {name: wer}\nparameters: {amp: {values: [yes, no]}}")
+    assert load_space(tmp_path / "sweep.yaml", {"max_epochs": 1}).spec.space["amp"].choices == [True, False]
+
+
+def test_editing_a_users_file_leaves_its_switches_and_can_turn_one_into_text():
+    assert edit("a: no\nb: no\nc: no\n", {"a": False, "b": True, "c": "no"}) == "a: no\nb: true\nc: 'no'\n"

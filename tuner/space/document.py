@@ -92,15 +92,17 @@ class Document:
     name: str
     places: dict[KeyPath, str] = field(default_factory=dict)
     text: str = ""
+    scalars: yaml_io.Scalars = yaml_io.scalar
+    """How the unquoted words of `text` were read."""
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, scalars: yaml_io.Scalars = yaml_io.scalar) -> Self:
         text = read_text(path, yaml_io.MAX_BYTES)
-        data, lines = yaml_io.parse(text, str(path))
+        data, lines = yaml_io.parse(text, str(path), scalars)
         if not isinstance(data, dict):
             found = "is empty" if data is None else f"holds {data!r:.60}"
             raise InputError(f"{path}:1: expected lines of `key: value`, but the file {found}.")
-        return cls(data, str(path), {key: f"{path}:{line}" for key, line in lines.items()}, text)
+        return cls(data, str(path), {key: f"{path}:{line}" for key, line in lines.items()}, text, scalars)
 
     def set(self, key: str, value: Any) -> None:
         try:

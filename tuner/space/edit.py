@@ -32,13 +32,17 @@ def _is_json(text: str) -> bool:
 
 
 def edit(
-    text: str, changes: Mapping[str, Any], removals: Iterable[str] = (), spelt_out: list[str] | None = None
+    text: str,
+    changes: Mapping[str, Any],
+    removals: Iterable[str] = (),
+    spelt_out: list[str] | None = None,
+    scalars: yaml_io.Scalars = yaml_io.pyyaml_scalar,
 ) -> str:
     """The text with dotted keys set and removed.
 
     An alias of a changed value is replaced by the value that it had, and its key is added to `spelt_out`.
     """
-    now = _value_of(text)
+    now = _value_of(text, scalars)
     wanted = dotted.overlay(now, changes)
     for key in removals:
         *sections, name = dotted.resolve(wanted, key)
@@ -47,7 +51,7 @@ def edit(
     editor = _Editor(text)
     done: set[KeyPath] = set()
     # An edit may change other keys through their aliases, so the text is read again after each.
-    while path := next(_differences(_value_of(editor.text), wanted, ()), None):
+    while path := next(_differences(_value_of(editor.text, scalars), wanted, ()), None):
         if path in done:
             raise SettingError(path, "comes from a merge (`<<`), and cannot be taken out here. Write that section out.")
         done.add(path)
@@ -57,8 +61,8 @@ def edit(
     return editor.text
 
 
-def _value_of(text: str) -> Any:
-    return yaml_io.parse(text, "the file")[0]
+def _value_of(text: str, scalars: yaml_io.Scalars) -> Any:
+    return yaml_io.parse(text, "the file", scalars)[0]
 
 
 def _at(tree: Any, path: KeyPath) -> Any:

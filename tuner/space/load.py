@@ -14,7 +14,7 @@ from tuner.space import chosen, dotted, hydra, sweep, yaml_io
 from tuner.space.conditions import check_conditions
 from tuner.space.document import Document, validate
 from tuner.space.hydra_sweeper import refuse_sweeper_file
-from tuner.space.spec import Spec
+from tuner.space.spec import Spec, is_task
 from tuner.space.spelling import likely_meant
 
 
@@ -62,6 +62,8 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
         refuse_sweeper_file(document.data)
     is_sweep = sweep.is_sweep(document.data)
     if is_sweep:
+        if file_name:  # W&B reads it with PyYAML
+            document = Document.read(folder / file_name, yaml_io.pyyaml_scalar)
         document, notes = sweep.translate(document)
 
     overrides = _from_dict(dict(overrides or {})).data
@@ -83,8 +85,9 @@ def _assemble(document: Document, folder: Path, overrides: dict[str, Any], notes
 
     An override may name the file or the command, so those come before Hydra composes, and `config`'s own keys after.
     """
-    if "config" in overrides:
-        document.set("config", overrides["config"])
+    for key in ("train", "config"):
+        if key in overrides:
+            document.set(key, overrides[key])
     with document.blame():
         config_file = _include_config(document, folder)
     for key, value in overrides.items():
@@ -95,7 +98,23 @@ def _assemble(document: Document, folder: Path, overrides: dict[str, Any], notes
     for key, value in overrides.items():
         if key.startswith("config."):
             _set_in_config(document, key, value, notes)
+    _read_choices_of_switches(document.data)
     return config_file
+
+
+def _read_choices_of_switches(data: dict[str, Any]) -> None:
+    space = data.get("space")
+    for key, param in space.items() if isinstance(space, dict) else ():
+        if isinstance(param, dict) and isinstance(param.get("choices"), list):
+            fixed = dotted.get(data.get("config"), str(key))
+            param["choices"] = [_as_switch(choice, fixed) for choice in param["choices"]]
+
+
+def _as_switch(value: Any, fixed: Any) -> Any:
+    """Read `no`, `on` and their like as true or false, if the key is true or false in `config`."""
+    if isinstance(fixed, bool) and isinstance(value, str) and isinstance(meant := yaml_io.pyyaml_scalar(value), bool):
+        return meant
+    return value
 
 
 def _notes_on_spelling(spec: Spec) -> Iterator[str]:
@@ -110,7 +129,7 @@ def _set_in_config(document: Document, key: str, value: Any, notes: list[str]) -
     given = dotted.flatten(document.data)
     if key not in given and (near := likely_meant(key, given)):
         notes.append(f"--set adds {key} beside {near}. Is it misspelt?")
-    document.set(key, value)
+    document.set(key, _as_switch(value, given.get(key)))
     if settings := document.data.get("hydra"):  # the program would not find it in its own files
         settings = settings if isinstance(settings, dict) else {}
         document.data["hydra"] = settings | {"send": [*settings.get("send", []), key.removeprefix("config.")]}
@@ -141,7 +160,8 @@ def _include_config(document: Document, folder: Path) -> Document | None:
     path = folder / os.path.expanduser(name)
     if not os.path.isfile(path):
         raise SettingError(("config",), f"no such file: {path}. A relative path starts at the space file's folder.")
-    included = Document.read(path)
+    is_for_our_trainer = is_task(document.data.get("train"))
+    included = Document.read(path, yaml_io.scalar if is_for_our_trainer else yaml_io.pyyaml_scalar)
     document.data["config"] = copy.deepcopy(included.data)  # which --set may change
     document.places |= {("config", *key): place for key, place in included.places.items() if key}
     return included

@@ -37,6 +37,11 @@ def _seconds(value: Any) -> Any:
 Duration = Annotated[float, Field(gt=0), BeforeValidator(_seconds), WithJsonSchema({"type": ["number", "string"]})]
 
 
+def is_task(train: Any) -> bool:
+    """Say whether a value of `train` names a built-in task, and not a function."""
+    return isinstance(train, str) and ":" not in train
+
+
 class SearchSettings(Settings):
     trials: int | None = Field(default=None, ge=1)
     """How many trials to start, the baseline included. With no budget at all, 20."""
@@ -266,7 +271,7 @@ class Spec(Settings):
     @property
     def task(self) -> str | None:
         """The built-in task, if `train` names one."""
-        return self.train if self.train and ":" not in self.train else None
+        return self.train if is_task(self.train) else None
 
     @property
     def baseline(self) -> dict[str, Any] | None:

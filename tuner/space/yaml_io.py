@@ -1,7 +1,13 @@
-"""YAML as people mean it: `1e-5` is a number, `no` is a string, a repeated key is an error."""
+"""Reads and writes YAML.
 
+In our own files `1e-5` is a number, `no` is text, and a repeated key is an error.
+A file that belongs to another program is read as PyYAML reads it, so there `no` is false.
+"""
+
+import contextlib
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 import yaml
@@ -19,10 +25,14 @@ _FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _SPECIAL = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _SURROGATE_PAIR = re.compile(r"\\ud[89ab]..\\ud[c-f]..", re.IGNORECASE)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_RESOLVER = yaml.resolver.Resolver()
+
+Scalars = Callable[[str], Any]
+"""Gives the value of an unquoted word."""
 
 
 def scalar(text: str) -> Any:
-    """What an unquoted word stands for."""
+    """Return what an unquoted word stands for in our own files."""
     if _NULL.fullmatch(text):
         return None
     if _BOOL.fullmatch(text):
@@ -36,11 +46,22 @@ def scalar(text: str) -> Any:
     return text
 
 
+def pyyaml_scalar(text: str) -> Any:
+    """Return what an unquoted word stands for to a trainer that reads its config with PyYAML or OmegaConf."""
+    kind = _RESOLVER.resolve(yaml.ScalarNode, text, (True, False)).rpartition(":")[2]
+    if kind in ("bool", "int", "float", "null"):
+        with contextlib.suppress(ValueError):  # as of `0x_`, or of a number with thousands of digits
+            return yaml.safe_load(text)
+    # PyYAML leaves 1e-5 as text, but every trainer goes on to take it for the number.
+    return float(text) if _FLOAT.fullmatch(text) and not _INT.fullmatch(text) else text
+
+
 class _Reader:
     """Builds values from the parser's events, so that the limits hold before anything large exists."""
 
-    def __init__(self, text: str, name: str) -> None:
+    def __init__(self, text: str, name: str, scalars: Scalars) -> None:
         self.name = name
+        self.scalars = scalars
         self.events = yaml.parse(text, _LOADER)
         self.lines: dict[KeyPath, int] = {}
         self.anchors: dict[str, Any] = {}
@@ -86,7 +107,7 @@ class _Reader:
         result: Any
         if isinstance(event, yaml.ScalarEvent):
             is_text = tag == "str" or (event.style and not tag)  # a style is quotes or a block
-            result = event.value if is_text else scalar(event.value)
+            result = event.value if is_text else self.scalars(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             result = []
             while not isinstance(item := self.next(), yaml.SequenceEndEvent):
@@ -140,11 +161,11 @@ class _Reader:
         return value
 
 
-def parse(text: str, name: str) -> tuple[Any, dict[KeyPath, int]]:
+def parse(text: str, name: str, scalars: Scalars = scalar) -> tuple[Any, dict[KeyPath, int]]:
     """The value of YAML or JSON text, and the line of each key."""
     text = _mended(text)
     try:
-        reader = _Reader(text, name)
+        reader = _Reader(text, name, scalars)
         return reader.document(), reader.lines
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, name) from None

@@ -68,7 +68,8 @@ def export(
     if target == "args":
         return Export(shlex.join(flags.joined(config)) + "\n", notes)
 
-    own_file = Document.read(into) if into else None
+    is_our_own_kind = target == "yaml" and spec.task
+    own_file = Document.read(into, yaml_io.scalar if is_our_own_kind else yaml_io.pyyaml_scalar) if into else None
     own_keys = dotted.flatten(own_file.data) if own_file else None
     removals: list[str] = []
     if target == "yaml":

@@ -24,7 +24,7 @@ def edited(file: Document, values: dict[str, Any], removals: list[str], notes: l
     notes += [f"{key}: removed (was {dotted.get(file.data, key)})" for key in removals]
     spelt_out: list[str] = []
     with file.blame():
-        text = edit.edit(file.text, changes, dict.fromkeys(removals), spelt_out)
+        text = edit.edit(file.text, changes, dict.fromkeys(removals), spelt_out, file.scalars)
     notes += [f"{key}: written out, as it was an alias of a value that changed" for key in spelt_out]
     return _as_it_was_saved(text, Path(file.name).read_bytes())
 
