@@ -14,6 +14,7 @@ from tests.test_resume import begin
 from tuner.record.events import TrialId
 from tuner.record.folder import RunFolder
 from tuner.runtime.protocol import Assignment
+from tuner.runtime.secrets import Masker
 from tuner.runtime.worker.attempt import Attempt
 from tuner.search.crashes import crash_patterns
 from tuner.search.decision import Action
@@ -106,7 +107,7 @@ def test_a_resume_pauses_nothing_as_it_cannot_know_who_would_start_over(tmp_path
 @pytest.mark.parametrize("asks_first", [True, False])
 def test_only_a_function_that_asks_before_its_first_report_can_resume(tmp_path, asks_first):
     attempt = Attempt(
-        SimpleNamespace(job=SimpleNamespace(secrets={}), scratch=tmp_path), Assignment(TrialId(0), {}, None)
+        SimpleNamespace(job=SimpleNamespace(masker=Masker({})), scratch=tmp_path), Assignment(TrialId(0), {}, None)
     )
     steps = [attempt.last_checkpoint, lambda: attempt.report({"parameters": 5}, None)]
     for step in [*(steps if asks_first else steps[::-1]), lambda: attempt.report({"wer": 1}, None)]:

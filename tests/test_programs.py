@@ -19,10 +19,12 @@ from tests.lightning_script import fit
 from tests.namespace import loopback_only
 from tests.test_hearing import Heard
 from tuner import session
+from tuner.checkpoints.store import Store
 from tuner.hearing.reading import Habits
 from tuner.runtime.command import arguments
 from tuner.runtime.command.invocation import Invocation
 from tuner.runtime.command.program import run_program
+from tuner.runtime.job import Job
 from tuner.space import flags
 from tuner.space.load import load_space
 
@@ -148,7 +150,8 @@ class Trial(Heard):
             patch.chdir(folder)
             for name in [name for name in os.environ if name.startswith("WANDB_")]:
                 patch.delenv(name)
-            run_program(Invocation(words, variables, folder / "trial", None), self.spec, self, Habits())
+            job = Job(self.spec, folder, folder, Store(str(folder)))
+            run_program(Invocation(words, variables, folder / "trial", None), job, self, Habits())
 
     def say(self, line):
         pass

@@ -53,7 +53,7 @@ def hide_arguments(reference: str) -> None:
     sys.argv = [reference.rpartition(":")[0] or "train"]
 
 
-def check(reference: str, folder: Path, preload: Iterable[str] = ()) -> None:
+def check(reference: str, folder: Path, mask: Callable[[str], str], preload: Iterable[str] = ()) -> None:
     """Import it in a process of its own, so that this one keeps none of what it loads or prints.
 
     For as long as that takes, this one imports the modules of `preload`.
@@ -73,7 +73,7 @@ def check(reference: str, folder: Path, preload: Iterable[str] = ()) -> None:
             for module in preload:
                 if child.poll() is None:
                     importlib.import_module(module)
-            output, _, problem = child.communicate()[1].rpartition(_SEPARATOR)
+            output, _, problem = mask(child.communicate()[1]).rpartition(_SEPARATOR)
         finally:
             child.kill()
     if child.returncode:

@@ -1,5 +1,6 @@
 """What every worker needs to know of a search, and how the user's files reach it."""
 
+import functools
 import io
 import os
 import shutil
@@ -9,9 +10,11 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tuner.checkpoints.store import Store
 from tuner.record.folder import RUN_FILE, TRIAL_FILES
+from tuner.runtime.secrets import Masker
 from tuner.space.spec import Spec
 
 _FILE_BYTES = 20 * 2**20
@@ -37,6 +40,14 @@ class Job:
     files: dict[str, tuple[int, int]] = field(default_factory=dict)
     """Size and time of each file in `archive`."""
     archive: bytes = b""
+
+    @functools.cached_property
+    def masker(self) -> Masker:
+        return Masker(self.secrets)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the masker out, as each process has secrets of its own in its environment."""
+        return {name: value for name, value in vars(self).items() if name != "masker"}
 
     @property
     def is_packed(self) -> bool:

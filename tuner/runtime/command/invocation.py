@@ -20,7 +20,8 @@ class Invocation:
     """Where its reports are, if not in what it prints."""
 
 
-def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path) -> Invocation:
+def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, private: Path) -> Invocation:
+    """Fill in the command. A config that holds a secret is given to it from the folder `private`."""
     spec = job.spec
     command = spec.command or []
     values = {"trial_dir": str(trial_dir), "seed": str(seed), "max_epochs": str(spec.max_epochs)}
@@ -29,13 +30,20 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path) -> Inv
     if spec.hydra:
         sent = spec.hydra_values(config, assignment.params, has_fresh_seed=assignment.trial.seed is not None)
     used = arguments.placeholders(command)
-    # Beside the trial's folder, not in it: some trainers empty theirs as they start.
+
+    def write(suffix: str, text: str) -> str:
+        path = Path(f"{trial_dir}{suffix}")  # beside the trial's folder, since some trainers empty theirs as they start
+        masked = job.masker.mask(text)
+        path.write_text(masked, "utf-8")
+        if masked != text:
+            path = private / path.name
+            path.write_text(text, "utf-8")
+        return str(path)
+
     if "config" in used:
-        values["config"] = f"{trial_dir}{job.config_suffix}"
-        Path(values["config"]).write_text(_config_text(job, config), "utf-8")
+        values["config"] = write(job.config_suffix, _config_text(job, config))
     if "args_json_file" in used:
-        values["args_json_file"] = f"{trial_dir}.args.json"
-        Path(values["args_json_file"]).write_text(json.dumps(config), "utf-8")
+        values["args_json_file"] = write(".args.json", json.dumps(config))
     output_file = Path(arguments.fill(spec.output.file, values)) if spec.output.file else None
     variables, words = arguments.split_variables(command, values)
     return Invocation(
@@ -50,7 +58,7 @@ def _config_text(job: Job, config: dict[str, Any]) -> str:
     """The user's own file with this trial's values, so that all else means to their program what it did."""
     if job.config_text is None:
         return yaml_io.dump(config)
-    before = dotted.flatten(yaml_io.parse(job.config_text, "config")[0])
+    before = dotted.flatten(yaml_io.parse(job.config_text, "config", yaml_io.pyyaml_scalar)[0])
     after = dotted.flatten(config)
     changed = {key: value for key, value in after.items() if key not in before or repr(before[key]) != repr(value)}
     return edit.edit(job.config_text, changed)

@@ -21,9 +21,9 @@ from tuner.hearing.reading import Habits
 from tuner.runtime.command import arguments
 from tuner.runtime.command.invocation import Invocation
 from tuner.runtime.command.sources import Sources
+from tuner.runtime.job import Job
 from tuner.runtime.reaper import GRACE_SECONDS
 from tuner.runtime.temp_folders import short_temp_root
-from tuner.space.spec import Spec
 
 _STDERR_BYTES = 2000
 _PIPE_BYTES = 2**18
@@ -52,19 +52,20 @@ class CommandError(Exception):
         """Negative for a signal."""
 
 
-def run_program(invocation: Invocation, spec: Spec, trial: ProgramSession, habits: Habits) -> None:
+def run_program(invocation: Invocation, job: Job, trial: ProgramSession, habits: Habits) -> None:
+    spec = job.spec
     trial.say(shlex.join([*(f"{name}=…" for name in invocation.variables), *invocation.words]))
     with tempfile.TemporaryDirectory(dir=short_temp_root()) as private, socket.socket(socket.AF_UNIX) as server:
         server.bind(f"{private}/socket")
         server.listen()
         sources = Sources(spec, invocation, Listener(spec, trial, habits), Path(private))
-        _Program(trial, spec.metric, sources, server).run(invocation)
+        _Program(trial, job, sources, server).run(invocation)
 
 
 class _Program:
-    def __init__(self, trial: ProgramSession, metric: str, sources: Sources, server: socket.socket) -> None:
+    def __init__(self, trial: ProgramSession, job: Job, sources: Sources, server: socket.socket) -> None:
         self._trial = trial
-        self._metric = metric
+        self._job = job
         self._sources = sources
         self._server = server
         self._calls_report = False
@@ -91,7 +92,7 @@ class _Program:
             finally:
                 self._end_group(process)
         if process.returncode:
-            raise CommandError(process.returncode, self._stderr_end.decode(errors="replace"))
+            raise CommandError(process.returncode, self._job.masker.mask(self._stderr_end).decode(errors="replace"))
 
     def _follow(self, process: subprocess.Popen[bytes]) -> None:
         while process.poll() is None:
@@ -137,7 +138,7 @@ class _Program:
                 folder = self._trial.last_checkpoint()
                 stream.write(json.dumps(folder and str(folder)).encode() + b"\n")
                 return
-            if not self._calls_report and find_key(self._metric, question["metrics"]):
+            if not self._calls_report and find_key(self._job.spec.metric, question["metrics"]):
                 self._calls_report = True
                 if self._sources.listener.sent:  # it prints what it reports, and that must not count twice
                     self._trial.rewind(to_start=False)

@@ -32,7 +32,6 @@ from tuner.runtime.protocol import (
     Stop,
     Update,
 )
-from tuner.runtime.secrets import mask_files, masked
 from tuner.search.decision import Action, Decision
 from tuner.search.search import Search
 
@@ -91,7 +90,7 @@ class Engine:
         place = self._places[tune_trial.trial_id]
         self._log(place.trial, update.output)
         if isinstance(update.message, Note):
-            self.search.note(update.message.kind, masked(update.message.text, self.job.secrets))
+            self.search.note(update.message.kind, self.job.masker.mask(update.message.text))
         elif place.phase is Phase.TRAINING and not isinstance(update.message, Heartbeat):
             self._answer(place, update.message)
         if place.phase is Phase.LEAVING and update.is_spoilt:
@@ -147,11 +146,11 @@ class Engine:
         place = self._places.pop(tune_trial.trial_id, None)
         if place is None:
             return
-        mask_files([self._run.log(place.trial)], self.job.secrets)
+        self.job.masker.mask_files([self._run.log(place.trial)])
         if place.phase in (Phase.LEAVING, Phase.KILLED):
             return
         self.watchdog.check()
-        error = masked(ray_private.error_of(tune_trial), self.job.secrets) or "no cause is known"
+        error = self.job.masker.mask(ray_private.error_of(tune_trial)) or "no cause is known"
         self._log(place.trial, f"{error}\n".encode())
         crash = ray_private.crash_in(error)
         crashed = crash is not None and place.phase is Phase.TRAINING and not _has_lost_node(place)

@@ -53,7 +53,7 @@ def launch(
         tick()
 
     with contextlib.ExitStack() as stack:
-        stack.callback(lambda: secrets.mask_files(run.path.glob("logs/*"), job.secrets))
+        stack.callback(lambda: job.masker.mask_files(run.path.glob("logs/*")))
         watchdog = stack.enter_context(contextlib.closing(Watchdog(say)))
         with handler.in_background():
             connected = stack.enter_context(connect(address, dashboard, space.spec.resources.threads, verbose, say))

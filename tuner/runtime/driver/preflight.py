@@ -55,7 +55,7 @@ def check_inputs(
         with contextlib.chdir(folder):
             return _check_task(spec)
     elif spec.train and not has_function:
-        function.check(spec.train, folder, preload)
+        function.check(spec.train, folder, secrets.Masker(secrets.values_of(spec.env)).mask, preload)
     return []
 
 

@@ -11,7 +11,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tuner.errors import InputError, SettingError, listing
 from tuner.runtime.driver import preflight, resources
 from tuner.runtime.job import Job
-from tuner.runtime.secrets import masked
 from tuner.training import space_check, tasks
 
 
@@ -34,9 +33,7 @@ def probe_nodes(job: Job, checks_inputs: bool) -> list[str]:
         return []
     found = ray.get(_on(nodes[0], _check_inputs).remote(shared_job))
     if isinstance(found, SettingError):
-        raise SettingError(
-            found.path, f"on node {nodes[0]['NodeManagerAddress']}: {masked(found.problem, job.secrets)}"
-        )
+        raise SettingError(found.path, f"on node {nodes[0]['NodeManagerAddress']}: {job.masker.mask(found.problem)}")
     return found
 
 

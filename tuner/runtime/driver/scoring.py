@@ -8,7 +8,6 @@ from tuner.checkpoints.retention import Retention
 from tuner.record.folder import RunFolder
 from tuner.runtime.driver import resources
 from tuner.runtime.job import Job
-from tuner.runtime.secrets import masked
 from tuner.runtime.worker.scoring import Saved, score
 from tuner.search.outcome import summarize
 
@@ -46,5 +45,5 @@ def score_at_the_end(job: Job, run: RunFolder, retention: Retention, say: Callab
             say(f"The scoring goes on, or waits for {resources.in_words(need)}. Ctrl-C loses nothing else.")
         run.record.add_scores(ray.get(call))
     except ray.exceptions.RayError as error:  # the search's result must still be told
-        cause = masked(str(error).strip().splitlines()[-1], job.secrets)
+        cause = job.masker.mask(str(error).strip().splitlines()[-1])
         say(f"Warning: the result could not be scored ({cause}). The same command tries again.")

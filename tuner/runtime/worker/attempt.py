@@ -33,7 +33,6 @@ from tuner.runtime.protocol import (
     Returned,
     Rewind,
 )
-from tuner.runtime.secrets import masked
 from tuner.runtime.worker import devices
 from tuner.runtime.worker.meeting import Meeting
 from tuner.runtime.worker.process import WorkerProcess
@@ -90,7 +89,8 @@ class Attempt:
         function = self._process.function()
         if function is None:
             folder = self._job.trial_dir(self._trial.name, self._process.scratch, fresh=self._checkpoint is None)
-            run_program(prepare(self._job, self.assignment, seed, folder), self._job.spec, self, self._process.habits)
+            invocation = prepare(self._job, self.assignment, seed, folder, self._process.scratch)
+            run_program(invocation, self._job, self, self._process.habits)
             return
         output = function(self._job.spec.trial_config(self.assignment.params, self._trial.seed))
         # As in Ray Tune, a function may also yield its reports, or return one.
@@ -107,7 +107,7 @@ class Attempt:
         if is_disk_full(error) and not _SHARED_MEMORY.search(str(error)):
             with contextlib.suppress(OSError):
                 traceback.print_exception(error, file=sys.stderr)
-            return DiskFull(masked(str(error), self._job.secrets))
+            return DiskFull(self._job.masker.mask(str(error)))
         if isinstance(error, CommandError):
             return self._ending_of_program(error)
         return self._ending_of_function(error)
@@ -115,9 +115,9 @@ class Attempt:
     def _ending_of_program(self, error: CommandError) -> Ending:
         self.say(str(error))
         if error.code == -signal.SIGTERM:  # as when a machine is pre-empted
-            return Killed(masked(str(error), self._job.secrets))
+            return Killed(self._job.masker.mask(str(error)))
         if error.code == -signal.SIGKILL:  # as when memory runs out
-            return Crashed(masked(str(error), self._job.secrets))
+            return Crashed(self._job.masker.mask(str(error)))
         return self._failure(str(error), error.last_output)
 
     def _ending_of_function(self, error: BaseException) -> Failed:
@@ -128,18 +128,19 @@ class Attempt:
         print(text, end="", file=sys.stderr)
         if devices.may_have_broken_the_device(text):
             self._process.spoil()
-        first_line = next(iter(str(error).strip().splitlines()), "")
+        first_line = next(iter(self._job.masker.mask(str(error)).strip().splitlines()), "")
         where = f"rank {self._rank}: " if self._rank else ""
         return self._failure(f"{where}{type(error).__name__}: {first_line}".removesuffix(": "), text)
 
     def _failure(self, reason: str, details: str) -> Failed:
+        reason = self._job.masker.mask(reason)
         if devices.is_out_of_memory(details):
             reason = f"{OUT_OF_GPU_MEMORY} ({reason:.100})"
-        return Failed(masked(reason, self._job.secrets)[:300], masked(details, self._job.secrets))
+        return Failed(reason[:300], self._job.masker.mask(details))
 
     def say(self, line: str) -> None:
         if self._rank == 0:
-            print(f"[tuner] {masked(line, self._job.secrets)}", flush=True)
+            print(f"[tuner] {self._job.masker.mask(line)}", flush=True)
 
     def note(self, kind: str, text: str) -> None:
         if self._rank == 0 and kind not in self._noted:

@@ -43,12 +43,16 @@ class WorkerProcess:
         self.habits = Habits()
         self._function: Function | None = None
         self._load_error: BaseException | None = None
+        output = self.scratch / "import.log"
         try:
             job.enter(self.scratch)
             hide_arguments(job.spec.train or "")
-            self._function = self._load()
+            with self._output_to(output):
+                self._function = self._load()
         except BaseException as error:  # it becomes the trial's failure; raised here it would look like a dead worker
             self._load_error = error
+        with contextlib.suppress(OSError):
+            self.ray_log.write(job.masker.mask(output.read_bytes()))
 
     def _load(self) -> Function | None:
         if self.job.function:

@@ -13,7 +13,6 @@ from tuner.runtime import dashboard_logs
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment, DiskFull, Heartbeat, Killed, Message, Report, Rewind, Stop, Update
 from tuner.runtime.reaper import GRACE_SECONDS
-from tuner.runtime.secrets import masked
 from tuner.runtime.worker.attempt import Attempt
 from tuner.runtime.worker.devices import GpuUse
 from tuner.runtime.worker.process import WorkerProcess
@@ -43,14 +42,14 @@ class Worker(tune.Trainable):
         self._attempt = Attempt(self._process, assignment, self._ranks.new_meeting() if self._ranks else None)
         self._thread = threading.Thread(target=self._train, args=[self._attempt], daemon=True)
         self._awaits_answer = False
-        self._log = TrialLog(self._process.log_path(assignment.trial.name), self._process.job.secrets)
+        self._log = TrialLog(self._process.log_path(assignment.trial.name), self._process.job.masker)
 
     def _train(self, attempt: Attempt) -> None:
         try:
             ending = self._ranks.run(attempt) if self._ranks else attempt.run()
         except Exception as error:  # not the function's: the log could not be written, or the ranks not started
             self._process.spoil()
-            reason = masked(repr(error), self._process.job.secrets)
+            reason = self._process.job.masker.mask(repr(error))
             ending = DiskFull(reason) if is_disk_full(error) else Killed(reason)
         attempt.messages.put(ending)
 

@@ -1,0 +1,94 @@
+"""Secrets are masked however they are printed."""
+
+import json
+import os
+import pprint
+import textwrap
+import urllib.parse
+
+import pytest
+
+from tests.conftest import run_tuner, write_project
+from tuner.runtime.secrets import Masker
+from tuner.runtime.worker.trial_log import TrialLog
+
+SECRETS = {
+    "MY_TOKEN": "hf_FAKEtoken1234567890FAKE\n",
+    "MY_KEY": "-----BEGIN KEY-----\nFAKEbody/0987+654321\nFAKE==\n-----END KEY-----",
+    "PLAIN": "FAKE\"quoted' é\\ 1122FAKE",
+}
+WAYS = {
+    "stripped": str.strip,
+    "repr": repr,
+    "bytes": lambda value: repr(value.encode()),
+    "repr of a repr": lambda value: repr(repr(value)),
+    "json": json.dumps,
+    "json with escaped slashes": lambda value: json.dumps(value).replace("/", "\\/"),
+    "url": urllib.parse.quote_plus,
+    "wrapped": lambda value: "\n".join(textwrap.wrap(value, 7)),
+    "in a box": lambda value: "│ " + " │\n│ ".join(textwrap.wrap(value, 11)),
+    "pprint": lambda value: pprint.pformat(value, width=20),
+    "cut short": lambda value: f"{value[:12]}...",
+    "its end": lambda value: f"...{value[-24:]}",
+}
+
+
+@pytest.mark.parametrize("name", SECRETS)
+@pytest.mark.parametrize("way", WAYS)
+def test_a_secret_is_masked_however_it_is_printed(name, way):
+    text = f"before {WAYS[way](SECRETS[name])} after".encode()
+    masked = Masker(SECRETS).mask(text)
+    assert b"FAKE" not in masked
+    assert len(masked) == len(text)
+    assert masked.startswith(b"before ")
+    assert masked.endswith(b" after")
+
+
+def test_the_first_few_letters_of_a_token_are_masked():
+    assert "FAKE" not in Masker(SECRETS).mask("using hf_FAKE...")
+
+
+def test_a_short_password_is_masked_and_a_short_switch_is_not():
+    assert Masker({"DB_PASSWORD": "s3cr!", "DEBUG": "true"}).mask("s3cr! true") == "***** true"
+
+
+def test_a_token_that_env_does_not_list_is_masked(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_inherited123")
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "false")
+    assert Masker({}).mask("hf_inherited123 false") == "*************** false"
+
+
+def test_a_secret_that_is_written_in_two_parts_is_masked_whole(tmp_path):
+    log = TrialLog(tmp_path / "log", Masker(SECRETS))
+    for part in ("a hf_FAKEtoken1234567890", "FAKE b"):
+        with log.path.open("a") as file:
+            file.write(part)
+        assert b"FAKE" not in log.new_output()
+    assert log.path.read_text().replace("*", "") == "a  b"
+
+
+def leaks_in(folder):
+    return [path.name for path in folder.rglob("*") if path.is_file() and b"FAKE" in path.read_bytes()]
+
+
+def test_a_program_gets_its_secret_and_the_run_folder_does_not(tmp_path):
+    code = """
+        import sys
+        print(dict(os.environ), open(sys.argv[1]).read())
+        assert "FAKEbody" in open(sys.argv[1]).read()
+        tuner.report(wer=1)
+        sys.exit("x" * 190 + repr(os.environ["MY_TOKEN"]))
+    """
+    keys = {"config": {"key": "${envvar:MY_KEY}"}, "env": ["PLAIN"], "search": {"trials": 1}}
+    write_project(tmp_path, code, train=None, command="python f.py ${config}", **keys)
+    done = run_tuner("run", "s.yaml", "--no-dashboard", "--verbose", cwd=tmp_path, env=os.environ | SECRETS, expect=1)
+    assert "epoch 1: wer=1" in done.stdout
+    assert "FAKE" not in done.stdout + done.stderr
+    assert leaks_in(tmp_path / "runs") == []
+
+
+def test_an_error_on_import_shows_no_secret(tmp_path, cli, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", SECRETS["MY_TOKEN"])
+    error = cli("run", write_project(tmp_path, "int(os.environ['MY_TOKEN'])"), "--verbose")[2]
+    assert "invalid literal" in error
+    assert "FAKE" not in error
