@@ -1,9 +1,10 @@
 """Searched keys that the user's trainer is known to ignore."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from tuner.errors import SettingError
 from tuner.space import dotted, yaml_io
 from tuner.space.deepspeed_auto import FILLED_BY_THE_TRAINER, why_not_auto
 from tuner.space.spec import Spec
@@ -24,23 +25,42 @@ _JOEY_RATE = {"noam": "learning_rate_factor", "warmupexponentialdecay": "learnin
 _DEEPSPEED_RATE = {"WarmupLR": "warmup_max_lr", "WarmupDecayLR": "warmup_max_lr", "OneCycle": "cycle_max_lr"}
 
 
-def notes_on(spec: Spec) -> Iterator[str]:
-    """A key is named only if it is ignored in every corner of the space."""
+def check(spec: Spec) -> list[str]:
+    """Return a note on each searched key that may do nothing. Refuse a search whose winner could only be luck."""
     flags = _flags_in(spec.command or [])
+    overriding = _flags_in(_words_that_win(spec.command or []))
     cases = corners(spec)
+    notes = {}
+    dead = []
     for key in spec.space:
+        if key in overriding:
+            raise SettingError(("space", key), f"would do nothing, as the command sets --{key} too. Take that out.")
         if key in flags:
-            yield f"{key} is searched, but the command sets --{key} too. Take it out of the command."
-            continue
-        if key in FILLED_BY_THE_TRAINER and dotted.get(spec.config, key) == "auto":
-            yield f"{key} {why_not_auto(key)}"
-            continue
-        configs = [dotted.flatten(spec.trial_config(case)) for case in cases if key in case]
-        reasons = [_why_ignored(key, flags | config) for config in configs]
-        if reasons and all(reasons):
-            yield f"{key} is searched, but {reasons[0]}"
+            notes[key] = f"{key} is searched, but the command sets --{key} too. Take it out of the command."
+        elif key in FILLED_BY_THE_TRAINER and dotted.get(spec.config, key) == "auto":
+            notes[key] = f"{key} {why_not_auto(key)}"
+        elif reason := _why_always_ignored(spec, key, cases, flags):
+            notes[key] = f"{key} is searched, but {reason}"
+            dead.append(key)
         elif spec.hydra and _is_new_to_hydra(spec, key):
-            yield f"{key} is searched, but is not in the composed config. Does the program read it?"
+            notes[key] = f"{key} is searched, but is not in the composed config. Does the program read it?"
+    if len(dead) == len(spec.space):
+        raise SettingError(("space", dead[0]), f"every trial would train alike: {notes[dead[0]]}")
+    return list(notes.values())
+
+
+def _words_that_win(command: Sequence[str]) -> Sequence[str]:
+    """A flag beats the trial's config file, and of two flags the later one holds."""
+    if any("${config}" in word for word in command):
+        return [] if any(word.startswith("${args") for word in command) else command
+    last = max((index for index, word in enumerate(command) if word.startswith("${args")), default=len(command))
+    return command[last + 1 :]
+
+
+def _why_always_ignored(spec: Spec, key: str, cases: list[dict[str, Any]], flags: dict[str, Any]) -> str | None:
+    configs = [dotted.flatten(spec.trial_config(case)) for case in cases if key in case]
+    reasons = [_why_ignored(key, flags | config) for config in configs]
+    return reasons[0] if reasons and all(reasons) else None
 
 
 def _is_new_to_hydra(spec: Spec, key: str) -> bool:

@@ -1,5 +1,6 @@
 """Whether a built-in task takes the configs of a space."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,11 @@ from tuner.errors import KeyPath, SettingError
 from tuner.space import dotted
 from tuner.space.paths import with_absolute_paths
 from tuner.space.spec import Spec
-from tuner.training import tasks
+from tuner.training import scripts, tasks
 from tuner.training.config import TrainConfig
 
 _SET_BY_SEARCH = ("task", "metric", "mode", "patience", "min_delta", "warmup_aware", "threads")
+_PER_TOKEN = ("perplexity", "loss")
 
 
 def corners(spec: Spec) -> list[dict[str, Any]]:
@@ -29,6 +31,36 @@ def check_searchable(spec: Spec) -> None:
     for key in spec.space:
         if key in _SET_BY_SEARCH:
             raise SettingError(("space", key), "is set for the whole search, and cannot be searched.")
+        if key == "data.vocab_size" and spec.metric in _PER_TOKEN:  # a smaller one has fewer tokens to choose from
+            raise _incomparable(key, spec)
+
+
+def _incomparable(key: str, spec: Spec) -> SettingError:
+    other = " Or search by wer, cer, bleu or chrf." if spec.metric in _PER_TOKEN and spec.task != "lm" else ""
+    return SettingError(
+        ("space", key),
+        f"changes what {spec.metric} measures, so trials could not be compared. Fix it in `config`.{other}",
+    )
+
+
+def yardstick(config: TrainConfig, data: tasks.Data) -> dict[str, Any]:
+    """Return all that the metric depends on besides the model. It must be the same for every trial."""
+    dev = data.splits["dev"]
+    references = [data.normalize(text) for text in dev.references]
+    if config.metric in _PER_TOKEN:
+        return {"tokens": int(dev.tokens.sum())}
+    tokenizer = config.bleu_tokenizer or scripts.bleu_tokenizer(references) if config.metric == "bleu" else None
+    return {"references": references, "tokenizer": tokenizer}
+
+
+def check_one_yardstick(spec: Spec, yardsticks: Sequence[tuple[dict[str, Any], dict[str, Any]]]) -> None:
+    """Refuse a searched key that changes the dev set or its scoring. Each yardstick comes with its params."""
+    (first_params, first), *others = yardsticks
+    for params, other in others:
+        # Packing text into blocks of another size adds or drops a few tokens.
+        is_same = math.isclose(first["tokens"], other["tokens"], rel_tol=0.01) if "tokens" in first else first == other
+        if not is_same:
+            raise _incomparable(next(key for key in params if params[key] != first_params.get(key)), spec)
 
 
 def check_keys_matter(spec: Spec, configs: Sequence[TrainConfig]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from tuner.runtime.command import arguments
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment
-from tuner.space import dotted, edit, yaml_io
+from tuner.space import dotted, edit, flags, yaml_io
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,11 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
         values["args_json_file"] = write(".args.json", json.dumps(config))
     output_file = Path(arguments.fill(spec.output.file, values)) if spec.output.file else None
     variables, words = arguments.split_variables(command, values)
-    return Invocation(
-        arguments.expand(words, sent, values, spec.groups, is_hydra=spec.hydra is not None),
-        variables,
-        trial_dir,
-        output_file,
-    )
+    words = arguments.expand(words, sent, values, spec.groups, is_hydra=spec.hydra is not None)
+    if spec.hydra and "trial_dir" not in used and not any("hydra.run.dir=" in word for word in words):
+        # Hydra names its folder after the second at which it starts, so trials would share one.
+        words += flags.overrides({"hydra.run.dir": str(trial_dir)}, [], is_forced=False)
+    return Invocation(words, variables, trial_dir, output_file)
 
 
 def _config_text(job: Job, config: dict[str, Any]) -> str:

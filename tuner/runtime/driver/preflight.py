@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,10 @@ class Checked:
     """What is worth telling the user."""
     is_left_to_workers: bool = False
     """The driver lacks an input, which a cluster's nodes may have."""
+    recordings: list[Path] = field(default_factory=list)
+    """The files that a built-in task's manifests name."""
+    bleu_tokenizer: str | None = None
+    """The one that the metric uses, which may depend on what is installed."""
 
 
 def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> Checked:
@@ -31,18 +35,28 @@ def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> Checked:
     secrets.values_of(spec.env)
     if spec.task and spec.task.endswith(".py"):
         raise SettingError(("train",), f"name the function too, as in {spec.task}:train. For a script, use `command`.")
-    notes = [] if spec.task else list(dead_keys.notes_on(spec))
+    notes = [] if spec.task else dead_keys.check(spec)
     if spec.command:
         arguments.check(spec.command)
         _check_seed(spec)
         notes += _notes_on_shared_files(spec)
     try:
-        return Checked([*notes, *check_inputs(spec, space.folder, is_local, bool(space.function), preload)])
+        notes += check_inputs(spec, space.folder, is_local, bool(space.function), preload)
+        return _with_task_inputs(Checked(notes), spec, space.folder) if spec.task else Checked(notes)
     except SettingError as error:
         if is_local or not _may_be_on_workers(error):
             raise
         notes.append(f"The workers will be asked for what the driver lacks. {error}")
         return Checked(notes, is_left_to_workers=True)
+
+
+def _with_task_inputs(checked: Checked, spec: Spec, folder: Path) -> Checked:
+    with contextlib.chdir(folder):  # the data has just been read, and is still in memory
+        config = tasks.parse(spec.trial_config(space_check.corners(spec)[-1]))
+        data = tasks.prepare(config, thorough=True)
+        checked.recordings = [path.absolute() for path in data.recordings]
+    checked.bleu_tokenizer = space_check.yardstick(config, data).get("tokenizer")
+    return checked
 
 
 def check_inputs(
@@ -68,8 +82,6 @@ def _may_be_on_workers(error: SettingError) -> bool:
 def _notes_on_shared_files(spec: Spec) -> Iterator[str]:
     if spec.concurrency != spec.search.concurrency:
         yield "output.file is the same for every trial, so they run one at a time. Put ${trial_dir} in it."
-    if spec.hydra and spec.concurrency != 1 and "trial_dir" not in arguments.placeholders(spec.command or []):
-        yield "Trials that start together share one Hydra folder. Add hydra.run.dir=${trial_dir} to the command."
 
 
 def _check_seed(spec: Spec) -> None:
@@ -90,12 +102,15 @@ def _check_task(spec: Spec) -> list[str]:
     baselines = [spec.baseline] if spec.baseline else []
     configs: list[TrainConfig] = []
     notes: list[str] = []
+    yardsticks = []
     for params in [*corners, *baselines]:
         try:
-            configs.append(_try_config(spec, params, notes))
+            configs.append(config := _try_config(spec, params, notes))
+            yardsticks.append((params, space_check.yardstick(config, tasks.prepare(config, thorough=True))))
         except SettingError as error:
             raise SettingError(space_check.place(error.path, spec, params in corners), error.problem) from None
     space_check.check_keys_matter(spec, configs)
+    space_check.check_one_yardstick(spec, yardsticks)
     for index, entry in enumerate(spec.search.enqueue):
         try:
             _try_config(spec, spec.conditions.active(corners[0] | chosen.enqueued(spec, entry)), notes)

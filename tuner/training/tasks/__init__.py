@@ -49,6 +49,8 @@ class Data:
     normalize: Callable[[str], str] = str
     """Applied to references and hypotheses before scoring."""
     notes: list[str] = field(default_factory=list)
+    recordings: list[Path] = field(default_factory=list)
+    """The files that were read besides those that the config names."""
 
     def describe(self) -> str:
         """So that a header or a title that was read as data can be noticed."""

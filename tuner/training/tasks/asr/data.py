@@ -13,6 +13,7 @@ from tuner.errors import SettingError, listing
 from tuner.space.document import Settings
 from tuner.training import scoring, tasks
 from tuner.training.config import ModelName, TrainConfig
+from tuner.training.data import cache
 from tuner.training.data.source import DataFiles, Source, blaming, stamp
 from tuner.training.plan import Indices
 from tuner.training.pretrained import hub
@@ -132,6 +133,8 @@ def _prepare(
         labeller = labels.CtcLabeller(source, model, language, texts, normalize, findings.notes)
     splits = {name: _labelled(clips, labeller, window, findings.faults) for name, clips in measured.items()}
     _refuse(findings.faults)
+    paths = dict.fromkeys(clip.path for split in splits.values() for clip in split.clips)
+    scratch = cache.scratch_folder()  # where the audio inside a dataset is unpacked, anew each time
     return Data(
         splits=splits,
         width=hub.width_of(model),
@@ -139,6 +142,7 @@ def _prepare(
         has_perplexity=is_whisper,
         normalize=normalize,
         notes=list(dict.fromkeys(findings.notes)),
+        recordings=[path for path in paths if not path.is_relative_to(scratch)],
         labeller=labeller,
         window=window,
     )
