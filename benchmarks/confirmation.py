@@ -4,6 +4,7 @@ import argparse
 import math
 import statistics
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from tuner.search import confirm
 from tuner.search.search import Search
 from tuner.space.load import load_space
 
+Run = Callable[[int, int], float]
+"""Gives the metric of a config on a seed."""
 _CONFIGS = 3
 # The standard deviation of a run of the baseline, and of each searched config.
 NOISES = {
@@ -31,25 +34,43 @@ class Rates(NamedTuple):
 
 def simulate(gain: float, noise: tuple[float, ...], settings: dict[str, int], searches: int, seed: int = 0) -> Rates:
     """Config 1 has the gain, in standard deviations of a run: the root mean square of its own and the baseline's."""
+    truth = Counter({1: -gain * math.sqrt((noise[0] ** 2 + noise[1] ** 2) / 2)})
+    random = np.random.default_rng(seed)
+
+    def new_search() -> Run:
+        luck = random.normal(0, 0.5, 1002)  # what a seed does to all configs alike
+        return lambda x, seed: 50 + truth[x] + luck[seed] + random.normal(0, noise[x])
+
+    return _rates(new_search, settings, searches)
+
+
+def simulate_counts(errors: float, settings: dict[str, int], searches: int, share: float = 1, seed: int = 0) -> Rates:
+    """The metric is a Poisson count with this mean, so runs often tie. Config 1 makes this share of the errors."""
+    random = np.random.default_rng(seed)
+    return _rates(lambda: lambda x, seed: int(random.poisson(errors * (share if x == 1 else 1))), settings, searches)
+
+
+def _rates(new_search: Callable[[], Run], settings: dict[str, int], searches: int) -> Rates:
     space = {"train": "f.py:train", "metric": "wer", "max_epochs": 1, "asha": False, "search": {"sampler": "grid"}}
     space |= {"config": {"x": 0}, "space": {"x": {"choices": list(range(1, _CONFIGS + 1))}}}
     spec = load_space(space | {"confirm": {"top": _CONFIGS} | settings}).spec
-    truth = Counter({1: -gain * math.sqrt((noise[0] ** 2 + noise[1] ** 2) / 2)})
-    random = np.random.default_rng(seed)
     found = []
     for _ in range(searches):
         search = Search(spec, Record(spec.goal))
-        luck = random.normal(0, 0.5, 1002)  # what a seed does to all configs alike
+        run = new_search()
         while trial := search.next():
-            x = trial.params["x"]
-            search.report(trial, {"wer": 50 + truth[x] + luck[trial.id.seed or 0] + random.normal(0, noise[x])})
+            search.report(trial, {"wer": run(trial.params["x"], trial.id.seed or 0)})
             search.finish(trial)
-        found.append(confirm.conclude(spec, search.record))
+        found.append(confirm.conclude(spec, search.record).confirmation)
     return Rates(
         statistics.fmean(one.verdict == "better" for one in found),
         statistics.fmean(one.winner != 0 for one in found),
         statistics.fmean(len(one.runs) for one in found),
     )
+
+
+def _show(case: str, rates: Rates) -> None:
+    print(f"{case}: better {rates.better:.1%}, replaced {rates.replaced:.1%}, {rates.runs:.1f} runs", flush=True)
 
 
 def main() -> None:
@@ -59,12 +80,10 @@ def main() -> None:
     for settings in ({"seeds": 3, "max_seeds": 10}, {"seeds": 3}, {"seeds": 10}):
         for name, noise in NOISES.items() if "max_seeds" in settings else [("equal", NOISES["equal"])]:
             for gain in (0, 2):
-                rates = simulate(gain, noise, settings, options.searches, seed=gain)
-                print(
-                    f"{settings}, {name}, gain {gain}: better {rates.better:.1%}, replaced {rates.replaced:.1%}, "
-                    f"{rates.runs:.1f} runs",
-                    flush=True,
-                )
+                _show(f"{settings}, {name}, gain {gain}", simulate(gain, noise, settings, options.searches, seed=gain))
+    settings = {"seeds": 2, "max_seeds": 10}
+    for errors, share in ((1, 1), (3, 1), (10, 1), (30, 1), (10, 0.5)):
+        _show(f"{settings}, {errors} errors, times {share}", simulate_counts(errors, settings, options.searches, share))
 
 
 if __name__ == "__main__":

@@ -116,6 +116,9 @@ def test_the_callback_reports_each_evaluation_once(tmp_path, save):
         def report(self, metrics, checkpoint):
             self.append((metrics, checkpoint and checkpoint.name))
 
+        def trial_dir(self):
+            return tmp_path / "own"
+
     settings = transformers.TrainingArguments(
         tmp_path, num_train_epochs=2, eval_strategy="epoch", save_strategy=save, eval_on_start=True
     )
@@ -123,6 +126,7 @@ def test_the_callback_reports_each_evaluation_once(tmp_path, save):
     with session.use(heard):
         hf_script.train(settings, [ReportCallback()]).evaluate()
     assert [name for _, name in heard] == ([None] * 2 if save == "no" else ["checkpoint-4", "checkpoint-8"])
+    assert {path.parent.name for path in tmp_path.rglob("checkpoint-*")} <= {"own"}
     assert all(metrics["eval_perplexity"] == math.exp(metrics["eval_loss"]) for metrics, _ in heard)
 
 

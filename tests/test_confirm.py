@@ -119,7 +119,7 @@ def confirmed(folder, fresh, **settings):
     while True:
         run, retention, search = begin(folder, confirm={"top": 3} | settings, **KEYS)
         if (trial := search.next()) is None:
-            return Outputs(run, retention.publish).finish()
+            return Outputs(run, retention).finish()
         seed = trial.id.seed
         feed(search, [fresh[trial.number][seed - 2] if seed else [9, 1, 2, 3][trial.number]] * 4, trial)
 

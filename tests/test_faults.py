@@ -1,16 +1,24 @@
 """Signals, dying workers, full disks and several ranks, on a real Ray."""
 
+import functools
 import math
 import os
 import random
+import signal
 import subprocess
 import sys
+from pathlib import Path
+
+import psutil
+import pytest
 
 from benchmarks.kill.rounds import Round
 from benchmarks.kill.subjects import Tuner
 from tests.conftest import events_of, run_tuner, summary_of, write_project
 from tests.namespace import loopback_only
 from tests.test_production import validations
+from tests.test_surroundings import RUN, WAITS, wait_until_training
+from tuner.runtime.driver import local
 
 
 def test_mixed_faults_lose_nothing_and_leave_nothing_running(tmp_path):
@@ -120,3 +128,79 @@ def test_two_ranks_with_uneven_shards_give_what_one_gives(tmp_path, parallel_tex
             for name in ("wer", "perplexity", "grad_norm", "train_perplexity"):
                 assert math.isclose(one[name], other[name], rel_tol=1e-4)
     assert (tmp_path / "one/dev.hyp").read_text() == (tmp_path / "two/dev.hyp").read_text()
+
+
+SAVES = """
+    def train(config):
+        folder = tuner.trial_dir() if config["has_own_folder"] else Path("shared")
+        folder.mkdir(exist_ok=True)
+        for epoch in range(1, 5):
+            (folder / "model").write_text(f"{config['x']} {epoch}")
+            Path(f"started {config['x']}").touch()
+            while len(list(Path().glob("started *"))) < 2:  # so that two do run side by side
+                time.sleep(0.05)
+            tuner.report(wer=config["x"] + 1 / epoch, checkpoint=folder)
+"""
+
+
+@pytest.mark.parametrize("has_own_folder", [False, True])
+def test_each_checkpoint_is_its_own_trials_wherever_they_save(tmp_path, has_own_folder):
+    keys = {"config": {"has_own_folder": has_own_folder}, "space": {"x": {"choices": [1, 2, 3]}}, "asha": False}
+    write_project(tmp_path, SAVES, search={"sampler": "grid", "concurrency": 2}, resources={"cpus": 0.5}, **keys)
+    out = run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path).stdout
+    assert ("one at a time" in out) is not has_own_folder
+    models = [path.read_text() for path in sorted(tmp_path.glob("runs/s/checkpoints/*/model"))]
+    assert models == ["1 4", "2 4", "3 4"]
+    assert (tmp_path / "runs/s/best_checkpoint/model").read_text() == "1 4"
+
+
+def test_no_trial_starts_after_the_code_has_changed(tmp_path):
+    code = """
+    def train(config):
+        tuner.report(wer=config["x"])
+        Path("f.py").write_text("import tuner\\ndef train(config): tuner.report(wer=0)")
+    """
+    write_project(tmp_path, code, search={"trials": 3, "concurrency": 1})
+    assert "f.py" in run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, expect=2).stderr
+    assert [trial["state"] for trial in summary_of(tmp_path / "runs/s")["trials"]] == ["completed"]
+
+
+def impatient(*settings):
+    """The command, with some of its limits lowered."""
+    lines = [f"import {setting.partition(' = ')[0].rpartition('.')[0]}; {setting}" for setting in settings]
+    return [sys.executable, "-c", "; ".join([*lines, "import tuner.cli; tuner.cli.main()"]), *RUN[3:]]
+
+
+@pytest.mark.parametrize("presses_ctrl_c", [False, True])
+def test_a_frozen_raylet_ends_the_search(tmp_path, presses_ctrl_c):
+    write_project(tmp_path, WAITS, search={"concurrency": 1})
+    command = RUN if presses_ctrl_c else impatient("tuner.runtime.driver.watchdog._FROZEN_SECONDS = 8")
+    driver = psutil.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    wait_until_training(tmp_path, driver)
+    raylet = next(child for child in driver.children(recursive=True) if child.name() == "raylet")
+    raylet.suspend()
+    if presses_ctrl_c:
+        driver.send_signal(signal.SIGINT)
+    output = driver.communicate(timeout=200)[0]
+    assert driver.returncode == (130 if presses_ctrl_c else 1)
+    assert "same command goes on" in output
+    assert not psutil.wait_procs([raylet], timeout=30)[1] or raylet.status() == psutil.STATUS_ZOMBIE
+    assert "lost" not in {event["event"] for event in events_of(tmp_path / "runs/s")}
+
+
+def test_the_final_scoring_has_a_time_limit(tmp_path, parallel_text):
+    write_project(tmp_path, train="seq2seq", config=parallel_text, max_epochs=1, space={"grad_clip": {"choices": [2]}})
+    limits = [f"tuner.runtime.driver.scoring.{name} = 0" for name in ("_LEAST_SECONDS", "_LONGEST_EPOCHS")]
+    output = subprocess.check_output(impatient(*limits), cwd=tmp_path, text=True, timeout=200)
+    assert "could not be scored (it took over" in output
+    assert (tmp_path / "runs/s/best_checkpoint/model.safetensors").exists()
+
+
+def test_a_token_file_that_appears_after_a_first_try_is_not_given_to_ray(tmp_path, monkeypatch):
+    for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_MODE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(tmp_path / "appears"))
+    monkeypatch.setattr(local, "_process_token", functools.cache(local._process_token.__wrapped__))
+    first = Path(local._token_file(tmp_path)).read_text()
+    (tmp_path / "appears").write_text("another")
+    assert Path(local._token_file(tmp_path)).read_text() == first

@@ -14,8 +14,8 @@ from tests.conftest import ROOT
 # Lowest first. A part imports from itself and from lower layers, never sideways.
 LAYERS = [
     {"errors", "rates", "result", "session"},
-    {"files", "lock", "curves"},
-    {"space"},
+    {"files", "lock", "curves", "fingerprints"},
+    {"space", "published"},
     {"record", "training"},
     {"search"},
     {"steering"},
@@ -26,7 +26,8 @@ LAYERS = [
     {"__init__", "__main__"},
 ]
 RUNTIME_LAYERS = [
-    {"__init__", "protocol", "job", "function", "environment", "reaper", "ray_private", "secrets", "temp_folders"},
+    {"secrets"},
+    {"__init__", "protocol", "job", "function", "environment", "reaper", "ray_private", "temp_folders"},
     {"command", "dashboard_logs"},
     {"worker"},
     {"driver"},

@@ -76,22 +76,26 @@ def test_a_rate_on_an_earlier_line_is_heard_and_its_absence_is_noted_once():
         ("wer", [100] * 9, 7),
         ("eval_wer", [1.0, 1.3] + [1.0] * 7, 7),
         ("bleu", [0] * 9, 7),
+        ("chrf", [0] * 9, 7),
+        ("chrf", [0.3] + [0] * 8, 7),
+        ("accuracy", [0.25] * 9, 7),
+        ("accuracy", [0.1] + [0.9] * 8, 4),
         ("wer", [60] * 9, 3),
         ("wer", [0.6] * 9, 3),
         ("wer", [30] + [1.0] * 8, 4),  # one percent
     ],
 )
 def test_patience_follows_perplexity_while_the_metric_is_at_its_ceiling(metric, values, stops_at):
-    goal = Goal(metric, "max" if metric == "bleu" else "min", patience=2)
+    goal = Goal(metric, "min" if "wer" in metric else "max", patience=2)
     perplexities = [90, 80, 70, 60, 50, 50, 51, 50, 52]
     reports = [{metric: value, "perplexity": second} for value, second in zip(values, perplexities, strict=True)]
     assert next(epoch for epoch in range(1, 10) if goal.out_of_patience(reports[:epoch])) == stops_at
 
 
 def test_a_function_that_goes_on_reporting_is_stopped_two_epochs_past_the_end():
-    search, notes = listening(asha=False)
+    search, _ = listening(asha=False)
     for _ in range(2):
         trial = search.next()
         assert [search.report(trial, {"wer": 9 - epoch}).goes_on for epoch in range(1, 7)] == [True] * 5 + [False]
         assert (trial.state, trial.epochs, trial.value) == ("completed", 4, 5)
-    assert ["past max_epochs (4)" in note for note in notes] == [True]
+        assert trial.reason == "stopped 2 epochs past max_epochs (4)"

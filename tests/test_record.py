@@ -22,6 +22,9 @@ GOAL = Goal("wer", "min")
 FIRST = TrialId(0)
 SAMPLES = [
     events.Opened(),
+    events.Opened(3),
+    events.Stored(FIRST, []),
+    events.Confirming([2, 0], 3, 10, "seed"),
     events.Slept(60.5),
     events.Scored("a", None, Scores(None, Score(1.5, None), Score(1.0, 2.0)), DevNoise(3, 0.5, (-1.0, 2.0)), 40),
     events.Started(TrialId(3, seed=0), {"x": [1, None], "y": "nan"}, baseline=True),

@@ -75,7 +75,7 @@ def test_a_folder_of_format_1_is_opened_reported_exported_and_resumed(tmp_path, 
     out = run_tuner("run", "space.yaml", "--out", run, "--no-dashboard", cwd=tmp_path).stdout
     after = summary_of(run)
     assert "goes on after epoch 2" in out
-    assert json.loads((run / "run.json").read_text())["format"] == after["format"] == 2
+    assert json.loads((run / "run.json").read_text())["format"] == after["format"] == result.FORMAT
     assert (run / "events.jsonl").read_bytes().startswith((ROOT / "tests/format_1/run/events.jsonl").read_bytes())
     assert after["trials"][:-1] == before["trials"][:-1]
     assert (after["trials"][-1]["epochs"], after["confirmation"]["verdict"]) == (4, "better")

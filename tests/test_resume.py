@@ -190,7 +190,7 @@ def test_checkpoints_go_to_other_storage_and_the_winners_comes_back(tmp_path, st
         search.report(trial, {"wer": value}, f"c{epoch}")
     assert retention.store.names() == {"c2", "c3"}
     search.finish(trial)
-    retention.publish(0)
+    retention.publish("c2")
     assert [path.name for path in Path(tmp_path / "store").glob("*/*")] == ["c2"]
     assert (tmp_path / "run/best_checkpoint/inner/epoch").read_text() == "2"
 

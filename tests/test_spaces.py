@@ -36,10 +36,10 @@ def test_every_sampler_tries_each_config_of_a_conditional_space_once_across_a_re
     for trials in (4, 99):
         keys = {"search": {"sampler": sampler, "trials": trials}, "confirm": {"top": 1, "seeds": 2}}
         run, retention, search = begin(tmp_path, space=TREE, config=config, **keys)
-        drive(search, lambda trial: [2 - trial.params.get("nesterov", 0)] * 4)
+        drive(search, lambda trial: [2 - trial.params.get("nesterov", 0) + (trial.id.seed or 0) / 100] * 4)
     assert run.spec.size == 7
     assert sorted(json.dumps(trial.params) for trial in run.record.trials) == sorted(map(json.dumps, CONFIGS))
-    result = Outputs(run, retention.publish).finish()
+    result = Outputs(run, retention).finish()
     assert (result.baseline.trial, result.confirmation.verdict) == (0, "better")
     exported = yaml.safe_load(cli("export", tmp_path)[1])
     assert [exported[key] for key in TREE] == [True, 0.9, "sgd", 1]
@@ -147,7 +147,7 @@ def test_if_every_trial_breaks_a_constraint_there_is_no_best_and_the_nearest_is_
     keys = {"space": {"x": {"choices": [0.5, 0.25, 0.75]}}, "search": {"sampler": "grid"}}
     run, retention, search = begin(tmp_path / "run", **keys)
     slower_is_better(search)
-    Outputs(run, retention.publish).finish()
+    Outputs(run, retention).finish()
     space = write_project(tmp_path, constraints={"speed": {"min": 90}}, **keys)
     code, out, _ = cli("run", space, "--out", "run")
     assert (code, summary_of(run.path)["best"], (run.path / "best_config.yaml").exists()) == (1, None, False)
@@ -160,7 +160,7 @@ def test_confirmation_rules_out_a_config_that_met_a_constraint_by_luck(tmp_path,
     run, _, search = begin(tmp_path, confirm={"top": 2, "seeds": 2}, **keys)
     while trial := search.next():
         is_slow = trial.id.seed is not None and trial.params["x"] in lucky
-        feed(search, [trial.params["x"]], trial, speed=[45 if is_slow else 51])
+        feed(search, [trial.params["x"] + (trial.id.seed or 0) / 100], trial, speed=[45 if is_slow else 51])
     result = summarize(run)
     assert (result.best and result.best.params, "breaks a constraint" in result.conclusion) == (best, True)
 

@@ -322,7 +322,7 @@ def test_stopping_a_confirmation_run_withdraws_its_config_alone(start):
         feed(driver.search, [value])
     assert driver.search.next().number == 1
     assert "out of the confirmation" in driver.ask("stop", 1)
-    drive(driver.search, lambda trial: [3 if trial.is_baseline else 2])
+    drive(driver.search, lambda trial: [(3 if trial.is_baseline else 2) + trial.seed / 100])
     result = summarize(driver.run)
     assert (result.best.trial, result.confirmation.verdict, len(driver.run.record.confirmations)) == (2, "better", 5)
 

@@ -1,6 +1,8 @@
 """Nothing stored is lost: to a power cut, a copy, a move or a record that was cut off."""
 
 import errno
+import itertools
+import math
 import os
 import resource
 import shutil
@@ -11,9 +13,10 @@ import pytest
 import tuner
 from tests.conftest import feed, space_of, write_project
 from tuner.checkpoints.retention import Retention
+from tuner.errors import StorageError
+from tuner.files import atomic_folder, restore_folder
 from tuner.record.events import Scored
 from tuner.record.folder import RunFolder
-from tuner.record.inputs import changed_inputs
 from tuner.result import Score, Scores
 from tuner.search.search import Search
 from tuner.space import yaml_io
@@ -22,9 +25,9 @@ from tuner.views.outputs import Outputs
 
 
 class Driver:
-    def __init__(self, folder, space=None, **keys):
+    def __init__(self, folder, file=None, **keys):
         folder.mkdir(parents=True, exist_ok=True)
-        self.run = RunFolder.begin(folder, load_space(space or space_of(asha=False, **keys)))
+        self.run = RunFolder.begin(folder, load_space(file or space_of(asha=False, **keys)))
         self.notes = []
         self.retention = Retention(self.run, self.notes.append)
         self.search = Search(self.run.spec, self.run.record, is_stored=self.retention.is_stored)
@@ -89,20 +92,32 @@ def test_a_programs_files_outlast_a_record_that_is_cut_off_inside_its_trial(tmp_
     (tmp_path / "trials/trial_0000").mkdir(parents=True)
     (tmp_path / "trials/trial_0000/model").touch()
     feed(driver.search, [4, 3, 2, 1], trial)
-    Outputs(driver.run, driver.retention.publish).finish()
+    Outputs(driver.run, driver.retention).finish()
     driver.run.events.write_bytes(kept)
-    Driver(tmp_path, train=None, command="true")
+    Driver(tmp_path, train=None, command="true").search.next()
     assert [path.parent.name[:18] for path in tmp_path.glob("trials/*/model")] == ["trial_0000-earlier"]
 
 
 def test_best_checkpoint_never_holds_the_weights_of_another_trial(tmp_path):
-    driver = Driver(tmp_path / "run", search={"keep_checkpoints": 1})
-    driver.train("second best", 2)
-    driver.train("best", 1)
-    driver.retention.publish(1)
-    driver.retention.publish(0)
+    driver = Driver(tmp_path / "run")
+    outputs = Outputs(driver.run, driver.retention)
+    driver.train("first", 2)
+    assert (tmp_path / "run/best_checkpoint/weights").read_text() == "first"
+    feed(driver.search, [1])  # which saves nothing
+    assert not (tmp_path / "run/best_checkpoint").exists()
+    assert outputs.finish().best.checkpoint_epoch is None
+
+
+def test_best_checkpoint_outlasts_the_store_and_is_set_aside_if_it_is_the_last_model(tmp_path):
+    driver = Driver(tmp_path / "run")
+    driver.train("first", 2)
+    Outputs(driver.run, driver.retention).finish()
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    driver = Driver(tmp_path / "run")
+    assert Outputs(driver.run, driver.retention).finish().best.checkpoint_epoch == 1
+    assert (tmp_path / "run/best_checkpoint/weights").read_text() == "first"
+    feed(driver.search, [1])
     assert [path.parent.name[:23] for path in tmp_path.glob("run/best_*/weights")] == ["best_checkpoint-earlier"]
-    assert "Trial 0 has no checkpoint left" in driver.notes[0]
 
 
 def test_a_copy_does_not_share_a_store_that_moved_with_their_project(tmp_path):
@@ -170,7 +185,7 @@ def project_with_data(folder, parallel_text, out):
     driver.train("best", 1)
     checkpoint = driver.run.record.trials[0].checkpoints[1]
     driver.run.record.add_scores(Scored(checkpoint, None, Scores(None, None, Score(1, None))))  # nothing is left to do
-    Outputs(driver.run, driver.retention.publish).finish()
+    Outputs(driver.run, driver.retention).finish()
 
 
 @pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
@@ -195,43 +210,83 @@ def test_a_run_folder_that_moves_alone_still_points_at_its_project(tmp_path, par
     assert tuner.load_best(run)["data"]["train"] == str(tmp_path / "project/train.tsv")
 
 
-def test_a_resume_names_the_code_and_data_that_changed(tmp_path):
-    files = {
-        "helpers/__init__.py": "",
-        "helpers/a.py": "from . import b",
-        "helpers/b.py": "",
-        "other.py": "",
-        "d.txt": "",
-    }
-    space = write_project(tmp_path, "from helpers.a import b", config={"data": "d.txt", "out": "helpers"})
-    (tmp_path / "helpers").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    run = Driver(tmp_path / "run", space).run
-    assert changed_inputs(run, tmp_path) == []
-    os.utime(tmp_path / "f.py", (0, 0))
-    for name in ("helpers/b.py", "other.py", "d.txt"):
-        (tmp_path / name).write_text("x = 1")
-    assert (changed_inputs(run, tmp_path), changed_inputs(run, tmp_path)) == (["d.txt", "helpers/b.py"], [])
-
-
-def test_a_file_that_the_trials_write_is_no_changed_input(tmp_path):
-    space = write_project(tmp_path, config={"log": "log.txt"})
-    (tmp_path / "log.txt").touch()
-    driver = Driver(tmp_path / "run", space)
-    run = driver.run
-    changed_inputs(run, tmp_path)
-    driver.search.next()
-    (tmp_path / "log.txt").write_text("epoch 1")
-    for time, path in enumerate([run.path / "inputs.json", tmp_path / "log.txt", run.events]):
-        os.utime(path, (time, time))
-    assert changed_inputs(run, tmp_path) == []
-
-
-def test_the_command_tells_of_changed_data(tmp_path, parallel_text, cli):
+def test_changed_data_of_a_built_in_task_is_refused_until_it_is_accepted(tmp_path, parallel_text, cli):
     project_with_data(tmp_path / "p", parallel_text, tmp_path / "run")
-    words = ("run", "p/s.yaml", "--out", "run", "--trials", 1)
-    assert "has changed" not in cli(*words)[1]
+    commands = [
+        ("run", "p/s.yaml", "--out", "run", "--trials", 1),
+        ("train", "run/best_config.yaml", "--set", "max_epochs=1"),
+    ]
+    assert [cli(*words)[0] for words in commands] == [0, 0]
     with (tmp_path / "p/dev.tsv").open("a") as file:
         file.write("ab\tb a\n")
-    assert "comparable with the earlier ones. If that matters, give another --out.\n  dev.tsv" in cli(*words)[1]
+    for words in commands:
+        code, _, error = cli(*words)
+        assert code == 2
+        assert "dev.tsv" in error
+        assert "--accept-changes" in error
+        assert cli(*words, "--accept-changes")[0] == 0
+        assert cli(*words)[0] == 0
+
+
+def test_a_second_production_run_leaves_the_users_changes_alone(tmp_path, seq2seq, cli):
+    (tmp_path / "c.yaml").write_text(yaml_io.dump(seq2seq | {"max_epochs": 1}))
+    cli("train", "c.yaml", "--out", "out")
+    stored = tmp_path / "out/checkpoints/epoch_0001/sizes.json"
+    before = stored.read_bytes()
+    for name in ("README.md", "sizes.json"):
+        (tmp_path / "out/best_checkpoint" / name).write_text("mine")
+    assert cli("train", "c.yaml", "--out", "out")[0] == 0
+    assert [(tmp_path / "out/best_checkpoint" / name).read_text() for name in ("README.md", "sizes.json")] == [
+        "mine"
+    ] * 2
+    assert stored.read_bytes() == before
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_folder_that_is_cut_off_between_its_two_renames_comes_back(tmp_path, monkeypatch, is_killed):
+    (folder := tmp_path / "model").mkdir()
+    (folder / "weights").write_text("old")
+    rename = Path.rename
+
+    def interrupted(path, target):
+        if path.name.endswith(".new"):
+            if is_killed:
+                patch.setattr("tuner.files.restore_folder", lambda path: None)
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "rename", interrupted)
+        with atomic_folder(folder) as draft:
+            (draft / "weights").write_text("new")
+    if is_killed:
+        restore_folder(folder)
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    assert (folder / "weights").read_text() == "old"
+
+
+def failing(monkeypatch, times):
+    """Make the next copies of a folder fail as a network disk does."""
+    copytree, calls = shutil.copytree, itertools.count()
+
+    def copy(*arguments, **keywords):
+        if next(calls) < times:
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return copytree(*arguments, **keywords)
+
+    monkeypatch.setattr("shutil.copytree", copy)
+
+
+def test_a_passing_error_of_the_storage_is_retried(tmp_path, monkeypatch):
+    driver = Driver(tmp_path / "run", search={"storage": str(tmp_path / "store")})
+    failing(monkeypatch, times=2)
+    driver.train("saved", 1)
+    assert driver.store.names() == {"saved"}
+
+
+def test_a_lasting_error_of_the_storage_says_how_to_go_on(tmp_path, monkeypatch):
+    driver = Driver(tmp_path / "run", search={"storage": str(tmp_path / "store")})
+    failing(monkeypatch, times=math.inf)
+    monkeypatch.setattr("tuner.checkpoints.store._RETRY_SECONDS", 0)
+    with pytest.raises(StorageError, match=r"Stale file handle.*the same command goes on"):
+        driver.save("lost")

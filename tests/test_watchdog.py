@@ -40,7 +40,7 @@ def dead_ray(monkeypatch):
 def test_a_death_noticed_while_the_driver_fails_is_not_taken_for_ctrl_c(dead_ray):
     watchdog = SlowWatchdog()
     try:
-        with pytest.raises((RayDied, KeyboardInterrupt)) as caught, watchdog.watching(is_local=True):
+        with pytest.raises((RayDied, KeyboardInterrupt)) as caught, watchdog.watching(kill_ray=lambda: None):
             watchdog.has_noticed.wait(30)
             raise ConnectionError("one of Ray's own calls gave up")
     finally:

@@ -4,6 +4,16 @@
 from tuner.api import load_best, run
 from tuner.errors import InputError, TunerError
 from tuner.result import Result
-from tuner.session import last_checkpoint, new_checkpoint, report
+from tuner.session import last_checkpoint, new_checkpoint, report, trial_dir
 
-__all__ = ["InputError", "Result", "TunerError", "last_checkpoint", "load_best", "new_checkpoint", "report", "run"]
+__all__ = [
+    "InputError",
+    "Result",
+    "TunerError",
+    "last_checkpoint",
+    "load_best",
+    "new_checkpoint",
+    "report",
+    "run",
+    "trial_dir",
+]

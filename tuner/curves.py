@@ -17,6 +17,7 @@ _SYNONYMS = {"ppl": "perplexity", "lr": "learning_rate"}
 _HELD_OUT = re.compile(r"^(eval|val|valid|validation|dev)[_/.-]")
 SATURATED = 99.0  # from here up, an error rate says only that the model has not begun to get words right
 _WORST_LOSS = 300.0
+_WORST_TIE_BREAK = 1e300  # finite, so that it can be interpolated
 _LEAST_FALL_OF_LOSS = 1e-3
 _CLEARLY_WORSE = 0.1  # of the best value
 _CLEARLY_LOWER = 0.02  # of the loss
@@ -64,16 +65,21 @@ def perplexity(mean_loss: float) -> float:
     return math.inf if mean_loss >= _WORST_LOSS else math.exp(mean_loss)
 
 
-def held_out_loss(report: Report) -> float | None:
-    """The log of the perplexity, or else the loss. Of the two kinds of score it is the one that moves first."""
-    if (value := lookup(report, "perplexity")) is not None:
-        return math.log(value) if 0 < value < math.inf else _WORST_LOSS
-    value = lookup(report, "eval_loss")
-    if value is None:
-        value = lookup(report, "loss")
-    if value is None:
-        return None
-    return value if math.isfinite(value) else _WORST_LOSS
+def held_out_loss(report: Report, worst: float = _WORST_LOSS) -> float | None:
+    """Return the log of the perplexity, or else the loss. One that is named as held out comes before a plain one."""
+    for name in ("eval_perplexity", "eval_loss", "perplexity", "loss"):
+        value = lookup(report, name)
+        if value is None:
+            continue
+        if name.endswith("perplexity"):
+            return math.log(value) if 0 < value < math.inf else worst
+        return value if math.isfinite(value) else worst
+    return None
+
+
+def tie_break(report: Report) -> float:
+    """Return what orders the reports whose metric is equal: their held-out loss, or 0 if they have none."""
+    return held_out_loss(report, worst=_WORST_TIE_BREAK) or 0.0
 
 
 def parts_from_loss(goal: "Goal", values: Sequence[float], losses: Sequence[float | None]) -> tuple[int, int] | None:
@@ -126,11 +132,14 @@ class Goal:
             return math.inf
         return value if self.mode == "min" else -value
 
+    def rank(self, report: Report) -> tuple[float, float]:
+        """Return a key by which better reports sort first. The held-out loss decides a tie."""
+        return self.cost(report[self.metric]), tie_break(report)
+
     def best_epoch(self, reports: Sequence[Report]) -> int | None:
-        """The first epoch with the best value, counting from 1."""
-        costs = [self.cost(report[self.metric]) for report in reports]
-        lowest = min(costs, default=math.inf)
-        return costs.index(lowest) + 1 if lowest < math.inf else None
+        """Return the first of the best epochs, counting from 1."""
+        scored = [epoch for epoch, report in enumerate(reports, 1) if math.isfinite(report[self.metric])]
+        return min(scored, key=lambda epoch: self.rank(reports[epoch - 1]), default=None)
 
     def is_at_ceiling(self, best: float, worst: float) -> bool:
         """Whether a run with these best and worst values has yet to get anything right, so that they tell nothing."""
@@ -138,7 +147,7 @@ class Goal:
         if MODES.get(name) != self.mode:  # such as neg_bleu
             return False
         if name not in ("wer", "cer"):
-            return name == "bleu" and best <= 0
+            return name in ("bleu", "chrf") and best <= 0
         is_fraction = worst < 10  # if it is a percentage after all, it only gets a little more patience
         return best >= SATURATED or (is_fraction and 0.99 <= best < 2)
 
@@ -158,7 +167,11 @@ class Goal:
     def _last_gain_under_ceiling(self, reports: Sequence[Report]) -> int:
         """While the metric is stuck at its ceiling, only the loss shows that the model is learning."""
         values = [report[self.metric] for report in reports]
-        if not self.is_at_ceiling(min(values, key=self.cost), max(values, key=self.cost)):
+        best, worst = min(values, key=self.cost), max(values, key=self.cost)
+        # The worst value of an unknown metric is the worst that it has had, as an accuracy that has never moved.
+        may_be_the_worst = known_mode(self.metric) is None or self.is_at_ceiling(worst, math.inf)
+        is_stuck = may_be_the_worst and all(value == worst for value in values[-max(2, self.patience) :])
+        if not (is_stuck or self.is_at_ceiling(best, worst)):
             return 0
         losses = [held_out_loss(report) for report in reports]
         return _last_fall([math.inf if loss is None else loss for loss in losses], _LEAST_FALL_OF_LOSS)

@@ -38,8 +38,18 @@ class SettingError(InputError):
 class RayDied(TunerError):
     def __init__(self, part: str) -> None:
         super().__init__(
-            f"Ray's {part} has died, as when its machine goes down or runs out of memory. "
+            f"Ray's {part} has died or stopped answering, as when its machine goes down or runs out of memory. "
             "No trial is blamed for that, and nothing is lost: the same command goes on from here."
+        )
+
+
+class StorageError(TunerError):
+    """`search.storage` has gone on failing for longer than a passing error would."""
+
+    def __str__(self) -> str:
+        return (
+            f"search.storage kept failing ({self.args[0]:.300}). "
+            "No trial is blamed for that: once it works again, the same command goes on from here."
         )
 
 

@@ -7,6 +7,7 @@ import math
 import os
 import re
 import shutil
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -95,11 +96,9 @@ def write_new(files: dict[Path, str]) -> None:
 
 @contextlib.contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """A draft folder that takes the place of `path` once it is whole."""
-    draft = path.with_name(f".{path.name}.new")
-    old = path.with_name(f".{path.name}.old")
-    for leftover in (draft, old):
-        shutil.rmtree(leftover, ignore_errors=True)
+    """Yield a draft folder that takes the place of `path` once it is whole. An interruption leaves one of the two."""
+    draft, old = _draft_and_old(path)
+    restore_folder(path)
     draft.mkdir(parents=True)
     try:
         yield draft
@@ -109,8 +108,27 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         draft.rename(path)
         sync(path.parent)
     finally:
-        for leftover in (draft, old):
-            shutil.rmtree(leftover, ignore_errors=True)
+        restore_folder(path)
+
+
+def restore_folder(path: Path) -> None:
+    """Clear up after `atomic_folder`. If it was cut off between its two renames, the old folder comes back."""
+    draft, old = _draft_and_old(path)
+    if old.exists() and draft.exists() and not path.exists():
+        old.rename(path)
+    for leftover in (old, draft):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _draft_and_old(path: Path) -> tuple[Path, Path]:
+    return path.with_name(f".{path.name}.new"), path.with_name(f".{path.name}.old")
+
+
+def set_aside(path: Path) -> Path | None:
+    """Give a file, or a folder that holds anything, a name of its own. Return where it is now."""
+    if not (path.is_file() or any(path.glob("*"))):
+        return None
+    return path.rename(path.with_name(f"{path.stem}-earlier-{uuid.uuid4().hex[:8]}{path.suffix}"))
 
 
 def link_tree(source: Path, target: Path) -> None:

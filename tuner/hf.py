@@ -19,6 +19,7 @@ class ReportCallback(TrainerCallback):
 
     Perplexity is exp(eval_loss), which the Trainer averages over batches and not over tokens. It is left out under
     label smoothing. The scores of several eval sets make one report.
+    In a search, the Trainer's `output_dir` becomes `tuner.trial_dir()`.
     """
 
     def __init__(self) -> None:
@@ -26,7 +27,15 @@ class ReportCallback(TrainerCallback):
         self._is_training = False
         self._rate: float | None = None
 
+    def on_init_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Keep trials out of each other's folder, and out of the one that holds the user's own model."""
+        if session.is_in_a_search() and not Path(args.output_dir).resolve().is_relative_to(
+            session.trial_dir().resolve()
+        ):
+            args.output_dir = str(session.trial_dir())
+
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.on_init_end(args, state, control)  # which a callback that was added later has missed
         self._is_training = True
 
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, optimizer: Any = None, **kwargs: Any) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-FORMAT = 2
+FORMAT = 3
 
 State = Literal["completed", "converged", "pruned", "diverged", "failed", "running", "paused"]
 Verdict = Literal["better", "unclear", "worse"]
@@ -30,6 +30,10 @@ class Best:
     metrics: dict[str, float]
     checkpoint_epoch: int | None
     """The epoch in `best_checkpoint/`: `epoch`, unless the trial saved none there."""
+    checkpoint_value: float | None = None
+    """The metric of the model in `best_checkpoint/`."""
+    checkpoint_seed: int | None = None
+    """The seed of the confirmation run that supplied that model, if the trial's own is gone."""
 
 
 @dataclass(frozen=True)

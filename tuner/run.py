@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import signal
 from collections.abc import Callable, Iterable, Mapping
@@ -13,14 +14,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tuner.errors import Interrupted, RayDied, SettingError, first_line, listing
+from tuner.errors import Interrupted, RayDied, SettingError, first_line
 from tuner.lock import locked
 from tuner.result import Result
 
 if TYPE_CHECKING:
     from tuner.checkpoints.retention import Retention
     from tuner.record.folder import RunFolder
+    from tuner.record.inputs import Inputs
     from tuner.record.trial import Trial
+    from tuner.runtime.driver.preflight import Checked
     from tuner.space.load import Space
     from tuner.views.terminal import Terminal
 
@@ -37,11 +40,12 @@ class Options:
     dashboard: bool = True
     quiet: bool = False
     verbose: bool = False
+    accept_changes: bool = False
 
 
 class _Checked(NamedTuple):
     warm_start: list[Trial]
-    is_left_to_workers: bool
+    found: Checked
 
 
 def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
@@ -67,8 +71,10 @@ def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
 
 def run_search(source: Source, options: Options) -> Result:
     """Search, or go on with the search that the run folder holds."""
+    from tuner.record.default_out import make_room
     from tuner.record.folder import RunFolder
-    from tuner.record.origin import leave_job_folder
+    from tuner.record.inputs import Inputs
+    from tuner.record.origin import leave_job_folder, refuse_job_folder
     from tuner.runtime.driver import cluster, resources
     from tuner.runtime.environment import on_signals, outliving_the_terminal
     from tuner.views.live.process import served_beside
@@ -79,21 +85,30 @@ def run_search(source: Source, options: Options) -> Result:
     name = "search" if isinstance(source, Mapping) else Path(source).stem
     out = Path(options.out or Path("runs", name))
     is_local = cluster.chosen_address(options.address) is None and not cluster.is_running()
+    refuse_job_folder(out)
     with on_signals(), outliving_the_terminal():
         if is_local:
             with space.document.blame():
                 resources.check_this_machine(space.spec.resources)
         checked = _check(space, is_local, terminal, preload=_SLOW_IMPORTS)
+        inputs = Inputs(space, out, checked.found.recordings, checked.found.bleu_tokenizer)
+        if isinstance(source, Mapping) and options.out is None and not options.accept_changes:
+            make_room(out, space, inputs, terminal.say)
         # The page outlasts the lock, so that it can show that the search is over.
         with contextlib.ExitStack() as page, locked(out):
-            run = RunFolder.begin(out, space)
+            changed = inputs.changed_code(out) + inputs.changed_data(out)
+            run = RunFolder.begin(out, space, [] if options.accept_changes else changed)
             leave_job_folder(out)
-            _note_surroundings(run, space, terminal)
+            inputs.begin(run.record)
 
             def open_page() -> str | None:
                 return page.enter_context(served_beside(out, terminal.say)) if options.dashboard else None
 
-            return _search(space, run, checked, options, terminal, open_page)
+            try:
+                return _search(space, run, checked, inputs, bool(changed), options, terminal, open_page)
+            finally:
+                with contextlib.suppress(OSError):  # as on a full disk, which must not hide the first error
+                    inputs.end()
 
 
 def _load(source: Source, options: Options) -> Space:
@@ -119,27 +134,15 @@ def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[s
         found = preflight.check(space, is_local, preload)
     for note in found.notes:
         terminal.say(f"Note: {note}")
-    return _Checked(warm_start, found.is_left_to_workers)
-
-
-def _note_surroundings(run: RunFolder, space: Space, terminal: Terminal) -> None:
-    from tuner.record.inputs import changed_inputs
-    from tuner.record.origin import job_folder_around
-
-    if job_folder_around(run.path):
-        terminal.say(f"Warning: Ray deletes {run.path.absolute()} after this job. Give an absolute --out.")
-    changed = changed_inputs(run, space.folder)
-    if changed and any(trial.reports for trial in run.record.trials):
-        terminal.say(
-            "Warning: your code or data has changed since the last run, so new trials may not be comparable with "
-            f"the earlier ones. If that matters, give another --out.{listing(changed, most=5)}"
-        )
+    return _Checked(warm_start, found)
 
 
 def _search(
     space: Space,
     run: RunFolder,
     checked: _Checked,
+    inputs: Inputs,
+    has_changed: bool,
     options: Options,
     terminal: Terminal,
     open_page: Callable[[], str | None],
@@ -158,24 +161,29 @@ def _search(
 
     with space.document.blame():
         retention = Retention(run, note)
-    outputs = Outputs(run, retention.publish)
+    outputs = Outputs(run, retention)
     progress = terminal.follow(run)
     if run.record.trials:
         terminal.say(f"Going on with {run.path}: {tally(run)}")
     if steered := Changes.between(run.given, run.spec):
         terminal.say(f"Note: as was set from outside the space file, {steered.describe()}.")
     search = Search(run.spec, run.record, checked.warm_start, retention.is_stored, note)
+    if has_changed:
+        search.redo_runs_that_ignored_their_seed()
     handler = RequestHandler(run, search, terminal.say)
 
     def tick() -> None:
+        inputs.tick()
         outputs.tick()
         progress.tick()
 
     try:
         handler.answer_all()
-        if search.has_work() or to_score(run, retention):
+        if search.has_work() or to_score(run, retention.is_stored):
             from tuner.runtime.driver.launch import launch
 
+            if run.record.trials:
+                outputs.refresh()  # an edit of the constraints may have changed the winner
             address = chosen_address(options.address)
             terminal.say(f"{'Joining' if address else 'Starting'} Ray. Results go to {run.path}")
             with progress.shown():
@@ -188,19 +196,24 @@ def _search(
                     address=address,
                     dashboard=options.dashboard,
                     live_page=open_page(),
-                    is_left_to_workers=checked.is_left_to_workers,
+                    is_left_to_workers=checked.found.is_left_to_workers,
                     verbose=options.verbose,
                     say=terminal.say,
                     tick=tick,
+                    changed_inputs=inputs.changed_meanwhile,
                 )
             retention.sweep()
         was_asked_to_finish = run.record.is_finishing
         search.close()
-    except (Interrupted, RayDied) as interruption:
+        result = outputs.finish()
+    except (KeyboardInterrupt, RayDied) as interruption:
         _write_results_so_far(run.path, retention, terminal, interruption)
         raise
-    result = outputs.finish()
-    _merge_adapters(result, run, terminal)
+    except Exception:
+        with contextlib.suppress(OSError):  # the first error says more
+            _write_results_so_far(run.path, retention, terminal)
+        raise
+    _merge_adapters(result, run, retention, terminal)
     if reason := search.budget.gave_up():
         terminal.say(f"The search stopped early: {reason}.")
     terminal.closing(run, result)
@@ -209,30 +222,37 @@ def _search(
     return result
 
 
-def _write_results_so_far(path: Path, retention: Retention, terminal: Terminal, cause: Interrupted | RayDied) -> None:
+def _write_results_so_far(
+    path: Path, retention: Retention, terminal: Terminal, cause: BaseException | None = None
+) -> None:
     from tuner.record.folder import RunFolder
     from tuner.views.leaderboard import tally
     from tuner.views.outputs import Outputs
 
+    retention.store.retries = False
     # From the file: a signal may have come between writing an event and acting on it.
     run = RunFolder.read(path)
     run.record.cut_off()
-    result = Outputs(run, retention.publish).finish()
-    advice = " The same command goes on from here." if isinstance(cause, Interrupted) else ""
-    terminal.say(f"Stopped at {tally(run)}.{advice}")
-    if cause.args[0] == signal.SIGINT:  # SIGTERM is often a machine's last warning
-        _merge_adapters(result, run, terminal)
+    result = Outputs(run, retention).finish()
+    if cause:
+        advice = " The same command goes on from here." if isinstance(cause, KeyboardInterrupt) else ""
+        terminal.say(f"Stopped at {tally(run)}.{advice}")
+    if isinstance(cause, Interrupted) and cause.args[0] == signal.SIGINT:  # SIGTERM is often a machine's last warning
+        _merge_adapters(result, run, retention, terminal)
 
 
-def _merge_adapters(result: Result, run: RunFolder, terminal: Terminal) -> None:
+def _merge_adapters(result: Result, run: RunFolder, retention: Retention, terminal: Terminal) -> None:
     """Only at the end, since it takes as long as loading and saving the whole model."""
-    from tuner.record.folder import BEST_CHECKPOINT
     from tuner.training import merge, tasks
 
-    folder = run.path / BEST_CHECKPOINT
-    if run.spec.task and result.best and merge.holds_adapters(folder):
-        terminal.say(f"Merging the best adapters into a whole model, in {folder}")
-        try:
-            merge.merge_adapters(tasks.parse(result.best.config), folder)
-        except Exception as error:  # as when memory runs out; the search's result must still be told
-            terminal.say(f"Warning: they could not be merged ({first_line(error)}). It holds the adapters alone.")
+    published = retention.published
+    if not (run.spec.task and result.best and merge.holds_adapters(published.path)):
+        return
+    if published.is_edited():
+        terminal.say(f"Note: {published.path} has changes of yours, so its adapters are not merged into a whole model.")
+        return
+    terminal.say(f"Merging the best adapters into a whole model, in {published.path}")
+    try:
+        published.transform(functools.partial(merge.merge_adapters, tasks.parse(result.best.config)))
+    except Exception as error:  # as when memory runs out; the search's result must still be told
+        terminal.say(f"Warning: they could not be merged ({first_line(error)}). It holds the adapters alone.")

@@ -1,18 +1,21 @@
 """`tuner.report` and its checkpoints: what a training function says to whoever runs it."""
 
 import contextlib
+import functools
 import json
 import logging
 import os
 import shutil
 import socket
 import tempfile
+import time
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
 SOCKET_VARIABLE = "TUNER_SOCKET"
+TRIAL_DIR_VARIABLE = "TUNER_TRIAL_DIR"
 DRAFT_PREFIX = ".saving-"
 
 
@@ -31,6 +34,8 @@ class Session(Protocol):
     def drafts_folder(self) -> Path | None:
         """Where a checkpoint can be kept from without a copy, if anywhere."""
 
+    def trial_dir(self) -> Path: ...
+
 
 class _Standalone:
     """Outside a search."""
@@ -46,6 +51,17 @@ class _Standalone:
 
     def drafts_folder(self) -> Path | None:
         return None
+
+    def trial_dir(self) -> Path:
+        return _standalone_folder()
+
+
+@functools.cache
+def _standalone_folder() -> Path:
+    Path("runs").mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=time.strftime("trial-%Y%m%d-%H%M%S-"), dir="runs")).absolute()
+    shutil.copymode("runs", folder)  # a temporary folder is its owner's alone
+    return folder
 
 
 class _Child:
@@ -63,6 +79,9 @@ class _Child:
 
     def drafts_folder(self) -> Path | None:
         return None
+
+    def trial_dir(self) -> Path:
+        return Path(os.environ[TRIAL_DIR_VARIABLE])
 
     def note(self, kind: str, text: str) -> None:
         self._ask({"note": [kind, text]})
@@ -142,6 +161,11 @@ def new_checkpoint() -> Iterator[Path]:
 def last_checkpoint() -> Path | None:
     """The folder last given to `report` if this trial is going on after a stop, else None. Only read from it."""
     return _current().last_checkpoint()
+
+
+def trial_dir() -> Path:
+    """Return a folder that no other trial writes to. Outside a search it is a new one under `runs/`."""
+    return _current().trial_dir()
 
 
 def numbers_in(values: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:

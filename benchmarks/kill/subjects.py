@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from benchmarks.kill import function
 from tuner.record.folder import RunFolder
-from tuner.search.ranking import best_checkpoint, ranked
+from tuner.search.ranking import ranked
 
 
 class Kept(NamedTuple):
@@ -49,7 +49,7 @@ class Tuner:
         run = RunFolder.read(self.out)
         trials = run.record.trials
         top = ranked(run.spec, trials)[: run.spec.search.keep_checkpoints]
-        owed = [(trial, best_checkpoint(trial)) for trial in top]
+        owed = [(trial, trial.best_epoch) for trial in top]
         owed += [(trial, trial.last_saved_epoch) for trial in trials if not trial.has_ended]
         files = {
             self.out / "checkpoints" / trial.checkpoints[epoch] / "state": f"{trial.params['x']} {epoch}"

@@ -11,14 +11,14 @@ from urllib.parse import urlsplit, urlunsplit
 
 from tuner.checkpoints.store import Store
 from tuner.files import strict_json, write_atomic
-from tuner.record.folder import STORAGE_FILE, RunFolder
+from tuner.record.folder import CHECKPOINTS, STORAGE_FILE, RunFolder
 from tuner.session import DRAFT_PREFIX
 
 
 def own_store(run: RunFolder, say: Callable[[str], None]) -> Store:
     """A folder that may be a copy gets a new store, with its checkpoints. The old one is left as it is."""
     if run.spec.search.storage is None:
-        return Store(str(run.path.absolute() / "checkpoints"))
+        return Store(str(run.path.absolute() / CHECKPOINTS))
     file = run.path / STORAGE_FILE
     earlier = json.loads(file.read_bytes()) if file.exists() else {}
     here = {"run_folder": str(run.path.resolve()), "inode": run.path.stat().st_ino}

@@ -1,19 +1,53 @@
 """Where checkpoints live: a folder, or a URI on the file systems that Ray's storage uses."""
 
 import contextlib
+import functools
+import os
 import shutil
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import tenacity
+
+from tuner.errors import StorageError, is_disk_full
 from tuner.files import link_tree, sync, sync_tree
 from tuner.session import DRAFT_PREFIX
 
 _UNRECORDED = ".unrecorded-"  # an empty file, beside a checkpoint that no record has named yet
+_RETRY_SECONDS = 120
+_Arguments = ParamSpec("_Arguments")
+_Value = TypeVar("_Value")
+
+
+def _retried(
+    method: Callable[Concatenate["Store", _Arguments], _Value],
+) -> Callable[Concatenate["Store", _Arguments], _Value]:
+    """Call the method again, with ever longer waits, while shared storage gives errors that may pass."""
+
+    @functools.wraps(method)
+    def call(store: "Store", /, *arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Value:
+        if not store.retries:
+            return method(store, *arguments, **keywords)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: isinstance(error, OSError) and not is_disk_full(error)),
+            wait=tenacity.wait_exponential(multiplier=0.5, max=15),
+            stop=tenacity.stop_after_delay(_RETRY_SECONDS),
+        )
+        try:
+            return retrying(method, store, *arguments, **keywords)
+        except tenacity.RetryError as error:
+            raise StorageError(f"{store.location}: {error.last_attempt.exception()}") from error
+
+    return call
 
 
 class Store:
     def __init__(self, location: str) -> None:
         self.location = location
+        self.retries = False
+        """Whether an error is met by trying again for a while, and then by a `StorageError`."""
         self._local = None if "://" in location else Path(location)
 
     def _remote(self, name: str = "") -> tuple[Any, str]:
@@ -23,6 +57,7 @@ class Store:
         system, root = fs.FileSystem.from_uri(self.location)
         return system, f"{root.rstrip('/')}/{name}".rstrip("/")
 
+    @_retried
     def _entries(self) -> set[str]:
         if self._local:
             return {entry.name for entry in self._local.glob("*")}
@@ -43,6 +78,7 @@ class Store:
     def mark_recorded(self, name: str) -> None:
         self._remove_mark(name)
 
+    @_retried
     def _remove_mark(self, name: str) -> None:
         if self._local:
             (self._local / f"{_UNRECORDED}{name}").unlink(missing_ok=True)
@@ -51,14 +87,23 @@ class Store:
             with contextlib.suppress(FileNotFoundError):
                 system.delete_file(path)
 
+    @_retried
     def drafts_folder(self) -> Path | None:
         """A draft in here is moved by `put`, not copied."""
         if self._local:
             self._local.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(prefix=DRAFT_PREFIX, dir=self._local).close()  # so that an outage is waited out
         return self._local
 
     def put(self, folder: Path, name: str) -> None:
         """When this returns, the checkpoint would survive a power cut."""
+        for path in folder.rglob("*"):
+            if not os.access(path, os.R_OK):  # that is no fault of the storage, and would not pass
+                raise OSError(f"the checkpoint holds {path}, which cannot be read")
+        self._put(folder, name)
+
+    @_retried
+    def _put(self, folder: Path, name: str) -> None:
         if self._local:
             self._put_locally(self._local, folder, name)
         else:
@@ -85,12 +130,14 @@ class Store:
         root.mkdir(parents=True, exist_ok=True)
         (root / f"{_UNRECORDED}{name}").touch()
         if folder.parent == root and folder.name.startswith(DRAFT_PREFIX):
-            shutil.copymode(root, folder)  # a temporary folder is its owner's alone
-            folder.rename(root / name)
+            if not (root / name).exists():  # as it does if only the sync failed
+                shutil.copymode(root, folder)  # a temporary folder is its owner's alone
+                folder.rename(root / name)
         else:
-            shutil.copytree(folder, root / name)
+            shutil.copytree(folder, root / name, dirs_exist_ok=True)
         _sync_with_its_name(root / name)
 
+    @_retried
     def get(self, name: str, folder: Path, link: bool = False) -> None:
         """With `link`, the copy may share its bytes with the stored one."""
         if self._local and link:
@@ -111,6 +158,7 @@ class Store:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 fs.copy_files(info.path, str(target), source_filesystem=system)
 
+    @_retried
     def delete(self, name: str) -> None:
         if self._local:
             shutil.rmtree(self._local / name, ignore_errors=True)

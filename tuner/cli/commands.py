@@ -32,6 +32,9 @@ Set = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key, by its dotted path from the file's root."),
 ]
+AcceptChanges = Annotated[
+    bool, typer.Option("--accept-changes", help="Go on although the code or the data has changed: it is harmless.")
+]
 
 
 @contextlib.contextmanager
@@ -89,6 +92,7 @@ def run(
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Show full tracebacks, Ray's own output and each decision.")
     ] = False,
+    accept_changes: AcceptChanges = False,
 ) -> None:
     """Run, resume or extend the search of a space file."""
     from tuner.space.document import parse_overrides
@@ -96,7 +100,13 @@ def run(
     with _full_tracebacks() if verbose else contextlib.nullcontext(), _exit_code_of_signal():
         overrides = parse_overrides(set_ or [])
         options = Options(
-            out=out, trials=trials, overrides=overrides, address=address, dashboard=not no_dashboard, verbose=verbose
+            out=out,
+            trials=trials,
+            overrides=overrides,
+            address=address,
+            dashboard=not no_dashboard,
+            verbose=verbose,
+            accept_changes=accept_changes,
         )
         if log and not is_dry:
             raise InputError("--log goes with --dry-run.")
@@ -116,13 +126,14 @@ def train(
         typer.Option(metavar="DIR", help="[default: train/ in the search's run folder, or else runs/<file stem>]"),
     ] = None,
     set_: Set = None,
+    accept_changes: AcceptChanges = False,
 ) -> None:
     """Train a built-in task once, for production. Starts no Ray."""
     from tuner.cli.train import train_from
     from tuner.space.document import parse_overrides
 
     with _exit_code_of_signal():
-        train_from(config, out, parse_overrides(set_ or []))
+        train_from(config, out, parse_overrides(set_ or []), accept_changes)
 
 
 @app.command()

@@ -14,7 +14,7 @@ from tuner.training import tasks
 from tuner.training.plan import Plan
 
 
-def train_from(path: Path, out: Path | None, overrides: Mapping[str, Any]) -> None:
+def train_from(path: Path, out: Path | None, overrides: Mapping[str, Any], accept_changes: bool = False) -> None:
     document = Document.read(path)
     document.data = with_current_paths(document.data, path.parent)
     document.data = with_absolute_paths(document.data, path.parent)
@@ -41,4 +41,4 @@ def train_from(path: Path, out: Path | None, overrides: Mapping[str, Any]) -> No
 
         view = TrainingView(quiet=os.environ.get("RANK", "0") != "0")
         with view.shown():
-            produce(config, out, view)
+            produce(config, out, view, data.recordings, accept_changes)

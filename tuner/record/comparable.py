@@ -3,10 +3,12 @@
 import copy
 import dataclasses
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
-from tuner.record.events import Changed
+from tuner.errors import listing
+from tuner.record.events import Changed, Confirming
 from tuner.record.record import Record
 from tuner.space import dotted, yaml_io
 from tuner.space.changes import Changes
@@ -30,6 +32,33 @@ def with_earlier_config(old: Spec, new: Spec, searched: Collection[str]) -> Spec
             tree = tree.setdefault(section, {})
         tree[name] = value
     return validate(Spec, new.model_dump(exclude_unset=True) | {"config": config})
+
+
+def with_earlier_seed_key(spec: Spec, rounds: Sequence[Confirming]) -> Spec:
+    """A flag that is left out this time does not void the confirmation runs that were made with it."""
+    if spec.confirm is None or "seed_key" in spec.confirm.model_fields_set:
+        return spec
+    if not rounds or rounds[-1].seed_key == spec.confirm.seed_key:
+        return spec
+    return spec.model_copy(update={"confirm": spec.confirm.model_copy(update={"seed_key": rounds[-1].seed_key})})
+
+
+def is_a_repair(record: Record) -> bool:
+    """Whether a change would void nothing of worth: no trial has had an epoch, or none has ended but by a fault."""
+    trials = record.trials
+    if not any(trial.reports for trial in trials):
+        return True
+    # A trial that was pruned had lost to others, which is no result if those have all broken down.
+    return any(trial.is_bad for trial in trials) and not any(trial.is_finished or trial.stopped_by for trial in trials)
+
+
+def refusal_of_changes(path: Path, changed_inputs: Sequence[str]) -> str:
+    return (
+        f"The trials in {path} had other code or data, so they cannot be ranked with new ones. What has changed:"
+        f"{listing(list(changed_inputs), most=10)}\n"
+        "Give another --out for a new search. If the change has no effect on the scores, add --accept-changes to go "
+        "on with this one (in Python, accept_changes=True)."
+    )
 
 
 def _is_within(key: str, names: Collection[str]) -> bool:

@@ -34,6 +34,9 @@ class TrialId:
 class Opened:
     """A driver took up the search. Whatever the one before it was running is cut off."""
 
+    format: int = 2
+    """The format in which it writes the events that follow. Formats 1 and 2 did not say."""
+
 
 @dataclass(frozen=True)
 class Slept:
@@ -63,7 +66,7 @@ class Reported:
 
 @dataclass(frozen=True)
 class Noted:
-    """A report without the search's metric. Its checkpoint belongs to the latest epoch."""
+    """A report without the search's metric. It names a checkpoint only if that is the latest epoch's."""
 
     trial: TrialId
     metrics: Metrics
@@ -117,6 +120,24 @@ class Ended:
 
 
 @dataclass(frozen=True)
+class Stored:
+    """Of the checkpoints that the trial has saved so far, only these are left."""
+
+    trial: TrialId
+    checkpoints: list[str]
+
+
+@dataclass(frozen=True)
+class Confirming:
+    """These trials are compared on fresh seeds, by these settings. Their runs count whatever the settings are later."""
+
+    contenders: list[int]
+    seeds: int
+    max_seeds: int
+    seed_key: str
+
+
+@dataclass(frozen=True)
 class Scored:
     """The final scores of a built-in task. They hold for as long as this checkpoint is the winner's."""
 
@@ -159,6 +180,6 @@ class Finished:
     """That was carried out, so the next driver may start trials again."""
 
 
-TrialEvent = Started | Reported | Noted | Lost | Paused | Restarted | Requeued | Ended
+TrialEvent = Started | Reported | Noted | Lost | Paused | Restarted | Requeued | Ended | Stored
 Steering = Added | Changed | Finishing | Finished
-Event = Opened | Slept | Scored | TrialEvent | Steering
+Event = Opened | Slept | Confirming | Scored | TrialEvent | Steering

@@ -7,13 +7,15 @@ import json
 import platform
 import shutil
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from tuner.errors import InputError, SettingError, listing
-from tuner.files import strict_json, write_atomic
+from tuner.files import set_aside, strict_json, write_atomic
 from tuner.lock import is_locked
+from tuner.published import BEST_CHECKPOINT
 from tuner.record import comparable, origin
 from tuner.record.events import Added, Changed, Requeued
 from tuner.record.log import EventLog
@@ -29,7 +31,7 @@ from tuner.space.spec import Spec
 RUN_FILE = "run.json"
 BEST_CONFIG = "best_config.yaml"
 CHALLENGER_CONFIG = "challenger_config.yaml"
-BEST_CHECKPOINT = "best_checkpoint"
+CHECKPOINTS = "checkpoints"
 TRIAL_FILES = "trials"
 REQUESTS = "requests"
 INPUTS_FILE = "inputs.json"
@@ -39,7 +41,7 @@ _EVENTS = "events.jsonl"
 _WRITTEN = {
     *(_EVENTS, INPUTS_FILE, STORAGE_FILE, REQUESTS, origin.JOB_FILES, "space.yaml", "versions.json"),
     *(BEST_CONFIG, CHALLENGER_CONFIG, BEST_CHECKPOINT, "summary.json", "trials.csv", "report.html", "optuna.log"),
-    *(TRIAL_FILES, "checkpoints", "logs", "tensorboard"),
+    *(TRIAL_FILES, CHECKPOINTS, "logs", "tensorboard"),
 }
 
 
@@ -89,18 +91,25 @@ class RunFolder:
         run.record.catch_up(EventLog(run.events))
         if not is_locked(path):
             run.record.cut_off()
+        if run.record.format < 3 and run.given.search.storage is None:  # it did not record what was deleted
+            stored = {entry.name for entry in (path / CHECKPOINTS).glob("*")}
+            for trial in run.record.by_id.values() if stored else ():
+                trial.deleted = set(trial.saved_ever) - stored
         return run
 
     @classmethod
-    def begin(cls, path: Path, space: Space) -> Self:
-        """Start a search here, or go on with the one that is here. The caller holds the lock."""
+    def begin(cls, path: Path, space: Space, changed_inputs: Sequence[str] = ()) -> Self:
+        """Start a search here, or go on with the one that is here. The caller holds the lock.
+
+        `changed_inputs` describes the code and data that are no longer what the earlier trials had.
+        """
         if (path / RUN_FILE).exists():
-            run = cls._resume(path, space)
+            run = cls._resume(path, space, changed_inputs)
         elif taken := sorted(_WRITTEN & {entry.name for entry in path.iterdir()}):
             raise InputError(f"{path} is not a run folder, but already holds {taken[0]}. Give another --out.")
         else:
             run = cls._empty(path, space, uuid.uuid4().hex[:12])
-        for leftover in [*path.glob(".tune-*"), *path.glob(".best_checkpoint.*")]:  # of a search that was killed
+        for leftover in path.glob(".tune-*"):  # of a search that was killed
             shutil.rmtree(leftover, ignore_errors=True)
         run.origin = origin.lasting_origin(space.folder, path)
         run.given_as = space.given_as
@@ -116,15 +125,18 @@ class RunFolder:
         return run
 
     @classmethod
-    def _resume(cls, path: Path, space: Space) -> Self:
+    def _resume(cls, path: Path, space: Space, changed_inputs: Sequence[str]) -> Self:
         earlier = cls.read(path)
         record = earlier.record
+        for trial in record.by_id.values() if record.format < 3 else ():
+            trial.deleted = set()  # so that `Retention` finds it out again, and puts it on record
+        rounds = record.rounds(earlier.given.confirm)
         searched = {*space.spec.space, *earlier.spec.space}
         spec = comparable.with_earlier_config(earlier.given, space.spec, searched)
+        spec = comparable.with_earlier_seed_key(spec, rounds)
         differences = comparable.differences(earlier.given, spec)
         edits = comparable.edits_between(earlier.given, spec, record)
-        has_results = any(trial.reports for trial in record.trials)
-        if (differences or edits.space) and not has_results:  # so the change is a repair
+        if (differences or edits.space or changed_inputs) and comparable.is_a_repair(record):
             return cls._start_over(earlier, space, edits)
         if differences:
             raise InputError(
@@ -132,6 +144,8 @@ class RunFolder:
                 f"Undo that to resume, or give another --out. With search.warm_start: {path.absolute()} "
                 "the new search learns from this one."
             )
+        if changed_inputs:
+            raise InputError(comparable.refusal_of_changes(path, changed_inputs))
         try:
             (record.changes | edits).applied_to(spec)
         except SettingError as error:
@@ -141,13 +155,18 @@ class RunFolder:
         earlier._write_settings()  # in this format, before the record gains an event of it
         if edits:  # an event like any other, so the later of an edit and a `tuner set` holds
             record.steer(Changed(edits, by="the space file or its flags"))
-        if _has_another_seed_key(earlier.given, spec):
+        if rounds:
+            record.add_round(rounds[-1])  # an older format has it nowhere but in the settings that are now replaced
+        if rounds and spec.confirm and spec.confirm.seed_key != rounds[-1].seed_key:
             for trial in record.confirmations:
                 record.add(Requeued(trial.id, epoch=0, cause="confirm.seed_key changed"))
+            record.add_round(dataclasses.replace(rounds[-1], seed_key=spec.confirm.seed_key))
         return cls(path, spec, record, space.folder, earlier.id, edits)
 
     @classmethod
     def _start_over(cls, earlier: "RunFolder", space: Space, edits: Changes) -> Self:
+        if any(trial.reports for trial in earlier.record.trials):
+            set_aside(earlier.events)
         earlier.events.unlink(missing_ok=True)
         run = cls._empty(earlier.path, space, earlier.id)
         run.edits = edits
@@ -191,8 +210,9 @@ class RunFolder:
         return with_absolute_paths(config, self.origin) if self.spec.task else config
 
 
-def _has_another_seed_key(old: Spec, new: Spec) -> bool:
-    return bool(old.confirm and new.confirm and old.confirm.seed_key != new.confirm.seed_key)
+def asked_marker(trial_dir: Path) -> Path:
+    """Return the file which says that a function has asked for this folder with `tuner.trial_dir()`."""
+    return trial_dir.with_name(f".{trial_dir.name}.asked")
 
 
 def with_current_paths(config: dict[str, Any], path: Path) -> dict[str, Any]:

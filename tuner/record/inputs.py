@@ -1,119 +1,196 @@
-"""Whether the user's code or data has changed since the last driver began."""
+"""Tells whether the user's code or data is still what the earlier trials had. `inputs.json` keeps the fingerprints.
 
-import ast
+A config also names the files that its trials write. Those are told apart by changing while the first trials run.
+"""
+
 import contextlib
 import hashlib
-import itertools
 import json
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+from tuner import fingerprints
 from tuner.files import strict_json, write_atomic
-from tuner.record.folder import INPUTS_FILE, RunFolder
-from tuner.space import dotted
-from tuner.space.paths import paths_in
-from tuner.space.spec import Spec
+from tuner.fingerprints import Fingerprints
+from tuner.record.closure import Closure
+from tuner.record.events import Ended, Started, TrialEvent
+from tuner.record.folder import INPUTS_FILE
+from tuner.record.record import Record
+from tuner.record.sources import Sources, read_module
+from tuner.record.trial import Trial
+from tuner.space.load import Space
 
-_PART_BYTES = 2**24  # of a larger file, this much of each end is read
-_MOST_ENTRIES = 20_000  # of a folder
-
-
-def changed_inputs(run: RunFolder, folder: Path) -> list[str]:
-    """Their names, from the space file's `folder`. What they are now is kept for the next call."""
-    file = run.path / INPUTS_FILE
-    earlier = json.loads(file.read_bytes()) if file.exists() else {}
-    has_searched = earlier and run.events.exists()
-    # The last search ran from the writing of this file to its last event.
-    last_search = (file.stat().st_mtime, run.events.stat().st_mtime) if has_searched else (0, 0)
-    now = {}
-    for name in _inputs(run.spec, folder):
-        with contextlib.suppress(OSError):
-            now[name] = _digest(folder / os.path.expanduser(name))
-    write_atomic(file, strict_json(earlier | now))
-    changed = [name for name, digest in now.items() if earlier.get(name, digest) != digest]
-    return sorted(name for name in changed if run.spec.task or not _is_an_output(folder / name, *last_search))
+_RECORDINGS = "the recordings"
+_HEARTBEAT_SECONDS = 1
+_LAST_WRITES_SECONDS = 5  # for which the trials of a killed driver may live on
+_SHARE_OF_TIME = 0.02  # the most of the driver's that looking at the data may take
 
 
-def _is_an_output(path: Path, began: float, ended: float) -> bool:
-    """A config names the files that its trials write, too. Those last changed while the search ran."""
-    return path.suffix != ".py" and began < path.expanduser().stat().st_mtime <= ended
+class Inputs:
+    def __init__(
+        self, space: Space, out: Path, recordings: Iterable[Path] = (), bleu_tokenizer: str | None = None
+    ) -> None:
+        """Take the fingerprints. `recordings` are the files that a built-in task's manifests name."""
+        closure = Closure(space.function)
+        sources = Sources(space, out, closure.texts, closure.modules)
+        self._space = space
+        self._file = out.absolute() / INPUTS_FILE
+        self._function = closure.digests | ({"BLEU's tokenizer": bleu_tokenizer} if bleu_tokenizer else {})
+        self._code = sources.code
+        self._code_stamps = self._stamps_of_code()
+        self._recordings = {os.path.relpath(path, space.folder): path for path in recordings}
+        names = [*sources.data, *([_RECORDINGS] if self._recordings else [])]
+        self._data = {name: fingerprints.take(files) for name in names if (files := self._files_of(name))}
+        self._outputs: dict[str, list[str]] = {}
+        """The files that trials have written, by the named path that they are in."""
+        self._settled: set[str] = set()
+        """The named paths that have been watched through a whole trial. If it wrote to none, later ones will not."""
+        self._started: set[Trial] = set()
+        self._changed_data: list[str] = []
+        self._touched_at = self._data_due = 0.0
+
+    def _files_of(self, name: str) -> dict[str, Path]:
+        return self._recordings if name == _RECORDINGS else fingerprints.data_files(self._path_of(name))
+
+    def _path_of(self, name: str) -> Path:
+        return self._space.folder / os.path.expanduser(name)
+
+    def _stamps_of_code(self) -> Fingerprints:
+        return fingerprints.take({name: self._path_of(name) for name in self._code}, read_bytes=0)
+
+    def changed_code(self, folder: Path) -> list[str]:
+        """Describe what differs from the code that the search in this folder had."""
+        earlier = _read(folder / INPUTS_FILE)
+        if "is_running" not in earlier:
+            return [name for name in self._changed_since_format_2(folder, earlier) if name.endswith(".py")]
+        then, now = earlier["code"] | earlier["function"], self._code | self._function
+        return sorted(name for name in then.keys() & now.keys() if then[name] != now[name])
+
+    def changed_data(self, folder: Path) -> list[str]:
+        """Name the files that differ from those that the search in this folder had."""
+        earlier = _read(folder / INPUTS_FILE)
+        if "is_running" not in earlier:
+            return [name for name in self._changed_since_format_2(folder, earlier) if not name.endswith(".py")]
+        self._outputs = earlier["outputs"]
+        self._settled = set(earlier["settled"]) & self._data.keys()
+        was_killed_at = (folder / INPUTS_FILE).stat().st_mtime if earlier["is_running"] else 0
+        changed = []
+        for name in earlier["data"].keys() & self._data.keys():
+            now = self._data[name]
+            for file in self._differing(name, fingerprints.from_json(earlier["data"][name]), now):
+                modified = now[file].modified / 1e9 if file in now else was_killed_at
+                is_new = file not in earlier["data"][name]
+                was_running = was_killed_at and modified < was_killed_at + _LAST_WRITES_SECONDS
+                if was_running and self._may_be_written(name, is_new):
+                    self._outputs.setdefault(name, []).append(file)
+                else:
+                    changed.append(_joined(name, file))
+        return sorted(changed)
+
+    def _differing(self, name: str, before: Fingerprints, now: Fingerprints) -> list[str]:
+        outputs = set(self._outputs.get(name, []))
+        return [file for file in fingerprints.differing(before, now) if file not in outputs]
+
+    def _may_be_written(self, name: str, is_new: bool) -> bool:
+        """Whether a change below this path, while trials run, may be their own doing."""
+        return not self._space.spec.task and (is_new or name not in self._settled or name in self._outputs)
+
+    def begin(self, record: Record) -> None:
+        """Keep the fingerprints as those of this search, whose trials are about to run."""
+        if not record.trials:
+            self._settled.clear()
+        record.listeners.append(self._on_event)
+        self._save(is_running=True)
+
+    def _on_event(self, trial: Trial, event: TrialEvent) -> None:
+        if isinstance(event, Started):
+            self._started.add(trial)
+        has_run_whole = isinstance(event, Ended) and trial.is_finished and trial in self._started
+        if has_run_whole and self._data.keys() - self._settled:
+            self._look_at_data()
+            self._settled.update(self._data)
+            self._save(is_running=True)
+
+    def tick(self) -> None:
+        """Leave the time at which the driver was last alive, should it be killed."""
+        if time.monotonic() - self._touched_at > _HEARTBEAT_SECONDS:
+            self._touched_at = time.monotonic()
+            with contextlib.suppress(OSError):
+                os.utime(self._file)
+
+    def changed_meanwhile(self) -> list[str]:
+        """Name the code and data that have changed while this driver ran. It is quick enough for every trial."""
+        stamps = self._stamps_of_code()
+        touched = [name for name in fingerprints.differing(self._code_stamps, stamps) if name in stamps]
+        is_program = bool(self._space.spec.command)
+        changed = [name for name in touched if read_module(self._path_of(name), is_program)[0] != self._code[name]]
+        if not changed:
+            self._code_stamps = stamps
+        if (began := time.monotonic()) > self._data_due:
+            self._changed_data = self._look_at_data()
+            self._data_due = time.monotonic() + (time.monotonic() - began) / _SHARE_OF_TIME
+        return changed + self._changed_data
+
+    def _look_at_data(self) -> list[str]:
+        """Note what trials have written, and name what else has changed."""
+        changed = []
+        for name, before in self._data.items():
+            files = self._files_of(name)  # if all are gone, a trial that needs them fails by itself
+            touched = self._differing(name, before, fingerprints.take(files, read_bytes=0)) if files else []
+            read = fingerprints.take({file: files[file] for file in touched if file in files and file in before})
+            for file in touched:
+                if file in read and read[file].matches(before[file]):
+                    before[file] = read[file]
+                elif self._may_be_written(name, is_new=file not in before):
+                    self._outputs.setdefault(name, []).append(file)
+                else:
+                    changed.append(_joined(name, file))
+        return changed
+
+    def end(self) -> None:
+        """No trial runs any more, so whatever changes from now on is not their doing."""
+        self._look_at_data()
+        self._save(is_running=False)
+
+    def _save(self, is_running: bool) -> None:
+        facts = {"code": self._code, "function": self._function, "data": self._data, "outputs": self._outputs}
+        state = {"settled": sorted(self._settled), "is_running": is_running}
+        write_atomic(self._file, strict_json(facts | state, indent=None))
+
+    def _changed_since_format_2(self, folder: Path, digests: dict[str, str]) -> list[str]:
+        """That format has one digest for each named path, and took what changed during the last run for output."""
+        if not digests or not (folder / "events.jsonl").exists():
+            return []
+        began, ended = ((folder / name).stat().st_mtime for name in (INPUTS_FILE, "events.jsonl"))
+        changed = []
+        for name in digests.keys() & {*self._code, *self._data}:
+            path = self._path_of(name)
+            may_be_output = not self._space.spec.task and path.suffix != ".py"
+            if _digest_of_format_2(path) != digests[name] and not (
+                may_be_output and began < path.stat().st_mtime <= ended
+            ):
+                changed.append(name)
+        return sorted(changed)
 
 
-def _inputs(spec: Spec, folder: Path) -> set[str]:
-    if spec.task:
-        return set(paths_in(spec.config, folder))
-    module = (spec.train or "").rpartition(":")[0]
-    words = [word.rpartition("=")[2] for word in spec.command or []]
-    values = [value for value in dotted.flatten(spec.config).values() if isinstance(value, str)]
-    # Of a function or a program only files count: a folder that it is given is often for its output.
-    named = {name for name in (module, *words, *values) if os.path.isfile(folder / name)} - {spec.output.file}
-    sources = {folder / name for name in named if name.endswith(".py")}
-    sources.update(source for name in (module, *words) for source in _sources_of(name, folder))
-    return named | {os.path.relpath(source, folder) for source in _with_imports(sources, folder)}
+def _read(file: Path) -> dict[str, Any]:
+    return json.loads(file.read_bytes()) if file.exists() else {}
 
 
-def _sources_of(module: str, root: Path) -> Iterator[Path]:
-    """The files below `root` that importing this module would run."""
-    parts = module.split(".")
-    if not all(part.isidentifier() for part in parts):
-        return
-    for depth in range(1, len(parts) + 1):
-        path = root.joinpath(*parts[:depth])
-        yield from filter(os.path.isfile, (path.with_suffix(".py"), path / "__init__.py", path / "__main__.py"))
+def _joined(name: str, file: str) -> str:
+    return file if name == _RECORDINGS else os.path.normpath(os.path.join(name, file))
 
 
-def _with_imports(sources: set[Path], folder: Path) -> set[Path]:
-    found = set(sources)
-    waiting = list(sources)
-    while waiting:
-        new = set(_imported_by(waiting.pop(), folder)) - found
-        found |= new
-        waiting += new
-    return found
-
-
-def _imported_by(source: Path, folder: Path) -> Iterator[Path]:
-    with contextlib.suppress(OSError, SyntaxError, ValueError):  # a program may be for another Python
-        for node in ast.walk(ast.parse(source.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                dots = getattr(node, "level", 0)  # of a relative import
-                roots = source.parents[dots - 1 : dots] if dots else (folder, source.parent)
-                for module, root in itertools.product(_modules_in(node), roots):
-                    yield from _sources_of(module, root)
-
-
-def _modules_in(node: ast.Import | ast.ImportFrom) -> list[str]:
-    """In `from a import b`, b may be a module too."""
-    names = [alias.name for alias in node.names]
-    if isinstance(node, ast.ImportFrom) and node.module:
-        return [node.module, *(f"{node.module}.{name}" for name in names)]
-    return names
-
-
-def _digest(path: Path) -> str:
-    """Not by its time, which a copy changes. A folder goes by the names and sizes of its files."""
-    digest = hashlib.sha256()
+def _digest_of_format_2(path: Path) -> str:
+    """A folder went by the names and sizes of its files, and a file by its size and 16 MB of each end."""
     if path.is_dir():
-        digest.update(repr(sorted(_listing(path))).encode(errors="replace"))
-        return digest.hexdigest()
+        sizes = sorted((name, file.stat().st_size) for name, file in fingerprints.data_files(path).items())
+        return hashlib.sha256(repr(sizes).encode(errors="replace")).hexdigest()
     size = path.stat().st_size
-    digest.update(str(size).encode())
     with path.open("rb") as file:
-        digest.update(file.read(_PART_BYTES))
-        file.seek(max(_PART_BYTES, size - _PART_BYTES))
-        digest.update(file.read())
-    return digest.hexdigest()
-
-
-def _listing(folder: Path) -> Iterator[tuple[str, int]]:
-    count = 0
-    for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(files)[: _MOST_ENTRIES - count]:
-            count += 1
-            if not name.startswith((".", "cache-")):  # `datasets` writes its caches beside the data
-                path = Path(parent, name)
-                yield os.path.relpath(path, folder), path.stat().st_size
-        if count >= _MOST_ENTRIES:
-            return
+        start = file.read(2**24)
+        file.seek(max(2**24, size - 2**24))
+        return hashlib.sha256(str(size).encode() + start + file.read()).hexdigest()

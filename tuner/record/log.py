@@ -15,6 +15,7 @@ from tuner.files import sync
 from tuner.record.events import (
     Added,
     Changed,
+    Confirming,
     Ended,
     Event,
     Finished,
@@ -29,6 +30,7 @@ from tuner.record.events import (
     Scored,
     Slept,
     Started,
+    Stored,
     TrialId,
 )
 from tuner.result import DevNoise, Scores
@@ -44,6 +46,8 @@ _CLASSES: dict[str, type[Event]] = {
     "pause": Paused,
     "restart": Restarted,
     "end": Ended,
+    "stored": Stored,
+    "confirming": Confirming,
     "scores": Scored,
     "add": Added,
     "change": Changed,

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tuner.errors import InputError
+
 JOB_FILES = "job_files"
 _NOT_COPIED = ("__pycache__", ".git", ".env", ".env.*", ".netrc")  # most of these may hold tokens
 _UNPACKED_BY_RAY = ("runtime_resources", "working_dir_files")  # below these is a folder for each upload
@@ -17,10 +19,17 @@ def job_folder_around(path: Path) -> Path | None:
     return next((folder for folder in folders if folder.parent.parts[-2:] == _UNPACKED_BY_RAY), None)
 
 
+def refuse_job_folder(run_path: Path) -> None:
+    if job_folder_around(run_path):
+        raise InputError(
+            f"Ray deletes {run_path.absolute()} after this job, and every result with it. Give an absolute --out."
+        )
+
+
 def lasting_origin(folder: Path, run_path: Path) -> Path:
     """The space file's folder. That of a Ray job is first copied into the run folder."""
     job_folder = job_folder_around(folder)
-    if job_folder is None or job_folder_around(run_path):
+    if job_folder is None:
         return folder
     copy = run_path.absolute() / JOB_FILES
     shutil.copytree(job_folder, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns(*_NOT_COPIED))

@@ -1,6 +1,7 @@
 """The record: every start, report and ending, in order. All else is derived from it."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self, assert_never
@@ -10,6 +11,7 @@ from tuner.errors import InputError
 from tuner.record.events import (
     Added,
     Changed,
+    Confirming,
     Ended,
     Event,
     Finished,
@@ -25,12 +27,15 @@ from tuner.record.events import (
     Slept,
     Started,
     Steering,
+    Stored,
     TrialEvent,
     TrialId,
 )
 from tuner.record.log import EventLog
 from tuner.record.trial import ConfirmationTrial, Trial
+from tuner.result import FORMAT
 from tuner.space.changes import Changes
+from tuner.space.spec import ConfirmSettings
 
 
 class Record:
@@ -47,6 +52,9 @@ class Record:
         self.changes = Changes()
         """The latest value of each setting that has changed since the search began."""
         self.scorings: list[Scored] = []
+        self.format = FORMAT
+        """That of the latest events."""
+        self._rounds: list[Confirming] = []
         self.is_finishing = False
         self.finished_early = False
         """Whether the last driver ended because it was asked to."""
@@ -80,6 +88,24 @@ class Record:
     def steer(self, event: Steering) -> None:
         self._write_and_apply(event)
 
+    def add_round(self, event: Confirming) -> None:
+        """Record a round of confirmation, unless it is the one that is under way."""
+        if event not in self._rounds[-1:]:
+            self._write_and_apply(event)
+
+    def rounds(self, settings: ConfirmSettings | None) -> list[Confirming]:
+        """Return the rounds of confirmation, oldest first.
+
+        Formats 1 and 2 recorded the runs alone. Their round is told from the folder's `settings`, or else from them.
+        """
+        if self._rounds or not self.confirmations:
+            return self._rounds
+        runs = Counter(run.number for run in self.confirmations)
+        if settings and settings.most_seeds >= max(runs.values()):
+            return [Confirming(list(runs), settings.seeds, settings.most_seeds, settings.seed_key)]
+        seed_key = (settings or ConfirmSettings()).seed_key
+        return [Confirming(list(runs), max(2, min(runs.values())), max(2, *runs.values()), seed_key)]
+
     def add_scores(self, event: Scored) -> None:
         self._write_and_apply(event)
 
@@ -96,7 +122,7 @@ class Record:
     def _write_and_apply(self, event: Event) -> None:
         if not self._is_open:  # not sooner, so that a command with nothing to do changes nothing
             self._is_open = True
-            self._write_and_apply(Opened())
+            self._write_and_apply(Opened(FORMAT))
         now = round(self.clock(), 3)
         if self._log:
             self._log.append(now, event)
@@ -107,6 +133,7 @@ class Record:
             case Opened():
                 self._earlier_seconds = self.seconds
                 self._opened_at = time
+                self.format = event.format
                 self.finished_early = False
                 self.cut_off()
             case Slept():
@@ -116,6 +143,8 @@ class Record:
                     trial.epoch_began = min(time, trial.epoch_began + event.seconds)
             case Started():
                 self._start(time, event)
+            case Confirming():
+                self._rounds.append(event)
             case Scored():
                 self.scorings.append(event)
             case Added():
@@ -150,6 +179,7 @@ class Record:
             )
             self.confirmations.append(trial)
         trial.chosen = event.chosen
+        trial.breaks_ties = self.format >= 3
         trial.epoch_began = time
         self.by_id[event.trial] = trial
 
@@ -174,7 +204,9 @@ class Record:
         return self._earlier_seconds + self._latest_at - self._opened_at
 
 
-def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused | Restarted | Requeued | Ended) -> None:
+def _change(
+    trial: Trial, time: float, event: Reported | Noted | Lost | Paused | Restarted | Requeued | Ended | Stored
+) -> None:
     match event:
         case Reported():
             trial.add_epoch(time, event.metrics)
@@ -208,5 +240,7 @@ def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused |
             trial.stopped_by = event.by
             trial.workers_lost = 0
             trial.crashes = 0
+        case Stored():
+            trial.deleted = set(trial.saved_ever) - set(event.checkpoints)
         case _:
             assert_never(event)

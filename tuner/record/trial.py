@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tuner import result
-from tuner.curves import Goal, lookup
+from tuner.curves import Goal, lookup, tie_break
 from tuner.record.events import EndState, Metrics, TrialId
 
 # `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
 # `paused` gave its worker up, and goes on only if it is promoted.
 State = Literal["running", "cut off", "paused"] | EndState
+CUT_SHORT = "cut short"  # how the reason of such a trial begins
 
 
 @dataclass(eq=False, kw_only=True)
@@ -37,8 +38,14 @@ class Trial:
     """By epoch, in order. Only some are still stored."""
     saved_ever: list[str] = field(default_factory=list)
     """The names of all its checkpoints, those of void epochs too."""
+    deleted: set[str] = field(default_factory=set)
+    """The checkpoints that are known to be gone. The best of the others is always stored."""
+    breaks_ties: bool = True
+    """Whether the held-out loss picks among epochs of equal value. Formats 1 and 2 kept the first of them."""
     extras: Metrics = field(default_factory=dict)
     """What was reported without the metric since the last epoch."""
+    epochs_ever: int = 0
+    """All that it has reported, those that are void too."""
     furthest_epoch: int = 0
     furthest_saved_epoch: int = 0
     """Both of any attempt."""
@@ -48,8 +55,13 @@ class Trial:
     """How many of those were its own process's doing."""
 
     def add_epoch(self, time: float, metrics: Metrics) -> None:
-        is_best = self.goal.cost(metrics[self.goal.metric]) < self.cost
+        cost = self.goal.cost(metrics[self.goal.metric])
+        to_beat = self.cost
+        is_best = cost < to_beat
+        if self.breaks_ties and cost == to_beat < math.inf:
+            is_best = tie_break(metrics) < tie_break(self.best_report)
         self.reports.append(metrics)
+        self.epochs_ever += 1
         self.times.append(time)
         self.durations.append(time - self.epoch_began)
         self.epoch_began = time
@@ -102,7 +114,7 @@ class Trial:
 
     @property
     def best_epoch(self) -> int | None:
-        """The first with the best finite value, counting from 1."""
+        """The one with the best finite value, counting from 1."""
         return self.best_epochs[-1] if self.best_epochs else None
 
     @property
@@ -124,6 +136,11 @@ class Trial:
         return math.inf if self.value is None else self.goal.cost(self.value)
 
     @property
+    def rank(self) -> tuple[float, float]:
+        """A key by which better trials sort first. The held-out loss decides a tie."""
+        return self.cost, tie_break(self.best_report)
+
+    @property
     def has_ended(self) -> bool:
         return self.state not in ("running", "cut off", "paused")
 
@@ -136,6 +153,11 @@ class Trial:
     def is_bad(self) -> bool:
         """Whether it ended so that nothing it scored counts."""
         return self.state in ("diverged", "failed")
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether its training was longer than `max_epochs`, so that its end was never seen."""
+        return self.state == "failed" and self.reason.startswith(CUT_SHORT)
 
     @property
     def result_state(self) -> result.State:

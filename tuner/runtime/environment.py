@@ -34,10 +34,20 @@ def _interrupt(number: int) -> None:
 @contextlib.contextmanager
 def on_signals(handle: Callable[[int], None] = _interrupt) -> Iterator[None]:
     """Call `handle` on SIGINT and SIGTERM. Python allows that in the main thread only."""
+    received: list[int] = []
+
+    def on_signal(number: int, frame: object) -> None:
+        received.append(number)
+        handle(number)
+
     numbers = (signal.SIGINT, signal.SIGTERM) if _is_main_thread() else ()
-    before = {number: signal.signal(number, lambda received, _: handle(received)) for number in numbers}
+    before = {number: signal.signal(number, on_signal) for number in numbers}
     try:
         yield
+    except KeyboardInterrupt as error:
+        if received and not isinstance(error, Interrupted):  # Ray's waits raise a plain one in its place
+            raise Interrupted(received[0]) from None
+        raise
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

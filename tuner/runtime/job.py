@@ -3,7 +3,6 @@
 import functools
 import io
 import os
-import shutil
 import sys
 import tempfile
 import zipfile
@@ -96,13 +95,9 @@ class Job:
     def sees_run_folder(self) -> bool:
         return (self.run_path / RUN_FILE).exists()
 
-    def trial_dir(self, name: str, scratch: Path, fresh: bool = False) -> Path:
-        """A folder for the trial's own files: in the run folder if this node reaches it."""
-        folder = (self.run_path if self.sees_run_folder() else scratch) / TRIAL_FILES / name
-        if fresh:
-            shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+    def trial_dir(self, name: str, scratch: Path) -> Path:
+        """Return where the trial's own files belong: in the run folder if this node reaches it."""
+        return (self.run_path if self.sees_run_folder() else scratch) / TRIAL_FILES / name
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -37,6 +37,10 @@ class Report:
     """Its name in the store."""
     can_resume: bool
     """Whether it asked for its last checkpoint before it first reported. If not, it would start over after a pause."""
+    seconds: float = 0
+    """How long the training has worked since its last report."""
+    folder: str | None = None
+    """Where the checkpoint was copied from, unless that is the trial's own folder."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,12 @@ class DiskFull:
     reason: str
 
 
-Ending = Returned | Failed | Killed | Crashed | DiskFull
+@dataclass(frozen=True)
+class StorageFailed:
+    reason: str
+
+
+Ending = Returned | Failed | Killed | Crashed | DiskFull | StorageFailed
 Message = Heartbeat | Note | Report | Rewind | Ending
 
 

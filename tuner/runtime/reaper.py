@@ -45,6 +45,10 @@ def end(processes: Iterable[psutil.Process], grace: float = GRACE_SECONDS) -> bo
     return False
 
 
+def kill_marked(marker: str) -> None:
+    end(marked(marker), grace=0)
+
+
 def _is_reaper(process: psutil.Process) -> bool:
     return __file__ in process.cmdline()
 

@@ -1,9 +1,10 @@
 """How trials stand on the constraints and on the second aim."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from tuner.curves import Report, lookup
 from tuner.record.trial import Trial
 from tuner.space.spec import Spec
 
@@ -38,11 +39,20 @@ def second_cost(spec: Spec, trial: Trial) -> float:
 
 
 def breaches(spec: Spec, trial: Trial) -> str:
-    """Each constraint that it breaks, in words. Empty if it breaks none, or has no result."""
+    """Describe each constraint that the trial breaks. The text is empty if it breaks none, or has no result."""
+    return "" if trial.value is None else _describe(spec, {name: trial.reported(name) for name in spec.constraints})
+
+
+def breaches_in(spec: Spec, report: Report) -> str:
+    """Describe each constraint that one epoch is known to break."""
+    return _describe(spec, {name: value for name in spec.constraints if (value := lookup(report, name)) is not None})
+
+
+def _describe(spec: Spec, values: Mapping[str, float | None]) -> str:
     clauses = []
-    for name, limit in spec.constraints.items():
-        value = trial.reported(name)
-        if trial.value is not None and limit.excess(value) > 0:
+    for name, value in values.items():
+        limit = spec.constraints[name]
+        if limit.excess(value) > 0:
             found = "is not reported" if value is None else f"is {value:.4g}"
             clauses.append(f"{name} {found}, and must be {limit.describe()}")
     return "; ".join(clauses)

@@ -2,45 +2,69 @@
 
 from collections.abc import Iterator
 
+from tuner.published import BEST_CHECKPOINT
 from tuner.record.events import Scored
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import Confirmation
-from tuner.search import aims, confirm
+from tuner.search import aims, confirm, left_out
 from tuner.search.parting import parting
+from tuner.search.ranking import checkpoint_for
 from tuner.space.spec import Spec
 
 _HANDFUL = 5  # errors
 
 
 def conclusion(
-    spec: Spec, record: Record, winner: Trial | None, confirmation: Confirmation | None, scored: Scored | None
+    spec: Spec,
+    record: Record,
+    winner: Trial | None,
+    evidence: confirm.Evidence | None,
+    front: list[Trial],
+    scored: Scored | None,
 ) -> str:
+    if cut_short := next((trial for trial in record.trials if trial.was_cut_short), None):
+        return _after_cut_short(spec, record, cut_short)
+    confirmation = evidence.confirmation if evidence else None
     out = sorted(confirm.ruled_out(spec, record))
     broke = [f"Trial {number} is out: its mean over fresh seeds breaks a constraint." for number in out]
     if winner is None or winner.value is None:
-        return " ".join(["No trial met the constraints." if broke else _without_winner(spec, record), *broke])
-    sentences = [_what_to_do(spec, record, winner, confirmation)]
+        opening = "No trial met the constraints." if broke else _without_winner(spec, record)
+        return " ".join([opening, *broke, *left_out.describe(spec, record, None, [], None)])
+    sentences = [_what_to_do(spec, record, winner, evidence)]
     sentences += _of_the_winner(spec, winner, confirmation)
+    sentences += _of_the_checkpoint(spec, record, winner)
     sentences += broke
     sentences += _against_baseline(spec, winner, record.baseline, confirmation)
     if words := parting(winner):
         sentences.append(f"In that trial, {words}")
-    sentences += _of_confirmation(spec, record, confirmation)
+    sentences += _of_confirmation(spec, record, evidence)
     if scored:
         sentences += _of_the_dev_set(spec, scored)
         sentences += _of_the_scores(spec, scored)
+    sentences += left_out.describe(spec, record, winner, front, confirmation)
     return " ".join(sentences)
 
 
-def _what_to_do(spec: Spec, record: Record, winner: Trial, confirmation: Confirmation | None) -> str:
+def _after_cut_short(spec: Spec, record: Record, trial: Trial) -> str:
+    has_whole_runs = any(trial.is_finished for trial in record.trials)
+    then = "search again with another --out" if has_whole_runs else "run the same command again"
+    return (
+        f"There is no result, as max_epochs ({spec.max_epochs}) is too low. Trial {trial.number} was {trial.reason}. "
+        f"Set max_epochs to the number of times that a whole training reports {spec.metric}, or shorten the training. "
+        f"Then {then}."
+    )
+
+
+def _what_to_do(spec: Spec, record: Record, winner: Trial, evidence: confirm.Evidence | None) -> str:
     baseline = record.baseline
     if not all(trial.has_ended for trial in record.by_id.values()):
         return "Wait for the search to end before you change anything."
     if winner is baseline:
         return "Keep your config."
-    if confirmation is None:
+    if evidence is None or evidence.is_seed_ignored:
         return f"Confirm trial {winner.number} before you {'change your config' if baseline else 'rely on it'}."
+    confirmation = evidence.confirmation
     if confirmation.winner is None:
         return f"Do not rely on trial {winner.number}: no config came through confirmation."
     if baseline is None:
@@ -63,18 +87,36 @@ def _of_the_winner(spec: Spec, winner: Trial, confirmation: Confirmation | None)
         yield f"It was pruned, and wins only because no trial finished{within}."
 
 
-def _of_confirmation(spec: Spec, record: Record, confirmation: Confirmation | None) -> Iterator[str]:
-    if confirmation is None:
+def _of_the_checkpoint(spec: Spec, record: Record, winner: Trial) -> Iterator[str]:
+    """Say what `best_checkpoint/` holds, if that is not the model whose score was just given."""
+    saved = checkpoint_for(spec, record, winner)
+    if saved is None:
+        if winner.checkpoints:
+            yield "Its checkpoint is no longer stored: train its config again for the model."
+    elif saved != (winner, winner.best_epoch):
+        origin = f"its epoch {saved.epoch}" if saved.run is winner else f"its run on seed {saved.run.id.seed}"
+        breaches = aims.breaches_in(spec, saved.report)
+        yield (
+            f"That epoch has no checkpoint, so {BEST_CHECKPOINT}/ holds {origin}, with {spec.metric} {saved.value:.4g}"
+            f"{f'; there its {breaches}' if breaches else ''}."
+        )
+
+
+def _of_confirmation(spec: Spec, record: Record, evidence: confirm.Evidence | None) -> Iterator[str]:
+    if evidence is None:
         why = ""
         if spec.confirm:
-            why = "; confirmation has not ended" if confirm.contenders(spec, record) else "; no other trial finished"
+            why = "; confirmation has not ended" if confirm.next_round(spec, record) else "; no other trial finished"
         yield f"This rests on one run of each config{why}."
-        return
-    yield _verdict(spec, confirmation)
-    distinct_values = {(run.trial, run.value) for run in confirmation.runs}
-    has_values = all(run.value is not None for run in confirmation.runs)
-    if has_values and len(distinct_values) == len({run.trial for run in confirmation.runs}):
-        yield "Every seed gave the same value: if training is random, it did not use the config's seed."
+    elif evidence.is_seed_ignored:
+        key = record.rounds(spec.confirm)[-1].seed_key
+        yield (
+            f"Every seed gave the same value, so the seed did nothing, and trial {evidence.confirmation.challenger} "
+            f"may only have been lucky. Seed the training from the config's `{key}`, or set confirm.seed_key to the "
+            "key that it uses. If nothing in it is random, one run of each config is exact, and needs no `confirm`."
+        )
+    else:
+        yield _verdict(spec, evidence)
 
 
 def _of_the_dev_set(spec: Spec, scored: Scored) -> Iterator[str]:
@@ -137,9 +179,9 @@ def _against_baseline(
             yield f"{reached} too: no gain."
 
 
-def _verdict(spec: Spec, found: Confirmation) -> str:
-    own_runs = [run for run in found.runs if found.challenger in (run.trial, None)]
-    seeds = f"On {len({run.seed for run in own_runs})} fresh seeds"
+def _verdict(spec: Spec, evidence: confirm.Evidence) -> str:
+    found = evidence.confirmation
+    seeds = f"On {evidence.seeds} fresh seeds"
     if found.challenger is None:
         kept = "" if found.winner is None else ", so the baseline is kept"
         or_broke = ", or broke a constraint on average" if spec.constraints else ""

@@ -1,12 +1,18 @@
-"""Confirmation: the top configs and the baseline again, on the same fresh seeds, and what that shows."""
+"""Confirmation trains the top configs and the baseline again, on the same fresh seeds, and says what that shows.
+
+A search may be confirmed in several rounds, as when it is extended or given more seeds. The record keeps each round's
+settings, so its runs count for ever. Only the `confirm` of the present command can start new ones.
+"""
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tuner.record.events import TrialId
+from tuner.curves import held_out_loss, tie_break
+from tuner.record.events import Confirming, TrialId
 from tuner.record.record import Record
-from tuner.record.trial import ConfirmationTrial, Trial
+from tuner.record.trial import Trial
 from tuner.result import Confirmation, ConfirmationRun
 from tuner.search import aims
 from tuner.search.evidence import Finding, Plan, weigh
@@ -14,53 +20,73 @@ from tuner.search.ranking import ranked
 from tuner.space import dotted
 from tuner.space.spec import Spec
 
+# Runs that agree this closely differ only as a GPU's sums do.
+_SAME_AS_SHARE_OF_VALUE = 1e-4
+_SAME_AS_SHARE_OF_GAIN = 1e-3
+
+
+class Evidence(NamedTuple):
+    """What the confirmation runs in the record show."""
+
+    confirmation: Confirmation
+    seeds: int
+    """How many seeds the verdict rests on."""
+    is_seed_ignored: bool
+
+
+class _Comparison(NamedTuple):
+    """One round, weighed after some number of seeds."""
+
+    finding: Finding
+    runs: set[TrialId]
+    plan: Plan
+    is_seed_ignored: bool
+
+    def seeds_of(self, number: int | None) -> int:
+        return sum(run.number == number for run in self.runs)
+
 
 class _Progress(NamedTuple):
     wanted: list[TrialId]
     """The runs that the evidence so far has called for."""
-    finding: Finding | None
-    """None until they have all ended."""
+    latest: _Comparison | None
+    """None until the runs on the first seeds have ended."""
 
 
-def contenders(spec: Spec, record: Record) -> list[Trial]:
-    """The top searched trials that finished, then the baseline if it gave a result. Not those that a person stopped."""
-    if spec.confirm is None:
-        return []
+def next_round(spec: Spec, record: Record) -> Confirming | None:
+    """Return the round that `confirm` asks for: the top configs, those of earlier rounds, and the baseline."""
+    if spec.confirm is None or any(trial.was_cut_short for trial in record.by_id.values()):
+        return None
     able = [trial for trial in ranked(spec, record.trials) if trial.is_finished]
-    top = [trial for trial in able if not trial.is_baseline][: spec.confirm.top]
-    withdrawn = {run.number for run in record.confirmations if run.stopped_by}
-    top = [trial for trial in top if trial.number not in withdrawn]
-    if not top:  # the baseline has nothing to be compared with
-        return []
-    return top + [trial for trial in able if trial.is_baseline and trial.number not in withdrawn]
-
-
-def seeds_of(spec: Spec) -> list[int]:
-    """All that may be used, in order."""
-    if spec.confirm is None:
-        return []
-    used = (spec.search.seed, dotted.get(spec.config, spec.confirm.seed_key))
-    first = spec.search.seed + 1
-    most = spec.confirm.most_seeds
-    return [seed for seed in range(first, first + most + 1) if seed not in used][:most]
+    searched = [trial.number for trial in able if not trial.is_baseline]
+    tried = {run.number for run in record.confirmations}
+    numbers = [number for place, number in enumerate(searched) if place < spec.confirm.top or number in tried]
+    if not numbers:  # the baseline has nothing to be compared with
+        return None
+    numbers += [trial.number for trial in able if trial.is_baseline]
+    return Confirming(numbers, spec.confirm.seeds, spec.confirm.most_seeds, spec.confirm.seed_key)
 
 
 def missing_trials(spec: Spec, record: Record) -> list[tuple[Trial, int]]:
-    """Each contender with each seed on which it is now due to start."""
-    wanted = _progress(spec, record).wanted
+    """Return each contender with each seed on which it is now due to start."""
+    round_ = next_round(spec, record)
+    wanted = _progress(spec, record, round_).wanted if round_ else []
     return [(record.trials[run.number], run.seed) for run in wanted if run.seed is not None and run not in record.by_id]
 
 
-def conclude(spec: Spec, record: Record) -> Confirmation | None:
-    """None until every run that the settings call for has ended."""
-    wanted, found = _progress(spec, record)
-    if found is None:
+def conclude(spec: Spec, record: Record) -> Evidence | None:
+    """Weigh every round. The answer is None until one has had its first seeds."""
+    best: _Comparison | None = None
+    for round_ in record.rounds(spec.confirm):
+        latest = _progress(spec, record, round_).latest
+        if latest and (best is None or _supersedes(latest, best)):
+            best = latest
+    if best is None:
         return None
-    trials = contenders(spec, record)
-    numbers = [trial.number for trial in trials]
-    runs = [run for run in record.confirmations if run.id in wanted]
-    runs.sort(key=lambda run: (numbers.index(run.number), run.seed))
-    return Confirmation(
+    found = best.finding
+    runs = [run for run in record.confirmations if run.has_ended]
+    runs.sort(key=lambda run: (run.is_baseline, record.trials[run.number].rank, run.number, run.seed))
+    confirmation = Confirmation(
         verdict=found.verdict,
         gain=found.gain,
         interval=found.interval,
@@ -68,8 +94,21 @@ def conclude(spec: Spec, record: Record) -> Confirmation | None:
         challenger=found.challenger,
         winner=_winner(spec, record, found),
         seeds_needed=found.seeds_needed,
-        confidence=_plan(spec, trials).confidence,
+        confidence=best.plan.confidence,
     )
+    seeds = best.seeds_of(found.challenger) or len({run.seed for run in best.runs})
+    return Evidence(confirmation, seeds, best.is_seed_ignored)
+
+
+def _supersedes(later: _Comparison, earlier: _Comparison) -> bool:
+    """A later round changes the answer only by new runs, and never by leaving out some of the old ones."""
+    challenger = later.finding.challenger
+    if later.runs <= earlier.runs or later.seeds_of(challenger) < earlier.seeds_of(challenger):
+        return False
+    if earlier.finding.verdict == "better" and later.finding.verdict != "better":
+        confirmed = earlier.finding.challenger
+        return later.seeds_of(confirmed) > earlier.seeds_of(confirmed)
+    return True
 
 
 def has_fallen(spec: Spec, record: Record, trial: Trial) -> bool:
@@ -78,6 +117,11 @@ def has_fallen(spec: Spec, record: Record, trial: Trial) -> bool:
     if any(run.is_bad and run.blamed for run in runs):
         return True
     return bool(trial.is_finished and aims.breaches(spec, trial)) or trial.number in ruled_out(spec, record)
+
+
+def dropped(record: Record) -> set[int]:
+    """Return the searched trials that diverged or failed on a fresh seed."""
+    return {run.number for run in record.confirmations if run.is_bad and run.blamed and not run.is_baseline}
 
 
 def _winner(spec: Spec, record: Record, found: Finding) -> int | None:
@@ -90,74 +134,118 @@ def _winner(spec: Spec, record: Record, found: Finding) -> int | None:
     return baseline.number if is_able and not has_successor else found.winner
 
 
-def _plan(spec: Spec, trials: Sequence[Trial]) -> Plan:
-    assert spec.confirm
-    return Plan(spec.confirm.seeds, spec.confirm.most_seeds, sum(not trial.is_baseline for trial in trials))
+def _seeds(spec: Spec, round_: Confirming) -> list[int]:
+    """Return all the seeds that the round may use, in order."""
+    used = (spec.search.seed, dotted.get(spec.config, round_.seed_key))
+    first = spec.search.seed + 1
+    return [seed for seed in range(first, first + round_.max_seeds + 1) if seed not in used][: round_.max_seeds]
 
 
-def _progress(spec: Spec, record: Record) -> _Progress:
-    """It goes through the looks again each time, so a resumed search decides as one that never stopped."""
-    trials = contenders(spec, record)
-    if not trials:
+def _contenders(spec: Spec, record: Record, round_: Confirming) -> list[Trial]:
+    """Leave out those that can no longer win, as after the constraints were edited."""
+    trials = [record.trials[number] for number in round_.contenders]
+    return [trial for trial in trials if trial.is_finished and not aims.violation(spec, trial)]
+
+
+def _progress(spec: Spec, record: Record, round_: Confirming) -> _Progress:
+    """A config is out of the round once a person has stopped a run of it."""
+    trials = _contenders(spec, record, round_)
+    seeds = _seeds(spec, round_)
+    withdrawn = {run.number for run in record.confirmations if run.stopped_by and run.seed in seeds}
+    left = [trial for trial in trials if trial.number not in withdrawn]
+    if any(not trial.is_baseline for trial in left):
+        return _weigh_each_seed(spec, record, round_, left)
+    return _Progress([], _weigh_each_seed(spec, record, round_, trials).latest)  # the seeds before the stop still count
+
+
+def _weigh_each_seed(spec: Spec, record: Record, round_: Confirming, trials: list[Trial]) -> _Progress:
+    """Go through the seeds from the start each time, so that a resumed search decides as one that never stopped."""
+    plan = Plan(round_.seeds, round_.max_seeds, candidates=sum(not trial.is_baseline for trial in trials))
+    if not plan.candidates:
         return _Progress([], None)
-    plan = _plan(spec, trials)
-    seeds = seeds_of(spec)
-    baseline = trials[-1].number if trials[-1].is_baseline else None
+    seeds = _seeds(spec, round_)
+    baseline = next((trial.number for trial in trials if trial.is_baseline), None)
     standing = [trial.number for trial in trials]
     # Those that are out on any seed are out from the first look, or they would have pushed others out.
-    failed = {run.number for run in record.confirmations if _is_out(run, seeds)} - {baseline}
-    out = failed | ruled_out(spec, record)
+    out = dropped(record) | ruled_out(spec, record)
     wanted: dict[TrialId, None] = {}  # an ordered set
+    latest = None
     for look in range(plan.least_seeds, plan.most_seeds + 1):
         wanted |= dict.fromkeys(TrialId(number, seed) for seed in seeds[:look] for number in standing)
-        if not all(run in record.by_id and record.by_id[run].has_ended for run in wanted):
-            return _Progress(list(wanted), None)
+        runs = [record.by_id.get(run) for run in wanted]
+        if not all(run and run.has_ended and not run.stopped_by for run in runs):
+            break
         costs = _costs(record, standing, seeds[:look], out)
         finding = weigh(costs, baseline, plan, look)
+        is_seed_ignored = _is_seed_ignored(spec, record, finding, baseline)
+        if is_seed_ignored:
+            finding = Finding(
+                "unclear", finding.challenger, finding.winner if baseline is None else baseline, finding.gain
+            )
+        latest = _Comparison(finding, set(wanted), plan, is_seed_ignored)
         if len(costs[standing[0]]) < plan.least_seeds:  # machines failed on some seeds
             continue
         if not finding.still_open or baseline is None:
             break
         standing = [*finding.still_open, baseline]
-    # What put a contender out may have happened after the last look that is left, and belongs in the result.
-    dropped = out & {trial.number for trial in trials}
-    for run in record.confirmations:
-        if run.has_ended and run.number in dropped and run.seed in seeds:
-            wanted.setdefault(run.id)
-    return _Progress(list(wanted), finding)
-
-
-def _is_out(run: ConfirmationTrial, seeds: list[int]) -> bool:
-    return run.seed in seeds and run.is_bad and run.blamed
+    return _Progress(list(wanted), latest)
 
 
 def _costs(record: Record, numbers: list[int], seeds: list[int], out: set[int]) -> dict[int, list[float]]:
+    """Return each config's cost on each seed. They are ordered by held-out loss, which breaks ties."""
+    rows = [[record.by_id[TrialId(number, seed)] for number in numbers] for seed in seeds]
+    rows = [row for row in rows if all(run.blamed for run in row)]  # a machine's failure says nothing of any config
     costs: dict[int, list[float]] = {number: [] for number in numbers}
-    for seed in seeds:
-        runs = [record.by_id[TrialId(number, seed)] for number in numbers]
-        if all(run.blamed for run in runs):  # a seed on which a machine failed says nothing about any config
-            for run in runs:
-                costs[run.number].append(run.cost if run.is_finished and run.number not in out else math.inf)
-    return costs
+    losses = dict.fromkeys(numbers, 0.0)
+    for row in rows:
+        for run in row:
+            costs[run.number].append(run.cost if run.is_finished and run.number not in out else math.inf)
+            losses[run.number] += tie_break(run.best_report)
+    return {number: costs[number] for number in sorted(numbers, key=losses.__getitem__)}
+
+
+def _is_seed_ignored(spec: Spec, record: Record, finding: Finding, baseline: int | None) -> bool:
+    """Whether the challenger and the baseline each gave one result on all seeds, so that they are one run each."""
+    if spec.task or finding.challenger is None:  # a built-in task always uses its seed
+        return False
+    for number in {finding.challenger, baseline} - {None}:
+        runs = [run for run in record.by_id.values() if run.number == number and run.is_finished]
+        values = [run.cost for run in runs]
+        losses = [held_out_loss(run.best_report) or 0.0 for run in runs]
+        is_small_beside_gain = not finding.gain or _spread(values) <= _SAME_AS_SHARE_OF_GAIN * abs(finding.gain)
+        scale = abs(finding.gain or 0)
+        if len(runs) < 3 or not (is_small_beside_gain and _are_same(values, scale) and _are_same(losses, scale)):
+            return False
+    return True
+
+
+def _spread(values: Sequence[float]) -> float:
+    return max(values) - min(values)
+
+
+def _are_same(values: Sequence[float], scale: float) -> bool:
+    return _spread(values) <= _SAME_AS_SHARE_OF_VALUE * max(scale, abs(values[0]))
 
 
 def ruled_out(spec: Spec, record: Record) -> set[int]:
-    """The contenders that have had their first `seeds`, and broke a constraint there."""
-    if not (spec.confirm and spec.constraints):
+    """Return the contenders that have had their first `seeds`, and broke a constraint there."""
+    if not spec.constraints:
         return set()
-    found = set()
-    for trial in contenders(spec, record):
-        runs = [record.by_id.get(TrialId(trial.number, seed)) for seed in seeds_of(spec)[: spec.confirm.seeds]]
-        ended = [run for run in runs if run and run.has_ended]
-        if len(ended) == len(runs) and _breaks_a_constraint(spec, [run for run in ended if run.is_finished]):
-            found.add(trial.number)
-    return found
+    is_out: dict[int, bool] = {}
+    for round_ in sorted(record.rounds(spec.confirm), key=lambda round_: round_.seeds):  # the most seeds decide
+        seeds = _seeds(spec, round_)[: round_.seeds]
+        for trial in _contenders(spec, record, round_):
+            runs = [record.by_id.get(TrialId(trial.number, seed)) for seed in seeds]
+            ended = [run for run in runs if run and run.has_ended]
+            if len(ended) == len(runs):
+                is_out[trial.number] = _breaks_a_constraint(spec, [run for run in ended if run.is_finished])
+    return {number for number in is_out if is_out[number]}
 
 
 def _breaks_a_constraint(spec: Spec, runs: Sequence[Trial]) -> bool:
-    """By its mean over the seeds: it may have met the limit in the search by luck."""
+    """Judge by the mean over the seeds: the config may have met the limit in the search by luck."""
     for name, limit in spec.constraints.items():
         values = [value for run in runs if (value := run.reported(name)) is not None]
-        if values and limit.excess(sum(values) / len(values)) > 0:
+        if values and limit.excess(statistics.fmean(values)) > 0:
             return True
     return False

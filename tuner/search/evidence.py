@@ -18,6 +18,7 @@ _RISK_OF_A_CHANGE = 0.15  # that luck alone is enough to take the baseline's pla
 _HOPELESS = 0.05  # a candidate's chance of being shown better by the last seed
 _CLEARLY_BEHIND = 0.025  # the p-value of its gap to the leader
 _MOST_SEEDS_NEEDED = 1000
+_FLOAT_NOISE = 1e-6  # of a value, as when a count is summed and divided in 32 bits
 
 
 class Plan(NamedTuple):
@@ -79,7 +80,10 @@ class _Gain(NamedTuple):
 
 
 def weigh(costs: Costs, baseline: int | None, plan: Plan, look: int) -> Finding:
-    """`costs` has those that are still in, after `look` seeds. One that diverged or failed on any seed is out."""
+    """Compare the configs that are still in, after `look` seeds.
+
+    One that diverged or failed on any seed is out. Of those with equal means, the first in `costs` is the challenger.
+    """
     means = {trial: float(np.mean(row)) for trial, row in costs.items() if row and np.isfinite(row).all()}
     candidates = sorted((trial for trial in means if trial != baseline), key=means.__getitem__)
     if not candidates:
@@ -91,7 +95,7 @@ def weigh(costs: Costs, baseline: int | None, plan: Plan, look: int) -> Finding:
     table = np.array([costs[trial] for trial in (baseline, *candidates)])
     table = table[:, np.isfinite(table[0])]  # [configs, the seeds on which the baseline gave a result]
     # Pooling helps few seeds, but is not exact under unequal noise, least of all at a sequential plan's small risks.
-    gain = _gain(table[0], table[1]) if plan.is_sequential else _pooled_gain(table)
+    gain = _gain(table[0], table[1], table) if plan.is_sequential else _pooled_gain(table)
     margin = gain.margin(plan.tail(look))
     interval = (gain.mean - margin, gain.mean + margin)
     if interval[0] > 0:
@@ -124,8 +128,8 @@ def _still_open(candidates: list[int], table: np.ndarray, plan: Plan) -> list[in
 
 def _is_open(row: np.ndarray, table: np.ndarray, plan: Plan) -> bool:
     """Dropping a candidate can only make a false `better` rarer."""
-    is_behind_the_leader = _gain(row, table[1]).is_shown(_CLEARLY_BEHIND)
-    return not is_behind_the_leader and _chance_of_a_verdict(_gain(table[0], row), plan) >= _HOPELESS
+    is_behind_the_leader = _gain(row, table[1], table).is_shown(_CLEARLY_BEHIND)
+    return not is_behind_the_leader and _chance_of_a_verdict(_gain(table[0], row, table), plan) >= _HOPELESS
 
 
 def _chance_of_a_verdict(gain: _Gain, plan: Plan) -> float:
@@ -140,9 +144,20 @@ def _chance_of_a_verdict(gain: _Gain, plan: Plan) -> float:
     return float(special.ndtr((gain.mean - needed) / spread))
 
 
-def _gain(old: np.ndarray, new: np.ndarray) -> _Gain:
+def _gain(old: np.ndarray, new: np.ndarray, table: np.ndarray) -> _Gain:
     differences = old - new
-    return _Gain(float(differences.mean()), float(differences.std(ddof=1)), len(differences))
+    return _Gain(float(differences.mean()), max(float(differences.std(ddof=1)), _rounding(table)), len(differences))
+
+
+def _rounding(table: np.ndarray) -> float:
+    """Return the deviation that a difference of two runs has from the metric's coarseness alone.
+
+    A metric that counts errors moves in steps, so a few seeds may agree by chance. That does not make them exact.
+    The step is taken to be the smallest gap between two values, and each run to be rounded to it.
+    """
+    gaps = np.diff(np.unique(table))
+    steps = gaps[gaps > _FLOAT_NOISE * np.abs(table).max()]
+    return float(steps.min()) / math.sqrt(6) if steps.size else 0.0
 
 
 def _pooled_gain(table: np.ndarray) -> _Gain:
@@ -152,6 +167,6 @@ def _pooled_gain(table: np.ndarray) -> _Gain:
     residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
     noise = (residuals**2).sum() / ((configs - 1) * (seeds - 1))
     pooled = math.sqrt(2 * noise)  # a difference has the noise of two runs
-    own = _gain(table[0], table[1])
+    own = _gain(table[0], table[1], table)
     # The pair's own spread guards against unequal noise.
     return _Gain(own.mean, max(pooled, own.deviation), seeds, freedom_a_seed=configs - 1)

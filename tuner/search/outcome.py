@@ -1,4 +1,7 @@
-"""Who won, by how much, and how sure that is."""
+"""The outcome is what the user takes away from a search. It is worked out here alone, and from the record alone."""
+
+from dataclasses import dataclass
+from typing import Any
 
 from tuner.record.events import Scored
 from tuner.record.folder import RunFolder
@@ -7,19 +10,28 @@ from tuner.record.trial import Trial
 from tuner.result import FORMAT, Baseline, Best, Result, TrialResult
 from tuner.search import aims, confirm
 from tuner.search.conclusion import conclusion
-from tuner.search.ranking import best_checkpoint, ranked
+from tuner.search.ranking import checkpoint_for, ranked
 
 
-def summarize(run: RunFolder) -> Result:
-    record = run.record
-    confirmation = confirm.conclude(run.spec, record)
-    out = confirm.ruled_out(run.spec, record)
-    able = [trial for trial in ranked(run.spec, record.trials) if trial.number not in out]
-    winner = next(iter(able), None)
-    if confirmation and confirmation.winner is not None:
-        winner = record.trials[confirmation.winner]
+@dataclass(frozen=True)
+class Outcome:
+    result: Result
+    checkpoint: str | None
+    """The name of the stored checkpoint that belongs in `best_checkpoint/`."""
+    challenger_config: dict[str, Any] | None
+    """The best searched config, where confirmation kept the baseline."""
+
+
+def outcome_of(run: RunFolder) -> Outcome:
+    spec, record = run.spec, run.record
+    is_void = any(trial.was_cut_short for trial in record.trials)
+    evidence = None if is_void else confirm.conclude(spec, record)
+    out = confirm.ruled_out(spec, record)
+    able = [] if is_void else [trial for trial in ranked(spec, record.trials) if trial.number not in out]
+    winner = _winner(record, able, evidence)
+    front = aims.front(spec, able) if spec.tradeoff else []
     scored = _scoring_of(record, winner)
-    return Result(
+    result = Result(
         format=FORMAT,
         metric=record.goal.metric,
         mode=record.goal.mode,
@@ -27,17 +39,34 @@ def summarize(run: RunFolder) -> Result:
         best=at_its_best(run, winner) if winner else None,
         baseline=_baseline_of(record),
         trials=[_row(trial) for trial in record.trials],
-        confirmation=confirmation,
-        conclusion=conclusion(run.spec, record, winner, confirmation, scored),
-        front=sorted(trial.number for trial in aims.front(run.spec, able)) if run.spec.tradeoff else None,
+        confirmation=evidence.confirmation if evidence else None,
+        conclusion=conclusion(spec, record, winner, evidence, front, scored),
+        front=sorted(trial.number for trial in front) if spec.tradeoff else None,
         scores=scored.scores if scored else None,
         dev_noise=scored.dev_noise if scored else None,
     )
+    saved = checkpoint_for(spec, record, winner) if winner else None
+    number = evidence.confirmation.challenger if evidence else None
+    challenger = None if number is None or record.trials[number] is winner else record.trials[number]
+    return Outcome(result, saved.name if saved else None, run.config_of(challenger) if challenger else None)
+
+
+def summarize(run: RunFolder) -> Result:
+    return outcome_of(run).result
+
+
+def _winner(record: Record, able: list[Trial], evidence: confirm.Evidence | None) -> Trial | None:
+    """Confirmation has the last word. Until it has one, a config that broke down on a fresh seed comes last."""
+    if evidence and evidence.confirmation.winner is not None:
+        return record.trials[evidence.confirmation.winner]
+    dropped = confirm.dropped(record)
+    return min(able, key=lambda trial: (not trial.is_finished, trial.number in dropped), default=None)
 
 
 def at_its_best(run: RunFolder, trial: Trial) -> Best | None:
     if trial.best_epoch is None or trial.value is None:
         return None
+    saved = checkpoint_for(run.spec, run.record, trial)
     return Best(
         trial=trial.number,
         epoch=trial.best_epoch,
@@ -45,7 +74,9 @@ def at_its_best(run: RunFolder, trial: Trial) -> Best | None:
         params=trial.params,
         config=run.config_of(trial),
         metrics=trial.best_report,
-        checkpoint_epoch=best_checkpoint(trial),
+        checkpoint_epoch=saved.epoch if saved else None,
+        checkpoint_value=saved.value if saved else None,
+        checkpoint_seed=saved.run.id.seed if saved else None,
     )
 
 

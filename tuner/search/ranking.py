@@ -1,16 +1,14 @@
 """Who is ahead."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from tuner.curves import SATURATED, Goal, Report, lookup, plain_name
+from tuner.curves import SATURATED, Goal, Report, plain_name, tie_break
 from tuner.record.record import Record
 from tuner.record.trial import Trial
-from tuner.search.aims import violation
+from tuner.search.aims import breaches_in, violation
 from tuner.space.spec import Spec
-
-_WORST = 1e300  # finite, so that it can be interpolated
 
 
 class Score(NamedTuple):
@@ -18,13 +16,6 @@ class Score(NamedTuple):
 
     cost: float
     tie_break: float
-
-
-def tie_break(report: Report) -> float:
-    for name in ("perplexity", "loss"):
-        if (value := lookup(report, name)) is not None:
-            return value if math.isfinite(value) else _WORST
-    return 0.0
 
 
 def early_score(goal: Goal, report: Report) -> Score:
@@ -37,7 +28,7 @@ def early_score(goal: Goal, report: Report) -> Score:
 def by_value(trials: Iterable[Trial]) -> list[Trial]:
     """Those that ended with a result, best first. A pruned trial comes after every finished one."""
     able = [trial for trial in trials if trial.value is not None and (trial.is_finished or trial.state == "pruned")]
-    return sorted(able, key=lambda trial: (not trial.is_finished, trial.cost, tie_break(trial.best_report)))
+    return sorted(able, key=lambda trial: (not trial.is_finished, trial.rank))
 
 
 def ranked(spec: Spec, trials: Iterable[Trial]) -> list[Trial]:
@@ -45,13 +36,48 @@ def ranked(spec: Spec, trials: Iterable[Trial]) -> list[Trial]:
     return [trial for trial in by_value(trials) if not violation(spec, trial)]
 
 
-def best_checkpoint(trial: Trial) -> int | None:
-    """The best epoch among those that saved a checkpoint."""
-    if trial.best_epoch in trial.checkpoints:
-        return trial.best_epoch
-    goal = trial.goal
-    saved = [epoch for epoch in trial.checkpoints if epoch > 0]
-    return min(saved, key=lambda epoch: goal.cost(trial.reports[epoch - 1][goal.metric]), default=None)
+def unfinished_leaders(spec: Spec, trials: Collection[Trial]) -> list[Trial]:
+    """Return the trials that were stopped or broke down with a better value than any that finished, best first."""
+    able = [trial for trial in trials if trial.has_ended and not violation(spec, trial)]
+    best_finished = min((trial.cost for trial in able if trial.is_finished), default=math.inf)
+    return sorted((trial for trial in able if trial.cost < best_finished), key=lambda trial: trial.rank)
+
+
+class SavedEpoch(NamedTuple):
+    """A checkpoint, with the run and the epoch that it is of."""
+
+    run: Trial
+    epoch: int
+
+    @property
+    def name(self) -> str:
+        return self.run.checkpoints[self.epoch]
+
+    @property
+    def report(self) -> Report:
+        return self.run.reports[self.epoch - 1]
+
+    @property
+    def value(self) -> float:
+        return self.report[self.run.goal.metric]
+
+
+def best_checkpoint(spec: Spec, trial: Trial) -> SavedEpoch | None:
+    """Return the checkpoint of the best epoch. Failing that, the best one that is left, within the constraints."""
+    if trial.best_epoch in trial.checkpoints and trial.checkpoints[trial.best_epoch] not in trial.deleted:
+        return SavedEpoch(trial, trial.best_epoch)
+
+    def order(saved: SavedEpoch) -> tuple[bool, tuple[float, float]]:
+        return bool(breaches_in(spec, saved.report)), trial.goal.rank(saved.report)
+
+    left = [SavedEpoch(trial, epoch) for epoch, name in trial.checkpoints.items() if name not in trial.deleted]
+    return min((saved for saved in left if saved.epoch > 0 and math.isfinite(saved.value)), key=order, default=None)
+
+
+def checkpoint_for(spec: Spec, record: Record, trial: Trial) -> SavedEpoch | None:
+    """Return the checkpoint that stands for a trial: its own best, or else that of one of its confirmation runs."""
+    reruns = [run for run in record.confirmations if run.number == trial.number and run.is_finished]
+    return next(filter(None, (best_checkpoint(spec, run) for run in (trial, *reruns))), None)
 
 
 def leaderboard(spec: Spec, record: Record) -> list[Trial]:
@@ -66,4 +92,4 @@ def leader(spec: Spec, record: Record) -> Trial | None:
     """The best so far, even if it is still running."""
     scored = [trial for trial in record.trials if trial.value is not None and not trial.is_bad]
     able = [trial for trial in scored if not violation(spec, trial)]
-    return min(able, key=lambda trial: (trial.cost, tie_break(trial.best_report)), default=None)
+    return min(able, key=lambda trial: trial.rank, default=None)

@@ -11,6 +11,7 @@ from tuner.record.events import Ended, Finished, Lost, Noted, Paused, Reported, 
 from tuner.record.record import Record
 from tuner.record.trial import ConfirmationTrial, Trial
 from tuner.search import confirm, pending
+from tuner.search.attempt_reports import AttemptReports, Save
 from tuner.search.budget import Budget
 from tuner.search.decision import Action, Decision
 from tuner.search.sampling.proposer import Proposer
@@ -18,6 +19,11 @@ from tuner.search.stopping.forecast import Forecaster
 from tuner.search.stopping.judge import Ending, Judge
 from tuner.search.stopping.pruner import MOST_PAUSED, Pruner
 from tuner.space.spec import Spec
+
+_STRAY_SAVE = (
+    "A checkpoint came between two epochs, and cannot be told to be the model of either, so it is not kept. "
+    "Give it to the same tuner.report as the metric."
+)
 
 
 class Search:
@@ -35,7 +41,6 @@ class Search:
         self.goal = spec.goal
         self.is_over = False
         """Set by `next` once no trial is running and none will start."""
-        self.budget = Budget(spec, record)
         self._is_stored = is_stored
         self._running: set[Trial] = set()
         self._is_space_used_up = False
@@ -44,8 +49,10 @@ class Search:
         self._warm_start = warm_start
         self._say_once = functools.cache(say)
         self._notes: dict[str, str] = {}
+        self._attempts: dict[Trial, AttemptReports] = {}
 
         self._requeue_if_all_failed()
+        self.budget = Budget(spec, record)
         self._learn_from_record()
         self._judge_cut_off_trials()
         self._waiting = deque(trial for trial in record.by_id.values() if trial.state == "cut off")
@@ -83,6 +90,12 @@ class Search:
             for trial in ended:
                 self.record.add(Requeued(trial.id, epoch=0, cause="every trial had failed"))
 
+    def redo_runs_that_ignored_their_seed(self) -> None:
+        """Call it when the code has changed, as it may use the seed now."""
+        evidence = confirm.conclude(self.spec, self.record)
+        if self.spec.confirm and evidence and evidence.is_seed_ignored:
+            self.requeue(dict.fromkeys(self.record.confirmations, 0), cause="the code may use the seed now")
+
     def has_work(self) -> bool:
         """Whether it needs a worker."""
         if self._waiting or self._added() or self._may_start() or self._promotable():
@@ -102,6 +115,7 @@ class Search:
             trial = self._promote() or self._start_confirmation()
         if trial:
             self._running.add(trial)
+            self._attempts[trial] = AttemptReports(self.spec, trial)
         self.is_over = not self._running
         return trial
 
@@ -119,7 +133,7 @@ class Search:
 
     def _resume(self, trial: Trial) -> Trial:
         stored = [epoch for epoch, name in trial.checkpoints.items() if self._is_stored(name)]
-        self.rewind(trial, max(stored, default=0))
+        self._restart(trial, max(stored, default=0))
         return trial
 
     def _prune_paused(self, keep: int) -> None:
@@ -174,22 +188,38 @@ class Search:
         missing = confirm.missing_trials(self.spec, self.record)
         if not missing:
             return None
+        if round_ := confirm.next_round(self.spec, self.record):
+            self.record.add_round(round_)
         original, seed = missing[0]
         return self.record.add(Started(TrialId(original.number, seed), original.params, original.is_baseline))
 
     def report(
-        self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None = None, can_resume: bool = True
+        self,
+        trial: Trial,
+        metrics: Mapping[str, float],
+        checkpoint: str | None = None,
+        can_resume: bool = True,
+        seconds: float = 0,
     ) -> Decision:
         """Take a report. One without the metric is kept, but is no epoch.
 
         `can_resume` is false of a function that would start over after a pause, whatever it has saved.
+        `seconds` is how long the training has worked since its last report.
         """
+        attempt = self._attempts[trial]
         key = find_key(self.goal.metric, metrics)
         if key is None:
-            return self._report_without_metric(trial, metrics, checkpoint, can_resume)
-        if trial.epochs >= self.spec.max_epochs:
-            return self._carry_out(trial, self._judge.after_report_past_the_end(trial))
+            return self._report_without_metric(trial, metrics, checkpoint, can_resume, seconds)
         values = self._carried_over(trial, metrics) | dict(metrics) | {self.goal.metric: metrics[key]}
+        if repeated := attempt.repeated_epoch(metrics):
+            self._restart(trial, repeated - 1)
+        if trial.epochs >= self.spec.max_epochs:
+            attempt.past_the_end.append(values)
+            return self._carry_out(trial, self._judge.after_report_past_the_end(attempt))
+        had_save = attempt.waiting is not None
+        checkpoint = attempt.add_epoch(metrics, checkpoint, seconds)
+        if had_save and checkpoint is None:
+            self.note("stray save", _STRAY_SAVE)
         self.record.add(Reported(trial.id, trial.epochs + 1, values, checkpoint))
         self._track(trial)
         saved_last_time = trial.last_saved_epoch == trial.epochs - 1
@@ -197,15 +227,22 @@ class Search:
         return self._carry_out(trial, self._judge.after_epoch(trial, can_resume, may_prune=not awaits_save))
 
     def _report_without_metric(
-        self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None, can_resume: bool
+        self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None, can_resume: bool, seconds: float
     ) -> Decision:
-        # Some trainers save just after the epoch's report.
-        is_late_save = checkpoint is not None and trial.epochs > 0 and trial.epochs not in trial.checkpoints
+        attempt = self._attempts[trial]
+        is_late_save = False
+        if checkpoint and not attempt.past_the_end:
+            is_late_save = attempt.add_save(Save(checkpoint, dict(metrics)), seconds)
         self.record.add(Noted(trial.id, dict(metrics), checkpoint if is_late_save else None))
         if not is_late_save:
             return Decision(Action.CONTINUE, f"a report without {self.goal.metric} is no epoch")
         self._saves_late = True
         return self._carry_out(trial, self._judge.after_epoch(trial, can_resume))
+
+    def waiting_checkpoint(self, trial: Trial) -> str | None:
+        """Return the checkpoint that the record does not name yet, but that may belong to the trial's next epoch."""
+        save = self._attempts[trial].waiting if trial in self._running else None
+        return save.name if save else None
 
     def _carried_over(self, trial: Trial, metrics: Mapping[str, float]) -> dict[str, float]:
         """What an epoch takes from the reports without the metric that came before it."""
@@ -223,13 +260,13 @@ class Search:
 
     def finish(self, trial: Trial) -> Decision:
         """The trial's function returned."""
-        return self._end(trial, self._judge.after_return(trial))
+        return self._end(trial, self._judge.after_return(trial, self._attempts[trial]))
 
     def fail(self, trial: Trial, reason: str) -> Decision:
         return self._end(trial, Ending("failed", reason))
 
     def time_out(self, trial: Trial) -> Decision:
-        return self._end(trial, self._judge.after_timeout(trial))
+        return self._end(trial, self._judge.after_timeout(trial, self._attempts[trial]))
 
     def stop(self, trial: Trial, by: str) -> Decision:
         """A person ends it. Why is not known, so the sampler holds nothing against its config."""
@@ -246,11 +283,24 @@ class Search:
         self._waiting.append(trial)
         return Decision(Action.STOP, "will be retried")
 
+    def requeue(self, epochs: Mapping[Trial, int], cause: str) -> None:
+        """Have each trial run again from the given epoch, whether it is running or has ended."""
+        for trial, epoch in epochs.items():
+            self.record.add(Requeued(trial.id, epoch, cause))
+            self._running.discard(trial)
+            if trial not in self._waiting:
+                self._waiting.append(trial)
+        self._learn_from_record()
+
     def rewind(self, trial: Trial, epoch: int) -> Decision:
         """The trial goes on from this epoch, and what it reported later is void."""
+        self._restart(trial, epoch)
+        self._attempts[trial] = AttemptReports(self.spec, trial)
+        return Decision(Action.CONTINUE, f"it goes on from epoch {epoch}")
+
+    def _restart(self, trial: Trial, epoch: int) -> None:
         self.record.add(Restarted(trial.id, epoch))
         self._track(trial)
-        return Decision(Action.CONTINUE, f"it goes on from epoch {epoch}")
 
     def _carry_out(self, trial: Trial, verdict: Ending | Decision) -> Decision:
         if isinstance(verdict, Ending):

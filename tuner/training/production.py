@@ -2,11 +2,14 @@
 
 import contextlib
 import csv
+import functools
 import io
+import json
 import math
 import os
 import shutil
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -17,10 +20,11 @@ from tuner import session
 from tuner.errors import TunerError
 from tuner.files import atomic_folder, link_tree, strict_json, write_atomic
 from tuner.lock import locked
+from tuner.published import Published
 from tuner.training import ranks, train_folder
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import evaluate
-from tuner.training.merge import merge_adapters
+from tuner.training.merge import holds_adapters, merge_adapters
 from tuner.training.trainer import Figures, Trainer
 
 
@@ -34,14 +38,16 @@ class View(Protocol):
     def scored(self, split: str, figures: Figures) -> None: ...
 
 
-def produce(config: TrainConfig, out: Path, view: View) -> None:
+def produce(
+    config: TrainConfig, out: Path, view: View, recordings: Sequence[Path] = (), accept_changes: bool = False
+) -> None:
     """Train, or go on with the run that `out` holds. Under torchrun every rank calls this, and rank 0 writes."""
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         ranks.join(use_nccl=torch.cuda.is_available())
     with contextlib.ExitStack() as stack:
         if ranks.rank() == 0:
             stack.enter_context(locked(out))
-            train_folder.claim(out, config)
+            train_folder.claim(out, config, recordings, accept_changes)
         ranks.gather(None)  # rank 0 has claimed it
         _Production(Trainer(config), out, view).run()
     ranks.leave()  # not after an error: this rank would wait for the others, which torchrun ends once it has exited
@@ -104,6 +110,9 @@ class _Production:
     def drafts_folder(self) -> Path:
         return self.out
 
+    def trial_dir(self) -> Path:
+        return self.out
+
     def report(self, metrics: Figures, checkpoint: Path | None) -> None:
         reports = self.trainer.reports
         if checkpoint and self.board:
@@ -120,7 +129,7 @@ class _Production:
         """Keep the best checkpoints, and the latest while the run may go on from it. Write the table."""
         reports = self.trainer.reports
         saved = train_folder.saved_epochs(self.out)
-        by_cost = sorted(saved, key=lambda epoch: self.goal.cost(reports[epoch - 1][self.goal.metric]))
+        by_cost = sorted(saved, key=lambda epoch: self.goal.rank(reports[epoch - 1]))
         latest = len(reports)
         for epoch in set(by_cost[self.trainer.config.keep_checkpoints :]) - {latest}:
             shutil.rmtree(self._folder(epoch))
@@ -134,7 +143,9 @@ class _Production:
     def _conclude(self) -> None:
         trainer = self.trainer
         config = trainer.config
-        best = self.goal.best_epoch(trainer.reports)
+        saved = train_folder.saved_epochs(self.out)  # of equal epochs, formats 1 and 2 kept the first
+        scored = [epoch for epoch in saved if math.isfinite(trainer.reports[epoch - 1][config.metric])]
+        best = min(scored, key=lambda epoch: self.goal.rank(trainer.reports[epoch - 1]), default=None)
         has_diverged = not math.isfinite(trainer.reports[-1][config.metric])
         if self._is_out_of_patience():
             self.view.say(f"Stopped: {self.goal.patience_reason()}.")
@@ -143,10 +154,7 @@ class _Production:
             trainer.task.load(self._folder(best))
             scores = {split: self._decode(split) for split in ("dev", "test") if split in trainer.data.splits}
             if ranks.rank() == 0:
-                with atomic_folder(self.out / "best_checkpoint") as draft:
-                    link_tree(self._folder(best), draft)
-                if config.lora:
-                    merge_adapters(config, self.out / "best_checkpoint")
+                self._publish(best)
                 facts = {"metric": config.metric, "best_epoch": best, "epochs": len(trainer.reports)}
                 write_atomic(self.out / "scores.json", strict_json(facts | {"diverged": has_diverged} | scores))
             self.view.say(f"In {self.out}: best_checkpoint/, scores.json, validations.tsv")
@@ -154,6 +162,17 @@ class _Production:
             raise TunerError(
                 f"The run diverged at epoch {len(trainer.reports)}. Lower learning_rate, or warm up longer."
             )
+
+    def _publish(self, epoch: int) -> None:
+        published = Published(self.out, lambda text: self.view.say(f"Note: {text}"))
+        if published.is_from_format_2:
+            scores = self.out / "scores.json"
+            earlier = self._folder(json.loads(scores.read_bytes())["best_epoch"]) if scores.exists() else None
+            published.adopt(earlier.name if earlier else None, earlier)
+        folder = self._folder(epoch)
+        published.put(folder.name, functools.partial(shutil.copytree, folder, dirs_exist_ok=True))
+        if holds_adapters(published.path) and not published.is_edited():
+            published.transform(functools.partial(merge_adapters, self.trainer.config))
 
     def _decode(self, split: str) -> Figures:
         trainer = self.trainer

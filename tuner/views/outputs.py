@@ -1,15 +1,16 @@
-"""The files that are derived from the record, kept fresh while a search runs."""
+"""Keeps the files that derive from the record fresh while a search runs."""
 
 import dataclasses
 import time
-from collections.abc import Callable
+from typing import Protocol
 
 from tuner.files import strict_json, write_atomic
-from tuner.record.events import Requeued, Restarted, TrialEvent
+from tuner.published import Published
+from tuner.record.events import Ended, Requeued, Restarted, TrialEvent
 from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.record.trial import Trial
 from tuner.result import Result
-from tuner.search.outcome import summarize
+from tuner.search.outcome import Outcome, outcome_of
 from tuner.space import yaml_io
 from tuner.views.report import write_report
 from tuner.views.spreadsheet import trials_csv
@@ -17,34 +18,61 @@ from tuner.views.study import journal
 from tuner.views.tensorboard import Curves
 
 _LEAST_PAUSE_SECONDS = 2
-_SHARE_OF_TIME = 0.02  # the most of the driver's that writing the results may take
+_SHARE_OF_TIME = 0.02  # the most of the driver's that writing the results may take, while the winner stays
+
+
+class Checkpoints(Protocol):
+    published: Published
+
+    def withdraw_unless(self, name: str | None) -> bool: ...
+
+    def publish(self, name: str | None) -> None: ...
 
 
 class Outputs:
-    def __init__(self, run: RunFolder, publish: Callable[[int | None], None]) -> None:
-        """`publish` is told the winner's number whenever its config is written."""
+    """A change of winner is written as it happens. All else is written every few seconds."""
+
+    def __init__(self, run: RunFolder, checkpoints: Checkpoints) -> None:
         self.run = run
-        self._publish = publish
+        self._checkpoints = checkpoints
         self._curves = Curves(run)
         self._changed = set(run.record.by_id.values())
         self._due = time.monotonic()
+        self._written: Outcome | None = None
         run.record.listeners.append(self._on_event)
 
     def _on_event(self, trial: Trial, event: TrialEvent) -> None:
         self._changed.add(trial)
         if isinstance(event, Restarted | Requeued):
             self._curves.forget(trial)
+        if isinstance(event, Requeued) or (isinstance(event, Ended) and self._may_change_the_winner(trial)):
+            self.refresh()
+
+    def _may_change_the_winner(self, trial: Trial) -> bool:
+        best = self._written.result.best if self._written else None
+        if best is None or trial.id.seed is not None or trial.is_baseline or trial.was_cut_short:
+            return True
+        winner = self.run.record.trials[best.trial]
+        has_been_confirmed = bool(self.run.record.confirmations)  # then the winner need not have the best value
+        return has_been_confirmed or not winner.is_finished or trial.cost <= winner.cost
 
     def tick(self) -> None:
         if self._changed and time.monotonic() > self._due:
             self._write_curves()
             began = time.monotonic()
-            self._write_results()
+            self.refresh()
             seconds = time.monotonic() - began
             self._due = time.monotonic() + max(_LEAST_PAUSE_SECONDS, seconds / _SHARE_OF_TIME)
 
+    def refresh(self) -> None:
+        """Write the results. A report from an earlier run of the search is written again if its answer has changed."""
+        before = self._written
+        outcome = self._write_results()
+        if (self.run.path / "report.html").exists() and (before is None or _answer(before) != _answer(outcome)):
+            write_report(self.run, outcome.result)
+
     def finish(self) -> Result:
-        result = self._write_results()
+        result = self._write_results().result
         self._write_curves()
         write_atomic(self.run.path / "optuna.log", journal(self.run))
         write_report(self.run, result)
@@ -54,24 +82,22 @@ class Outputs:
         while self._changed:
             self._curves.write(self._changed.pop())
 
-    def _write_results(self) -> Result:
-        result = summarize(self.run)
-        path = self.run.path
-        if result.best:
-            write_atomic(path / BEST_CONFIG, yaml_io.dump(result.best.config))
-        else:  # a stricter constraint has ruled the winner out
-            (path / BEST_CONFIG).unlink(missing_ok=True)
-        self._write_challenger(result)
-        self._publish(result.best.trial if result.best else None)
-        write_atomic(path / "summary.json", strict_json(dataclasses.asdict(result)))
-        write_atomic(path / "trials.csv", trials_csv(self.run))
-        return result
+    def _write_results(self) -> Outcome:
+        """The old model goes first and the new one comes last, so no kill leaves a config beside another's model."""
+        outcome = outcome_of(self.run)
+        if self._checkpoints.withdraw_unless(outcome.checkpoint):
+            outcome = outcome_of(self.run)  # that model may have been the last copy of a checkpoint
+        result = outcome.result
+        configs = {BEST_CONFIG: result.best and result.best.config, CHALLENGER_CONFIG: outcome.challenger_config}
+        for name, config in configs.items():
+            self._checkpoints.published.put_text(name, None if config is None else yaml_io.dump(config))
+        write_atomic(self.run.path / "summary.json", strict_json(dataclasses.asdict(result)))
+        write_atomic(self.run.path / "trials.csv", trials_csv(self.run))
+        self._checkpoints.publish(outcome.checkpoint)
+        self._written = outcome
+        return outcome
 
-    def _write_challenger(self, result: Result) -> None:
-        """Only while it is not the winner."""
-        path = self.run.path / CHALLENGER_CONFIG
-        found = result.confirmation
-        if found and found.challenger is not None and found.challenger != found.winner:
-            write_atomic(path, yaml_io.dump(self.run.config_of(self.run.record.trials[found.challenger])))
-        else:
-            path.unlink(missing_ok=True)
+
+def _answer(outcome: Outcome) -> tuple[object, ...]:
+    result = outcome.result
+    return result.best, outcome.checkpoint, result.confirmation and result.confirmation.verdict

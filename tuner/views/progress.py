@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.live import Live
 
 from tuner.curves import lookup
-from tuner.record.events import Ended, Lost, Noted, Paused, Reported, Requeued, Restarted, Started, TrialEvent
+from tuner.record.events import Ended, Lost, Noted, Paused, Reported, Requeued, Restarted, Started, Stored, TrialEvent
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.time_left import seconds_left
@@ -66,7 +66,7 @@ def _describe(trial: Trial, event: TrialEvent) -> str | None:
             figures = {name: lookup(event.metrics, name) for name in (metric, "perplexity")}
             known = {name: value for name, value in figures.items() if value is not None}
             return f"epoch {trial.epochs}: {settings(known)}"
-        case Noted():
+        case Noted() | Stored():
             return None
         case Ended():
             reason = f" ({trial.reason})" if trial.reason else ""

@@ -1,6 +1,7 @@
 """What `tuner run` and `tuner status` print."""
 
-from tuner.record.folder import BEST_CHECKPOINT, BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
+from tuner.published import BEST_CHECKPOINT
+from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.result import Best, Result
 from tuner.search.aims import nearest
 from tuner.search.crashes import crash_patterns

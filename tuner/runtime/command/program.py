@@ -74,6 +74,7 @@ class _Program:
     def run(self, invocation: Invocation) -> None:
         environment = os.environ | {"PATH": arguments.search_path(), "PYTHONUNBUFFERED": "1"} | invocation.variables
         environment |= self._sources.variables(environment) | {session.SOCKET_VARIABLE: self._server.getsockname()}
+        environment[session.TRIAL_DIR_VARIABLE] = str(invocation.trial_dir)
         process = subprocess.Popen(
             invocation.words,
             stdin=subprocess.DEVNULL,

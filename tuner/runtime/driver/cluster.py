@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,8 @@ class Cluster:
     metrics: str | None = None
     trial_variables: dict[str, str] = field(default_factory=dict)
     """To set in each worker before the user's code loads."""
+    kill: Callable[[], None] | None = None
+    """Ends every process of a local Ray at once."""
 
 
 def chosen_address(address: str | None) -> str | None:

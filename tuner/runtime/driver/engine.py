@@ -8,13 +8,16 @@ from typing import Any, assert_never
 
 import ray
 
-from tuner.errors import TunerError, first_line
+from tuner.errors import InputError, StorageError, TunerError, first_line
+from tuner.record.comparable import refusal_of_changes
+from tuner.record.events import Changed
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.runtime import ray_private
 from tuner.runtime.driver import resources
 from tuner.runtime.driver.dashboard import Dashboard
 from tuner.runtime.driver.places import Capacity, Phase, Place
+from tuner.runtime.driver.shared_folders import SharedFolders
 from tuner.runtime.driver.watchdog import Watchdog
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import (
@@ -30,10 +33,12 @@ from tuner.runtime.protocol import (
     Returned,
     Rewind,
     Stop,
+    StorageFailed,
     Update,
 )
 from tuner.search.decision import Action, Decision
 from tuner.search.search import Search
+from tuner.space.changes import Changes
 
 _LEAVING_SECONDS = 15  # for a stopped function's `finally` blocks, or a program's grace
 _SLOW_START_SECONDS = 60
@@ -49,6 +54,7 @@ class Engine:
         dashboard: Dashboard,
         watchdog: Watchdog,
         tick: Callable[[], None],
+        changed_inputs: Callable[[], list[str]],
         explain: Callable[[str], None] | None,
     ) -> None:
         """`explain` is told each decision, and each traceback. `tick` may end trials, and change the spec."""
@@ -58,7 +64,9 @@ class Engine:
         self.capacity = Capacity(job)
         self._run = run
         self._tick = tick
+        self._changed_inputs = changed_inputs
         self._explain = explain
+        self._shared_folders = SharedFolders()
         self._dashboard = dashboard
         self._clock = watchdog.clock
         self._places: dict[str, Place] = {}
@@ -66,15 +74,25 @@ class Engine:
 
     def assign(self, tune_id: str) -> Assignment | None:
         """Nothing is proposed until a place is free, so each proposal knows all that can be known."""
-        taken = sum(place.phase is not Phase.KILLED for place in self._places.values())
-        if taken >= self.capacity.places(self.search.spec.concurrency):
+        taken = sum(place.is_taken for place in self._places.values())
+        if taken >= self.capacity.places(self.search.spec.concurrency) or self._is_held_back(is_idle=not taken):
             return None
         self._leave_out_sleep()
         trial = self.search.next()
         if trial is None:
             return None
         self._places[tune_id] = Place(trial, self.capacity.nodes, self._clock.now())
+        self._shared_folders.begin(trial)
         return Assignment(trial.id, trial.params, trial.checkpoints.get(trial.epochs))
+
+    def _is_held_back(self, is_idle: bool) -> bool:
+        """No trial starts on other code or data than the earlier ones had. Those that run may end."""
+        changed = self._changed_inputs()
+        if changed and not is_idle:
+            self.search.note("changed", f"{changed[0]} has changed, so no new trial starts unless that is undone.")
+        elif changed and self.search.has_work():
+            raise InputError(refusal_of_changes(self._run.path, changed))
+        return bool(changed) and not is_idle
 
     def on_start(self, tune_trial: Any) -> None:
         place = self._places[tune_trial.trial_id]
@@ -96,34 +114,67 @@ class Engine:
         if place.phase is Phase.LEAVING and update.is_spoilt:
             self._kill(place)
         if place.phase is Phase.LEAVING and isinstance(update.message, Ending):
-            del self._places[tune_trial.trial_id]
+            self._free(tune_trial.trial_id)
             return False
         return True
 
+    def _free(self, tune_id: str) -> Place | None:
+        place = self._places.pop(tune_id, None)
+        if place and all(other.trial is not place.trial for other in self._places.values()):
+            self._shared_folders.end(place.trial)
+        return place
+
     def _answer(self, place: Place, message: Report | Rewind | Ending) -> None:
         trial = place.trial
-        epochs_before = trial.epochs
+        epochs_before = trial.epochs_ever
         self._leave_out_sleep()
         if isinstance(message, Failed | Killed | Crashed):
             self.watchdog.check()
+        if isinstance(message, Report):
+            place.unrecorded.update(filter(None, [message.checkpoint]))
+            if message.folder and self._shared_folders.is_shared(trial, message.folder):
+                self._take_turns(message.folder)
+        if place.phase is Phase.KILLED:
+            return
         decision = self._decide(place, message)
+        self._delete_unrecorded(place)
         if not decision.goes_on:
             self._enter(place, Phase.LEAVING)
             if not isinstance(message, Ending):
                 place.worker.receive.remote(Stop(decision.reason))
-        elif trial.epochs > epochs_before:
+        elif trial.epochs_ever > epochs_before:
             self._enter(place, Phase.TRAINING)
             self._dashboard.show(trial, place.worker)
         self._tell(trial, decision, place.worker)
 
+    def _take_turns(self, folder: str) -> None:
+        """Run one trial at a time from now on, and train again what ran side by side."""
+        if self.search.spec.concurrency != 1:
+            self._run.record.steer(Changed(Changes({"concurrency": 1}), by="tuner, as trials save to one folder"))
+            self.search.adopt(self._run.spec)
+            self.search.note(
+                "shared folder",
+                f"Several trials save to {folder}, so they now run one at a time, and those that ran side by side "
+                "start again. To run them at once, save into tuner.trial_dir().",
+            )
+        if suspects := self._shared_folders.take_suspects():
+            for place in self._places.values():
+                if place.trial in suspects and place.phase is not Phase.KILLED:
+                    self._kill(place)
+            self.search.requeue(suspects, cause="trials saved to one folder")
+
+    def _delete_unrecorded(self, place: Place) -> None:
+        """Delete the checkpoints that the search has found no use for."""
+        waiting = place.unrecorded & {self.search.waiting_checkpoint(place.trial)}
+        for name in place.unrecorded - waiting - {place.trial.checkpoints.get(place.trial.epochs)}:
+            self.job.store.delete(name)
+        place.unrecorded = waiting
+
     def _decide(self, place: Place, message: Report | Rewind | Ending) -> Decision:
         trial = place.trial
         match message:
-            case Report(metrics, checkpoint, can_resume):
-                decision = self.search.report(trial, metrics, checkpoint, can_resume)
-                if checkpoint and checkpoint != trial.checkpoints.get(trial.epochs):  # the record has no use for it
-                    self.job.store.delete(checkpoint)
-                return decision
+            case Report(metrics, checkpoint, can_resume, seconds):
+                return self.search.report(trial, metrics, checkpoint, can_resume, seconds)
             case Rewind(to_start):
                 return self.search.rewind(trial, 0 if to_start else trial.last_saved_epoch)
             case Returned():
@@ -139,11 +190,13 @@ class Engine:
             case DiskFull(reason):
                 self.search.lose(trial, reason)  # counted, so that a trial which always fills the disk ends at last
                 raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)}, in {trial.label}: {reason:.300}")
+            case StorageFailed(reason):
+                raise StorageError(reason)
             case _:
                 assert_never(message)
 
     def on_death(self, tune_trial: Any) -> None:
-        place = self._places.pop(tune_trial.trial_id, None)
+        place = self._free(tune_trial.trial_id)
         if place is None:
             return
         self.job.masker.mask_files([self._run.log(place.trial)])

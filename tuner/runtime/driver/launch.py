@@ -18,13 +18,15 @@ from tuner.runtime.driver.dashboard import Dashboard, trials_page
 from tuner.runtime.driver.engine import Engine
 from tuner.runtime.driver.nodes import await_nodes
 from tuner.runtime.driver.probe import probe_nodes
-from tuner.runtime.driver.scoring import score_at_the_end
+from tuner.runtime.driver.scoring import score_at_the_end, to_score
 from tuner.runtime.driver.tune_loop import run_on_tune
 from tuner.runtime.driver.watchdog import Watchdog
 from tuner.runtime.job import Job
 from tuner.search.search import Search
 from tuner.space.load import Space
+from tuner.space.spec import ConfirmSettings
 from tuner.steering.handler import RequestHandler
+from tuner.training import scripts
 from tuner.training.data import cache
 
 
@@ -42,6 +44,7 @@ def launch(
     verbose: bool,
     say: Callable[[str], None],
     tick: Callable[[], None],
+    changed_inputs: Callable[[], list[str]],
 ) -> None:
     """`say` tells the user a line, and `tick` is called several times a second."""
     job = _job_of(space, run, retention.store)
@@ -57,8 +60,9 @@ def launch(
         watchdog = stack.enter_context(contextlib.closing(Watchdog(say)))
         with handler.in_background():
             connected = stack.enter_context(connect(address, dashboard, space.spec.resources.threads, verbose, say))
-            stack.enter_context(watchdog.watching(connected.is_local))
+            stack.enter_context(watchdog.watching(connected.kill))
             job.variables = connected.trial_variables | {cache.SEARCH_VARIABLE: cache.search_id()}
+            job.variables[scripts.MECAB_VARIABLE] = scripts.installed_mecab()
             if not connected.is_local:
                 job.pack()
                 with space.document.blame():
@@ -70,13 +74,18 @@ def launch(
         elif dashboard and connected.is_local:
             say("The Ray dashboard did not start. The search goes on without it.")
         if search.has_work():
-            engine = Engine(search, job, run, Dashboard(run, live_page), watchdog, on_step, say if verbose else None)
+            shown = Dashboard(run, live_page)
+            engine = Engine(search, job, run, shown, watchdog, on_step, changed_inputs, say if verbose else None)
             run_on_tune(engine, wind_down=is_borrowed)
-        score_at_the_end(job, run, retention, say)
+        if models := to_score(run, retention.is_stored):
+            score_at_the_end(job, run, models, watchdog.clock, say)
 
 
 def _job_of(space: Space, run: RunFolder, store: Store) -> Job:
-    job = Job(run.spec, space.folder, run.path.absolute(), store, secrets=secrets.values_of(run.spec.env))
+    spec = run.spec
+    if spec.confirm is None and (rounds := run.record.rounds(None)):  # for the confirmation runs that were cut off
+        spec = spec.model_copy(update={"confirm": ConfirmSettings(seed_key=rounds[-1].seed_key)})
+    job = Job(spec, space.folder, run.path.absolute(), store, secrets=secrets.values_of(spec.env))
     job.import_paths = [str(Path(path).absolute()) for path in sys.path]
     if space.config_file:
         job.config_text = space.config_file.text

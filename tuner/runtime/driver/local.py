@@ -82,6 +82,7 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
                     token_file=token_file,
                     metrics=f"http://127.0.0.1:{metrics_port}/metrics",
                     trial_variables=users_own,
+                    kill=lambda: reaper.kill_marked(marker),
                 )
             finally:
                 ray.shutdown()
@@ -133,19 +134,27 @@ def _plain_interpreter(home: Path) -> Iterator[None]:
 
 
 def _token_file(home: Path) -> str | None:
-    """The user's own token if there is one. Else a new one, which Ray would have written into their home."""
+    """Return the user's own token file, or else write one, which Ray would have put into their home."""
     if "RAY_AUTH_TOKEN" in os.environ or os.environ.get("RAY_AUTH_MODE") == "disabled":
         return None
-    own = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
-    if own.is_file():
-        return str(own.absolute())
+    if _users_token() == _process_token():
+        return str(_users_token_file())
     (home / "token").write_text(_process_token())
     return str(home / "token")
 
 
+def _users_token_file() -> Path:
+    return Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token").absolute()
+
+
+def _users_token() -> str | None:
+    return _users_token_file().read_text().strip() if _users_token_file().is_file() else None
+
+
 @functools.cache
 def _process_token() -> str:
-    return secrets.token_hex(32)  # Ray remembers the first that a process gives it
+    """Ray remembers the first token that a process gives it, so a file that appears or changes later cannot serve."""
+    return _users_token() or secrets.token_hex(32)
 
 
 def _free_port(wanted: int) -> int:

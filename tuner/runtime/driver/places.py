@@ -3,7 +3,7 @@
 import enum
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.record.trial import Trial
@@ -33,6 +33,13 @@ class Place:
     """When its phase began, or its latest epoch ended."""
     phase: Phase = Phase.STARTING
     worker: Any = None
+    unrecorded: set[str] = field(default_factory=set)
+    """The checkpoints that it has stored, and that the record does not name yet."""
+
+    @property
+    def is_taken(self) -> bool:
+        """A worker that was killed may go on writing until it is known to be dead."""
+        return self.phase is not Phase.KILLED or self.worker is not None
 
 
 class Capacity:

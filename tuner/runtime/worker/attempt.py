@@ -1,6 +1,7 @@
 """One run of a trial in a worker. The function has a thread, and waits in `report` for the driver's answer."""
 
 import contextlib
+import errno
 import inspect
 import queue
 import re
@@ -8,6 +9,7 @@ import shutil
 import signal
 import sys
 import threading
+import time
 import traceback
 import uuid
 from collections.abc import Mapping
@@ -15,7 +17,8 @@ from pathlib import Path
 
 from tuner import session
 from tuner.curves import find_key
-from tuner.errors import is_disk_full
+from tuner.errors import StorageError, is_disk_full
+from tuner.record.folder import asked_marker
 from tuner.runtime import ray_private
 from tuner.runtime.command.invocation import prepare
 from tuner.runtime.command.program import CommandError, run_program
@@ -32,6 +35,7 @@ from tuner.runtime.protocol import (
     Report,
     Returned,
     Rewind,
+    StorageFailed,
 )
 from tuner.runtime.worker import devices
 from tuner.runtime.worker.meeting import Meeting
@@ -40,6 +44,7 @@ from tuner.runtime.worker.tune_session import TuneSession
 from tuner.search.crashes import OUT_OF_GPU_MEMORY
 
 _SHARED_MEMORY = re.compile("shm|shared memory|</torch_")  # running out of that is the config's fault, not the disk's
+_OF_A_NETWORK_DISK = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.EHOSTDOWN)
 _MOST_SWALLOWED = 3  # stops. A `finally` block may report once more
 
 
@@ -64,6 +69,7 @@ class Attempt:
         """Whether it asked for its checkpoint before its first report."""
         self._has_reported = False
         self._noted: set[str] = set()
+        self._answered_at = time.monotonic()
 
     def run(self) -> Ending:
         """Train, and say how it ended."""
@@ -75,6 +81,7 @@ class Attempt:
                 verb = "resumes" if self._checkpoint else "starts"
                 self.say(f"{self._trial.label}: {verb} with {self.assignment.params}")
                 try:
+                    self._empty_trial_dir()  # before the ranks meet, so that none has written to it yet
                     with self._meeting or contextlib.nullcontext():
                         self._train(seed)
                 except BaseException as error:
@@ -85,10 +92,23 @@ class Attempt:
                 self._process.spoil()
             shutil.rmtree(self._checkpoint_copy, ignore_errors=True)
 
+    def _empty_trial_dir(self) -> None:
+        """A trial that starts over finds nothing of its last attempt."""
+        folder = self._job.trial_dir(self._trial.name, self._process.scratch)
+        if self._rank == 0 and self._checkpoint is None and (self._job.spec.command or asked_marker(folder).exists()):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def trial_dir(self) -> Path:
+        folder = self._job.trial_dir(self._trial.name, self._process.scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        asked_marker(folder).touch()
+        return folder
+
     def _train(self, seed: int) -> None:
         function = self._process.function()
         if function is None:
-            folder = self._job.trial_dir(self._trial.name, self._process.scratch, fresh=self._checkpoint is None)
+            folder = self._job.trial_dir(self._trial.name, self._process.scratch)
+            folder.mkdir(parents=True, exist_ok=True)
             invocation = prepare(self._job, self.assignment, seed, folder, self._process.scratch)
             run_program(invocation, self._job, self, self._process.habits)
             return
@@ -108,9 +128,19 @@ class Attempt:
             with contextlib.suppress(OSError):
                 traceback.print_exception(error, file=sys.stderr)
             return DiskFull(self._job.masker.mask(str(error)))
+        if isinstance(error, StorageError):
+            return StorageFailed(self._job.masker.mask(error.args[0]))
         if isinstance(error, CommandError):
             return self._ending_of_program(error)
+        if self._may_be_of_the_storage(error):
+            return Killed(self._job.masker.mask(f"search.storage gave an error: {error}")[:300])
         return self._ending_of_function(error)
+
+    def _may_be_of_the_storage(self, error: BaseException) -> bool:
+        """A function that saves inside `tuner.new_checkpoint()` writes to the storage itself."""
+        store = self._job.store
+        has_its_code = isinstance(error, OSError) and error.errno in _OF_A_NETWORK_DISK
+        return store.retries and (has_its_code or store.location in str(error))
 
     def _ending_of_program(self, error: CommandError) -> Ending:
         self.say(str(error))
@@ -159,14 +189,21 @@ class Attempt:
             self._raise_if_stopped()
 
     def _report_to_driver(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
+        seconds = time.monotonic() - self._answered_at
         if self._checkpoint and not self._resumes:  # so it is training from the start
             self.rewind(to_start=True)
-        name = None
+        name = folder = None
         if checkpoint:
             name = f"{self._trial.name}-{uuid.uuid4().hex[:8]}"
+            folder = None if self._is_its_own(checkpoint) else str(checkpoint.resolve())
             self._job.store.put(checkpoint, name)
         self.say(" ".join(f"{key}={value:.6g}" for key, value in metrics.items()))
-        self._send(Report(metrics, name, can_resume=self._resumes))
+        self._send(Report(metrics, name, self._resumes, seconds, folder))
+        self._answered_at = time.monotonic()
+
+    def _is_its_own(self, folder: Path) -> bool:
+        own = (self._job.trial_dir(self._trial.name, self._process.scratch), self._checkpoint_copy)
+        return folder.name.startswith(session.DRAFT_PREFIX) or any(folder.is_relative_to(path) for path in own)
 
     def rewind(self, to_start: bool) -> None:
         """Void the epochs so far, or only those since the last checkpoint."""

@@ -7,14 +7,14 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from tuner.runtime.job import Job
-from tuner.runtime.protocol import Assignment, Crashed, DiskFull, Ending, Failed, Killed, Returned
+from tuner.runtime.protocol import Assignment, Crashed, DiskFull, Ending, Failed, Killed, Returned, StorageFailed
 from tuner.runtime.worker.attempt import Attempt
 from tuner.runtime.worker.meeting import Meeting
 from tuner.runtime.worker.process import WorkerProcess
 
 _BROKEN_SECONDS = 1  # for the other ranks to say how they ended, if the group is broken
 _CLEAN_UP_SECONDS = 30
-_GRAVEST_FIRST = [DiskFull, Killed, Crashed, Failed, Returned]
+_GRAVEST_FIRST = [DiskFull, StorageFailed, Killed, Crashed, Failed, Returned]
 
 
 class Rank:

@@ -34,7 +34,9 @@ class TuneSession:
 
     @property
     def trial_dir(self) -> str:
-        return str(self._process.job.trial_dir(self.trial_name, self._process.scratch))
+        folder = self._process.job.trial_dir(self.trial_name, self._process.scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        return str(folder)
 
     @property
     def trial_resources(self) -> Any:

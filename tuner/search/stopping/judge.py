@@ -1,14 +1,14 @@
 """What becomes of a trial after a report or a fault. `Search` carries the verdict out."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
 from tuner.errors import suggest
 from tuner.rates import rate_in
 from tuner.record.events import EndState
-from tuner.record.trial import ConfirmationTrial, Trial
+from tuner.record.trial import CUT_SHORT, ConfirmationTrial, Trial
+from tuner.search.attempt_reports import AttemptReports
 from tuner.search.crashes import CRASHED
 from tuner.search.decision import Action, Decision
 from tuner.search.stopping.progress import configured_peak
@@ -32,7 +32,6 @@ class Judge:
         self._goal = spec.goal
         self._pruner = pruner
         self._say_once = say_once
-        self._reports_past_the_end: Counter[Trial] = Counter()
 
     def after_epoch(self, trial: Trial, can_resume: bool, may_prune: bool = True) -> Ending | Decision:
         metric = self._goal.metric
@@ -65,21 +64,21 @@ class Judge:
                 "Report it as learning_rate, or under a name such as train/lr."
             )
 
-    def after_report_past_the_end(self, trial: Trial) -> Ending | Decision:
+    def after_report_past_the_end(self, reports: AttemptReports) -> Ending | Decision:
         limit = f"max_epochs ({self._spec.max_epochs})"
-        self._reports_past_the_end[trial] += 1
-        if self._reports_past_the_end[trial] < _EPOCHS_PAST_THE_END:
+        if len(reports.past_the_end) < _EPOCHS_PAST_THE_END:
             return Decision(Action.CONTINUE, f"a report past {limit} is ignored")
-        self._say_once(
-            f"A trial went on reporting past {limit}, and was stopped {_EPOCHS_PAST_THE_END} epochs later. Those do "
-            "not count. If your schedule is longer, raise max_epochs."
-        )
-        return Ending("completed", f"stopped {_EPOCHS_PAST_THE_END} epochs past {limit}")
+        return self._if_cut_short(reports) or Ending("completed", f"stopped {_EPOCHS_PAST_THE_END} epochs past {limit}")
 
-    def after_return(self, trial: Trial) -> Ending:
+    def _if_cut_short(self, reports: AttemptReports) -> Ending | None:
+        sign = reports.sign_of_longer_training()
+        reason = f"{CUT_SHORT} at max_epochs ({self._spec.max_epochs}): {sign}"
+        return Ending("failed", reason, blamed=False) if sign else None
+
+    def after_return(self, trial: Trial, reports: AttemptReports) -> Ending:
         if trial.reports:
             self._note_if_unreported(trial)
-            return Ending("completed", "")
+            return self._if_cut_short(reports) or Ending("completed", "")
         others = f"only {', '.join(trial.extras)}" if trial.extras else "nor anything else"
         return Ending("failed", f"never reported '{self._goal.metric}', {others}")
 
@@ -89,10 +88,10 @@ class Judge:
                 loss = "cannot win" if name in self._spec.constraints else "is not on the front"
                 self._say_once(f"A trial did not report '{name}', and so {loss}. {suggest(name, trial.best_report)}")
 
-    def after_timeout(self, trial: Trial) -> Ending:
+    def after_timeout(self, trial: Trial, reports: AttemptReports) -> Ending:
         limit = f"trial_timeout ({self._spec.search.trial_timeout:g} s)"
         if trial.epochs >= self._spec.max_epochs:
-            return Ending("completed", f"ended by {limit} after its last epoch")
+            return self._if_cut_short(reports) or Ending("completed", f"ended by {limit} after its last epoch")
         return Ending("failed", f"timed out: no epoch within {limit}")
 
     def after_loss(self, trial: Trial, cause: str, crashed: bool) -> Ending | None:

@@ -26,19 +26,28 @@ def configured_peak(config: Mapping[str, Any]) -> float | None:
     return found[0] if len(found) == 1 and is_number(found[0]) else None
 
 
+def configured_lengths(config: Mapping[str, Any]) -> dict[str, float]:
+    """Return the keys that say how long the training is, in epochs or in steps."""
+    return {key: value for key, value in dotted.flatten(config).items() if _is_length(key, value)}
+
+
+def _is_length(key: str, value: Any) -> bool:
+    section, _, name = key.rpartition(".")
+    return name in _EPOCH_KEYS | _STEP_KEYS and not _PART_OF_A_RUN.search(section) and is_number(value) and value > 0
+
+
 def planned_epochs(spec: Spec, params: Mapping[str, Any], first: Report) -> float:
     """How many epochs this trial will have, by its first report or else by a searched length."""
     if 0 < first.get("step", 0) <= first.get("total_steps", 0):
         return min(spec.max_epochs, first["total_steps"] / first["step"])
     for key, value in params.items():
-        section, _, name = key.rpartition(".")
-        is_length = name in _EPOCH_KEYS | _STEP_KEYS and not _PART_OF_A_RUN.search(section)
-        if is_length and is_number(value) and value > 0:
-            if name in _EPOCH_KEYS:
-                epochs_a_report = first["epoch"] if 0 < first.get("epoch", 0) < 1 else 1
-                return min(spec.max_epochs, value / epochs_a_report)
-            longest = max(value, *filter(is_number, spec.space[key].extremes()))
-            return spec.max_epochs * value / longest  # max_epochs has to fit the longest run
+        if not _is_length(key, value):
+            continue
+        if key.rpartition(".")[2] in _EPOCH_KEYS:
+            epochs_a_report = first["epoch"] if 0 < first.get("epoch", 0) < 1 else 1
+            return min(spec.max_epochs, value / epochs_a_report)
+        longest = max(value, *filter(is_number, spec.space[key].extremes()))
+        return spec.max_epochs * value / longest  # max_epochs has to fit the longest run
     return spec.max_epochs
 
 

@@ -1,0 +1,108 @@
+"""Writes the files that a user takes away, and never deletes or overwrites what the user has changed in them."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tuner import fingerprints
+from tuner.files import atomic_folder, restore_folder, set_aside, strict_json, write_atomic
+
+BEST_CHECKPOINT = "best_checkpoint"
+_MANIFEST = ".published.json"
+_READ_BYTES = 2**28  # an edit changes a file's time, so reading serves only to recognise a copy
+
+
+class Published:
+    """`best_checkpoint/` and the configs in one output folder, with a manifest of what tuner put into them."""
+
+    def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
+        self.path = folder / BEST_CHECKPOINT
+        self._manifest_path = folder / _MANIFEST
+        self._say = say
+        self._manifest: dict[str, Any] = {"source": None, "files": {}, "texts": []}
+        self.is_from_format_2 = self.path.exists() and not self._manifest_path.exists()
+        if self._manifest_path.exists():
+            self._manifest |= json.loads(self._manifest_path.read_bytes())
+        restore_folder(self.path)
+        shutil.rmtree(self._trash, ignore_errors=True)
+
+    @property
+    def source(self) -> str | None:
+        """The name of the checkpoint that `best_checkpoint/` was copied from, if the folder is there."""
+        return self._manifest["source"] if self.path.exists() else None
+
+    @property
+    def _trash(self) -> Path:
+        return self.path.with_name(f".{BEST_CHECKPOINT}.deleted")
+
+    def is_edited(self) -> bool:
+        written = fingerprints.from_json(self._manifest["files"])
+        return self.path.exists() and bool(fingerprints.differing(written, _fingerprints(self.path)))
+
+    def adopt(self, source: str | None, original: Path | None) -> None:
+        """Take over a `best_checkpoint/` of format 1 or 2, whose files are hard links to those of `original`."""
+        for path in fingerprints.all_files(self.path).values():
+            if path.stat().st_nlink > 1:
+                draft = self.path.with_name(f".{BEST_CHECKPOINT}.file")
+                shutil.copy2(path, draft)
+                draft.replace(path)
+        self._note(source=source, files=_fingerprints(original) if original else {})
+        self.is_from_format_2 = False
+
+    def withdraw(self, is_of_value: bool = False) -> None:
+        """Take `best_checkpoint/` away. It is only renamed if it was edited, or if the caller says it `is_of_value`."""
+        if not self.path.exists():
+            return
+        is_edited = self.is_edited()
+        if (is_edited or is_of_value) and (aside := set_aside(self.path)):
+            why = "it may hold changes of yours" if is_edited else "the new best has no checkpoint"
+            self._say(f"{self.path} is no longer the best model. It is now {aside.name}, as {why}.")
+            return
+        self.path.rename(self._trash)  # so that it is never seen half deleted
+        shutil.rmtree(self._trash, ignore_errors=True)
+
+    def put(self, source: str, copy_to: Callable[[Path], object]) -> None:
+        """Make `best_checkpoint/` a copy of this checkpoint, unless it began as one. It shares no file with it."""
+        if source == self.source:
+            return
+        self.withdraw()
+        with atomic_folder(self.path) as draft:
+            copy_to(draft)
+            self._note(source=source, files=_fingerprints(draft))
+
+    def transform(self, change: Callable[[Path], None]) -> None:
+        """Let tuner's own code change an unedited `best_checkpoint/`, without that counting as an edit."""
+        change(self.path)
+        self._note(files=_fingerprints(self.path))
+
+    def put_text(self, name: str, text: str | None) -> None:
+        """Write a file beside it, or remove it if `text` is None. What tuner did not write is first set aside."""
+        path = self.path.with_name(name)
+        wanted = None if text is None else text.encode(errors="backslashreplace")
+        found = path.read_bytes() if os.path.isfile(path) else None
+        if wanted is not None and _digest(wanted) not in self._manifest["texts"]:
+            self._note(texts=[*self._manifest["texts"], _digest(wanted)])
+        if found == wanted:
+            return
+        if found and _digest(found) not in self._manifest["texts"] and (aside := set_aside(path)):
+            self._say(f"{path} is written anew. The old one is now {aside.name}, as it may hold changes of yours.")
+        if wanted is None:
+            path.unlink(missing_ok=True)
+        else:
+            write_atomic(path, wanted)
+
+    def _note(self, **facts: Any) -> None:
+        self._manifest |= facts
+        write_atomic(self._manifest_path, strict_json(self._manifest, indent=None))
+
+
+def _fingerprints(folder: Path) -> fingerprints.Fingerprints:
+    return fingerprints.take(fingerprints.all_files(folder), _READ_BYTES)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]

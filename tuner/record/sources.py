@@ -1,0 +1,177 @@
+"""Finds the code and the data that a search's trials may read, from the names in its config, command and code."""
+
+import ast
+import contextlib
+import hashlib
+import itertools
+import os
+import re
+import site
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tuner.space import dotted
+from tuner.space.load import Space
+from tuner.space.paths import paths_in
+
+_FOR_OUTPUT = re.compile(
+    r"(?<![a-z])(out(put)?|save|log(ging)?|cache|te?mp|wandb|result|run|tensorboard)s?(dir)?(?![a-z])"
+)
+_SCRIPTS = (".sh", ".bash", ".yaml", ".yml", ".toml")  # these name other files
+_SCRIPT_BYTES = 2**20
+_SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr")
+_MOST_OUTSIDE = 300  # modules outside the project, as of a trainer that is installed in editable mode
+_OWN_PACKAGE = Path(__file__).parents[1]
+
+
+def is_library(path: str | Path) -> bool:
+    """Whether a path lies in Python itself, among the installed packages, or in tuner."""
+    homes = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), site.getusersitepackages(), str(_OWN_PACKAGE)]
+    return "site-packages" in Path(path).parts or any(Path(path).is_relative_to(home) for home in homes)
+
+
+class Sources:
+    """Every name is a path from the space file's folder, or absolute, so it still holds after the project has moved."""
+
+    def __init__(self, space: Space, out: Path, texts: Iterable[str] = (), modules: Iterable[Path] = ()) -> None:
+        """`texts` and `modules` are what a function object refers to."""
+        self.code: dict[str, str] = {}
+        """The digest of each module."""
+        self.data: set[str] = set()
+        """Files and folders."""
+        self._folder = space.folder
+        self._is_program = bool(space.spec.command)
+        self._import_roots = [Path(path).absolute() for path in sys.path if not is_library(Path(path).absolute())]
+        self._out = out.absolute()
+        # The settings in these are compared one by one.
+        named = [space.given_as.file, space.config_file and space.config_file.name, space.spec.output.file]
+        self._skipped = {os.path.realpath(path) for name in named if name for path in (name, space.folder / name)}
+        self._waiting = list(modules)
+        self._outside = 0
+        self._follow(space, texts)
+
+    def _follow(self, space: Space, texts: Iterable[str]) -> None:
+        spec = space.spec
+        choices = [(key, choice) for key, param in spec.space.items() for choice in param.choices or []]
+        if spec.task:
+            configs = [spec.config, *(dotted.overlay(spec.config, {key: choice}) for key, choice in choices)]
+            self.data = {name for config in configs for name in paths_in(config, self._folder)}
+            return
+        if spec.train and not space.function:
+            self._add_word(spec.train.rpartition(":")[0])
+        self._add_words(spec.command or [])
+        for key, value in [*dotted.flatten(spec.config).items(), *choices]:
+            for text in _texts_in(value):
+                self._add_word(text, key)
+        for text in texts:
+            self._add_path(text)
+        while self._waiting:
+            self._add_module(self._waiting.pop(0))
+
+    def _add_words(self, words: list[str]) -> None:
+        for before, word in itertools.pairwise(["", *words]):
+            key, _, value = word.rpartition("=")
+            self._add_word(value, key or (before if before.startswith("-") else ""))
+
+    def _add_word(self, word: str, key: str = "") -> None:
+        """A word may name a path, or a module as in `python -m` and Hydra's `_target_`."""
+        self._add_path(word, key)
+        for root in (self._folder, *(() if key else self._import_roots)):
+            self._waiting += _files_of_module(word, root)
+
+    def _add_path(self, text: str, key: str = "", start: Path | None = None) -> None:
+        if re.search(r"[*?{%]", text):  # a pattern stands for its folder
+            text = os.path.dirname(re.split(r"[*?{%]", text)[0])
+        path = Path(os.path.normpath((start or self._folder) / os.path.expanduser(text)))
+        if not text or not os.path.exists(path) or self._is_no_input(path, key):
+            return
+        name = self._name_of(path)
+        if path.suffix == ".py":
+            self._waiting.append(path)
+        elif name not in self.data:
+            self.data.add(name)
+            if path.suffix in _SCRIPTS and path.is_file() and path.stat().st_size < _SCRIPT_BYTES:
+                with contextlib.suppress(OSError):
+                    self._add_words(re.findall(r"""[^\s"',;:()\[\]]+""", path.read_text(errors="replace")))
+
+    def _is_no_input(self, path: Path, key: str) -> bool:
+        if os.path.realpath(path) in self._skipped or path.is_relative_to(self._out) or is_library(path):
+            return True
+        if not path.is_relative_to(self._folder) and any(path.is_relative_to(system) for system in _SYSTEM):
+            return True
+        if not path.is_dir():
+            return False
+        holds_much_else = any(
+            inner.is_relative_to(path) for inner in (self._folder, self._out, Path.home(), Path(tempfile.gettempdir()))
+        )
+        return holds_much_else or bool(_FOR_OUTPUT.search(f"{key} {path.name}".lower()))
+
+    def _name_of(self, path: Path) -> str:
+        return str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)
+
+    def _add_module(self, path: Path) -> None:
+        name = self._name_of(path)
+        is_outside = os.path.isabs(name)
+        if name in self.code or is_library(path) or (is_outside and self._outside >= _MOST_OUTSIDE):
+            return
+        self._outside += is_outside
+        self.code[name], tree = read_module(path, self._is_program)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                dots = getattr(node, "level", 0)  # of a relative import
+                roots = path.parents[dots - 1 : dots] if dots else (self._folder, path.parent, *self._import_roots)
+                for module, root in itertools.product(_modules_in(node), dict.fromkeys(roots)):
+                    self._waiting += _files_of_module(module, root)
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str) and not is_outside:
+                for start in {self._folder, path.parent}:
+                    self._add_path(node.value, start=start)
+
+
+def read_module(path: Path, is_program: bool) -> tuple[str, ast.Module]:
+    """Return a digest that comments and layout do not change, and the module's tree.
+
+    A function's module is only imported, so what stands under `if __name__ == "__main__"` does not count.
+    """
+    source = b""
+    tree = ast.Module([], [])
+    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):  # a program may be for another Python
+        source = path.read_bytes()
+        tree = ast.parse(source)
+        if not is_program:
+            tree.body = [node for node in tree.body if not _is_main_guard(node)]
+        source = ast.unparse(tree).encode(errors="replace")
+    return hashlib.sha256(source).hexdigest()[:24], tree
+
+
+def _is_main_guard(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'" and not node.orelse
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(inner)
+
+
+def _files_of_module(module: str, root: Path) -> Iterator[Path]:
+    """Yield the files below `root` that importing this module would run."""
+    parts = module.split(".")
+    if not all(part.isidentifier() for part in parts):
+        return
+    for depth in range(1, len(parts) + 1):
+        path = root.joinpath(*parts[:depth])
+        yield from filter(os.path.isfile, (path.with_suffix(".py"), path / "__init__.py", path / "__main__.py"))
+
+
+def _modules_in(node: ast.Import | ast.ImportFrom) -> list[str]:
+    """In `from a import b`, b may be a module too."""
+    names = [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom) and node.module:
+        return [node.module, *(f"{node.module}.{name}" for name in names)]
+    return names
