@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tuner.record.record import Record
-from tuner.search import confirm
+from tuner.search.confirmation import rounds
 from tuner.search.search import Search
 from tuner.space.load import load_space
 
@@ -59,9 +59,9 @@ def _rates(new_search: Callable[[], Run], settings: dict[str, int], searches: in
         search = Search(spec, Record(spec.goal))
         run = new_search()
         while trial := search.next():
-            search.report(trial, {"wer": run(trial.params["x"], trial.id.seed or 0)})
+            search.report(trial, {"wer": run(trial.params["x"], trial.seed or 0)})
             search.finish(trial)
-        found.append(confirm.conclude(spec, search.record).confirmation)
+        found.append(rounds.conclude(spec, search.record).confirmation)
     return Rates(
         statistics.fmean(one.verdict == "better" for one in found),
         statistics.fmean(one.winner != 0 for one in found),

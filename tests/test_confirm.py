@@ -9,7 +9,7 @@ from benchmarks.confirmation import NOISES, simulate
 from tests.conftest import drive, feed, write_project
 from tests.test_resume import begin
 from tuner.record.folder import RunFolder
-from tuner.search.evidence import Plan, weigh
+from tuner.search.confirmation.significance import SeedPlan, weigh
 from tuner.search.outcome import summarize
 from tuner.search.search import Search
 from tuner.space.document import parse_overrides
@@ -20,7 +20,7 @@ from tuner.views.outputs import Outputs
 def compare(costs):
     """Trial 0 is the baseline, and the count of seeds is fixed."""
     seeds = len(costs[0])
-    return weigh(costs, 0, Plan(seeds, seeds, len(costs) - 1), seeds)
+    return weigh(costs, 0, SeedPlan(seeds, seeds, len(costs) - 1), seeds)
 
 
 def verdicts(gain, seeds, noise=(1, 1)):
@@ -111,7 +111,7 @@ def test_sequential_confirmation_is_seldom_fooled_finds_a_real_gain_and_saves_ru
 
 
 def test_the_risks_of_all_looks_and_candidates_add_up_to_five_percent():
-    assert 3 * sum(Plan(3, 10, 3).tail(look) for look in range(3, 11)) == pytest.approx(0.05)
+    assert 3 * sum(SeedPlan(3, 10, 3).tail(look) for look in range(3, 11)) == pytest.approx(0.05)
 
 
 def confirmed(folder, fresh, **settings):
@@ -120,7 +120,7 @@ def confirmed(folder, fresh, **settings):
         run, retention, search = begin(folder, confirm={"top": 3} | settings, **KEYS)
         if (trial := search.next()) is None:
             return Outputs(run, retention).finish()
-        seed = trial.id.seed
+        seed = trial.seed
         feed(search, [fresh[trial.number][seed - 2] if seed else [9, 1, 2, 3][trial.number]] * 4, trial)
 
 
@@ -173,7 +173,7 @@ def with_faults(folder, fault, **settings):
         folder, confirm={"top": 1} | settings, **KEYS | {"search": {"sampler": "grid", "retries": 0}}
     )
     while trial := search.next():
-        seed = trial.id.seed
+        seed = trial.seed
         if not (seed and fault(search, trial)):
             feed(search, [[9, 1, 2, 3][trial.number] + (seed or 0) * trial.number / 100] * 4, trial)
     return summarize(run)

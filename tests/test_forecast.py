@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from tests.conftest import X, drive, feed, search_of
-from tuner.search.stopping.regression import Gains, predict_gains
-from tuner.search.stopping.signals import Scale, Signals, signals_at
+from tuner.search.forecast.regression import Gains, Scale, Signals, predict_gains, signals_at
 
 UNKNOWN = Gains(np.full(2, np.nan), np.full(2, np.nan))
 FAR_APART = np.array([[0.0], [1.0]])
@@ -176,7 +175,7 @@ def test_a_reason_says_when_its_figures_are_not_the_metrics(wers, is_said):
 
 
 def test_a_very_long_search_forecasts_only_some_trials_and_still_stops_a_poor_one(monkeypatch):
-    monkeypatch.setattr("tuner.search.stopping.forecast._MOST_ROWS", 16)
+    monkeypatch.setattr("tuner.search.forecast.forecaster._MOST_ROWS", 16)
     search = search_of(search={"sampler": "random", "trials": 99})
     oldest = search.next()
     search.report(oldest, {"wer": 95})

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from tuner.search.sampling.model import GaussianProcess, expected_improvement
-from tuner.search.sampling.observations import Observations, targets_of
+from tuner.search.forecast.gaussian_process import GaussianProcess, expected_improvement
+from tuner.search.samplers.observations import Observations, targets_of
 
 
 @pytest.fixture

@@ -17,9 +17,9 @@ from tuner.runtime.protocol import Assignment
 from tuner.runtime.secrets import Masker
 from tuner.runtime.worker.attempt import Attempt
 from tuner.search.crashes import crash_patterns
-from tuner.search.decision import Action
 from tuner.search.outcome import summarize
-from tuner.search.stopping.pruner import MOST_PAUSED
+from tuner.search.pruners.base import Action
+from tuner.search.pruners.forecast import MOST_PAUSED
 from tuner.training import tasks
 from tuner.training.trainer import Trainer
 

@@ -15,7 +15,7 @@ from tuner.record.folder import RunFolder
 from tuner.record.log import decode, encode
 from tuner.record.record import Record
 from tuner.result import DevNoise, Score, Scores
-from tuner.search.decision import Action, Decision
+from tuner.search.pruners.base import Action, Decision
 from tuner.space.changes import Changes
 
 GOAL = Goal("wer", "min")
@@ -34,7 +34,7 @@ SAMPLES = [
     events.Lost(FIRST, "killed", crashed=True),
     events.Paused(FIRST, "behind"),
     events.Restarted(FIRST, 0),
-    events.Requeued(FIRST, 0, "mended"),
+    events.Restarted(FIRST, 0, "mended"),
     events.Ended(FIRST, "failed", "", blamed=False),
     events.Ended(FIRST, "pruned", "stopped", blamed=False, by="me"),
     events.Started(FIRST, {}, chosen="1-a"),

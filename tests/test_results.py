@@ -27,7 +27,7 @@ def searched(folder, report_of, search=None, **keys):
     outputs = Outputs(driver.run, driver.retention)
     while trial := driver.search.next():
         x = trial.params["x"]
-        driver.search.report(trial, report_of(x, trial.id.seed), driver.save(f"{x}-{next(_names)}"))
+        driver.search.report(trial, report_of(x, trial.seed), driver.save(f"{x}-{next(_names)}"))
         driver.search.finish(trial)
     return outputs.finish()
 

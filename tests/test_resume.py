@@ -17,9 +17,9 @@ from tuner.record.folder import RunFolder
 from tuner.record.warm_start import warm_start_trials
 from tuner.result import FORMAT
 from tuner.search.outcome import summarize
-from tuner.search.sampling.observations import observe
+from tuner.search.pruners.forecast import MOST_PAUSED
+from tuner.search.samplers.observations import observe
 from tuner.search.search import Search
-from tuner.search.stopping.pruner import MOST_PAUSED
 from tuner.space.load import load_space
 
 

@@ -36,7 +36,7 @@ def test_every_sampler_tries_each_config_of_a_conditional_space_once_across_a_re
     for trials in (4, 99):
         keys = {"search": {"sampler": sampler, "trials": trials}, "confirm": {"top": 1, "seeds": 2}}
         run, retention, search = begin(tmp_path, space=TREE, config=config, **keys)
-        drive(search, lambda trial: [2 - trial.params.get("nesterov", 0) + (trial.id.seed or 0) / 100] * 4)
+        drive(search, lambda trial: [2 - trial.params.get("nesterov", 0) + (trial.seed or 0) / 100] * 4)
     assert run.spec.size == 7
     assert sorted(json.dumps(trial.params) for trial in run.record.trials) == sorted(map(json.dumps, CONFIGS))
     result = Outputs(run, retention).finish()
@@ -159,8 +159,8 @@ def test_confirmation_rules_out_a_config_that_met_a_constraint_by_luck(tmp_path,
     keys = {"space": {"x": {"choices": [1, 2]}}, "constraints": {"speed": {"min": 50}}, "config": {"x": 3}}
     run, _, search = begin(tmp_path, confirm={"top": 2, "seeds": 2}, **keys)
     while trial := search.next():
-        is_slow = trial.id.seed is not None and trial.params["x"] in lucky
-        feed(search, [trial.params["x"] + (trial.id.seed or 0) / 100], trial, speed=[45 if is_slow else 51])
+        is_slow = trial.seed is not None and trial.params["x"] in lucky
+        feed(search, [trial.params["x"] + (trial.seed or 0) / 100], trial, speed=[45 if is_slow else 51])
     result = summarize(run)
     assert (result.best and result.best.params, "breaks a constraint" in result.conclusion) == (best, True)
 

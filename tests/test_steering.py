@@ -16,7 +16,7 @@ from tuner.errors import InputError
 from tuner.lock import locked
 from tuner.record.folder import RunFolder
 from tuner.search.outcome import summarize
-from tuner.search.sampling.observations import observe
+from tuner.search.samplers.observations import observe
 from tuner.search.time_left import seconds_left
 from tuner.space.load import load_space
 from tuner.steering import client

@@ -5,8 +5,8 @@ import pytest
 
 from tests.conftest import feed, search_of, shared
 from tuner.curves import Goal
+from tuner.search.forecast.curve import progress
 from tuner.search.ranking import ranked
-from tuner.search.stopping.progress import progress
 
 OVERFIT = [81.9, 74.0, 61.1, 52.0, 48.5, 46.2366, 47.5, 46.9, 49.0, 40.0]
 

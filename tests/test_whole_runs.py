@@ -47,7 +47,7 @@ class History:
 
     def save(self, trial, epoch, value):
         (draft := self.folder.parent / "draft").mkdir(exist_ok=True)
-        (draft / "model").write_text(json.dumps([trial.number, trial.id.seed, epoch, value]))
+        (draft / "model").write_text(json.dumps([trial.number, trial.seed, epoch, value]))
         self.retention.store.put(draft, name := f"{trial.name}-{self.draw.random()}")
         return name
 

@@ -82,7 +82,9 @@ def tie_break(report: Report) -> float:
     return held_out_loss(report, worst=_WORST_TIE_BREAK) or 0.0
 
 
-def parts_from_loss(goal: "Goal", values: Sequence[float], losses: Sequence[float | None]) -> tuple[int, int] | None:
+def find_metric_loss_divergence(
+    goal: "Goal", values: Sequence[float], losses: Sequence[float | None]
+) -> tuple[int, int] | None:
     """Two indices, if from the metric's best to the end it got clearly worse while the loss went on falling."""
     costs = [goal.cost(value) for value in values]
     usable = {index: loss for index, loss in enumerate(losses) if loss is not None and math.isfinite(values[index])}
@@ -97,7 +99,7 @@ def parts_from_loss(goal: "Goal", values: Sequence[float], losses: Sequence[floa
     return (best, last_two[-1]) if is_worse and is_falling else None
 
 
-def parting_in_words(name: str, first: float, last: float) -> str:
+def divergence_in_words(name: str, first: float, last: float) -> str:
     return (
         f"{name} {'rose' if last > first else 'fell'} from {first:.4g} to {last:.4g} while the loss fell. "
         "That points at decoding and not at overfitting: look at the hypotheses, and at repetition_loops."

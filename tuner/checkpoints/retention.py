@@ -12,7 +12,7 @@ from tuner.published import Published
 from tuner.record.events import Ended, Noted, Reported, Restarted, Started, Stored, TrialEvent
 from tuner.record.folder import RunFolder, asked_marker
 from tuner.record.trial import Trial
-from tuner.search import aims
+from tuner.search import constraints
 from tuner.search.ranking import best_checkpoint, by_value, ranked, unfinished_leaders
 
 _LARGE_BYTES = 2**20
@@ -77,7 +77,7 @@ class Retention:
             case Started():
                 # After the record was cut off, a new trial has the number of one that it no longer knows.
                 self._set_aside_own_folder(trial)
-            case Restarted(epoch=0) if self._whole_run_marker(trial).exists():
+            case Restarted(epoch=0, cause=None) if self._whole_run_marker(trial).exists():
                 self._set_aside_own_folder(trial)  # or the worker would empty it
             case Reported(checkpoint=str(name)) | Noted(checkpoint=str(name)):
                 self.store.mark_recorded(name)
@@ -128,7 +128,7 @@ class Retention:
     def _worth_keeping(self, trials: Collection[Trial]) -> set[Trial]:
         """Keep the live trials, those that the result offers, and those that it leaves out for something worse."""
         spec, record = self._run.spec, self._run.record
-        searched = sorted((trial for trial in trials if trial.id.seed is None), key=lambda trial: trial.number)
+        searched = sorted((trial for trial in trials if trial.role != "confirmation"), key=lambda trial: trial.number)
         contenders = {run.number for run in record.confirmations}
         kept = {trial for trial in trials if not trial.has_ended}
         kept.update(trial for trial in searched if trial.is_baseline or trial.number in contenders)
@@ -138,7 +138,7 @@ class Retention:
             kept.update([trial for trial in order if not trial.is_baseline][: self._top])
         kept.update(unfinished_leaders(spec, searched))
         if spec.tradeoff:
-            kept.update(aims.front(spec, able))
+            kept.update(constraints.front(spec, able))
         # Confirmation that was added late may crown a trial whose own checkpoint is gone. Its first rerun serves.
         served = {trial.number for trial in searched}
         for run in record.confirmations:

@@ -7,7 +7,18 @@ from tuner.result import DevNoise, Scores
 from tuner.space.changes import Changes
 
 EndState = Literal["completed", "converged", "pruned", "diverged", "failed"]
+Role = Literal["baseline", "search", "confirmation"]
 Metrics = dict[str, int | float]
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """It says what to run, and what for."""
+
+    params: dict[str, Any]
+    role: Role = "search"
+    seed: int | None = None
+    """Only a confirmation run has a seed of its own. All others share `search.seed`."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,12 @@ class Started:
     chosen: str | None = None
     """If a person chose its config: the id of their request, or the entry of `search.enqueue`."""
 
+    @property
+    def suggestion(self) -> Suggestion:
+        if self.trial.seed is not None:
+            return Suggestion(self.params, "confirmation", self.trial.seed)
+        return Suggestion(self.params, "baseline" if self.baseline else "search")
+
 
 @dataclass(frozen=True)
 class Reported:
@@ -62,6 +79,8 @@ class Reported:
     epoch: int
     metrics: Metrics
     checkpoint: str | None = None
+    can_resume: bool | None = None
+    """It says whether the training would go on from a checkpoint. Formats 1 and 2 did not record that."""
 
 
 @dataclass(frozen=True)
@@ -93,19 +112,14 @@ class Paused:
 
 @dataclass(frozen=True)
 class Restarted:
-    """It runs on from this epoch, and later ones are void."""
+    """The trial goes on from this epoch, and later ones are void. So is its ending, if it had one."""
 
     trial: TrialId
     epoch: int
-
-
-@dataclass(frozen=True)
-class Requeued:
-    """It waits to be run again from this epoch, although it may have ended."""
-
-    trial: TrialId
-    epoch: int
-    cause: str
+    cause: str | None = None
+    """With a cause, the trial first waits for a worker."""
+    is_reread: bool = False
+    """The void epochs are only read again from the program's output, so they cost nothing the second time."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +194,6 @@ class Finished:
     """That was carried out, so the next driver may start trials again."""
 
 
-TrialEvent = Started | Reported | Noted | Lost | Paused | Restarted | Requeued | Ended | Stored
+TrialEvent = Started | Reported | Noted | Lost | Paused | Restarted | Ended | Stored
 Steering = Added | Changed | Finishing | Finished
 Event = Opened | Slept | Confirming | Scored | TrialEvent | Steering

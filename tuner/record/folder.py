@@ -17,7 +17,7 @@ from tuner.files import set_aside, strict_json, write_atomic
 from tuner.lock import is_locked
 from tuner.published import BEST_CHECKPOINT
 from tuner.record import comparable, origin
-from tuner.record.events import Added, Changed, Requeued
+from tuner.record.events import Added, Changed, Restarted
 from tuner.record.log import EventLog
 from tuner.record.record import Record
 from tuner.record.trial import Trial
@@ -159,7 +159,7 @@ class RunFolder:
             record.add_round(rounds[-1])  # an older format has it nowhere but in the settings that are now replaced
         if rounds and spec.confirm and spec.confirm.seed_key != rounds[-1].seed_key:
             for trial in record.confirmations:
-                record.add(Requeued(trial.id, epoch=0, cause="confirm.seed_key changed"))
+                record.add(Restarted(trial.id, epoch=0, cause="confirm.seed_key changed"))
             record.add_round(dataclasses.replace(rounds[-1], seed_key=spec.confirm.seed_key))
         return cls(path, spec, record, space.folder, earlier.id, edits)
 

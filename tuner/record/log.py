@@ -25,7 +25,6 @@ from tuner.record.events import (
     Opened,
     Paused,
     Reported,
-    Requeued,
     Restarted,
     Scored,
     Slept,
@@ -54,7 +53,7 @@ _CLASSES: dict[str, type[Event]] = {
     "finishing": Finishing,
     "finished": Finished,
 }
-_NAMES = {kind: name for name, kind in _CLASSES.items()} | {Requeued: "restart"}
+_NAMES = {kind: name for name, kind in _CLASSES.items()}
 _VALIDATORS: dict[type[Event], pydantic.TypeAdapter[Event]] = {kind: pydantic.TypeAdapter(kind) for kind in _NAMES}
 
 
@@ -130,8 +129,6 @@ def encode(time: float, event: Event) -> str:
 def decode(line: bytes) -> tuple[float, Event]:
     row = json.loads(line)
     kind = _CLASSES[row["event"]]
-    if kind is Restarted and "cause" in row:  # the two are stored under one name
-        kind = Requeued
     if "trial" in row:
         row["trial"] = {"number": row["trial"], "seed": row.get("seed")}
     return float(row["time"]), _VALIDATORS[kind].validate_python(row)

@@ -21,8 +21,8 @@ from tuner.record.events import (
     Opened,
     Paused,
     Reported,
-    Requeued,
     Restarted,
+    Role,
     Scored,
     Slept,
     Started,
@@ -32,7 +32,7 @@ from tuner.record.events import (
     TrialId,
 )
 from tuner.record.log import EventLog
-from tuner.record.trial import ConfirmationTrial, Trial
+from tuner.record.trial import Trial
 from tuner.result import FORMAT
 from tuner.space.changes import Changes
 from tuner.space.spec import ConfirmSettings
@@ -44,7 +44,7 @@ class Record:
         self.clock = clock
         self.trials: list[Trial] = []
         """Those of the search, by number."""
-        self.confirmations: list[ConfirmationTrial] = []
+        self.confirmations: list[Trial] = []
         self.by_id: dict[TrialId, Trial] = {}
         """Both kinds, in the order of their starts."""
         self.steering: list[tuple[float, Added | Changed | Finishing | Ended]] = []
@@ -168,16 +168,8 @@ class Record:
                 listener(self.by_id[event.trial], event)
 
     def _start(self, time: float, event: Started) -> None:
-        number = event.trial.number
-        seed = event.trial.seed
-        if seed is None:
-            trial = Trial(number=number, params=event.params, goal=self.goal, is_baseline=event.baseline)
-            self.trials.append(trial)
-        else:
-            trial = ConfirmationTrial(
-                number=number, params=event.params, goal=self.goal, is_baseline=event.baseline, seed=seed
-            )
-            self.confirmations.append(trial)
+        trial = Trial(number=event.trial.number, suggestion=event.suggestion, goal=self.goal)
+        (self.confirmations if trial.role == "confirmation" else self.trials).append(trial)
         trial.chosen = event.chosen
         trial.breaks_ties = self.format >= 3
         trial.epoch_began = time
@@ -198,18 +190,21 @@ class Record:
     def epochs(self) -> int:
         return sum(trial.epochs for trial in self.trials)
 
+    def epochs_spent(self, *roles: Role) -> int:
+        """Count every epoch that was trained in these roles, or in any. Void ones count, so the figure never falls."""
+        return sum(trial.epochs_spent for trial in self.by_id.values() if not roles or trial.role in roles)
+
     @property
     def seconds(self) -> float:
         """How long the search had run at its latest event, without the time between drivers."""
         return self._earlier_seconds + self._latest_at - self._opened_at
 
 
-def _change(
-    trial: Trial, time: float, event: Reported | Noted | Lost | Paused | Restarted | Requeued | Ended | Stored
-) -> None:
+def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused | Restarted | Ended | Stored) -> None:
     match event:
         case Reported():
             trial.add_epoch(time, event.metrics)
+            trial.can_resume = event.can_resume
             if event.checkpoint:
                 trial.add_checkpoint(event.checkpoint)
             trial.note_progress()
@@ -227,12 +222,10 @@ def _change(
             trial.state = "paused"
             trial.reason = event.reason
         case Restarted():
+            trial.epochs_to_reread = trial.epochs_to_reread + trial.epochs - event.epoch if event.is_reread else 0
             trial.rewind(event.epoch)
-            trial.state = "running"
+            trial.state = "cut off" if event.cause else "running"
             trial.epoch_began = time
-        case Requeued():
-            trial.rewind(event.epoch)
-            trial.state = "cut off"
         case Ended():
             trial.state = event.state
             trial.reason = event.reason

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from tuner import result
 from tuner.curves import Goal, lookup, tie_break
-from tuner.record.events import EndState, Metrics, TrialId
+from tuner.record.events import EndState, Metrics, Role, Suggestion, TrialId
 
 # `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
 # `paused` gave its worker up, and goes on only if it is promoted.
@@ -17,9 +17,9 @@ CUT_SHORT = "cut short"  # how the reason of such a trial begins
 @dataclass(eq=False, kw_only=True)
 class Trial:
     number: int
-    params: dict[str, Any]
+    """A confirmation run has the number of the trial whose config it repeats."""
+    suggestion: Suggestion
     goal: Goal
-    is_baseline: bool = False
     chosen: str | None = None
     """See `Started`."""
     state: State = "running"
@@ -44,8 +44,11 @@ class Trial:
     """Whether the held-out loss picks among epochs of equal value. Formats 1 and 2 kept the first of them."""
     extras: Metrics = field(default_factory=dict)
     """What was reported without the metric since the last epoch."""
-    epochs_ever: int = 0
-    """All that it has reported, those that are void too."""
+    can_resume: bool | None = None
+    """It says whether the training would go on from a checkpoint, and is None while that is not known."""
+    epochs_spent: int = 0
+    """It counts all that the trial has trained, void epochs too."""
+    epochs_to_reread: int = 0
     furthest_epoch: int = 0
     furthest_saved_epoch: int = 0
     """Both of any attempt."""
@@ -61,7 +64,10 @@ class Trial:
         if self.breaks_ties and cost == to_beat < math.inf:
             is_best = tie_break(metrics) < tie_break(self.best_report)
         self.reports.append(metrics)
-        self.epochs_ever += 1
+        if self.epochs_to_reread:
+            self.epochs_to_reread -= 1
+        else:
+            self.epochs_spent += 1
         self.times.append(time)
         self.durations.append(time - self.epoch_began)
         self.epoch_began = time
@@ -93,7 +99,23 @@ class Trial:
 
     @property
     def id(self) -> TrialId:
-        return TrialId(self.number)
+        return TrialId(self.number, self.seed)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.suggestion.params
+
+    @property
+    def role(self) -> Role:
+        return self.suggestion.role
+
+    @property
+    def seed(self) -> int | None:
+        return self.suggestion.seed
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.role == "baseline"
 
     @property
     def name(self) -> str:
@@ -163,14 +185,3 @@ class Trial:
     def result_state(self) -> result.State:
         """For the files of results. They outlive their driver, so they cannot tell `running` from `cut off`."""
         return "running" if self.state == "cut off" else self.state
-
-
-@dataclass(eq=False, kw_only=True)
-class ConfirmationTrial(Trial):
-    """The config of the trial of this number, trained again on a fresh seed."""
-
-    seed: int
-
-    @property
-    def id(self) -> TrialId:
-        return TrialId(self.number, self.seed)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tuner.curves import Report
 from tuner.rates import rate_in
 from tuner.record.trial import Trial
-from tuner.search.stopping.progress import configured_lengths
+from tuner.search.forecast.curve import configured_lengths
 from tuner.space.spec import Spec
 
 _COUNTERS = ("step", "global_step", "epoch")

@@ -7,8 +7,9 @@ from tuner.record.events import Scored
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import Confirmation
-from tuner.search import aims, confirm, left_out
-from tuner.search.parting import parting
+from tuner.search import constraints, left_out
+from tuner.search.confirmation import rounds
+from tuner.search.parting import describe_metric_loss_divergence
 from tuner.search.ranking import checkpoint_for
 from tuner.space.spec import Spec
 
@@ -19,14 +20,14 @@ def conclusion(
     spec: Spec,
     record: Record,
     winner: Trial | None,
-    evidence: confirm.Evidence | None,
+    evidence: rounds.Evidence | None,
     front: list[Trial],
     scored: Scored | None,
 ) -> str:
     if cut_short := next((trial for trial in record.trials if trial.was_cut_short), None):
         return _after_cut_short(spec, record, cut_short)
     confirmation = evidence.confirmation if evidence else None
-    out = sorted(confirm.ruled_out(spec, record))
+    out = sorted(rounds.ruled_out(spec, record))
     broke = [f"Trial {number} is out: its mean over fresh seeds breaks a constraint." for number in out]
     if winner is None or winner.value is None:
         opening = "No trial met the constraints." if broke else _without_winner(spec, record)
@@ -36,7 +37,7 @@ def conclusion(
     sentences += _of_the_checkpoint(spec, record, winner)
     sentences += broke
     sentences += _against_baseline(spec, winner, record.baseline, confirmation)
-    if words := parting(winner):
+    if words := describe_metric_loss_divergence(winner):
         sentences.append(f"In that trial, {words}")
     sentences += _of_confirmation(spec, record, evidence)
     if scored:
@@ -56,7 +57,7 @@ def _after_cut_short(spec: Spec, record: Record, trial: Trial) -> str:
     )
 
 
-def _what_to_do(spec: Spec, record: Record, winner: Trial, evidence: confirm.Evidence | None) -> str:
+def _what_to_do(spec: Spec, record: Record, winner: Trial, evidence: rounds.Evidence | None) -> str:
     baseline = record.baseline
     if not all(trial.has_ended for trial in record.by_id.values()):
         return "Wait for the search to end before you change anything."
@@ -71,7 +72,7 @@ def _what_to_do(spec: Spec, record: Record, winner: Trial, evidence: confirm.Evi
         return f"Use trial {winner.number}'s config."
     if confirmation.verdict == "better":
         return f"Change to trial {winner.number}'s config."
-    if confirm.has_fallen(spec, record, baseline):
+    if rounds.has_fallen(spec, record, baseline):
         return f"Change to trial {winner.number}'s config, as yours did not hold up."
     if confirmation.gain is None:
         return f"Compare trial {winner.number}'s config with yours before you change: yours has no whole run."
@@ -94,19 +95,19 @@ def _of_the_checkpoint(spec: Spec, record: Record, winner: Trial) -> Iterator[st
         if winner.checkpoints:
             yield "Its checkpoint is no longer stored: train its config again for the model."
     elif saved != (winner, winner.best_epoch):
-        origin = f"its epoch {saved.epoch}" if saved.run is winner else f"its run on seed {saved.run.id.seed}"
-        breaches = aims.breaches_in(spec, saved.report)
+        origin = f"its epoch {saved.epoch}" if saved.run is winner else f"its run on seed {saved.run.seed}"
+        breaches = constraints.breaches_in(spec, saved.report)
         yield (
             f"That epoch has no checkpoint, so {BEST_CHECKPOINT}/ holds {origin}, with {spec.metric} {saved.value:.4g}"
             f"{f'; there its {breaches}' if breaches else ''}."
         )
 
 
-def _of_confirmation(spec: Spec, record: Record, evidence: confirm.Evidence | None) -> Iterator[str]:
+def _of_confirmation(spec: Spec, record: Record, evidence: rounds.Evidence | None) -> Iterator[str]:
     if evidence is None:
         why = ""
         if spec.confirm:
-            why = "; confirmation has not ended" if confirm.next_round(spec, record) else "; no other trial finished"
+            why = "; confirmation has not ended" if rounds.next_round(spec, record) else "; no other trial finished"
         yield f"This rests on one run of each config{why}."
     elif evidence.is_seed_ignored:
         key = record.rounds(spec.confirm)[-1].seed_key
@@ -150,9 +151,9 @@ def _of_the_scores(spec: Spec, scored: Scored) -> Iterator[str]:
 
 def _without_winner(spec: Spec, record: Record) -> str:
     is_over = record.trials and all(trial.has_ended for trial in record.trials)
-    if nearest := aims.nearest(spec, record.trials):
+    if nearest := constraints.nearest(spec, record.trials):
         opening = "No trial met the constraints" if is_over else "No trial has met the constraints yet"
-        return f"{opening}. The nearest is trial {nearest.number}: its {aims.breaches(spec, nearest)}."
+        return f"{opening}. The nearest is trial {nearest.number}: its {constraints.breaches(spec, nearest)}."
     return "No trial gave a result." if is_over else "No trial has ended with a result yet."
 
 
@@ -164,7 +165,7 @@ def _against_baseline(
     elif not baseline.is_finished or baseline.value is None:
         ending = "was stopped" if baseline.state == "pruned" else baseline.state
         yield f"The baseline {ending if baseline.has_ended else 'has not ended'}."
-    elif breaches := aims.breaches(spec, baseline):
+    elif breaches := constraints.breaches(spec, baseline):
         yield f"The baseline reached {baseline.value:.4g}, but its {breaches}."
     elif baseline is not winner:
         reached = f"The baseline reached {baseline.value:.4g}"
@@ -179,7 +180,7 @@ def _against_baseline(
             yield f"{reached} too: no gain."
 
 
-def _verdict(spec: Spec, evidence: confirm.Evidence) -> str:
+def _verdict(spec: Spec, evidence: rounds.Evidence) -> str:
     found = evidence.confirmation
     seeds = f"On {evidence.seeds} fresh seeds"
     if found.challenger is None:

@@ -7,7 +7,7 @@ from tuner.record.folder import CHECKPOINTS, TRIAL_FILES
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import Confirmation
-from tuner.search import aims
+from tuner.search import constraints
 from tuner.search.ranking import by_value, checkpoint_for, unfinished_leaders
 from tuner.space.spec import Spec
 
@@ -32,8 +32,9 @@ def describe(
         return
 
     ahead = [trial for trial in by_value(record.trials) if trial.is_finished and trial.cost < to_beat]
-    if breaking := next((trial for trial in ahead if aims.violation(spec, trial)), None):
-        yield f"{_reached(spec, breaking)}, but its {aims.breaches(spec, breaking)}.{_where(spec, record, breaking)}"
+    if breaking := next((trial for trial in ahead if constraints.violation(spec, trial)), None):
+        breaches = constraints.breaches(spec, breaking)
+        yield f"{_reached(spec, breaking)}, but its {breaches}.{_where(spec, record, breaking)}"
     if confirmation:
         yield from _of_contenders(spec, record, winner, confirmation, ahead)
     if offered := [trial for trial in front if trial is not winner]:
@@ -44,7 +45,7 @@ def describe(
 
 def unconfirmed_leader(spec: Spec, record: Record, winner: Trial) -> Trial | None:
     """Return the search's best trial if it came after the confirmation, and has had no fresh seed."""
-    able = [trial for trial in by_value(record.trials) if trial.is_finished and not aims.violation(spec, trial)]
+    able = [trial for trial in by_value(record.trials) if trial.is_finished and not constraints.violation(spec, trial)]
     tried = {run.number for run in record.confirmations}
     return next((trial for trial in able[:1] if trial is not winner and trial.number not in tried), None)
 

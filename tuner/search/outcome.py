@@ -8,8 +8,9 @@ from tuner.record.folder import RunFolder
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import FORMAT, Baseline, Best, Result, TrialResult
-from tuner.search import aims, confirm
+from tuner.search import constraints
 from tuner.search.conclusion import conclusion
+from tuner.search.confirmation import rounds
 from tuner.search.ranking import checkpoint_for, ranked
 
 
@@ -25,11 +26,11 @@ class Outcome:
 def outcome_of(run: RunFolder) -> Outcome:
     spec, record = run.spec, run.record
     is_void = any(trial.was_cut_short for trial in record.trials)
-    evidence = None if is_void else confirm.conclude(spec, record)
-    out = confirm.ruled_out(spec, record)
+    evidence = None if is_void else rounds.conclude(spec, record)
+    out = rounds.ruled_out(spec, record)
     able = [] if is_void else [trial for trial in ranked(spec, record.trials) if trial.number not in out]
     winner = _winner(record, able, evidence)
-    front = aims.front(spec, able) if spec.tradeoff else []
+    front = constraints.front(spec, able) if spec.tradeoff else []
     scored = _scoring_of(record, winner)
     result = Result(
         format=FORMAT,
@@ -55,11 +56,11 @@ def summarize(run: RunFolder) -> Result:
     return outcome_of(run).result
 
 
-def _winner(record: Record, able: list[Trial], evidence: confirm.Evidence | None) -> Trial | None:
+def _winner(record: Record, able: list[Trial], evidence: rounds.Evidence | None) -> Trial | None:
     """Confirmation has the last word. Until it has one, a config that broke down on a fresh seed comes last."""
     if evidence and evidence.confirmation.winner is not None:
         return record.trials[evidence.confirmation.winner]
-    dropped = confirm.dropped(record)
+    dropped = rounds.dropped(record)
     return min(able, key=lambda trial: (not trial.is_finished, trial.number in dropped), default=None)
 
 
@@ -76,7 +77,7 @@ def at_its_best(run: RunFolder, trial: Trial) -> Best | None:
         metrics=trial.best_report,
         checkpoint_epoch=saved.epoch if saved else None,
         checkpoint_value=saved.value if saved else None,
-        checkpoint_seed=saved.run.id.seed if saved else None,
+        checkpoint_seed=saved.run.seed if saved else None,
     )
 
 

@@ -4,25 +4,11 @@ import math
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from tuner.curves import SATURATED, Goal, Report, plain_name, tie_break
+from tuner.curves import Report
 from tuner.record.record import Record
 from tuner.record.trial import Trial
-from tuner.search.aims import breaches_in, violation
+from tuner.search.constraints import breaches_in, violation
 from tuner.space.spec import Spec
-
-
-class Score(NamedTuple):
-    """For comparing unfinished trials. Lower is better."""
-
-    cost: float
-    tie_break: float
-
-
-def early_score(goal: Goal, report: Report) -> Score:
-    """Where WER ties or sits at 100, perplexity decides."""
-    score = Score(goal.cost(report[goal.metric]), tie_break(report))
-    is_saturated = plain_name(goal.metric) in ("wer", "cer") and SATURATED < score.cost < math.inf
-    return Score(SATURATED, score.tie_break) if is_saturated and score.tie_break else score
 
 
 def by_value(trials: Iterable[Trial]) -> list[Trial]:

@@ -1,32 +1,67 @@
-"""The search as a state machine: it hands out trials, takes their reports, and answers each with a decision."""
+"""The search is a state machine: it hands out trials, takes their reports, and answers each with a decision.
+
+It asks a sampler what to try and a pruner what to stop, and writes every step to the record before it acts on it.
+"""
 
 import functools
+import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from tuner.curves import find_key, lookup, plain_name
-from tuner.rates import is_rate
-from tuner.record.events import Ended, Finished, Lost, Noted, Paused, Reported, Requeued, Restarted, Started, TrialId
+from tuner.errors import suggest
+from tuner.rates import is_rate, rate_in
+from tuner.record.events import (
+    Ended,
+    EndState,
+    Finished,
+    Lost,
+    Noted,
+    Paused,
+    Reported,
+    Restarted,
+    Started,
+    Suggestion,
+    TrialId,
+)
 from tuner.record.record import Record
-from tuner.record.trial import ConfirmationTrial, Trial
-from tuner.search import confirm, pending
+from tuner.record.trial import CUT_SHORT, Trial
+from tuner.search import pending
 from tuner.search.attempt_reports import AttemptReports, Save
 from tuner.search.budget import Budget
-from tuner.search.decision import Action, Decision
-from tuner.search.sampling.proposer import Proposer
-from tuner.search.stopping.forecast import Forecaster
-from tuner.search.stopping.judge import Ending, Judge
-from tuner.search.stopping.pruner import MOST_PAUSED, Pruner
+from tuner.search.confirmation import rounds
+from tuner.search.crashes import CRASHED
+from tuner.search.forecast.forecaster import Forecaster
+from tuner.search.pruners import create_pruner
+from tuner.search.pruners.base import Action, Decision
+from tuner.search.pruners.forecast import MOST_PAUSED, ForecastPruner
+from tuner.search.pruners.patience import PatiencePruner
+from tuner.search.samplers import create_sampler
 from tuner.space.spec import Spec
 
+_EPOCHS_PAST_THE_END = 2  # one more is often a last evaluation, of the best checkpoint or of the test set
+_CRASHES_TO_BLAME = 2
 _STRAY_SAVE = (
     "A checkpoint came between two epochs, and cannot be told to be the model of either, so it is not kept. "
     "Give it to the same tuner.report as the metric."
 )
+_NO_RATE = (
+    "No learning rate is reported, so a long warmup or a late decay may count against a trial. "
+    "Report it as learning_rate, or under a name such as train/lr."
+)
 
 
 class Search:
+    """It goes on from whatever the record holds.
+
+    Args:
+        spec: The space file, as it was understood.
+        record: The events so far, to which it adds.
+        warm_start: An earlier search's trials, for the sampler alone.
+        is_stored: It says whether a checkpoint is still there.
+        say: It tells the user a note.
+    """
+
     def __init__(
         self,
         spec: Spec,
@@ -35,45 +70,47 @@ class Search:
         is_stored: Callable[[str], bool] = lambda checkpoint: True,
         say: Callable[[str], None] = lambda note: None,
     ) -> None:
-        """Go on from what the record holds. `warm_start` are an earlier search's trials, for the sampler alone."""
         self.spec = spec
         self.record = record
         self.goal = spec.goal
         self.is_over = False
-        """Set by `next` once no trial is running and none will start."""
+        """`next` sets it once no trial is running and none will start."""
         self._is_stored = is_stored
-        self._running: set[Trial] = set()
-        self._is_space_used_up = False
-        self._saves_late = False
-        """Whether a trial has sent a checkpoint after its epoch's report."""
         self._warm_start = warm_start
+        self._running: set[Trial] = set()
+        self._attempts: dict[Trial, AttemptReports] = {}
+        self._saves_late = False
+        """It says whether any trial has sent a checkpoint after its epoch's report."""
         self._say_once = functools.cache(say)
         self._notes: dict[str, str] = {}
-        self._attempts: dict[Trial, AttemptReports] = {}
+        self._patience = PatiencePruner(spec)
 
         self._requeue_if_all_failed()
         self.budget = Budget(spec, record)
         self._learn_from_record()
-        self._judge_cut_off_trials()
+        self._decide_on_cut_off_trials()
         self._waiting = deque(trial for trial in record.by_id.values() if trial.state == "cut off")
 
-    def _judge_cut_off_trials(self) -> None:
-        """The last driver may have gone before the decision on a trial's last report."""
-        for trial in self.record.by_id.values():
-            if trial.state == "cut off" and trial.reports:
-                # The record does not say whether one with checkpoints could pause, so it is pruned at its next report.
-                verdict = self._judge.after_epoch(trial, can_resume=False, may_prune=not trial.checkpoints)
-                self._carry_out(trial, verdict)
+    def _requeue_if_all_failed(self) -> None:
+        """The cause may have been mended since."""
+        ended = [trial for trial in self.record.trials if trial.has_ended]
+        if all(trial.state == "failed" for trial in ended):
+            for trial in ended:
+                self.record.add(Restarted(trial.id, epoch=0, cause="every trial had failed"))
 
     def _learn_from_record(self) -> None:
-        trials = self.record.trials
-        self.forecaster = Forecaster(self.spec, trials)
-        self.proposer = Proposer(self.spec, self.forecaster, self._warm_start)
-        self._pruner = Pruner(self.spec, trials, self.forecaster)
-        self._judge = Judge(self.spec, self._pruner, self._say_once)
+        self.forecaster = Forecaster(self.spec, self.record.trials)
+        self.sampler = create_sampler(self.spec, self.forecaster, self._warm_start)
+        self.pruner = create_pruner(self.spec, self.forecaster)
         self._is_space_used_up = False
-        for trial in trials:
-            self.proposer.add(trial)
+
+    def _decide_on_cut_off_trials(self) -> None:
+        """The last driver may have gone before it decided on a trial's last report."""
+        for trial in self.record.by_id.values():
+            if trial.state == "cut off" and trial.reports:
+                may_have_been_about_to_save = trial.can_resume and trial.last_saved_epoch < trial.epochs
+                is_unsure = trial.checkpoints and (trial.can_resume is None or may_have_been_about_to_save)
+                self._decide(trial, may_prune=not is_unsure)
 
     def adopt(self, spec: Spec) -> None:
         """Go on with another budget, concurrency or range."""
@@ -83,34 +120,27 @@ class Search:
         if has_new_ranges:
             self._learn_from_record()
 
-    def _requeue_if_all_failed(self) -> None:
-        """The function may have been mended since."""
-        ended = [trial for trial in self.record.trials if trial.has_ended]
-        if all(trial.state == "failed" for trial in ended):
-            for trial in ended:
-                self.record.add(Requeued(trial.id, epoch=0, cause="every trial had failed"))
+    def note(self, kind: str, text: str) -> None:
+        """Tell the user, unless something of this kind has been told."""
+        self._say_once(self._notes.setdefault(kind, text))
 
-    def redo_runs_that_ignored_their_seed(self) -> None:
-        """Call it when the code has changed, as it may use the seed now."""
-        evidence = confirm.conclude(self.spec, self.record)
-        if self.spec.confirm and evidence and evidence.is_seed_ignored:
-            self.requeue(dict.fromkeys(self.record.confirmations, 0), cause="the code may use the seed now")
+    # What to run next
 
     def has_work(self) -> bool:
-        """Whether it needs a worker."""
-        if self._waiting or self._added() or self._may_start() or self._promotable():
+        """Say whether the search needs a worker."""
+        if self._waiting or self._added() or self._may_start() or self._trial_to_promote():
             return True
         self._prune_paused(keep=0)
-        return bool(confirm.missing_trials(self.spec, self.record))
+        return bool(rounds.missing_trials(self.spec, self.record))
 
     def close(self) -> None:
-        """There is no work left. If someone had asked it to finish, that is done."""
+        """Call it when there is no work left. If someone had asked the search to finish, that is now done."""
         if self.record.is_finishing:
             self.record.steer(Finished())
 
     def next(self) -> Trial | None:
-        """A trial to run now, from the checkpoint of its last epoch if it has epochs."""
-        trial = self._start_added() or self._resume_waiting() or self._promote() or self._start_trial()
+        """Return a trial to run now. If it has epochs, it goes on from the checkpoint of the last."""
+        trial = self._start_added() or self._resume_waiting() or self._promote() or self._start_new()
         if trial is None:  # the space may just have proved to be used up, which lowers the bar for promotion
             trial = self._promote() or self._start_confirmation()
         if trial:
@@ -123,13 +153,13 @@ class Search:
         return self._resume(self._waiting.popleft()) if self._waiting else None
 
     def _promote(self) -> Trial | None:
-        trial = self._promotable()
+        trial = self._trial_to_promote()
         return self._resume(trial) if trial else None
 
-    def _promotable(self) -> Trial | None:
-        if not self.budget.allows_promotion():
-            return None
-        return self._pruner.promotable(has_alternative=self._may_start())
+    def _trial_to_promote(self) -> Trial | None:
+        if isinstance(self.pruner, ForecastPruner) and self.budget.allows_promotion():
+            return self.pruner.trial_to_promote(can_start_another=self._may_start())
+        return None
 
     def _resume(self, trial: Trial) -> Trial:
         stored = [epoch for epoch, name in trial.checkpoints.items() if self._is_stored(name)]
@@ -137,8 +167,9 @@ class Search:
         return trial
 
     def _prune_paused(self, keep: int) -> None:
-        for trial, figures in self._pruner.paused_beyond(keep):
-            self._end(trial, Ending("pruned", figures))
+        if isinstance(self.pruner, ForecastPruner):
+            for trial, reason in self.pruner.paused_beyond(keep):
+                self._end(trial, "pruned", reason)
 
     def _may_start(self) -> bool:
         return not self._is_space_used_up and self.budget.allows_new_trial()
@@ -150,48 +181,48 @@ class Search:
 
     def _start_added(self) -> Trial | None:
         added = self._added()
-        return self._start_pending(added[0]) if added else None
+        return self._start_sampled(added[0]) if added else None
 
-    def _start_trial(self) -> Trial | None:
+    def _start_new(self) -> Trial | None:
         if not self._may_start():
             return None
         if not self.record.trials and (baseline := self.spec.baseline):
-            return self._start(baseline, is_baseline=True)
-        if enqueued := self._enqueued():
-            return self._start_pending(enqueued[0])
-        params = self.proposer.propose()
-        self._is_space_used_up = params is None
-        return self._start(params) if params else None
-
-    def _enqueued(self) -> list[pending.PendingConfig]:
-        """Without a whole config that has been tried, as the baseline may be."""
-        return [
-            config
-            for config in pending.enqueued(self.spec, self.record)
-            if self.spec.conditions.missing(config.params) or self.proposer.is_new(config.params)
-        ]
-
-    def _start_pending(self, config: pending.PendingConfig) -> Trial:
-        return self._start(self.proposer.complete(config.params), chosen=config.id)
-
-    def _start(self, params: dict[str, Any], is_baseline: bool = False, chosen: str | None = None) -> Trial:
-        trial = self.record.add(Started(TrialId(len(self.record.trials)), params, is_baseline, chosen))
-        self.forecaster.update(trial)
-        self.proposer.add(trial)
+            return self._start(Suggestion(baseline, "baseline"))
+        # An enqueued config that is whole may have been tried, as the baseline.
+        enqueued = pending.enqueued(self.spec, self.record)
+        untried = (
+            one for one in enqueued if self.spec.conditions.missing(one.params) or self.sampler.is_new(one.params)
+        )
+        trial = self._start_sampled(next(untried, None))
+        self._is_space_used_up = trial is None
         return trial
 
+    def _start_sampled(self, chosen: pending.PendingConfig | None) -> Trial | None:
+        params = self.sampler.suggest(chosen.params if chosen else None)
+        return None if params is None else self._start(Suggestion(params), chosen=chosen.id if chosen else None)
+
     def _start_confirmation(self) -> Trial | None:
-        """Only once the search itself has ended, as any trial might yet be among the top."""
-        if not all(isinstance(trial, ConfirmationTrial) for trial in self._running):
+        """Confirmation waits for the search to end, as any trial might yet be among the top."""
+        if any(trial.role != "confirmation" for trial in self._running):
             return None
         self._prune_paused(keep=0)
-        missing = confirm.missing_trials(self.spec, self.record)
-        if not missing:
+        round_ = rounds.next_round(self.spec, self.record)
+        missing = rounds.missing_trials(self.spec, self.record)
+        if not (round_ and missing):
             return None
-        if round_ := confirm.next_round(self.spec, self.record):
-            self.record.add_round(round_)
+        self.record.add_round(round_)
         original, seed = missing[0]
-        return self.record.add(Started(TrialId(original.number, seed), original.params, original.is_baseline))
+        return self._start(Suggestion(original.params, "confirmation", seed), number=original.number)
+
+    def _start(self, suggestion: Suggestion, number: int | None = None, chosen: str | None = None) -> Trial:
+        trial_id = TrialId(len(self.record.trials) if number is None else number, suggestion.seed)
+        trial = self.record.add(Started(trial_id, suggestion.params, suggestion.role == "baseline", chosen))
+        self._track(trial)
+        if trial.role != "confirmation":
+            self.sampler.add(trial)
+        return trial
+
+    # What a running trial says
 
     def report(
         self,
@@ -201,33 +232,60 @@ class Search:
         can_resume: bool = True,
         seconds: float = 0,
     ) -> Decision:
-        """Take a report. One without the metric is kept, but is no epoch.
+        """Take a report, and decide whether the trial goes on.
 
-        `can_resume` is false of a function that would start over after a pause, whatever it has saved.
-        `seconds` is how long the training has worked since its last report.
+        Args:
+            trial: A trial that `next` has handed out.
+            metrics: What it reports. Without the search's metric they are kept, but are no epoch.
+            checkpoint: The name under which it has stored one, if it has.
+            can_resume: It is false of a function that would start over after a pause, whatever it has saved.
+            seconds: How long the training has worked since its last report.
         """
         attempt = self._attempts[trial]
         key = find_key(self.goal.metric, metrics)
         if key is None:
-            return self._report_without_metric(trial, metrics, checkpoint, can_resume, seconds)
+            return self._report_without_metric(trial, metrics, checkpoint, seconds)
         values = self._carried_over(trial, metrics) | dict(metrics) | {self.goal.metric: metrics[key]}
         if repeated := attempt.repeated_epoch(metrics):
             self._restart(trial, repeated - 1)
         if trial.epochs >= self.spec.max_epochs:
-            attempt.past_the_end.append(values)
-            return self._carry_out(trial, self._judge.after_report_past_the_end(attempt))
+            return self._report_past_the_end(trial, values)
         had_save = attempt.waiting is not None
         checkpoint = attempt.add_epoch(metrics, checkpoint, seconds)
         if had_save and checkpoint is None:
             self.note("stray save", _STRAY_SAVE)
-        self.record.add(Reported(trial.id, trial.epochs + 1, values, checkpoint))
+        self.record.add(Reported(trial.id, trial.epochs + 1, values, checkpoint, can_resume))
         self._track(trial)
-        saved_last_time = trial.last_saved_epoch == trial.epochs - 1
-        awaits_save = can_resume and self._saves_late and saved_last_time
-        return self._carry_out(trial, self._judge.after_epoch(trial, can_resume, may_prune=not awaits_save))
+        self._note_if_no_rate(trial)
+        awaits_save = can_resume and self._saves_late and trial.last_saved_epoch == trial.epochs - 1
+        return self._decide(trial, may_prune=not awaits_save)
+
+    def _decide(self, trial: Trial, may_prune: bool = True) -> Decision:
+        """Decide on the trial's latest epoch, and carry the decision out."""
+        value = trial.reports[-1][self.goal.metric]
+        if not math.isfinite(value):
+            return self._end(trial, "diverged", f"{self.goal.metric} became {value} at epoch {trial.epochs}")
+        if trial.epochs >= self.spec.max_epochs:
+            return Decision(Action.CONTINUE, "that was its last epoch, and it runs on to its own end")
+        if not (decision := self._patience.prune(trial)).goes_on:
+            return self._end(trial, "converged", decision.reason)
+        if self.pruner is None:
+            return Decision(Action.CONTINUE, "asha is off")
+        if trial.role != "search":
+            return Decision(Action.CONTINUE, f"a {trial.role} run is never pruned")
+        if not may_prune:
+            return Decision(Action.CONTINUE, "it is judged once it has saved")
+        decision = self.pruner.prune(trial, can_pause=bool(trial.can_resume) and trial.last_saved_epoch == trial.epochs)
+        if decision.action is Action.STOP:
+            self._end(trial, "pruned", decision.reason)
+        elif decision.action is Action.PAUSE:
+            self.record.add(Paused(trial.id, decision.reason))
+            self._running.discard(trial)
+            self._prune_paused(keep=MOST_PAUSED)
+        return Decision(Action.STOP, trial.reason, decision.details) if trial.has_ended else decision
 
     def _report_without_metric(
-        self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None, can_resume: bool, seconds: float
+        self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None, seconds: float
     ) -> Decision:
         attempt = self._attempts[trial]
         is_late_save = False
@@ -237,7 +295,15 @@ class Search:
         if not is_late_save:
             return Decision(Action.CONTINUE, f"a report without {self.goal.metric} is no epoch")
         self._saves_late = True
-        return self._carry_out(trial, self._judge.after_epoch(trial, can_resume))
+        return self._decide(trial)
+
+    def _report_past_the_end(self, trial: Trial, metrics: Mapping[str, float]) -> Decision:
+        extra = self._attempts[trial].past_the_end
+        extra.append(metrics)
+        limit = f"max_epochs ({self.spec.max_epochs})"
+        if len(extra) < _EPOCHS_PAST_THE_END:
+            return Decision(Action.CONTINUE, f"a report past {limit} is ignored")
+        return self._complete(trial, f"stopped {_EPOCHS_PAST_THE_END} epochs past {limit}")
 
     def waiting_checkpoint(self, trial: Trial) -> str | None:
         """Return the checkpoint that the record does not name yet, but that may belong to the trial's next epoch."""
@@ -245,7 +311,7 @@ class Search:
         return save.name if save else None
 
     def _carried_over(self, trial: Trial, metrics: Mapping[str, float]) -> dict[str, float]:
-        """What an epoch takes from the reports without the metric that came before it."""
+        """Return what an epoch takes from the reports without the metric that came before it."""
         # Trainers log the rate and the norm with the training loss, apart from their evaluations.
         extras = trial.extras
         carried = {name: value for name, value in extras.items() if is_rate(name) or plain_name(name) == "grad_norm"}
@@ -254,71 +320,92 @@ class Search:
                 carried[name] = value
         return carried
 
-    def note(self, kind: str, text: str) -> None:
-        """Tell the user, unless something of this kind has been told."""
-        self._say_once(self._notes.setdefault(kind, text))
+    def _note_if_no_rate(self, trial: Trial) -> None:
+        """It waits for the second epoch, since a trainer may log its rate less often than it evaluates."""
+        needs_rate = self.spec.warmup_aware and (self.spec.asha or self.spec.patience)
+        if needs_rate and trial.epochs == 2 and all(rate_in(report) is None for report in trial.reports):
+            self._say_once(_NO_RATE)
+
+    def rewind(self, trial: Trial, epoch: int, is_reread: bool = False) -> Decision:
+        """Void what the trial reported after this epoch. With `is_reread`, it is only read again from its output."""
+        self._restart(trial, epoch, is_reread)
+        self._attempts[trial] = AttemptReports(self.spec, trial)
+        return Decision(Action.CONTINUE, f"it goes on from epoch {epoch}")
+
+    # How a trial ends
 
     def finish(self, trial: Trial) -> Decision:
-        """The trial's function returned."""
-        return self._end(trial, self._judge.after_return(trial, self._attempts[trial]))
+        """Call it when the trial's function has returned."""
+        if not trial.reports:
+            others = f"only {', '.join(trial.extras)}" if trial.extras else "nor anything else"
+            return self.fail(trial, f"never reported '{self.goal.metric}', {others}")
+        for name in self.spec.side_metrics:
+            if trial.value is not None and trial.reported(name) is None:
+                loss = "cannot win" if name in self.spec.constraints else "is not on the front"
+                self._say_once(f"A trial did not report '{name}', and so {loss}. {suggest(name, trial.best_report)}")
+        return self._complete(trial, "")
 
     def fail(self, trial: Trial, reason: str) -> Decision:
-        return self._end(trial, Ending("failed", reason))
+        return self._end(trial, "failed", reason)
 
     def time_out(self, trial: Trial) -> Decision:
-        return self._end(trial, self._judge.after_timeout(trial, self._attempts[trial]))
+        limit = f"trial_timeout ({self.spec.search.trial_timeout:g} s)"
+        if trial.epochs >= self.spec.max_epochs:
+            return self._complete(trial, f"ended by {limit} after its last epoch")
+        return self.fail(trial, f"timed out: no epoch within {limit}")
 
     def stop(self, trial: Trial, by: str) -> Decision:
-        """A person ends it. Why is not known, so the sampler holds nothing against its config."""
+        """End a trial for a person. Their reason is not known, so the sampler holds nothing against its config."""
         if trial in self._waiting:
             self._waiting.remove(trial)
-        return self._end(trial, Ending("pruned", f"stopped by {by}", blamed=False, by=by))
+        return self._end(trial, "pruned", f"stopped by {by}", blamed=False, by=by)
 
     def lose(self, trial: Trial, cause: str, crashed: bool = False) -> Decision:
-        """The trial's worker died. It `crashed` if that may be the trial's own doing."""
-        if ending := self._judge.after_loss(trial, cause, crashed):
-            return self._end(trial, ending)
-        self.record.add(Lost(trial.id, cause, crashed))
-        self._running.remove(trial)
-        self._waiting.append(trial)
-        return Decision(Action.STOP, "will be retried")
+        """Retry a trial whose worker died. Its config is blamed only if the trial itself `crashed` every time."""
+        if trial.workers_lost < self.spec.search.retries:
+            self.record.add(Lost(trial.id, cause, crashed))
+            self._running.remove(trial)
+            self._waiting.append(trial)
+            return Decision(Action.STOP, "will be retried")
+        deaths = trial.workers_lost + 1
+        if crashed and trial.crashes == trial.workers_lost and deaths >= _CRASHES_TO_BLAME:
+            return self.fail(trial, f"{CRASHED} {deaths} times: {cause}")
+        return self._end(trial, "failed", f"lost {deaths} times: {cause}", blamed=False)
 
     def requeue(self, epochs: Mapping[Trial, int], cause: str) -> None:
         """Have each trial run again from the given epoch, whether it is running or has ended."""
         for trial, epoch in epochs.items():
-            self.record.add(Requeued(trial.id, epoch, cause))
+            self.record.add(Restarted(trial.id, epoch, cause))
             self._running.discard(trial)
             if trial not in self._waiting:
                 self._waiting.append(trial)
         self._learn_from_record()
 
-    def rewind(self, trial: Trial, epoch: int) -> Decision:
-        """The trial goes on from this epoch, and what it reported later is void."""
-        self._restart(trial, epoch)
-        self._attempts[trial] = AttemptReports(self.spec, trial)
-        return Decision(Action.CONTINUE, f"it goes on from epoch {epoch}")
+    def redo_runs_that_ignored_their_seed(self) -> None:
+        """Call it when the code has changed, as it may use the seed now."""
+        evidence = rounds.conclude(self.spec, self.record)
+        if self.spec.confirm and evidence and evidence.is_seed_ignored:
+            self.requeue(dict.fromkeys(self.record.confirmations, 0), cause="the code may use the seed now")
 
-    def _restart(self, trial: Trial, epoch: int) -> None:
-        self.record.add(Restarted(trial.id, epoch))
-        self._track(trial)
+    def _complete(self, trial: Trial, reason: str) -> Decision:
+        if sign := self._attempts[trial].sign_of_longer_training():
+            return self._end(
+                trial, "failed", f"{CUT_SHORT} at max_epochs ({self.spec.max_epochs}): {sign}", blamed=False
+            )
+        return self._end(trial, "completed", reason)
 
-    def _carry_out(self, trial: Trial, verdict: Ending | Decision) -> Decision:
-        if isinstance(verdict, Ending):
-            return self._end(trial, verdict)
-        if verdict.action is Action.PAUSE:
-            self.record.add(Paused(trial.id, verdict.reason))
-            self._running.discard(trial)
-            self._prune_paused(keep=MOST_PAUSED)
-        return Decision(Action.STOP, trial.reason) if trial.has_ended else verdict
-
-    def _end(self, trial: Trial, ending: Ending) -> Decision:
-        self.record.add(Ended(trial.id, ending.state, ending.reason, ending.blamed, ending.by))
-        if not ending.by:
+    def _end(self, trial: Trial, state: EndState, reason: str, blamed: bool = True, by: str | None = None) -> Decision:
+        self.record.add(Ended(trial.id, state, reason, blamed, by))
+        if not by:
             self.budget.count_ending(trial)
         self._running.discard(trial)
         self._track(trial)
-        return Decision(Action.STOP, ending.reason)
+        return Decision(Action.STOP, reason)
+
+    def _restart(self, trial: Trial, epoch: int, is_reread: bool = False) -> None:
+        self.record.add(Restarted(trial.id, epoch, is_reread=is_reread))
+        self._track(trial)
 
     def _track(self, trial: Trial) -> None:
-        if not isinstance(trial, ConfirmationTrial):
+        if trial.role != "confirmation":
             self.forecaster.update(trial)

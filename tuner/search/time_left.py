@@ -4,9 +4,10 @@ import math
 import statistics
 
 from tuner.record.record import Record
-from tuner.record.trial import ConfirmationTrial, Trial
-from tuner.search import confirm, pending
+from tuner.record.trial import Trial
+from tuner.search import pending
 from tuner.search.budget import most_trials
+from tuner.search.confirmation import rounds
 from tuner.space.spec import Spec
 
 _RECENT = 50  # trials that stand for those to come
@@ -43,7 +44,7 @@ def _trials_at_once(spec: Spec, record: Record, now: int) -> int:
 def _epochs_left(trial: Trial, lengths: list[int], whole_run: float) -> float:
     """By the trials that came further than it has."""
     further = [length for length in lengths if length > trial.epochs]
-    is_prunable = not (isinstance(trial, ConfirmationTrial) or trial.is_baseline)
+    is_prunable = not (trial.role == "confirmation" or trial.is_baseline)
     expected = statistics.fmean(further) if further and is_prunable else whole_run
     return max(0, expected - trial.epochs)
 
@@ -63,6 +64,6 @@ def _confirmations_to_start(spec: Spec, record: Record) -> int:
     if spec.confirm is None:
         return 0
     if all(trial.has_ended for trial in record.trials):
-        return len(confirm.missing_trials(spec, record))
+        return len(rounds.missing_trials(spec, record))
     baselines = 1 if record.baseline else 0
     return (spec.confirm.top + baselines) * spec.confirm.seeds

@@ -13,8 +13,8 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, mo
 from tuner.curves import Goal, Mode, known_mode
 from tuner.errors import SettingError
 from tuner.space import dotted
-from tuner.space.aims import Limit, Tradeoff, require_mode
 from tuner.space.conditions import Conditions
+from tuner.space.constraints import Limit, Tradeoff, require_mode
 from tuner.space.deepspeed_auto import FILLED_BY_THE_TRAINER, why_not_auto
 from tuner.space.document import Settings
 from tuner.space.params import Param, identity

@@ -5,7 +5,7 @@ from typing import assert_never
 
 from tuner.record.events import Added, Changed, Ended, Finishing
 from tuner.record.folder import RunFolder
-from tuner.record.trial import ConfirmationTrial, Trial
+from tuner.record.trial import Trial
 from tuner.search.budget import Budget
 from tuner.space.params import listed
 
@@ -29,7 +29,7 @@ def describe(event: Added | Changed | Finishing | Ended) -> str:
 
 def of_stop(trials: list[Trial]) -> str:
     sentences = [f"Stopped {', '.join(trial.label for trial in trials)}."]
-    if isinstance(trials[0], ConfirmationTrial):
+    if isinstance(trials[0], Trial):
         sentences.append("Its config is out of the confirmation.")
     if trials[0].is_baseline:
         sentences.append("That was the baseline, so the result has nothing to be compared with.")

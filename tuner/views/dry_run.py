@@ -2,7 +2,7 @@
 
 import math
 
-from tuner.search.stopping.rungs import rung_levels
+from tuner.search.forecast.rungs import rung_levels
 from tuner.space.params import Param
 from tuner.space.spec import Spec
 from tuner.views.text import count, duration, printable, settings

@@ -10,9 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from tuner.record.folder import RunFolder
-from tuner.record.trial import ConfirmationTrial, Trial
-from tuner.search.aims import breaches
+from tuner.record.trial import Trial
 from tuner.search.budget import most_trials
+from tuner.search.constraints import breaches
 from tuner.search.ranking import leaderboard
 from tuner.views.text import count, duration, printable, show
 
@@ -72,7 +72,7 @@ def settings_of(run: RunFolder, trial: Trial) -> dict[str, Any]:
 
 def note_of(run: RunFolder, trial: Trial) -> str:
     parts = []
-    if isinstance(trial, ConfirmationTrial):
+    if trial.role == "confirmation":
         parts.append(f"seed {trial.seed}")
     if trial.is_baseline:
         parts.append("baseline")

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from tuner.files import strict_json, write_atomic
 from tuner.published import Published
-from tuner.record.events import Ended, Requeued, Restarted, TrialEvent
+from tuner.record.events import Ended, Restarted, TrialEvent
 from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.record.trial import Trial
 from tuner.result import Result
@@ -43,14 +43,15 @@ class Outputs:
 
     def _on_event(self, trial: Trial, event: TrialEvent) -> None:
         self._changed.add(trial)
-        if isinstance(event, Restarted | Requeued):
+        if isinstance(event, Restarted):
             self._curves.forget(trial)
-        if isinstance(event, Requeued) or (isinstance(event, Ended) and self._may_change_the_winner(trial)):
+        is_requeued = isinstance(event, Restarted) and event.cause
+        if is_requeued or (isinstance(event, Ended) and self._may_change_the_winner(trial)):
             self.refresh()
 
     def _may_change_the_winner(self, trial: Trial) -> bool:
         best = self._written.result.best if self._written else None
-        if best is None or trial.id.seed is not None or trial.is_baseline or trial.was_cut_short:
+        if best is None or trial.role == "confirmation" or trial.is_baseline or trial.was_cut_short:
             return True
         winner = self.run.record.trials[best.trial]
         has_been_confirmed = bool(self.run.record.confirmations)  # then the winner need not have the best value

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.live import Live
 
 from tuner.curves import lookup
-from tuner.record.events import Ended, Lost, Noted, Paused, Reported, Requeued, Restarted, Started, Stored, TrialEvent
+from tuner.record.events import Ended, Lost, Noted, Paused, Reported, Restarted, Started, Stored, TrialEvent
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.time_left import seconds_left
@@ -72,7 +72,7 @@ def _describe(trial: Trial, event: TrialEvent) -> str | None:
             reason = f" ({trial.reason})" if trial.reason else ""
             best = "" if trial.value is None else f", best {metric} {show(trial.value)} at epoch {trial.best_epoch}"
             return f"{trial.state}{reason}{best}"
-        case Restarted() | Requeued():
+        case Restarted():
             return f"goes on after epoch {trial.epochs}" if trial.epochs else "starts over"
         case Paused():
             return f"paused ({event.reason})"

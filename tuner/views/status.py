@@ -6,8 +6,9 @@ from typing import Any, Self
 
 from tuner.record.folder import RunFolder
 from tuner.result import Result
-from tuner.search import confirm, pending
+from tuner.search import pending
 from tuner.search.budget import Budget
+from tuner.search.confirmation import rounds
 from tuner.search.outcome import summarize
 from tuner.search.time_left import seconds_left
 from tuner.steering.inbox import Inbox
@@ -54,4 +55,4 @@ def _waiting_requests(run: RunFolder) -> list[str]:
 
 def _has_more_to_start(run: RunFolder) -> bool:
     has_budget = Budget(run.spec, run.record).allows_new_trial()
-    return bool(has_budget or pending.added(run.record) or confirm.missing_trials(run.spec, run.record))
+    return bool(has_budget or pending.added(run.record) or rounds.missing_trials(run.spec, run.record))

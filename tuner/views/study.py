@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.sampling.optuna_space import OptunaSpace
+from tuner.search.samplers.from_optuna import OptunaSpace
 from tuner.space.spec import Spec
 
 _STATES = {

@@ -3,7 +3,7 @@
 from tuner.published import BEST_CHECKPOINT
 from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.result import Best, Result
-from tuner.search.aims import nearest
+from tuner.search.constraints import nearest
 from tuner.search.crashes import crash_patterns
 from tuner.views import text
 from tuner.views.leaderboard import board, settings_of

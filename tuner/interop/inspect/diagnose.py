@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.curves import MODES, Goal, Mode, parts_from_loss, plain_name
+from tuner.curves import MODES, Goal, Mode, find_metric_loss_divergence, plain_name
 from tuner.errors import InputError, suggest
 from tuner.interop.inspect.infer import Inferred, infer, with_params
 from tuner.interop.inspect.logs import Log
@@ -55,7 +55,7 @@ class Diagnosis:
     loss_rises_from: Evaluation | None = None
     spikes: list[Evaluation] = field(default_factory=list)
     loss_spikes_too: bool | None = None
-    parts_from_loss: tuple[Evaluation, Evaluation] | None = None
+    find_metric_loss_divergence: tuple[Evaluation, Evaluation] | None = None
     """A decoded score at its best and at the end, if it got worse in between while the loss fell."""
     trainer_kept_worst: Evaluation | None = None
     other_sets: list[Evaluation] = field(default_factory=list)
@@ -102,7 +102,7 @@ def diagnose(log: Log, metric: str | None = None) -> Diagnosis:
     found.other_sets = [one for other in alike for one in _series(log, other) if one.step == best.step]
     decoded = [other for other in [name, *bests] if kind_of(other) in _DECODED and _set_of(other) == _set_of(name)]
     if losses := _losses_beside(log, name):
-        found.parts_from_loss = _parting(_series(log, decoded[0]), losses) if decoded else None
+        found.find_metric_loss_divergence = _parting(_series(log, decoded[0]), losses) if decoded else None
         found.loss_rises_from = _rise_start(losses)
         if found.spikes and kind_of(name) != "loss":
             spiking_steps = {spike.step for spike in found.spikes}
@@ -158,7 +158,9 @@ def _losses_beside(log: Log, name: str) -> list[Evaluation]:
 
 def _parting(series: list[Evaluation], losses: list[Evaluation]) -> tuple[Evaluation, Evaluation] | None:
     by_step = {loss.step: loss.value for loss in losses}
-    ends = parts_from_loss(_goal(series), [one.value for one in series], [by_step.get(one.step) for one in series])
+    ends = find_metric_loss_divergence(
+        _goal(series), [one.value for one in series], [by_step.get(one.step) for one in series]
+    )
     return (series[ends[0]], series[ends[1]]) if ends else None
 
 

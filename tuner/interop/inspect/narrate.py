@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tuner.curves import parting_in_words
+from tuner.curves import divergence_in_words
 from tuner.interop.inspect.diagnose import USUAL_CLIP, Diagnosis, Evaluation
 from tuner.interop.inspect.infer import Inferred
 
@@ -73,9 +73,9 @@ def _evaluations(found: Diagnosis) -> Iterator[str]:
         yield f"  Patience {stop.patience} would have stopped at {_when(stop.at)}, {cost}."
     if start := found.loss_rises_from:
         yield f"Overfitting: the eval loss rises from {_when(start)} on."
-    if found.parts_from_loss:
-        first, last = found.parts_from_loss
-        yield parting_in_words(_name(first), first.value, last.value)
+    if found.find_metric_loss_divergence:
+        first, last = found.find_metric_loss_divergence
+        yield divergence_in_words(_name(first), first.value, last.value)
     if found.spikes:
         yield f"{_name(best)} spikes at {_places(found.spikes)}.{_CAUSE_OF_SPIKES[found.loss_spikes_too]}"
 

@@ -36,7 +36,7 @@ from tuner.runtime.protocol import (
     StorageFailed,
     Update,
 )
-from tuner.search.decision import Action, Decision
+from tuner.search.pruners.base import Action, Decision
 from tuner.search.search import Search
 from tuner.space.changes import Changes
 
@@ -126,7 +126,7 @@ class Engine:
 
     def _answer(self, place: Place, message: Report | Rewind | Ending) -> None:
         trial = place.trial
-        epochs_before = trial.epochs_ever
+        epochs_before = (trial.epochs, trial.epochs_spent)
         self._leave_out_sleep()
         if isinstance(message, Failed | Killed | Crashed):
             self.watchdog.check()
@@ -142,7 +142,7 @@ class Engine:
             self._enter(place, Phase.LEAVING)
             if not isinstance(message, Ending):
                 place.worker.receive.remote(Stop(decision.reason))
-        elif trial.epochs_ever > epochs_before:
+        elif (trial.epochs, trial.epochs_spent) != epochs_before:
             self._enter(place, Phase.TRAINING)
             self._dashboard.show(trial, place.worker)
         self._tell(trial, decision, place.worker)
@@ -176,7 +176,7 @@ class Engine:
             case Report(metrics, checkpoint, can_resume, seconds):
                 return self.search.report(trial, metrics, checkpoint, can_resume, seconds)
             case Rewind(to_start):
-                return self.search.rewind(trial, 0 if to_start else trial.last_saved_epoch)
+                return self.search.rewind(trial, 0 if to_start else trial.last_saved_epoch, is_reread=not to_start)
             case Returned():
                 return self.search.finish(trial)
             case Failed(reason, traceback):
@@ -260,7 +260,7 @@ class Engine:
 
     def _tell(self, trial: Trial, decision: Decision, worker: Any) -> None:
         if self._explain:
-            reason = decision.reason or trial.state
+            reason = "; ".join(filter(None, [decision.reason or trial.state, decision.details]))
             self._explain(f"{trial.label} after epoch {trial.epochs}: {decision.action.value} ({reason})")
         if not decision.goes_on:
             ending = f"{trial.state} ({decision.reason})" if decision.reason else trial.state

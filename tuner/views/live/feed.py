@@ -9,10 +9,10 @@ from tuner.lock import is_locked
 from tuner.record.events import TrialEvent
 from tuner.record.folder import RUN_FILE, RunFolder
 from tuner.record.log import EventLog
-from tuner.record.trial import ConfirmationTrial, Trial
+from tuner.record.trial import Trial
 from tuner.result import Result
-from tuner.search.aims import violation
 from tuner.search.budget import most_trials
+from tuner.search.constraints import violation
 from tuner.search.ranking import leader
 from tuner.space.changes import BUDGET_KEYS
 from tuner.space.params import Param
@@ -103,7 +103,7 @@ class Feed:
         run = self.run
         names = [run.spec.metric, "perplexity", *run.spec.side_metrics]
         settings = settings_of(run, trial)
-        is_confirmation = isinstance(trial, ConfirmationTrial)
+        is_confirmation = trial.role == "confirmation"
         return {
             "name": trial.name,
             "number": trial.number,

@@ -7,7 +7,7 @@ from tuner.curves import Report, find_key, lookup
 from tuner.rates import rate_in
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.stopping.rungs import rung_levels
+from tuner.search.forecast.rungs import rung_levels
 from tuner.views.plots.style import LOOKS, Figure, fit_y, leaders_of, new_figure, new_line
 
 _RATE = "learning rate"

@@ -8,9 +8,9 @@ from tuner.curves import lookup, plain_name
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.crashes import crash_patterns
-from tuner.search.parting import parting
-from tuner.search.sampling.encoding import ParamEncoder
-from tuner.search.stopping.rungs import Rungs
+from tuner.search.forecast.encoding import ParamEncoder
+from tuner.search.forecast.rungs import Rungs
+from tuner.search.parting import describe_metric_loss_divergence
 from tuner.space.params import is_number
 from tuner.views.report.analysis import Surface, agreement
 from tuner.views.report.widening import command_to_widen
@@ -77,7 +77,11 @@ def _edges(run: RunFolder, winner: Trial, surface: Surface, idle: list[str]) -> 
 
 def _partings(run: RunFolder, winner: Trial) -> Iterator[str]:
     """The conclusion speaks of the winner's."""
-    found = {trial: words for trial in run.record.trials if trial is not winner and (words := parting(trial))}
+    found = {
+        trial: words
+        for trial in run.record.trials
+        if trial is not winner and (words := describe_metric_loss_divergence(trial))
+    }
     if found:
         trial, words = next(iter(found.items()))
         more = f" So did {count(len(found) - 1, 'other trial')}." if len(found) > 1 else ""

@@ -8,10 +8,10 @@ import numpy as np
 
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.sampling.encoding import SpaceEncoder
-from tuner.search.sampling.model import GaussianProcess
-from tuner.search.sampling.observations import observe, targets_of
-from tuner.search.stopping.forecast import Forecaster
+from tuner.search.forecast.encoding import SpaceEncoder
+from tuner.search.forecast.forecaster import Forecaster
+from tuner.search.forecast.gaussian_process import GaussianProcess
+from tuner.search.samplers.observations import observe, targets_of
 
 ENOUGH_TRIALS = 8
 _MOST_POINTS = 200

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from tuner.search.sampling.encoding import Array
-from tuner.search.sampling.model import GaussianProcess
-from tuner.search.sampling.observations import Flags, Observations
-from tuner.space.aims import Limit
+from tuner.search.forecast.encoding import Array
+from tuner.search.forecast.gaussian_process import GaussianProcess
+from tuner.search.samplers.observations import Flags, Observations
+from tuner.space.constraints import Limit
 from tuner.space.spec import Spec
 
 _LEAST_KNOWN = 3

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tuner.curves import lookup
 from tuner.record.trial import Trial
-from tuner.search.stopping.rungs import QUORUM
+from tuner.search.forecast.rungs import QUORUM
 from tuner.space.spec import Spec
 
 _EXAMPLES = 30  # the latest finished trials

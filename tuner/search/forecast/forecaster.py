@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 from tuner.record.trial import Trial
-from tuner.search.sampling.encoding import Array, SpaceEncoder
-from tuner.search.stopping.regression import Gains, predict_gains
-from tuner.search.stopping.rungs import Rungs
-from tuner.search.stopping.signals import Scale, signals_at
+from tuner.search.forecast.encoding import Array, SpaceEncoder
+from tuner.search.forecast.regression import Gains, Scale, predict_gains, signals_at
+from tuner.search.forecast.rungs import Rungs
 from tuner.space.spec import Spec
 
 _DEGREES_OF_FREEDOM = 4  # of Student's t: curves surprise more often than a normal distribution allows

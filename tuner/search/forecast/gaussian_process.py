@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, optimize, special
 
-from tuner.search.sampling.encoding import Array
+from tuner.search.forecast.encoding import Array
 
 
 class _LogNormal(NamedTuple):

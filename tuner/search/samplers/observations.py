@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.record.trial import Trial
-from tuner.search.sampling.encoding import Array
-from tuner.search.stopping.forecast import Forecaster
-from tuner.search.stopping.side_values import SideForecast
+from tuner.search.forecast.encoding import Array
+from tuner.search.forecast.forecaster import Forecaster
+from tuner.search.forecast.side_values import SideForecast
 
 Flags = NDArray[np.bool_]
 _MOST_VARIANCE = 0.35  # of a forecast, as a share of all targets'. A trial from another search has this much more

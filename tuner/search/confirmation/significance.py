@@ -1,4 +1,8 @@
-"""What runs on shared seeds show about a few configs and the baseline, and whether another seed is worth its cost."""
+"""Tests whether a few configs beat the baseline on shared seeds, and whether another seed is worth its cost.
+
+It is a group sequential paired t test (Pocock, 1977), whose risk is spent unevenly (Lan and DeMets, 1983).
+It has a stop for futility by predictive power (Spiegelhalter, Freedman and Blackburn, 1986).
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,8 +16,8 @@ from tuner.result import Verdict
 Costs = Mapping[int, Sequence[float]]
 """Each trial's cost on each seed so far, in the order of the seeds. Infinite where the run diverged or failed."""
 
-_RISK = 0.05  # that luck is called better, over all candidates and all looks
-_SHARE_OF_THE_LAST_LOOK = 0.5  # of that risk. The earlier looks share the rest evenly
+_RISK = 0.05  # that luck is called better, over all candidates and all tests
+_SHARE_OF_THE_LAST_TEST = 0.5  # of that risk. The tests after fewer seeds share the rest evenly
 _RISK_OF_A_CHANGE = 0.15  # that luck alone is enough to take the baseline's place
 _HOPELESS = 0.05  # a candidate's chance of being shown better by the last seed
 _CLEARLY_BEHIND = 0.025  # the p-value of its gap to the leader
@@ -21,7 +25,7 @@ _MOST_SEEDS_NEEDED = 1000
 _FLOAT_NOISE = 1e-6  # of a value, as when a count is summed and divided in 32 bits
 
 
-class Plan(NamedTuple):
+class SeedPlan(NamedTuple):
     least_seeds: int
     most_seeds: int
     candidates: int
@@ -36,13 +40,15 @@ class Plan(NamedTuple):
         """Of the interval. A fixed plan splits the risk between its two ends, and a sequential one gives it to each."""
         return 1 - 2 * _RISK if self.is_sequential else 1 - _RISK
 
-    def tail(self, look: int) -> float:
+    def tail(self, seed_count: int) -> float:
         """The risk of one end of one candidate's interval, after this many seeds."""
         if not self.is_sequential:
             return (1 - (1 - _RISK) ** (1 / self.candidates)) / 2  # Šidák
-        earlier_looks = self.most_seeds - self.least_seeds
-        share = _SHARE_OF_THE_LAST_LOOK if look >= self.most_seeds else (1 - _SHARE_OF_THE_LAST_LOOK) / earlier_looks
-        return _RISK * share / self.candidates  # Bonferroni, which holds however the looks depend on each other
+        earlier_tests = self.most_seeds - self.least_seeds
+        share = (
+            _SHARE_OF_THE_LAST_TEST if seed_count >= self.most_seeds else (1 - _SHARE_OF_THE_LAST_TEST) / earlier_tests
+        )
+        return _RISK * share / self.candidates  # Bonferroni, which holds however the tests depend on each other
 
 
 @dataclass(frozen=True)
@@ -79,8 +85,8 @@ class _Gain(NamedTuple):
         return self.mean > self.margin(tail)
 
 
-def weigh(costs: Costs, baseline: int | None, plan: Plan, look: int) -> Finding:
-    """Compare the configs that are still in, after `look` seeds.
+def weigh(costs: Costs, baseline: int | None, plan: SeedPlan, seed_count: int) -> Finding:
+    """Compare the configs that are still in, after `seed_count` seeds.
 
     One that diverged or failed on any seed is out. Of those with equal means, the first in `costs` is the challenger.
     """
@@ -96,7 +102,7 @@ def weigh(costs: Costs, baseline: int | None, plan: Plan, look: int) -> Finding:
     table = table[:, np.isfinite(table[0])]  # [configs, the seeds on which the baseline gave a result]
     # Pooling helps few seeds, but is not exact under unequal noise, least of all at a sequential plan's small risks.
     gain = _gain(table[0], table[1], table) if plan.is_sequential else _pooled_gain(table)
-    margin = gain.margin(plan.tail(look))
+    margin = gain.margin(plan.tail(seed_count))
     interval = (gain.mean - margin, gain.mean + margin)
     if interval[0] > 0:
         return Finding("better", challenger, challenger, gain.mean, interval)
@@ -105,19 +111,19 @@ def weigh(costs: Costs, baseline: int | None, plan: Plan, look: int) -> Finding:
 
     is_favoured = baseline not in means or gain.is_shown(_RISK_OF_A_CHANGE / plan.candidates)
     winner = challenger if is_favoured else baseline
-    goes_on = look < plan.most_seeds and baseline in means
+    goes_on = seed_count < plan.most_seeds and baseline in means
     still_open = _still_open(candidates, table, plan) if goes_on else []
     return Finding("unclear", challenger, winner, gain.mean, interval, _seeds_needed(gain, plan), still_open)
 
 
-def _seeds_needed(gain: _Gain, plan: Plan) -> int | None:
+def _seeds_needed(gain: _Gain, plan: SeedPlan) -> int | None:
     """For the interval to leave out 0, if the gain and its spread stay as they are."""
     tail = plan.tail(plan.most_seeds)
     counts = range(gain.seeds + 1, _MOST_SEEDS_NEEDED + 1)
     return next((seeds for seeds in counts if gain.margin(tail, seeds) < abs(gain.mean)), None)
 
 
-def _still_open(candidates: list[int], table: np.ndarray, plan: Plan) -> list[int]:
+def _still_open(candidates: list[int], table: np.ndarray, plan: SeedPlan) -> list[int]:
     """The table has the baseline's row, and then those of the candidates, best first."""
     still_open = [trial for trial, row in zip(candidates, table[1:], strict=True) if _is_open(row, table, plan)]
     challenger = candidates[0]
@@ -126,14 +132,14 @@ def _still_open(candidates: list[int], table: np.ndarray, plan: Plan) -> list[in
     return still_open
 
 
-def _is_open(row: np.ndarray, table: np.ndarray, plan: Plan) -> bool:
+def _is_open(row: np.ndarray, table: np.ndarray, plan: SeedPlan) -> bool:
     """Dropping a candidate can only make a false `better` rarer."""
     is_behind_the_leader = _gain(row, table[1], table).is_shown(_CLEARLY_BEHIND)
     return not is_behind_the_leader and _chance_of_a_verdict(_gain(table[0], row, table), plan) >= _HOPELESS
 
 
-def _chance_of_a_verdict(gain: _Gain, plan: Plan) -> float:
-    """That it is shown better at the last look: the predictive power, with a flat prior on its true gain."""
+def _chance_of_a_verdict(gain: _Gain, plan: SeedPlan) -> float:
+    """That it is shown better at the last seed: the predictive power, with a flat prior on its true gain."""
     from scipy import special
 
     if gain.deviation == 0:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.record.trial import Trial
-from tuner.search import aims
-from tuner.search.sampling.encoding import Array
-from tuner.search.stopping.curve import Curve
+from tuner.search import constraints
+from tuner.search.forecast.curve import Curve
+from tuner.search.forecast.encoding import Array
 from tuner.space.spec import AshaSettings, Spec
 
 QUORUM = 3  # a rung with fewer trials stops none
@@ -64,7 +64,7 @@ class Rungs:
         """So far. Infinite for a trial without a result."""
         self.is_finished = np.empty(0, dtype=bool)
         self.standings = np.empty((0, 2))
-        """Each trial's `aims.Standing`."""
+        """Each trial's `constraints.Standing`."""
         self._changed: set[Trial] = set()
         for trial in trials:
             self.update(trial)
@@ -106,7 +106,7 @@ class Rungs:
         self.reached[row] = -1
         self.best_costs[row] = curve.cost if has_result else np.inf
         self.is_finished[row] = has_result and trial.is_finished
-        self.standings[row] = aims.standing(self._spec, trial)
+        self.standings[row] = constraints.standing(self._spec, trial)
         if not has_result:
             return
         along = curve.progress()

@@ -14,8 +14,8 @@ from tuner.record.events import Confirming, TrialId
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import Confirmation, ConfirmationRun
-from tuner.search import aims
-from tuner.search.evidence import Finding, Plan, weigh
+from tuner.search import constraints
+from tuner.search.confirmation.significance import Finding, SeedPlan, weigh
 from tuner.search.ranking import ranked
 from tuner.space import dotted
 from tuner.space.spec import Spec
@@ -39,7 +39,7 @@ class _Comparison(NamedTuple):
 
     finding: Finding
     runs: set[TrialId]
-    plan: Plan
+    plan: SeedPlan
     is_seed_ignored: bool
 
     def seeds_of(self, number: int | None) -> int:
@@ -85,12 +85,14 @@ def conclude(spec: Spec, record: Record) -> Evidence | None:
         return None
     found = best.finding
     runs = [run for run in record.confirmations if run.has_ended]
-    runs.sort(key=lambda run: (run.is_baseline, record.trials[run.number].rank, run.number, run.seed))
+    runs.sort(
+        key=lambda run: (record.trials[run.number].is_baseline, record.trials[run.number].rank, run.number, run.seed)
+    )
     confirmation = Confirmation(
         verdict=found.verdict,
         gain=found.gain,
         interval=found.interval,
-        runs=[ConfirmationRun(run.number, run.seed, run.result_state, run.epochs, run.value) for run in runs],
+        runs=[ConfirmationRun(run.number, run.seed or 0, run.result_state, run.epochs, run.value) for run in runs],
         challenger=found.challenger,
         winner=_winner(spec, record, found),
         seeds_needed=found.seeds_needed,
@@ -116,12 +118,13 @@ def has_fallen(spec: Spec, record: Record, trial: Trial) -> bool:
     runs = [trial, *(run for run in record.confirmations if run.number == trial.number)]
     if any(run.is_bad and run.blamed for run in runs):
         return True
-    return bool(trial.is_finished and aims.breaches(spec, trial)) or trial.number in ruled_out(spec, record)
+    return bool(trial.is_finished and constraints.breaches(spec, trial)) or trial.number in ruled_out(spec, record)
 
 
 def dropped(record: Record) -> set[int]:
     """Return the searched trials that diverged or failed on a fresh seed."""
-    return {run.number for run in record.confirmations if run.is_bad and run.blamed and not run.is_baseline}
+    broken = {run.number for run in record.confirmations if run.is_bad and run.blamed}
+    return {number for number in broken if not record.trials[number].is_baseline}
 
 
 def _winner(spec: Spec, record: Record, found: Finding) -> int | None:
@@ -144,7 +147,7 @@ def _seeds(spec: Spec, round_: Confirming) -> list[int]:
 def _contenders(spec: Spec, record: Record, round_: Confirming) -> list[Trial]:
     """Leave out those that can no longer win, as after the constraints were edited."""
     trials = [record.trials[number] for number in round_.contenders]
-    return [trial for trial in trials if trial.is_finished and not aims.violation(spec, trial)]
+    return [trial for trial in trials if trial.is_finished and not constraints.violation(spec, trial)]
 
 
 def _progress(spec: Spec, record: Record, round_: Confirming) -> _Progress:
@@ -160,23 +163,23 @@ def _progress(spec: Spec, record: Record, round_: Confirming) -> _Progress:
 
 def _weigh_each_seed(spec: Spec, record: Record, round_: Confirming, trials: list[Trial]) -> _Progress:
     """Go through the seeds from the start each time, so that a resumed search decides as one that never stopped."""
-    plan = Plan(round_.seeds, round_.max_seeds, candidates=sum(not trial.is_baseline for trial in trials))
+    plan = SeedPlan(round_.seeds, round_.max_seeds, candidates=sum(not trial.is_baseline for trial in trials))
     if not plan.candidates:
         return _Progress([], None)
     seeds = _seeds(spec, round_)
     baseline = next((trial.number for trial in trials if trial.is_baseline), None)
     standing = [trial.number for trial in trials]
-    # Those that are out on any seed are out from the first look, or they would have pushed others out.
+    # Those that are out on any seed are out from the first seed, or they would have pushed others out.
     out = dropped(record) | ruled_out(spec, record)
     wanted: dict[TrialId, None] = {}  # an ordered set
     latest = None
-    for look in range(plan.least_seeds, plan.most_seeds + 1):
-        wanted |= dict.fromkeys(TrialId(number, seed) for seed in seeds[:look] for number in standing)
+    for seed_count in range(plan.least_seeds, plan.most_seeds + 1):
+        wanted |= dict.fromkeys(TrialId(number, seed) for seed in seeds[:seed_count] for number in standing)
         runs = [record.by_id.get(run) for run in wanted]
         if not all(run and run.has_ended and not run.stopped_by for run in runs):
             break
-        costs = _costs(record, standing, seeds[:look], out)
-        finding = weigh(costs, baseline, plan, look)
+        costs = _costs(record, standing, seeds[:seed_count], out)
+        finding = weigh(costs, baseline, plan, seed_count)
         is_seed_ignored = _is_seed_ignored(spec, record, finding, baseline)
         if is_seed_ignored:
             finding = Finding(

@@ -1,0 +1,44 @@
+"""ASHA lets a fixed share of the trials pass each rung. `warmup_aware: false` selects it.
+
+See Li and others, "A System for Massively Parallel Hyperparameter Tuning", 2020. This is the variant that stops trials
+and never pauses them, as Ray Tune's is.
+"""
+
+import math
+
+import numpy as np
+
+from tuner.record.trial import Trial
+from tuner.search.constraints import standing
+from tuner.search.forecast.forecaster import Forecaster
+from tuner.search.forecast.rungs import QUORUM, rung_levels
+from tuner.search.pruners.base import Action, Decision, Pruner
+from tuner.space.spec import AshaSettings, Spec
+
+
+class AshaPruner(Pruner):
+    def __init__(self, spec: Spec, settings: AshaSettings, forecaster: Forecaster) -> None:
+        self._spec = spec
+        self._rungs = rung_levels(spec.max_epochs, settings)
+        self._reduction_factor = settings.reduction_factor
+        self._curves = forecaster.rungs.curves
+
+    def prune(self, trial: Trial, can_pause: bool = False) -> Decision:
+        just_reached = [rung for rung in self._rungs if trial.epochs - 1 < rung <= trial.epochs]
+        if not just_reached or self._curves[trial].is_at_its_end():
+            return Decision(Action.CONTINUE, "it is at no rung")
+        rung = just_reached[-1]
+        rivals = [other for other in self._curves if other.epochs >= rung and not other.is_bad]
+        if self._spec.side_metrics:
+            own_standing = standing(self._spec, trial)
+            rivals = [other for other in rivals if standing(self._spec, other).is_rival_of(own_standing)]
+        own_cost = self._cost_at(trial, rung)
+        place = 1 + sum(self._cost_at(other, rung) < own_cost for other in rivals)
+        is_behind = len(rivals) >= QUORUM and place > math.ceil(len(rivals) / self._reduction_factor)
+        action = Action.STOP if is_behind else Action.CONTINUE
+        return Decision(action, f"place {place} of {len(rivals)} at the rung of {rung:.3g}")
+
+    def _cost_at(self, trial: Trial, rung: float) -> float:
+        """Return its best cost so far, on a straight line between the epochs on either side of the rung."""
+        ends = [self._curves[trial].cost_after(max(1, epoch)) for epoch in (math.floor(rung), math.ceil(rung))]
+        return float(np.interp(rung % 1, [0, 1], ends))

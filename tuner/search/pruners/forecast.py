@@ -1,0 +1,126 @@
+"""The default pruner is successive halving in which a forecast decides how many trials pass.
+
+A trial goes on if its chance of being the best, for each epoch that it has left, is worth as much as a new trial's.
+If the early order tells nothing, all have the same chance and all go on. If it tells much, only the leaders do.
+
+It joins the rungs and promotions of ASHA (Li and others, 2020) to stopping by a forecast of the learning curve (Domhan,
+Springenberg and Hutter, 2015), and pauses doubtful trials as Freeze-Thaw does (Swersky, Snoek and Adams, 2014).
+"""
+
+import math
+import statistics
+
+from tuner.record.trial import Trial
+from tuner.search.constraints import violation
+from tuner.search.forecast.forecaster import Forecaster, Outlook
+from tuner.search.forecast.rungs import QUORUM
+from tuner.search.forecast.side_values import SideForecast
+from tuner.search.pruners.base import Action, Decision, Pruner
+from tuner.space.spec import AshaSettings, Spec
+
+# A trial's worth is given as a share of a new trial's.
+_PROMOTE_FROM = 0.9
+_PAUSE_BELOW = 0.75
+_STOP_BELOW = 0.5  # if it cannot pause: a stop is for good, so it takes more evidence
+_HOPELESS_BELOW = 0.02  # it is stopped although it could pause
+MOST_PAUSED = 8  # each holds up to two checkpoints
+
+
+class ForecastPruner(Pruner):
+    def __init__(self, spec: Spec, settings: AshaSettings, forecaster: Forecaster) -> None:
+        self._spec = spec
+        self._strictness = settings.reduction_factor / 2
+        self._forecaster = forecaster
+        self._rungs = forecaster.rungs
+
+    def prune(self, trial: Trial, can_pause: bool = False) -> Decision:
+        if self._rungs.curves[trial].is_at_its_end():
+            return Decision(Action.CONTINUE, "that was the last epoch of its own run")
+        if violation(self._spec, trial) and (
+            reason := SideForecast(self._rungs.trials).out_of_reach(self._spec, trial)
+        ):
+            return Decision(Action.STOP, reason)
+        decision = self._decide(trial, can_pause)
+        if not decision.goes_on:  # that is worth checking with every other forecast up to date
+            self._forecaster.refresh()
+            decision = self._decide(trial, can_pause)
+        if decision.goes_on and (reason := self._stuck_in_warmup(trial)):
+            return Decision(Action.STOP, reason)
+        return decision
+
+    def trial_to_promote(self, can_start_another: bool) -> Trial | None:
+        """Return the best paused trial if it beats a new one. With none to start, it need only be worth keeping."""
+        bar = _PROMOTE_FROM if can_start_another else _STOP_BELOW
+        return next((trial for trial, worth in self._paused_best_first().items() if worth >= bar), None)
+
+    def paused_beyond(self, count: int) -> list[tuple[Trial, str]]:
+        """Return all paused trials but the best `count`, each with the reason to stop it."""
+        if sum(trial.state == "paused" for trial in self._rungs.trials) <= count:
+            return []
+        trials = list(self._paused_best_first())[count:]
+        return [(trial, self._reason(trial, self._forecaster.outlook(trial))) for trial in trials]
+
+    def _paused_best_first(self) -> dict[Trial, float]:
+        worths = {}
+        for trial in self._rungs.trials:
+            if trial.state == "paused":
+                self._forecaster.refresh()
+                outlook = self._forecaster.outlook(trial)
+                worths[trial] = math.inf if outlook is None else self._worth(outlook)
+        return dict(sorted(worths.items(), key=lambda item: -item[1]))
+
+    def _decide(self, trial: Trial, can_pause: bool) -> Decision:
+        outlook = self._forecaster.outlook(trial)
+        if outlook is None:
+            return Decision(Action.CONTINUE, "it has reached no rung")
+        worth = self._worth(outlook)
+        if can_pause:
+            deserves_stop = worth < _HOPELESS_BELOW and self._rungs.is_finished.sum() >= 2
+        else:
+            deserves_stop = worth < _STOP_BELOW
+        details = (
+            f"its chance of ending best is {outlook.chance:.1%}, and a new trial's is {outlook.usual_chance:.1%}, "
+            f"at the rung of {outlook.level:.3g}"
+        )
+        if deserves_stop and outlook.level >= self._rungs.first_rung:
+            return Decision(Action.STOP, self._reason(trial, outlook), details)
+        if can_pause and worth < _PAUSE_BELOW:
+            return Decision(Action.PAUSE, self._reason(trial, outlook), details)
+        return Decision(Action.CONTINUE, self._forecast_in_words(trial, outlook), details)
+
+    def _worth(self, outlook: Outlook) -> float:
+        if outlook.is_leading or outlook.rivals + 1 < QUORUM:
+            return math.inf
+        share_left = 1 - outlook.level / self._spec.max_epochs
+        # Its chance for each epoch still to be paid, over that of a new trial, which has its whole run to pay.
+        return outlook.chance / share_left / outlook.usual_chance / self._strictness
+
+    def _reason(self, trial: Trial, outlook: Outlook | None) -> str:
+        metric = self._spec.metric
+        if outlook is None:
+            return "it has reached no rung"
+        if self._rungs.curves[trial].is_scored_by_loss():
+            return f"its {metric} has not begun to move after epoch {trial.epochs}, and its loss is behind"
+        to_beat = self._spec.goal.cost(outlook.to_beat)  # turning a cost again gives the value back
+        forecast = self._forecast_in_words(trial, outlook)
+        return f"after epoch {trial.epochs}, unlikely to beat {metric} {to_beat:.4g}: {forecast}"
+
+    def _forecast_in_words(self, trial: Trial, outlook: Outlook) -> str:
+        if self._rungs.curves[trial].is_scored_by_loss():  # its forecast is no value of the metric
+            return f"its {self._spec.metric} has not begun to move, so it is judged by its loss"
+        return f"forecast {self._spec.goal.cost(outlook.forecast):.4g} ± {outlook.deviation:.2g}"
+
+    def _stuck_in_warmup(self, trial: Trial) -> str | None:
+        """Such a trial makes so little progress that the rungs would catch it late."""
+        curve = self._rungs.curves[trial]
+        grace = max(2, math.ceil(self._rungs.first_rung))
+        if not (curve.has_stalled_for(grace) and curve.is_in_warmup()):
+            return None
+        is_rival = self._rungs.rivals_of(self._rungs.rows[trial])
+        costs = [cost for other, cost in self._rungs.costs_at_first_rung().items() if is_rival[self._rungs.rows[other]]]
+        if len(costs) < QUORUM - 1:
+            return None
+        median_cost = statistics.median_high(costs)
+        if curve.cost <= median_cost:
+            return None
+        return f"no gain in {grace} epochs of warmup, and behind half of the trials at the first rung"

@@ -1,1 +1,0 @@
-"""Which config to try next."""

@@ -1,1 +1,0 @@
-"""Whether a trial goes on."""
