@@ -11,7 +11,7 @@ from tests.conftest import ROOT, events_of, run_tuner, space_of, summary_of, wri
 from tuner import session
 from tuner.hf import ReportCallback
 from tuner.runtime.command import arguments
-from tuner.runtime.command.tail import Tail
+from tuner.runtime.command.sources import Tail
 from tuner.space.load import load_space
 
 

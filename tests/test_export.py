@@ -11,10 +11,9 @@ from tests import hf_script
 from tests.conftest import feed, shared
 from tests.test_resume import begin
 from tests.test_schedule import schedule
-from tuner.interop.dialects import BORROWABLE, NAMES
-from tuner.interop.recipe import recognize
 from tuner.space import dotted, yaml_io
 from tuner.space.edit import edit
+from tuner.trainers.dialects import BORROWABLE, NAMES, recognize
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ import yaml
 from tests.conftest import ROOT
 from tests.test_export import BASE, export  # noqa: F401
 from tests.test_schedule import schedule
-from tuner.interop.recipe import recognize
 from tuner.space import dotted, yaml_io
 from tuner.space.edit import edit
+from tuner.trainers.dialects import recognize
 
 TRAINERS = ROOT / ".venv/trainers"
 

@@ -181,5 +181,5 @@ def test_a_very_long_search_forecasts_only_some_trials_and_still_stops_a_poor_on
     search.report(oldest, {"wer": 95})
     for number in range(40):
         feed(search, [20 + number + 10 / epoch for epoch in range(1, 5)])
-    assert search.forecaster.outlook(oldest).rivals <= 8
+    assert search.forecaster.forecast(oldest).rivals <= 8
     assert not search.report(oldest, {"wer": 94}).goes_on

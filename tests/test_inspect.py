@@ -8,11 +8,11 @@ import transformers
 from tests.conftest import feed, shared
 from tests.test_resume import begin
 from tests.test_schedule import schedule
-from tuner.interop.inspect.infer import infer
-from tuner.interop.recipe import recognize
 from tuner.search.outcome import summarize
 from tuner.space import flags
 from tuner.space.load import load_space
+from tuner.trainers.dialects import recognize
+from tuner.trainers.inspect.infer import infer
 from tuner.training import tasks
 
 

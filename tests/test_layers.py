@@ -19,7 +19,7 @@ LAYERS = [
     {"record", "training"},
     {"search"},
     {"steering"},
-    {"checkpoints", "views", "interop", "hearing"},
+    {"checkpoints", "views", "trainers", "log_parsing"},
     {"runtime"},
     {"run"},
     {"api", "cli", "torch", "hf", "lightning"},
@@ -27,7 +27,7 @@ LAYERS = [
 ]
 RUNTIME_LAYERS = [
     {"secrets"},
-    {"__init__", "protocol", "job", "function", "environment", "reaper", "ray_private", "temp_folders"},
+    {"__init__", "protocol", "job", "function", "environment", "reaper", "ray_private"},
     {"command", "dashboard_logs"},
     {"worker"},
     {"driver"},

@@ -16,7 +16,7 @@ from tuner.record.folder import RunFolder
 from tuner.runtime.protocol import Assignment
 from tuner.runtime.secrets import Masker
 from tuner.runtime.worker.attempt import Attempt
-from tuner.search.crashes import crash_patterns
+from tuner.search.diagnosis import crash_patterns
 from tuner.search.outcome import summarize
 from tuner.search.pruners.base import Action
 from tuner.search.pruners.forecast import MOST_PAUSED

@@ -17,10 +17,10 @@ import tuner.lightning
 from tests.conftest import ROOT, run_tuner, summary_of, write_project
 from tests.lightning_script import fit
 from tests.namespace import loopback_only
-from tests.test_hearing import Heard
+from tests.test_log_parsing import Heard
 from tuner import session
 from tuner.checkpoints.store import Store
-from tuner.hearing.reading import Habits
+from tuner.log_parsing.epochs import KnownFormat
 from tuner.runtime.command import arguments
 from tuner.runtime.command.invocation import Invocation
 from tuner.runtime.command.program import run_program
@@ -151,7 +151,7 @@ class Trial(Heard):
             for name in [name for name in os.environ if name.startswith("WANDB_")]:
                 patch.delenv(name)
             job = Job(self.spec, folder, folder, Store(str(folder)))
-            run_program(Invocation(words, variables, folder / "trial", None), job, self, Habits())
+            run_program(Invocation(words, variables, folder / "trial", None), job, self, KnownFormat())
 
     def say(self, line):
         pass

@@ -15,8 +15,8 @@ from tests.namespace import loopback_only
 from tests.test_resume import begin
 from tuner.lock import locked
 from tuner.search.outcome import summarize
+from tuner.views.leaderboard import trials_csv
 from tuner.views.report import write_report
-from tuner.views.spreadsheet import trials_csv
 
 NASTY = ["</script><script>console.error('ran')</script>", "[red]x[/blue]", "=1+1", "\x1b[2J"]
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.conftest import run_tuner, write_project
 from tuner.runtime.secrets import Masker
-from tuner.runtime.worker.trial_log import TrialLog
+from tuner.runtime.worker.trainable import TrialLog
 
 SECRETS = {
     "MY_TOKEN": "hf_FAKEtoken1234567890FAKE\n",

@@ -15,7 +15,7 @@ import pytest
 from tests.conftest import events_of, summary_of, write_project
 from tuner.errors import TunerError
 from tuner.record.folder import RunFolder
-from tuner.runtime.temp_folders import short_temp_root, temp_root
+from tuner.runtime.environment import short_temp_root, temp_root
 
 WAITS = """
     def train(config):

@@ -12,11 +12,11 @@ import tuner
 from tests.conftest import space_of, summary_of
 from tuner.checkpoints.retention import Retention
 from tuner.errors import InputError
-from tuner.interop.export.best_config import export
 from tuner.record.folder import RunFolder
 from tuner.search.outcome import summarize
 from tuner.search.search import Search
 from tuner.space.load import load_space
+from tuner.trainers.export.best_config import export
 from tuner.views.outputs import Outputs
 
 EPOCHS = 3

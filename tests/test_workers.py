@@ -10,7 +10,7 @@ from tests.conftest import events_of, feed, run_tuner, search_of, summary_of, wr
 from tuner.runtime import ray_private
 from tuner.runtime.driver import resources
 from tuner.runtime.worker import devices
-from tuner.search.crashes import OUT_OF_GPU_MEMORY, crash_patterns
+from tuner.search.diagnosis import OUT_OF_GPU_MEMORY, crash_patterns
 from tuner.space.spec import Resources
 
 GRID = {"sampler": "grid", "concurrency": 1}
@@ -185,7 +185,7 @@ def test_a_gpu_is_called_idle_only_where_that_is_known(monkeypatch, is_program, 
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
     monkeypatch.setattr("ray.get_gpu_ids", lambda: [0])
     monkeypatch.setattr(devices, "_megabytes_used", lambda ids: megabytes)
-    monkeypatch.setattr(devices, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(devices, "_POLL_SECONDS", 0)
     use = devices.GpuUse(is_program)
     for _ in range(3):
         use.look()

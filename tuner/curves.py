@@ -10,7 +10,7 @@ from typing import Literal
 from tuner.rates import in_warmup, rates_of, rising_epochs
 
 Mode = Literal["min", "max"]
-Report = Mapping[str, float]
+Figures = Mapping[str, float]
 
 MODES: dict[str, Mode] = {"wer": "min", "cer": "min", "perplexity": "min", "loss": "min", "bleu": "max", "chrf": "max"}
 _SYNONYMS = {"ppl": "perplexity", "lr": "learning_rate"}
@@ -56,7 +56,7 @@ def find_key(name: str, keys: Iterable[str]) -> str | None:
     return same[0] if len(same) == 1 else None
 
 
-def lookup(report: Report, name: str) -> float | None:
+def lookup(report: Figures, name: str) -> float | None:
     key = name if name in report else find_key(name, report)
     return None if key is None else report[key]
 
@@ -65,7 +65,7 @@ def perplexity(mean_loss: float) -> float:
     return math.inf if mean_loss >= _WORST_LOSS else math.exp(mean_loss)
 
 
-def held_out_loss(report: Report, worst: float = _WORST_LOSS) -> float | None:
+def held_out_loss(report: Figures, worst: float = _WORST_LOSS) -> float | None:
     """Return the log of the perplexity, or else the loss. One that is named as held out comes before a plain one."""
     for name in ("eval_perplexity", "eval_loss", "perplexity", "loss"):
         value = lookup(report, name)
@@ -77,7 +77,7 @@ def held_out_loss(report: Report, worst: float = _WORST_LOSS) -> float | None:
     return None
 
 
-def tie_break(report: Report) -> float:
+def tie_break(report: Figures) -> float:
     """Return what orders the reports whose metric is equal: their held-out loss, or 0 if they have none."""
     return held_out_loss(report, worst=_WORST_TIE_BREAK) or 0.0
 
@@ -134,11 +134,11 @@ class Goal:
             return math.inf
         return value if self.mode == "min" else -value
 
-    def rank(self, report: Report) -> tuple[float, float]:
+    def rank(self, report: Figures) -> tuple[float, float]:
         """Return a key by which better reports sort first. The held-out loss decides a tie."""
         return self.cost(report[self.metric]), tie_break(report)
 
-    def best_epoch(self, reports: Sequence[Report]) -> int | None:
+    def best_epoch(self, reports: Sequence[Figures]) -> int | None:
         """Return the first of the best epochs, counting from 1."""
         scored = [epoch for epoch, report in enumerate(reports, 1) if math.isfinite(report[self.metric])]
         return min(scored, key=lambda epoch: self.rank(reports[epoch - 1]), default=None)
@@ -153,7 +153,7 @@ class Goal:
         is_fraction = worst < 10  # if it is a percentage after all, it only gets a little more patience
         return best >= SATURATED or (is_fraction and 0.99 <= best < 2)
 
-    def out_of_patience(self, reports: Sequence[Report], peak_rate: float | None = None) -> bool:
+    def out_of_patience(self, reports: Sequence[Figures], peak_rate: float | None = None) -> bool:
         """Whether the last `patience` epochs, warmup aside, brought no gain of `min_delta`."""
         if not self.patience or len(reports) - self._last_gain(reports) < self.patience:
             return False
@@ -163,10 +163,10 @@ class Goal:
         warmup = len(rates) if in_warmup(rates, peak_rate) else rising_epochs(rates)
         return len(reports) - max(warmup, self._last_gain_under_ceiling(reports)) >= self.patience
 
-    def _last_gain(self, reports: Sequence[Report]) -> int:
+    def _last_gain(self, reports: Sequence[Figures]) -> int:
         return _last_fall([self.cost(report[self.metric]) for report in reports], self.min_delta)
 
-    def _last_gain_under_ceiling(self, reports: Sequence[Report]) -> int:
+    def _last_gain_under_ceiling(self, reports: Sequence[Figures]) -> int:
         """While the metric is stuck at its ceiling, only the loss shows that the model is learning."""
         values = [report[self.metric] for report in reports]
         best, worst = min(values, key=self.cost), max(values, key=self.cost)

@@ -34,14 +34,14 @@ def rate_in(report: Mapping[str, float]) -> float | None:
     return max((value for name, value in report.items() if is_rate(name) and 0 <= value < math.inf), default=None)
 
 
-def filled(heard: Iterable[float | None]) -> list[float]:
+def filled(reported: Iterable[float | None]) -> list[float]:
     """A rate for each epoch. One without takes the last before it, or else the first. Empty if none is above 0."""
-    heard = list(heard)
-    if not any(heard):
+    reported = list(reported)
+    if not any(reported):
         return []
-    latest = next(rate for rate in heard if rate is not None)
+    latest = next(rate for rate in reported if rate is not None)
     rates = []
-    for rate in heard:
+    for rate in reported:
         latest = latest if rate is None else rate
         rates.append(latest)
     return rates

@@ -49,8 +49,8 @@ class _Checked(NamedTuple):
 
 
 def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
-    """Check the input, and show the most that it can cost, and how a past `log` would be heard."""
-    from tuner.hearing.preview import preview
+    """Check the input, and show the most that it can cost, and how a past `log` would be read."""
+    from tuner.log_parsing.preview import preview
     from tuner.runtime.driver import cluster, resources
     from tuner.views.dry_run import describe
     from tuner.views.terminal import Terminal

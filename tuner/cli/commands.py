@@ -240,8 +240,8 @@ def export(
     ] = None,
 ) -> None:
     """Print the best config in a trainer's own terms."""
-    from tuner.interop.export.best_config import export
     from tuner.record.folder import RunFolder
+    from tuner.trainers.export.best_config import export
 
     done = export(RunFolder.read(run), to, into, steps, trial, devices)
     sys.stdout.write(done.text)
@@ -260,11 +260,10 @@ def inspect(
     ] = None,
 ) -> None:
     """Say what happened in a past run."""
-    from tuner.interop.inspect.diagnose import diagnose
-    from tuner.interop.inspect.logs import read_log
-    from tuner.interop.inspect.narrate import narrate
-    from tuner.interop.inspect.starter import space_around
-    from tuner.interop.inspect.starter_task import task_space_around
+    from tuner.trainers.inspect.diagnose import diagnose
+    from tuner.trainers.inspect.logs import read_log, space_around
+    from tuner.trainers.inspect.narrate import narrate
+    from tuner.trainers.inspect.starter_task import task_space_around
 
     if task and not space:
         raise InputError("--task says what kind of space file to write. Add --space FILE.")

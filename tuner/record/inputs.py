@@ -19,7 +19,7 @@ from tuner.record.closure import Closure
 from tuner.record.events import Ended, Started, TrialEvent
 from tuner.record.folder import INPUTS_FILE
 from tuner.record.record import Record
-from tuner.record.sources import Sources, read_module
+from tuner.record.sources import InputFinder, read_module
 from tuner.record.trial import Trial
 from tuner.space.load import Space
 
@@ -35,7 +35,7 @@ class Inputs:
     ) -> None:
         """Take the fingerprints. `recordings` are the files that a built-in task's manifests name."""
         closure = Closure(space.function)
-        sources = Sources(space, out, closure.texts, closure.modules)
+        sources = InputFinder(space, out, closure.texts, closure.modules)
         self._space = space
         self._file = out.absolute() / INPUTS_FILE
         self._function = closure.digests | ({"BLEU's tokenizer": bleu_tokenizer} if bleu_tokenizer else {})

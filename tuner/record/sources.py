@@ -34,7 +34,7 @@ def is_library(path: str | Path) -> bool:
     return "site-packages" in Path(path).parts or any(Path(path).is_relative_to(home) for home in homes)
 
 
-class Sources:
+class InputFinder:
     """Every name is a path from the space file's folder, or absolute, so it still holds after the project has moved."""
 
     def __init__(self, space: Space, out: Path, texts: Iterable[str] = (), modules: Iterable[Path] = ()) -> None:

@@ -1,12 +1,19 @@
-"""Process-wide state, changed for a while and then put back."""
+"""Changes this process's variables and signal handlers for a while, and finds it a temp folder that Ray can use."""
 
 import contextlib
 import os
+import re
+import shutil
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
 
-from tuner.errors import Interrupted
+from tuner.errors import Interrupted, TunerError
+
+_USUAL = ("/tmp", "/var/tmp", "/dev/shm")
+_LEAST_FREE_BYTES = 100 * 2**20
+# A Unix socket's whole path has 103 bytes, of which our folder and Ray's leave 20. Ray gives it to a shell unquoted.
+_SHORT_AND_PLAIN = re.compile(r"[\w/.+-]{1,20}", re.ASCII)
 
 
 @contextlib.contextmanager
@@ -64,3 +71,23 @@ def outliving_the_terminal() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+def temp_root() -> str:
+    return _first_with_room([os.environ.get("TMPDIR"), *_USUAL])
+
+
+def short_temp_root() -> str:
+    """One whose path leaves room for sockets."""
+    wanted = [os.path.abspath(root) for name in ("RAY_TMPDIR", "TMPDIR") if (root := os.environ.get(name))]
+    return _first_with_room([*filter(_SHORT_AND_PLAIN.fullmatch, wanted), *_USUAL])
+
+
+def _first_with_room(roots: list[str | None]) -> str:
+    for root in filter(None, roots):
+        if os.path.isdir(root) and os.access(root, os.W_OK) and shutil.disk_usage(root).free >= _LEAST_FREE_BYTES:
+            return os.path.abspath(root)
+    raise TunerError(
+        f"No temp folder has {_LEAST_FREE_BYTES // 2**20} MB free: {', '.join(filter(None, roots))}. "
+        "Free some space, or set TMPDIR to a short path that has it."
+    )

@@ -93,8 +93,8 @@ class StorageFailed:
     reason: str
 
 
-Ending = Returned | Failed | Killed | Crashed | DiskFull | StorageFailed
-Message = Heartbeat | Note | Report | Rewind | Ending
+Exit = Returned | Failed | Killed | Crashed | DiskFull | StorageFailed
+Message = Heartbeat | Note | Report | Rewind | Exit
 
 
 @dataclass(frozen=True)
@@ -102,5 +102,5 @@ class Update:
     message: Message
     output: bytes
     """What the trial has printed since the last one, if its node cannot write to the run folder."""
-    is_spoilt: bool = False
+    needs_replacing: bool = False
     """This worker must not take another trial."""

@@ -7,7 +7,7 @@ A restored training may report its last epoch again, and a long one may go on pa
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tuner.curves import Report
+from tuner.curves import Figures
 from tuner.rates import rate_in
 from tuner.record.trial import Trial
 from tuner.search.forecast.curve import configured_lengths
@@ -22,18 +22,18 @@ class Save(NamedTuple):
     """A checkpoint that came without the metric."""
 
     name: str
-    metrics: Report
+    metrics: Figures
 
     @property
     def figures(self) -> set[str]:
         return set(self.metrics) - set(_COUNTERS)
 
 
-def _counters(first: Report, second: Report) -> list[tuple[float, float]]:
+def _counters(first: Figures, second: Figures) -> list[tuple[float, float]]:
     return [(first[name], second[name]) for name in _COUNTERS if name in first and name in second]
 
 
-def _is_same_point(first: Report, second: Report) -> bool | None:
+def _is_same_point(first: Figures, second: Figures) -> bool | None:
     """Whether two reports are from one point of the training. The answer is None if they share no counter."""
     pairs = _counters(first, second)
     return all(one == other for one, other in pairs) if pairs else None
@@ -43,7 +43,7 @@ class AttemptReports:
     def __init__(self, spec: Spec, trial: Trial) -> None:
         self.waiting: Save | None = None
         """The latest save that may belong to the next epoch."""
-        self.past_the_end: list[Report] = []
+        self.past_the_end: list[Figures] = []
         self._spec = spec
         self._trial = trial
         self._epochs = 0
@@ -55,7 +55,7 @@ class AttemptReports:
         self._has_own_checkpoint = False
         """Whether the last epoch's report brought one."""
 
-    def repeated_epoch(self, metrics: Report) -> int | None:
+    def repeated_epoch(self, metrics: Figures) -> int | None:
         """Return the epoch that a restored training reports again, going by its step and its epoch."""
         reports = self._trial.reports
         if self._epochs or self.past_the_end:  # later, that would be a last look at the best model or the test set
@@ -88,7 +88,7 @@ class AttemptReports:
             return not save.figures and took >= _REAL_EPOCH_SECONDS and seconds < _AT_ONCE * took
         return self._epochs == 1 or not save.figures  # training figures come before a validation
 
-    def add_epoch(self, metrics: Report, own: str | None, seconds: float) -> str | None:
+    def add_epoch(self, metrics: Figures, own: str | None, seconds: float) -> str | None:
         """Return the checkpoint that belongs to this epoch: the report's `own`, or else a save from just before it."""
         save, saves = self.waiting, self._saves_since_epoch
         was_between_saves = self._has_own_checkpoint

@@ -9,7 +9,7 @@ from tuner.record.trial import Trial
 from tuner.result import Confirmation
 from tuner.search import constraints, left_out
 from tuner.search.confirmation import rounds
-from tuner.search.parting import describe_metric_loss_divergence
+from tuner.search.diagnosis import describe_metric_loss_divergence
 from tuner.search.ranking import checkpoint_for
 from tuner.space.spec import Spec
 

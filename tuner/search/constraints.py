@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from tuner.curves import Report, lookup
+from tuner.curves import Figures, lookup
 from tuner.record.trial import Trial
 from tuner.space.spec import Spec
 
 
-class Standing(NamedTuple):
+class SideCosts(NamedTuple):
     """Lower is better in both."""
 
     violation: float
@@ -17,13 +17,13 @@ class Standing(NamedTuple):
     second_cost: float
     """0 for all, if there is no second aim."""
 
-    def is_rival_of(self, other: "Standing") -> bool:
+    def is_rival_of(self, other: "SideCosts") -> bool:
         """Whether a better metric of this trial would leave the other without a place in the result."""
         return self.violation <= other.violation and self.second_cost <= other.second_cost
 
 
-def standing(spec: Spec, trial: Trial) -> Standing:
-    return Standing(violation(spec, trial), second_cost(spec, trial))
+def side_costs(spec: Spec, trial: Trial) -> SideCosts:
+    return SideCosts(violation(spec, trial), second_cost(spec, trial))
 
 
 def violation(spec: Spec, trial: Trial) -> float:
@@ -43,7 +43,7 @@ def breaches(spec: Spec, trial: Trial) -> str:
     return "" if trial.value is None else _describe(spec, {name: trial.reported(name) for name in spec.constraints})
 
 
-def breaches_in(spec: Spec, report: Report) -> str:
+def breaches_in(spec: Spec, report: Figures) -> str:
     """Describe each constraint that one epoch is known to break."""
     return _describe(spec, {name: value for name in spec.constraints if (value := lookup(report, name)) is not None})
 

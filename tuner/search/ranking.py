@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from tuner.curves import Report
+from tuner.curves import Figures
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.search.constraints import breaches_in, violation
@@ -40,7 +40,7 @@ class SavedEpoch(NamedTuple):
         return self.run.checkpoints[self.epoch]
 
     @property
-    def report(self) -> Report:
+    def report(self) -> Figures:
         return self.run.reports[self.epoch - 1]
 
     @property

@@ -30,7 +30,7 @@ from tuner.search import pending
 from tuner.search.attempt_reports import AttemptReports, Save
 from tuner.search.budget import Budget
 from tuner.search.confirmation import rounds
-from tuner.search.crashes import CRASHED
+from tuner.search.diagnosis import CRASHED
 from tuner.search.forecast.forecaster import Forecaster
 from tuner.search.pruners import create_pruner
 from tuner.search.pruners.base import Action, Decision

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from rapidfuzz.distance import OSA
+import regex
 
 _SHORTEST_WORD = 4  # top_k and top_p are both meant
 
@@ -25,7 +25,8 @@ def _is_slip(key: str, other: str) -> bool:
         return False
     word, twin = unlike[0]
     is_long = max(len(word), len(twin)) >= _SHORTEST_WORD
-    return (word + twin).isalpha() and is_long and OSA.distance(word, twin) == 1
+    is_one_letter_off = regex.fullmatch(f"(?:{regex.escape(word)}){{e<=1}}", twin) is not None
+    return (word + twin).isalpha() and is_long and (is_one_letter_off or sorted(word) == sorted(twin))
 
 
 def _words(key: str) -> list[str]:

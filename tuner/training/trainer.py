@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import random
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,16 @@ import safetensors.torch
 import torch
 
 from tuner import session
+from tuner.curves import perplexity
 from tuner.training import precision, ranks, tasks
 from tuner.training.average import WeightAverage
 from tuner.training.batch import load_batches
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import evaluate
-from tuner.training.meter import Meter
 from tuner.training.optimizer import load_moments, save_moments
 from tuner.training.plan import Indices, Plan
 from tuner.training.schedule import RAW_PREFIX, watched_value
-from tuner.training.update import Outcome, Updater
+from tuner.training.update import UpdateFigures, Updater
 
 DIVERGED_AFTER = 10  # updates in a row whose loss is not finite
 STATE_FILE = "tuner_state.json"
@@ -111,7 +112,7 @@ class Trainer:
             if on_log:
                 count = min(count, self.config.log_every - self.step % self.config.log_every)
             figures, tokens = zip(*itertools.islice(updates, count), strict=True)
-            for outcome, size in zip(Outcome.read(figures), tokens, strict=True):
+            for outcome, size in zip(UpdateFigures.read(figures), tokens, strict=True):
                 epoch.add(outcome, size)
                 recent.add(outcome, size)
                 if not outcome.found_scale:
@@ -182,3 +183,35 @@ def seed_all(*parts: int) -> None:
 def train(config: dict[str, Any]) -> None:
     """The training function of every built-in task."""
     Trainer(tasks.parse(config)).fit()
+
+
+class Meter:
+    def __init__(self) -> None:
+        self._began = time.perf_counter()
+        self._made: list[UpdateFigures] = []
+        self._skipped = 0
+        self._tokens = 0
+
+    def add(self, outcome: UpdateFigures, tokens: int) -> None:
+        if outcome.skipped:
+            self._skipped += 1
+        else:
+            self._made.append(outcome)
+            self._tokens += tokens
+
+    def read(self, has_perplexity: bool) -> dict[str, float]:
+        made = self._made
+        # A mean over nothing is NaN.
+        tokens = self._tokens or math.nan
+        updates = len(made) or math.nan
+        loss = sum(outcome.true for outcome in made) / tokens
+        figures = {"train_loss": loss}
+        if has_perplexity:
+            figures["train_perplexity"] = perplexity(loss)
+            figures["train_perplexity_smoothed"] = perplexity(sum(outcome.smoothed for outcome in made) / tokens)
+        return figures | {
+            "grad_norm": sum(outcome.norm for outcome in made) / updates,
+            "clipped_share": sum(outcome.clipped for outcome in made) / updates,
+            "skipped_updates": self._skipped,
+            "tokens_per_second": self._tokens / (time.perf_counter() - self._began),
+        }

@@ -12,7 +12,7 @@ from tuner.training.optimizer import build_optimizer, clip, step_unless
 from tuner.training.tasks import Task
 
 
-class Outcome(NamedTuple):
+class UpdateFigures(NamedTuple):
     """Of one update. The last three are 0 or 1."""
 
     smoothed: float
@@ -53,7 +53,7 @@ class Updater:
         return sums
 
     def update(self, batches: Iterable[Batch], divisor: int, rate: float) -> torch.Tensor:
-        """Returns the fields of an `Outcome`, still on the device."""
+        """Returns the fields of an `UpdateFigures`, still on the device."""
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["lr_factor"]
         smoothed, true = self.backward(batches, divisor)

@@ -12,8 +12,8 @@ from tuner.record.trial import Trial
 from tuner.result import Result
 from tuner.search.outcome import Outcome, outcome_of
 from tuner.space import yaml_io
+from tuner.views.leaderboard import trials_csv
 from tuner.views.report import write_report
-from tuner.views.spreadsheet import trials_csv
 from tuner.views.study import journal
 from tuner.views.tensorboard import Curves
 

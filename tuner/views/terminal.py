@@ -4,12 +4,11 @@ from tuner.published import BEST_CHECKPOINT
 from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.result import Best, Result
 from tuner.search.constraints import nearest
-from tuner.search.crashes import crash_patterns
+from tuner.search.diagnosis import crash_patterns
 from tuner.views import text
 from tuner.views.leaderboard import board, settings_of
-from tuner.views.next_step import words_to_find_out
 from tuner.views.progress import Progress
-from tuner.views.status import Status
+from tuner.views.status import Status, words_to_find_out
 from tuner.views.text import command_here, count, printable, settings, show
 
 

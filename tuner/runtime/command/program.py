@@ -16,14 +16,14 @@ from typing import Protocol
 
 from tuner import session
 from tuner.curves import find_key
-from tuner.hearing.listener import Listener
-from tuner.hearing.reading import Habits
+from tuner.log_parsing.epochs import KnownFormat
+from tuner.log_parsing.parser import LogParser
 from tuner.runtime.command import arguments
 from tuner.runtime.command.invocation import Invocation
 from tuner.runtime.command.sources import Sources
+from tuner.runtime.environment import short_temp_root
 from tuner.runtime.job import Job
 from tuner.runtime.reaper import GRACE_SECONDS
-from tuner.runtime.temp_folders import short_temp_root
 
 _STDERR_BYTES = 2000
 _PIPE_BYTES = 2**18
@@ -52,13 +52,13 @@ class CommandError(Exception):
         """Negative for a signal."""
 
 
-def run_program(invocation: Invocation, job: Job, trial: ProgramSession, habits: Habits) -> None:
+def run_program(invocation: Invocation, job: Job, trial: ProgramSession, known_format: KnownFormat) -> None:
     spec = job.spec
     trial.say(shlex.join([*(f"{name}=…" for name in invocation.variables), *invocation.words]))
     with tempfile.TemporaryDirectory(dir=short_temp_root()) as private, socket.socket(socket.AF_UNIX) as server:
         server.bind(f"{private}/socket")
         server.listen()
-        sources = Sources(spec, invocation, Listener(spec, trial, habits), Path(private))
+        sources = Sources(spec, invocation, LogParser(spec, trial, known_format), Path(private))
         _Program(trial, job, sources, server).run(invocation)
 
 
@@ -141,7 +141,7 @@ class _Program:
                 return
             if not self._calls_report and find_key(self._job.spec.metric, question["metrics"]):
                 self._calls_report = True
-                if self._sources.listener.sent:  # it prints what it reports, and that must not count twice
+                if self._sources.parser.sent:  # it prints what it reports, and that must not count twice
                     self._trial.rewind(to_start=False)
             self._trial.report(question["metrics"], question["checkpoint"] and Path(question["checkpoint"]))
             stream.write(b"true\n")

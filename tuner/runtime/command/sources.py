@@ -5,22 +5,22 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-import tuner.hearing
-from tuner.hearing.listener import Listener
-from tuner.hearing.logged import TENSORBOARD, EventFiles, HookFile
-from tuner.hearing.names import words_for
+import tuner.log_parsing
+from tuner.log_parsing.line import words_for
+from tuner.log_parsing.logged import TENSORBOARD, EventFiles, HookFile
+from tuner.log_parsing.parser import LogParser
 from tuner.runtime.command.invocation import Invocation
-from tuner.runtime.command.tail import Tail
 from tuner.space.spec import OutputSettings, Spec
 
-_HOOKS = Path(tuner.hearing.__file__).parent / "hooks"
+_HOOKS = Path(tuner.log_parsing.__file__).parent / "hooks"
 _POLL_SECONDS = 0.1
 _WALK_SECONDS = 2  # between looks for new event files
+_LARGE_BYTES = 2**20  # such a file is only ever appended to
 
 
 class Sources:
-    def __init__(self, spec: Spec, invocation: Invocation, listener: Listener, private: Path) -> None:
-        self.listener = listener
+    def __init__(self, spec: Spec, invocation: Invocation, parser: LogParser, private: Path) -> None:
+        self.parser = parser
         self._words = [word for name in (spec.metric, *spec.side_metrics) for word in words_for(name)]
         self._tail = Tail(invocation.output_file) if invocation.output_file else None
         # Whoever sets `output` has said where the reports are.
@@ -35,7 +35,7 @@ class Sources:
 
     def on_output(self, stream: int, data: bytes) -> None:
         if not self._tail:
-            self.listener.hear_output(stream, data)
+            self.parser.feed_output(stream, data)
 
     def poll(self, is_last: bool = False) -> None:
         now = time.monotonic()
@@ -44,15 +44,64 @@ class Sources:
         self._polled_at = now
         if self._tail:
             for data in self._tail.read():
-                self.listener.hear_output(self._tail, data)
+                self.parser.feed_output(self._tail, data)
         if self._hook_file is None:
             return
-        self.listener.hear_entries(self._hook_file.read(self._words))
-        is_heard = self.listener.readings[TENSORBOARD].candidates
-        if (is_last or now > self._walked_at + _WALK_SECONDS) and not is_heard:
-            self.listener.hear_entries(self._event_files.read())
+        self.parser.feed_entries(self._hook_file.read(self._words))
+        has_figures = self.parser.finders[TENSORBOARD].candidates
+        if (is_last or now > self._walked_at + _WALK_SECONDS) and not has_figures:
+            self.parser.feed_entries(self._event_files.read())
             self._walked_at = time.monotonic()
 
     def close(self, has_ended_well: bool) -> None:
         self.poll(is_last=True)
-        self.listener.close(has_ended_well)
+        self.parser.close(has_ended_well)
+
+
+class Tail:
+    """What is new in a file that a program appends to, or writes again."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._size = 0
+        self._modified_at = 0
+        self._seen = b""
+        """The file when it was last read whole."""
+        self._is_earlier = False
+        self.read()
+        self._is_earlier = bool(self._seen)  # an earlier trial's
+
+    def read(self) -> list[bytes]:
+        """Pieces for `LogParser.feed_output`."""
+        try:
+            status = self._path.stat()
+            # Once only its end is read, `_seen` cannot tell what is new, so only a new size counts.
+            is_read_by_size = len(self._seen) < self._size
+            if status.st_size == self._size and (is_read_by_size or status.st_mtime_ns == self._modified_at):
+                return []
+            if _LARGE_BYTES < self._size < status.st_size:
+                return [self._appended(status.st_size)]
+            data = self._path.read_bytes()
+        except OSError:
+            return []
+        self._size = len(data)
+        self._modified_at = status.st_mtime_ns
+        if data == self._seen:
+            pieces = []
+        elif data.startswith(self._seen):
+            pieces = [data[len(self._seen) :]]
+        elif self._seen.startswith(data) and not self._is_earlier:  # caught while the same lines are written again
+            return []
+        else:
+            pieces = [b"", data]
+        self._seen = data
+        self._is_earlier = False
+        return pieces
+
+    def _appended(self, size: int) -> bytes:
+        with self._path.open("rb") as file:
+            file.seek(self._size)
+            data = file.read(size - self._size)
+        self._size = size
+        self._is_earlier = False
+        return data

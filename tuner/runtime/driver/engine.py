@@ -16,15 +16,15 @@ from tuner.record.trial import Trial
 from tuner.runtime import ray_private
 from tuner.runtime.driver import resources
 from tuner.runtime.driver.dashboard import Dashboard
-from tuner.runtime.driver.places import Capacity, Phase, Place
 from tuner.runtime.driver.shared_folders import SharedFolders
+from tuner.runtime.driver.slots import Capacity, Phase, Slot
 from tuner.runtime.driver.watchdog import Watchdog
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import (
     Assignment,
     Crashed,
     DiskFull,
-    Ending,
+    Exit,
     Failed,
     Heartbeat,
     Killed,
@@ -69,19 +69,19 @@ class Engine:
         self._shared_folders = SharedFolders()
         self._dashboard = dashboard
         self._clock = watchdog.clock
-        self._places: dict[str, Place] = {}
+        self._slots: dict[str, Slot] = {}
         """By Tune's id."""
 
     def assign(self, tune_id: str) -> Assignment | None:
-        """Nothing is proposed until a place is free, so each proposal knows all that can be known."""
-        taken = sum(place.is_taken for place in self._places.values())
-        if taken >= self.capacity.places(self.search.spec.concurrency) or self._is_held_back(is_idle=not taken):
+        """Nothing is proposed until a slot is free, so each proposal knows all that can be known."""
+        taken = sum(slot.is_taken for slot in self._slots.values())
+        if taken >= self.capacity.slots(self.search.spec.concurrency) or self._is_held_back(is_idle=not taken):
             return None
         self._leave_out_sleep()
         trial = self.search.next()
         if trial is None:
             return None
-        self._places[tune_id] = Place(trial, self.capacity.nodes, self._clock.now())
+        self._slots[tune_id] = Slot(trial, self.capacity.nodes, self._clock.now())
         self._shared_folders.begin(trial)
         return Assignment(trial.id, trial.params, trial.checkpoints.get(trial.epochs))
 
@@ -95,57 +95,57 @@ class Engine:
         return bool(changed) and not is_idle
 
     def on_start(self, tune_trial: Any) -> None:
-        place = self._places[tune_trial.trial_id]
-        place.worker = ray_private.actor_of(tune_trial)
-        if place.phase is Phase.KILLED:  # before it had a worker
-            ray.kill(place.worker)
+        slot = self._slots[tune_trial.trial_id]
+        slot.worker = ray_private.actor_of(tune_trial)
+        if slot.phase is Phase.KILLED:  # before it had a worker
+            ray.kill(slot.worker)
         else:
-            self._enter(place, Phase.TRAINING)
-            self._dashboard.show(place.trial, place.worker)
+            self._enter(slot, Phase.TRAINING)
+            self._dashboard.show(slot.trial, slot.worker)
 
     def on_update(self, tune_trial: Any, update: Update) -> bool:
         """Whether Tune is to ask for another. If not, it hands the worker to the next trial."""
-        place = self._places[tune_trial.trial_id]
-        self._log(place.trial, update.output)
+        slot = self._slots[tune_trial.trial_id]
+        self._log(slot.trial, update.output)
         if isinstance(update.message, Note):
             self.search.note(update.message.kind, self.job.masker.mask(update.message.text))
-        elif place.phase is Phase.TRAINING and not isinstance(update.message, Heartbeat):
-            self._answer(place, update.message)
-        if place.phase is Phase.LEAVING and update.is_spoilt:
-            self._kill(place)
-        if place.phase is Phase.LEAVING and isinstance(update.message, Ending):
+        elif slot.phase is Phase.TRAINING and not isinstance(update.message, Heartbeat):
+            self._answer(slot, update.message)
+        if slot.phase is Phase.LEAVING and update.needs_replacing:
+            self._kill(slot)
+        if slot.phase is Phase.LEAVING and isinstance(update.message, Exit):
             self._free(tune_trial.trial_id)
             return False
         return True
 
-    def _free(self, tune_id: str) -> Place | None:
-        place = self._places.pop(tune_id, None)
-        if place and all(other.trial is not place.trial for other in self._places.values()):
-            self._shared_folders.end(place.trial)
-        return place
+    def _free(self, tune_id: str) -> Slot | None:
+        slot = self._slots.pop(tune_id, None)
+        if slot and all(other.trial is not slot.trial for other in self._slots.values()):
+            self._shared_folders.end(slot.trial)
+        return slot
 
-    def _answer(self, place: Place, message: Report | Rewind | Ending) -> None:
-        trial = place.trial
+    def _answer(self, slot: Slot, message: Report | Rewind | Exit) -> None:
+        trial = slot.trial
         epochs_before = (trial.epochs, trial.epochs_spent)
         self._leave_out_sleep()
         if isinstance(message, Failed | Killed | Crashed):
             self.watchdog.check()
         if isinstance(message, Report):
-            place.unrecorded.update(filter(None, [message.checkpoint]))
+            slot.unrecorded.update(filter(None, [message.checkpoint]))
             if message.folder and self._shared_folders.is_shared(trial, message.folder):
                 self._take_turns(message.folder)
-        if place.phase is Phase.KILLED:
+        if slot.phase is Phase.KILLED:
             return
-        decision = self._decide(place, message)
-        self._delete_unrecorded(place)
+        decision = self._decide(slot, message)
+        self._delete_unrecorded(slot)
         if not decision.goes_on:
-            self._enter(place, Phase.LEAVING)
-            if not isinstance(message, Ending):
-                place.worker.receive.remote(Stop(decision.reason))
+            self._enter(slot, Phase.LEAVING)
+            if not isinstance(message, Exit):
+                slot.worker.receive.remote(Stop(decision.reason))
         elif (trial.epochs, trial.epochs_spent) != epochs_before:
-            self._enter(place, Phase.TRAINING)
-            self._dashboard.show(trial, place.worker)
-        self._tell(trial, decision, place.worker)
+            self._enter(slot, Phase.TRAINING)
+            self._dashboard.show(trial, slot.worker)
+        self._tell(trial, decision, slot.worker)
 
     def _take_turns(self, folder: str) -> None:
         """Run one trial at a time from now on, and train again what ran side by side."""
@@ -158,20 +158,20 @@ class Engine:
                 "start again. To run them at once, save into tuner.trial_dir().",
             )
         if suspects := self._shared_folders.take_suspects():
-            for place in self._places.values():
-                if place.trial in suspects and place.phase is not Phase.KILLED:
-                    self._kill(place)
+            for slot in self._slots.values():
+                if slot.trial in suspects and slot.phase is not Phase.KILLED:
+                    self._kill(slot)
             self.search.requeue(suspects, cause="trials saved to one folder")
 
-    def _delete_unrecorded(self, place: Place) -> None:
+    def _delete_unrecorded(self, slot: Slot) -> None:
         """Delete the checkpoints that the search has found no use for."""
-        waiting = place.unrecorded & {self.search.waiting_checkpoint(place.trial)}
-        for name in place.unrecorded - waiting - {place.trial.checkpoints.get(place.trial.epochs)}:
+        waiting = slot.unrecorded & {self.search.waiting_checkpoint(slot.trial)}
+        for name in slot.unrecorded - waiting - {slot.trial.checkpoints.get(slot.trial.epochs)}:
             self.job.store.delete(name)
-        place.unrecorded = waiting
+        slot.unrecorded = waiting
 
-    def _decide(self, place: Place, message: Report | Rewind | Ending) -> Decision:
-        trial = place.trial
+    def _decide(self, slot: Slot, message: Report | Rewind | Exit) -> Decision:
+        trial = slot.trial
         match message:
             case Report(metrics, checkpoint, can_resume, seconds):
                 return self.search.report(trial, metrics, checkpoint, can_resume, seconds)
@@ -186,7 +186,7 @@ class Engine:
             case Killed(reason):
                 return self.search.lose(trial, reason)
             case Crashed(reason):
-                return self.search.lose(trial, reason, crashed=not _has_lost_node(place))
+                return self.search.lose(trial, reason, crashed=not _has_lost_node(slot))
             case DiskFull(reason):
                 self.search.lose(trial, reason)  # counted, so that a trial which always fills the disk ends at last
                 raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)}, in {trial.label}: {reason:.300}")
@@ -196,67 +196,67 @@ class Engine:
                 assert_never(message)
 
     def on_death(self, tune_trial: Any) -> None:
-        place = self._free(tune_trial.trial_id)
-        if place is None:
+        slot = self._free(tune_trial.trial_id)
+        if slot is None:
             return
-        self.job.masker.mask_files([self._run.log(place.trial)])
-        if place.phase in (Phase.LEAVING, Phase.KILLED):
+        self.job.masker.mask_files([self._run.log(slot.trial)])
+        if slot.phase in (Phase.LEAVING, Phase.KILLED):
             return
         self.watchdog.check()
         error = self.job.masker.mask(ray_private.error_of(tune_trial)) or "no cause is known"
-        self._log(place.trial, f"{error}\n".encode())
+        self._log(slot.trial, f"{error}\n".encode())
         crash = ray_private.crash_in(error)
-        crashed = crash is not None and place.phase is Phase.TRAINING and not _has_lost_node(place)
-        decision = self.search.lose(place.trial, crash or first_line(error)[:200], crashed)
-        self._tell(place.trial, decision, worker=None)
+        crashed = crash is not None and slot.phase is Phase.TRAINING and not _has_lost_node(slot)
+        decision = self.search.lose(slot.trial, crash or first_line(error)[:200], crashed)
+        self._tell(slot.trial, decision, worker=None)
 
     def on_step(self) -> None:
         self._leave_out_sleep()
-        for place in self._places.values():
-            self._check_time(place, self._clock.now() - place.since)
+        for slot in self._slots.values():
+            self._check_time(slot, self._clock.now() - slot.since)
         self._tick()
-        for place in self._places.values():
+        for slot in self._slots.values():
             # By the clock or by a person. A function hears a Stop only when it reports, so its worker is replaced.
-            if place.trial.has_ended and place.phase in (Phase.STARTING, Phase.TRAINING):
-                self._kill(place)
-                self._tell(place.trial, Decision(Action.STOP, place.trial.reason), worker=None)
+            if slot.trial.has_ended and slot.phase in (Phase.STARTING, Phase.TRAINING):
+                self._kill(slot)
+                self._tell(slot.trial, Decision(Action.STOP, slot.trial.reason), worker=None)
         self._dashboard.tick()
 
-    def _check_time(self, place: Place, seconds: float) -> None:
+    def _check_time(self, slot: Slot, seconds: float) -> None:
         timeout = self.job.spec.search.trial_timeout
-        if place.phase is Phase.TRAINING and seconds > (timeout or math.inf):
-            self.search.time_out(place.trial)
-        elif place.phase is Phase.LEAVING and seconds > _LEAVING_SECONDS:
-            self._kill(place)
-        elif place.phase is Phase.STARTING and seconds > _SLOW_START_SECONDS:
-            self._on_slow_start(place, is_overdue=seconds > max(timeout or 0, _MOST_START_SECONDS))
+        if slot.phase is Phase.TRAINING and seconds > (timeout or math.inf):
+            self.search.time_out(slot.trial)
+        elif slot.phase is Phase.LEAVING and seconds > _LEAVING_SECONDS:
+            self._kill(slot)
+        elif slot.phase is Phase.STARTING and seconds > _SLOW_START_SECONDS:
+            self._on_slow_start(slot, is_overdue=seconds > max(timeout or 0, _MOST_START_SECONDS))
 
-    def _on_slow_start(self, place: Place, is_overdue: bool) -> None:
+    def _on_slow_start(self, slot: Slot, is_overdue: bool) -> None:
         if resources.is_waiting_for_room():
             self.search.note(
                 "no room", f"A trial waits for Ray to have {resources.in_words(self.capacity.bundle)} free."
             )
-            place.since = self._clock.now()
+            slot.since = self._clock.now()
         elif is_overdue:
             raise TunerError(
-                f"The worker of {place.trial.label} has not started, although Ray has room for it. Importing your code "
+                f"The worker of {slot.trial.label} has not started, although Ray has room for it. Importing your code "
                 "may hang there; --verbose shows Ray's own output. No trial is blamed: the same command goes on."
             )
         else:
-            self.search.note("slow start", f"The worker of {place.trial.label} is still starting, after a minute.")
+            self.search.note("slow start", f"The worker of {slot.trial.label} is still starting, after a minute.")
 
     def _leave_out_sleep(self) -> None:
         if seconds := self._clock.take_sleep():
             self._run.record.leave_out(seconds)
 
-    def _enter(self, place: Place, phase: Phase) -> None:
-        place.phase = phase
-        place.since = self._clock.now()
+    def _enter(self, slot: Slot, phase: Phase) -> None:
+        slot.phase = phase
+        slot.since = self._clock.now()
 
-    def _kill(self, place: Place) -> None:
-        self._enter(place, Phase.KILLED)
-        if place.worker:
-            ray.kill(place.worker)
+    def _kill(self, slot: Slot) -> None:
+        self._enter(slot, Phase.KILLED)
+        if slot.worker:
+            ray.kill(slot.worker)
 
     def _tell(self, trial: Trial, decision: Decision, worker: Any) -> None:
         if self._explain:
@@ -275,6 +275,6 @@ class Engine:
                 file.write(output)
 
 
-def _has_lost_node(place: Place) -> bool:
+def _has_lost_node(slot: Slot) -> bool:
     """Whether any node has gone since this attempt began. The trial is then given the benefit of the doubt."""
-    return not place.nodes_at_start <= resources.live_nodes()
+    return not slot.nodes_at_start <= resources.live_nodes()

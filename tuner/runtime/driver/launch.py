@@ -16,8 +16,7 @@ from tuner.runtime.driver import cluster
 from tuner.runtime.driver.connect import connect
 from tuner.runtime.driver.dashboard import Dashboard, trials_page
 from tuner.runtime.driver.engine import Engine
-from tuner.runtime.driver.nodes import await_nodes
-from tuner.runtime.driver.probe import probe_nodes
+from tuner.runtime.driver.nodes import await_nodes, probe_nodes
 from tuner.runtime.driver.scoring import score_at_the_end, to_score
 from tuner.runtime.driver.tune_loop import run_on_tune
 from tuner.runtime.driver.watchdog import Watchdog

@@ -17,8 +17,7 @@ from tuner.runtime import ray_private, reaper
 from tuner.runtime.driver import cluster
 from tuner.runtime.driver.cluster import Cluster
 from tuner.runtime.driver.resources import local_resources
-from tuner.runtime.environment import variables
-from tuner.runtime.temp_folders import short_temp_root, temp_root
+from tuner.runtime.environment import short_temp_root, temp_root, variables
 from tuner.training.data.cache import SCRATCH_VARIABLE
 
 DASHBOARD_PORT = 8265

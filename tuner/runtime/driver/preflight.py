@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import SettingError
-from tuner.interop import dead_keys
 from tuner.runtime import function, secrets
 from tuner.runtime.command import arguments
 from tuner.space import chosen, dotted
 from tuner.space.load import Space
 from tuner.space.spec import Spec
+from tuner.trainers import dead_keys
 from tuner.training import space_check, tasks
 from tuner.training.config import TrainConfig
 from tuner.training.plan import Plan

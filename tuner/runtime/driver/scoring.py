@@ -6,7 +6,7 @@ import ray
 
 from tuner.record.folder import RunFolder
 from tuner.runtime.driver import resources
-from tuner.runtime.driver.clock import AwakeClock
+from tuner.runtime.driver.watchdog import AwakeClock
 from tuner.runtime.job import Job
 from tuner.runtime.worker.scoring import Saved, score
 from tuner.search.outcome import summarize

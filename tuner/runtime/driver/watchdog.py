@@ -6,14 +6,14 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 import ray
 
 from tuner.errors import Interrupted, RayDied
-from tuner.runtime.driver.clock import AwakeClock
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _AWAY_SECONDS = 30  # that a cluster's head may take to come back, where it is set up to
 _FROZEN_SECONDS = 50  # of silence. After a minute of it, Ray itself gives the node up and loses its trials
 _SUSPECT_SECONDS = 10  # of silence, once a trial has been lost as well
@@ -21,6 +21,7 @@ _INTERRUPTED_SECONDS = 2  # of silence, once the user wants to leave
 _GIVE_UP_SECONDS = 10
 _LEAVING_SECONDS = 30  # for Ray to let go after Ctrl-C
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+_LONGEST_GAP = 2.0  # seconds between two looks. The watchdog looks several times a second
 
 
 class _Reply(enum.Enum):
@@ -65,7 +66,7 @@ class Watchdog:
                     is_over.set()
                     thread.join()
             except (KeyboardInterrupt, Exception):
-                self._hear(received())
+                self._note_signal(received())
                 if self.death:
                     raise (self._interruption or self.death) from None
                 if kill_ray and _Reply.SILENCE in map(_probe, self._parts.values()):
@@ -92,18 +93,18 @@ class Watchdog:
                 if self._kill_ray and _probe(self._parts[part]) is _Reply.SILENCE:
                     self._kill_ray()  # which frees the calls that wait for it
 
-    def _hear(self, signal_number: int | None) -> None:
+    def _note_signal(self, signal_number: int | None) -> None:
         if signal_number and not self.death and not self._interruption:
             self._interruption = Interrupted(signal_number)
             self._exit_after(_LEAVING_SECONDS)
 
     def _watch(self, is_over: threading.Event, caller: int, received: Callable[[], int | None]) -> None:
-        while not is_over.wait(_LOOK_SECONDS):
-            self._hear(received())
+        while not is_over.wait(_POLL_SECONDS):
+            self._note_signal(received())
             if part := self._dead_part(_INTERRUPTED_SECONDS if self._interruption else _FROZEN_SECONDS):
-                if is_over.wait(_LOOK_SECONDS):  # Ctrl-C ends Ray too
+                if is_over.wait(_POLL_SECONDS):  # Ctrl-C ends Ray too
                     return
-                self._hear(received())
+                self._note_signal(received())
                 self._declare(part)
                 if caller == threading.main_thread().ident:
                     signal.pthread_kill(caller, signal.SIGINT)
@@ -166,3 +167,33 @@ def _signals_received() -> Iterator[Callable[[], int | None]]:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False))
         yield received
+
+
+class AwakeClock:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._seconds = 0.0
+        self._slept = 0.0
+        self._monotonic = time.monotonic()
+        self._wall = time.time()
+
+    def now(self) -> float:
+        with self._lock:
+            monotonic = time.monotonic()
+            wall = time.time()
+            awake = min(monotonic - self._monotonic, _LONGEST_GAP)
+            # The monotonic clock runs on in a paused virtual machine, but not in a sleeping laptop.
+            if wall - self._wall > 2 * _LONGEST_GAP:
+                self._slept += wall - self._wall - awake
+            self._seconds += awake
+            self._monotonic = monotonic
+            self._wall = wall
+            return self._seconds
+
+    def take_sleep(self) -> float:
+        """The seconds that it has stood still since the last call."""
+        self.now()
+        with self._lock:
+            slept = self._slept
+            self._slept = 0.0
+            return slept

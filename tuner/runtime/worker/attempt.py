@@ -26,7 +26,7 @@ from tuner.runtime.protocol import (
     Assignment,
     Crashed,
     DiskFull,
-    Ending,
+    Exit,
     Failed,
     Heartbeat,
     Killed,
@@ -38,10 +38,10 @@ from tuner.runtime.protocol import (
     StorageFailed,
 )
 from tuner.runtime.worker import devices
-from tuner.runtime.worker.meeting import Meeting
 from tuner.runtime.worker.process import WorkerProcess
+from tuner.runtime.worker.rendezvous import Rendezvous
 from tuner.runtime.worker.tune_session import TuneSession
-from tuner.search.crashes import OUT_OF_GPU_MEMORY
+from tuner.search.diagnosis import OUT_OF_GPU_MEMORY
 
 _SHARED_MEMORY = re.compile("shm|shared memory|</torch_")  # running out of that is the config's fault, not the disk's
 _OF_A_NETWORK_DISK = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.EHOSTDOWN)
@@ -51,16 +51,16 @@ _MOST_SWALLOWED = 3  # stops. A `finally` block may report once more
 class Attempt:
     """It is the `session.Session` of its function."""
 
-    def __init__(self, process: WorkerProcess, assignment: Assignment, meeting: Meeting | None = None) -> None:
-        """A data-parallel trial has a `meeting` of its ranks."""
+    def __init__(self, process: WorkerProcess, assignment: Assignment, rendezvous: Rendezvous | None = None) -> None:
+        """A data-parallel trial has a `rendezvous` of its ranks."""
         self.assignment = assignment
         self.messages: queue.Queue[Message] = queue.Queue()
         self.stopped = threading.Event()
         self._process = process
         self._job = process.job
         self._trial = assignment.trial
-        self._meeting = meeting
-        self._rank = meeting.rank if meeting else 0
+        self._rendezvous = rendezvous
+        self._rank = rendezvous.rank if rendezvous else 0
         self._stops_raised = 0
         self._answer = threading.Semaphore(0)
         self._checkpoint = assignment.checkpoint
@@ -71,7 +71,7 @@ class Attempt:
         self._noted: set[str] = set()
         self._answered_at = time.monotonic()
 
-    def run(self) -> Ending:
+    def run(self) -> Exit:
         """Train, and say how it ended."""
         spec = self._job.spec
         seed = spec.search.seed if self._trial.seed is None else self._trial.seed
@@ -82,14 +82,14 @@ class Attempt:
                 self.say(f"{self._trial.label}: {verb} with {self.assignment.params}")
                 try:
                     self._empty_trial_dir()  # before the ranks meet, so that none has written to it yet
-                    with self._meeting or contextlib.nullcontext():
+                    with self._rendezvous or contextlib.nullcontext():
                         self._train(seed)
                 except BaseException as error:
                     return self._ending_of(error)
                 return Returned()
         finally:
-            if self._meeting and self._meeting.is_broken:
-                self._process.spoil()
+            if self._rendezvous and self._rendezvous.is_broken:
+                self._process.mark_for_replacement()
             shutil.rmtree(self._checkpoint_copy, ignore_errors=True)
 
     def _empty_trial_dir(self) -> None:
@@ -110,7 +110,7 @@ class Attempt:
             folder = self._job.trial_dir(self._trial.name, self._process.scratch)
             folder.mkdir(parents=True, exist_ok=True)
             invocation = prepare(self._job, self.assignment, seed, folder, self._process.scratch)
-            run_program(invocation, self._job, self, self._process.habits)
+            run_program(invocation, self._job, self, self._process.known_format)
             return
         output = function(self._job.spec.trial_config(self.assignment.params, self._trial.seed))
         # As in Ray Tune, a function may also yield its reports, or return one.
@@ -121,7 +121,7 @@ class Attempt:
         elif isinstance(output, Mapping) and not self._has_reported:
             self.report(session.numbers_in(output), None)
 
-    def _ending_of(self, error: BaseException) -> Ending:
+    def _ending_of(self, error: BaseException) -> Exit:
         if self.stopped.is_set() or (isinstance(error, SystemExit) and not error.code):
             return Returned()
         if is_disk_full(error) and not _SHARED_MEMORY.search(str(error)):
@@ -142,7 +142,7 @@ class Attempt:
         has_its_code = isinstance(error, OSError) and error.errno in _OF_A_NETWORK_DISK
         return store.retries and (has_its_code or store.location in str(error))
 
-    def _ending_of_program(self, error: CommandError) -> Ending:
+    def _ending_of_program(self, error: CommandError) -> Exit:
         self.say(str(error))
         if error.code == -signal.SIGTERM:  # as when a machine is pre-empted
             return Killed(self._job.masker.mask(str(error)))
@@ -157,7 +157,7 @@ class Attempt:
         text = "".join(traceback.format_exception(type(error), error, frames))
         print(text, end="", file=sys.stderr)
         if devices.may_have_broken_the_device(text):
-            self._process.spoil()
+            self._process.mark_for_replacement()
         first_line = next(iter(self._job.masker.mask(str(error)).strip().splitlines()), "")
         where = f"rank {self._rank}: " if self._rank else ""
         return self._failure(f"{where}{type(error).__name__}: {first_line}".removesuffix(": "), text)
@@ -181,10 +181,10 @@ class Attempt:
     def report(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
         self._raise_if_stopped()
         self._has_reported = True
-        is_epoch = self._meeting is not None and find_key(self._job.spec.metric, metrics) is not None
+        is_epoch = self._rendezvous is not None and find_key(self._job.spec.metric, metrics) is not None
         if self._rank == 0:
             self._report_to_driver(metrics, checkpoint)
-        if self._meeting and is_epoch and not self._meeting.goes_on():
+        if self._rendezvous and is_epoch and not self._rendezvous.goes_on():
             self.stopped.set()
             self._raise_if_stopped()
 
@@ -234,11 +234,11 @@ class Attempt:
         self._stops_raised += 1
         if self._stops_raised > _MOST_SWALLOWED:
             self.note("swallowed", "The function catches the SystemExit that stops it, so its worker is replaced.")
-            self._process.spoil()
+            self._process.mark_for_replacement()
             self.messages.put(Heartbeat())
             threading.Event().wait()  # for ever: the driver kills this worker
-        if self._meeting:
-            self._meeting.call_off()
+        if self._rendezvous:
+            self._rendezvous.call_off()
         raise session.TrialStopped
 
     def go_on(self) -> None:

@@ -19,8 +19,8 @@ _DEVICE_ERROR = re.compile(
 )
 _OTHER_GPU_LIBRARIES = ("jax", "tensorflow", "cupy")
 _LEAST_USED_MEGABYTES = 100  # a process's CUDA context alone takes more
-_LOOK_SECONDS = 5
-_LEAST_LOOKS = 3  # at a program, whose memory is free again once it has ended
+_POLL_SECONDS = 5
+_LEAST_POLLS = 3  # at a program, whose memory is free again once it has ended
 
 
 def hide_unwanted(resources: Resources) -> None:
@@ -61,32 +61,32 @@ class GpuUse:
         self._is_program = is_program
         self._ids = own_ids()
         self._is_seen = False
-        self._empty_looks = 0
-        self._looked_at = -math.inf
+        self._empty_polls = 0
+        self._polled_at = -math.inf
 
-    def look(self) -> None:
+    def poll(self) -> None:
         """Call it now and then, while a trial runs."""
-        if self._is_seen or not self._ids or time.monotonic() < self._looked_at + _LOOK_SECONDS:
+        if self._is_seen or not self._ids or time.monotonic() < self._polled_at + _POLL_SECONDS:
             return
-        self._looked_at = time.monotonic()
+        self._polled_at = time.monotonic()
         megabytes = _megabytes_used(self._ids)
         if megabytes is None:
             return
         if megabytes >= _LEAST_USED_MEGABYTES:
             self._is_seen = True
         else:
-            self._empty_looks += 1
+            self._empty_polls += 1
 
     def is_idle(self) -> bool:
         """Call it after an epoch. False where it cannot be known."""
         if not self._is_program:
             if _has_torch_used_a_gpu():
                 self._is_seen = True
-            self.look()  # it may have a child process on the GPU
+            self.poll()  # it may have a child process on the GPU
         if self._is_seen or not self._ids:
             return False
         if self._is_program or any(name in sys.modules for name in _OTHER_GPU_LIBRARIES):
-            return self._empty_looks >= _LEAST_LOOKS
+            return self._empty_polls >= _LEAST_POLLS
         return True
 
 

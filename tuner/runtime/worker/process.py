@@ -13,11 +13,11 @@ from pathlib import Path
 import psutil
 from ray import cloudpickle
 
-from tuner.hearing.reading import Habits
+from tuner.log_parsing.epochs import KnownFormat
 from tuner.runtime import reaper
+from tuner.runtime.environment import temp_root
 from tuner.runtime.function import Function, hide_arguments, load
 from tuner.runtime.job import Job
-from tuner.runtime.temp_folders import temp_root
 from tuner.runtime.worker import devices
 from tuner.runtime.worker.libraries import Libraries
 from tuner.training.data.cache import SCRATCH_VARIABLE
@@ -38,9 +38,9 @@ class WorkerProcess:
         os.environ[marker] = "1"
         os.environ.setdefault(SCRATCH_VARIABLE, str(self.scratch))
         devices.hide_unwanted(job.spec.resources)
-        self._is_spoilt = False
+        self._needs_replacing = False
         self._libraries = Libraries(job.spec.resources.threads)
-        self.habits = Habits()
+        self.known_format = KnownFormat()
         self._function: Function | None = None
         self._load_error: BaseException | None = None
         output = self.scratch / "import.log"
@@ -69,13 +69,13 @@ class WorkerProcess:
             raise self._load_error
         return self._function
 
-    def spoil(self) -> None:
-        self._is_spoilt = True
+    def mark_for_replacement(self) -> None:
+        self._needs_replacing = True
 
     @property
-    def is_spoilt(self) -> bool:
+    def needs_replacing(self) -> bool:
         """Whether a trial has left it unfit for another."""
-        return self._is_spoilt or self._libraries.is_device_broken
+        return self._needs_replacing or self._libraries.is_device_broken
 
     def log_path(self, name: str) -> Path:
         """In the run folder if this node reaches it."""

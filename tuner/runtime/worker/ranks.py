@@ -7,10 +7,10 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from tuner.runtime.job import Job
-from tuner.runtime.protocol import Assignment, Crashed, DiskFull, Ending, Failed, Killed, Returned, StorageFailed
+from tuner.runtime.protocol import Assignment, Crashed, DiskFull, Exit, Failed, Killed, Returned, StorageFailed
 from tuner.runtime.worker.attempt import Attempt
-from tuner.runtime.worker.meeting import Meeting
 from tuner.runtime.worker.process import WorkerProcess
+from tuner.runtime.worker.rendezvous import Rendezvous
 
 _BROKEN_SECONDS = 1  # for the other ranks to say how they ended, if the group is broken
 _CLEAN_UP_SECONDS = 30
@@ -25,10 +25,10 @@ class Rank:
         self._rank = rank
         self._size = job.spec.resources.workers
 
-    def run(self, assignment: Assignment, address: tuple[str, int]) -> tuple[Ending, bool]:
+    def run(self, assignment: Assignment, address: tuple[str, int]) -> tuple[Exit, bool]:
         """How it ended, and whether that has spoilt this process."""
-        ending = Attempt(self._process, assignment, Meeting(self._rank, self._size, address)).run()
-        return ending, self._process.is_spoilt
+        ending = Attempt(self._process, assignment, Rendezvous(self._rank, self._size, address)).run()
+        return ending, self._process.needs_replacing
 
 
 class RankGroup:
@@ -49,36 +49,36 @@ class RankGroup:
         options = {"num_cpus": bundle["CPU"], "num_gpus": bundle.get("GPU", 0), "scheduling_strategy": placement}
         return ray.remote(Rank).options(**options).remote(self._process.job, rank)
 
-    def new_meeting(self) -> Meeting:
+    def new_rendezvous(self) -> Rendezvous:
         host = ray.util.get_node_ip_address()
         # A socket of our own: the port is this trial's alone, and torch would listen on every interface.
         listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         self._address = listener.getsockname()[:2]
-        return Meeting(0, self._size, self._address, listener.detach())
+        return Rendezvous(0, self._size, self._address, listener.detach())
 
-    def run(self, attempt: Attempt) -> Ending:
+    def run(self, attempt: Attempt) -> Exit:
         """Train on all ranks. If several fail, the cause is the one that did not merely lose its peers."""
         self._had_failure = False
         self._calls = [actor.run.remote(attempt.assignment, self._address) for actor in self._actors]
         own = attempt.run()
-        timeout = _BROKEN_SECONDS if self._process.is_spoilt else _CLEAN_UP_SECONDS
+        timeout = _BROKEN_SECONDS if self._process.needs_replacing else _CLEAN_UP_SECONDS
         others = self._endings(timeout)
         if len(others) < len(self._actors):
-            self._process.spoil()
+            self._process.mark_for_replacement()
         self._calls = []
         return min([own, *others], key=_cause_first)
 
-    def failure(self) -> Ending | None:
+    def failure(self) -> Exit | None:
         """Another rank's failure, once rank 0 has had a heartbeat's time to notice it, and is stuck."""
         failures = [ending for ending in self._endings(timeout=0) if not isinstance(ending, Returned)]
         is_stuck = self._had_failure and bool(failures)
         self._had_failure = bool(failures)
         if not is_stuck:
             return None
-        self._process.spoil()
+        self._process.mark_for_replacement()
         return min(failures, key=_cause_first)
 
-    def _endings(self, timeout: float) -> list[Ending]:
+    def _endings(self, timeout: float) -> list[Exit]:
         """Of the other ranks that have ended by then."""
         calls = self._calls  # `run` replaces the list, on another thread
         if not calls:
@@ -87,12 +87,12 @@ class RankGroup:
         endings = []
         for call in ready:
             try:
-                ending, is_spoilt = ray.get(call)
+                ending, needs_replacing = ray.get(call)
             except ray.exceptions.RayError as error:
                 ending = Crashed(f"a rank died: {str(error).splitlines()[0]}")
-                is_spoilt = True
-            if is_spoilt:
-                self._process.spoil()
+                needs_replacing = True
+            if needs_replacing:
+                self._process.mark_for_replacement()
             endings.append(ending)
         return endings
 
@@ -101,7 +101,7 @@ class RankGroup:
             ray.kill(actor)
 
 
-def _cause_first(ending: Ending) -> tuple[int, bool]:
+def _cause_first(ending: Exit) -> tuple[int, bool]:
     reason = "" if isinstance(ending, Returned) else ending.reason.lower()
     only_lost_its_peers = any(word in reason for word in ("gloo", "nccl", "connection", "distnetworkerror"))
     return _GRAVEST_FIRST.index(type(ending)), only_lost_its_peers

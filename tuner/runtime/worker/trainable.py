@@ -2,7 +2,9 @@
 
 import contextlib
 import queue
+import re
 import threading
+from pathlib import Path
 from typing import Any
 
 from ray import tune
@@ -13,11 +15,11 @@ from tuner.runtime import dashboard_logs
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment, DiskFull, Heartbeat, Killed, Message, Report, Rewind, Stop, Update
 from tuner.runtime.reaper import GRACE_SECONDS
+from tuner.runtime.secrets import OVERLAP_BYTES, Masker
 from tuner.runtime.worker.attempt import Attempt
 from tuner.runtime.worker.devices import GpuUse
 from tuner.runtime.worker.process import WorkerProcess
 from tuner.runtime.worker.ranks import RankGroup
-from tuner.runtime.worker.trial_log import TrialLog
 
 _HEARTBEAT_SECONDS = 1
 _IDLE_GPU = (
@@ -39,7 +41,7 @@ class Worker(tune.Trainable):
         return True
 
     def _begin(self, assignment: Assignment) -> None:
-        self._attempt = Attempt(self._process, assignment, self._ranks.new_meeting() if self._ranks else None)
+        self._attempt = Attempt(self._process, assignment, self._ranks.new_rendezvous() if self._ranks else None)
         self._thread = threading.Thread(target=self._train, args=[self._attempt], daemon=True)
         self._awaits_answer = False
         self._log = TrialLog(self._process.log_path(assignment.trial.name), self._process.job.masker)
@@ -48,7 +50,7 @@ class Worker(tune.Trainable):
         try:
             ending = self._ranks.run(attempt) if self._ranks else attempt.run()
         except Exception as error:  # not the function's: the log could not be written, or the ranks not started
-            self._process.spoil()
+            self._process.mark_for_replacement()
             reason = self._process.job.masker.mask(repr(error))
             ending = DiskFull(reason) if is_disk_full(error) else Killed(reason)
         attempt.messages.put(ending)
@@ -65,7 +67,7 @@ class Worker(tune.Trainable):
         if output:
             self._show(output)
         driver_has_it = not self._log.path.is_relative_to(self._process.scratch)
-        return {"update": Update(message, b"" if driver_has_it else output, self._process.is_spoilt)}
+        return {"update": Update(message, b"" if driver_has_it else output, self._process.needs_replacing)}
 
     def _next_message(self) -> Message:
         try:
@@ -77,7 +79,7 @@ class Worker(tune.Trainable):
     def _watch_the_gpu(self, message: Message) -> None:
         is_epoch = isinstance(message, Report) and find_key(self._process.job.spec.metric, message.metrics)
         if isinstance(message, Heartbeat):
-            self._gpu_use.look()
+            self._gpu_use.poll()
         elif is_epoch and self._gpu_use.is_idle():
             self._attempt.note("idle GPU", _IDLE_GPU)
 
@@ -102,3 +104,30 @@ class Worker(tune.Trainable):
             self._thread.join(GRACE_SECONDS + 1)
         if self._ranks:
             self._ranks.kill()
+
+
+class TrialLog:
+    def __init__(self, path: Path, masker: Masker) -> None:
+        self.path = path
+        self._masker = masker
+        self._position = path.stat().st_size if path.exists() else 0
+        self._tail = b""
+        """The end of what has been read, before it was masked."""
+
+    def new_output(self) -> bytes:
+        """Return what has been written since the last call. Its secrets are masked, in the file too."""
+        if not self.path.exists():
+            return b""
+        with self.path.open("r+b") as file:
+            file.seek(self._position)
+            new = file.read()
+            if not new:
+                return b""
+            written = self._tail + new
+            clean = self._masker.mask(written)
+            for match in re.finditer(rb"\*+", clean) if clean != written else ():  # only stars, so none is undone
+                file.seek(self._position - len(self._tail) + match.start())
+                file.write(match[0])
+        self._position += len(new)
+        self._tail = written[-OVERLAP_BYTES:]
+        return clean[-len(new) :]

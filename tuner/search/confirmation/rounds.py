@@ -168,17 +168,17 @@ def _weigh_each_seed(spec: Spec, record: Record, round_: Confirming, trials: lis
         return _Progress([], None)
     seeds = _seeds(spec, round_)
     baseline = next((trial.number for trial in trials if trial.is_baseline), None)
-    standing = [trial.number for trial in trials]
+    remaining = [trial.number for trial in trials]
     # Those that are out on any seed are out from the first seed, or they would have pushed others out.
     out = dropped(record) | ruled_out(spec, record)
     wanted: dict[TrialId, None] = {}  # an ordered set
     latest = None
     for seed_count in range(plan.least_seeds, plan.most_seeds + 1):
-        wanted |= dict.fromkeys(TrialId(number, seed) for seed in seeds[:seed_count] for number in standing)
+        wanted |= dict.fromkeys(TrialId(number, seed) for seed in seeds[:seed_count] for number in remaining)
         runs = [record.by_id.get(run) for run in wanted]
         if not all(run and run.has_ended and not run.stopped_by for run in runs):
             break
-        costs = _costs(record, standing, seeds[:seed_count], out)
+        costs = _costs(record, remaining, seeds[:seed_count], out)
         finding = weigh(costs, baseline, plan, seed_count)
         is_seed_ignored = _is_seed_ignored(spec, record, finding, baseline)
         if is_seed_ignored:
@@ -186,11 +186,11 @@ def _weigh_each_seed(spec: Spec, record: Record, round_: Confirming, trials: lis
                 "unclear", finding.challenger, finding.winner if baseline is None else baseline, finding.gain
             )
         latest = _Comparison(finding, set(wanted), plan, is_seed_ignored)
-        if len(costs[standing[0]]) < plan.least_seeds:  # machines failed on some seeds
+        if len(costs[remaining[0]]) < plan.least_seeds:  # machines failed on some seeds
             continue
         if not finding.still_open or baseline is None:
             break
-        standing = [*finding.still_open, baseline]
+        remaining = [*finding.still_open, baseline]
     return _Progress(list(wanted), latest)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner import rates
-from tuner.curves import SATURATED, Report, held_out_loss, plain_name
+from tuner.curves import SATURATED, Figures, held_out_loss, plain_name
 from tuner.rates import in_warmup, rising_epochs
 from tuner.record.trial import Trial
 from tuner.search.forecast.encoding import Array
@@ -45,7 +45,7 @@ def _is_length(key: str, value: Any) -> bool:
     return name in _EPOCH_KEYS | _STEP_KEYS and not _PART_OF_A_RUN.search(section) and is_number(value) and value > 0
 
 
-def planned_epochs(spec: Spec, params: Mapping[str, Any], first: Report) -> float:
+def planned_epochs(spec: Spec, params: Mapping[str, Any], first: Figures) -> float:
     """How many epochs this trial will have, by its first report or else by a searched length."""
     if 0 < first.get("step", 0) <= first.get("total_steps", 0):
         return min(spec.max_epochs, first["total_steps"] / first["step"])
@@ -110,7 +110,7 @@ class Curve:
         for report in self._trial.reports[len(self._epochs) :]:
             self._epochs.append(self._read(report))
 
-    def _read(self, report: Report) -> _Epoch:
+    def _read(self, report: Figures) -> _Epoch:
         goal = self._trial.goal
         best = goal.cost(report[goal.metric])
         loss = None if plain_name(goal.metric) in ("perplexity", "loss") else held_out_loss(report)
@@ -169,8 +169,8 @@ class Curve:
         if not self._spec.warmup_aware or not self._epochs:
             return epochs
         length = self._length()
-        heard = self.rates()
-        own = progress(heard, self._peak_rate, length) if heard else epochs
+        reported = self.rates()
+        own = progress(reported, self._peak_rate, length) if reported else epochs
         return np.maximum(own * self._spec.max_epochs / length, 1e-6)  # a rate of 0 makes no progress
 
     def read_at(self, levels: Array, along: Array) -> Readings:
@@ -180,9 +180,9 @@ class Curve:
             return np.interp(np.log(levels), np.log(along), values)
 
         costs = np.array([epoch.cost for epoch in self._epochs])
-        heard = np.array(self.rates() or np.ones(len(along)))
+        reported = np.array(self.rates() or np.ones(len(along)))
         return Readings(
             costs=np.exp(interpolate(np.log(costs))) if costs.min() > 0 else interpolate(costs),
             losses=interpolate(np.array([epoch.best_loss for epoch in self._epochs])),
-            rates_ahead=interpolate(np.maximum.accumulate(heard[::-1])[::-1]),
+            rates_ahead=interpolate(np.maximum.accumulate(reported[::-1])[::-1]),
         )

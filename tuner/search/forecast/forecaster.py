@@ -20,11 +20,11 @@ _RECENT = 10  # trials that stand for the next new one
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Forecast:
     """One trial's, in costs."""
 
     level: float
-    forecast: float
+    cost: float
     deviation: float
     to_beat: float
     chance: float
@@ -101,7 +101,7 @@ class Forecaster:
         costs = self._scale.back(self._means)
         return costs, self._scale.back(self._means + self._deviations) - costs
 
-    def outlook(self, trial: Trial) -> Outlook | None:
+    def forecast(self, trial: Trial) -> Forecast | None:
         """None before its first level. Other levels stay as they were at the last `refresh`, which keeps it quick."""
         self._catch_up()
         row = self.rungs.rows[trial]
@@ -120,9 +120,9 @@ class Forecaster:
         index = int(np.searchsorted(fit.rows, row))
         mean = fit.means[index]
         forecast, one_above, target = self._scale.back(np.array([mean, mean + fit.deviations[index], to_beat]))
-        return Outlook(
+        return Forecast(
             level=self.rungs.level_of(trial),
-            forecast=forecast,
+            cost=forecast,
             deviation=one_above - forecast,
             to_beat=target,
             chance=chances[index],
@@ -153,12 +153,12 @@ class Forecaster:
         is_further = (rungs.reached[rows] > column) | rungs.is_finished[rows]
         is_known = is_further & ~np.isnan(self._means[rows])
         known = Gains(
-            np.where(is_known, signals.standing - self._means[rows], np.nan),
+            np.where(is_known, signals.blend - self._means[rows], np.nan),
             np.where(is_known, self._deviations[rows] ** 2, np.nan),
         )
         gains = predict_gains(signals, np.nan_to_num(self.points()[rows], nan=0.5), known)
         # A trial's value is its best epoch, so it cannot end worse than it is.
-        ends = np.minimum(signals.standing - gains.means, signals.metric)
+        ends = np.minimum(signals.blend - gains.means, signals.metric)
         fit = _LevelFit(rows, ends, np.sqrt(gains.variances))
         here = rows[~is_further]
         self._means[here] = np.minimum(fit.means[~is_further], self._scale.of(rungs.best_costs[here]))

@@ -59,7 +59,7 @@ class Signals(NamedTuple):
 
     metric: Array
     """Its best so far."""
-    standing: Array
+    blend: Array
     """The metric and the loss together."""
     trend: Array
     """What it would gain by the end, at its recent slope against log progress."""
@@ -75,11 +75,11 @@ def signals_at(rungs: Rungs, rows: NDArray[np.intp], column: int, scale: Scale, 
     columns = slice(column - 2 * LOOK_BACK, column + 1, LOOK_BACK)
     metric = scale.of(rungs.costs[rows, columns])
     loss = _in_units_of_metric(rungs.losses[rows, columns], rungs, scale)
-    standing = np.where(np.isnan(loss), metric, (1 - _SHARE_OF_LOSS) * metric + _SHARE_OF_LOSS * loss)
+    blend = np.where(np.isnan(loss), metric, (1 - _SHARE_OF_LOSS) * metric + _SHARE_OF_LOSS * loss)
 
     log_progress = np.log(np.maximum(rungs.levels[columns], rungs.first_progress[rows, None]))
     spans = log_progress[:, 1:] - log_progress[:, :-1]
-    falls = standing[:, :-1] - standing[:, 1:]
+    falls = blend[:, :-1] - blend[:, 1:]
     earlier_slope, slope = (falls / np.where(spans > _SHORTEST_SPAN, spans, np.nan)).T
     is_speeding_up = (slope > earlier_slope) & (earlier_slope > 1e-6)
     # The power of the progress by which the slope grows.
@@ -93,7 +93,7 @@ def signals_at(rungs: Rungs, rows: NDArray[np.intp], column: int, scale: Scale, 
     whole_run = max_epochs / rungs.levels[column]  # as a multiple of the progress so far
     return Signals(
         metric=metric[:, -1],
-        standing=standing[:, -1],
+        blend=blend[:, -1],
         trend=slope.clip(0) * math.log(whole_run),
         straight_trend=slope.clip(0) * (whole_run - 1),
         acceleration=acceleration,
@@ -159,7 +159,7 @@ def predict_gains(signals: Signals, points: Array, known: Gains) -> Gains:
 
 def _features(signals: Signals, gains: Array, is_finished: np.ndarray) -> tuple[Array, Array]:
     """[trials, features] in the order of the priors, and each trial's variance about the regression."""
-    gap = signals.standing - signals.standing.min()
+    gap = signals.blend - signals.blend.min()
     is_ahead = gap <= median(gap.tolist())
     usual_gain = max(_LEAST_GAIN, _TREND_KEPT * median(signals.trend[is_ahead].tolist()))
     if is_finished.any():
@@ -176,7 +176,7 @@ def _features(signals: Signals, gains: Array, is_finished: np.ndarray) -> tuple[
         "gap": gap,
         "decay ahead": usual_gain * rate_over_usual,
         "slow start": slow_start,
-        "metric beyond loss": signals.metric - signals.standing,
+        "metric beyond loss": signals.metric - signals.blend,
     }
     # Each gain that is in play is uncertain by a share of itself, and their variances add up.
     in_play = usual_gain**2 + (_TREND_KEPT * signals.trend) ** 2 + (gap / 2) ** 2

@@ -63,8 +63,8 @@ class Rungs:
         self.best_costs = np.empty(0)
         """So far. Infinite for a trial without a result."""
         self.is_finished = np.empty(0, dtype=bool)
-        self.standings = np.empty((0, 2))
-        """Each trial's `constraints.Standing`."""
+        self.side_costs = np.empty((0, 2))
+        """Each trial's `constraints.SideCosts`."""
         self._changed: set[Trial] = set()
         for trial in trials:
             self.update(trial)
@@ -96,7 +96,7 @@ class Rungs:
             self.reached = np.append(self.reached, np.full(count, -1))
             self.best_costs = np.append(self.best_costs, np.full(count, np.inf))
             self.is_finished = np.append(self.is_finished, np.zeros(count, dtype=bool))
-            self.standings = np.vstack([self.standings, np.zeros((count, 2))])
+            self.side_costs = np.vstack([self.side_costs, np.zeros((count, 2))])
 
     def _read(self, trial: Trial) -> None:
         """All of its row, since its levels move when the end of its warmup shows."""
@@ -106,7 +106,7 @@ class Rungs:
         self.reached[row] = -1
         self.best_costs[row] = curve.cost if has_result else np.inf
         self.is_finished[row] = has_result and trial.is_finished
-        self.standings[row] = constraints.standing(self._spec, trial)
+        self.side_costs[row] = constraints.side_costs(self._spec, trial)
         if not has_result:
             return
         along = curve.progress()
@@ -119,7 +119,7 @@ class Rungs:
 
     def rivals_of(self, row: int) -> NDArray[np.bool_]:
         """For each trial, itself included, whether it is this one's rival. Without other aims, all are."""
-        return (self.standings <= self.standings[row]).all(1)
+        return (self.side_costs <= self.side_costs[row]).all(1)
 
     def level_of(self, trial: Trial) -> float:
         """The last that it has reached, or 0."""

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from tuner.record.trial import Trial
-from tuner.search.constraints import standing
+from tuner.search.constraints import side_costs
 from tuner.search.forecast.forecaster import Forecaster
 from tuner.search.forecast.rungs import QUORUM, rung_levels
 from tuner.search.pruners.base import Action, Decision, Pruner
@@ -30,8 +30,8 @@ class AshaPruner(Pruner):
         rung = just_reached[-1]
         rivals = [other for other in self._curves if other.epochs >= rung and not other.is_bad]
         if self._spec.side_metrics:
-            own_standing = standing(self._spec, trial)
-            rivals = [other for other in rivals if standing(self._spec, other).is_rival_of(own_standing)]
+            own = side_costs(self._spec, trial)
+            rivals = [other for other in rivals if side_costs(self._spec, other).is_rival_of(own)]
         own_cost = self._cost_at(trial, rung)
         place = 1 + sum(self._cost_at(other, rung) < own_cost for other in rivals)
         is_behind = len(rivals) >= QUORUM and place > math.ceil(len(rivals) / self._reduction_factor)

@@ -12,7 +12,7 @@ import statistics
 
 from tuner.record.trial import Trial
 from tuner.search.constraints import violation
-from tuner.search.forecast.forecaster import Forecaster, Outlook
+from tuner.search.forecast.forecaster import Forecast, Forecaster
 from tuner.search.forecast.rungs import QUORUM
 from tuner.search.forecast.side_values import SideForecast
 from tuner.search.pruners.base import Action, Decision, Pruner
@@ -58,57 +58,57 @@ class ForecastPruner(Pruner):
         if sum(trial.state == "paused" for trial in self._rungs.trials) <= count:
             return []
         trials = list(self._paused_best_first())[count:]
-        return [(trial, self._reason(trial, self._forecaster.outlook(trial))) for trial in trials]
+        return [(trial, self._reason(trial, self._forecaster.forecast(trial))) for trial in trials]
 
     def _paused_best_first(self) -> dict[Trial, float]:
         worths = {}
         for trial in self._rungs.trials:
             if trial.state == "paused":
                 self._forecaster.refresh()
-                outlook = self._forecaster.outlook(trial)
-                worths[trial] = math.inf if outlook is None else self._worth(outlook)
+                forecast = self._forecaster.forecast(trial)
+                worths[trial] = math.inf if forecast is None else self._worth(forecast)
         return dict(sorted(worths.items(), key=lambda item: -item[1]))
 
     def _decide(self, trial: Trial, can_pause: bool) -> Decision:
-        outlook = self._forecaster.outlook(trial)
-        if outlook is None:
+        forecast = self._forecaster.forecast(trial)
+        if forecast is None:
             return Decision(Action.CONTINUE, "it has reached no rung")
-        worth = self._worth(outlook)
+        worth = self._worth(forecast)
         if can_pause:
             deserves_stop = worth < _HOPELESS_BELOW and self._rungs.is_finished.sum() >= 2
         else:
             deserves_stop = worth < _STOP_BELOW
         details = (
-            f"its chance of ending best is {outlook.chance:.1%}, and a new trial's is {outlook.usual_chance:.1%}, "
-            f"at the rung of {outlook.level:.3g}"
+            f"its chance of ending best is {forecast.chance:.1%}, and a new trial's is {forecast.usual_chance:.1%}, "
+            f"at the rung of {forecast.level:.3g}"
         )
-        if deserves_stop and outlook.level >= self._rungs.first_rung:
-            return Decision(Action.STOP, self._reason(trial, outlook), details)
+        if deserves_stop and forecast.level >= self._rungs.first_rung:
+            return Decision(Action.STOP, self._reason(trial, forecast), details)
         if can_pause and worth < _PAUSE_BELOW:
-            return Decision(Action.PAUSE, self._reason(trial, outlook), details)
-        return Decision(Action.CONTINUE, self._forecast_in_words(trial, outlook), details)
+            return Decision(Action.PAUSE, self._reason(trial, forecast), details)
+        return Decision(Action.CONTINUE, self._forecast_in_words(trial, forecast), details)
 
-    def _worth(self, outlook: Outlook) -> float:
-        if outlook.is_leading or outlook.rivals + 1 < QUORUM:
+    def _worth(self, forecast: Forecast) -> float:
+        if forecast.is_leading or forecast.rivals + 1 < QUORUM:
             return math.inf
-        share_left = 1 - outlook.level / self._spec.max_epochs
+        share_left = 1 - forecast.level / self._spec.max_epochs
         # Its chance for each epoch still to be paid, over that of a new trial, which has its whole run to pay.
-        return outlook.chance / share_left / outlook.usual_chance / self._strictness
+        return forecast.chance / share_left / forecast.usual_chance / self._strictness
 
-    def _reason(self, trial: Trial, outlook: Outlook | None) -> str:
+    def _reason(self, trial: Trial, forecast: Forecast | None) -> str:
         metric = self._spec.metric
-        if outlook is None:
+        if forecast is None:
             return "it has reached no rung"
         if self._rungs.curves[trial].is_scored_by_loss():
             return f"its {metric} has not begun to move after epoch {trial.epochs}, and its loss is behind"
-        to_beat = self._spec.goal.cost(outlook.to_beat)  # turning a cost again gives the value back
-        forecast = self._forecast_in_words(trial, outlook)
-        return f"after epoch {trial.epochs}, unlikely to beat {metric} {to_beat:.4g}: {forecast}"
+        to_beat = self._spec.goal.cost(forecast.to_beat)  # turning a cost again gives the value back
+        words = self._forecast_in_words(trial, forecast)
+        return f"after epoch {trial.epochs}, unlikely to beat {metric} {to_beat:.4g}: {words}"
 
-    def _forecast_in_words(self, trial: Trial, outlook: Outlook) -> str:
+    def _forecast_in_words(self, trial: Trial, forecast: Forecast) -> str:
         if self._rungs.curves[trial].is_scored_by_loss():  # its forecast is no value of the metric
             return f"its {self._spec.metric} has not begun to move, so it is judged by its loss"
-        return f"forecast {self._spec.goal.cost(outlook.forecast):.4g} ± {outlook.deviation:.2g}"
+        return f"forecast {self._spec.goal.cost(forecast.cost):.4g} ± {forecast.deviation:.2g}"
 
     def _stuck_in_warmup(self, trial: Trial) -> str | None:
         """Such a trial makes so little progress that the rungs would catch it late."""

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tuner.curves import Report, find_key, lookup
+from tuner.curves import Figures, find_key, lookup
 from tuner.rates import rate_in
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
@@ -36,7 +36,7 @@ def _names(run: RunFolder, trial: Trial) -> list[str]:
     return [name for name in (metric, *others, _RATE) if any(_value(report, name) is not None for report in ends)]
 
 
-def _value(report: Report, name: str) -> float | None:
+def _value(report: Figures, name: str) -> float | None:
     value = rate_in(report) if name == _RATE else lookup(report, name)
     return None if value is None else float(f"{value:.5g}")
 

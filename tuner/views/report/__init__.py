@@ -13,11 +13,11 @@ from tuner.result import Result
 from tuner.search.ranking import leaderboard
 from tuner.views.history import history
 from tuner.views.leaderboard import note_of, settings_of, tally
-from tuner.views.next_step import words_to_find_out
 from tuner.views.plots import figures
 from tuner.views.plots.curves import curve_of
 from tuner.views.report.advice import advise
 from tuner.views.report.analysis import Surface
+from tuner.views.status import words_to_find_out
 from tuner.views.text import command, printable, show
 
 

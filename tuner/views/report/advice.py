@@ -7,10 +7,9 @@ from typing import NamedTuple
 from tuner.curves import lookup, plain_name
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.crashes import crash_patterns
+from tuner.search.diagnosis import crash_patterns, describe_metric_loss_divergence
 from tuner.search.forecast.encoding import ParamEncoder
 from tuner.search.forecast.rungs import Rungs
-from tuner.search.parting import describe_metric_loss_divergence
 from tuner.space.params import is_number
 from tuner.views.report.analysis import Surface, agreement
 from tuner.views.report.widening import command_to_widen
@@ -36,7 +35,7 @@ def advise(run: RunFolder, winner: Trial | None, surface: Surface) -> list[Advic
         advice += _edges(run, winner, surface, idle)
         for key in idle:
             advice.append(Advice(f"{key} made no difference that these trials can show. Fix it, and search the rest."))
-        for rule in (_partings, _clipping, _still_improving, _disagreement, _early_rungs):
+        for rule in (_divergences, _clipping, _still_improving, _disagreement, _early_rungs):
             advice += map(Advice, rule(run, winner))
     return advice
 
@@ -75,7 +74,7 @@ def _edges(run: RunFolder, winner: Trial, surface: Surface, idle: list[str]) -> 
             )
 
 
-def _partings(run: RunFolder, winner: Trial) -> Iterator[str]:
+def _divergences(run: RunFolder, winner: Trial) -> Iterator[str]:
     """The conclusion speaks of the winner's."""
     found = {
         trial: words

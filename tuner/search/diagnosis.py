@@ -1,0 +1,91 @@
+"""Describes what went wrong in trials: crashes with a common cause, and a metric that got worse while the loss fell."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tuner.curves import MODES, Goal, divergence_in_words, find_metric_loss_divergence, held_out_loss, lookup
+from tuner.record.trial import Trial
+from tuner.space import dotted
+from tuner.space.params import identity, is_number
+from tuner.space.spec import Spec
+
+# How the reasons begin.
+CRASHED = "crashed"  # its process died on every try
+OUT_OF_GPU_MEMORY = "ran out of GPU memory"
+_TAKES_MEMORY = re.compile(
+    r"batch_?size|(^|[_.])(batch|bs|bsz)$|batch_(bins|tokens)|max_(tokens|length|seq_len)|block_size"
+)
+_DECODED = ("wer", "cer", "bleu", "chrf")
+
+
+def crash_patterns(spec: Spec, trials: Sequence[Trial]) -> Iterator[str]:
+    """A sentence on each kind of crash, with the parameters that set those trials apart from the ones that ran."""
+    failed = [trial for trial in trials if trial.state == "failed"]
+    if crashed := [trial for trial in failed if trial.reason.startswith(f"{CRASHED} ")]:
+        advice = _where_to_narrow(spec, crashed, trials) or f"See logs/{crashed[0].name}.log."
+        yield f"{_count(crashed)} crashed on every try, as when memory runs out. {advice}"
+    if too_large := [trial for trial in failed if trial.reason.startswith(OUT_OF_GPU_MEMORY)]:
+        advice = " ".join(filter(None, [_where_to_narrow(spec, too_large, trials), _what_to_lower(spec)]))
+        is_shared = 0 < (spec.resources.gpus or 0) < 1
+        sharing = " Trials share a GPU, so a higher resources.gpus would help too." if is_shared else ""
+        yield f"{_count(too_large)} {OUT_OF_GPU_MEMORY}. {advice}{sharing}"
+
+
+def _count(trials: Sequence[Trial]) -> str:
+    return "1 trial" if len(trials) == 1 else f"{len(trials)} trials"
+
+
+def _what_to_lower(spec: Spec) -> str:
+    if spec.task:
+        return (
+            "Raise accumulate, which splits each batch and learns the same. Or lower batch_size or eval_batch_size, "
+            "or set gradient_checkpointing: true."
+        )
+    keys = [key for key in dict.fromkeys([*spec.space, *dotted.flatten(spec.config)]) if _TAKES_MEMORY.search(key)]
+    return f"Lower {' or '.join(keys) or 'the batch size'}."
+
+
+def _where_to_narrow(spec: Spec, crashed: Sequence[Trial], trials: Sequence[Trial]) -> str | None:
+    of_crashed = [spec.values_of(trial.params) for trial in crashed]
+    of_sound = [spec.values_of(trial.params) for trial in trials if trial.reports and trial.state != "failed"]
+    signs = {}
+    for key in spec.space:
+        crashed_values = [values[key] for values in of_crashed if key in values]
+        sound_values = [values[key] for values in of_sound if key in values]
+        if len(crashed_values) == len(crashed) and (sign := _what_sets_apart(key, crashed_values, sound_values)):
+            signs[key] = sign
+    # Among few trials, any parameter may set them apart by chance.
+    likely = [sign for key, sign in signs.items() if _TAKES_MEMORY.search(key)] or list(signs.values())
+    return f"Only such trials had {' or '.join(likely)}: narrow the space there." if likely else None
+
+
+def _what_sets_apart(key: str, crashed: list[Any], sound: list[Any]) -> str | None:
+    if not sound:
+        return None
+    if all(map(is_number, crashed + sound)):
+        if min(crashed) > max(sound):
+            return f"{key} above {max(sound):.4g}"
+        if max(crashed) < min(sound):
+            return f"{key} below {min(sound):.4g}"
+        return None
+    choices = set(map(identity, crashed))
+    return f"{key} {' or '.join(sorted(choices))}" if choices.isdisjoint(map(identity, sound)) else None
+
+
+def describe_metric_loss_divergence(trial: Trial) -> str | None:
+    """Describe a WER or BLEU that got worse while the loss fell, or return None."""
+    if trial.epochs < 3:
+        return None
+    name = next((name for name in _DECODED if lookup(trial.reports[-1], name) is not None), None)
+    if name is None:
+        return None
+    reported = [lookup(report, name) for report in trial.reports]
+    values = [math.nan if value is None else value for value in reported]
+    losses = [held_out_loss(report) for report in trial.reports]
+    ends = find_metric_loss_divergence(Goal(name, MODES[name]), values, losses)
+    if ends is None:
+        return None
+    best, last = ends
+    return divergence_in_words(name.upper(), values[best], values[last])

@@ -1,0 +1,422 @@
+"""Knows the Hugging Face Trainer: its arguments, the export to them, `trainer_state.json`, and a starter space."""
+
+import dataclasses
+import functools
+import json
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tuner.curves import is_held_out, plain_name
+from tuner.errors import InputError
+from tuner.session import numbers_in
+from tuner.space import yaml_io
+from tuner.space.params import is_number
+from tuner.trainers.inspect.diagnose import USUAL_CLIP, Diagnosis
+from tuner.trainers.inspect.past_run import Log
+from tuner.trainers.inspect.starter import (
+    CLIP_RANGE,
+    CONFIRM,
+    UNSEEN,
+    Setting,
+    line,
+    peak_of,
+    rate_range,
+    space_text,
+    warmup_of,
+)
+from tuner.trainers.recipe import COMMON_NAMES, SCHEDULE_KEYS, Recipe, Signs
+from tuner.trainers.translation import Request, Translation, has_floor, refusal
+from tuner.training.schedule import ENDS_WITH_RUN, Schedule, updates_in
+
+# These are its names for our keys.
+NAMES = COMMON_NAMES | {
+    "lr_scheduler_type": "schedule",
+    "warmup_steps": "warmup_steps",
+    "warmup_ratio": "warmup_ratio",
+    "max_grad_norm": "grad_clip",
+    "adam_beta1": "beta1",
+    "adam_beta2": "beta2",
+    "adam_epsilon": "eps",
+    "label_smoothing_factor": "label_smoothing",
+    "per_device_train_batch_size": "batch_size",
+    "gradient_accumulation_steps": "accumulate",
+    "max_steps": "max_steps",
+}
+SIGNS = Signs(
+    schedule_key="lr_scheduler_type",
+    distinctive={
+        *("per_device_train_batch_size", "per_device_eval_batch_size", "num_train_epochs"),
+        *("label_smoothing_factor", "eval_strategy", "evaluation_strategy", "save_strategy", "logging_strategy"),
+        *("lr_scheduler_kwargs", "load_best_model_at_end", "metric_for_best_model", "predict_with_generate"),
+    },
+    common={
+        *("max_grad_norm", "gradient_accumulation_steps", "adam_beta1", "adam_beta2", "adam_epsilon"),
+        *("output_dir", "logging_steps", "save_steps", "eval_steps"),
+    },
+    contrary={"schedule", "scheduling"},
+)
+STATE_FILE = "trainer_state.json"
+WSD = "warmup_stable_decay"
+_WSD_LENGTHS = ("num_decay_steps", "num_stable_steps")
+_SCHEDULES = {
+    "constant_with_warmup": "constant",
+    "polynomial": "linear",
+    "cosine_with_min_lr": "cosine",
+    "reduce_lr_on_plateau": "plateau",
+    WSD: "wsd",
+}
+TITLE = "Hugging Face"
+_ANY_LENGTH = 10**9
+_BOOKKEEPING = re.compile(r"runtime$|per_second$|_time$|_samples$")
+_SCHEDULER_TYPES = {"constant": "constant_with_warmup", "plateau": "reduce_lr_on_plateau", "wsd": WSD}
+_SCHEDULER_TYPES |= {name: name for name in ("linear", "cosine", "inverse_sqrt")}
+
+
+# Its keys
+
+
+def interpret(recipe: Recipe, flat: Mapping[str, Any]) -> None:
+    """Turn the recipe's settings, which have our names, into what the Trainer makes of their values."""
+    recipe.sources |= dict.fromkeys(_option_keys(flat), "lr_decay")
+    options = _options_in(flat)
+    if recipe.settings.get("schedule") == WSD:
+        recipe.scheduler_options = options
+        recipe.reshape = functools.partial(_wsd_schedule, options=options)
+    _interpret_schedule(recipe.settings, options, recipe.has_trainers_defaults)
+
+
+def _option_keys(flat: Mapping[str, Any]) -> list[str]:
+    """The keys that hold `lr_scheduler_kwargs`."""
+    return [key for key, value in flat.items() if "lr_scheduler_kwargs" in key and value not in (None, "", {})]
+
+
+def _options_in(flat: Mapping[str, Any]) -> dict[str, Any]:
+    options = {key.split(".")[-1]: flat[key] for key in _option_keys(flat)}
+    text = options.pop("lr_scheduler_kwargs", None)
+    if not isinstance(text, str):
+        return options
+    parsed = yaml_io.parse(text, "lr_scheduler_kwargs")[0]  # JSON, as on the command line
+    return parsed if isinstance(parsed, dict) else {}
+
+
+def _interpret_schedule(settings: dict[str, Any], options: Mapping[str, Any], has_trainers_defaults: bool) -> None:
+    """Turn settings that have our names into what the Trainer makes of their values."""
+    peak = settings.get("learning_rate", 5e-5)
+    if has_trainers_defaults:
+        settings["learning_rate"] = peak
+    name = settings.get("schedule", "linear")
+    is_plain = options.get("power", 1) == 1 and options.get("num_cycles", 0.5) == 0.5 and "timescale" not in options
+    # Another shape gets a name that no schedule has, so that it is refused with its options.
+    settings["schedule"] = _SCHEDULES.get(name, name) if is_plain else f"{name} with {options}"
+    ignores_warmup = name in ("constant", "reduce_lr_on_plateau")
+    if settings.get("warmup_steps") or ignores_warmup:
+        settings.pop("warmup_ratio", None)
+    if ignores_warmup:
+        settings.pop("warmup_steps", None)
+    if name == "polynomial":
+        settings["lr_decay"] = options.get("lr_end", 1e-7) / peak
+    elif name == "cosine_with_min_lr":
+        settings["lr_decay"] = options.get("min_lr_rate", options.get("min_lr", 0) / peak)
+    elif name == WSD:
+        settings["lr_decay"] = options.get("min_lr_ratio", 0)
+    elif name == "reduce_lr_on_plateau":
+        settings.setdefault("lr_decay", options.get("factor", 0.1))
+        settings.setdefault("lr_decay_patience", options.get("patience", 10))
+        settings.setdefault("min_lr", options.get("min_lr", 0))
+
+
+def _wsd_options(decay_steps: int, lr_decay: float) -> dict[str, Any]:
+    """Its `lr_scheduler_kwargs`. The decay's type must be given, as the default is cosine."""
+    return {"num_decay_steps": decay_steps, "decay_type": "linear", "min_lr_ratio": lr_decay}
+
+
+def _wsd_schedule(ours: Schedule, options: Mapping[str, Any]) -> Schedule:
+    """What these `lr_scheduler_kwargs` make of a wsd schedule with this peak, warmup, length and `lr_decay`."""
+    for key, default in (("decay_type", "cosine"), ("warmup_type", "linear")):
+        if (kind := options.get(key, default)) != "linear":
+            raise InputError(f"lr_scheduler_kwargs: {WSD} has the {key} {kind} here, and tuner knows only linear.")
+    decay_steps = _wsd_length(options, "num_decay_steps")
+    if options.get("num_stable_steps") is not None:  # it overrides the length of the run
+        hold = _wsd_length(options, "num_stable_steps")
+    else:
+        hold = (ours.total or 0) - ours.warmup - decay_steps
+    if hold < 0:  # the rate would jump down where warmup ends
+        raise InputError(
+            f"lr_scheduler_kwargs: a warmup of {ours.warmup} and a num_decay_steps of {decay_steps} "
+            f"do not fit in a run of {ours.total} updates."
+        )
+    start_lr = ours.peak * ours.decay  # min_lr_ratio is also where its warmup starts
+    return dataclasses.replace(ours, start_lr=start_lr, hold=hold, total=ours.warmup + hold + decay_steps)
+
+
+def _wsd_length(options: Mapping[str, Any], key: str) -> int:
+    value = options.get(key)
+    if type(value) is not int or value < 0:
+        raise InputError(f"lr_scheduler_kwargs: {WSD} needs a whole number of updates as {key}, not {value!r}.")
+    return value
+
+
+def rescaled_wsd_lengths(recipe: Recipe, ratio: float) -> dict[str, Any]:
+    """Our decay_ratio stretches by itself. Hugging Face's phases are numbers of updates."""
+    options = recipe.scheduler_options or {}
+    scaled = {name: round(options[name] * ratio) for name in _WSD_LENGTHS if is_number(options.get(name))}
+    changes: dict[str, Any] = {}
+    for key in recipe.sources:
+        name = key.split(".")[-1]
+        if name in scaled:
+            changes[key] = scaled[name]
+        elif name == "lr_scheduler_kwargs" and scaled:  # JSON, as on the command line
+            changes[key] = json.dumps(options | scaled)
+    return changes
+
+
+def why_ignored(name: str, keys: dict[str, Any]) -> str | None:
+    schedule = keys.get("lr_scheduler_type")
+    if name in ("warmup_steps", "warmup_ratio") and schedule in ("constant", "reduce_lr_on_plateau"):
+        return f"the Trainer's `lr_scheduler_type: {schedule}` has no warmup. Use constant_with_warmup."
+    if name == "warmup_ratio" and _is_positive(keys.get("warmup_steps")):
+        return "warmup_steps is set too, and overrides it. Remove that."
+    if name == "num_train_epochs" and _is_positive(keys.get("max_steps")):
+        return "max_steps is set too, and overrides it. Remove that."
+    return None
+
+
+def _is_positive(value: Any) -> bool:
+    return isinstance(value, int | float) and value > 0
+
+
+# The export
+
+
+def translate(request: Request) -> Translation:
+    result = Translation()
+    _carry_schedule(request, result)
+    _carry_others(request, result)
+    return result
+
+
+def _carry_schedule(request: Request, result: Translation) -> None:
+    config = request.recipe.schedule_config()
+    is_wsd = config.schedule == "wsd"
+    # The Trainer works out its own length, so an unknown one is left to it. But it takes wsd's decay in updates.
+    schedule = request.schedule() if is_wsd else request.recipe.schedule(request.total or _ANY_LENGTH)
+    kind, options = _scheduler(schedule, request.mode)
+    if is_wsd and schedule.name != "constant" and schedule.total != request.total:
+        kind, options = _wsd(schedule)  # the config's own num_stable_steps ends the decay at another update
+        options["num_stable_steps"] = schedule.hold
+    warmup = config.warmup_ratio if config.warmup_ratio and not request.total else schedule.warmup
+    result.schedule = {"learning_rate": schedule.peak, "lr_scheduler_type": kind, "warmup_steps": warmup}
+    if warmup % 1:
+        result.notes.append("A warmup_steps below 1 is a ratio in transformers 5. In version 4, call it warmup_ratio.")
+    if options:
+        result.schedule["lr_scheduler_kwargs"] = options
+    if request.total and schedule.name in ENDS_WITH_RUN:
+        result.schedule["max_steps"] = request.total
+    if schedule.name == "plateau":
+        _carry_plateau_metric(request, result)
+    result.removals = ["warmup_ratio"]
+    if not options:
+        result.removals.append("lr_scheduler_kwargs")
+
+
+def _carry_plateau_metric(request: Request, result: Translation) -> None:
+    name = plain_name(request.metric)
+    result.schedule["metric_for_best_model"] = "loss" if name == "perplexity" else name
+    result.schedule["greater_is_better"] = request.mode == "max"
+    if request.into.get("eval_strategy", request.into.get("evaluation_strategy", "no")) == "no":
+        result.schedule["eval_strategy"] = "epoch"
+    result.notes.append("Evaluate as often as the search did: plateau counts evaluations.")
+
+
+def _carry_others(request: Request, result: Translation) -> None:
+    settings = request.recipe.settings
+    if not request.is_by_tokens:
+        settings = settings | request.batch_per_device(result.notes)
+    result.carry_precision(settings, {"bf16": "bf16", "fp16": "fp16"}, request.into)
+    result.rename(settings, {"gradient_checkpointing": "gradient_checkpointing"})
+    names = {theirs: ours for theirs, ours in NAMES.items() if ours not in {*SCHEDULE_KEYS, "max_steps"}}
+    result.rename(settings, names)
+    others = result.others
+    if "betas" in settings:
+        others["betas"] = dict(zip(("adam_beta1", "adam_beta2"), settings["betas"], strict=True))
+    if request.is_by_tokens:
+        others.pop("batch_size", None)
+    else:
+        others["batch_type"] = {}
+        if "batch_size" in others and "accumulate" in others:  # neither is right alone
+            both = others["batch_size"] | others["accumulate"]
+            others["batch_size"] = others["accumulate"] = both
+    if settings.get("optimizer") == "adamw":
+        others["optimizer"] = {}
+
+
+def _scheduler(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:
+    name = schedule.name
+    decay = schedule.decay
+    if name == "exponential":
+        raise refusal(TITLE, "exponential decay", "`schedule: cosine`, with the final share of the rate as lr_decay")
+    if name == "wsd":
+        return _wsd(schedule)
+    if schedule.start_lr and schedule.warmup:
+        raise refusal(TITLE, "a warmup from start_lr", "the same schedule with `start_lr: 0`")
+    if name == "plateau":
+        return _plateau(schedule, mode)
+    if has_floor(schedule):
+        raise refusal(
+            TITLE, f"a floor (min_lr) under a {name} schedule", "`schedule: linear` or `cosine` with lr_decay"
+        )
+    if name in ("inverse_sqrt", "noam"):
+        return "inverse_sqrt", {}
+    if name == "constant" or decay == 1:
+        return "constant_with_warmup", {}
+    if not decay:
+        return name, {}
+    if name == "cosine":
+        return "cosine_with_min_lr", {"min_lr_rate": decay}
+    return "polynomial", {"lr_end": schedule.peak * decay, "power": 1.0}
+
+
+def _plateau(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:
+    if schedule.warmup:
+        raise refusal(TITLE, "plateau decay with a warmup", "plateau without warmup, or `schedule: linear`")
+    if schedule.rule != "stalled":
+        raise refusal(TITLE, "the plateau rule `worse`", "`lr_decay_rule: stalled`")
+    if schedule.decay >= 1:
+        return "constant", {}
+    return "reduce_lr_on_plateau", {
+        "mode": mode,
+        "factor": schedule.decay,
+        "patience": schedule.patience,
+        "min_lr": schedule.min_lr,
+        "threshold": 0.0,  # by default torch ignores small gains, and small changes of the rate
+        "eps": 0.0,
+    }
+
+
+def _wsd(schedule: Schedule) -> tuple[str, dict[str, Any]]:
+    if has_floor(schedule):
+        raise refusal(TITLE, "a floor (min_lr) under a wsd schedule", "wsd with lr_decay")
+    end = schedule.peak * schedule.decay
+    if schedule.warmup and not math.isclose(schedule.start_lr, end):  # its min_lr_ratio is both
+        raise refusal(
+            TITLE,
+            "a wsd schedule that ends at another rate than its warmup starts",
+            f"wsd with `start_lr: {end:.12g}`, or with lr_decay and start_lr both 0",
+        )
+    return WSD, _wsd_options(schedule.decay_steps, schedule.decay)
+
+
+# Its finished logs
+
+
+def _step(value: float | None) -> int | None:
+    return int(value) if value is not None and 0 <= value < 1e15 else None
+
+
+def read_state(path: Path, state: dict[str, Any]) -> Log:
+    history = state.get("log_history")
+    facts = numbers_in(state)
+    if not isinstance(history, list) or not all(isinstance(row, dict) for row in history):
+        raise InputError(f"{path} is JSON, but not a {STATE_FILE}: it has no log_history of entries.")
+    log = Log(path, "hf", planned_steps=_step(facts.get("max_steps")) or None, best_value=facts.get("best_metric"))
+    _read_settings(log, state, facts)
+    series_by_key = {"epoch": log.epochs, "learning_rate": log.rates, "grad_norm": log.norms, "loss": log.losses}
+    is_over = False
+    for index, entry in enumerate(history):
+        row = {key: _number(path, index, key, value) for key, value in entry.items() if _is_read(key)}
+        step = _step(row.get("step"))
+        if step is None:
+            raise InputError(f"{path}: entry {index + 1} of log_history has no step.")
+        # An evaluation after the closing summary is of the best checkpoint, or of the test set.
+        is_over = "train_runtime" in entry or (is_over and step == log.last_step)
+        log.reach(step)
+        if is_over:
+            continue
+        for key, series in series_by_key.items():
+            if key in row:
+                series[step] = row[key]
+        if names := {key.removeprefix("eval_"): key for key in row if is_held_out(key)}:
+            log.evaluations.setdefault(step, {}).update({name: row[key] for name, key in names.items()})
+            log.spellings |= names
+    log.last_step = max(log.last_step, _step(facts.get("global_step")) or 0)
+    return log
+
+
+def _read_settings(log: Log, state: dict[str, Any], facts: dict[str, float]) -> None:
+    log.batch_size = _step(facts.get("train_batch_size"))
+    log.patience = _step(facts.get("stateful_callbacks/EarlyStoppingCallback/args/early_stopping_patience"))
+    if isinstance(params := state.get("trial_params"), dict):
+        params = params.get("assignments", params)  # as SigOpt and W&B nest them
+        log.params = {key: value for key, value in params.items() if isinstance(value, int | float | str)}
+        log.params.pop("metric", None)
+
+
+def _is_read(key: str) -> bool:
+    is_score = is_held_out(key) and not _BOOKKEEPING.search(key)
+    return is_score or key in ("step", "epoch", "learning_rate", "grad_norm", "loss")
+
+
+def _number(path: Path, index: int, key: str, value: Any) -> float:
+    """Null, and a score that is a list or a text, are NaN."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        if value is None or is_held_out(key) or key == "grad_norm":
+            return float("nan")
+        raise InputError(f"{path}: entry {index + 1} of log_history has {key} {value!r:.40}, not a number.") from None
+
+
+# A space around a past run
+
+
+def starter_space(log: Log, found: Diagnosis) -> str:
+    command = "python train.py ${args} --output_dir ${trial_dir} --seed ${seed}"
+    lines = [line("command", command, "your script, and the flags that stay the same")]
+    metric = log.spellings.get(found.best.metric if found.best else "loss", "eval_loss")
+    return space_text(log, found, lines, metric, _starter_keys(log, found), CONFIRM)
+
+
+def _starter_keys(log: Log, found: Diagnosis) -> list[str]:
+    schedule = found.schedule
+    steps = schedule.total_steps or found.steps or 1000
+    name = log.params.get("lr_scheduler_type") or _SCHEDULER_TYPES.get(schedule.name)
+    settings: dict[str, Setting] = {
+        "learning_rate": peak_of(log, found),
+        "lr_scheduler_type": (name or "linear", "" if name else UNSEEN),
+        "warmup_steps": warmup_of(log, found),
+        "max_grad_norm": (USUAL_CLIP, f"{UNSEEN}; this is the Trainer's default"),
+        "max_steps": (steps, "" if schedule.total_steps else UNSEEN),
+    }
+    if log.evaluates_each_epoch:
+        settings["eval_strategy"] = ("epoch", "")
+    elif log.interval:
+        settings |= {"eval_strategy": ("steps", ""), "eval_steps": (log.interval, "")}
+    if log.batch_size:
+        settings["per_device_train_batch_size"] = (
+            log.batch_size,
+            "if one process used several GPUs, this is their total",
+        )
+    settings |= {key: (value, "") for key, value in log.params.items() if not key.startswith("warmup_")}
+
+    longest_warmup = steps // 2
+    more = []
+    if schedule.decay_ratio:
+        decay_steps = updates_in(schedule.decay_ratio, steps)
+        options = _wsd_options(decay_steps, schedule.lr_decay or 0.0)
+        settings["lr_scheduler_kwargs"] = (json.dumps(options), "")  # as text, so that it is passed as one flag
+        longest_warmup = min(longest_warmup, steps - decay_steps)
+    elif schedule.lr_decay:
+        more.append(f"  # FILL IN: lr_scheduler_kwargs. The run's lr_decay was {schedule.lr_decay}")
+    return [
+        "config:",
+        *(line(f"  {key}", *setting) for key, setting in settings.items()),
+        *more,
+        "",
+        "space:",
+        f"  learning_rate: {rate_range(settings['learning_rate'][0])}",
+        f"  warmup_steps: {{type: int, low: 1, high: {max(2, longest_warmup)}, log: true}}",
+        f"  max_grad_norm: {CLIP_RANGE}",
+    ]

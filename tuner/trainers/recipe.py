@@ -1,0 +1,92 @@
+"""A recipe is a config's schedule and optimizer settings under our names, whichever trainer's names it had."""
+
+from collections.abc import Callable, Set
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from tuner.errors import InputError, SettingError
+from tuner.space.document import validate
+from tuner.space.params import is_number
+from tuner.training.config import AverageConfig, ClipConfig
+from tuner.training.schedule import Schedule, ScheduleConfig
+
+Dialect = Literal["own", "hf", "joeynmt", "deepspeed"]
+SCHEDULE_KEYS = frozenset(ScheduleConfig.model_fields)
+COMMON_NAMES = {"learning_rate": "learning_rate", "lr": "learning_rate", "weight_decay": "weight_decay"}
+
+
+@dataclass(frozen=True)
+class Signs:
+    """The keys that point to one trainer."""
+
+    schedule_key: str
+    distinctive: Set[str]
+    common: Set[str]
+    """Home-made trainers have them too, so they count only beside a distinctive one."""
+    contrary: Set[str]
+    """That trainer has other names for these."""
+
+    def suggest(self, keys: Set[str]) -> bool:
+        return bool(keys & {self.schedule_key, *self.distinctive}) and not keys & self.contrary
+
+    def prove(self, keys: Set[str]) -> bool:
+        """One key alone may be borrowed."""
+        return self.suggest(keys) and len(keys & {self.schedule_key, *self.distinctive, *self.common}) >= 2
+
+
+@dataclass
+class Recipe:
+    dialect: Dialect
+    """Whose rules its schedule follows."""
+    keys: set[str]
+    """The last part of each of the config's keys."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """By our names."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """For each dotted key of the config that was understood, our name for it."""
+    has_trainers_defaults: bool = False
+    """The whole config is that trainer's, so what it leaves out is the trainer's default."""
+    native_to: set[str] = field(default_factory=set)
+    """These trainers read every key that we understood."""
+    scheduler_options: dict[str, Any] | None = None
+    reshape: Callable[[Schedule], Schedule] | None = None
+    """It turns our schedule of that name into the trainer's own, where its `scheduler_options` make them differ."""
+    section: str = ""
+    """What stands before the keys of a DeepSpeed config."""
+    has_log_warmup: bool = False
+
+    def key_of(self, name: str) -> str | None:
+        return next((key for key, ours in self.sources.items() if ours == name), None)
+
+    def schedule_config(self) -> ScheduleConfig:
+        if self.has_log_warmup:
+            raise InputError(
+                "This DeepSpeed config warms up along a logarithm, which no other trainer does. "
+                "Use --to deepspeed, or search again with scheduler.params.warmup_type: linear."
+            )
+        return self._part(ScheduleConfig)
+
+    def clip_config(self) -> ClipConfig:
+        """Clipping that the config does not ask for is off, but for Hugging Face, whose default is a norm of 1."""
+        is_hf = self.dialect == "hf" and self.has_trainers_defaults
+        return self._part(ClipConfig, grad_clip=1.0 if is_hf else 0.0)
+
+    def average_config(self) -> AverageConfig:
+        return self._part(AverageConfig)
+
+    def schedule(self, total: int | None = None, width: int | None = None) -> Schedule:
+        ours = self.schedule_config().build_schedule(total or self.total, width or self.settings.get("width"))
+        return self.reshape(ours) if self.reshape else ours
+
+    @property
+    def total(self) -> int | None:
+        steps = self.settings.get("max_steps")
+        return int(steps) if steps and is_number(steps) and steps > 0 else None
+
+    def _part(self, model: Any, **defaults: Any) -> Any:
+        given = {name: value for name, value in self.settings.items() if name in model.model_fields}
+        try:
+            return validate(model, defaults | given)
+        except SettingError as error:
+            name = str(error.path[0])
+            raise InputError(f"{self.key_of(name) or name}: {error.problem}") from None
