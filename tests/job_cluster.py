@@ -14,11 +14,11 @@ from tests.nodes import RAY, kill, start
 ADDRESS = "127.0.0.1:6390"
 
 
-def submit(trials):
+def submit(trials, *flags):
     run = [sys.executable, "-m", "tuner", "run", "s.yaml", "--out", Path("out").absolute(), "--no-dashboard"]
     job = [*RAY, "job", "submit", "--address", "http://127.0.0.1:8290", "--working-dir", "project"]
     job += ["--runtime-env-json", '{"env_vars": {"HF_TOKEN": "hf_0123456789"}}']
-    return subprocess.Popen([*job, "--", *run, "--trials", trials], stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen([*job, "--", *run, "--trials", trials, *flags], stdout=subprocess.PIPE, text=True)
 
 
 with tempfile.TemporaryDirectory(dir="/tmp") as temp:
@@ -32,7 +32,8 @@ with tempfile.TemporaryDirectory(dir="/tmp") as temp:
                 nodes.append(start([f"--address={ADDRESS}", "--num-gpus=1", *ports]))
         with open("project/train.tsv", "a") as file:
             file.write("ab\tb a\n")
-        print((second := submit("2")).communicate()[0])
+        print(submit("2").communicate()[0])
+        print((second := submit("2", "--accept-changes")).communicate()[0])
         sys.exit(first.wait() or second.returncode)
     finally:
         for node in nodes:

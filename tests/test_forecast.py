@@ -87,11 +87,10 @@ def test_a_stop_gives_its_figures_in_the_metrics_own_terms(sign):
     search = search_of(metric="m", mode="min" if sign > 0 else "max", max_epochs=8)
     for level in (10, 10.1, 10.2, 30):
         trial = feed(search, [50 + sign * (level + 8 / epoch) for epoch in range(1, 9)])
-    figures = re.fullmatch(
-        r"forecast (\S+) ± \S+ against (\S+): a chance of (\S+)%, where \S+ is usual .*", trial.reason
-    )
-    assert (trial.state, float(figures[2]), float(figures[3]) < 5) == ("pruned", 50 + sign * 11, True)
-    assert 11 < sign * (float(figures[1]) - 50) <= 38
+    figures = re.fullmatch(r"after epoch \d, unlikely to beat \w+ (\S+): forecast (\S+) ± \S+", trial.reason)
+    assert trial.state == "pruned"
+    assert float(figures[1]) == 50 + sign * 11
+    assert 11 < sign * (float(figures[2]) - 50) <= 38
 
 
 def after_four_peers(**keys):
@@ -171,7 +170,7 @@ def test_a_reason_says_when_its_figures_are_not_the_metrics(wers, is_said):
     search = search_of(max_epochs=8)
     trials = [feed(search, [wer] * 8, loss=[loss] * 8) for wer, loss in zip(wers, [1, 1.1, 1.2, 6], strict=True)]
     assert trials[-1].state == "pruned"
-    assert ("wer is at its ceiling" in trials[-1].reason) is is_said
+    assert ("wer has not begun to move" in trials[-1].reason) is is_said
 
 
 def test_a_very_long_search_forecasts_only_some_trials_and_still_stops_a_poor_one(monkeypatch):

@@ -85,6 +85,45 @@ def test_what_cannot_change_a_score_is_not_refused(project):
     assert len(begin(copy / "s.yaml", copy / "runs/s")[1].record.trials) == 1
 
 
+@pytest.mark.parametrize(
+    ("code", "config", "name"),
+    [
+        ("", {"held_out": "data/held_out"}, "data/held_out/a"),
+        ("", {"train": "data/train"}, "data/train.de"),
+        ("glob('*.csv')", {}, "a.csv"),
+        ("import_module('models.' + name)", {}, "models/small.py"),
+    ],
+)
+def test_an_input_is_found_however_it_is_named(tmp_path, code, config, name):
+    write(tmp_path, {name: ""})
+    search_once(file := write_project(tmp_path, code, config=config), tmp_path / "run")
+    write(tmp_path, {name: "1"})
+    with pytest.raises(InputError, match=name):
+        begin(file, tmp_path / "run")
+
+
+def test_a_cache_beside_the_data_and_a_late_save_hide_no_change_and_fake_none(tmp_path):
+    write(tmp_path, {"data/train.txt": "", "best.pt": ""})
+    file = write_project(tmp_path, "torch.save(model, 'best.pt')", config={"data": "data"})
+    inputs, search = begin(file, tmp_path / "run")
+    write(tmp_path, {"data/vocab.json": ""})
+    feed(search, [1])
+    write(tmp_path, {"data/train.txt": "edited", "best.pt": "better"})
+    assert inputs.changed_meanwhile() == ["data/train.txt"]
+
+
+def test_a_trial_that_has_come_further_than_a_fault_is_not_thrown_away(tmp_path):
+    _, search = begin(write_project(tmp_path), tmp_path / "run")
+    sound = search.next()
+    for _ in range(3):
+        search.report(sound, {"wer": 1})
+    feed(search, [float("nan")])
+    narrower = write_project(tmp_path, space={"x": {"type": "float", "low": 0, "high": 0.9}})
+    assert len(begin(narrower, tmp_path / "run")[1].record.trials) == 2
+    with pytest.raises(InputError, match="accept-changes"):
+        begin(write_project(tmp_path, "x = 1"), tmp_path / "run")
+
+
 def test_a_shell_script_leads_to_the_code_and_the_data_that_it_names(tmp_path):
     write(tmp_path, {"go.sh": "python main.py --train=d.txt $@", "main.py": "import lib", "lib.py": "", "d.txt": ""})
     file = write_project(tmp_path, train=None, command="bash go.sh")
@@ -153,6 +192,11 @@ def in_a_cell(code, **names):
         "def helper(): return helper and VALUE\ndef train(config): return helper()",
         "class Model:\n def loss(self): return VALUE\nmodel = Model()\ndef train(config): return model.loss()",
         "class Job:\n def __call__(self, config): pass\ntrain = Job(); train.words = {'a', 'b', VALUE}",
+        "class Model:\n _scale = VALUE\ndef train(config): return Model",
+        "class Model:\n @staticmethod\n def _f(): return VALUE\ndef train(config): return Model",
+        "import typing\nclass Sizes(typing.NamedTuple):\n a: int = VALUE\ndef train(config): return Sizes",
+        "import pydantic\nclass Sizes(pydantic.BaseModel):\n a: int = VALUE\ndef train(config): return Sizes",
+        "keys = {VALUE: 0}.keys()\ndef train(config): return keys",
         "train = functools.partial(lambda config, x: x, x=VALUE)",
         "import torch; data = torch.tensor([VALUE])\ndef train(config): return data",
     ],

@@ -130,8 +130,12 @@ def test_logs_and_checkpoints(search):
     assert "Traceback" in (log := (run / "logs/trial_0004.log").read_text())
     assert re.findall("this is .*", log) == ["this is raises"]
     assert (run / "best_checkpoint/weights").read_text() == "overfits 2"
-    assert sorted(path.read_text() for path in run.glob("checkpoints/*/weights")) == ["baseline 5", "overfits 2"]
-    assert (run / "best_checkpoint/weights").stat().st_nlink == 2
+    assert sorted(path.read_text() for path in run.glob("checkpoints/*/weights")) == [
+        "baseline 5",
+        "nan 1",
+        "overfits 2",
+    ]
+    assert (run / "best_checkpoint/weights").stat().st_nlink == 1
     assert not os.path.exists(f"/proc/{(search[0] / 'home/child').read_text()}/cwd")
 
 
@@ -201,7 +205,7 @@ def test_run_takes_a_dict_with_a_function_and_extends_a_search(tmp_path):
         assert (first.best.value, second.best.params, second.baseline.value) == (1, {"x": 4}, 0)
         assert second.trials[:2] == first.trials
         assert (second.confirmation.verdict, round(second.confirmation.gain, 6)) == ("better", 4)
-        assert [run.value for run in second.confirmation.runs] == [4.001, 4.002, 0.001, 0.002]
+        assert [run.value for run in second.confirmation.runs] == [4.001, 4.002, 1.001, 1.002, 0.001, 0.002]
         assert os.environ["HOME"] == before["HOME"]"""
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

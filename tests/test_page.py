@@ -185,7 +185,7 @@ def test_a_search_is_watched_and_steered_in_a_browser(tmp_path):
             expect(page.locator("#best")).to_contain_text(NASTY[0])
             for title in ("wer of every", "perplexity of every", "learning rate of every"):
                 expect(page.locator("figure", has_text=title).locator(".scatterlayer .trace").first).to_be_attached()
-            assert re.search(r"about \d+s left", out.read_text())
+            assert re.search(r"about (\d+m )?\d+s left", out.read_text())
             rays_logs = next(
                 Path(file.path).parent
                 for child in psutil.Process(driver.pid).children()

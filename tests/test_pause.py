@@ -72,7 +72,12 @@ def test_what_is_still_paused_at_the_end_is_pruned(budget):
     for leader in leaders:
         assert (search.next(), paused.state) == (None, "paused")
         feed(search, [value(1, epoch) for epoch in range(2, 9)], leader)
-    assert (search.next(), search.is_over, paused.state, "chance" in paused.reason) == (None, True, "pruned", True)
+    assert (search.next(), search.is_over, paused.state, "unlikely to beat" in paused.reason) == (
+        None,
+        True,
+        "pruned",
+        True,
+    )
 
 
 def test_a_paused_trial_keeps_its_checkpoint_through_a_resume(tmp_path):
@@ -85,7 +90,8 @@ def test_a_paused_trial_keeps_its_checkpoint_through_a_resume(tmp_path):
     assert [trial.state for trial in summarize(run).trials] == ["running", "running", "paused"]
     search.fail(search.next(), "broken")
     search.fail(search.next(), "broken")
-    assert (search.next().checkpoints, retention.store.names()) == ({1: "trial_0002-1"}, {"trial_0002-1"})
+    assert search.next().checkpoints == {1: "trial_0002-1"}
+    assert "trial_0002-1" in retention.store.names()
 
 
 def test_a_trainer_that_saves_after_its_report_is_paused_at_the_save():
@@ -167,7 +173,7 @@ def test_a_trial_that_is_paused_killed_and_promoted_on_ray_has_the_curve_that_it
     unpaused.fit()
     reports = [event["metrics"] for event in events_of(run) if event["event"] == "report" and event["trial"] == 2]
     assert curve_of(reports) == curve_of(unpaused.reports)
-    assert len(list(run.glob("checkpoints/*"))) == 1
+    assert len(list(run.glob("checkpoints/trial_0002-*"))) == 1
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_a_run_keeps_its_best_checkpoints_and_scores_the_best(cli, config, tmp_p
     code, out, _ = cli("train", config, "--set", "keep_checkpoints=2", "--set", "beam_size=1")
     run = tmp_path / "runs/c"
     rows, scores = validations(run), json.loads((run / "scores.json").read_text())
-    order = sorted(range(1, 6), key=lambda epoch: rows[epoch - 1]["wer"])
+    order = sorted(range(1, 6), key=lambda epoch: (rows[epoch - 1]["wer"], rows[epoch - 1]["perplexity"]))
     assert code == 0
     assert {path.name for path in (run / "checkpoints").iterdir()} == {f"epoch_{e:04d}" for e in [*order[:2], 5]}
     assert (scores["best_epoch"], scores["dev"]["wer"]) == (order[0], rows[order[0] - 1]["wer"])

@@ -155,11 +155,11 @@ def test_a_last_evaluation_is_no_sign_of_a_longer_run_and_is_forgotten_on_a_retr
 
 
 def saved_epochs(reports):
-    """Each report is its metrics, its checkpoint and the seconds before it."""
     search = search_of(asha=False)
     trial = search.next()
-    for metrics, checkpoint, *seconds in reports:
-        search.report(trial, metrics, checkpoint, True, *seconds)
+    for metrics, checkpoint in reports:
+        search.report(trial, metrics, checkpoint)
+    search.finish(trial)
     return trial.checkpoints
 
 
@@ -174,10 +174,12 @@ WER = {"wer": 1}
         pytest.param([(WER, None), ({"loss": 1}, "a"), (WER, None), ({"loss": 1}, "b")], {1: "a", 2: "b"}, id="after"),
         pytest.param([(WER, None), (WER, None), ({"loss": 1}, "c"), (WER, None)], {3: "c"}, id="seldom, before"),
         pytest.param([(WER, None), (WER, None), ({}, "b"), (WER, None)], {2: "b"}, id="seldom, after"),
+        pytest.param([({}, "0"), (WER, None), ({}, "1"), (WER, None), ({}, "2")], {}, id="before or after"),
+        pytest.param([({"loss": 1}, "a"), (WER, None), ({}, "end")], {1: "end"}, id="before, and at the end"),
         pytest.param(
-            [({}, "untrained"), (WER, None, 60), ({}, "a", 1), (WER, None, 60), ({}, "b", 1)],
-            {1: "a", 2: "b"},
-            id="at the start, and then after",
+            [(WER, None), ({"loss": 1}, "b"), (WER, None), (WER, None), ({"loss": 1}, "d"), (WER, None)],
+            {2: "b", 4: "d"},
+            id="every other, before",
         ),
         pytest.param(
             [(WER | {"step": 1}, None), ({"step": 2}, "b"), (WER | {"step": 2}, None)], {2: "b"}, id="by the step"
@@ -202,6 +204,42 @@ def test_a_report_that_repeats_an_epoch_after_a_restore_replaces_it():
         search.report(trial, {"wer": 9 - epoch, "epoch": epoch}, f"second-{epoch}")
     assert [report["epoch"] for report in trial.reports] == [1, 2, 3, 4]
     assert list(trial.checkpoints.values()) == ["first-1", "second-2", "second-3", "second-4"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "epochs"),
+    [
+        pytest.param([{"epoch": 1}, {"epoch": 2}], {"epoch": 2}, 2, id="it validates what it has restored"),
+        pytest.param([{"epoch": 0}, {"epoch": 0}, {"epoch": 1}], {"epoch": 1}, 4, id="two evaluations a pass"),
+        pytest.param([{"step": 10}, {"step": 20}], {"step": 10}, 3, id="its steps begin anew"),
+    ],
+)
+def test_a_restore_costs_no_epoch_and_no_checkpoint(before, after, epochs):
+    search = search_of(asha=False)
+    trial = search.next()
+    for epoch, counters in enumerate(before, 1):
+        search.report(trial, {"wer": 9 - epoch} | counters, f"saved-{epoch}")
+    search.lose(trial, "killed")
+    search.report(search.next(), {"wer": 8} | after)
+    assert (trial.epochs, trial.checkpoints[trial.best_epoch]) == (epochs, f"saved-{len(before)}")
+
+
+@pytest.mark.parametrize("counts", [False, True])
+def test_two_last_evaluations_are_no_sign_of_a_longer_run(counts):
+    search = search_of(config={"epochs": 4})
+    trial = search.next()
+    for epoch in (1, 2, 3, 4):
+        search.report(trial, {"wer": 1, "lr": 1 / epoch} | ({"epoch": epoch} if counts else {}))
+    for _ in range(2):
+        search.report(trial, {"wer": 1} | ({"epoch": 4} if counts else {}))
+    assert trial.state == "completed"
+
+
+def test_a_link_in_place_of_best_checkpoint_is_removed_and_its_model_stays(tmp_path):
+    searched(tmp_path / "run", lambda x, seed: {"wer": 9 - x}, {"trials": 1})
+    (tmp_path / "run/best_checkpoint").symlink_to((tmp_path / "run/best_checkpoint").rename(tmp_path / "moved"))
+    searched(tmp_path / "run", lambda x, seed: {"wer": 9 - x})
+    assert (x_in(tmp_path / "moved"), x_in(tmp_path / "run/best_checkpoint")) == (0, 4)
 
 
 def test_the_ending_gives_the_score_of_a_checkpoint_from_another_epoch(tmp_path):

@@ -92,3 +92,8 @@ def test_an_error_on_import_shows_no_secret(tmp_path, cli, monkeypatch):
     error = cli("run", write_project(tmp_path, "int(os.environ['MY_TOKEN'])"), "--verbose")[2]
     assert "invalid literal" in error
     assert "FAKE" not in error
+
+
+def test_the_words_of_an_ordinary_value_stay_readable():
+    masker = Masker({"WANDB_PROJECT": "learning-rate-sweep", "DATA": "/data/validation"})
+    assert masker.mask("learning_rate=0.1 validation") == "learning_rate=0.1 validation"

@@ -62,6 +62,9 @@ class Published:
             why = "it may hold changes of yours" if is_edited else "the new best has no checkpoint"
             self._say(f"{self.path} is no longer the best model. It is now {aside.name}, as {why}.")
             return
+        if self.path.is_symlink():  # the user has moved the model, and left a link to it
+            self.path.unlink()
+            return
         self.path.rename(self._trash)  # so that it is never seen half deleted
         shutil.rmtree(self._trash, ignore_errors=True)
 

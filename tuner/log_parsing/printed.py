@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 
 from tuner.log_parsing.formats import read_by_pattern, read_line
-from tuner.log_parsing.line import Kind, Line, words_for
+from tuner.log_parsing.line import Kind, Line, is_marked_held_out, words_for
 from tuner.rates import is_rate
 
 _HELD_OUT_WORDS = [b"val", b"dev"]
@@ -22,7 +22,7 @@ class Printed:
         self._side_words = [word for name in side_metrics for word in words_for(name)]
         self._scanners: dict[Hashable, Scanner] = {}
         self._bar: Line | None = None
-        self.wants_held_out = names.is_marked_held_out(metric)
+        self.wants_held_out = is_marked_held_out(metric)
         """Most of a long output is training's figures, which then need not be read."""
 
     @property

@@ -4,11 +4,13 @@ import contextlib
 import dis
 import functools
 import hashlib
+import io
 import os
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable, Iterator, MappingView
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +31,10 @@ class Closure:
 
     def digest(self, value: Any) -> str:
         digest = hashlib.sha256()
-        with contextlib.suppress(Exception):  # what cannot be pickled is refused when it is sent to the workers
+        try:
             _Pickler(types.SimpleNamespace(write=digest.update), self).dump(value)
+        except Exception:  # what cannot be read cannot be shown to be the same
+            return uuid.uuid4().hex
         return digest.hexdigest()[:24]
 
     def is_users_own(self, module_name: str | None) -> bool:
@@ -94,6 +98,12 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, types.ModuleType):
             self._closure.is_users_own(value.__name__)
             return [value.__name__]
+        if isinstance(value, types.MappingProxyType):
+            return list(value.items())
+        if isinstance(value, MappingView):
+            return list(value)  # type: ignore[call-overload]
+        if isinstance(value, io.TextIOBase):  # as sys.stdout
+            return []
         if isinstance(value, staticmethod | classmethod):
             return [value.__func__]
         if isinstance(value, property | functools.cached_property):
@@ -109,16 +119,18 @@ class _Pickler(pickle.Pickler):
     def _definition(self, value: Any) -> list[Any] | None:
         is_own = self._closure.is_users_own(value.__module__)
         if not is_own and "<" not in value.__qualname__:
-            return None  # a library's goes by its name
+            return None if isinstance(value, type) else [value.__module__, value.__qualname__]  # a library's name
         if id(value) in self._seen:
             return [value.__qualname__]
         self._seen.add(id(value))
         if not isinstance(value, type):
             return list(_parts(value))
-        return [value.__bases__, *(member for member in vars(value).items() if _is_written(*member))]
+        members = [member for member in vars(value).items() if _is_written(*member)]
+        return [value.__bases__, members, repr(getattr(value, "model_fields", None))]  # the last is pydantic's
 
 
 def _is_written(name: str, member: Any) -> bool:
-    """Whether a class has this member from its source, and not from Python's own bookkeeping."""
+    """Say whether a class has this member from its source, and not from Python's own bookkeeping."""
     is_slot = isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType)
-    return isinstance(member, types.FunctionType) or not (name.startswith("_") or is_slot)
+    is_bookkeeping = name.endswith("__") or name in ("_abc_impl", "model_config")
+    return isinstance(member, types.FunctionType) or not (is_bookkeeping or is_slot)

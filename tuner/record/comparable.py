@@ -48,8 +48,11 @@ def is_a_repair(record: Record) -> bool:
     trials = record.trials
     if not any(trial.reports for trial in trials):
         return True
-    # A trial that was pruned had lost to others, which is no result if those have all broken down.
-    return any(trial.is_bad for trial in trials) and not any(trial.is_finished or trial.stopped_by for trial in trials)
+    if any(trial.is_finished or trial.stopped_by for trial in trials):
+        return False
+    # One that has come further than every trial that broke down may have nothing wrong with it.
+    furthest_fault = max((trial.epochs for trial in trials if trial.is_bad), default=-1)
+    return all(trial.epochs <= furthest_fault for trial in trials)
 
 
 def refusal_of_changes(path: Path, changed_inputs: Sequence[str]) -> str:

@@ -90,6 +90,8 @@ class Noted:
     trial: TrialId
     metrics: Metrics
     checkpoint: str | None = None
+    disowns_checkpoints: bool = False
+    """The trial's checkpoints so far have proved to be of no known epoch."""
 
 
 @dataclass(frozen=True)

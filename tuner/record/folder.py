@@ -136,7 +136,8 @@ class RunFolder:
         spec = comparable.with_earlier_seed_key(spec, rounds)
         differences = comparable.differences(earlier.given, spec)
         edits = comparable.edits_between(earlier.given, spec, record)
-        if (differences or edits.space or changed_inputs) and comparable.is_a_repair(record):
+        has_new_ranges_before_any_epoch = edits.space and not any(trial.reports for trial in record.trials)
+        if has_new_ranges_before_any_epoch or ((differences or changed_inputs) and comparable.is_a_repair(record)):
             return cls._start_over(earlier, space, edits)
         if differences:
             raise InputError(

@@ -47,13 +47,16 @@ class Inputs:
         self._outputs: dict[str, list[str]] = {}
         """The files that trials have written, by the named path that they are in."""
         self._settled: set[str] = set()
-        """The named paths that have been watched through a whole trial. If it wrote to none, later ones will not."""
+        """The named paths that have been watched through a whole trial. It overwrote nothing in them."""
         self._started: set[Trial] = set()
         self._changed_data: list[str] = []
         self._touched_at = self._data_due = 0.0
 
     def _files_of(self, name: str) -> dict[str, Path]:
-        return self._recordings if name == _RECORDINGS else fingerprints.data_files(self._path_of(name))
+        if name == _RECORDINGS:
+            return self._recordings
+        files = fingerprints.data_files(self._path_of(name))
+        return {file: path for file, path in files.items() if path.suffix != ".py"}  # which are compared as code
 
     def _path_of(self, name: str) -> Path:
         return self._space.folder / os.path.expanduser(name)
@@ -96,7 +99,7 @@ class Inputs:
 
     def _may_be_written(self, name: str, is_new: bool) -> bool:
         """Whether a change below this path, while trials run, may be their own doing."""
-        return not self._space.spec.task and (is_new or name not in self._settled or name in self._outputs)
+        return not self._space.spec.task and (is_new or name not in self._settled)
 
     def begin(self, record: Record) -> None:
         """Keep the fingerprints as those of this search, whose trials are about to run."""
@@ -111,8 +114,12 @@ class Inputs:
         has_run_whole = isinstance(event, Ended) and trial.is_finished and trial in self._started
         if has_run_whole and self._data.keys() - self._settled:
             self._look_at_data()
-            self._settled.update(self._data)
+            self._settled.update(name for name in self._data if not self._is_written_over(name))
             self._save(is_running=True)
+
+    def _is_written_over(self, name: str) -> bool:
+        """Trials that overwrite one file below a path may do so to any. Those that only add a cache do not."""
+        return any(file in self._data[name] for file in self._outputs.get(name, []))
 
     def tick(self) -> None:
         """Leave the time at which the driver was last alive, should it be killed."""

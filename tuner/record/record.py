@@ -210,6 +210,8 @@ def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused |
             trial.note_progress()
         case Noted():
             trial.extras |= event.metrics
+            if event.disowns_checkpoints:
+                trial.checkpoints.clear()
             if event.checkpoint:
                 trial.add_checkpoint(event.checkpoint)
                 trial.note_progress()

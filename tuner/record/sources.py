@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import glob
 import hashlib
 import itertools
 import os
@@ -14,13 +15,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tuner import fingerprints
 from tuner.space import dotted
 from tuner.space.load import Space
 from tuner.space.paths import paths_in
 
 _FOR_OUTPUT = re.compile(
-    r"(?<![a-z])(out(put)?|save|log(ging)?|cache|te?mp|wandb|result|run|tensorboard)s?(dir)?(?![a-z])"
+    r"(out(put)?|save|log(ging)?|cache|te?mp|wandb|result|run|tensorboard)s?([_-]?(dir\w*|folder|root))?"
 )
+_WRITES = re.compile(r"save\w*|write\w*|dump\w*|to_(csv|json|parquet|pickle)|makedirs|mkdir|touch")
 _SCRIPTS = (".sh", ".bash", ".yaml", ".yml", ".toml")  # these name other files
 _SCRIPT_BYTES = 2**20
 _SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr")
@@ -84,16 +87,17 @@ class InputFinder:
             self._waiting += _files_of_module(word, root)
 
     def _add_path(self, text: str, key: str = "", start: Path | None = None) -> None:
-        if re.search(r"[*?{%]", text):  # a pattern stands for its folder
-            text = os.path.dirname(re.split(r"[*?{%]", text)[0])
-        path = Path(os.path.normpath((start or self._folder) / os.path.expanduser(text)))
-        if not text or not os.path.exists(path) or self._is_no_input(path, key):
-            return
+        for path in _paths_meant(text, start or self._folder):
+            if not self._is_no_input(path, key):
+                self._add_existing(path)
+
+    def _add_existing(self, path: Path) -> None:
         name = self._name_of(path)
         if path.suffix == ".py":
             self._waiting.append(path)
         elif name not in self.data:
             self.data.add(name)
+            self._waiting += [file for file in fingerprints.data_files(path).values() if file.suffix == ".py"]
             if path.suffix in _SCRIPTS and path.is_file() and path.stat().st_size < _SCRIPT_BYTES:
                 with contextlib.suppress(OSError):
                     self._add_words(re.findall(r"""[^\s"',;:()\[\]]+""", path.read_text(errors="replace")))
@@ -105,10 +109,11 @@ class InputFinder:
             return True
         if not path.is_dir():
             return False
+        names = (key.lstrip("-+").rpartition(".")[2], path.name)
         holds_much_else = any(
             inner.is_relative_to(path) for inner in (self._folder, self._out, Path.home(), Path(tempfile.gettempdir()))
         )
-        return holds_much_else or bool(_FOR_OUTPUT.search(f"{key} {path.name}".lower()))
+        return holds_much_else or any(_FOR_OUTPUT.fullmatch(name.lower()) for name in names)
 
     def _name_of(self, path: Path) -> str:
         return str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)
@@ -120,15 +125,47 @@ class InputFinder:
             return
         self._outside += is_outside
         self.code[name], tree = read_module(path, self._is_program)
+        written = set(_texts_written(tree))
         for node in ast.walk(tree):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 dots = getattr(node, "level", 0)  # of a relative import
                 roots = path.parents[dots - 1 : dots] if dots else (self._folder, path.parent, *self._import_roots)
                 for module, root in itertools.product(_modules_in(node), dict.fromkeys(roots)):
                     self._waiting += _files_of_module(module, root)
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str) and not is_outside:
+            elif (
+                isinstance(node, ast.Constant)
+                and isinstance(node.value, str)
+                and not is_outside
+                and node.value not in written
+            ):
                 for start in {self._folder, path.parent}:
                     self._add_path(node.value, start=start)
+
+
+def _paths_meant(text: str, start: Path) -> list[Path]:
+    """A text may be a path, a pattern, a package with a name to be added, or the prefix of parallel files."""
+    if not text.strip("./") or "\0" in text:
+        return []
+    text = os.path.expanduser(text)
+    fixed = re.split(r"[*?{%]", text)[0]
+    if fixed != text and os.path.dirname(fixed):
+        text = os.path.dirname(fixed)
+    names = [name for name in (text, text.removesuffix(".")) if os.path.exists(start / name)]
+    if not names and ("/" in text or re.fullmatch(r"[^*]*\*[^*]*\.\w+", text)):
+        names = glob.glob(text if "*" in text else f"{glob.escape(text)}.*", root_dir=start)
+    return [Path(os.path.normpath(start / name)) for name in names]
+
+
+def _texts_written(tree: ast.Module) -> Iterator[str]:
+    """Yield the strings in calls that write, as in `torch.save(model, "best.pt")` and `open("log", "a")`."""
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+        texts = [
+            node.value for node in ast.walk(call) if isinstance(node, ast.Constant) and isinstance(node.value, str)
+        ]
+        opens_to_write = name == "open" and any(re.fullmatch(r"[wax][bt+]*", text) for text in texts)
+        if opens_to_write or _WRITES.fullmatch(str(name)):
+            yield from texts
 
 
 def read_module(path: Path, is_program: bool) -> tuple[str, ast.Module]:

@@ -75,6 +75,9 @@ class Trial:
         self.extras = {}
 
     def add_checkpoint(self, name: str) -> None:
+        """Give the latest epoch this checkpoint. The one before may have had it by mistake."""
+        if self.checkpoints.get(self.epochs - 1) == name:
+            del self.checkpoints[self.epochs - 1]
         self.checkpoints[self.epochs] = name
         self.saved_ever.append(name)
 

@@ -37,8 +37,6 @@ class Report:
     """Its name in the store."""
     can_resume: bool
     """Whether it asked for its last checkpoint before it first reported. If not, it would start over after a pause."""
-    seconds: float = 0
-    """How long the training has worked since its last report."""
     folder: str | None = None
     """Where the checkpoint was copied from, unless that is the trial's own folder."""
 

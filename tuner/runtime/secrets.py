@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tuner.errors import SettingError
 
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASS|PASSWORD|PASSWD|PASSPHRASE|KEY|APIKEY|PAT)(_\d+)?$", re.IGNORECASE)
+_MAY_BE_RANDOM = re.compile(r"[A-Za-z]\d+[A-Za-z]|\d[A-Za-z]{2}|[A-Za-z]\d{4}|[a-z][A-Z]{2}|[A-Z]{2}[a-z]|.\n.")
 _SHORTEST = 8  # under an ordinary name, a shorter value is a switch, and masking it would garble numbers
 _SHORTEST_SECRET = 4
 _PIECE = 8  # letters and digits in a row of a value are masked wherever they stand
@@ -54,7 +55,8 @@ class Masker:
             for spelling in _spellings(value.strip()):
                 whole.add(spelling)
                 letters = re.sub(rb"[^A-Za-z0-9]", b"", spelling)
-                pieces.update(letters[start : start + _PIECE] for start in range(len(letters) - _PIECE + 1))
+                if is_named_secret or _MAY_BE_RANDOM.search(value):  # pieces of a project's name are ordinary words
+                    pieces.update(letters[start : start + _PIECE] for start in range(len(letters) - _PIECE + 1))
                 if is_named_secret and len(letters) >= _END:
                     ends.update([letters[:_END], letters[-_END:]])
         self._whole = sorted(whole, key=len, reverse=True)

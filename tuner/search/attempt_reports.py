@@ -4,7 +4,8 @@ A report without the metric may bring a checkpoint, from before or after the eva
 A restored training may report its last epoch again, and a long one may go on past `max_epochs`.
 """
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tuner.curves import Figures
@@ -14,8 +15,6 @@ from tuner.search.forecast.curve import configured_lengths
 from tuner.space.spec import Spec
 
 _COUNTERS = ("step", "global_step", "epoch")
-_REAL_EPOCH_SECONDS = 2
-_AT_ONCE = 0.05  # of an epoch's time
 
 
 class Save(NamedTuple):
@@ -39,33 +38,51 @@ def _is_same_point(first: Figures, second: Figures) -> bool | None:
     return all(one == other for one, other in pairs) if pairs else None
 
 
+def _tells_epochs_apart(reports: Sequence[Figures], name: str) -> bool:
+    """Say whether this counter has risen with every epoch. `epoch` does not, where a pass has several evaluations."""
+    counts = [report.get(name) for report in reports]
+    return all(one is not None and other is not None and one < other for one, other in itertools.pairwise(counts))
+
+
 class AttemptReports:
     def __init__(self, spec: Spec, trial: Trial) -> None:
         self.waiting: Save | None = None
-        """The latest save that may belong to the next epoch."""
+        """It is the latest save that may belong to the next epoch."""
         self.past_the_end: list[Figures] = []
         self._spec = spec
         self._trial = trial
         self._epochs = 0
         self._saves_since_epoch = 0
-        self._last_epoch_seconds = 0.0
         self._first_figures: set[str] | None = None
-        """What came with a save before the first epoch, if there was one."""
+        """These came with a save before the first epoch, if there was one."""
         self._saves_late = False
+        self._on_trust: str | None = None
+        """This save followed the first epoch with training figures. It is that epoch's only if all have one."""
         self._has_own_checkpoint = False
-        """Whether the last epoch's report brought one."""
+        """It says whether the last epoch has its checkpoint already."""
 
     def repeated_epoch(self, metrics: Figures) -> int | None:
         """Return the epoch that a restored training reports again, going by its step and its epoch."""
         reports = self._trial.reports
         if self._epochs or self.past_the_end:  # later, that would be a last look at the best model or the test set
             return None
-        same = [epoch for epoch, report in enumerate(reports, 1) if _is_same_point(report, metrics)]
-        return same[0] if len(same) == 1 else None
+        rising = [name for name in _COUNTERS if name in metrics and _tells_epochs_apart(reports, name)]
+        # A count of steps alone may have begun anew with the restore, so it shows only a repeat of the last epoch.
+        epochs = range(1, len(reports) + 1) if "epoch" in rising else [len(reports)]
+        return next(
+            (epoch for epoch in epochs if rising and reports and _is_same_point(reports[epoch - 1], metrics)), None
+        )
 
-    def add_save(self, save: Save, seconds: float) -> bool:
-        """Say whether it is the last epoch's. If not, it waits for the next. `seconds` have passed since a report."""
-        if self._is_of_last_epoch(save, seconds):
+    def skip_repeat(self) -> None:
+        """The restored model was only validated again, so its epoch and its checkpoint stay."""
+        self._epochs = 1
+        self._has_own_checkpoint = True
+
+    def add_save(self, save: Save) -> bool:
+        """Say whether the save is the last epoch's. If not, it waits for the next."""
+        if self._is_of_last_epoch(save):
+            is_unproven = self._epochs == 1 and save.figures and not _counters(self._trial.reports[-1], save.metrics)
+            self._on_trust = save.name if is_unproven else None
             self._saves_late = self._has_own_checkpoint = True
             return True
         if not self._epochs:
@@ -74,28 +91,36 @@ class AttemptReports:
         self._saves_since_epoch += 1
         return False
 
-    def _is_of_last_epoch(self, save: Save, seconds: float) -> bool:
-        trial = self._trial
+    def _is_of_last_epoch(self, save: Save) -> bool:
         if not self._epochs or self._has_own_checkpoint or self._saves_since_epoch:
             return False
-        if (is_same := _is_same_point(trial.reports[-1], save.metrics)) is not None:
+        if (is_same := _is_same_point(self._trial.reports[-1], save.metrics)) is not None:
             return is_same
-        if self._saves_late:
-            return True
-        if save.figures == self._first_figures:
-            # So it saves before it validates, unless that first save was of the untrained model.
-            took = self._last_epoch_seconds
-            return not save.figures and took >= _REAL_EPOCH_SECONDS and seconds < _AT_ONCE * took
+        if self._saves_late or save.figures == self._first_figures:
+            return self._saves_late
         return self._epochs == 1 or not save.figures  # training figures come before a validation
 
-    def add_epoch(self, metrics: Figures, own: str | None, seconds: float) -> str | None:
+    def take_misplaced_save(self) -> str | None:
+        """Call it when an epoch is over. Return a save that went to the first epoch, and proves to be the second's."""
+        if self._on_trust is None or self._epochs < 2:
+            return None
+        name, self._on_trust = self._on_trust, None
+        self._saves_late = False
+        return None if self._has_own_checkpoint else name
+
+    def has_a_save_too_many(self) -> bool:
+        """Call it at the end. With a like save before and after every epoch, none can be told to be any epoch's."""
+        save = self.waiting
+        is_alike = save is not None and save.figures == self._first_figures and not self._has_own_checkpoint
+        return bool(save and is_alike and self._epochs and not _counters(self._trial.reports[-1], save.metrics))
+
+    def add_epoch(self, metrics: Figures, own: str | None) -> str | None:
         """Return the checkpoint that belongs to this epoch: the report's `own`, or else a save from just before it."""
         save, saves = self.waiting, self._saves_since_epoch
         was_between_saves = self._has_own_checkpoint
         self.waiting = None
         self._saves_since_epoch = 0
         self._epochs += 1
-        self._last_epoch_seconds = seconds
         self._has_own_checkpoint = own is not None
         if own or save is None:
             return own
@@ -107,27 +132,25 @@ class AttemptReports:
     def sign_of_longer_training(self) -> str | None:
         """Say what shows that `max_epochs` has cut this training short, if anything does.
 
-        One more report may be a last evaluation, and a function with no end of its own is meant to be stopped there.
+        More reports may be last evaluations, and a function with no end of its own is meant to be stopped there.
         """
         if not self.past_the_end:
             return None
-        last, extra = self._trial.reports[-1], self.past_the_end[0]
-        latest = self.past_the_end[-1]
-        if any(now > before for before, now in _counters(last, extra)) and len(self.past_the_end) == 1:
-            return "it trained on, and reported once more"
+        reports = self._trial.reports
+        last, extra, latest = reports[-1], self.past_the_end[0], self.past_the_end[-1]
+        counters = [name for name in _COUNTERS if name in last and name in latest]
+        has_trained_on = any(latest[name] > last[name] for name in counters)
         if len(self.past_the_end) == 1:
+            return "it trained on, and reported once more" if has_trained_on else None
+        if not has_trained_on and any(len(reports) > 1 and _tells_epochs_apart(reports, name) for name in counters):
             return None
         if 0 < last.get("step", 0) < last.get("total_steps", 0):
             return f"it was at step {last['step']:g} of {last['total_steps']:g}"
-        if last.get("epoch", 0) % 1 or (last.get("epoch", -1) == extra.get("epoch") != latest.get("epoch")):
+        if last.get("epoch", 0) % 1 or ("epoch" in counters and not _tells_epochs_apart([*reports, extra], "epoch")):
             return "it evaluates more than once in a pass over its data"
-        if rate_in(last) != rate_in(latest):
+        if len({rate_in(report) for report in (last, extra, latest)} - {None}) > 1:
             return "its learning rate was still changing"
-        if lengths := self._own_lengths():
-            return f"its config has {', '.join(f'{key} {value:g}' for key, value in lengths.items())}"
-        return "it went on reporting" if self._spec.command or self._spec.max_epochs == 1 else None
-
-    def _own_lengths(self) -> Mapping[str, float]:
-        """Return the keys that give the training a length of its own, besides the `max_epochs` that it was given."""
         lengths = configured_lengths(self._spec.trial_config(self._trial.params))
-        return {key: value for key, value in lengths.items() if (key, value) != ("max_epochs", self._spec.max_epochs)}
+        if longer := [f"{key} {value:g}" for key, value in lengths.items() if value > self._spec.max_epochs]:
+            return f"its config has {', '.join(longer)}"
+        return "it went on reporting" if self._spec.command or self._spec.max_epochs == 1 else None

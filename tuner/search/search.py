@@ -43,7 +43,7 @@ _EPOCHS_PAST_THE_END = 2  # one more is often a last evaluation, of the best che
 _CRASHES_TO_BLAME = 2
 _STRAY_SAVE = (
     "A checkpoint came between two epochs, and cannot be told to be the model of either, so it is not kept. "
-    "Give it to the same tuner.report as the metric."
+    "Give it to the same tuner.report as the metric, or give both the same `step`."
 )
 _NO_RATE = (
     "No learning rate is reported, so a long warmup or a late decay may count against a trial. "
@@ -81,6 +81,7 @@ class Search:
         self._attempts: dict[Trial, AttemptReports] = {}
         self._saves_late = False
         """It says whether any trial has sent a checkpoint after its epoch's report."""
+        self._are_saves_ambiguous = False
         self._say_once = functools.cache(say)
         self._notes: dict[str, str] = {}
         self._patience = PatiencePruner(spec)
@@ -230,7 +231,6 @@ class Search:
         metrics: Mapping[str, float],
         checkpoint: str | None = None,
         can_resume: bool = True,
-        seconds: float = 0,
     ) -> Decision:
         """Take a report, and decide whether the trial goes on.
 
@@ -239,19 +239,26 @@ class Search:
             metrics: What it reports. Without the search's metric they are kept, but are no epoch.
             checkpoint: The name under which it has stored one, if it has.
             can_resume: It is false of a function that would start over after a pause, whatever it has saved.
-            seconds: How long the training has worked since its last report.
         """
         attempt = self._attempts[trial]
         key = find_key(self.goal.metric, metrics)
         if key is None:
-            return self._report_without_metric(trial, metrics, checkpoint, seconds)
+            return self._report_without_metric(trial, metrics, checkpoint)
         values = self._carried_over(trial, metrics) | dict(metrics) | {self.goal.metric: metrics[key]}
         if repeated := attempt.repeated_epoch(metrics):
+            brings_a_model = checkpoint or attempt.waiting
+            if repeated == trial.last_saved_epoch and not brings_a_model:
+                attempt.skip_repeat()
+                return Decision(Action.CONTINUE, f"it has validated the checkpoint of epoch {repeated} again")
             self._restart(trial, repeated - 1)
+        self._move_misplaced_save(trial)
         if trial.epochs >= self.spec.max_epochs:
             return self._report_past_the_end(trial, values)
         had_save = attempt.waiting is not None
-        checkpoint = attempt.add_epoch(metrics, checkpoint, seconds)
+        own = checkpoint
+        checkpoint = attempt.add_epoch(metrics, checkpoint)
+        if had_save and self._are_saves_ambiguous and checkpoint != own:
+            checkpoint = None
         if had_save and checkpoint is None:
             self.note("stray save", _STRAY_SAVE)
         self.record.add(Reported(trial.id, trial.epochs + 1, values, checkpoint, can_resume))
@@ -284,18 +291,20 @@ class Search:
             self._prune_paused(keep=MOST_PAUSED)
         return Decision(Action.STOP, trial.reason, decision.details) if trial.has_ended else decision
 
-    def _report_without_metric(
-        self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None, seconds: float
-    ) -> Decision:
+    def _report_without_metric(self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None) -> Decision:
         attempt = self._attempts[trial]
         is_late_save = False
         if checkpoint and not attempt.past_the_end:
-            is_late_save = attempt.add_save(Save(checkpoint, dict(metrics)), seconds)
+            is_late_save = attempt.add_save(Save(checkpoint, dict(metrics)))
         self.record.add(Noted(trial.id, dict(metrics), checkpoint if is_late_save else None))
         if not is_late_save:
             return Decision(Action.CONTINUE, f"a report without {self.goal.metric} is no epoch")
         self._saves_late = True
         return self._decide(trial)
+
+    def _move_misplaced_save(self, trial: Trial) -> None:
+        if name := self._attempts[trial].take_misplaced_save():
+            self.record.add(Noted(trial.id, {}, name))
 
     def _report_past_the_end(self, trial: Trial, metrics: Mapping[str, float]) -> Decision:
         extra = self._attempts[trial].past_the_end
@@ -388,6 +397,11 @@ class Search:
             self.requeue(dict.fromkeys(self.record.confirmations, 0), cause="the code may use the seed now")
 
     def _complete(self, trial: Trial, reason: str) -> Decision:
+        self._move_misplaced_save(trial)
+        if self._attempts[trial].has_a_save_too_many():
+            self._are_saves_ambiguous = True
+            self.note("stray save", _STRAY_SAVE)
+            self.record.add(Noted(trial.id, {}, disowns_checkpoints=True))
         if sign := self._attempts[trial].sign_of_longer_training():
             return self._end(
                 trial, "failed", f"{CUT_SHORT} at max_epochs ({self.spec.max_epochs}): {sign}", blamed=False

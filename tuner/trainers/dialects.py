@@ -20,7 +20,7 @@ NAMES: dict[Dialect, dict[str, str]] = {
 }
 SIGNS: dict[Dialect, Signs] = {"joeynmt": joeynmt.SIGNS, "hf": huggingface.SIGNS}
 # A home-made trainer borrows names from anywhere. These mean the same in any config.
-_BORROWABLE = {
+BORROWABLE = {
     key: ours for names in NAMES.values() for key, ours in names.items() if key not in ("patience", "updates")
 }
 _OURS_ALONE = _OWN - {*NAMES["hf"], *NAMES["joeynmt"], "width", "precision", "gradient_checkpointing"}
@@ -75,7 +75,7 @@ def recognize(config: Mapping[str, Any]) -> Recipe:
 
 def _collect(recipe: Recipe, flat: dict[str, Any]) -> None:
     """Fill in the settings under our names, with their values as they were written."""
-    names = _BORROWABLE | NAMES[recipe.dialect]
+    names = BORROWABLE | NAMES[recipe.dialect]
     for key in sorted(flat, key=lambda key: (not key.startswith("training."), key.count("."))):
         name = names.get(key.split(".")[-1])
         is_unset = flat[key] is None and name != "grad_clip"  # a null there turns clipping off
@@ -90,5 +90,5 @@ def _collect(recipe: Recipe, flat: dict[str, Any]) -> None:
 
 
 def _reads_them_all(dialect: Dialect, keys: set[str]) -> bool:
-    foreign = _OURS_ALONE | (set(_BORROWABLE) - set(NAMES["own"]) - set(NAMES[dialect]))
+    foreign = _OURS_ALONE | (set(BORROWABLE) - set(NAMES["own"]) - set(NAMES[dialect]))
     return SIGNS[dialect].suggest(keys) and not keys & foreign

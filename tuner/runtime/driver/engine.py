@@ -166,15 +166,15 @@ class Engine:
     def _delete_unrecorded(self, slot: Slot) -> None:
         """Delete the checkpoints that the search has found no use for."""
         waiting = slot.unrecorded & {self.search.waiting_checkpoint(slot.trial)}
-        for name in slot.unrecorded - waiting - {slot.trial.checkpoints.get(slot.trial.epochs)}:
+        for name in slot.unrecorded - waiting - set(slot.trial.saved_ever[-2:]):
             self.job.store.delete(name)
         slot.unrecorded = waiting
 
     def _decide(self, slot: Slot, message: Report | Rewind | Exit) -> Decision:
         trial = slot.trial
         match message:
-            case Report(metrics, checkpoint, can_resume, seconds):
-                return self.search.report(trial, metrics, checkpoint, can_resume, seconds)
+            case Report(metrics, checkpoint, can_resume):
+                return self.search.report(trial, metrics, checkpoint, can_resume)
             case Rewind(to_start):
                 return self.search.rewind(trial, 0 if to_start else trial.last_saved_epoch, is_reread=not to_start)
             case Returned():

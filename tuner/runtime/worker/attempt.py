@@ -9,7 +9,6 @@ import shutil
 import signal
 import sys
 import threading
-import time
 import traceback
 import uuid
 from collections.abc import Mapping
@@ -69,7 +68,6 @@ class Attempt:
         """Whether it asked for its checkpoint before its first report."""
         self._has_reported = False
         self._noted: set[str] = set()
-        self._answered_at = time.monotonic()
 
     def run(self) -> Exit:
         """Train, and say how it ended."""
@@ -189,7 +187,6 @@ class Attempt:
             self._raise_if_stopped()
 
     def _report_to_driver(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
-        seconds = time.monotonic() - self._answered_at
         if self._checkpoint and not self._resumes:  # so it is training from the start
             self.rewind(to_start=True)
         name = folder = None
@@ -198,8 +195,7 @@ class Attempt:
             folder = None if self._is_its_own(checkpoint) else str(checkpoint.resolve())
             self._job.store.put(checkpoint, name)
         self.say(" ".join(f"{key}={value:.6g}" for key, value in metrics.items()))
-        self._send(Report(metrics, name, self._resumes, seconds, folder))
-        self._answered_at = time.monotonic()
+        self._send(Report(metrics, name, self._resumes, folder))
 
     def _is_its_own(self, folder: Path) -> bool:
         own = (self._job.trial_dir(self._trial.name, self._process.scratch), self._checkpoint_copy)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tuner.errors import InputError, first_line, require
 from tuner.training.data.source import Dataset
-from tuner.training.data.tables import Row, column_name
+from tuner.training.data.tables import TableRow, column_name
 
 _ROWS_AT_ONCE = 64  # a row may hold a recording
 _USUAL_SPLITS = {"train": ["train"], "dev": ["validation", "dev", "valid", "val"], "test": ["test"]}
@@ -33,7 +33,7 @@ def split_names(source: Dataset, role: str) -> list[str]:
     return [source.split] if source.split else _USUAL_SPLITS[role]
 
 
-def arrow_records(source: Dataset | str, role: str) -> Iterator[Row]:
+def arrow_records(source: Dataset | str, role: str) -> Iterator[TableRow]:
     if isinstance(source, str) and _is_parquet(source):
         label = source
         tables = _parquet_tables(source)
@@ -42,7 +42,7 @@ def arrow_records(source: Dataset | str, role: str) -> Iterator[Row]:
         tables = dataset.with_format("arrow").iter(_ROWS_AT_ONCE)
     rows = (row for table in tables for row in table.to_pylist())
     for number, row in enumerate(rows, 1):
-        yield Row(f"{label}, row {number}", {column_name(key): value for key, value in row.items()})
+        yield TableRow(f"{label}, row {number}", {column_name(key): value for key, value in row.items()})
 
 
 def _parquet_tables(path: str) -> Iterator[Any]:

@@ -53,7 +53,7 @@ def column_name(cell: str) -> str:
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     place: str
     """The file and the line or row."""
     cells: dict[str, Any]
@@ -81,7 +81,7 @@ def _is_filled(value: Any) -> bool:
     return not is_nan and value not in (MISSING, None, "")
 
 
-def json_records(path: Path, lines: Sequence[str]) -> Iterator[Row]:
+def json_records(path: Path, lines: Sequence[str]) -> Iterator[TableRow]:
     """One object on each line, or one list of them."""
     if next((line for line in lines if line.strip()), "").lstrip().startswith("["):
         items = _parsed(path, 1, "\n".join(lines))
@@ -92,7 +92,7 @@ def json_records(path: Path, lines: Sequence[str]) -> Iterator[Row]:
     for place, row in places:
         if not isinstance(row, dict):
             raise InputError(f"{place}: not a JSON object. Write one {{...}} on each line.")
-        yield Row(place, {column_name(key): value for key, value in row.items()})
+        yield TableRow(place, {column_name(key): value for key, value in row.items()})
 
 
 def _parsed(path: Path, first_line: int, text: str) -> Any:
@@ -104,7 +104,7 @@ def _parsed(path: Path, first_line: int, text: str) -> Any:
         raise InputError(f"{path}:{number}: not JSON ({problem}). Write one whole object on each line.") from None
 
 
-def read_records(path: Path, wanted: Sequence[Sequence[str]], title_rows: int = 19) -> Iterable[Row]:
+def read_records(path: Path, wanted: Sequence[Sequence[str]], title_rows: int = 19) -> Iterable[TableRow]:
     """The rows of a table by column name. Its header is the first row with a name from each of `wanted`."""
     lines = read_lines(path)
     first_line = next((line for line in lines if line.strip()), "")
@@ -117,7 +117,7 @@ def read_records(path: Path, wanted: Sequence[Sequence[str]], title_rows: int = 
                 # The lines down to the header are blanked, not dropped, so that rows keep their line numbers.
                 below_header = [""] * (index + 1) + lines[index + 1 :]
                 body = split_rows(path, below_header, delimiter, is_common_voice=line.startswith("client_id"))
-                return [Row(f"{path}:{number}", _cells(path, number, names, cells)) for number, cells in body]
+                return [TableRow(f"{path}:{number}", _cells(path, number, names, cells)) for number, cells in body]
     needs = " and one of ".join(", ".join(options) for options in wanted)
     found = f"The first line is {lines[0]!r:.80}" if lines else "The file is empty"
     raise NoHeaderError(f"{path}:1: no header row names one of {needs}. {found}. For other names, set data.columns.")

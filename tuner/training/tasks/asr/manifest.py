@@ -13,7 +13,7 @@ from tuner.space.document import Settings
 from tuner.training.data import cache
 from tuner.training.data.arrow import arrow_records, is_arrow, split_names
 from tuner.training.data.source import Dataset, name_of, stamp
-from tuner.training.data.tables import Row, read_records
+from tuner.training.data.tables import TableRow, read_records
 from tuner.training.tasks.asr.clip import Clip, Findings, as_seconds, tidy
 from tuner.training.tasks.asr.kaldi import kaldi_clips
 from tuner.training.tasks.asr.locate import located
@@ -72,7 +72,7 @@ def _manifest_in(path: Path) -> Path:
 
 
 def _clips(
-    records: Iterable[Row], audio_names: tuple[str, ...], text_names: tuple[str, ...], faults: list[str]
+    records: Iterable[TableRow], audio_names: tuple[str, ...], text_names: tuple[str, ...], faults: list[str]
 ) -> Iterator[Clip]:
     for record in records:
         audio = record.get(*audio_names)
@@ -100,7 +100,7 @@ def _clips(
 
 def _unpacked(
     source: Dataset | str, role: str, limit: int | None, audio_names: tuple[str, ...], text_names: tuple[str, ...]
-) -> Iterator[Row]:
+) -> Iterator[TableRow]:
     """Its rows, with the recordings that are stored inside it written out as files."""
 
     def fill(folder: Path) -> None:
@@ -119,7 +119,7 @@ def _unpacked(
 
     folder = cache.cached(("recordings", source, role, limit, audio_names, text_names, stamp(source)), fill)
     for number, (place, cells) in enumerate(json.loads((folder / "rows.json").read_text())):
-        yield Row(place, {"audio": str(folder / str(number))} | cells)
+        yield TableRow(place, {"audio": str(folder / str(number))} | cells)
 
 
 def _write_sound(audio: Any, path: Path) -> bool:

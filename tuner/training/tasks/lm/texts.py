@@ -13,7 +13,7 @@ from tuner.files import read_lines, read_text
 from tuner.space.document import Settings
 from tuner.training.data.arrow import arrow_records, is_arrow
 from tuner.training.data.source import Dataset, name_of
-from tuner.training.data.tables import NoHeaderError, Row, json_records, read_records
+from tuner.training.data.tables import NoHeaderError, TableRow, json_records, read_records
 
 _PIECE = 2**16  # characters. A tokenizer takes some 200 bytes for each that it is given at once
 _CONTEXT = 32
@@ -104,7 +104,7 @@ def reading_notes(source: Dataset | str, role: str, columns: Columns) -> list[st
     return []
 
 
-def _records(source: Dataset | str, role: str, columns: Columns) -> Iterable[Row] | None:
+def _records(source: Dataset | str, role: str, columns: Columns) -> Iterable[TableRow] | None:
     """None for running text."""
     if is_arrow(source):
         return arrow_records(source, role)
@@ -121,7 +121,7 @@ def _records(source: Dataset | str, role: str, columns: Columns) -> Iterable[Row
     return None
 
 
-def _form_of(record: Row, columns: Columns) -> str:
+def _form_of(record: TableRow, columns: Columns) -> str:
     """The form of the columns that the user named, or else of the first that is filled."""
     named = {"messages": columns.messages, "pair": columns.prompt or columns.response, "text": columns.text}
     if any(named.values()):
@@ -132,7 +132,7 @@ def _form_of(record: Row, columns: Columns) -> str:
     return next(iter(filled + present), "text")
 
 
-def _text(record: Row, columns: Columns) -> Text | None:
+def _text(record: TableRow, columns: Columns) -> Text | None:
     name = columns.text or "text"
     if not record.has(name):
         needs = f"`{name}`" if columns.text else "`text`, `messages`, or `prompt` and `response`"
@@ -143,7 +143,7 @@ def _text(record: Row, columns: Columns) -> Text | None:
     return Text(body, is_record=True) if body.strip() else None  # a corpus of lines has empty ones
 
 
-def _pair(record: Row, columns: Columns) -> Pair | Chat:
+def _pair(record: TableRow, columns: Columns) -> Pair | Chat:
     prompts = [columns.prompt or "prompt"]
     responses = [columns.response] if columns.response else _RESPONSES
     for what, names in {"prompt": prompts, "response": responses}.items():
@@ -160,14 +160,14 @@ def _pair(record: Row, columns: Columns) -> Pair | Chat:
     return Pair(record.place, prompt, response)
 
 
-def _chat(record: Row, columns: Columns) -> Chat:
+def _chat(record: TableRow, columns: Columns) -> Chat:
     names = [columns.messages] if columns.messages else _MESSAGES
     if not record.has(*names):
         raise InputError(record.lacking("messages", names))
     return _checked_chat(record, _unquoted(record.get(*names)))
 
 
-_READERS: dict[str, Callable[[Row, Columns], Example | None]] = {"text": _text, "pair": _pair, "messages": _chat}
+_READERS: dict[str, Callable[[TableRow, Columns], Example | None]] = {"text": _text, "pair": _pair, "messages": _chat}
 
 
 def _unquoted(cell: Any) -> Any:
@@ -177,7 +177,7 @@ def _unquoted(cell: Any) -> Any:
     return cell
 
 
-def _checked_chat(record: Row, turns: Any) -> Chat:
+def _checked_chat(record: TableRow, turns: Any) -> Chat:
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
         raise InputError(f'{record.place}: messages must be a list of {{"role": ..., "content": ...}}')
     messages = [_message(turn, f"{record.place}: turn {number}") for number, turn in enumerate(turns, 1)]

@@ -16,7 +16,7 @@ from tuner.space.document import Settings
 from tuner.space.paths import EXAMPLE_PREFIX
 from tuner.training.data.arrow import arrow_records, is_arrow
 from tuner.training.data.source import Dataset, name_of
-from tuner.training.data.tables import Row, column_name, json_records, split_rows
+from tuner.training.data.tables import Row, TableRow, column_name, json_records, split_rows
 from tuner.training.tasks.seq2seq.header import headings_in, spellings_of
 
 Corpus = Dataset | tuple[str, ...]
@@ -93,7 +93,7 @@ class Reader:
                 namings += [pair, (f"translation.{pair[0]}", f"translation.{pair[1]}")]
         return namings
 
-    def _from_records(self, records: Iterable[Row]) -> Iterator[Pair]:
+    def _from_records(self, records: Iterable[TableRow]) -> Iterator[Pair]:
         namings = self._namings()
         for record in records:
             names = next((names for names in namings if all(map(record.has, names))), None)
