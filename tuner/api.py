@@ -1,4 +1,4 @@
-"""`tuner.run` and `tuner.load_best`. What they need is imported when they are called."""
+"""Defines `tuner.run` and `tuner.load_best`. Each imports what it needs only when it is called."""
 
 import os
 from collections.abc import Mapping
@@ -22,13 +22,25 @@ def run(
     verbose: bool = False,
     accept_changes: bool = False,
 ) -> Result:
-    """Search, or go on with the search that `out` holds.
+    """Run a search, or resume the search that `out` holds.
 
-    `space` is a space file, or a dict of the same keys in which `train` may be the function itself.
-    `overrides` maps dotted keys to values, as `--set` does. `out` defaults to `runs/<file stem>`, or `runs/search`.
-    `verbose` shows Ray's own output, each decision and each trial's traceback.
-    `accept_changes` goes on although the code or the data has changed since the earlier trials.
-    Raises InputError for bad input, before any trial starts. `best` is None if no trial gave a result.
+    Args:
+        space: The path of a space file, or a dict of the same keys in which `train` may be the function itself.
+        out: The run folder. It defaults to `runs/<file stem>`, or to `runs/search` for a dict.
+        trials: The total number of trials, earlier ones included. It overrides `search.trials`.
+        overrides: New values for keys of the space file, by dotted key, as `--set` gives them.
+        address: The Ray cluster to join. It defaults to `RAY_ADDRESS`, and without that Ray runs locally.
+        dashboard: Whether to start the live page and the Ray dashboard.
+        quiet: Whether to hide the progress and the closing summary.
+        verbose: Whether to show Ray's own output, each decision and each trial's traceback.
+        accept_changes: Whether to resume although the code or the data has changed since the earlier trials.
+
+    Returns:
+        The result of the search. Its `best` is None if no trial gave a result.
+
+    Raises:
+        InputError: The input is bad. This is raised before any trial starts.
+        TunerError: Ray died, or the checkpoint storage kept failing.
     """
     options = Options(
         out=out,
@@ -44,7 +56,17 @@ def run(
 
 
 def load_best(run_dir: str | os.PathLike[str]) -> dict[str, Any]:
-    """Return the whole config of the best trial. It is read from the record, so it is what `tuner status` shows."""
+    """Return the whole config of the best trial. It is read from the record, so it is what `tuner status` shows.
+
+    Args:
+        run_dir: A run folder, or a folder that holds only its `best_config.yaml`.
+
+    Returns:
+        The config that the best trial was given, with both its fixed and its searched keys.
+
+    Raises:
+        InputError: The folder is not a readable run folder, or its search has no best config.
+    """
     from tuner.record.folder import BEST_CONFIG, RUN_FILE, RunFolder, check_format, with_current_paths
     from tuner.space.document import Document
 

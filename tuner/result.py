@@ -1,4 +1,4 @@
-"""What a search found. `summary.json` holds the same fields."""
+"""Defines the result of a search. `summary.json` holds the same fields."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -29,11 +29,11 @@ class Best:
     config: dict[str, Any]
     metrics: dict[str, float]
     checkpoint_epoch: int | None
-    """The epoch in `best_checkpoint/`: `epoch`, unless the trial saved none there."""
+    """`best_checkpoint/` holds this epoch. It equals `epoch`, unless the trial saved no checkpoint there."""
     checkpoint_value: float | None = None
-    """The metric of the model in `best_checkpoint/`."""
+    """This is the metric of the model in `best_checkpoint/`."""
     checkpoint_seed: int | None = None
-    """The seed of the confirmation run that supplied that model, if the trial's own is gone."""
+    """If the trial's own model is gone, the confirmation run with this seed supplied the model."""
 
 
 @dataclass(frozen=True)
@@ -56,16 +56,16 @@ class ConfirmationRun:
 class Confirmation:
     verdict: Verdict
     gain: float | None
-    """The challenger's mean gain over the baseline, in the metric's units. Positive is better in either mode."""
+    """The challenger's mean beats the baseline's by this, in the metric's units. Positive is better in either mode."""
     interval: tuple[float, float] | None
     runs: list[ConfirmationRun]
     challenger: int | None
-    """The searched trial with the best mean."""
+    """The challenger is the searched trial with the best mean."""
     winner: int | None
-    """The baseline, unless the evidence favours the challenger."""
+    """The winner is the baseline, unless the evidence favours the challenger."""
     seeds_needed: int | None
     confidence: float = 0.95
-    """Of `interval`."""
+    """This is the confidence level of `interval`."""
 
 
 @dataclass(frozen=True)
@@ -76,17 +76,17 @@ class Score:
 
 @dataclass(frozen=True)
 class Scores:
-    """Of the search's metric. The test set decides nothing."""
+    """Holds the search's metric on the dev and test sets. The test set decides nothing."""
 
     untuned: Score | None
-    """The pretrained model as it came."""
+    """This is the score of the pretrained model before any training."""
     baseline: Score | None
     best: Score
 
 
 @dataclass(frozen=True)
 class DevNoise:
-    """The winner's gain over the baseline on the dev set, with a 95% interval from a paired bootstrap."""
+    """Holds the winner's gain over the baseline on the dev set, with a 95% interval from a paired bootstrap."""
 
     examples: int
     gain: float
@@ -99,15 +99,15 @@ class Result:
     metric: str
     mode: str
     epochs_trained: int
-    """By the search's trials. Confirmation runs list their own."""
+    """This counts the epochs of the search's trials. Confirmation runs list their own."""
     best: Best | None
     baseline: Baseline | None
     trials: list[TrialResult]
     confirmation: Confirmation | None
     conclusion: str
-    """The answer in plain words, with how far it can be trusted."""
+    """This gives the answer in plain words, and says how far it can be trusted."""
     front: list[int] | None = None
-    """With `tradeoff`: the trials that no other beats on both aims."""
+    """With `tradeoff`, this is the Pareto front: the trials that no other beats on both objectives."""
     scores: Scores | None = None
     dev_noise: DevNoise | None = None
-    """Both only of a built-in task, once its search has ended."""
+    """`scores` and `dev_noise` are set only for a built-in task, once its search has ended."""

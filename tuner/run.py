@@ -1,4 +1,4 @@
-"""One search, from a space file to a finished run folder. The command line and `tuner.run` both call this.
+"""Runs one search, from a space file to a finished run folder. The command line and `tuner.run` both call this.
 
 `import tuner` loads this module, so each step imports what it needs. Bad input is then refused before Ray has loaded.
 """
@@ -49,7 +49,7 @@ class _Checked(NamedTuple):
 
 
 def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
-    """Check the input, and show the most that it can cost, and how a past `log` would be read."""
+    """Check the input, then show the most that the search can cost and how a past `log` would be read."""
     from tuner.log_parsing.preview import preview
     from tuner.runtime.driver import cluster, resources
     from tuner.views.dry_run import describe
@@ -70,7 +70,7 @@ def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
 
 
 def run_search(source: Source, options: Options) -> Result:
-    """Search, or go on with the search that the run folder holds."""
+    """Run a search, or resume the search that the run folder holds."""
     from tuner.record.default_out import make_room
     from tuner.record.folder import RunFolder
     from tuner.record.inputs import Inputs
@@ -242,7 +242,7 @@ def _write_results_so_far(
 
 
 def _merge_adapters(result: Result, run: RunFolder, retention: Retention, terminal: Terminal) -> None:
-    """Only at the end, since it takes as long as loading and saving the whole model."""
+    """Merge the best adapters into a whole model. This waits for the end, as it loads and saves the whole model."""
     from tuner.training import merge, tasks
 
     published = retention.published

@@ -1,4 +1,4 @@
-"""The command line."""
+"""Runs the command line, and turns errors into messages and exit codes."""
 
 import io
 import sys

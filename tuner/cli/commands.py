@@ -1,4 +1,4 @@
-"""The commands and their flags. Each imports what it needs when it runs, so that --help is quick."""
+"""Defines the commands and their flags. Each imports what it needs when it runs, so that --help is quick."""
 
 import contextlib
 import dataclasses
@@ -47,7 +47,7 @@ def _exit_code_of_signal() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _full_tracebacks() -> Iterator[None]:
-    """Of the errors that otherwise get a message alone."""
+    """Print the full traceback of an error that would otherwise get only a message."""
     try:
         yield
     except (TunerError, OSError) as error:

@@ -1,4 +1,4 @@
-"""The ready space files that `tuner init` copies."""
+"""Finds the ready-made space files that `tuner init` copies."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ _SCHEMA = "space.schema.json"
 
 
 def files_of(template: str) -> dict[Path, str]:
-    """The text of each file to write, by its name."""
+    """Return the text of each file that the template writes, by file name."""
     # A wheel has them inside the package, and a clone beside it.
     folder = next(path for path in (_PACKAGE / "search_spaces", _PACKAGE.parent / "search_spaces") if path.is_dir())
     names = {path.stem for path in folder.glob("*.yaml")}

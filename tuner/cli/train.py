@@ -1,4 +1,4 @@
-"""`tuner train`: from a config file to a production run."""
+"""Implements `tuner train`, which makes a production run from a config file."""
 
 import os
 from collections.abc import Mapping

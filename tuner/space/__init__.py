@@ -1,1 +1,1 @@
-"""Space files: reading, checking and editing them."""
+"""Reads, checks and edits space files."""

@@ -1,4 +1,4 @@
-"""The settings that may change while a search keeps its trials: its budget, its concurrency and its ranges."""
+"""Handles the settings that may change while a search keeps its trials: its budget, concurrency and ranges."""
 
 import difflib
 from collections.abc import Iterator, Mapping
@@ -19,7 +19,7 @@ BUDGET_KEYS = ("trials", "epochs", "time_limit", "concurrency")
 class Changes:
     search: dict[str, Any] = field(default_factory=dict)
     space: dict[str, dict[str, Any] | None] = field(default_factory=dict)
-    """Each parameter whole. None takes it out."""
+    """Each entry replaces a whole parameter. None removes the parameter."""
 
     def __bool__(self) -> bool:
         return bool(self.search or self.space)
@@ -71,7 +71,7 @@ def _plain_space(spec: Spec) -> dict[str, dict[str, Any]]:
 
 
 def with_settings(spec: Spec, settings: Mapping[str, Any]) -> Spec:
-    """The spec after `tuner set`. Its keys are dotted from the file's root, as in `space.learning_rate.high`."""
+    """Return the spec after `tuner set`. Keys are dotted from the file's root, as in `space.learning_rate.high`."""
     search: dict[str, Any] = {}
     space = _plain_space(spec)
     for key, value in settings.items():
@@ -92,7 +92,7 @@ def with_settings(spec: Spec, settings: Mapping[str, Any]) -> Spec:
 
 
 def _set_in_space(spec: Spec, space: dict[str, Any], key: str, value: Any) -> None:
-    """`key` names a whole parameter, or a part of one, as in `learning_rate.high`."""
+    """Set a whole parameter, or a part of one such as `learning_rate.high`."""
     name, _, part = key.rpartition(".")
     is_part = name in space or (name and part in Param.model_fields)
     if key in space or not is_part:
@@ -111,7 +111,7 @@ def _set_in_space(spec: Spec, space: dict[str, Any], key: str, value: Any) -> No
 
 
 def _check_known(spec: Spec, key: str) -> None:
-    """A misspelt name would become a parameter for good. A built-in task checks its own keys."""
+    """Refuse an unknown key, or a typo would become a parameter for good. A built-in task checks its own keys."""
     if key not in spec.space and dotted.get(spec.config, key) is dotted.MISSING and not spec.task:
         hint = suggest(key, [*spec.space, *dotted.flatten(spec.config)])
         raise SettingError(("space", key), f"is neither searched nor in `config`. {hint} Or add it in the space file.")

@@ -1,4 +1,4 @@
-"""Configs that a person chose, in `search.enqueue` or with `tuner add`. They may leave keys to the sampler."""
+"""Checks the configs that a user chose, in `search.enqueue` or with `tuner add`. They may leave keys to the sampler."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,10 @@ from tuner.space.spec import Spec
 
 
 def checked(spec: Spec, values: Mapping[str, Any]) -> dict[str, Any]:
-    """By searched key. A number may lie outside its range; any other value is a choice, or the one in `config`."""
+    """Check the values, and return them by searched key.
+
+    A number may lie outside its range. Any other value must be a choice, or the value in `config`.
+    """
     found = {}
     for key, value in _by_searched_key(spec, values).items():
         if key not in spec.space:
@@ -22,7 +25,7 @@ def checked(spec: Spec, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _by_searched_key(spec: Spec, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`lora: {rank: 4}` is `lora.rank: 4`, unless `lora` itself is searched."""
+    """Flatten `lora: {rank: 4}` to `lora.rank: 4`, unless `lora` itself is searched."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
@@ -51,7 +54,7 @@ def _checked_value(key: str, value: Any, param: Param, fixed: Any) -> Any:
 
 
 def from_config(spec: Spec) -> dict[str, Any]:
-    """The searched keys that `config` sets, active or not."""
+    """Return the values that `config` gives to searched keys, active or not."""
     return {key: value for key in spec.space if (value := dotted.get(spec.config, key)) is not dotted.MISSING}
 
 
@@ -64,7 +67,7 @@ def check_active(spec: Spec, given: Mapping[str, Any], whole: Mapping[str, Any])
 
 
 def enqueued(spec: Spec, entry: Mapping[str, Any]) -> dict[str, Any]:
-    """An entry of `search.enqueue`, with the values that its conditional keys call for."""
+    """Return an entry of `search.enqueue`, with the values that its conditional keys require."""
     given = checked(spec, entry)
     implied = {key: values[0] for key, values in spec.conditions.needs(given).items() if values}
     check_active(spec, given, implied | given)

@@ -1,4 +1,4 @@
-"""`when`: which parameters a config has, and so which configs a space holds."""
+"""Evaluates `when` conditions, which decide the parameters that a config has, and so the configs that a space holds."""
 
 import graphlib
 import math
@@ -10,7 +10,7 @@ from tuner.space import dotted
 from tuner.space.params import Param, identity, listed
 
 _Open = tuple[tuple[str, frozenset[str]], ...]
-"""Parameters that have no value yet, parents first, each with those of its parents that have none either."""
+"""This lists the parameters that have no value yet, parents first, each with its parents that have none either."""
 
 
 class Conditions:
@@ -22,10 +22,10 @@ class Conditions:
     def __init__(self, space: Mapping[str, Param]) -> None:
         self.space = space
         self.of = {key: _searched_part(param.when or {}, space) for key, param in space.items()}
-        """Each parameter's `when`, without the fixed keys."""
+        """This maps each parameter to its `when`, without the fixed keys."""
         self.parents = {parent for when in self.of.values() for parent in when}
         self._lineages = self._find_lineages()
-        """For each parameter, all that it depends on and then itself."""
+        """This maps each parameter to all that it depends on, followed by itself."""
         self.order = list(dict.fromkeys(name for key in space for name in self._lineages[key]))
         self._counts: dict[_Open, float] = {}
 
@@ -43,12 +43,12 @@ class Conditions:
         return lineages
 
     def is_active(self, key: str, earlier: Mapping[str, Any]) -> bool:
-        """`earlier` has the values of the active keys that come before it in `order`."""
+        """Say whether the key is active. `earlier` has the values of the active keys before it in `order`."""
         when = self.of[key]
         return all(parent in earlier and _is_among(earlier[parent], values) for parent, values in when.items())
 
     def active(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of the values that belong to active parameters, in the order of the space."""
+        """Return the values that belong to active parameters, in the order of the space."""
         kept: dict[str, Any] = {}
         for key in self.order:
             if key in values and self.is_active(key, kept):
@@ -56,12 +56,12 @@ class Conditions:
         return {key: kept[key] for key in self.space if key in kept}
 
     def missing(self, values: Mapping[str, Any]) -> list[str]:
-        """The active parameters that have no value here."""
+        """Return the active parameters that have no value here."""
         active = self.active(values)
         return [key for key in self.space if key not in values and self.is_active(key, active)]
 
     def needs(self, keys: Iterable[str]) -> dict[str, list[Any]]:
-        """For all these to be active: the values that each key above them may have."""
+        """Return the values that each ancestor of these keys may have if all the keys are to be active."""
         allowed: dict[str, list[Any]] = {}
         for name in dict.fromkeys(name for key in keys for name in self._lineages[key]):
             for parent, values in self.of[name].items():
@@ -73,7 +73,7 @@ class Conditions:
         return all(self.needs([key]).values())
 
     def size(self) -> float:
-        """How many configs there are."""
+        """Count the configs in the space."""
         return self._count(tuple((key, frozenset(self.of[key])) for key in self.order))
 
     def _count(self, keys: _Open) -> float:
@@ -107,7 +107,7 @@ class Conditions:
         return tuple(left)
 
     def grid(self) -> Iterator[dict[str, Any]]:
-        """Every config of a finite space, the last key changing fastest."""
+        """Iterate over every config of a finite space, with the last key changing fastest."""
         return map(self.active, self._completions(self.order, {}))
 
     def _completions(self, keys: list[str], chosen: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -139,7 +139,7 @@ def _is_among(value: Any, values: Iterable[Any]) -> bool:
 
 
 def check_conditions(space: Mapping[str, Param], config: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
-    """Refuse a `when` of these keys that can never hold. Returns a note for each listed value that cannot occur."""
+    """Refuse a `when` of these keys that can never hold. Return a note for each listed value that cannot occur."""
     conditions = Conditions(space)
     notes = []
     for key in keys:

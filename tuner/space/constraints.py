@@ -1,4 +1,4 @@
-"""What a search asks of a trial besides its metric: constraints, and a second aim."""
+"""Defines what a search asks of a trial besides its metric: constraints, and a second objective."""
 
 import math
 from typing import Self
@@ -11,7 +11,7 @@ from tuner.space.document import Settings
 
 
 class Limit(Settings):
-    """On a reported value, at the trial's best epoch. A value equal to the limit meets it."""
+    """Limits a reported value at the trial's best epoch. A value equal to the limit meets it."""
 
     min: float | None = None
     max: float | None = None
@@ -25,7 +25,7 @@ class Limit(Settings):
         return self
 
     def excess(self, value: float | None) -> float:
-        """How far the value is beyond the limit, as a share of that. 0 or less if it meets it."""
+        """Return how far the value is beyond the limit, as a share of the limit. At 0 or less, the limit is met."""
         if value is None or math.isnan(value):
             return math.inf
         excesses = []
@@ -42,7 +42,7 @@ class Limit(Settings):
 
 class Tradeoff(Settings):
     metric: str = Field(min_length=1)
-    """A reported value, taken at the trial's best epoch."""
+    """This names a reported value, which is taken at the trial's best epoch."""
     mode: Mode | None = None
 
     @model_validator(mode="after")

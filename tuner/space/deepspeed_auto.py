@@ -1,4 +1,4 @@
-"""The keys of a DeepSpeed config that may be "auto", which the Hugging Face Trainer fills in from its own arguments."""
+"""Lists the DeepSpeed keys that may be "auto", which the Hugging Face Trainer fills in from its own arguments."""
 
 FILLED_BY_THE_TRAINER = {
     "optimizer.params.lr": "learning_rate",

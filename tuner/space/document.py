@@ -1,4 +1,4 @@
-"""Settings that remember where each key was written, so that an error can point at it."""
+"""Reads settings and remembers where each key was written, so that an error can point at it."""
 
 import contextlib
 import typing
@@ -15,7 +15,7 @@ from tuner.space import dotted, yaml_io
 
 
 class Settings(pydantic.BaseModel):
-    """The base of every model that users fill in."""
+    """Every model that users fill in derives from this class."""
 
     model_config = pydantic.ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
@@ -34,7 +34,10 @@ Model = TypeVar("Model", bound=pydantic.BaseModel)
 
 
 def validate(model: type[Model], data: Any) -> Model:
-    """The model, or a SettingError for its first fault. An unknown key goes first: it often explains the rest."""
+    """Return the validated model, or raise a SettingError for its first fault.
+
+    An unknown key is reported first, since it often explains the other faults.
+    """
     try:
         return model.model_validate(data)
     except pydantic.ValidationError as failure:
@@ -93,7 +96,7 @@ class Document:
     places: dict[KeyPath, str] = field(default_factory=dict)
     text: str = ""
     scalars: yaml_io.Scalars = yaml_io.scalar
-    """How the unquoted words of `text` were read."""
+    """This function parsed the unquoted words of `text`."""
 
     @classmethod
     def read(cls, path: Path, scalars: yaml_io.Scalars = yaml_io.scalar) -> Self:
@@ -114,7 +117,7 @@ class Document:
             self.places.setdefault(path[:depth], "--set")
 
     def place(self, path: KeyPath) -> str:
-        """File and line of the key, or of the nearest key around it."""
+        """Return the file and line of the key, or of the nearest key around it."""
         for depth in range(len(path), -1, -1):
             if path[:depth] in self.places:
                 return self.places[path[:depth]]
@@ -122,7 +125,7 @@ class Document:
 
     @contextlib.contextmanager
     def blame(self) -> Iterator[None]:
-        """Give a SettingError raised inside its file and line."""
+        """Add the file and line to a SettingError that is raised inside the block."""
         try:
             yield
         except SettingError as error:
@@ -130,7 +133,7 @@ class Document:
 
 
 def parse_overrides(assignments: Iterable[str], flag: str = "--set ") -> dict[str, Any]:
-    """KEY=VALUE words. `flag` stands before each in a message."""
+    """Parse KEY=VALUE words. An error message shows `flag` before the word."""
     values = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -142,6 +145,6 @@ def parse_overrides(assignments: Iterable[str], flag: str = "--set ") -> dict[st
 
 
 def parse_value(text: str, name: str) -> Any:
-    """A list, a mapping or a quoted value is YAML; other text stays as typed."""
+    """Parse a list, a mapping or a quoted value as YAML, and anything else as a single unquoted word."""
     is_structured = text.startswith(("[", "{", "'", '"'))
     return yaml_io.parse(text, name)[0] if is_structured else yaml_io.scalar(text)

@@ -1,4 +1,4 @@
-"""Dotted keys, such as `training.learning_rate`, in nested settings."""
+"""Reads and sets dotted keys, such as `training.learning_rate`, in nested settings."""
 
 import copy
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ MISSING: Any = object()
 
 
 def resolve(tree: Any, key: str) -> KeyPath:
-    """The path that a key means in this tree. A key that the tree spells with dots of its own wins."""
+    """Return the path that a key means in this tree. A key that the tree spells with dots of its own wins."""
     parts = key.split(".")
     path: list[str | int] = []
     while parts:
@@ -57,7 +57,7 @@ def put(tree: Any, key: str, value: Any) -> KeyPath:
 
 
 def overlay(tree: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of the tree with these dotted keys set."""
+    """Return a copy of the tree with these dotted keys set."""
     result = copy.deepcopy(dict(tree))
     for key, value in values.items():
         put(result, key, copy.deepcopy(value))
@@ -75,13 +75,13 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def section_of(key: str) -> str:
-    """What stands before the key's last part, with its dot: `a.b.` of `a.b.c`, and nothing of `c`."""
+    """Return what stands before the key's last part, with its dot: `a.b.` for `a.b.c`, and nothing for `c`."""
     section, dot, _ = key.rpartition(".")
     return section + dot
 
 
 def is_within(key: str, outer: str) -> bool:
-    """Whether the key is `outer` itself, or lies inside it."""
+    """Say whether the key is `outer` itself, or lies inside it."""
     return key == outer or key.startswith(f"{outer}.")
 
 

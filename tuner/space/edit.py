@@ -1,4 +1,4 @@
-"""Change values in a user's own YAML or JSON file, and leave every other character as it is."""
+"""Changes values in a user's own YAML or JSON file, and leaves every other character as it is."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from tuner.space import dotted, yaml_io
 
 @dataclass(eq=False)
 class _Span:
-    """Where a value stands in the text."""
+    """Records where a value stands in the text."""
 
     start: int
     end: int
@@ -38,7 +38,7 @@ def edit(
     spelt_out: list[str] | None = None,
     scalars: yaml_io.Scalars = yaml_io.pyyaml_scalar,
 ) -> str:
-    """The text with dotted keys set and removed.
+    """Return the text with dotted keys set and removed.
 
     An alias of a changed value is replaced by the value that it had, and its key is added to `spelt_out`.
     """
@@ -74,7 +74,7 @@ def _at(tree: Any, path: KeyPath) -> Any:
 
 
 def _differences(now: Any, wanted: Any, path: KeyPath) -> Iterator[KeyPath]:
-    """Additions come before removals, so that a section is never empty in between."""
+    """Yield the paths that differ. Additions come before removals, so that a section is never empty in between."""
     if isinstance(now, dict) and isinstance(wanted, dict) and wanted:
         for key in wanted | now:
             yield from _differences(now.get(key, dotted.MISSING), wanted.get(key, dotted.MISSING), (*path, key))
@@ -86,7 +86,7 @@ def _differences(now: Any, wanted: Any, path: KeyPath) -> Iterator[KeyPath]:
 
 
 def _is_same(one: Any, other: Any) -> bool:
-    """True of 1 and 1.0, and of two NaNs, but not of 1 and true."""
+    """Say whether two values are the same. 1 and 1.0 are, and so are two NaNs, but 1 and true are not."""
     if repr(one) == repr(other):
         return True
     return one == other and isinstance(one, bool) == isinstance(other, bool)
@@ -124,7 +124,7 @@ class _Editor:
         return _read(opening, events)
 
     def _written(self, value: Any, style: str | None = None) -> str:
-        """On one line."""
+        """Format the value on one line."""
         needs_double_quotes = isinstance(value, str) and (style == '"' or "\n" in value)
         if self._is_json or needs_double_quotes:
             return json.dumps(value, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""Settings as the words of a command line, in each way that programs take them."""
+"""Formats settings as command-line arguments, in each style that programs take."""
 
 import decimal
 import json
@@ -17,7 +17,7 @@ def _text(value: Any) -> str:
 
 
 def joined(config: Config, prefix: str = "--", none: str = "None") -> list[str]:
-    """`--key=value`."""
+    """Format each setting as `--key=value`."""
     words = []
     for key, value in dotted.flatten(config).items():
         text = none if value is None else _text(value)
@@ -26,7 +26,7 @@ def joined(config: Config, prefix: str = "--", none: str = "None") -> list[str]:
 
 
 def _apart(config: Config) -> list[str]:
-    """`--key value`."""
+    """Format each setting as `--key value`."""
     words = []
     for key, value in dotted.flatten(config).items():
         words += [f"--{key}", _alone(value)]
@@ -72,7 +72,10 @@ HYDRA_STYLES = ("args_no_hyphens", "args_append_hydra", "args_override_hydra")
 
 
 def overrides(values: Mapping[str, Any], groups: Collection[str], is_forced: bool) -> list[str]:
-    """Hydra's, from values by dotted key. `++` adds a key that the config lacks, but Hydra refuses it for a group."""
+    """Format values, given by dotted key, as Hydra overrides.
+
+    `++` adds a key that the config lacks, but Hydra refuses it for a group.
+    """
     words = []
     for key, value in values.items():
         if f"+{key}" in groups:
@@ -97,7 +100,7 @@ def _for_hydra(value: Any) -> str:
 
 
 def _is_text_to_hydra(text: str) -> bool:
-    """Whether it needs no quotes. Hydra reads null, booleans and numbers in any case."""
+    """Say whether Hydra reads this as text without quotes. It reads null, booleans and numbers in any case."""
     lower = text.lower()
     is_other_value = yaml_io.scalar(lower) != lower or lower in ("inf", "nan")
     return bool(_PLAIN_TO_HYDRA.fullmatch(text)) and not is_other_value

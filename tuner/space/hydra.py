@@ -1,4 +1,4 @@
-"""A `config` that is Hydra's: it is composed as the program would compose it, and the program gets only overrides."""
+"""Composes a Hydra `config` as the program would compose it. The program then gets only overrides."""
 
 import importlib.util
 import re
@@ -16,7 +16,7 @@ _PLACEHOLDER = re.compile(r"\$\{(args\w*|config)\}")
 
 
 def is_hydras(data: Mapping[str, Any], path: Path, folder: Path) -> bool:
-    """Whether the space's `config`, which came from this file, is the one that its command reads by itself."""
+    """Say whether the space's `config`, which came from this file, is one that its command reads through Hydra."""
     words = _words(data.get("command"))
     used = {name for word in words for name in _PLACEHOLDER.findall(word)}
     if not words or data.get("hydra") is False or used - set(flags.HYDRA_STYLES):
@@ -67,7 +67,7 @@ def compose(data: dict[str, Any], path: Path, notes: list[str]) -> None:
 
 
 def _composed(path: Path, words: list[str], searched: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The config, and the option that each group has in it."""
+    """Return the composed config, and the option that each group has in it."""
     if importlib.util.find_spec("hydra") is None:
         raise ImportError("hydra-core is not installed")
     import hydra
@@ -96,6 +96,6 @@ def _composed(path: Path, words: list[str], searched: list[str]) -> tuple[dict[s
 
 
 def _overrides_in(words: list[str]) -> list[str]:
-    """Those that the command itself gives. A `NAME=value` before the program sets a variable."""
+    """Return the overrides that the command itself gives. A `NAME=value` before the program sets a variable."""
     program_at = next((index for index, word in enumerate(words) if "=" not in word), 0)
     return [word for word in words[program_at:] if _OVERRIDE.fullmatch(word) and not word.startswith(("-", "hydra"))]

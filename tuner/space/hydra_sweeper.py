@@ -1,4 +1,4 @@
-"""Hydra's own sweeper files. They are not read, but are told how to become a space."""
+"""Refuses Hydra's own sweeper files, with a message that shows how to write one as a space file."""
 
 import re
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ def refuse_sweeper_file(data: Mapping[str, Any]) -> None:
 
 
 def _as_param(sweep: str) -> str:
-    """A sweep in Hydra's override grammar, as a space file would have it."""
+    """Convert a sweep in Hydra's override grammar to a parameter of a space file."""
     text = sweep.replace(" ", "")
     found = _RANGE.search(text)
     if not found:

@@ -1,4 +1,4 @@
-"""From a space file, or a dict, to a checked Spec."""
+"""Loads a space file, or a dict, into a checked Spec."""
 
 import copy
 import json
@@ -20,25 +20,25 @@ from tuner.space.spelling import likely_meant
 
 @dataclass(frozen=True)
 class GivenAs:
-    """What it takes to load the same space again."""
+    """Holds what it takes to load the same space again."""
 
     file: str | None = None
-    """Its name, in its folder. None for a dict."""
+    """This is the name of the space file within its folder, or None for a dict."""
     overrides: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
 class Space:
-    """A Spec with what is known of where it came from."""
+    """Holds a Spec and what is known of where it came from."""
 
     spec: Spec
     folder: Path
     """Relative paths start here."""
     document: Document
     config_file: Document | None = None
-    """The user's own file, if `config` names one."""
+    """This is the user's own file, if `config` names one."""
     function: Callable[..., Any] | None = None
-    """`train`, if a dict gave the function itself."""
+    """This is the training function, if a dict gave the function itself as `train`."""
     notes: list[str] = field(default_factory=list)
     given_as: GivenAs = field(default_factory=GivenAs)
 
@@ -81,7 +81,7 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
 
 
 def _assemble(document: Document, folder: Path, overrides: dict[str, Any], notes: list[str]) -> Document | None:
-    """Lay the config's file and the overrides into the document. Returns that file, if there is one.
+    """Merge the config file and the overrides into the document. Return that file, if there is one.
 
     An override may name the file or the command, so those come before Hydra composes, and `config`'s own keys after.
     """
@@ -136,7 +136,7 @@ def _set_in_config(document: Document, key: str, value: Any, notes: list[str]) -
 
 
 def _from_dict(data: dict[str, Any]) -> Document:
-    """Through text, so that a dict holds only what the record can store."""
+    """Copy a dict into a document by way of JSON, so that it holds only what the record can store."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, os.PathLike):

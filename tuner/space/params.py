@@ -1,4 +1,4 @@
-"""One searched parameter: a range or a list of choices."""
+"""Defines a searched parameter, which is a range or a list of choices."""
 
 import json
 import math
@@ -17,7 +17,7 @@ def is_number(value: Any) -> TypeGuard[float]:
 
 
 def identity(value: Any) -> str:
-    """Equal for values that mean the same: 1 and 1.0, but not 1 and true."""
+    """Return a key that is equal for values that mean the same: 1 and 1.0, but not 1 and true."""
     return f"{value + 0.0:.15g}" if is_number(value) else json.dumps(value)  # adding 0.0 turns -0.0 into 0.0
 
 
@@ -33,10 +33,10 @@ class Param(Settings):
     log: bool = False
     """Spread trials evenly over orders of magnitude."""
     step: float | None = Field(default=None, ge=1e-100)
-    """Try only low, low + step, ..."""
+    """Try only low, low + step, low + 2 * step, and so on."""
     choices: list[Any] | None = None
     when: dict[str, list[Any]] | None = None
-    """Draw it only when each of these keys has one of the listed values."""
+    """Draw this parameter only when each of these keys has one of the listed values."""
 
     @field_validator("when", mode="before", json_schema_input_type=dict[str, Any] | None)
     @classmethod
@@ -91,7 +91,7 @@ class Param(Settings):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """The least and the greatest value that a range can give."""
+        """Return the least and the greatest value that a range can give."""
         return self.snap(self.low or 0.0), self.snap(self.high or 0.0)
 
     @property
@@ -100,7 +100,7 @@ class Param(Settings):
 
     @property
     def size(self) -> float:
-        """How many values there are: infinity for a continuous range."""
+        """Count the possible values. A continuous range has infinitely many."""
         if self.choices is not None:
             return len(self.choices)
         width = (self.high or 0) - (self.low or 0)
@@ -109,14 +109,14 @@ class Param(Settings):
         return math.floor(width / self.spacing + 1e-9) + 1  # the margin keeps `high` where division falls just short
 
     def nth(self, index: int) -> Any:
-        """A value of a finite parameter."""
+        """Return the value of a finite parameter at this index."""
         if self.choices is not None:
             return self.choices[index]
         value = (self.low or 0) + index * (self.spacing or 0)
         return round(value) if self.type == "int" else float(f"{value:.12g}")
 
     def snap(self, value: float) -> float:
-        """The nearest value that the range can give."""
+        """Return the nearest value that the range can give."""
         low = self.low or 0.0
         high = self.high or 0.0
         if self.spacing is None:
@@ -131,7 +131,7 @@ class Param(Settings):
         return is_number(value) and identity(self.snap(value)) == identity(value)
 
     def extremes(self) -> Sequence[Any]:
-        """The values to check a config with: every choice, or both ends."""
+        """Return the values to check a config with: every choice, or both ends of the range."""
         return self.choices if self.choices is not None else self.bounds
 
     def describe(self) -> str:
@@ -143,7 +143,7 @@ class Param(Settings):
         return f"{self.type} from {low:g} to {high:g}{scale}{step}"
 
     def describe_when(self) -> str:
-        """Empty if it is always drawn."""
+        """Describe the `when` condition. The text is empty if the parameter is always drawn."""
         clauses = []
         for key, values in (self.when or {}).items():
             alternatives = " or ".join(listed([value]) for value in values)

@@ -1,4 +1,4 @@
-"""The keys of a built-in task that hold paths."""
+"""Finds and rewrites the paths in the config of a built-in task."""
 
 import os
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _KEYS = ("data.train", "data.dev", "data.test", "init_from")
 
 
 def is_folder_name(name: str, start: Path) -> bool:
-    """Whether a model or a dataset is on this machine, rather than a name on the Hugging Face Hub."""
+    """Say whether a model or a dataset is named by a local path, rather than by a name on the Hugging Face Hub."""
     is_file = name.lower().endswith((".parquet", ".jsonl", ".csv", ".tsv"))
     return name.startswith((".", "/", "~")) or name.count("/") > 1 or is_file or os.path.isdir(start / name)
 
@@ -22,7 +22,7 @@ def with_absolute_paths(config: dict[str, Any], start: Path) -> dict[str, Any]:
 
 
 def with_moved_paths(config: dict[str, Any], old: Path, new: Path) -> dict[str, Any]:
-    """For a config with absolute paths, whose project has gone from `old` to `new`."""
+    """Return a config with its absolute paths updated for a project that has moved from `old` to `new`."""
 
     def move(path: str) -> str:
         if not os.path.isabs(path):

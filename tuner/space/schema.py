@@ -1,4 +1,7 @@
-"""The JSON Schema of space files, for editors: `python -m tuner.space.schema > search_spaces/space.schema.json`."""
+"""Builds the JSON Schema of space files, for editors.
+
+Write it with `python -m tuner.space.schema > search_spaces/space.schema.json`.
+"""
 
 import json
 from typing import Any

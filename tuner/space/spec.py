@@ -1,4 +1,4 @@
-"""The space file's keys, with their defaults."""
+"""Defines the keys of a space file, with their defaults."""
 
 import functools
 import math
@@ -44,42 +44,42 @@ def is_task(train: Any) -> bool:
 
 class SearchSettings(Settings):
     trials: int | None = Field(default=None, ge=1)
-    """How many trials to start, the baseline included. With no budget at all, 20."""
+    """Start this many trials, the baseline included. With no budget at all, the default is 20."""
     epochs: int | None = Field(default=None, ge=1)
     """Start no trial once this many epochs are trained in all."""
     time_limit: Duration | None = None
     """Start no trial once the search has run this long, resumes included."""
     concurrency: int | None = Field(default=None, ge=1)
-    """The most trials at once. By default, as many as fit."""
+    """Run at most this many trials at once. By default, as many run as fit."""
     seed: int = Field(default=0, ge=0, lt=2**31)
     sampler: Literal["auto", "tpe", "gp", "random", "grid"] = "auto"
     enqueue: list[dict[str, Any]] = []
-    """Configs to try after the baseline. The sampler fills in the keys that one leaves out."""
+    """Try these configs after the baseline. The sampler fills in the keys that one leaves out."""
     warm_start: str | None = None
-    """A run folder whose trials the sampler learns from."""
+    """The sampler learns from the trials in this run folder."""
     trial_timeout: Duration | None = None
     """End a trial that goes this long without finishing an epoch."""
     retries: int = Field(default=3, ge=0)
-    """How often a trial is started again after its worker dies, without getting any further."""
+    """Restart a trial whose worker dies up to this many times in a row without progress."""
     keep_checkpoints: int = Field(default=3, ge=1)
-    """How many of the top trials keep their best checkpoint."""
+    """This many of the top trials keep their best checkpoint."""
     storage: str | None = None
-    """A path or URI for checkpoints that every node reaches. By default, the run folder."""
+    """Keep checkpoints at this path or URI, which every node must reach. The default is the run folder."""
 
 
 class AshaSettings(Settings):
     grace_epochs: float | None = Field(default=None, ge=0.01)
-    """The first rung. By default an eighth of max_epochs, and at least 1."""
+    """The first rung is at this many epochs. The default is an eighth of max_epochs, and at least 1."""
     reduction_factor: float = Field(default=2, ge=1.1)
-    """Each rung is this many times further than the last. A higher one prunes harder."""
+    """Each rung is this many times further than the last. A higher factor prunes harder."""
 
 
 class Resources(Settings):
     cpus: float = Field(default=1, ge=0.001)
     gpus: float | None = Field(default=None, ge=0)
-    """Per worker. By default 1 where Ray has a GPU, and 0 elsewhere."""
+    """Each worker gets this many GPUs. The default is 1 where Ray has a GPU, and 0 elsewhere."""
     workers: int = Field(default=1, ge=1)
-    """More than one makes a trial data parallel."""
+    """More than one worker makes a trial data parallel."""
 
     @field_validator("cpus", "gpus")
     @classmethod
@@ -95,12 +95,12 @@ class Resources(Settings):
 
 class ConfirmSettings(Settings):
     top: int = Field(default=3, ge=1)
-    """How many of the best searched configs to train again."""
+    """Train this many of the best searched configs again."""
     seeds: int = Field(default=3, ge=2, le=1000)
     max_seeds: int | None = Field(default=None, ge=2, le=1000)
     """Go on with more seeds, up to this many, while the verdict is open."""
     seed_key: str = "seed"
-    """The key of the config that takes each fresh seed."""
+    """This key of the config takes each fresh seed."""
 
     @property
     def most_seeds(self) -> int:
@@ -111,7 +111,7 @@ class OutputSettings(Settings):
     file: str | None = None
     """Read reports from this file, which the program writes, in place of what it prints."""
     pattern: str | None = None
-    """A regular expression whose named groups are metrics, in place of the built-in formats."""
+    """Parse reports with this regular expression, in place of the built-in formats. Its named groups are metrics."""
 
     @field_validator("pattern")
     @classmethod
@@ -126,47 +126,47 @@ class OutputSettings(Settings):
 
 class HydraSettings(Settings):
     groups: list[str] = []
-    """The searched keys that name config groups. `+name` is one that the defaults list lacks."""
+    """These searched keys name config groups. `+name` marks a group that the defaults list lacks."""
     send: list[str] = []
-    """Keys of `config` to send as overrides too."""
+    """Send these keys of `config` as overrides too."""
 
 
 class Spec(Settings):
-    """A space file of tuner."""
+    """A space file describes one search: what to train, what to vary, and which metric to optimize."""
 
     train: str | None = None
-    """A built-in task (seq2seq, asr, lm), file.py:function or package.module:function."""
+    """Train with a built-in task (seq2seq, asr, lm), file.py:function or package.module:function."""
     command: list[str] | None = None
-    """A program to run in place of `train`."""
+    """Run this program in place of `train`."""
     output: OutputSettings = OutputSettings()
-    """How to read the reports of `command`."""
+    """This says how to read the reports of `command`."""
     hydra: HydraSettings | None = None
-    """The program reads `config` itself, and gets only the searched keys. Set by itself if `config` is Hydra's file."""
+    """The program reads `config` itself, and gets only the searched keys. This is automatic for a Hydra config file."""
     metric: str = Field(min_length=1)
     mode: Mode | None = None
-    """Needed unless the metric is wer, cer, perplexity, loss, bleu or chrf."""
+    """This says whether to minimize or maximize. It is optional for wer, cer, perplexity, loss, bleu and chrf."""
     max_epochs: int = Field(ge=1, le=10**7)
-    """The most reports that a trial may make."""
+    """A trial may make at most this many reports."""
     patience: int = Field(default=0, ge=0)
-    """Stop a trial after this many reports without a new best. 0 is never."""
+    """Stop a trial after this many reports without a new best. 0 turns this off."""
     min_delta: float = Field(default=0.0, ge=0)
-    """A smaller gain does not reset patience."""
+    """A gain smaller than this does not reset patience."""
     warmup_aware: bool = True
-    """False gives the textbook rules: a fixed share passes each rung, and nothing is paused."""
+    """False gives ASHA as published: a fixed share passes each rung, and nothing is paused."""
     config: dict[Any, Any] = {}
-    """Passed to every trial: a mapping, or the path of a YAML or JSON file."""
+    """Every trial gets these settings. Give a mapping, or the path of a YAML or JSON file."""
     space: dict[str, Param] = Field(min_length=1)
     constraints: dict[str, Limit] = {}
-    """By the name of a reported value. A trial that breaks one cannot win."""
+    """Each entry limits the reported value of that name. A trial that breaks a limit cannot win."""
     tradeoff: Tradeoff | None = None
-    """A second aim. The result lists the trials that no other beats on both."""
+    """This adds a second objective. The result lists the trials that no other beats on both."""
     search: SearchSettings = SearchSettings()
     asha: AshaSettings | None = AshaSettings()
     """False turns pruning off."""
     resources: Resources = Resources()
     confirm: ConfirmSettings | None = None
     env: list[str] = []
-    """Names of environment variables whose values go from `tuner run` to each trial, on any node."""
+    """Pass the environment variables with these names from `tuner run` to each trial, on any node."""
 
     @field_validator("env", mode="before")
     @classmethod
@@ -237,7 +237,10 @@ class Spec(Settings):
             raise SettingError(("space", key), error.problem) from None
 
     def _may_be_a_group(self, key: str) -> bool:
-        """A program's Hydra config group has names for choices, and keys inside it may be searched too."""
+        """Say whether the key may be a Hydra config group, inside which keys may be searched too.
+
+        A group belongs to a command, and its choices are names.
+        """
         choices = self.space[key].choices
         if not self.command or not choices:
             return False
@@ -248,7 +251,7 @@ class Spec(Settings):
 
     @property
     def groups(self) -> list[str]:
-        """The searched keys whose values name a Hydra config group's option."""
+        """Return the searched keys whose values name an option of a Hydra config group."""
         named = self.hydra.groups if self.hydra else []
         around = [outer for key in self.space if (outer := self._searched_around(key))]
         return list(dict.fromkeys(named + around))
@@ -256,7 +259,7 @@ class Spec(Settings):
     def hydra_values(
         self, config: Mapping[str, Any], params: Mapping[str, Any], has_fresh_seed: bool = False
     ) -> dict[str, Any]:
-        """The part of a trial's config that a Hydra program would not find by itself."""
+        """Return the part of a trial's config that a Hydra program would not find by itself."""
         always_sent = self.hydra.send if self.hydra else []
         keys = [*always_sent, *params]
         if self.confirm and has_fresh_seed:
@@ -270,12 +273,12 @@ class Spec(Settings):
 
     @property
     def task(self) -> str | None:
-        """The built-in task, if `train` names one."""
+        """Return the built-in task, if `train` names one."""
         return self.train if is_task(self.train) else None
 
     @property
     def baseline(self) -> dict[str, Any] | None:
-        """The searched keys as `config` sets them, if it sets all that are active."""
+        """Return the searched keys as `config` sets them, or None unless it sets all that are active."""
         values = self.values_of({})
         return None if self.conditions.missing(values) else values
 
@@ -284,22 +287,22 @@ class Spec(Settings):
         return Conditions(self.space)
 
     def values_of(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """A trial's values of the active keys. For a key that was not yet searched in its day, that is `config`'s."""
+        """Return a trial's values of the active keys. A key not yet searched when it ran has `config`'s value."""
         values = {key: params[key] if key in params else dotted.get(self.config, key) for key in self.space}
         return self.conditions.active({key: value for key, value in values.items() if value is not dotted.MISSING})
 
     def key_of(self, params: Mapping[str, Any]) -> str:
-        """Equal for equal configs."""
+        """Return a key that is equal for equal configs."""
         return repr([(key, identity(value)) for key, value in self.values_of(params).items()])
 
     def holds(self, params: Mapping[str, Any]) -> bool:
-        """Whether the sampler could have drawn this config."""
+        """Say whether the sampler could have drawn this config."""
         values = self.values_of(params)
         return not self.conditions.missing(values) and all(self.space[key].holds(v) for key, v in values.items())
 
     @property
     def side_metrics(self) -> list[str]:
-        """The reported values that count besides the metric."""
+        """Return the names of the reported values that the constraints and the tradeoff use."""
         names = list(self.constraints)
         if self.tradeoff and self.tradeoff.metric not in names:
             names.append(self.tradeoff.metric)
@@ -307,7 +310,7 @@ class Spec(Settings):
 
     @property
     def concurrency(self) -> int | None:
-        """Trials that write one file would read each other's reports."""
+        """Return the most trials to run at once. It is 1 if they share a report file, or their reports would mix."""
         is_file_shared = self.output.file and "${trial_dir}" not in self.output.file
         return 1 if is_file_shared else self.search.concurrency
 
@@ -320,7 +323,7 @@ class Spec(Settings):
 
     @functools.cached_property
     def size(self) -> float:
-        """How many configs there are to try, a baseline outside the ranges included."""
+        """Count the configs to try, including a baseline outside the ranges."""
         baseline = self.baseline
         inside = self.conditions.size()
         return inside + 1 if baseline and not self.holds(baseline) else inside
@@ -330,7 +333,7 @@ class Spec(Settings):
         return min(self.trial_budget, self.size)
 
     def trial_config(self, params: dict[str, Any], seed: int | None = None) -> dict[str, Any]:
-        """What a trial is given. `seed` is the fresh one of a confirmation run."""
+        """Return the config that a trial is given. `seed` is the fresh seed of a confirmation run."""
         # A key inside a group stands beside the group's name, with its dots.
         inside = {key: value for key, value in params.items() if self._searched_around(key)}
         others = {key: value for key, value in params.items() if key not in inside}

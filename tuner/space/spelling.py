@@ -1,4 +1,4 @@
-"""Whether a key looks like a slip of the finger for another."""
+"""Detects a key that looks like a typo for another."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,10 @@ _SHORTEST_WORD = 4  # top_k and top_p are both meant
 
 
 def likely_meant(key: str, known: Iterable[str]) -> str | None:
-    """One that differs by a letter, or by its case, dots and underscores. Keys that differ by a word are both meant."""
+    """Return a known key that differs from this one by a letter, or by case, dots and underscores.
+
+    Keys that differ by a whole word are both taken as intended.
+    """
     return next((other for other in known if other != key and _is_slip(key, other)), None)
 
 

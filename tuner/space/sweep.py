@@ -1,4 +1,4 @@
-"""A Weights & Biases sweep file, read as a space file."""
+"""Reads a Weights & Biases sweep file as a space file."""
 
 import math
 from collections.abc import Collection
@@ -28,7 +28,7 @@ def is_sweep(data: dict[str, Any]) -> bool:
 
 
 def translate(sweep: Document) -> tuple[Document, list[str]]:
-    """The space file that means the same, and notes on what could not be carried over."""
+    """Return the equivalent space file, and notes on what could not be carried over."""
     data = sweep.data
     notes: list[str] = []
     ours = {key: value for key, value in data.items() if key in Spec.model_fields and key not in _USED}
@@ -55,7 +55,7 @@ def translate(sweep: Document) -> tuple[Document, list[str]]:
 
 
 def complete(data: dict[str, Any]) -> None:
-    """Ask for all that the sweep does not say and `--set` has not added."""
+    """Refuse a sweep that lacks required keys even after `--set`, and name them all."""
     wanted = {
         "max_epochs": "--set max_epochs=N (the most times that a run reports the metric)",
         "metric": "--set metric=NAME",
@@ -138,7 +138,7 @@ def _range(entry: dict[str, Any], path: KeyPath, notes: list[str]) -> dict[str, 
 
 
 def _from_exponents(low: float, high: float, distribution: str, path: KeyPath) -> tuple[float, float]:
-    """The values at the ends of a distribution whose bounds are exponents of e."""
+    """Return the values at the ends of a distribution whose bounds are exponents of e."""
     problem = f"the bounds of {distribution} are exponents of e"
     advice = f"For values, use {distribution}_values."
     if max(abs(low), abs(high)) > 200:
@@ -151,7 +151,7 @@ def _from_exponents(low: float, high: float, distribution: str, path: KeyPath) -
 
 
 def _quantized(low: float, high: float, q: float, is_log: bool, path: KeyPath) -> dict[str, Any]:
-    """The range of the multiples of q, as near to the bounds as rounding gets."""
+    """Return the range of the multiples of q, as near to the bounds as rounding gets."""
     if not 1e-100 < q < 1e100 or max(abs(low), abs(high)) > 1e100:
         raise SettingError((*path, "q"), "must be above 0, and of a size with the bounds.")
     first = round(low / q)
@@ -164,7 +164,10 @@ def _quantized(low: float, high: float, q: float, is_log: bool, path: KeyPath) -
 
 
 def _are_plainly_values(low: float, high: float, is_inverse: bool) -> bool:
-    """As exponents they would give only values from 1 to e, or start a hair from 1, or end in the billions."""
+    """Say whether the bounds were clearly meant as values.
+
+    As exponents they would give only values from 1 to e, or start just above 1, or end in the billions.
+    """
     return low > 0 and (high <= 1 or low < 0.05 or (high > 25 and not is_inverse))
 
 

@@ -28,7 +28,7 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _RESOLVER = yaml.resolver.Resolver()
 
 Scalars = Callable[[str], Any]
-"""Gives the value of an unquoted word."""
+"""A function of this type returns the value of an unquoted word."""
 
 
 def scalar(text: str) -> Any:
@@ -144,7 +144,7 @@ class _Reader:
         return merged | own
 
     def _refuse_stray(self, key: str) -> None:
-        """Inside braces, `{a: 0,001}` and `{a:1}` are valid YAML with a key that nobody meant."""
+        """Refuse a key that nobody meant, as in `{a: 0,001}` and `{a:1}`, which are valid YAML."""
         if ":" in key:
             raise self.fail(f"`{key}` needs a space after its colon.")
         if key[:1].isdigit():
@@ -162,7 +162,7 @@ class _Reader:
 
 
 def parse(text: str, name: str, scalars: Scalars = scalar) -> tuple[Any, dict[KeyPath, int]]:
-    """The value of YAML or JSON text, and the line of each key."""
+    """Return the value of YAML or JSON text, and the line of each key."""
     text = _mended(text)
     try:
         reader = _Reader(text, name, scalars)
@@ -208,13 +208,13 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def dump(value: Any, is_inline: bool = False) -> str:
-    """YAML that both `parse` and plain PyYAML read back as `value`."""
+    """Return YAML that both `parse` and plain PyYAML read back as `value`."""
     return yaml.dump(
         value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6, default_flow_style=is_inline
     )
 
 
 def inline(value: Any) -> str:
-    """The value as it would stand after a key's colon."""
+    """Format the value as it would stand after a key's colon."""
     in_brackets = dump([value], is_inline=True).strip()  # a lone scalar would get a document's end marker
     return in_brackets[1:-1]

@@ -1,4 +1,4 @@
-"""Searched keys that the user's trainer is known to ignore."""
+"""Finds the searched keys that the user's trainer is known to ignore."""
 
 import re
 from collections.abc import Sequence
@@ -37,7 +37,10 @@ def check(spec: Spec) -> list[str]:
 
 
 def _words_that_win(command: Sequence[str]) -> Sequence[str]:
-    """A flag beats the trial's config file, and of two flags the later one holds."""
+    """Return the words of the command that override a trial's settings.
+
+    A flag beats the trial's config file, and of two flags the later one holds.
+    """
     if any("${config}" in word for word in command):
         return [] if any(word.startswith("${args") for word in command) else command
     last = max((index for index, word in enumerate(command) if word.startswith("${args")), default=len(command))
@@ -56,7 +59,7 @@ def _is_new_to_hydra(spec: Spec, key: str) -> bool:
 
 
 def _flags_in(words: Sequence[str]) -> dict[str, Any]:
-    """Those with a value that no trial changes."""
+    """Return the flags whose value is the same in every trial."""
     flags = {}
     for word, following in zip(words, [*words[1:], "-"], strict=False):
         if match := re.fullmatch(r"--([\w.]+)(?:=(.*))?", word):

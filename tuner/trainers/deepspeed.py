@@ -36,7 +36,7 @@ _OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam"}
 
 
 def section_of(flat: Mapping[str, Any]) -> str | None:
-    """What stands before DeepSpeed's keys, with its dot. None if there are none, or if the Trainer fills them in."""
+    """Return the dotted prefix of DeepSpeed's keys, or None if there are none or the Trainer fills them in."""
     for key in flat:
         if match := _SIGN.fullmatch(key):
             section = match[1] or ""
@@ -48,7 +48,7 @@ def section_of(flat: Mapping[str, Any]) -> str | None:
 
 
 def _has_its_types(flat: Mapping[str, Any], section: str) -> bool:
-    """Whether it has a `type` of scheduler that is DeepSpeed's, or one of optimizer and no scheduler."""
+    """Say whether the section has one of DeepSpeed's scheduler types, or an optimizer type and no scheduler."""
     if f"{section}scheduler.type" in flat:
         return flat[f"{section}scheduler.type"] in (*_SCHEDULERS, "OneCycle", "LRRangeTest")
     return f"{section}optimizer.type" in flat
@@ -60,7 +60,7 @@ def _has_a_rate(flat: Mapping[str, Any], section: str) -> bool:
 
 
 def read(flat: Mapping[str, Any], section: str) -> tuple[dict[str, Any], dict[str, str]]:
-    """The settings by our names, and our name for each key that was understood."""
+    """Return the settings under our names, and our name for each key that was understood."""
     own = {
         key.removeprefix(section): value for key, value in flat.items() if key.startswith(section) and value != "auto"
     }

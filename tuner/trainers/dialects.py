@@ -1,4 +1,4 @@
-"""Tells whose config this is, and reads it as one recipe."""
+"""Recognizes which trainer a config is for, and reads it as a `Recipe`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,7 +27,10 @@ _OURS_ALONE = _OWN - {*NAMES["hf"], *NAMES["joeynmt"], "width", "precision", "gr
 
 
 def _dialect_of(keys: set[str]) -> Dialect:
-    """The key that names the schedule says how its value is meant. Any other key alone may be borrowed."""
+    """Return the trainer that these keys belong to.
+
+    The key that names the schedule decides how its value is meant. Any other key alone may be borrowed.
+    """
     for dialect, signs in SIGNS.items():
         names_schedule = signs.schedule_key in keys and "schedule" not in keys
         if names_schedule or signs.prove(keys):
@@ -36,7 +39,10 @@ def _dialect_of(keys: set[str]) -> Dialect:
 
 
 def recognize(config: Mapping[str, Any]) -> Recipe:
-    """Keys count by their last part, at any depth. Of two with the same name, the one nearer the top counts."""
+    """Read a config as a recipe.
+
+    Keys count by their last part, at any depth. Of two with the same name, the one nearer the top counts.
+    """
     flat = dotted.flatten(config)
     keys = {key.split(".")[-1] for key in flat}
     if any("lr_scheduler_kwargs." in key for key in flat):

@@ -89,7 +89,7 @@ def interpret(recipe: Recipe, flat: Mapping[str, Any]) -> None:
 
 
 def _option_keys(flat: Mapping[str, Any]) -> list[str]:
-    """The keys that hold `lr_scheduler_kwargs`."""
+    """Return the keys that hold `lr_scheduler_kwargs`."""
     return [key for key, value in flat.items() if "lr_scheduler_kwargs" in key and value not in (None, "", {})]
 
 
@@ -129,12 +129,12 @@ def _interpret_schedule(settings: dict[str, Any], options: Mapping[str, Any], ha
 
 
 def _wsd_options(decay_steps: int, lr_decay: float) -> dict[str, Any]:
-    """Its `lr_scheduler_kwargs`. The decay's type must be given, as the default is cosine."""
+    """Return the `lr_scheduler_kwargs` of a wsd schedule. They must name the decay's type, as the default is cosine."""
     return {"num_decay_steps": decay_steps, "decay_type": "linear", "min_lr_ratio": lr_decay}
 
 
 def _wsd_schedule(ours: Schedule, options: Mapping[str, Any]) -> Schedule:
-    """What these `lr_scheduler_kwargs` make of a wsd schedule with this peak, warmup, length and `lr_decay`."""
+    """Apply these `lr_scheduler_kwargs` to a wsd schedule that has our peak, warmup, length and `lr_decay`."""
     for key, default in (("decay_type", "cosine"), ("warmup_type", "linear")):
         if (kind := options.get(key, default)) != "linear":
             raise InputError(f"lr_scheduler_kwargs: {WSD} has the {key} {kind} here, and tuner knows only linear.")
@@ -160,7 +160,7 @@ def _wsd_length(options: Mapping[str, Any], key: str) -> int:
 
 
 def rescaled_wsd_lengths(recipe: Recipe, ratio: float) -> dict[str, Any]:
-    """Our decay_ratio stretches by itself. Hugging Face's phases are numbers of updates."""
+    """Scale the Trainer's wsd phases, which are numbers of updates. Our `decay_ratio` needs no scaling."""
     options = recipe.scheduler_options or {}
     scaled = {name: round(options[name] * ratio) for name in _WSD_LENGTHS if is_number(options.get(name))}
     changes: dict[str, Any] = {}
@@ -360,7 +360,7 @@ def _is_read(key: str) -> bool:
 
 
 def _number(path: Path, index: int, key: str, value: Any) -> float:
-    """Null, and a score that is a list or a text, are NaN."""
+    """Convert a logged value to a float. Null becomes NaN, and so does a score that is a list or a text."""
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):

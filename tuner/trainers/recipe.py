@@ -17,33 +17,33 @@ COMMON_NAMES = {"learning_rate": "learning_rate", "lr": "learning_rate", "weight
 
 @dataclass(frozen=True)
 class Signs:
-    """The keys that point to one trainer."""
+    """Holds the config keys that point to one trainer."""
 
     schedule_key: str
     distinctive: Set[str]
     common: Set[str]
-    """Home-made trainers have them too, so they count only beside a distinctive one."""
+    """Home-made trainers have these keys too, so they count only beside a distinctive one."""
     contrary: Set[str]
-    """That trainer has other names for these."""
+    """These keys rule the trainer out, since it has other names for them."""
 
     def suggest(self, keys: Set[str]) -> bool:
         return bool(keys & {self.schedule_key, *self.distinctive}) and not keys & self.contrary
 
     def prove(self, keys: Set[str]) -> bool:
-        """One key alone may be borrowed."""
+        """Say whether the keys prove that the config is this trainer's. It takes two, as one may be borrowed."""
         return self.suggest(keys) and len(keys & {self.schedule_key, *self.distinctive, *self.common}) >= 2
 
 
 @dataclass
 class Recipe:
     dialect: Dialect
-    """Whose rules its schedule follows."""
+    """The schedule follows the rules of this trainer."""
     keys: set[str]
-    """The last part of each of the config's keys."""
+    """This holds the last part of each of the config's keys."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """By our names."""
+    """This holds the settings under our names."""
     sources: dict[str, str] = field(default_factory=dict)
-    """For each dotted key of the config that was understood, our name for it."""
+    """This maps each dotted key of the config that was understood to our name for it."""
     has_trainers_defaults: bool = False
     """The whole config is that trainer's, so what it leaves out is the trainer's default."""
     native_to: set[str] = field(default_factory=set)
@@ -52,7 +52,7 @@ class Recipe:
     reshape: Callable[[Schedule], Schedule] | None = None
     """It turns our schedule of that name into the trainer's own, where its `scheduler_options` make them differ."""
     section: str = ""
-    """What stands before the keys of a DeepSpeed config."""
+    """This prefix stands before the keys of a DeepSpeed config."""
     has_log_warmup: bool = False
 
     def key_of(self, name: str) -> str | None:
@@ -67,7 +67,7 @@ class Recipe:
         return self._part(ScheduleConfig)
 
     def clip_config(self) -> ClipConfig:
-        """Clipping that the config does not ask for is off, but for Hugging Face, whose default is a norm of 1."""
+        """Return the clipping settings. The default is no clipping, except for Hugging Face's norm of 1."""
         is_hf = self.dialect == "hf" and self.has_trainers_defaults
         return self._part(ClipConfig, grad_clip=1.0 if is_hf else 0.0)
 

@@ -1,4 +1,4 @@
-"""What the export targets have in common."""
+"""Holds what the export targets have in common."""
 
 import dataclasses
 import math
@@ -16,23 +16,23 @@ from tuner.training.schedule import ENDS_WITH_RUN, Schedule
 class Request:
     recipe: Recipe
     total: int | None
-    """The updates of the production run."""
+    """The production run makes this many updates."""
     metric: str
     mode: str
     into: Mapping[str, Any]
-    """The user's own file, flattened. Empty without --into."""
+    """This is the user's own file, flattened. It is empty without --into."""
     workers: int = 1
-    """The devices of a trial of the search."""
+    """A trial of the search used this many devices."""
     devices: int = 1
-    """Those of the production run."""
+    """The production run uses this many devices."""
 
     @property
     def is_by_tokens(self) -> bool:
-        """Whether `batch_size` counts tokens, and not examples."""
+        """Say whether `batch_size` counts tokens rather than examples."""
         return str(self.recipe.settings.get("batch_type")).startswith("token")
 
     def total_batch(self) -> int | None:
-        """On all devices together, as our `batch_size` is."""
+        """Return the batch size over all devices together, which is what our `batch_size` means."""
         size = self.recipe.settings.get("batch_size")
         if not isinstance(size, int):
             return None
@@ -40,7 +40,7 @@ class Request:
         return size * self.workers if is_for_one_device else size
 
     def batch_per_device(self, notes: list[str]) -> dict[str, int]:
-        """Our `batch_size` and `accumulate` for one device, such that an update has the examples that it had."""
+        """Return `batch_size` and `accumulate` for one device, such that an update keeps its number of examples."""
         total = self.total_batch()
         if total is None:
             return {}
@@ -66,7 +66,7 @@ class Request:
 
 
 def _plainest(schedule: Schedule) -> Schedule:
-    """A wsd schedule that lacks a phase is one that more trainers have."""
+    """Turn a wsd schedule that lacks a phase into a constant or linear one, which more trainers have."""
     if schedule.name != "wsd":
         return schedule
     if schedule.decay == 1 or not schedule.decay_steps:
@@ -77,15 +77,18 @@ def _plainest(schedule: Schedule) -> Schedule:
 @dataclass
 class Translation:
     schedule: dict[str, Any] = field(default_factory=dict)
-    """The target's dotted keys that make the schedule equal."""
+    """These dotted keys of the target reproduce the schedule."""
     others: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """For each other setting that the target has, by our name: its keys there. Empty if it needs none."""
+    """This maps our name for each other setting that the target has to its keys there, which may be none."""
     removals: list[str] = field(default_factory=list)
-    """Keys that must go from the user's own file."""
+    """These keys must be removed from the user's own file."""
     notes: list[str] = field(default_factory=list)
 
     def carry_precision(self, settings: Mapping[str, Any], keys: Mapping[str, str], into: Mapping[str, Any]) -> None:
-        """`keys` has the target's switch for each precision. `auto` depends on the device, and is left out."""
+        """Carry over the precision, unless it is `auto`, which depends on the device.
+
+        `keys` has the target's switch for each precision.
+        """
         precision = settings.get("precision")
         if precision != "fp32" and precision not in keys:
             return
@@ -107,7 +110,7 @@ def refusal(target: str, what: str, nearest: str) -> InputError:
 
 
 def has_floor(schedule: Schedule) -> bool:
-    """Whether `min_lr` ever takes effect."""
+    """Say whether `min_lr` ever takes effect."""
     if schedule.name in ("inverse_sqrt", "noam"):
         is_last_rate_known = bool(schedule.total)
     else:

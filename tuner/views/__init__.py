@@ -1,1 +1,1 @@
-"""Ways to look at a record. None of them decides anything."""
+"""Shows the record of a search in several ways. None of them decides anything."""

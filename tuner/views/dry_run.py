@@ -1,4 +1,4 @@
-"""A space as it was understood, and the most that it can cost."""
+"""Describes a space as it was understood, and the most that its search can cost."""
 
 import math
 

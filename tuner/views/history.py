@@ -1,4 +1,4 @@
-"""Who did what to a search."""
+"""Lists who did what to a search."""
 
 import datetime
 
@@ -8,7 +8,7 @@ from tuner.views.text import printable
 
 
 def history(record: Record) -> list[dict[str, str]]:
-    """Oldest first, in this machine's time."""
+    """Return the actions taken on the search, oldest first, in this machine's local time."""
     return [
         {
             "when": f"{datetime.datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}",

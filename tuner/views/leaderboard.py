@@ -31,7 +31,7 @@ _OWN = ("trial", "state", "reason", "epochs", "best_epoch", "value")
 
 
 def board(run: RunFolder, most: int | None = None, seconds_left: float | None = None) -> Group:
-    """Where it is cut to `most` rows, running trials and the baseline stay."""
+    """Build the leaderboard. When it is cut to `most` rows, running trials and the baseline stay."""
     trials = [*leaderboard(run.spec, run.record), *run.record.confirmations]
     if most is not None:
         trials = _cut(trials, most, run.record.baseline)
@@ -70,7 +70,7 @@ def shown_metrics(run: RunFolder, trials: list[Trial]) -> list[str]:
 
 
 def settings_of(run: RunFolder, trial: Trial) -> dict[str, Any]:
-    """Its parameters, with the values of the keys that were still fixed when it ran."""
+    """Return a trial's parameters, with the values of the keys that were still fixed when it ran."""
     return run.spec.values_of(trial.params) | trial.params
 
 
@@ -102,7 +102,7 @@ def tally(run: RunFolder, seconds_left: float | None = None) -> str:
 
 
 def trials_csv(run: RunFolder) -> str:
-    """A row a trial: its ending, its parameters, and what it reported at its best epoch."""
+    """Return CSV with a row for each trial: how it ended, its parameters, and what it reported at its best epoch."""
     trials = run.record.trials
     params = list(run.spec.space)
     metrics = list(dict.fromkeys(name for trial in trials for name in trial.best_report))
@@ -124,5 +124,5 @@ def _cell(value: Any) -> Any:
 
 
 def _is_formula(text: str) -> bool:
-    """Whether a spreadsheet might run it."""
+    """Say whether a spreadsheet might run this text as a formula."""
     return text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))

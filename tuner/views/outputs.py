@@ -30,7 +30,7 @@ class Checkpoints(Protocol):
 
 
 class Outputs:
-    """A change of winner is written as it happens. All else is written every few seconds."""
+    """Writes the result files: at once when the winner changes, and otherwise every few seconds."""
 
     def __init__(self, run: RunFolder, checkpoints: Checkpoints) -> None:
         self.run = run
@@ -84,7 +84,10 @@ class Outputs:
             self._curves.write(self._changed.pop())
 
     def _write_results(self) -> Outcome:
-        """The old model goes first and the new one comes last, so no kill leaves a config beside another's model."""
+        """Write the configs, the summary and the table, and publish the best model.
+
+        The old model is removed first and the new one comes last, so no kill leaves a config beside another's model.
+        """
         outcome = outcome_of(self.run)
         if self._checkpoints.withdraw_unless(outcome.checkpoint):
             outcome = outcome_of(self.run)  # that model may have been the last copy of a checkpoint

@@ -1,4 +1,4 @@
-"""A running search in the terminal: a live table, or a line an event where that cannot be drawn."""
+"""Shows a running search in the terminal: a live table, or one line for each event where that cannot be drawn."""
 
 import contextlib
 import math

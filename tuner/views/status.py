@@ -27,10 +27,10 @@ class Status:
     result: Result
     is_live: bool
     seconds_left: float | None
-    """None before the first epoch, and while work is left that no driver is doing."""
+    """This is None before the first epoch, and while work is left that no driver is doing."""
     has_ended: bool
     waiting: list[str]
-    """The requests that no driver has taken yet."""
+    """No driver has taken these requests yet."""
 
     @classmethod
     def of(cls, run: RunFolder, is_live: bool) -> Self:
@@ -65,7 +65,10 @@ def _has_more_to_start(run: RunFolder) -> bool:
 
 
 def words_to_find_out(run: RunFolder, result: Result) -> list[object] | None:
-    """After `tuner`. None if nothing is open, or if the search came from no file."""
+    """Return the arguments of the `tuner` command that would settle an open verdict with more seeds.
+
+    Return None if nothing is open, or if the search came from no file.
+    """
     seeds = _seeds_to_find_out(run, result)
     if seeds is None or run.given_as.file is None:
         return None

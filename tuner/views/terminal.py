@@ -1,4 +1,4 @@
-"""What `tuner run` and `tuner status` print."""
+"""Prints the output of `tuner run` and `tuner status`."""
 
 from tuner.published import BEST_CHECKPOINT
 from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder

@@ -1,4 +1,4 @@
-"""Values as people read them, and a console on which users' text stays text."""
+"""Formats values for people to read, and makes a console that prints users' text literally."""
 
 import contextlib
 import json
@@ -18,7 +18,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class _Unfailing:
-    """Standard output, for a search that goes on when its reader, its terminal or its disk is gone."""
+    """Wraps standard output, so that a search goes on when its reader, its terminal or its disk is gone."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(sys.stdout, name)
@@ -33,7 +33,7 @@ class _Unfailing:
         return len(text)
 
     def flush(self) -> None:
-        """`write` has already flushed."""
+        """Do nothing, since `write` has already flushed."""
 
 
 def console(stderr: bool = False, quiet: bool = False, outlives_reader: bool = False) -> Console:
@@ -45,7 +45,7 @@ def console(stderr: bool = False, quiet: bool = False, outlives_reader: bool = F
 
 
 def printable(text: str) -> str:
-    """Control codes are shown, not obeyed."""
+    """Escape control codes, so that the terminal shows them instead of obeying them."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -76,7 +76,7 @@ def command(*words: object) -> str:
 
 
 def command_here(*words: object) -> str:
-    """As it must be typed in the user's shell, whose PATH lacks `tuner` after `make demo`."""
+    """Return the command as it must be typed in the user's shell, whose PATH lacks `tuner` after `make demo`."""
     script = Path(sysconfig.get_path("scripts"), "tuner")
     if shutil.which("tuner") or not script.exists():
         return command(*words)

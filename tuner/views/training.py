@@ -1,4 +1,4 @@
-"""A production run in the terminal."""
+"""Shows a production run in the terminal."""
 
 import contextlib
 import time

@@ -1,1 +1,1 @@
-"""`tuner export`: the best config in another trainer's terms."""
+"""Implements `tuner export`, which gives the best config in another trainer's terms."""

@@ -1,4 +1,4 @@
-"""The best config in a trainer's own terms. What cannot be carried over is refused or named."""
+"""Exports the best config in a trainer's own terms. What cannot be carried over is refused or named."""
 
 import codecs
 import json
@@ -47,7 +47,7 @@ def export(
     trial: int | None = None,
     devices: int | None = None,
 ) -> Export:
-    """`trial` takes the winner's place. `steps` and `devices` are those of the production run."""
+    """Export the config of the winner, or of `trial`. `steps` and `devices` are those of the production run."""
     if into and target in ("args", "hydra"):
         raise InputError(
             f"--into takes a YAML or JSON file, so it does not go with --to {target}. Use --to yaml or hf."

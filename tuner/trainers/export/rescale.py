@@ -1,4 +1,4 @@
-"""`--steps`: a schedule stretched to a run of another length."""
+"""Stretches a schedule to a run of another length, for `--steps`."""
 
 import math
 from typing import Any
@@ -12,7 +12,7 @@ from tuner.trainers.recipe import Recipe
 def rescaled(
     recipe: Recipe, total: int | None, steps: int, is_built_in: bool, config: dict[str, Any], notes: list[str]
 ) -> dict[str, Any]:
-    """The keys that change when the run is `steps` updates long."""
+    """Return the keys that change when the run is `steps` updates long, with their new values."""
     settings = recipe.settings
     total = total or recipe.total
     changes: dict[str, Any] = {}
@@ -47,7 +47,10 @@ def rescaled(
 
 
 def _beside_the_rate(recipe: Recipe, name: str, value: Any) -> dict[str, Any]:
-    """A setting under the trainer's own name for it, in the learning rate's section. Empty if it has no such name."""
+    """Return a setting under the trainer's own name for it, in the learning rate's section.
+
+    The result is empty if the trainer has no such name.
+    """
     section = dotted.section_of(recipe.key_of("learning_rate") or "")
     names = NAMES.get(recipe.dialect, {})
     return {section + theirs: value for theirs, ours in names.items() if ours == name}

@@ -19,7 +19,7 @@ _OF_THE_MODEL = re.compile(r"(^|\.)(lora|spec_augment|freeze_encoder|short_windo
 def passed_on(
     config: dict[str, Any], target: str, tuned: set[str], into: dict[str, Any] | None, notes: list[str]
 ) -> tuple[dict[str, Any], list[str]]:
-    """The target's keys with their values, and the keys to remove from the user's file."""
+    """Return the target's keys with their values, and the keys to remove from the user's file."""
     is_into = into is not None
     recipe = recognize(config)
     if target == "deepspeed":
@@ -55,7 +55,7 @@ def _keys_of_schedule(config: dict[str, Any], recipe: Recipe, section: str) -> s
 
 
 def _values_of(config: dict[str, Any], keys: set[str], tuned: set[str], notes: list[str]) -> dict[str, Any]:
-    """Of these keys and the tuned ones, in the config's order."""
+    """Return the values of these keys and of the tuned ones, in the config's order."""
     wanted = (keys | tuned) - {"max_epochs"}
     in_order = [*dotted.flatten(config), *sorted(tuned)]
     values = {key: dotted.get(config, key) for key in in_order if key in wanted}
@@ -87,7 +87,7 @@ def _inside(values: dict[str, Any], section: str) -> dict[str, Any]:
 def translated_values(
     request: Request, translation: Translation, config: dict[str, Any], tuned: set[str], notes: list[str]
 ) -> dict[str, Any]:
-    """The target's keys with their values. Into a file, only the schedule and the tuned keys go."""
+    """Return the target's keys with their values. With `--into`, only the schedule and the tuned keys are included."""
     into = request.into
     notes += translation.notes
     values = dict(translation.schedule)
@@ -107,7 +107,7 @@ def translated_values(
 
 
 def _tuned_names(recipe: Recipe, tuned: set[str]) -> set[str]:
-    """Our names for the settings that were tuned, as a whole or in a part such as `betas.0`."""
+    """Return our names for the settings that were tuned, as a whole or in a part such as `betas.0`."""
     names = set()
     for source, name in recipe.sources.items():
         if any(dotted.is_within(key, source) for key in tuned):

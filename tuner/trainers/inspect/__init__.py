@@ -1,1 +1,1 @@
-"""`tuner inspect`: what happened in a past run, and a space file to search around it."""
+"""Implements `tuner inspect`, which says what happened in a past run and writes a space file to search around it."""

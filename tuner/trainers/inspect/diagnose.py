@@ -1,4 +1,4 @@
-"""What happened in a past run."""
+"""Works out what happened in a past run."""
 
 import math
 import re
@@ -33,7 +33,7 @@ class Evaluation:
 class PatienceStop:
     patience: int
     at: Evaluation | None
-    """None if it would not have stopped."""
+    """The run would have stopped at this evaluation. It is None if the run would not have stopped."""
     best: Evaluation
 
 
@@ -45,7 +45,7 @@ class Diagnosis:
     norms_logged: int
     norms_above_clip: int
     first_not_finite: int | None
-    """The first step with a loss or a score that is NaN or infinite."""
+    """This is the first step with a loss or a score that is NaN or infinite."""
     evaluations: int = 0
     mode: Mode | None = None
     best: Evaluation | None = None
@@ -56,13 +56,13 @@ class Diagnosis:
     spikes: list[Evaluation] = field(default_factory=list)
     loss_spikes_too: bool | None = None
     parts_from_loss: tuple[Evaluation, Evaluation] | None = None
-    """A decoded score at its best and at the end, if it got worse in between while the loss fell."""
+    """This holds a decoded score at its best and at the end, if it got worse in between while the loss fell."""
     trainer_kept_worst: Evaluation | None = None
     other_sets: list[Evaluation] = field(default_factory=list)
-    """The same kind of score on each other dev set, at the step of the best."""
+    """These are the scores of the same kind on the other dev sets, at the step of the best."""
     planned_steps: int | None = None
     params: dict[str, Any] = field(default_factory=dict)
-    """Of the search that the run was a trial of."""
+    """If the run was a trial of a search, these are its parameters."""
 
 
 def diagnose(log: Log, metric: str | None = None) -> Diagnosis:
@@ -124,7 +124,7 @@ def _words(name: str) -> list[str]:
 
 
 def kind_of(name: str) -> str | None:
-    """`wer` of `test_clean_wer` and of `wer_ortho`."""
+    """Return the kind of score that a name stands for, such as `wer` for `test_clean_wer` and `wer_ortho`."""
     words = _words(name)
     if _PARTS_OF_A_SCORE & set(words):
         return None
@@ -141,14 +141,18 @@ def _mode(name: str) -> Mode | None:
 
 
 def _preference(log: Log, name: str) -> tuple[bool, bool, int, bool]:
-    """The score that the trainer went by; else not of a test or training set, of the preferred kind, and plain."""
+    """Return a sort key that puts the score to judge the run by first.
+
+    The trainer's own choice leads. Then a score wins by not being of a test or training set, by being of a preferred
+    kind, and by having a plain name.
+    """
     is_the_trainers = any(one.value == log.best_value for one in _series(log, name))
     is_no_dev_set = bool({"test", "train"} & set(_words(name)))
     return not is_the_trainers, is_no_dev_set, _PREFERRED.index(kind_of(name) or ""), bool(_set_of(name))
 
 
 def _losses_beside(log: Log, name: str) -> list[Evaluation]:
-    """Of the same dev set, or else of the only one."""
+    """Return the losses on the same dev set as this score, or else on the only set that has any."""
     losses = [other for other in log.score_names if kind_of(other) == "loss"]
     for loss in losses:
         if _set_of(loss) == _set_of(name):
@@ -165,7 +169,10 @@ def _divergence(series: list[Evaluation], losses: list[Evaluation]) -> tuple[Eva
 
 
 def _kept_worst(log: Log) -> Evaluation | None:
-    """The Trainer takes higher for better of any score but a loss, unless it is told otherwise."""
+    """Return the worst evaluation, if the Trainer recorded it as the best.
+
+    Unless it is told otherwise, the Trainer takes higher as better for any score but a loss.
+    """
     for name in filter(_mode, log.score_names):
         finite = [one for one in _series(log, name) if math.isfinite(one.value)]
         worst = max(finite, key=lambda one: _goal(finite).cost(one.value), default=None)
@@ -204,7 +211,7 @@ def _stop(series: list[Evaluation], patience: int) -> PatienceStop:
 
 
 def _rise_start(losses: list[Evaluation]) -> Evaluation | None:
-    """The lowest loss, if the run ends clearly above it."""
+    """Return the lowest loss, if the run ends clearly above it."""
     lowest = _best(losses)
     if lowest is None:
         return None
@@ -214,7 +221,7 @@ def _rise_start(losses: list[Evaluation]) -> Evaluation | None:
 
 
 def _spikes(series: list[Evaluation]) -> list[Evaluation]:
-    """The finite evaluations that are much worse than both the best before them and the best after them."""
+    """Return the finite evaluations that are much worse than both the best before them and the best after them."""
     costs = np.array([_goal(series).cost(e.value) for e in series])
     best_so_far = np.minimum.accumulate(costs)
     best_to_come = np.minimum.accumulate(costs[::-1])[::-1]

@@ -1,4 +1,4 @@
-"""A diagnosis in plain words."""
+"""Puts a diagnosis into plain words."""
 
 from collections.abc import Iterator
 

@@ -13,7 +13,7 @@ class Log:
     path: Path
     trainer: Literal["hf", "joeynmt"]
     evaluations: dict[int, dict[str, float]] = field(default_factory=dict)
-    """By step. Names have lost their `eval_`."""
+    """This maps each step to its scores, whose names have no `eval_` prefix."""
     epochs: dict[int, float] = field(default_factory=dict)
     rates: dict[int, float] = field(default_factory=dict)
     norms: dict[int, float] = field(default_factory=dict)
@@ -21,14 +21,14 @@ class Log:
     last_step: int = 0
     planned_steps: int | None = None
     best_value: float | None = None
-    """What the trainer itself took for the best."""
+    """The trainer itself took this value for the best."""
     was_resumed: bool = False
     spellings: dict[str, str] = field(default_factory=dict)
-    """Each score's name as the trainer prints it."""
+    """This maps each score's name to the name that the trainer prints."""
     batch_size: int | None = None
     patience: int | None = None
     params: dict[str, Any] = field(default_factory=dict)
-    """Of the `hyperparameter_search` that this run was a trial of."""
+    """If this run was a trial of `hyperparameter_search`, these are its parameters."""
 
     @property
     def score_names(self) -> list[str]:
@@ -36,7 +36,7 @@ class Log:
 
     @property
     def interval(self) -> int | None:
-        """The usual steps between evaluations."""
+        """Return the most common number of steps between evaluations."""
         steps = sorted({0, *self.evaluations})
         gaps = [after - before for before, after in itertools.pairwise(steps)]
         return statistics.mode(gaps) if gaps else None
@@ -52,7 +52,7 @@ class Log:
 
     @property
     def planned_evaluations(self) -> int:
-        """Of the whole run, which the log may not reach the end of. Not one before training."""
+        """Count the evaluations of the whole run, even if the log ends early. One before training does not count."""
         so_far = len(set(self.evaluations) - {0})
         if not self.is_cut_short or not self.interval:
             return so_far
@@ -60,7 +60,7 @@ class Log:
         return so_far + math.ceil(steps_left / self.interval)
 
     def reach(self, step: int) -> None:
-        """A step that goes back is a resume, and replaces what was logged from there on."""
+        """Move to this step. A step that goes back is a resume, and replaces what was logged from there on."""
         if step < self.last_step:
             self.was_resumed = True
             for series in (self.evaluations, self.epochs, self.rates, self.norms, self.losses):

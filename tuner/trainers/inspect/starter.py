@@ -1,4 +1,4 @@
-"""A space file around a past run, with that run as its baseline."""
+"""Writes a space file around a past run, with that run as its baseline."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ CLIP_RANGE = "{type: float, low: 0.1, high: 10.0, log: true}"
 CONFIRM = "confirm: {top: 2, seeds: 3, max_seeds: 10}"
 
 Setting = tuple[Any, str]
-"""A value, and why the user must check it. The reason is empty if they need not."""
+"""A setting is a value and the reason why the user must check it. The reason is empty if they need not."""
 
 
 def space_text(log: Log, found: Diagnosis, command: list[str], metric: str, keys: list[str], confirm: str) -> str:
@@ -27,7 +27,7 @@ def space_text(log: Log, found: Diagnosis, command: list[str], metric: str, keys
 
 
 def line(key: str, value: object, fill_in: str = "") -> str:
-    """`fill_in` says why the user must check the value, if they must."""
+    """Format one `key: value` line. `fill_in` says why the user must check the value, if they must."""
     comment = f"  # FILL IN: {fill_in}" if fill_in else ""
     return f"{key}: {yaml_io.inline(value)}{comment}"
 
@@ -41,7 +41,7 @@ def length_lines(log: Log, found: Diagnosis) -> list[str]:
 
 
 def peak_of(log: Log, found: Diagnosis) -> tuple[float, str]:
-    """With the reason to check it, if there is one. It goes with a warmup of 0 where that is not known."""
+    """Return the peak learning rate, and any reason to check it. An unknown warmup is taken as 0."""
     schedule = found.schedule
     if schedule.learning_rate:
         return schedule.learning_rate, schedule.remark if schedule.is_guess else ""
@@ -65,6 +65,6 @@ def rate_range(peak: float) -> str:
 
 
 def _patience(found: Diagnosis) -> int:
-    """The least, from 3 up, that would have kept the run's best evaluation."""
+    """Return the least patience, from 3 up, that would have kept the run's best evaluation, or 0 if none would."""
     safe = [stop.patience for stop in found.patience if stop.patience >= 3 and stop.best == found.best]
     return min(safe, default=0)

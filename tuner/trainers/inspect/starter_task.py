@@ -1,4 +1,4 @@
-"""A space file for a built-in task, with a past run's schedule as its baseline."""
+"""Writes a space file for a built-in task, with a past run's schedule as its baseline."""
 
 import math
 

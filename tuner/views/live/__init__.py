@@ -1,1 +1,1 @@
-"""The live page. Like any other command, it reads the run folder and leaves requests there."""
+"""Serves the live page. Like any other command, it reads the run folder and leaves requests there."""

@@ -1,4 +1,4 @@
-"""The page's own process beside a driver, which holds its standard input open and sends the token through it."""
+"""Runs the page as a process beside the driver, which holds its standard input open and sends the token through it."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""What the page shows. It follows the record, and tells each reader only what that one has not seen."""
+"""Supplies the page's data. It follows the record, and sends each reader only what that reader has not seen."""
 
 import json
 import uuid
@@ -40,14 +40,14 @@ class Feed:
         self.run = RunFolder.unread(self._path)
         self._log = EventLog(self.run.events)
         self._edition = uuid.uuid4().hex
-        """Changes when all rows do."""
+        """The edition changes whenever all rows are rebuilt."""
         self._version = 0
         self._facts: object = None
         self._is_live = False
         self._columns: object = None
         self._stale: dict[Trial, None] = {}
         self._rows: dict[Trial, tuple[int, Row]] = {}
-        """Each with the version at which it last changed."""
+        """Each row is kept with the version at which it last changed."""
         self.run.record.listeners.append(self._on_event)
 
     def _stamp(self) -> int | None:
@@ -78,7 +78,7 @@ class Feed:
             self._stale = {}
 
     def news(self, edition: str, version: int) -> dict[str, Any]:
-        """For a reader who has seen all up to that version of that edition."""
+        """Return what is new to a reader who has seen everything up to this version of this edition."""
         self._catch_up()
         seen = version if edition == self._edition else 0
         news: dict[str, Any] = {"edition": self._edition, "version": self._version}
@@ -93,7 +93,7 @@ class Feed:
         return figures.of_progress(self.run, self._leader(result), result.front, curves)
 
     def _leader(self, result: Result) -> Trial | None:
-        """While the search itself goes on, a running trial may lead."""
+        """Return the leading trial. While the search itself goes on, that may be a running trial."""
         record = self.run.record
         if result.best and all(trial.has_ended for trial in record.trials):
             return record.trials[result.best.trial]
@@ -140,7 +140,7 @@ class Feed:
         }
 
     def _budget_used(self) -> float:
-        """The share of whichever budget is nearest to its end."""
+        """Return the used share of whichever budget is nearest to its end."""
         spec = self.run.spec
         record = self.run.record
         shares = [len(record.trials) / most_trials(spec, record)]
@@ -151,7 +151,7 @@ class Feed:
         return min(1, max(shares))
 
     def log(self, name: str, start: int) -> dict[str, Any]:
-        """From that byte on, or the end of it if that is much."""
+        """Return a trial's log from byte `start` on, or only its end if that would be too long."""
         trial = next((trial for trial in self._rows if trial.name == name), None)
         path = self.run.log(trial).resolve() if trial else None
         if not (path and path.is_relative_to(self._path.resolve()) and path.is_file()):  # a link may lead anywhere
@@ -166,7 +166,7 @@ class Feed:
 
 
 def _cell(value: Any) -> dict[str, str]:
-    """As the page shows it, and as one would type it after `KEY=`."""
+    """Return the value as the page shows it, and as one would type it after `KEY=`."""
     return {"shown": show(value)[:80], "typed": json.dumps(value, ensure_ascii=False)}
 
 

@@ -1,4 +1,4 @@
-"""Who gets in, and what the page may ask for."""
+"""Decides who may open the page, and what the page may ask for."""
 
 import re
 import secrets
@@ -26,7 +26,10 @@ _HEADERS = {
 
 
 def gate(token: str) -> Any:
-    """The token is in the query and not in a cookie, which a browser would send to every port of this machine."""
+    """Return middleware that checks each request's host, origin and token.
+
+    The token is in the query and not in a cookie, which a browser would send to every port of this machine.
+    """
 
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -46,7 +49,7 @@ def gate(token: str) -> Any:
 
 
 def check_settings(spec: Spec, settings: dict[str, Any]) -> None:
-    """Text may name code to load or be part of a command, so the page brings in only numbers, and no new key."""
+    """Refuse a new key or new text from the page, since text may name code to load or be part of a command."""
     for key, value in settings.items():
         name, _, part = key.removeprefix("space.").rpartition(".")
         if key in (f"search.{budget}" for budget in BUDGET_KEYS):

@@ -1,4 +1,4 @@
-"""The page's address, and starting it beside a driver. As a process of its own, it can neither slow nor end that."""
+"""Gives the page an address, and starts it as a separate process, so that it can neither slow nor end the driver."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ def new_token() -> str:
 
 
 def listen(port: int | None) -> socket.socket:
-    """On loopback. Without a port, on the usual one or else on any that is free."""
+    """Listen on loopback. Without a port, take the usual one, or else any that is free."""
     try:
         return socket.create_server(("127.0.0.1", _USUAL_PORT if port is None else port))
     except OSError as error:
@@ -36,7 +36,7 @@ def link(listener: socket.socket, token: str) -> str:
 
 @contextlib.contextmanager
 def served_beside(path: Path, say: Callable[[str], None]) -> Iterator[str | None]:
-    """Yields the link, or None if the page could not start. It ends with this block, or with this process."""
+    """Start the page and yield its link, or None if it could not start. It ends with this block or this process."""
     server = None
     address = None
     try:

@@ -1,4 +1,4 @@
-"""The page's routes."""
+"""Serves the page's routes."""
 
 import asyncio
 import math
@@ -84,7 +84,7 @@ class Server:
         return _json({"text": await asyncio.to_thread(client.send, self._path, asked, "live page")})
 
     async def let_pages_look_once_more(self) -> None:
-        """So that an open page shows how the search ended."""
+        """Wait for an open page to poll once more, so that it shows how the search ended."""
         ended_at = time.monotonic()
         last = self._asked_at
         while self._asked_at < ended_at and time.monotonic() < last + _LAST_LOOK_SECONDS:
@@ -114,7 +114,7 @@ def _number(request: web.Request, name: str) -> int:
 
 
 def serve_here(path: Path, port: int | None, say: Callable[[str], None]) -> None:
-    """Until SIGINT or SIGTERM."""
+    """Serve the page from this process until SIGINT or SIGTERM."""
     token = new_token()
     server = Server(path, token)
     with listen(port) as listener:

@@ -1,1 +1,1 @@
-"""The plots of report.html and of the live page, as Plotly's plain data. `plots.js` draws them in both."""
+"""Builds the plots of report.html and of the live page, as plain Plotly data. `plots.js` draws them in both."""

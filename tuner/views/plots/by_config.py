@@ -1,4 +1,4 @@
-"""Plots with a dot for each trial, and the importance of each parameter."""
+"""Builds the plots with a dot for each trial, and the plot of parameter importance."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -64,7 +64,7 @@ def tradeoff(run: RunFolder, winner: Trial | None, front: list[int]) -> Figure:
 
 
 def _dots(run: RunFolder, winner: Trial | None, places: Mapping[Trial, Any]) -> list[dict[str, Any]]:
-    """Each trial's value, over its place on the x axis."""
+    """Return traces that plot each trial's value over its place on the x axis."""
 
     def trace(name: str, trials: list[Trial], colour: str, symbol: str, size: int) -> dict[str, Any]:
         return {

@@ -1,4 +1,4 @@
-"""The curves of all trials. Their points travel apart from the figures, so that the live page can get only new ones."""
+"""Plots the curves of all trials. Points are sent apart from the figures, so the live page can fetch only new ones."""
 
 import math
 from typing import Any
@@ -20,7 +20,7 @@ Curve = dict[str, Any]
 
 
 def curve_of(run: RunFolder, trial: Trial) -> Curve:
-    """A long one is thinned, but keeps its best epoch and its last."""
+    """Return a trial's curve. A long curve is thinned, but keeps its best epoch and its last."""
     most = max(2, min(_MOST_POINTS_A_TRIAL, _MOST_POINTS // len(run.record.trials)))
     stride = max(1, math.ceil(trial.epochs / most))
     epochs = sorted({*range(1, trial.epochs, stride), trial.best_epoch or 0, trial.epochs} - {0})
@@ -29,7 +29,7 @@ def curve_of(run: RunFolder, trial: Trial) -> Curve:
 
 
 def _names(run: RunFolder, trial: Trial) -> list[str]:
-    """Without the metric under another name."""
+    """Return the names of the values to plot, leaving out any that is the metric under another name."""
     metric = run.spec.metric
     others = [name for name in ("wer", "perplexity") if find_key(name, [metric]) is None]
     ends = trial.reports[:1] + trial.reports[-1:]
@@ -47,7 +47,7 @@ def curve_figures(run: RunFolder, winner: Trial | None, curves: list[Curve]) -> 
 
 
 def _figure(run: RunFolder, winner: Trial | None, name: str, curves: list[Curve]) -> Figure:
-    """Each trace says whose points it takes: those of the trials in one state, or of one trial."""
+    """Build the figure of one value. Each trace says whose points it takes: one state's trials, or one trial."""
     states = {curve["state"] for curve in curves}
     data = []
     for state, (dash, symbol) in LOOKS.items():

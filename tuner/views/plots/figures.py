@@ -1,4 +1,4 @@
-"""Which plots a page has, in order."""
+"""Chooses the plots that a page has, and their order."""
 
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
@@ -8,7 +8,7 @@ from tuner.views.plots.style import Figure
 
 
 def of_progress(run: RunFolder, winner: Trial | None, front: list[int] | None, curves: list[Curve]) -> list[Figure]:
-    """Those of the live page. The report opens with them."""
+    """Return the plots of the live page. The report opens with them too."""
     if not any(trial.value is not None for trial in run.record.trials):
         return []
     figures = [over_time.best_so_far(run), *curve_figures(run, winner, curves)]

@@ -1,4 +1,4 @@
-"""The best value as the search went on, and the schedules of the winner and the baseline."""
+"""Plots the best value as the search went on, and the schedules of the winner and the baseline."""
 
 import itertools
 import math
@@ -49,7 +49,10 @@ def schedules(run: RunFolder, winner: Trial | None) -> Figure:
 
 
 def _rates(run: RunFolder, trial: Trial) -> tuple[list[float], list[float]]:
-    """Update by update for a built-in task. For another trainer, only what it reported is known."""
+    """Return the epochs and learning rates of a trial's schedule.
+
+    A built-in task's rate is known update by update. For another trainer, only what it reported is known.
+    """
     rates = rates_of(trial.reports)
     goal = run.record.goal
     if not run.spec.task or not rates:

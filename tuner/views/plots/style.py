@@ -1,4 +1,4 @@
-"""What all plots share. Colours are names, which the page fills in for its theme."""
+"""Holds what all plots share. Colours are names, which the page fills in for its theme."""
 
 import html
 import math
@@ -36,7 +36,7 @@ def new_figure(title: str, data: list[dict[str, Any]], x: str, y: str, note: str
 
 
 def log_axis(low: float, high: float) -> dict[str, Any]:
-    """With round ticks, which Plotly's own would crowd."""
+    """Return a log axis with round ticks, since Plotly's own would be crowded."""
     ends = [math.log10(low), math.log10(high)]
     powers = range(math.floor(ends[0]), math.ceil(ends[1]) + 1)
     digits = next(digits for decades, digits in _TICKS.items() if ends[1] - ends[0] > decades)
@@ -45,7 +45,7 @@ def log_axis(low: float, high: float) -> dict[str, Any]:
 
 
 def fit_y(figure: Figure, values: list[float], keeps_outliers: bool = False) -> Figure:
-    """A log axis where a few poor values would flatten the rest."""
+    """Give the figure a log y axis if a few poor values would flatten the rest."""
     finite = [value for value in values if math.isfinite(value)]
     if finite and min(finite) > 0 and max(finite) > 4 * min(finite):
         top = max(finite) if keeps_outliers else min(max(finite), 20 * float(np.median(finite)))
@@ -62,7 +62,7 @@ def new_line(
 
 
 class Highlight(NamedTuple):
-    """A trial that is drawn on top of the others."""
+    """Describes a trial that is drawn on top of the others."""
 
     label: str
     trial: Trial

@@ -1,4 +1,4 @@
-"""report.html: one file that works offline."""
+"""Writes report.html, a single file that works offline."""
 
 import json
 from pathlib import Path
@@ -66,5 +66,5 @@ def _template() -> jinja2.Template:
 
 
 def _order(value: Any) -> str:
-    """What a cell sorts by: its full number, or else its text."""
+    """Return the full number that a cell sorts by, or an empty string if it sorts by its text."""
     return repr(value) if type(value) in (int, float) else ""

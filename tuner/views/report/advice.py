@@ -1,4 +1,4 @@
-"""What to do next. Each rule looks for one pattern in the record, and is silent without it."""
+"""Advises what to do next. Each rule looks for one pattern in the record, and is silent without it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -75,7 +75,7 @@ def _edges(run: RunFolder, winner: Trial, surface: Surface, idle: list[str]) -> 
 
 
 def _divergences(run: RunFolder, winner: Trial) -> Iterator[str]:
-    """The conclusion speaks of the winner's."""
+    """Point out other trials whose metric got worse while the loss fell. The conclusion covers the winner."""
     found = {
         trial: words
         for trial in run.record.trials
@@ -88,7 +88,10 @@ def _divergences(run: RunFolder, winner: Trial) -> Iterator[str]:
 
 
 def _clipping(run: RunFolder, winner: Trial) -> Iterator[str]:
-    """A logged norm is of one update among many, and would miss the spikes."""
+    """Point out if the winner was never clipped.
+
+    This reads `clipped_share`, since a logged norm is of one update among many and would miss the spikes.
+    """
     is_on = run.spec.trial_config(winner.params).get("grad_clip", 1)
     if is_on and all(report.get("clipped_share") == 0 for report in winner.reports):
         yield "Clipping was never active in the winner, so its limit is untested. Any higher one would do the same."

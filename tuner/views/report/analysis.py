@@ -1,4 +1,4 @@
-"""What the trials of a search say about its parameters and its rungs."""
+"""Works out what the trials of a search say about its parameters and its rungs."""
 
 import functools
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _STEP = 0.1  # of a range, over which a slope is taken
 
 
 class Surface:
-    """The sampler's own model of the search. Pruned, diverged and failed trials count, as they do for the sampler."""
+    """Fits the sampler's own model to the search. Pruned, diverged and failed trials count, as for the sampler."""
 
     def __init__(self, run: RunFolder) -> None:
         self._spec = run.spec
@@ -39,7 +39,7 @@ class Surface:
 
     @functools.cached_property
     def importances(self) -> dict[str, float]:
-        """Each parameter's share of the variation: Sobol's total effect. Empty with too few trials."""
+        """Return each parameter's share of the variation (Sobol's total effect), or nothing with too few trials."""
         encoder = self._encoder
         if self._model is None or encoder.dimensions < 2:
             return {}
@@ -58,7 +58,10 @@ class Surface:
         return {key: effects[key] / total for key in sorted(effects, key=effects.__getitem__, reverse=True)}
 
     def chance_of_improving_at(self, trial: Trial, key: str, is_top: bool) -> float:
-        """That the metric still gets better toward that end of the key's range, with the trial's other values."""
+        """Return the chance that the metric still improves toward that end of the key's range.
+
+        The other keys are held at the trial's values.
+        """
         if self._model is None:
             return 0.0
         index = list(self._encoder.params).index(key)
@@ -70,7 +73,7 @@ class Surface:
 
 
 def agreement(pairs: Sequence[tuple[float, float]]) -> float | None:
-    """Spearman's rank correlation, or None with too few pairs or none that differ."""
+    """Return Spearman's rank correlation, or None if there are too few pairs or one side is constant."""
     from scipy import stats
 
     if len(pairs) < 6 or any(len(set(side)) < 2 for side in zip(*pairs, strict=True)):

@@ -1,4 +1,4 @@
-"""The command that makes room for a best value at the edge of its range."""
+"""Builds the command that widens a range whose best value lies at its edge."""
 
 import json
 from typing import Any
@@ -15,7 +15,7 @@ _MOST_FACTOR = 10
 
 
 def command_to_widen(run: RunFolder, key: str, value: float, is_upward: bool) -> str | None:
-    """None if there is no room beyond that end."""
+    """Return the `tuner set` command that widens the range, or None if there is no room beyond that end."""
     param = run.spec.space[key]
     widen = _more_choices if param.choices else _wider_range
     settings = {f"space.{key}.{part}": new for part, new in widen(param, value, is_upward).items()}
@@ -32,7 +32,7 @@ def command_to_widen(run: RunFolder, key: str, value: float, is_upward: bool) ->
 
 
 def _larger_budget(run: RunFolder) -> dict[str, Any]:
-    """Enough for half as many trials again."""
+    """Return budget settings that allow half as many trials again."""
     started = len(run.record.trials)
     more = max(_LEAST_NEW_TRIALS, started // 2)
     growth = 1 + more / started
@@ -48,7 +48,10 @@ def _larger_budget(run: RunFolder) -> dict[str, Any]:
 
 
 def _more_choices(param: Param, value: float, is_upward: bool) -> dict[str, Any]:
-    """One more step like the last: by its ratio where both ends are positive, else by its difference."""
+    """Add a choice one more step beyond the end.
+
+    The step repeats the ratio of the last two choices if both are positive, and otherwise their difference.
+    """
     choices = param.choices or []
     ordered = sorted({*choices, value}, reverse=is_upward)
     last, before = ordered[:2]
@@ -75,7 +78,10 @@ def _wider_range(param: Param, value: float, is_upward: bool) -> dict[str, Any]:
 
 
 def _tidy(number: float, known: list[float]) -> float:
-    """Short, whole if the known values are, and not past 0 or 1 if they are not: those are often a hard limit."""
+    """Round a new bound to a short number, which is whole if the known values are.
+
+    It does not pass 0 or 1 unless they do, since those are often hard limits.
+    """
     number = number if number % 1 == 0 else float(f"{number:.2g}")
     if min(known) >= 0:
         number = max(0, number)
