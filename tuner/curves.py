@@ -1,4 +1,4 @@
-"""What a learning curve says: its best epoch, its ceiling, its patience. Searches, runs and old logs share this."""
+"""Finds a learning curve's best epoch, its ceiling and when patience runs out, for searches, runs and old logs."""
 
 import functools
 import math
@@ -25,13 +25,13 @@ _CLEARLY_LOWER = 0.02  # of the loss
 
 @functools.lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
-    """`eval/WER` is `wer`, and `ppl` is `perplexity`."""
+    """Normalise a metric's name, so that `eval/WER` becomes `wer` and `ppl` becomes `perplexity`."""
     name = _HELD_OUT.sub("", name.lower())
     return _SYNONYMS.get(name, name)
 
 
 def is_held_out(name: str) -> bool:
-    """True of `eval_wer` and `val/loss`."""
+    """Say whether the name has a validation prefix, as `eval_wer` and `val/loss` do."""
     return bool(_HELD_OUT.match(name.lower()))
 
 
@@ -40,13 +40,13 @@ def known_mode(metric: str) -> Mode | None:
 
 
 def _kind_of(metric: str) -> str:
-    """`wer` of `dev_clean_WER`."""
+    """Return the normalised last word of a metric's name, such as `wer` for `dev_clean_WER`."""
     last_word = re.split(r"[_/.]", metric)[-1]
     return plain_name(last_word)
 
 
 def find_key(name: str, keys: Iterable[str]) -> str | None:
-    """The key that `name` means: itself, or the one other spelling of it. None if there is none or several."""
+    """Return the key that is `name` or its only other spelling. Return None if there is none or there are several."""
     keys = list(keys)
     if name in keys:
         return name
@@ -85,7 +85,7 @@ def tie_break(report: Figures) -> float:
 def find_metric_loss_divergence(
     goal: "Goal", values: Sequence[float], losses: Sequence[float | None]
 ) -> tuple[int, int] | None:
-    """Two indices, if from the metric's best to the end it got clearly worse while the loss went on falling."""
+    """Return the best and last indices if the metric got clearly worse between them while the loss fell, or None."""
     costs = [goal.cost(value) for value in values]
     usable = {index: loss for index, loss in enumerate(losses) if loss is not None and math.isfinite(values[index])}
     if len(usable) < 3:
@@ -107,7 +107,7 @@ def divergence_in_words(name: str, first: float, last: float) -> str:
 
 
 def _last_fall(costs: Iterable[float], least: float) -> int:
-    """The last epoch at which the cost had fallen by `least` since the one before that did. 0 if there is none."""
+    """Return the last epoch whose cost was at least `least` below that of the previous such epoch, or 0."""
     cost_to_beat = math.inf
     last = 0
     for epoch, cost in enumerate(costs, 1):
@@ -120,7 +120,7 @@ def _last_fall(costs: Iterable[float], least: float) -> int:
 
 @dataclass(frozen=True)
 class Goal:
-    """What counts as better, and when to give up. A value that is not finite is never the best."""
+    """Defines what counts as better, and when to stop early. A value that is not finite is never the best."""
 
     metric: str
     mode: Mode
@@ -129,7 +129,7 @@ class Goal:
     warmup_aware: bool = True
 
     def cost(self, value: float) -> float:
-        """The value turned so that lower is better."""
+        """Return the value with its sign set so that lower is better."""
         if not math.isfinite(value):
             return math.inf
         return value if self.mode == "min" else -value
@@ -144,7 +144,7 @@ class Goal:
         return min(scored, key=lambda epoch: self.rank(reports[epoch - 1]), default=None)
 
     def is_at_ceiling(self, best: float, worst: float) -> bool:
-        """Whether a run with these best and worst values has yet to get anything right, so that they tell nothing."""
+        """Say whether a run with these best and worst values has yet to get anything right, so they tell nothing."""
         name = _kind_of(self.metric)
         if MODES.get(name) != self.mode:  # such as neg_bleu
             return False
@@ -154,7 +154,7 @@ class Goal:
         return best >= SATURATED or (is_fraction and 0.99 <= best < 2)
 
     def out_of_patience(self, reports: Sequence[Figures], peak_rate: float | None = None) -> bool:
-        """Whether the last `patience` epochs, warmup aside, brought no gain of `min_delta`."""
+        """Say whether the last `patience` epochs, warmup aside, brought no gain of `min_delta`."""
         if not self.patience or len(reports) - self._last_gain(reports) < self.patience:
             return False
         if not self.warmup_aware:
@@ -167,7 +167,10 @@ class Goal:
         return _last_fall([self.cost(report[self.metric]) for report in reports], self.min_delta)
 
     def _last_gain_under_ceiling(self, reports: Sequence[Figures]) -> int:
-        """While the metric is stuck at its ceiling, only the loss shows that the model is learning."""
+        """Return the last epoch at which the loss fell if the metric is stuck at its ceiling, or else 0.
+
+        While the metric is stuck, only the loss shows that the model is learning.
+        """
         values = [report[self.metric] for report in reports]
         best, worst = min(values, key=self.cost), max(values, key=self.cost)
         # The worst value of an unknown metric is the worst that it has had, as an accuracy that has never moved.

@@ -1,4 +1,4 @@
-"""The exceptions that tuner raises on purpose, and helpers for their wording."""
+"""Defines the exceptions that tuner raises on purpose, and helpers for their messages."""
 
 import difflib
 import errno
@@ -12,7 +12,7 @@ OLDEST = {"transformers": "5.27", "peft": "0.22", "datasets": "5.2"}
 
 
 class TunerError(Exception):
-    """Something that the user can act on. The command line prints it without a traceback."""
+    """An error that the user can act on. The command line prints it without a traceback."""
 
     exit_code = 1
 
@@ -24,7 +24,7 @@ class InputError(TunerError, ValueError):
 
 
 class SettingError(InputError):
-    """One setting is wrong. Whoever holds the file adds its name and the line."""
+    """One setting is wrong. The code that read the file adds the file's name and the line."""
 
     def __init__(self, path: KeyPath, problem: str) -> None:
         super().__init__(path, problem)
@@ -62,14 +62,14 @@ class Interrupted(KeyboardInterrupt):
 
 
 def suggest(word: object, valid: Iterable[str]) -> str:
-    """The nearest valid word as a question, or else all of them."""
+    """Return a hint that suggests the nearest valid word, or else lists all of them."""
     options = sorted(valid)
     near = difflib.get_close_matches(str(word).lower(), options, n=1)
     return f"Did you mean '{near[0]}'?" if near else f"Valid: {', '.join(options)}."
 
 
 def listing(lines: list[str], most: int = 20) -> str:
-    """Indented lines for a message, cut with a count of the rest."""
+    """Format indented lines for a message. Past `most` lines, give only a count of the rest."""
     rest = [f"and {len(lines) - most} more"] if len(lines) > most else []
     return "".join(f"\n  {line}" for line in lines[:most] + rest)
 
@@ -85,7 +85,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def require(extra: str, purpose: str, *modules: str) -> None:
-    """Name the install command unless all the modules are there, and new enough."""
+    """Raise an InputError that names the install command, unless all the modules are installed and new enough."""
     command = f'In a clone of tuner, run: pip install ".[{extra}]"'
     missing = [module for module in modules if importlib.util.find_spec(module) is None]
     if missing:

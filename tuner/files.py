@@ -1,4 +1,4 @@
-"""Reading text however an editor saved it, and writing so that a crash leaves the old or the new."""
+"""Reads text however an editor saved it, and writes files so that a crash leaves either the old or the new version."""
 
 import contextlib
 import errno
@@ -19,7 +19,7 @@ _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 
 
 def read_text(path: Path, limit: int | None = None, is_log: bool = False) -> str:
-    """The text with `\\n` line ends, from UTF-8, UTF-16 or UTF-32. A log may hold stray bytes."""
+    """Read a UTF-8, UTF-16 or UTF-32 file as text with `\\n` line ends. Only a log may hold undecodable bytes."""
     import chardet
 
     try:
@@ -46,7 +46,7 @@ def read_text(path: Path, limit: int | None = None, is_log: bool = False) -> str
 
 
 def read_lines(path: Path) -> list[str]:
-    """Lines without the blank ones at the end. Unlike `splitlines`, a form feed or U+2028 stays inside its line."""
+    """Read a file's lines, without trailing blank ones. Unlike in `splitlines`, a form feed or U+2028 ends no line."""
     lines = read_text(path).split("\n")
     while lines and not lines[-1].strip():
         lines.pop()
@@ -68,7 +68,7 @@ def write_atomic(path: Path, content: str | bytes) -> None:
 
 
 def sync(path: Path) -> None:
-    """Put a file's bytes, or a folder's list of names, on the disk."""
+    """Flush a file's bytes, or a folder's list of names, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -125,7 +125,7 @@ def _draft_and_old(path: Path) -> tuple[Path, Path]:
 
 
 def set_aside(path: Path) -> Path | None:
-    """Give a file, or a folder that holds anything, a name of its own. Return where it is now."""
+    """Rename a file or a non-empty folder to a unique name. Return the new path, or None if there was neither."""
     if not (path.is_file() or any(path.glob("*"))):
         return None
     return path.rename(path.with_name(f"{path.stem}-earlier-{uuid.uuid4().hex[:8]}{path.suffix}"))
@@ -144,7 +144,7 @@ def link_tree(source: Path, target: Path) -> None:
 
 
 def strict_json(value: Any, indent: int | None = 1) -> str:
-    """JSON that any parser reads: null stands for NaN and infinity."""
+    """Return JSON that any parser reads, with null in place of NaN and infinity."""
 
     def clean(item: Any) -> Any:
         if isinstance(item, dict):

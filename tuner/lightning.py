@@ -25,15 +25,22 @@ _Callback: Any = type("Callback", _BASES, {})
 
 
 def last_checkpoint() -> Path | None:
-    """For `ckpt_path`: the file to go on from, or None. A trial that asks for it can be paused and resumed."""
+    """Return the checkpoint to pass as `ckpt_path`. A trial that calls this can be paused and resumed.
+
+    Returns:
+        The checkpoint file to resume from, or None if the trial starts from the beginning.
+    """
     folder = session.last_checkpoint()
     return folder / _FILE if folder else None
 
 
 class ReportCallback(_Callback):
-    """Reports what the module has logged at each validation of `fit`, with the rate and a checkpoint.
+    """Reports the module's logged metrics, the learning rate and a checkpoint at each validation of `fit`.
 
     The sanity check is left out. Without validation, it reports at the end of each training epoch.
+
+    Args:
+        checkpoints: Whether to save a checkpoint with each report. None is saved outside a search.
     """
 
     def __init__(self, checkpoints: bool = True) -> None:
@@ -49,7 +56,7 @@ class ReportCallback(_Callback):
         self._reported_step = state_dict["reported_step"]
 
     def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
-        """The rate of this update: by the epoch's end the scheduler has moved on."""
+        """Record this update's learning rate, because the scheduler has moved on by the end of the epoch."""
         rates = [group["lr"] for optimizer in trainer.optimizers for group in optimizer.param_groups]
         self._rate = max(map(float, rates), default=None)
 

@@ -1,4 +1,4 @@
-"""The lock that gives a folder one writer."""
+"""Locks a folder so that it has only one writer."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from tuner.errors import InputError, TunerError, is_disk_full
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Be the only writer of a folder. The system frees the lock when its holder dies."""
+    """Hold the folder's lock, as its only writer. The operating system frees the lock when its holder dies."""
     import filelock
 
     lock = filelock.FileLock(folder / ".lock", timeout=0.5)  # waits out the glance of `is_locked`
@@ -36,7 +36,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def is_locked(folder: Path) -> bool:
-    """Whether a run is live in the folder. Writes nothing."""
+    """Say whether a live run holds the folder's lock, without writing anything."""
     import fcntl
 
     try:

@@ -1,4 +1,4 @@
-"""The learning rate in a trainer's reports, under any of its names, and the warmup that it shows."""
+"""Finds the learning rate in a trainer's reports, under any of its names, and detects warmup from it."""
 
 import decimal
 import functools
@@ -15,7 +15,7 @@ _PEAK_TOLERANCE = 0.02
 
 @functools.lru_cache(maxsize=4096)
 def is_rate(name: str) -> bool:
-    """True of `lr`, `train/learning_rate`, `lr-AdamW/pg1` and `optim0_lr0`."""
+    """Say whether a name means the learning rate, such as `train/learning_rate`, `lr-AdamW/pg1` or `optim0_lr0`."""
     name = re.sub(r"learning.?rates?|\blrs\b", "lr", name.lower())
     if _OF_THE_OPTIMIZER.search(name):
         return False
@@ -27,7 +27,7 @@ def is_rate(name: str) -> bool:
 
 
 def rate_in(report: Mapping[str, float]) -> float | None:
-    """Of several parameter groups, the highest: the others may be frozen."""
+    """Return the report's learning rate, or None. Of several groups it takes the highest, as others may be frozen."""
     for name in ("learning_rate", "lr"):
         if 0 <= report.get(name, math.nan) < math.inf:
             return report[name]
@@ -35,7 +35,7 @@ def rate_in(report: Mapping[str, float]) -> float | None:
 
 
 def filled(reported: Iterable[float | None]) -> list[float]:
-    """A rate for each epoch. One without takes the last before it, or else the first. Empty if none is above 0."""
+    """Fill each missing rate with the last one before it, or else the first. Return [] if no rate is above 0."""
     reported = list(reported)
     if not any(reported):
         return []
@@ -52,7 +52,7 @@ def rates_of(reports: Iterable[Mapping[str, float]]) -> list[float]:
 
 
 def rising_epochs(rates: Sequence[float]) -> int:
-    """The length of the opening climb: the warmup, as far as reports show it. Rounded rates climb in stairs."""
+    """Count the epochs of the opening climb, which is the warmup as reports show it. Rounded rates climb in stairs."""
     top = 0
     for index in range(1, len(rates)):
         if rates[index] < rates[index - 1]:
@@ -63,7 +63,7 @@ def rising_epochs(rates: Sequence[float]) -> int:
 
 
 def in_warmup(rates: Sequence[float], peak: float | None) -> bool:
-    """Whether the rate may still be rising. `peak` is the config's, if that is known."""
+    """Say whether the rate may still be rising. `peak` is the config's learning rate, if that is known."""
     if not rates:
         return False
     rate = rates[-1]
@@ -83,6 +83,6 @@ def in_warmup(rates: Sequence[float], peak: float | None) -> bool:
 
 
 def _half_of_last_digit(rate: float) -> float:
-    """How far rounding may have moved it: 0.00005 for 0.0003."""
+    """Return how far rounding may have moved the rate, such as 0.00005 for 0.0003."""
     exponent = decimal.Decimal(str(rate)).normalize().as_tuple().exponent
     return 0.5 * 10.0 ** int(exponent) if rate else 0.0

@@ -1,4 +1,4 @@
-"""`tuner.report` and its checkpoints: what a training function says to whoever runs it."""
+"""Implements `tuner.report` and the checkpoint functions, through which a training function talks to its runner."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ DRAFT_PREFIX = ".saving-"
 
 
 class TrialStopped(SystemExit):
-    """Raised inside `report` to end a trial. `except Exception` lets it pass; `finally` blocks run."""
+    """`report` raises this to end a trial. `except Exception` lets it pass, and `finally` blocks run."""
 
 
 class Session(Protocol):
@@ -32,13 +32,13 @@ class Session(Protocol):
         """Tell the user, once for each kind."""
 
     def drafts_folder(self) -> Path | None:
-        """Where a checkpoint can be kept from without a copy, if anywhere."""
+        """Return a folder from which a checkpoint can be kept without a copy, or None."""
 
     def trial_dir(self) -> Path: ...
 
 
 class _Standalone:
-    """Outside a search."""
+    """The session outside a search, which only logs reports."""
 
     def note(self, kind: str, text: str) -> None:
         warnings.warn(text, stacklevel=3)  # which Python shows once
@@ -65,7 +65,7 @@ def _standalone_folder() -> Path:
 
 
 class _Child:
-    """In a program started by `command:`. Each call waits for its answer, so a checkpoint is copied whole."""
+    """The session in a program started by `command:`. Each call waits for a reply, so a checkpoint is copied whole."""
 
     def report(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
         if os.environ.get("RANK", "0") != "0":
@@ -119,7 +119,7 @@ def is_in_a_search() -> bool:
 
 
 def as_number(value: Any) -> float | None:
-    """A Python, NumPy or one-element torch number as a plain one; None for anything else."""
+    """Convert a Python, NumPy or one-element torch number to a plain one. Return None for anything else."""
     try:
         plain = value.item() if hasattr(value, "item") else value
         if isinstance(plain, str | bytes):
@@ -132,10 +132,17 @@ def as_number(value: Any) -> float | None:
 def report(
     values: Mapping[str, Any] | None = None, /, *, checkpoint: str | os.PathLike[str] | None = None, **metrics: Any
 ) -> None:
-    """Report one epoch. In a search this ends the function if the trial is stopped; outside one it only logs.
+    """Report the metrics of one epoch. Outside a search, this only logs them.
 
-    Metrics are keywords, or a dict, or both. Nested names are joined with `/`, and what is no number is left out.
-    `checkpoint` is a folder. It is copied before this returns, so the next epoch may overwrite it.
+    Args:
+        values: The metrics as a dict. Nested names are joined with `/`, and values that are not numbers are left out.
+        checkpoint: A folder that holds this epoch's checkpoint. It is copied before this returns, so the next epoch
+            may overwrite it.
+        **metrics: The metrics as keywords, instead of `values` or in addition to it.
+
+    Raises:
+        TrialStopped: The search has stopped the trial. Let this end the training function.
+        NotADirectoryError: `checkpoint` is not a folder.
     """
     metrics = {**(values or {}), **metrics}
     if strays := list(_not_numbers(metrics)):
@@ -147,9 +154,12 @@ def report(
 
 @contextlib.contextmanager
 def new_checkpoint() -> Iterator[Path]:
-    """An empty folder to save into and give to `report`, which may move it into place and so spare the copy.
+    """Create a temporary folder to save a checkpoint into, for use in a `with` block.
 
-    It is gone after the block.
+    Pass the folder to `report`, which may move it into place instead of copying it.
+
+    Yields:
+        An empty folder, which is gone after the block.
     """
     folder = Path(tempfile.mkdtemp(prefix=DRAFT_PREFIX, dir=_current().drafts_folder()))
     try:
@@ -159,17 +169,25 @@ def new_checkpoint() -> Iterator[Path]:
 
 
 def last_checkpoint() -> Path | None:
-    """The folder last given to `report` if this trial is going on after a stop, else None. Only read from it."""
+    """Return the checkpoint that this trial should resume from.
+
+    Returns:
+        The checkpoint folder last given to `report` if the trial is resuming, or else None. Only read from it.
+    """
     return _current().last_checkpoint()
 
 
 def trial_dir() -> Path:
-    """Return a folder that no other trial writes to. Outside a search it is a new one under `runs/`."""
+    """Return a folder that no other trial writes to.
+
+    Returns:
+        The trial's own folder. Outside a search it is a new one under `runs/`.
+    """
     return _current().trial_dir()
 
 
 def numbers_in(values: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
-    """The numbers in another tool's report, which may hold anything. Nested names are joined with `/`."""
+    """Return the numbers in another tool's report, which may hold anything. Nested names are joined with `/`."""
     found: dict[str, float] = {}
     for name, value in values.items():
         if isinstance(value, Mapping):
@@ -180,7 +198,7 @@ def numbers_in(values: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
 
 
 def _not_numbers(values: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
-    """None says that there is no value, so it needs no word."""
+    """Yield the names of the values that are not numbers. None just means "no value", so it is skipped."""
     for name, value in values.items():
         if isinstance(value, Mapping):
             yield from _not_numbers(value, f"{prefix}{name}/")

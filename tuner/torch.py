@@ -1,4 +1,4 @@
-"""Helpers for your own torch loop. They take a trial's config, or what `tuner.load_best` returns."""
+"""Helpers for your own PyTorch loop. They take a trial's config, or what `tuner.load_best` returns."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -17,7 +17,15 @@ __all__ = ["Scheduler", "WeightAverage", "build_average", "build_scheduler", "cl
 
 
 class Scheduler(torch.optim.lr_scheduler.LRScheduler):
-    """Call `step()` after each update and, for exponential and plateau, `validated(value)` after each validation."""
+    """A PyTorch learning rate scheduler that follows a config's schedule. Create it with `build_scheduler`.
+
+    Call `step()` after each update and, for exponential and plateau, `validated(value)` after each validation.
+
+    Args:
+        optimizer: The optimizer whose learning rates are set.
+        schedule: The schedule to follow.
+        mode: "min" if lower validation values are better, or "max" if higher ones are.
+    """
 
     def __init__(self, optimizer: torch.optim.Optimizer, schedule: Schedule, mode: Mode) -> None:
         self._schedule = schedule
@@ -42,7 +50,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
             self._last_lr.append(rate)
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values, which `torch.load` takes with `weights_only`."""
+        """Return the state as plain values, which `torch.load` accepts with `weights_only`."""
         return {"step": self.last_epoch, "validations": [list(pair) for pair in self._validations]}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -59,10 +67,23 @@ def build_scheduler(
     width: int | None = None,
     mode: Mode | None = None,
 ) -> Scheduler:
-    """The config's schedule. It sets each group's rate to the schedule's, times the group's `lr_factor` if any.
+    """Build the learning rate scheduler that the config describes.
 
-    `total_steps` is needed for `linear`, `cosine`, `wsd` and `warmup_ratio`, and the model's `width` for `noam`.
-    `mode` says whether plateau decay wants lower or higher values: by default the config's, or else "min".
+    It sets each parameter group's rate to the schedule's, times the group's `lr_factor` if it has one.
+
+    Args:
+        optimizer: The optimizer to schedule. Its first group's rate is the peak if the config has no learning rate.
+        config: A trial's config, or what `tuner.load_best` returns.
+        total_steps: The number of updates in the run. `linear`, `cosine`, `wsd` and `warmup_ratio` need it.
+        width: The model's hidden size. `noam` needs it.
+        mode: Whether plateau decay wants lower ("min") or higher ("max") values. The default is the config's mode,
+            then the usual one for its metric, then "min".
+
+    Returns:
+        A scheduler to `step()` after each update.
+
+    Raises:
+        InputError: A schedule setting is invalid, `total_steps` is below 1, or a needed argument is missing.
     """
     recipe = recognize(config)
     recipe.settings.setdefault("learning_rate", optimizer.param_groups[0]["lr"])
@@ -75,9 +96,17 @@ def build_scheduler(
 
 
 def build_average(model: torch.nn.Module, config: Mapping[str, Any]) -> WeightAverage:
-    """A running average of the model's weights, which does nothing unless the config has `average_weights: true`.
+    """Build a running average of the model's weights.
 
-    Build it once the model is on its device, and what is to be frozen is frozen.
+    Args:
+        model: The model to average. Move it to its device, and freeze what is to be frozen, before this call.
+        config: A trial's config, or what `tuner.load_best` returns.
+
+    Returns:
+        The average, which does nothing unless the config has `average_weights: true`.
+
+    Raises:
+        InputError: The config's `average_weights` is invalid.
     """
     return WeightAverage(model, enabled=recognize(config).average_config().average_weights)
 
@@ -85,9 +114,20 @@ def build_average(model: torch.nn.Module, config: Mapping[str, Any]) -> WeightAv
 def clip_gradients(
     parameters: torch.nn.Module | torch.optim.Optimizer | Iterable[torch.Tensor], config: Mapping[str, Any]
 ) -> float:
-    """Clamp by `grad_clip_value`, then limit the norm to `grad_clip`. Returns the norm before that limit.
+    """Clamp the gradients to `grad_clip_value`, then limit their norm to `grad_clip`.
 
-    Under a GradScaler, call `unscale_` first. Given an optimizer, a group's own `grad_clip` is honoured.
+    Under a GradScaler, call `unscale_` first.
+
+    Args:
+        parameters: A model, an optimizer or the parameters themselves. With an optimizer, a parameter group's own
+            `grad_clip` is honoured.
+        config: A trial's config, or what `tuner.load_best` returns.
+
+    Returns:
+        The gradient norm after clamping and before the norm is limited.
+
+    Raises:
+        InputError: A clipping setting is invalid.
     """
     if isinstance(parameters, torch.optim.Optimizer):
         groups = parameters.param_groups
@@ -100,9 +140,15 @@ def clip_gradients(
 
 
 def sum_over_ranks(*values: float | torch.Tensor) -> Any:
-    """Each value summed over all ranks: one float for one value, else a tuple. Every rank must call it.
+    """Sum each value over all data-parallel ranks. Every rank must call this.
 
     Sum, then divide once: `loss, tokens = sum_over_ranks(loss, tokens)` and perplexity is `exp(loss / tokens)`.
+
+    Args:
+        *values: This rank's numbers or one-element tensors.
+
+    Returns:
+        One float for one value, or else a tuple of floats.
     """
     sums = ranks.total([float(value.item() if isinstance(value, torch.Tensor) else value) for value in values])
     return sums[0] if len(sums) == 1 else tuple(sums)

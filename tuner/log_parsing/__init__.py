@@ -1,1 +1,1 @@
-"""Hearing a program that does not call `tuner.report`: which of the things that it prints or logs are epochs."""
+"""Finds the epochs in what a program prints or logs, for programs that do not call `tuner.report`."""

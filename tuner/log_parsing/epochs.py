@@ -1,4 +1,4 @@
-"""Which lines of one source are epochs. A later line may show that the earlier ones must be read another way."""
+"""Decides which lines of one source are epochs. A later line may show that earlier ones must be read another way."""
 
 import itertools
 import time
@@ -18,27 +18,27 @@ _SAME_MOMENT_SECONDS = 1
 
 @dataclass
 class KnownFormat:
-    """What it took a whole trial to learn of a program. A worker keeps it for its next trials."""
+    """The facts about a program's log format that took a whole trial to learn. A worker keeps them for later trials."""
 
     evaluates_first: bool = False
     repeats_itself: bool = False
     source: str | None = None
-    """Where its epochs were found."""
+    """The source in which the program's epochs were found."""
     match: Match | None = None
 
 
 @dataclass(eq=False)
 class Candidate:
-    """A line with a figure that may be the metric."""
+    """A line with a value that may be the metric."""
 
     line: Line
     matches: list[Match]
     others: dict[str, float]
-    """The figures of the lines since the last candidate."""
+    """The other values, from the lines since the last epoch."""
     is_after_the_end: bool
     time: float = field(default_factory=time.monotonic)
     refusal: str | None = None
-    """Why it is no epoch."""
+    """The reason why the line is not an epoch, or None if it is one."""
 
 
 class EpochFinder:
@@ -51,7 +51,7 @@ class EpochFinder:
         is_by_pattern: bool = False,
         has_ranks: bool = False,
     ) -> None:
-        """A pattern is the user's own word on which lines count, so then only repeats are passed over."""
+        """With `is_by_pattern`, the user's pattern has already chosen the lines, so only repeats are skipped."""
         self.metric = metric
         self.max_epochs = max_epochs
         self.is_by_pattern = is_by_pattern
@@ -68,7 +68,7 @@ class EpochFinder:
         self._names_positions = False
         self._has_own_lines = False
         self._seen: dict[object, set[float]] = {}
-        """The values so far at each position."""
+        """The values seen so far at each (epoch, step) position."""
 
     def add(self, line: Line) -> None:
         self._has_ended |= line.kind is Kind.CLOSING
@@ -103,7 +103,7 @@ class EpochFinder:
         return is_marked_held_out(candidate.matches[0].key) and candidate.line.kind is Kind.PLAIN
 
     def close(self) -> None:
-        """The program has ended well, so its count of epochs is known."""
+        """Settle whether the first line preceded training. The program has succeeded, so its epoch count is known."""
         if len(self.epochs) == self.max_epochs + 1 and self.may_have_evaluated_first():
             self.evaluates_first = True
             self._read_again()
@@ -201,7 +201,7 @@ class EpochFinder:
         return HAS_A_VALUE if values and self.repeats_itself else None
 
     def _explain_too_many(self) -> None:
-        """Try the other finders that the lines allow."""
+        """Try the other readings that the lines allow, to explain why there are more epochs than `max_epochs`."""
         assert self.match
         held_out = [match for one in self.candidates for match in one.matches if is_marked_held_out(match.key)]
         is_on_its_own_lines = held_out and not any(held_out[0] in epoch.matches for epoch in self.epochs)
@@ -216,7 +216,7 @@ class EpochFinder:
         self._read_again()
 
     def _comes_in_groups(self) -> bool:
-        """As the lines of several ranks do, but not two evaluations an epoch and one more at the end."""
+        """Say whether lines come in groups, as from several ranks, and not as two an epoch plus one at the end."""
         lines = [epoch.line for epoch in self.epochs]
         if lines[0].position is None:
             *sizes, last = [len(list(group)) for _, group in itertools.groupby(line.values for line in lines)]
@@ -226,7 +226,7 @@ class EpochFinder:
         return max([*sizes, last]) > 1 and not is_one_extra
 
     def is_credible(self, is_printed: bool) -> bool:
-        """Whether to report its epochs now. If not, a likelier figure may yet come, and they wait for that."""
+        """Say whether to report the epochs now. If not, they wait, because a likelier match may yet come."""
         if self.match is None or not self.epochs:
             return False
         if self.match.likeness is Likeness.OF_TRAINING or self._may_be_training_loss(self.match, is_printed):

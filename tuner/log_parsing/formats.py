@@ -1,4 +1,4 @@
-"""A printed line, read as the trainer that printed it meant it."""
+"""Parses a printed line according to the format of the trainer that printed it."""
 
 import re
 from collections.abc import Callable
@@ -73,7 +73,7 @@ def _first_number(pattern: re.Pattern[str], text: str, kind: Callable[[str], T])
 
 
 def _sided(side: str, values: dict[str, float]) -> dict[str, str]:
-    """Each name that takes the side, with what it becomes. The rate and the position belong to the whole line."""
+    """Map each name to its form with the split's prefix. The rate and the position belong to the whole line."""
     return {
         name: f"{side}_{name}"
         for name in values
@@ -90,7 +90,10 @@ def _renamed(values: dict[str, float], names: dict[str, str]) -> dict[str, float
 
 
 def _any_trainer(text: str) -> Line:
-    """Also ESPnet's `[train] ... [valid] ...`, SpeechBrain's `train loss: ... - valid loss: ...` and JoeyNMT's."""
+    """Parse a line of any trainer, including those that name their splits.
+
+    Examples are ESPnet's `[train] ... [valid] ...`, SpeechBrain's `train loss: ... - valid loss: ...` and JoeyNMT's.
+    """
     field = _SIDE_FIELD.search(text)
     whole_side = field[1] if field else None
     values = json_in(text)
@@ -107,7 +110,7 @@ def _any_trainer(text: str) -> Line:
 
 
 def _line_of(text: str, parts: list[tuple[str | None, dict[str, float]]]) -> Line:
-    """Each part has its side, if the line gives one, and its figures."""
+    """Build a line from its parts. Each part has its split, if the line names one, and its values."""
     values: dict[str, float] = {}
     names_by_side: dict[str, dict[str, str]] = {"train": {}, "test": {}}
     for word, found in parts:
@@ -127,7 +130,7 @@ def _espnet_batches(text: str) -> Line | None:
 
 
 def _fairseq(text: str) -> Line | None:
-    """The logger's name is `train_inner`, `train`, or that of the subset that was scored."""
+    """Parse a fairseq line. The logger's name is `train_inner`, `train`, or that of the subset that was scored."""
     match = _FAIRSEQ.search(text)
     if match is None:
         return None
@@ -150,7 +153,7 @@ def _fairseq(text: str) -> Line | None:
 
 
 def _lightning_save(text: str) -> Line | None:
-    """NeMo prints these too."""
+    """Parse the line that Lightning, and also NeMo, prints about saving a checkpoint."""
     match = _LIGHTNING_SAVE.search(text)
     if match is None:
         return None
@@ -167,7 +170,7 @@ def _lightning_bar(text: str) -> Line | None:
 
 
 def _hugging_face(text: str) -> Line | None:
-    """A launcher or a job's log may have put the rank or the time before the dict."""
+    """Parse a dict printed by the Hugging Face Trainer. A launcher may have put the rank or the time before it."""
     before, brace, rest = text.partition("{'")
     if not brace:
         return None

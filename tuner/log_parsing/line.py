@@ -1,4 +1,4 @@
-"""Holds the figures of one line of a log, and tells which of them may be the search's metric."""
+"""Holds the values of one line of a log, and tells which of them may be the search's metric."""
 
 import enum
 import functools
@@ -18,31 +18,31 @@ _OF_NO_SET = re.compile(r"(^|[_/.])(best|min|max|step|batch)[_/.]")
 class Kind(enum.Enum):
     PLAIN = enum.auto()
     PARTIAL = enum.auto()
-    """Of a few batches."""
+    """The line covers only a few batches."""
     UNTRAINED = enum.auto()
-    """Of the model before its first update."""
+    """The line scores the model before its first update."""
     CLOSING = enum.auto()
-    """The trainer's summary, after which only the best checkpoint or the test set is scored."""
+    """The line is the trainer's summary, after which only the best checkpoint or the test set is scored."""
     BAR = enum.auto()
-    """Lightning's progress bar as an epoch ended. It has three digits."""
+    """The line is Lightning's progress bar at the end of an epoch. Its values have three digits."""
     CHECKPOINT = enum.auto()
-    """Lightning's word on saving, which has a value only if the epoch is among the best."""
+    """The line is Lightning's message on saving, which has a value only if the epoch is among the best."""
 
 
 @dataclass
 class Line:
     text: str
     values: dict[str, float]
-    """A name has the side that the line gives it, as in `valid_loss`."""
+    """The numbers by name. A name is prefixed with the split that the line gives it, as in `valid_loss`."""
     kind: Kind = Kind.PLAIN
     epoch: float | None = None
     step: float | None = None
     rank: int | None = None
     of_test: dict[str, str] = field(default_factory=dict)
-    """The names in `values` that got their side from a heading such as `Test:`, by the name that was printed."""
+    """Maps each printed name under a heading such as `Test:` to its name in `values`."""
     of_training: dict[str, str] = field(default_factory=dict)
     number: int = 0
-    """In its file or stream."""
+    """The line's number in its file or stream."""
 
     def __post_init__(self) -> None:
         self.epoch = _named(_EPOCH, self.values, self.epoch)
@@ -54,7 +54,7 @@ class Line:
 
     @property
     def is_at_zero(self) -> bool:
-        """Either before training, or after the first epoch of a trainer that counts from 0."""
+        """Say whether the position is 0: before training, or after the first epoch if the trainer counts from 0."""
         return self.position is not None and not self.epoch and not self.step
 
 
@@ -70,11 +70,11 @@ def _named(pattern: re.Pattern[str], values: dict[str, float], otherwise: float 
 
 
 class Likeness(enum.IntEnum):
-    """A figure counts only while the program has shown none of a lower number."""
+    """Ranks how well a name matches the metric. A match counts only while the program has shown no lower-ranked one."""
 
     NAMED = 0
     OF_ONE_SET = 1
-    """As `eval_clean_wer` is to `wer`."""
+    """The name is the metric on one named set, as `eval_clean_wer` is for `wer`."""
     OF_TEST = 2
     OF_TRAINING = 3
 
@@ -86,13 +86,13 @@ class Match(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _side_first(name: str) -> str:
-    """`Loss/val` is `val_Loss`."""
+    """Move a trailing split name to the front, so that `Loss/val` becomes `val_Loss`."""
     match = _SIDE_LAST.fullmatch(name)
     return f"{match[2]}_{match[1]}" if match else name
 
 
 def matches(metric: str, line: Line) -> list[Match]:
-    """The likeliest first."""
+    """Return the names in the line that may be the metric, the likeliest first."""
     wanted = _side_first(metric)
     spelt = {_side_first(name): name for name in line.values}
     named = [name for turned, name in spelt.items() if find_key(wanted, [turned])]
@@ -119,12 +119,12 @@ def is_marked_held_out(name: str) -> bool:
 
 
 def is_bare_loss(name: str) -> bool:
-    """Most programs that say just `loss` mean that of training."""
+    """Say whether the name is a loss or perplexity with no split. Most programs mean the training loss by that."""
     return plain_name(name) in ("loss", "perplexity") and not is_marked_held_out(name)
 
 
 def words_for(metric: str) -> list[bytes]:
-    """In lower case. A line that has a figure for the metric has one of them."""
+    """Return lower-case words, one of which is in every line that has a value for the metric."""
     last_word = re.split(r"[_/.]", plain_name(_side_first(metric)))[-1]
     words = ["perplexity", "ppl"] if last_word in ("perplexity", "ppl") else [last_word]
     # Only ASCII is put into lower case as output is scanned.

@@ -1,4 +1,4 @@
-"""What a program gives to W&B, TensorBoard or Lightning, as lines."""
+"""Turns what a program logs to W&B, TensorBoard or Lightning into lines."""
 
 import contextlib
 import json
@@ -22,11 +22,11 @@ class Entry(NamedTuple):
     values: dict[str, float]
     step: float | None
     folder: str = ""
-    """Of the writer. Many trainers have one for each side, with the same names in both."""
+    """The name of the writer's folder. Many trainers have one for each split, with the same names in both."""
 
 
 def lines_of(entries: Iterable[Entry]) -> Iterator[tuple[str, Line]]:
-    """Each with its source. Entries that follow each other at one step make one line."""
+    """Yield each line with its source. Consecutive entries at one step make one line."""
     held: Entry | None = None
     for entry in entries:
         side = entry.folder if _SIDE.fullmatch(entry.folder) else ""
@@ -50,7 +50,7 @@ def _line(entry: Entry) -> tuple[str, Line]:
 
 
 class HookFile:
-    """The file that `hooks/sitecustomize.py` appends to, from inside the program."""
+    """Reads the file that `hooks/sitecustomize.py` appends to from inside the program."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -58,7 +58,7 @@ class HookFile:
         path.touch()
 
     def read(self, words: list[bytes]) -> Iterator[Entry]:
-        """Of what is new, the entries with one of these lower-case words, and the last few besides."""
+        """Yield the new entries that have one of these lower-case words, their neighbours, and the last few."""
         with self.path.open("rb") as file:
             file.seek(self._position)
             rows = file.read().split(b"\n")[:-1]
@@ -73,7 +73,7 @@ class HookFile:
 
 
 class EventFiles:
-    """TensorBoard's own files below a folder, whatever wrote them."""
+    """Reads the TensorBoard event files below a folder, whatever wrote them."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -1,4 +1,4 @@
-"""What a user should know of how a program was heard, and the pattern that would settle it."""
+"""Writes notes for the user on how a program's log was parsed, with the pattern that would settle each doubt."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _LONGEST_QUOTE = 160
 
 class Remark(NamedTuple):
     kind: str
-    """A search tells each kind once."""
+    """A search shows each kind of note once."""
     text: str
 
 
@@ -30,7 +30,7 @@ def on_choices(finder: EpochFinder) -> Iterator[Remark]:
 
 
 def on_count(finder: EpochFinder) -> Iterator[Remark]:
-    """Call it when there are too many epochs, or when the program has ended."""
+    """Yield a note if the number of epochs is not `max_epochs`. Call it when there are too many, or at the end."""
     count = len(finder.epochs)
     if finder.match is None or count in (0, finder.max_epochs):
         return
@@ -56,7 +56,7 @@ def _on_name(finder: EpochFinder, match: Match) -> Iterator[Remark]:
 
 
 def _is_rival(other: Match, chosen: Match) -> bool:
-    """Whether the user may have meant the other figure."""
+    """Say whether the user may have meant the other name."""
     if other.key == chosen.key:
         return False
     if other.likeness >= Likeness.OF_TEST:
@@ -125,7 +125,7 @@ def _count_like(model: Candidate, finder: EpochFinder) -> int:
 
 
 def _pattern(wanted: Candidate, unwanted: Candidate, key: str) -> str:
-    """It finds the key's value in the one line, and if their words differ, not in the other."""
+    """Suggest a pattern that finds the key's value in `wanted` and, if their words differ, not in `unwanted`."""
     text = wanted.line.text
     side, _, name = key.replace("/", "_", 1).partition("_")
     if key not in text and name:  # the side came from a heading, or from the kind of line

@@ -1,4 +1,4 @@
-"""The named numbers in a piece of text."""
+"""Finds the named numbers in a piece of text."""
 
 import json
 import re
@@ -26,7 +26,7 @@ _ONLY_A_NUMBER = re.compile(NUMBER, re.IGNORECASE)
 
 
 def pairs_in(text: str) -> dict[str, float]:
-    """Of a printed dict, or of `key=value` and `Key: value` pairs."""
+    """Return the numbers in a printed dict, or in `key=value` and `Key: value` pairs."""
     matches = list(_PAIR.finditer(text))
     bare_keys = Counter(match["key"] for match in matches if not _prefix(match))
     values = {}
@@ -42,7 +42,7 @@ def pairs_in(text: str) -> dict[str, float]:
 
 
 def _prefix(match: re.Match[str]) -> str:
-    """`best_val_` of `Best val acc: 0.9`."""
+    """Return the prefix for the pair's key, such as `best_val_` for `Best val acc: 0.9`."""
     words = (match["best"], match["side"] or match["side_after"])
     return "".join(f"{word.lower().rstrip('.')}_" for word in words if word)
 
@@ -52,7 +52,7 @@ def to_number(text: str) -> float:
 
 
 def json_in(text: str) -> dict[str, float] | None:
-    """None unless the text ends with a JSON object. A logger may have put the time before it."""
+    """Return the numbers in the JSON object that ends the text, or None. A logger may have put the time before it."""
     start = 0 if text.lstrip().startswith("{") else text.find('{"')
     if start < 0:
         return None
@@ -63,6 +63,6 @@ def json_in(text: str) -> dict[str, float] | None:
 
 
 def unquoted(row: dict[str, Any]) -> dict[str, Any]:
-    """With numbers in place of the texts that spell one."""
+    """Return the row with numbers in place of the strings that spell one."""
     quoted = {key: value for key, value in row.items() if isinstance(value, str) and _ONLY_A_NUMBER.fullmatch(value)}
     return row | {key: float(value) for key, value in quoted.items()}

@@ -1,4 +1,4 @@
-"""Hears one run of a program on all its sources, and passes on the epochs of one of them."""
+"""Parses all the sources of one run of a program, and reports the epochs of one of them."""
 
 from collections.abc import Hashable, Iterable
 from typing import Protocol
@@ -36,7 +36,7 @@ class Reporter(Protocol):
 
 class LogParser:
     def __init__(self, spec: Spec, reporter: Reporter, known_format: KnownFormat, keeps_all: bool = False) -> None:
-        """`keeps_all` has it read every line that may have the metric, however many there are."""
+        """With `keeps_all`, the parser reads every line that may have the metric, however many there are."""
         self._keeps_all = keeps_all
         self._spec = spec
         self._reporter = reporter
@@ -82,7 +82,7 @@ class LogParser:
             self._conclude(self.finders[self.source], is_first_whole_run)
 
     def _report_other_figures(self) -> None:
-        """So that the failure can name what the program did report."""
+        """Report the other values that were found, so that the failure can name what the program did report."""
         figures = self._printed.last_figures()
         for finder in self.finders.values():
             figures |= finder.others
@@ -123,7 +123,10 @@ class LogParser:
             finder.candidates.pop()
 
     def _narrow(self, key: str) -> None:
-        """fairseq's and ESPnet's held-out lines, too, have one of the words for it."""
+        """Scan only for validation lines if the key is a validation metric.
+
+        fairseq's and ESPnet's validation lines also have one of the words that this scan looks for.
+        """
         if is_marked_held_out(key) and not self._keeps_all:
             self._printed.wants_held_out = True
 
@@ -142,7 +145,7 @@ class LogParser:
         return next((source for source, count in fitting.items() if count >= enough), None)
 
     def _counts_of_likeliest(self, is_over: bool) -> dict[str, int]:
-        """The number of epochs in each source whose figure is the likeliest to be the metric."""
+        """Count the epochs of each source that has the likeliest match for the metric."""
         likenesses = {
             source: finder.match.likeness
             for source, finder in self.finders.items()
@@ -181,7 +184,7 @@ class LogParser:
         return last < len(epochs) and epochs[0] is self.sent[0] and epochs[last] is self.sent[last]
 
     def figures_of(self, epoch: Candidate) -> dict[str, float]:
-        """With the metric under a name that the search will find."""
+        """Return the epoch's values, with the metric under a name that the search will find."""
         finder = self.finders[self.source or PRINTED]
         assert finder.match
         values = epoch.line.values
@@ -196,6 +199,6 @@ class LogParser:
 
 
 def _is_time_for_notes(epochs: int) -> bool:
-    """From the second epoch, when the finder has settled, and ever less often, as it takes a look at every line."""
+    """Say whether notes are due: from epoch 2, when the finder has settled, then less often, as they scan all lines."""
     is_power_of_two = epochs.bit_count() == 1
     return epochs >= 2 and (epochs <= 10 or is_power_of_two)

@@ -1,4 +1,4 @@
-"""`--dry-run --log`: how a past log would be heard."""
+"""Implements `--dry-run --log`, which shows how a past log would be parsed."""
 
 from collections import Counter
 from collections.abc import Iterator

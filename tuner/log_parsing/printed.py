@@ -1,4 +1,4 @@
-"""Turns a program's raw output into lines of figures, and skips most of it unread."""
+"""Turns a program's raw output into parsed lines, and skips most of it unread."""
 
 import re
 from collections.abc import Hashable, Iterator, Sequence
@@ -23,14 +23,14 @@ class Printed:
         self._scanners: dict[Hashable, Scanner] = {}
         self._bar: Line | None = None
         self.wants_held_out = is_marked_held_out(metric)
-        """Most of a long output is training's figures, which then need not be read."""
+        """If true, only validation lines are sought. Most of a long output is training values, which can be skipped."""
 
     @property
     def has_cut_a_line(self) -> bool:
         return any(scanner.has_cut_a_line for scanner in self._scanners.values())
 
     def feed(self, stream: Hashable, data: bytes) -> Iterator[Line]:
-        """No data means that the stream has ended."""
+        """Yield the parsed lines of a stream's next bytes. Empty data means that the stream has ended."""
         if stream not in self._scanners:
             self._scanners[stream] = Scanner(self._side_words)
         for number, text in self._scanners[stream].feed(data, self._words(), self._pattern):
@@ -45,7 +45,7 @@ class Printed:
             yield self._bar
 
     def last_figures(self) -> dict[str, float]:
-        """For saying what a program did print, if not the metric."""
+        """Return the values at the end of the output, to say what a program printed if not the metric."""
         lines = (
             line for scanner in self._scanners.values() for line in scanner.tail.decode(errors="replace").splitlines()
         )
@@ -61,7 +61,7 @@ class Printed:
         return line or Line(text, {name: value for name, value in read_line(text).values.items() if is_rate(name)})
 
     def _with_bars_settled(self, line: Line) -> Iterator[Line]:
-        """A bar shows the last epoch's score until its own is known, so only its last state counts."""
+        """Yield lines, keeping only a progress bar's last state: until then it shows the previous epoch's score."""
         if self._bar and line.kind in (Kind.BAR, Kind.CHECKPOINT) and line.epoch != self._bar.epoch:
             yield self._bar
             self._bar = None
@@ -73,20 +73,20 @@ class Printed:
 
 class Scanner:
     def __init__(self, side_words: Sequence[bytes] = ()) -> None:
-        """Between two wanted lines it also gives the last with a rate, and the last with each of the `side_words`."""
+        """Between two wanted lines, the scanner also yields the last with a rate and with each of `side_words`."""
         self._side_words = side_words
         self._rest = b""
         self._lines_before = 0
         self.tail = b""
-        """The end of what has been scanned."""
+        """The last bytes that were scanned."""
         self.has_cut_a_line = False
 
     def feed(
         self, data: bytes, words: Sequence[bytes], pattern: re.Pattern[str] | None = None
     ) -> Iterator[tuple[int, str]]:
-        """The number and text of each whole line that has the pattern, or without a pattern one of the words.
+        """Yield the number and text of each whole line that has the pattern or, without one, any of the words.
 
-        No data means that the stream has ended.
+        Empty data means that the stream has ended.
         """
         data = self._rest + (data or b"\n")
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1

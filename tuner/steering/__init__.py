@@ -1,1 +1,1 @@
-"""Requests to a search from outside its driver: how they travel, which are granted, and what they then do."""
+"""Delivers, checks and carries out requests that reach a search from outside its driver."""

@@ -1,4 +1,4 @@
-"""The asker's side: send a request, and wait for its answer."""
+"""Sends a request to a search's driver, and waits for the answer."""
 
 import contextlib
 import getpass
@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.05
 
 
 def send(path: Path, request: Request, through: str) -> str:
-    """Returns what was done, or raises InputError with the reason why not. `through` names the command or the page."""
+    """Send a request and return what was done, or raise InputError. `through` names the command or page that asks."""
     RunFolder.unread(path)  # which refuses what is no run folder
     envelope = Envelope(new_id(), f"{_user()} ({through})", request)
     answer = _ask_driver(path, envelope)
@@ -51,7 +51,7 @@ def _ask_driver(path: Path, envelope: Envelope) -> Answer | None:
 
 
 def _leave_for_the_next_driver(path: Path, envelope: Envelope) -> str:
-    """It is checked now, as if those that wait before it had been granted."""
+    """Queue a request that no driver answered. It is checked now, as if those queued before it had been granted."""
     from tuner.steering import rules, wording  # slow to load, and a live driver has them
 
     is_live = is_locked(path)

@@ -1,4 +1,4 @@
-"""The driver's side: it takes requests from the inbox, carries them out and answers."""
+"""Takes requests from the inbox, carries them out and answers them, in the driver."""
 
 import contextlib
 import dataclasses
@@ -27,7 +27,7 @@ class RequestHandler:
         self._inbox.drop_old_answers()
         self._due = 0.0
         self._older_than_edits = set(self._inbox.waiting())
-        """Requests that waited for this driver. The space file was read after them, so its edits win."""
+        """The requests that were waiting for this driver. The space file was read after them, so its edits win."""
 
     def tick(self) -> None:
         if time.monotonic() > self._due:

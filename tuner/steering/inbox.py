@@ -1,4 +1,4 @@
-"""`requests/` in a run folder: a file for each request until the driver has dealt with it, then one for the answer."""
+"""Manages `requests/` in a run folder, which has a file for each pending request and then one for its answer."""
 
 import contextlib
 import dataclasses
@@ -18,7 +18,7 @@ _ANSWER_SECONDS = 600  # after which nobody is waiting for it
 
 
 def new_id() -> str:
-    """Ids sort by age."""
+    """Return a new request id. Ids sort by age."""
     return f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"
 
 
@@ -30,11 +30,11 @@ class Inbox:
         write_atomic(self._folder / f"{envelope.id}.json", json.dumps(dataclasses.asdict(envelope)))
 
     def waiting(self) -> list[str]:
-        """The ids, oldest first."""
+        """Return the ids of the waiting requests, oldest first."""
         return sorted(path.stem for path in self._folder.glob("*.json"))
 
     def read(self, request_id: str) -> Envelope:
-        """Raises ValueError for a file that is no request, and FileNotFoundError for one that was withdrawn."""
+        """Read a request. Raise ValueError if the file is not one, and FileNotFoundError if it was withdrawn."""
         return _ENVELOPE.validate_python(json.loads((self._folder / f"{request_id}.json").read_bytes()))
 
     def envelopes(self) -> list[Envelope]:

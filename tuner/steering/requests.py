@@ -1,4 +1,4 @@
-"""What can be asked of a search. The command line and the live page send the same requests."""
+"""Defines the requests that a search accepts. The command line and the live page send the same ones."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -21,14 +21,14 @@ class Finish:
 class Add:
     values: dict[str, Any]
     like: int | None = None
-    """The trial that the other keys come from. By default the best so far."""
+    """The trial that the other keys come from. The default is the best so far."""
     kind: Literal["add"] = "add"
 
 
 @dataclass(frozen=True)
 class Set:
     values: dict[str, Any]
-    """By dotted key from the space file's root."""
+    """The new values, by dotted key from the space file's root."""
     kind: Literal["set"] = "set"
 
 
@@ -37,7 +37,7 @@ Request = Annotated[StopTrial | Finish | Add | Set, Field(discriminator="kind")]
 
 @dataclass(frozen=True)
 class Envelope:
-    """A request as its file holds it, with who asked."""
+    """A request as its file holds it, with its id and its sender."""
 
     id: str
     by: str

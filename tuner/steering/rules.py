@@ -1,4 +1,4 @@
-"""Whether a request can be granted, and the event that it becomes. Nothing here changes the search."""
+"""Checks whether a request can be granted, and turns it into an event. Nothing here changes the search."""
 
 from typing import Any
 
@@ -15,12 +15,12 @@ from tuner.training import space_check
 
 
 def is_on_record(run: RunFolder, envelope: Envelope) -> bool:
-    """A driver that is killed between the event and the answer leaves the request's file behind."""
+    """Say whether the request is already recorded. A driver that is killed before it answers leaves the file behind."""
     return any(isinstance(event, Added | Changed) and event.request == envelope.id for _, event in run.record.steering)
 
 
 def trials_to_stop(run: RunFolder, number: int) -> list[Trial]:
-    """That trial, or else its confirmation runs."""
+    """Return the trial with this number if it has not ended, or else its unfinished confirmation runs."""
     trial = run.record.trial(number)
     under_way = [one for one in run.record.by_id.values() if one.number == number and not one.has_ended]
     if not under_way:
@@ -55,7 +55,10 @@ def _config_to_add(run: RunFolder, request: Add) -> dict[str, Any]:
 
 
 def _refuse_repeat(run: RunFolder, params: dict[str, Any]) -> None:
-    """All trials share one seed, so it would give the same result. One that never had its chance may run again."""
+    """Refuse a config that has run or is queued: all trials share one seed, so it would give the same result.
+
+    A config whose trial failed, or never had a fair chance, may run again.
+    """
     key = run.spec.key_of(params)
     for trial in run.record.trials:
         had_its_chance = trial.blamed and trial.state != "failed"

@@ -1,4 +1,4 @@
-"""What a granted request did, in words."""
+"""Describes what a granted request did."""
 
 import math
 from typing import assert_never
@@ -37,7 +37,7 @@ def of_stop(trials: list[Trial]) -> str:
 
 
 def with_caveats(run: RunFolder, event: Added | Changed) -> str:
-    """The description, and what its owner may not expect. The event is in the record."""
+    """Describe the event, and add what its sender may not expect. The event must already be in the record."""
     spec = run.spec
     sentences = [describe(event)]
     if isinstance(event, Added):

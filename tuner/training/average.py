@@ -1,4 +1,4 @@
-"""A running average of a model's weights, whose horizon grows with the run."""
+"""Keeps a running average of a model's weights, whose horizon grows with the run."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -15,9 +15,14 @@ _POWER = 8
 
 
 class WeightAverage:
-    """Call `update()` after each update of the model, and validate and save inside `with average.applied():`.
+    """A running average of a model's weights.
 
+    Call `update()` after each update of the model, and validate and save inside `with average.applied():`.
     Unlike torch's AveragedModel it holds no second model, so frozen weights cost nothing and tied ones stay tied.
+
+    Args:
+        model: The model to average, already on its device and with its frozen parts frozen.
+        enabled: If false, the average holds nothing and leaves the model alone.
     """
 
     def __init__(self, model: torch.nn.Module, enabled: bool = True) -> None:
@@ -30,7 +35,7 @@ class WeightAverage:
                 self._averages[name] = tensor.detach().to(precise, copy=True)
 
     def model_weights(self) -> dict[str, torch.Tensor]:
-        """The model's own tensors, of those that are averaged. They share its memory."""
+        """Return the model's own tensors for the weights that are averaged. They share its memory."""
         if not self._averages:
             return {}
         # Looked up each time, as a module may replace a buffer.
@@ -47,7 +52,7 @@ class WeightAverage:
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        """The model holds the average inside the block, and its own weights again after it."""
+        """Put the average into the model for the block, and restore the model's own weights after it."""
         if not self._updates:  # there is nothing to average yet
             yield
             return
@@ -63,7 +68,7 @@ class WeightAverage:
             tensor.copy_(weights[name])
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values and tensors, which `torch.load` takes with `weights_only`."""
+        """Return the state as plain values and tensors, which `torch.load` accepts with `weights_only`."""
         return {"updates": self._updates, "weights": dict(self._averages)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -80,7 +85,7 @@ class WeightAverage:
 
 
 def _changing_tensors(model: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
-    """What training may change, each tensor once: trainable parameters, and statistics such as batch norm's."""
+    """Yield each tensor that training may change, once: trainable parameters, and statistics such as batch norm's."""
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             yield name, parameter

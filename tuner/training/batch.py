@@ -1,4 +1,4 @@
-"""A batch of examples as tensors, and its way to the device."""
+"""Holds a batch of examples as tensors, and moves batches to the device."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,11 +28,11 @@ class Batch:
 
 
 Collate = Callable[[Indices], Batch]
-"""It may run in another thread, so it draws no random numbers and leaves the model alone."""
+"""A function that makes a batch. It may run in another thread, so it must not draw random numbers or use the model."""
 
 
 def load_batches(collate: Collate, groups: Iterable[Indices], device: torch.device) -> Iterator[Batch]:
-    """For a GPU a thread makes them ahead of time, in pinned memory, from which a copy needs no wait."""
+    """Yield batches on the device. For a GPU, a thread makes them ahead in pinned memory, so copies need no wait."""
     if device.type != "cuda":  # the thread would only take its time from training
         yield from map(collate, groups)
         return
@@ -54,7 +54,7 @@ def load_batches(collate: Collate, groups: Iterable[Indices], device: torch.devi
 
 
 def padded(rows: Sequence[Sequence[int] | np.ndarray], fill: int) -> torch.Tensor:
-    """[rows, longest], filled on the right."""
+    """Return the rows as a [rows, longest] tensor, padded on the right."""
     table = np.full((len(rows), max(map(len, rows))), fill, dtype=np.int64)
     for index, row in enumerate(rows):
         table[index, : len(row)] = row
@@ -62,7 +62,7 @@ def padded(rows: Sequence[Sequence[int] | np.ndarray], fill: int) -> torch.Tenso
 
 
 def real_targets(rows: Sequence[Sequence[int] | np.ndarray]) -> dict[str, torch.Tensor]:
-    """The `targets` that are not IGNORED, and their `positions` in the padded rows, laid end to end.
+    """Return the `targets` that are not IGNORED, and their `positions` in the flattened padded rows.
 
     Picking them by a mask on the device would mean waiting for it, to learn how many there are.
     """

@@ -1,4 +1,4 @@
-"""A metric as sums over examples, and how much a gap in it would move with another draw of the examples."""
+"""Expresses a metric as sums over examples, and bootstraps a confidence interval for the gap between two models."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -16,7 +16,7 @@ _TAILS = (2.5, 97.5)  # percent
 
 class ByExample(NamedTuple):
     counts: NDArray[np.float64]
-    """[examples, what the metric sums]"""
+    """The terms that the metric sums, with shape [examples, terms]."""
     of_sums: Callable[[NDArray[np.float64]], float]
 
     @property
@@ -33,7 +33,7 @@ def of_losses(metric: str, losses: Sequence[float], tokens: Sequence[int]) -> By
 
 
 def of_texts(metric: str, references: list[str], hypotheses: list[str], bleu_tokenizer: str | None) -> ByExample:
-    """Its score is that of `scoring.score`."""
+    """Return the counts of a text metric for each example. Their score equals that of `scoring.score`."""
     references = [" ".join(text.split()) for text in references]
     hypotheses = [" ".join(text.split()) for text in hypotheses]
     if metric in ("wer", "cer"):
@@ -63,7 +63,7 @@ def _errors_and_length(metric: str, reference: str, hypothesis: str) -> tuple[in
 
 
 def interval_of_gap(first: ByExample, second: ByExample) -> tuple[float, float]:
-    """Of the first's score less the second's. Each draw gives both the same examples."""
+    """Return a 95% paired bootstrap interval for the first score minus the second."""
     examples = len(first.counts)
     random = np.random.default_rng(0)
     gaps = []

@@ -1,4 +1,4 @@
-"""The keys that every built-in task has, with their defaults."""
+"""Defines the keys that every built-in task has, with their defaults."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -16,14 +16,14 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Sizes(Settings):
-    """A transformer that is trained from scratch."""
+    """The sizes of a transformer that is trained from scratch."""
 
     width: int = Field(default=256, ge=2)
     layers: int = Field(default=3, ge=1)
-    """For seq2seq, in the encoder and again in the decoder."""
+    """For seq2seq, the encoder and the decoder each have this many layers."""
     heads: int = Field(default=4, ge=1)
     feedforward: int | None = Field(default=None, ge=1)
-    """By default four times the width."""
+    """The default is four times the width."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
 
     @model_validator(mode="after")
@@ -50,7 +50,7 @@ class Lora(Settings):
     """An adapter's output is scaled by alpha / rank. With alpha fixed, the best rate hardly depends on the rank."""
     dropout: float = Field(default=0.0, ge=0, lt=1)
     modules: list[str] | None = Field(default=None, min_length=1)
-    """Ends of the names of the linear layers to adapt. By default, all but the output layer."""
+    """The endings of the names of the linear layers to adapt. The default is all but the output layer."""
 
     @field_validator("modules", mode="before")
     @classmethod
@@ -62,7 +62,7 @@ class Lora(Settings):
 
 class ParamGroup(Settings):
     match: str
-    """A regular expression, sought in each parameter's name. The first group that matches takes it."""
+    """A regular expression to search for in each parameter's name. A parameter joins the first group that matches."""
     lr_factor: float = Field(default=1.0, ge=0)
     weight_decay: float | None = Field(default=None, ge=0)
     grad_clip: float | None = Field(default=None, ge=0)
@@ -116,7 +116,7 @@ class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
     tf32: bool = True
     gradient_checkpointing: bool = False
     dropout: float | None = Field(default=None, ge=0, lt=1)
-    """In place of the model's own."""
+    """This replaces the model's own dropout rate."""
     lora: Lora | None = None
 
     batch_size: int = Field(default=32, ge=1)
@@ -132,7 +132,7 @@ class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
 
     metrics: list[TextMetric] = []
     bleu_tokenizer: Literal["13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none"] | None = None
-    """By default the one for the script of the references."""
+    """The default is the tokenizer that suits the script of the references."""
     eval_batch_size: int = Field(default=64, ge=1)
     max_output_length: int | None = Field(default=None, ge=1)
     beam_size: int = Field(default=4, ge=1)
@@ -158,7 +158,7 @@ class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
         return self
 
     def refuse_lora(self) -> None:
-        """For a model from scratch."""
+        """Raise if `lora` is set. Call this for a model that is trained from scratch."""
         if self.lora:
             raise SettingError(("lora",), "adapts a pretrained model, and `model` names none. Name one, or remove it.")
 
@@ -171,5 +171,5 @@ class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
         return {*self.metrics, self.metric}
 
     def written(self) -> dict[str, Any]:
-        """The keys that the user set, with absolute paths."""
+        """Return the keys that the user set, with absolute paths."""
         return self.model_dump(mode="json", exclude_unset=True)

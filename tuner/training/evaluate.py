@@ -1,4 +1,4 @@
-"""Scores of a whole split. Each example is seen once, on one rank."""
+"""Scores a whole split. Each example is seen once, on one rank."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ from tuner.training.tasks import Data, Task
 def evaluated_batches(
     task: Task, data: Data, name: str, config: TrainConfig, beam: int = 1
 ) -> Iterator[tuple[list[int], torch.Tensor, list[str]]]:
-    """Of each of this rank's batches: its examples, its summed loss, and its hypotheses if the task decodes."""
+    """Yield the examples, the summed loss and, if the task decodes, the hypotheses of each of this rank's batches."""
     split = data.splits[name]
     device = ranks.device()
     collate = task.collator(name)
@@ -31,7 +31,7 @@ def evaluated_batches(
 def evaluate(
     task: Task, data: Data, name: str, config: TrainConfig, beam: int = 1
 ) -> tuple[dict[str, float], list[str]]:
-    """The scores, and the hypotheses in the order of the data."""
+    """Return the split's scores, and the hypotheses in the order of the data."""
     split = data.splits[name]
     loss = torch.zeros((), dtype=torch.float64, device=ranks.device())
     decoded: dict[int, str] = {}

@@ -1,4 +1,4 @@
-"""The dev and test scores of the untuned model, the baseline and the winner, once a search has ended."""
+"""Scores the untuned model, the baseline and the winner on the dev and test sets, once a search has ended."""
 
 import gc
 import math
@@ -20,7 +20,7 @@ class Model(NamedTuple):
     config: dict[str, Any]
     checkpoint: Path | None
     test: float | None = None
-    """If it has been scored before."""
+    """The test score, if the model has been scored before."""
 
 
 class Found(NamedTuple):
@@ -30,7 +30,7 @@ class Found(NamedTuple):
 
 
 def score_all(best: Model, baseline: Model | None, untuned: Score | None) -> Found:
-    """`baseline` may be `best` itself. `untuned` is its earlier score, if it has one."""
+    """Score the three models. `baseline` may be `best` itself. `untuned` is that model's earlier score, if any."""
     config = tasks.parse(best.config)
     best_score, best_dev = _score(best)
     baseline_score, noise = (best_score if baseline is best else None), None
@@ -45,7 +45,7 @@ def score_all(best: Model, baseline: Model | None, untuned: Score | None) -> Fou
 
 
 def _score(model: Model) -> tuple[Score, ByExample]:
-    """Decoding is greedy, as it was in the search."""
+    """Return the model's scores and its dev counts by example. Decoding is greedy, as it was in the search."""
     gc.collect()  # the model before this one
     config = tasks.parse(model.config)
     precision.set_tf32(config, ranks.device())

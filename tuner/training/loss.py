@@ -1,4 +1,4 @@
-"""The loss of a batch, as sums."""
+"""Computes the loss of a batch as a sum over tokens."""
 
 from typing import NamedTuple
 
@@ -7,13 +7,13 @@ import torch
 
 class Loss(NamedTuple):
     smoothed: torch.Tensor
-    """What training minimises."""
+    """The loss with label smoothing, which training minimises."""
     true: torch.Tensor
-    """Without label smoothing: what perplexity is made of."""
+    """The loss without label smoothing, from which perplexity is computed."""
 
 
 def cross_entropy(logits: torch.Tensor, targets: torch.Tensor, smoothing: float) -> Loss:
-    """logits [tokens, vocabulary] and targets [tokens] hold real tokens only."""
+    """Sum the cross-entropy of logits [tokens, vocabulary] and targets [tokens], which hold no padding."""
     log_probs = logits.float().log_softmax(-1)
     nll = torch.nn.functional.nll_loss(log_probs, targets, reduction="sum")
     if not smoothing:

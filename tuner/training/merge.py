@@ -1,4 +1,4 @@
-"""From a LoRA checkpoint to a whole model."""
+"""Merges a LoRA checkpoint into a whole model."""
 
 from pathlib import Path
 

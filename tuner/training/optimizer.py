@@ -1,4 +1,4 @@
-"""Parameter groups, the optimizer, and clipping."""
+"""Builds the parameter groups and the optimizer, and clips gradients."""
 
 import math
 import re
@@ -42,7 +42,7 @@ def build_optimizer(model: torch.nn.Module, config: TrainConfig) -> torch.optim.
 
 
 def _start_momentum(optimizer: torch.optim.Optimizer) -> None:
-    """Fused SGD would leave its buffers unwritten if its first step were skipped."""
+    """Create zero momentum buffers, which fused SGD would leave unwritten if its first step were skipped."""
     for group in optimizer.param_groups:
         if not group.get("momentum"):
             continue
@@ -51,7 +51,7 @@ def _start_momentum(optimizer: torch.optim.Optimizer) -> None:
 
 
 def step_unless(skip: torch.Tensor, optimizer: torch.optim.Optimizer) -> None:
-    """A fused optimizer reads `found_inf` on the device. GradScaler skips a step in the same way."""
+    """Step unless `skip` is true. As under GradScaler, the fused optimizer reads `found_inf` on the device."""
     optimizer.found_inf = skip.float()  # type: ignore[attr-defined]
     optimizer.step()
 
@@ -76,7 +76,7 @@ def load_moments(optimizer: torch.optim.Optimizer, path: Path) -> None:
 
 
 def clip(groups: Iterable[Group], config: ClipConfig) -> tuple[torch.Tensor, torch.Tensor]:
-    """Clamp, then limit the norm. Returns the norm between the two, and whether either changed anything.
+    """Clamp the gradients, then limit their norm. Return the norm between the two, and whether either had an effect.
 
     A group with its own `grad_clip` is limited alone; the others share the global limit.
     """

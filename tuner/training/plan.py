@@ -1,4 +1,4 @@
-"""Which examples each update sees, and when to validate. All of it follows from the seed and the step."""
+"""Plans which examples each update sees, and when to validate. All of it follows from the seed and the step."""
 
 import math
 
@@ -36,7 +36,7 @@ class Plan:
             )
 
     def update(self, step: int) -> Indices:
-        """The examples of one update, on all ranks together, shortest first."""
+        """Return the examples of one update, for all ranks together, shortest first."""
         number, position = divmod(step, self.per_pass)
         if number != self._pass:
             self._pass = number
@@ -65,6 +65,6 @@ class Plan:
 
 
 def by_length(indices: Indices, lengths: Indices, size: int) -> list[Indices]:
-    """Batches of examples of like length. The last may be short."""
+    """Split the examples into batches of similar length. The last batch may be smaller."""
     ordered = indices[np.argsort(lengths[indices], kind="stable")]
     return [ordered[start : start + size] for start in range(0, len(ordered), size)]

@@ -1,4 +1,4 @@
-"""The number format that a run computes in."""
+"""Chooses the floating-point format that a run computes in."""
 
 import torch
 
@@ -23,6 +23,6 @@ def autocast(config: TrainConfig, device: torch.device) -> torch.autocast:
 
 
 def set_tf32(config: TrainConfig, device: torch.device) -> None:
-    """torch leaves TF32 off for matrix products. The setting is the process's, so every trial makes it anew."""
+    """Set TF32 for matrix products, which torch leaves off. The setting is process-wide, so every trial sets it."""
     if device.type == "cuda":
         torch.set_float32_matmul_precision("high" if config.tf32 else "highest")

@@ -1,4 +1,4 @@
-"""One whole run outside a search: patience, the best checkpoints, the logs, and the final decode."""
+"""Trains one whole run outside a search, with early stopping, the best checkpoints, logs and a final decode."""
 
 import contextlib
 import csv
@@ -54,7 +54,7 @@ def produce(
 
 
 class _Production:
-    """It is the trainer's `session.Session`."""
+    """One run of `tuner train`. It also serves as the trainer's `session.Session`."""
 
     def __init__(self, trainer: Trainer, out: Path, view: View) -> None:
         self.trainer = trainer
@@ -102,7 +102,7 @@ class _Production:
                 self.board.add_scalar(f"{group}/{name}", value, self.trainer.step)
 
     def last_checkpoint(self) -> None:
-        """`run` has restored it already."""
+        """Return None, because `run` has already restored the checkpoint."""
 
     def note(self, kind: str, text: str) -> None:
         warnings.warn(text, stacklevel=2)
@@ -126,7 +126,7 @@ class _Production:
             raise session.TrialStopped
 
     def _tidy(self) -> None:
-        """Keep the best checkpoints, and the latest while the run may go on from it. Write the table."""
+        """Keep only the best checkpoints and the latest, from which the run may resume. Write `validations.tsv`."""
         reports = self.trainer.reports
         saved = train_folder.saved_epochs(self.out)
         by_cost = sorted(saved, key=lambda epoch: self.goal.rank(reports[epoch - 1]))

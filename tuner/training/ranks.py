@@ -1,4 +1,4 @@
-"""Data-parallel ranks, and sums over them. With one process the sums change nothing."""
+"""Joins data-parallel ranks and sums over them. With one process the sums change nothing."""
 
 import os
 from collections.abc import Sequence
@@ -11,12 +11,12 @@ T = TypeVar("T")
 
 
 def store_at(address: tuple[str, int], rank: int, size: int, listener: int | None) -> dist.Store:
-    """Where the ranks meet. Rank 0 serves it on the socket that it has already opened."""
+    """Return the ranks' rendezvous store. Rank 0 serves it on the socket that it has already opened."""
     return dist.TCPStore(*address, size, rank == 0, master_listen_fd=listener, wait_for_workers=False)
 
 
 def join(use_nccl: bool, store: dist.Store | None = None) -> None:
-    """Be the rank that the environment names, as torchrun sets it."""
+    """Join the process group as the rank that the environment names, as torchrun sets it."""
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
     own_rank = int(os.environ["RANK"])
@@ -25,7 +25,7 @@ def join(use_nccl: bool, store: dist.Store | None = None) -> None:
 
 
 def leave() -> None:
-    """With NCCL it returns only once every rank has called it."""
+    """Leave the process group. With NCCL this returns only once every rank has called it."""
     if dist.is_initialized():
         dist.destroy_process_group()
 
@@ -56,7 +56,7 @@ def sum_in_place(values: torch.Tensor) -> None:
 
 
 def gather(value: T) -> list[T]:
-    """Every rank's value. It also makes the ranks wait for each other."""
+    """Return every rank's value. This also acts as a barrier."""
     values = [value] * count()
     if count() > 1:
         dist.all_gather_object(values, value)
@@ -74,7 +74,7 @@ def share_buffers(model: torch.nn.Module) -> None:
 
 
 def sum_gradients(parameters: Sequence[torch.Tensor]) -> None:
-    """Unlike DistributedDataParallel's mean, a sum stays right when shards are uneven or empty."""
+    """Sum the gradients over ranks. Unlike DistributedDataParallel's mean, a sum suits uneven or empty shards."""
     if count() == 1:
         return
     # One all-reduce carries the gradients and, after them, how many ranks have a gradient for each parameter.

@@ -1,4 +1,4 @@
-"""The learning rate as a pure function of the step, and the small state of decays at validations."""
+"""Computes the learning rate as a pure function of the step and of the number of decays at validations."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -27,13 +27,13 @@ _READ_ONLY_BY = {
 
 
 def updates_in(ratio: float, total: int) -> int:
-    """A share of a run, rounded up."""
+    """Return the number of updates in a share of a run, rounded up."""
     # Rounded first, or float noise would add an update: 0.07 * 100 is a little above 7.
     return math.ceil(round(ratio * total, 9))
 
 
 def watched_value(report: Mapping[str, float], metric: str) -> float:
-    """The value that plateau decay goes by: that of the raw weights, so that averaging never changes training."""
+    """Return the value that plateau decay watches: that of the raw weights, so averaging never changes training."""
     return report.get(RAW_PREFIX + metric, report[metric])
 
 
@@ -49,15 +49,15 @@ class Schedule:
     patience: int
     rule: Rule
     hold: int = 0
-    """The updates at the peak between warmup and decay, under wsd."""
+    """The number of updates at the peak between warmup and decay, under wsd."""
 
     @property
     def decay_steps(self) -> int:
-        """The length of a decay that ends with the run."""
+        """Return the length of a decay that ends with the run."""
         return max(0, (self.total or 0) - self.warmup - self.hold)
 
     def rate(self, step: int, decays: int = 0) -> float:
-        """The rate of the update that follows `step` updates and `decays` decays at validations."""
+        """Return the rate of the update that follows `step` updates and `decays` decays at validations."""
         if step < self.warmup:  # a straight line from start_lr to the peak
             return self.start_lr + (self.peak - self.start_lr) * step / self.warmup
         if self.name in ENDS_WITH_RUN:
@@ -73,7 +73,7 @@ class Schedule:
         return max(self.peak * factor, self.min_lr)
 
     def decays(self, validations: Sequence[tuple[int, float]]) -> int:
-        """How many decays these (step, cost) validations have caused. Lower costs are better."""
+        """Count the decays that these (step, cost) validations have caused. Lower costs are better."""
         count = 0
         stalled = 0  # validations after warmup since the last best or decay
         best = math.inf
@@ -131,7 +131,7 @@ class ScheduleConfig(Settings):
         return bool(self.warmup_ratio) or self.schedule in ENDS_WITH_RUN
 
     def build_schedule(self, total: int | None, width: int | None = None) -> Schedule:
-        """The schedule of a run of `total` updates, for a model of this width."""
+        """Build the schedule of a run of `total` updates, for a model of this width."""
         if total is None and self.needs_length:
             raise SettingError(("schedule",), "depends on the length of the run. Give its number of updates.")
         length = total or 0

@@ -1,4 +1,4 @@
-"""WER, CER, BLEU and chrF of a whole set, and the text normalisation of speech."""
+"""Computes WER, CER, BLEU and chrF over a whole set, and normalises transcripts."""
 
 import re
 import unicodedata
@@ -19,7 +19,10 @@ _LOOP = re.compile(r"(.{1,60}?)\1{4,}")
 
 
 def normalize(text: str) -> str:
-    """One Unicode form, lower case, no punctuation. Combining marks stay, and so do apostrophes inside words."""
+    """Return the text in one Unicode form and lower case, without punctuation.
+
+    Combining marks stay, and so do apostrophes inside words.
+    """
     lowered = unicodedata.normalize("NFKC", text).replace("İ", "i").lower()
     text = unicodedata.normalize("NFC", lowered).translate(_APOSTROPHES)
     if len(text.split()) == 1:  # elsewhere they leave a space, as they may part two words
@@ -36,7 +39,7 @@ def normalize(text: str) -> str:
 
 
 def is_loop(hypothesis: str, reference: str) -> bool:
-    """Something said five times or more in a row, for 10 characters or more, that the reference lacks."""
+    """Say whether the hypothesis has a loop that the reference lacks: 5 or more repeats, over 10 characters or more."""
     repeats = (match[0].strip() for match in _LOOP.finditer(hypothesis + " "))
     return any(len(repeat) >= 9 and repeat not in reference for repeat in repeats)
 
@@ -44,7 +47,7 @@ def is_loop(hypothesis: str, reference: str) -> bool:
 def score(
     references: Sequence[str], hypotheses: Sequence[str], extra: Collection[str] = (), bleu_tokenizer: str | None = None
 ) -> dict[str, float]:
-    """WER in percent with its parts, and the `extra` metrics. Errors and words are summed, then divided once."""
+    """Return WER in percent with its parts, and the `extra` metrics. Errors and words are summed, then divided once."""
     references = [" ".join(text.split()) for text in references]
     hypotheses = [" ".join(text.split()) for text in hypotheses]
     words = jiwer.process_words(references, hypotheses)
@@ -71,7 +74,7 @@ def score(
 
 
 def notes(config: TrainConfig, references: Sequence[str]) -> list[str]:
-    """What the script of the dev set means for the metrics."""
+    """Return notes on what the dev set's writing system means for the metrics."""
     if config.bleu_tokenizer and not scripts.is_installed(config.bleu_tokenizer):
         raise SettingError(("bleu_tokenizer",), f"{config.bleu_tokenizer} needs MeCab. Run: {_INSTALL_MECAB}")
     found = []

@@ -1,4 +1,4 @@
-"""Scripts that are written without spaces between words, and what that means for scoring."""
+"""Detects writing systems that put no spaces between words, and adapts scoring to them."""
 
 import importlib.util
 import os
@@ -19,18 +19,18 @@ _WITHOUT_MECAB = {"ja-mecab": "char", "ko-mecab": "13a"}
 
 
 def without_optional_spaces(text: str) -> str:
-    """A space beside such a script is no part of the spelling, so it is no character error."""
+    """Remove spaces beside an unspaced script. They are no part of the spelling, so they are no character errors."""
     return _INNER_SPACE.sub("", text)
 
 
 def _share(script: str, texts: Sequence[str]) -> float:
-    """Of the letters."""
+    """Return the share of the letters that are in this script."""
     letters = "".join(regex.findall(r"\p{L}+", "".join(texts)))
     return len(regex.findall(script, letters)) / max(1, len(letters))
 
 
 def lacks_spaces(texts: Sequence[str]) -> bool:
-    """Whether its words run together. A corpus that was cut into words has spaces, whatever its script."""
+    """Say whether the words run together. A corpus that was cut into words has spaces, whatever its script."""
     if _share(UNSPACED, texts) < 0.5:
         return False
     counts = [len(text.split()) for text in texts if text]
@@ -39,7 +39,7 @@ def lacks_spaces(texts: Sequence[str]) -> bool:
 
 
 def best_bleu_tokenizer(references: Sequence[str]) -> str:
-    """sacreBLEU's name for the one that suits the script."""
+    """Return the name of the sacreBLEU tokenizer that suits the script."""
     # A quarter is enough: one Latin name in a Chinese sentence has as many letters as the rest.
     if _share(r"\p{Hangul}", references) > 0.25:
         return "ko-mecab"
@@ -55,7 +55,7 @@ def is_installed(tokenizer: str) -> bool:
 
 
 def bleu_tokenizer(references: Sequence[str]) -> str:
-    """Return the best that is installed. In a search the driver's machine decides, so that all nodes score alike."""
+    """Return the best installed tokenizer. In a search the driver's machine decides, so that all nodes score alike."""
     best = best_bleu_tokenizer(references)
     is_usable = best in os.environ.get(MECAB_VARIABLE, installed_mecab()).split() or best not in _WITHOUT_MECAB
     return best if is_usable else _WITHOUT_MECAB[best]

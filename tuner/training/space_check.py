@@ -1,4 +1,4 @@
-"""Whether a built-in task takes the configs of a space."""
+"""Checks that a built-in task accepts the configs of a search space."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ _PER_TOKEN = ("perplexity", "loss")
 
 
 def corners(spec: Spec) -> list[dict[str, Any]]:
-    """Each end of each range with the other parameters at their low ends, and all high ends."""
+    """Return a config for each end of each range, with the other parameters low, and one with all high ends."""
     lows = {key: param.extremes()[0] for key, param in spec.space.items()}
     cases = [lows]
     for key, param in spec.space.items():
@@ -73,12 +73,12 @@ def check_keys_matter(spec: Spec, configs: Sequence[TrainConfig]) -> None:
 
 
 def parse(spec: Spec, params: Mapping[str, Any], folder: Path) -> TrainConfig:
-    """Quick enough for a running search: it reads no data. `folder` is the space file's."""
+    """Parse a trial's config. It reads no data, so it suits a running search. `folder` holds the space file."""
     return tasks.parse(with_absolute_paths(spec.trial_config(dict(params)), folder))
 
 
 def check_ranges(spec: Spec, folder: Path) -> None:
-    """As quick as `parse`."""
+    """Check that the task accepts the ends of every range. Like `parse`, this reads no data."""
     check_searchable(spec)
     try:
         configs = [parse(spec, params, folder) for params in corners(spec)]
@@ -88,7 +88,7 @@ def check_ranges(spec: Spec, folder: Path) -> None:
 
 
 def place(path: KeyPath, spec: Spec, is_searched: bool) -> KeyPath:
-    """Where in the space file a key of the trial's config comes from."""
+    """Return where in the space file a key of the trial's config comes from."""
     key = ".".join(map(str, path))
     around_or_inside = (name for name in spec.space if f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}."))
     searched = next(around_or_inside, None)

@@ -1,4 +1,4 @@
-"""The folder of `tuner train`: which run it holds, and where that run's checkpoints are."""
+"""Manages the folder of `tuner train`: which run it holds, and where that run's checkpoints are."""
 
 import json
 import shutil
@@ -53,7 +53,7 @@ def claim(out: Path, config: TrainConfig, recordings: Sequence[Path] = (), accep
 
 
 def _refuse_changed_data(out: Path, names: list[str], data: list[fingerprints.Fingerprints]) -> None:
-    """The paths are compared by their place in the config, as the project may have moved."""
+    """Raise if the data has changed. Paths are matched by their place in the config, as the project may have moved."""
     earlier = json.loads((out / _DATA_FILE).read_bytes()) if (out / _DATA_FILE).exists() else []
     pairs = zip(names, map(fingerprints.from_json, earlier), data, strict=False)
     if changed := [name for name, before, now in pairs if fingerprints.differing(before, now)]:

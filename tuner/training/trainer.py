@@ -1,4 +1,4 @@
-"""The one training loop. Tasks plug into it, and it reports as a user's function would."""
+"""Implements the one training loop. Tasks plug into it, and it reports as a user's function would."""
 
 import itertools
 import json
@@ -126,7 +126,7 @@ class Trainer:
         return {"learning_rate": self.schedule.rate(self.step - 1, self._decays())}
 
     def _updates_until(self, end: int) -> Iterator[tuple[torch.Tensor, int]]:
-        """Make one update at each turn. Gives its figures, still on the device, and its tokens."""
+        """Make one update per iteration, and yield its statistics, still on the device, and its token count."""
         collate = self.task.collator("train")
         seed_all(self.config.seed, self.step, ranks.rank())  # so a checkpoint needs no random state
         self.model.train()
@@ -144,7 +144,7 @@ class Trainer:
             yield figures, tokens
 
     def _own_batches(self, examples: Indices) -> list[Indices]:
-        """This rank's part of an update."""
+        """Return this rank's batches of an update."""
         shard = examples[ranks.rank() :: ranks.count()]
         return [batch for batch in np.array_split(shard, self.config.accumulate) if len(batch)]
 
@@ -181,7 +181,7 @@ def seed_all(*parts: int) -> None:
 
 
 def train(config: dict[str, Any]) -> None:
-    """The training function of every built-in task."""
+    """Train the built-in task that the config names. This is the training function of every built-in task."""
     Trainer(tasks.parse(config)).fit()
 
 

@@ -1,4 +1,4 @@
-"""One update of the weights. Nothing here reads a value back from the device, so the device never runs dry."""
+"""Makes one update of the weights. No value is read back from the device meanwhile, so the device never idles."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
@@ -13,7 +13,7 @@ from tuner.training.tasks import Task
 
 
 class UpdateFigures(NamedTuple):
-    """Of one update. The last three are 0 or 1."""
+    """The statistics of one update. The last three fields are 0 or 1."""
 
     smoothed: float
     true: float
@@ -21,11 +21,11 @@ class UpdateFigures(NamedTuple):
     clipped: float
     skipped: float
     found_scale: float
-    """It was skipped for an overflow in fp16. That is how the loss scale is found, and no sign of divergence."""
+    """The update was skipped for an fp16 overflow. That is how the loss scale is found, and no sign of divergence."""
 
     @classmethod
     def read(cls, figures: Sequence[torch.Tensor]) -> list[Self]:
-        """From what `Updater.update` returned. This waits for the device."""
+        """Convert what `Updater.update` returned. This waits for the device."""
         return [cls(*row) for row in torch.stack(list(figures)).tolist()]
 
 
@@ -40,7 +40,7 @@ class Updater:
         self._one = torch.ones((), device=device)
 
     def backward(self, batches: Iterable[Batch], divisor: int) -> torch.Tensor:
-        """Leave the gradient of these batches and the other ranks'. Returns the smoothed and the true loss."""
+        """Compute the gradient of these batches and the other ranks'. Return the smoothed and the true loss."""
         self.optimizer.zero_grad()
         sums = torch.zeros(2, dtype=torch.float64, device=self._device)
         for batch in batches:
@@ -53,7 +53,7 @@ class Updater:
         return sums
 
     def update(self, batches: Iterable[Batch], divisor: int, rate: float) -> torch.Tensor:
-        """Returns the fields of an `UpdateFigures`, still on the device."""
+        """Make one update, and return the fields of an `UpdateFigures`, still on the device."""
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["lr_factor"]
         smoothed, true = self.backward(batches, divisor)

@@ -44,7 +44,7 @@ def _numbers(values: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
 
 
 def _after(owner: Any, name: str, listen: Callable[..., None]) -> None:
-    """Have each call of that attribute followed by one of `listen`, with the same arguments."""
+    """Wrap `owner.name` so that each call is followed by a call of `listen` with the same arguments."""
     original = getattr(owner, name)
 
     @functools.wraps(original)
@@ -86,7 +86,10 @@ def _has_wandb_account() -> bool:
 
 
 def _hook_wandb(wandb: Any) -> None:
-    """Whether there is an account is asked as late as can be: the program may set its own key."""
+    """Copy what is logged to W&B, and keep W&B offline if there is no account.
+
+    The account is checked as late as possible, because the program may set its own key.
+    """
     init = wandb.init
     login = wandb.login
     has_given_a_key = False
@@ -124,7 +127,10 @@ def _hook_wandb(wandb: Any) -> None:
 
 
 def _hook_lightning(calls: ModuleType) -> None:
-    """Not by a callback, which would have to be pickled for each rank and could be dropped from the list."""
+    """Copy Lightning's metrics at each validation, or at each epoch's end if there is no validation.
+
+    This uses no callback, which would have to be pickled for each rank and could be dropped from the list.
+    """
 
     def on_hook(trainer: Any, hook_name: str, *_: Any, **__: Any) -> None:
         wanted = "on_validation_end" if trainer.enable_validation else "on_train_epoch_end"
@@ -147,7 +153,7 @@ _HOOKS = {
 
 
 class _Finder:
-    """It finds nothing itself. It has a module's hook run once that module has loaded."""
+    """An import finder that runs a module's hook once that module has loaded. It finds nothing itself."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in _HOOKS:

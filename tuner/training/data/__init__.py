@@ -1,1 +1,1 @@
-"""Data as people keep it, and caches of what is made from it. Nothing here imports torch."""
+"""Reads data in the formats that people keep it in, and caches what is made from it. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""Rows of a Parquet file or of a dataset. They are read as Arrow, so audio needs no decoder of `datasets`."""
+"""Reads the rows of a Parquet file or a dataset as Arrow, so that audio needs no decoder from `datasets`."""
 
 import glob
 from collections.abc import Iterator
@@ -24,12 +24,12 @@ def _is_parquet(path: str) -> bool:
 
 
 def _is_saved(path: str) -> bool:
-    """By `save_to_disk`."""
+    """Say whether the folder was written by `save_to_disk`."""
     return Path(path, "dataset_dict.json").is_file() or Path(path, "state.json").is_file()
 
 
 def split_names(source: Dataset, role: str) -> list[str]:
-    """What the split may be called. `role` is train, dev or test."""
+    """Return the names that the split may have. `role` is train, dev or test."""
     return [source.split] if source.split else _USUAL_SPLITS[role]
 
 
@@ -79,7 +79,7 @@ def _splits(source: Dataset) -> dict[str, Any]:
 
 
 def _chosen_split(given: Dataset | str, role: str) -> tuple[str, Any]:
-    """What to call it in messages, and its rows."""
+    """Return the split's name for messages, and its rows."""
     source = Dataset(dataset=given) if isinstance(given, str) else given
     splits = _splits(source)
     import datasets

@@ -1,4 +1,4 @@
-"""What is slow to compute from the data is computed once on a machine, kept in files, and mapped from there."""
+"""Caches what is slow to compute from the data in files, so that each machine computes it once."""
 
 import contextlib
 import functools
@@ -21,7 +21,7 @@ _COUNT_FILE = ".count"
 
 
 def scratch_folder() -> Path:
-    """It goes when this process ends, or in a local search when that does."""
+    """Return the scratch folder. It is deleted when this process ends or, in a local search, when the search does."""
     return Path(os.environ.get(SCRATCH_VARIABLE) or _own_scratch().name)
 
 
@@ -31,7 +31,10 @@ def _own_scratch() -> tempfile.TemporaryDirectory[str]:
 
 
 def search_id() -> str:
-    """The driver hands its own to the workers. What another search has cached may be of other files or versions."""
+    """Return the id that keeps this search's cache apart, as another's may be of other files or versions.
+
+    The driver passes its own id to the workers.
+    """
     return os.environ.get(SEARCH_VARIABLE, _OWN_ID)
 
 
@@ -40,9 +43,10 @@ def folder_of(key: object) -> Path:
 
 
 def cached(key: object, fill: Callable[[Path], None], wait: bool = True) -> Path:
-    """The folder that `fill` writes. The repr of `key` must tell apart all that its contents depend on.
+    """Return the cached folder for `key`, and have `fill` write it first if it is missing.
 
-    Without `wait`, raises `filelock.Timeout` if another process is at it.
+    The repr of `key` must cover all that the contents depend on. Without `wait`, this raises `filelock.Timeout` if
+    another process is filling the folder.
     """
     folder = folder_of(key)
     if folder.exists():
@@ -58,7 +62,7 @@ def cached(key: object, fill: Callable[[Path], None], wait: bool = True) -> Path
 
 
 def _make(folder: Path, fill: Callable[[Path], None]) -> None:
-    """Whole or not at all."""
+    """Create and fill the folder atomically."""
     draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder.parent))
     try:
         fill(draft)
@@ -72,7 +76,10 @@ def _make(folder: Path, fill: Callable[[Path], None]) -> None:
 
 
 def _link_from_neighbour(folder: Path) -> bool:
-    """The driver and a cluster's workers have scratch folders side by side. Hard links share both disk and memory."""
+    """Hard-link the folder from another scratch folder on this machine, and say whether that worked.
+
+    The driver and a cluster's workers have scratch folders side by side. Hard links share both disk and memory.
+    """
     for other in folder.parent.parent.glob(f"tuner-*/{folder.name}"):
         with contextlib.suppress(OSError, ValueError):
             if other.parent.stat().st_uid == os.getuid():
@@ -82,7 +89,7 @@ def _link_from_neighbour(folder: Path) -> bool:
 
 
 def _link_all(other: Path, draft: Path) -> None:
-    """Its owner may be ending, and have deleted some of the files."""
+    """Link all files of `other`, and raise if some are missing: its owner may be exiting and deleting them."""
     count = int((other / _COUNT_FILE).read_text())
     link_tree(other, draft)
     (draft / _COUNT_FILE).unlink()

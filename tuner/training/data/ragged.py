@@ -1,4 +1,4 @@
-"""Rows of unequal length in one file, mapped into memory."""
+"""Stores rows of unequal length in one memory-mapped file."""
 
 import array
 import contextlib
@@ -33,7 +33,7 @@ class Ragged:
     @staticmethod
     @contextlib.contextmanager
     def writer(stem: Path, dtype: DTypeLike) -> Iterator[Callable[[ArrayLike], None]]:
-        """Yields the function that adds a row."""
+        """Yield a function that appends a row."""
         starts = array.array("q", [0])
         with stem.open("wb") as file:
 

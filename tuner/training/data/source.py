@@ -1,4 +1,4 @@
-"""Where a split comes from: a file, a folder, or a dataset of the `datasets` library."""
+"""Describes where a split comes from: a file, a folder, or a dataset of the `datasets` library."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ _RECORDINGS = {".wav", ".flac", ".mp3", ".ogg", ".opus"}
 
 
 def existing_path(name: str) -> str:
-    """The absolute path. Relative ones start at the working directory, which is the space file's folder."""
+    """Return the absolute path. A relative one starts at the working directory, which is the space file's folder."""
     if name.startswith(EXAMPLE_PREFIX):
         return name
     path = os.path.abspath(os.path.expanduser(name))
@@ -33,9 +33,9 @@ class Dataset(Settings):
     dataset: Annotated[str, AfterValidator(name_or_folder)]
     """A name on the Hugging Face Hub, or a folder."""
     name: str | None = None
-    """One of its configurations, such as a language."""
+    """One of the dataset's configurations, such as a language."""
     split: str | None = None
-    """By default the one that is named like the key: train, validation or dev, test."""
+    """The default is the split that is named like the key: train, validation or dev, test."""
 
 
 def _dataset_or_path(value: Any) -> Dataset | str:
@@ -56,11 +56,11 @@ class DataFiles(Settings, Generic[Kind]):
     dev: Kind
     test: Kind | None = None
     train_limit: int | None = Field(default=None, ge=1)
-    """Use only the first examples."""
+    """Use only this many examples, from the start."""
     dev_limit: int | None = Field(default=None, ge=1)
 
     def splits(self) -> dict[str, tuple[Kind, int | None]]:
-        """The source and the limit of each split that is given."""
+        """Return the source and the limit of each split that is given."""
         given = {"train": (self.train, self.train_limit), "dev": (self.dev, self.dev_limit)}
         return given if self.test is None else given | {"test": (self.test, None)}
 
@@ -71,7 +71,7 @@ def name_of(source: Dataset | str) -> str:
 
 @contextlib.contextmanager
 def blaming(split: str) -> Iterator[None]:
-    """Lay a fault in the data at the key that names it."""
+    """Re-raise an error in the data as a SettingError at the key that names the split."""
     try:
         yield
     except SettingError:
@@ -81,7 +81,7 @@ def blaming(split: str) -> Iterator[None]:
 
 
 def stamp(*sources: Dataset | str | None) -> tuple[Any, ...]:
-    """Part of a cache key that changes when the files do. Recordings have stamps of their own, and can be many."""
+    """Return a cache key part that changes with the files. It skips recordings, which are many and have their own."""
     files: list[Path] = []
     for source in filter(None, sources):
         path = Path(name_of(source))

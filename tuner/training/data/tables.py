@@ -1,4 +1,4 @@
-"""Rows of CSV, TSV and JSON-lines files as programs and spreadsheets save them, each with its line."""
+"""Reads the rows of CSV, TSV and JSON-lines files as programs and spreadsheets save them, with line numbers."""
 
 import csv
 import json
@@ -23,7 +23,7 @@ class NoHeaderError(InputError):
 
 
 def split_rows(path: Path, lines: Sequence[str], delimiter: str, is_common_voice: bool = False) -> list[Row]:
-    """The cells of each row that is not empty."""
+    """Return the line number and the cells of each row that is not empty."""
     if delimiter == "\t":
         # In TSV a quote is text, unless every cell that has one is wrapped the way a spreadsheet wraps it.
         # A quotation on its own is wrapped too, so it takes a doubled quote or a file of wrapped cells to tell.
@@ -55,12 +55,12 @@ def column_name(cell: str) -> str:
 @dataclass(frozen=True)
 class TableRow:
     place: str
-    """The file and the line or row."""
+    """The file and the line or row number, for messages."""
     cells: dict[str, Any]
-    """By `column_name`."""
+    """The cells, keyed by `column_name`."""
 
     def get(self, *names: str) -> Any:
-        """The first of these columns that is filled, or None. A dot reaches into a column that holds mappings."""
+        """Return the first filled cell of these columns, or None. A dot reaches into a column that holds mappings."""
         return next(filter(_is_filled, map(self._find, names)), None)
 
     def has(self, *names: str) -> bool:
@@ -71,7 +71,7 @@ class TableRow:
         return self.cells.get(column_name(name), dotted.get(self.cells, column_name(outer) + dot + inner))
 
     def lacking(self, what: str, names: Sequence[str]) -> str:
-        """The fault of a record that has none of these columns."""
+        """Return the error message for a row that has none of these columns."""
         columns = ", ".join(dotted.flatten(self.cells))
         return f"{self.place}: has no {' or '.join(names)}, only {columns}. Name the column with data.columns.{what}"
 
@@ -82,7 +82,7 @@ def _is_filled(value: Any) -> bool:
 
 
 def json_records(path: Path, lines: Sequence[str]) -> Iterator[TableRow]:
-    """One object on each line, or one list of them."""
+    """Yield the rows of a file that has one JSON object on each line, or one list of objects."""
     if next((line for line in lines if line.strip()), "").lstrip().startswith("["):
         items = _parsed(path, 1, "\n".join(lines))
         places = ((f"{path}, row {number}", item) for number, item in enumerate(items, 1))
@@ -105,7 +105,7 @@ def _parsed(path: Path, first_line: int, text: str) -> Any:
 
 
 def read_records(path: Path, wanted: Sequence[Sequence[str]], title_rows: int = 19) -> Iterable[TableRow]:
-    """The rows of a table by column name. Its header is the first row with a name from each of `wanted`."""
+    """Read a table's rows by column name. Its header is the first row with a name from each of `wanted`."""
     lines = read_lines(path)
     first_line = next((line for line in lines if line.strip()), "")
     if first_line.lstrip().startswith(("{", "[")):

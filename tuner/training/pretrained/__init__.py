@@ -1,1 +1,1 @@
-"""Hugging Face models: their files, their weights in a worker, and LoRA."""
+"""Loads Hugging Face models, shares their weights within a worker, and adds LoRA."""

@@ -28,16 +28,16 @@ _DROPOUT_KEYS = [
 @dataclass(frozen=True)
 class Base:
     kind: str
-    """The class of transformers that loads it."""
+    """The name of the transformers class that loads the model."""
     source: str
     vocab_size: int | None = None
-    """For a speech model that was only pretrained, and has none."""
+    """The vocabulary size for a speech model that was only pretrained, and so has none."""
     language: str | None = None
-    """The adapter of an MMS model."""
+    """The language of the adapter to load, for an MMS model."""
 
 
 def borrowed_model(base: Base, config: TrainConfig, device: torch.device) -> Any:
-    """A model whose parameters share the worker's memory. Call `own_trainable` before anything writes to them.
+    """Return a model whose parameters share the worker's memory. Call `own_trainable` before writing to them.
 
     On the meta device it has no weights at all, which is enough to check settings against.
     """
@@ -79,7 +79,7 @@ def _pristine(base: Base, device: torch.device, dtype: torch.dtype, _stamp: Any)
 
 
 def forget_weights() -> None:
-    """They then last only as long as the models that have borrowed them."""
+    """Drop the worker's cached weights, which then last only as long as the models that have borrowed them."""
     _pristine.cache_clear()
 
 
@@ -92,7 +92,7 @@ def _set_dropout(settings: Any, rate: float) -> None:
 
 
 def _lend_tensors(lender: torch.nn.Module, model: torch.nn.Module) -> None:
-    """Buffers are copied, as a forward pass may change them."""
+    """Make `model` share the lender's parameters. Buffers are copied, as a forward pass may change them."""
     lent: dict[torch.Tensor, torch.Tensor] = {}  # so that tied weights stay tied
     for name, parameter in lender.named_parameters(remove_duplicate=False):
         if parameter not in lent:

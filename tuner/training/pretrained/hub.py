@@ -1,4 +1,4 @@
-"""A model's files, by name or folder. What is on this machine is used without asking the Hub."""
+"""Reads a model's files, by Hub name or from a folder. Files on this machine are used without asking the Hub."""
 
 import json
 from pathlib import Path
@@ -17,7 +17,7 @@ def check_packages(extra: str, config: TrainConfig, *others: str) -> None:
 
 
 def read_json(source: str, name: str) -> dict[str, Any] | None:
-    """One of a model's files, or None if it has none. Quick, as it does not import transformers."""
+    """Read one of a model's JSON files, or return None. This is quick, as it does not import transformers."""
     path = Path(source, name) if Path(source).is_dir() else _fetched(source, name)
     if path is None or not path.exists():
         return None
@@ -40,7 +40,7 @@ def _fetched(source: str, name: str) -> Path | None:
 
 
 def check_weights(source: str, adapter: str | None) -> None:
-    """Of a folder. Those on the Hub are fetched by the first trial."""
+    """Check that a local model folder has its weights. Those on the Hub are fetched by the first trial."""
     folder = Path(source)
     if not folder.is_dir():
         return
@@ -51,7 +51,7 @@ def check_weights(source: str, adapter: str | None) -> None:
 
 
 def read_config(source: str) -> dict[str, Any]:
-    """Its config.json, if the installed transformers knows such a model."""
+    """Read the model's config.json, and raise unless the installed transformers knows such a model."""
     config = read_json(source, "config.json")
     if config is None and read_json(source, ADAPTER_CONFIG):
         raise SettingError(("model",), f"{source} holds adapters alone. Give a whole model, such as best_checkpoint.")
@@ -72,7 +72,7 @@ def read_config(source: str) -> dict[str, Any]:
 
 
 def text_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """A model that also takes images keeps the sizes of its language model one level down."""
+    """Return the config with `text_config` merged in, where a model that also takes images keeps its text sizes."""
     return config | (config.get("text_config") or {})
 
 
@@ -82,7 +82,7 @@ def width_of(config: dict[str, Any]) -> int:
 
 
 def positions_of(config: dict[str, Any]) -> int | None:
-    """The most tokens that it takes. T5's positions are relative, so its `n_positions` is no limit."""
+    """Return the most tokens that the model takes, or None. T5's relative positions make `n_positions` no limit."""
     sizes = text_settings(config)
     if "relative_attention_num_buckets" in sizes:
         return None
@@ -90,7 +90,7 @@ def positions_of(config: dict[str, Any]) -> int | None:
 
 
 def load(kind: str, source: str, **options: Any) -> Any:
-    """`transformers.<kind>.from_pretrained`."""
+    """Call `transformers.<kind>.from_pretrained`, trying local files first."""
     import transformers
 
     transformers.utils.logging.disable_progress_bar()
@@ -105,7 +105,7 @@ def load(kind: str, source: str, **options: Any) -> Any:
 
 
 def tokenizer(source: str) -> Any:
-    """Without its files a tokenizer loads empty and says nothing, so they are looked for first."""
+    """Load the tokenizer. Its files are looked for first, because without them it silently loads empty."""
     for name in ("tokenizer_config.json", "tokenizer.json", "vocab.json"):
         if read_json(source, name) is not None:
             loaded = load("AutoTokenizer", source)

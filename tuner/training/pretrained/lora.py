@@ -1,4 +1,4 @@
-"""LoRA through peft: which layers get adapters, and their files."""
+"""Adds LoRA adapters through peft, and saves, loads and merges them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ _WEIGHTS_FILE = "adapter_model.safetensors"
 
 class Adapters:
     def __init__(self, model: Any, settings: Lora, whole_layers: Sequence[str] = ()) -> None:
-        """Add adapters to the model in place, and freeze all else but `whole_layers`. What is frozen gets none."""
+        """Add adapters to the model in place, and freeze all else but `whole_layers`. Frozen layers get no adapter."""
         layers = _adaptable_layers(model, whole_layers)
         names = _chosen(list(layers), settings.modules)
         config = peft.LoraConfig(
@@ -35,7 +35,7 @@ class Adapters:
         return peft.get_peft_model_state_dict(self._wrapper, save_embedding_layers=False)
 
     def save(self, folder: Path) -> None:
-        """As peft's own `save_pretrained` does, but for its blank model card."""
+        """Save the adapters as peft's `save_pretrained` does, but without its blank model card."""
         self._wrapper.peft_config["default"].save_pretrained(str(folder))
         weights = {name: tensor.contiguous() for name, tensor in self._weights().items()}
         safetensors.torch.save_file(weights, folder / _WEIGHTS_FILE, {"format": "pt"})
@@ -44,7 +44,7 @@ class Adapters:
         peft.set_peft_model_state_dict(self._wrapper, safetensors.torch.load_file(folder / _WEIGHTS_FILE))
 
     def merge(self) -> None:
-        """Fold them into the model's weights."""
+        """Fold the adapters into the model's weights."""
         for layer in self._wrapper.modules():
             if isinstance(layer, peft.tuners.lora.LoraLayer):  # peft writes in place, and the weights are shared
                 weight = layer.get_base_layer().weight

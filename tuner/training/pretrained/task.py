@@ -1,4 +1,4 @@
-"""What the tasks on a transformers model share: LoRA, gradient checkpointing, and their checkpoints."""
+"""Implements what the tasks on a transformers model share: LoRA, gradient checkpointing, saving and loading."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -22,9 +22,9 @@ class PretrainedTask:
         device: torch.device,
         whole_layers: Sequence[str] = (),
     ) -> None:
-        """`model` has its frozen parts frozen. `companions` are its tokenizer and feature extractor.
+        """Wrap a model whose frozen parts are already frozen.
 
-        `whole_layers` are trained in full, even with LoRA.
+        `companions` are its tokenizer and feature extractor. `whole_layers` are trained in full, even with LoRA.
         """
         self.model = model
         self._companions = companions
@@ -40,7 +40,7 @@ class PretrainedTask:
         own_trainable(model, device)
 
     def save(self, folder: Path) -> None:
-        """The adapters, or without them a model that opens with plain `from_pretrained`."""
+        """Save the adapters or, if there are none, a model that opens with plain `from_pretrained`."""
         if self._adapters:
             self._adapters.save(folder)
             return
@@ -48,7 +48,7 @@ class PretrainedTask:
             part.save_pretrained(folder)
 
     def save_merged(self, folder: Path) -> None:
-        """After this the task has no adapters, and cannot train on."""
+        """Merge the adapters and save the whole model. After this the task has no adapters, and cannot train on."""
         if self._adapters:
             self._adapters.merge()
             self._adapters = None
@@ -66,7 +66,7 @@ class PretrainedTask:
 
 
 def check_tokens(model: Any, rows: Iterable[Ragged]) -> None:
-    """On a GPU, a token that has no embedding ends the whole process."""
+    """Raise if a token has no embedding. On a GPU, such a token would end the whole process."""
     largest = max(tokens.max() for tokens in rows)
     count = len(model.get_input_embeddings().weight)
     if largest >= count:
@@ -76,9 +76,10 @@ def check_tokens(model: Any, rows: Iterable[Ragged]) -> None:
 
 
 def logits_at(positions: torch.Tensor, model: Any, **inputs: Any) -> torch.Tensor:
-    """[positions, vocabulary]. The output layer is the largest there is, so it is spared prompts and padding.
+    """Return the logits at `positions` only, as [positions, vocabulary].
 
-    A hook does the picking, as a model may go on to scale or cap the logits in its own way.
+    The output layer is the largest there is, so it is spared prompts and padding. A hook does the picking, as a model
+    may go on to scale or cap the logits in its own way.
     """
 
     def picked(rows: torch.Tensor) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""What a task is to the loop, and the list of tasks.
+"""Defines the interface between the training loop and a task, and lists the tasks.
 
 A task is a package with two modules. `data` has `Config` and `prepare(config, thorough)`, and imports no torch;
 `task` has `build(config, data, device)`.
@@ -34,26 +34,26 @@ class Split:
     lengths: Indices
     """The size of each example, by which batches are sorted and `batch_type: tokens` counts."""
     tokens: Indices
-    """How many tokens of each example are predicted."""
+    """The number of predicted tokens in each example."""
     references: list[str] = field(default_factory=list)
-    """Of the training split, only the first is needed."""
+    """The target texts. The training split needs only its first."""
 
 
 @dataclass(kw_only=True)
 class Data:
     splits: Mapping[str, Split]
     width: int
-    """Of the model, for the noam schedule."""
+    """The model's hidden size, for the noam schedule."""
     is_pretrained: bool
     has_perplexity: bool = True
     normalize: Callable[[str], str] = str
-    """Applied to references and hypotheses before scoring."""
+    """This is applied to references and hypotheses before scoring."""
     notes: list[str] = field(default_factory=list)
     recordings: list[Path] = field(default_factory=list)
     """The files that were read besides those that the config names."""
 
     def describe(self) -> str:
-        """So that a header or a title that was read as data can be noticed."""
+        """Summarise the splits, so that the user can notice a header or a title that was read as data."""
         sizes = ", ".join(f"{len(split.tokens):,} {name}" for name, split in self.splits.items())
         train = self.splits["train"]
         dev = self.splits["dev"]
@@ -71,12 +71,12 @@ class Task(Protocol):
     def model(self) -> torch.nn.Module: ...
 
     def collator(self, split: str) -> Collate:
-        """What makes the split's batches. Getting it may fill a cache."""
+        """Return the function that makes the split's batches. This call may fill a cache."""
 
     def loss(self, batch: Batch, smoothing: float) -> Loss: ...
 
     def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
-        """The summed loss, and a hypothesis for each example if the task decodes."""
+        """Return the summed loss, and a hypothesis for each example if the task decodes."""
 
     def save(self, folder: Path) -> None: ...
 

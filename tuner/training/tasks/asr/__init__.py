@@ -1,1 +1,1 @@
-"""Speech recognition: Whisper and CTC models."""
+"""Fine-tunes Whisper and CTC models for speech recognition."""

@@ -1,4 +1,4 @@
-"""Recordings as mono samples."""
+"""Reads recordings as mono samples."""
 
 import os
 
@@ -13,7 +13,7 @@ _SLACK_SECONDS = 0.1  # segment times are rounded, and an MP3's header only esti
 
 
 def measure(clip: Clip, decode: bool) -> float:
-    """Its length in seconds, or a ValueError that says what is wrong. Only decoding finds damage inside a file."""
+    """Return the clip's length in seconds, or raise ValueError. Only `decode` finds damage inside a file."""
     if not os.path.isfile(clip.path):
         raise ValueError(f"no such file: {clip.path}")
     try:

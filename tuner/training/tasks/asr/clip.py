@@ -1,4 +1,4 @@
-"""A recording and its transcript, and what is found while reading a list of them."""
+"""Defines a clip, which is a recording with its transcript, and the problems found while reading a list of clips."""
 
 import math
 import unicodedata
@@ -10,18 +10,18 @@ from typing import Any
 @dataclass(frozen=True)
 class Clip:
     place: str
-    """The file and line that list it."""
+    """The file and line that list the clip."""
     path: Path
     text: str
     start: float = 0.0
     seconds: float | None = None
-    """None: to the end of the file."""
+    """The clip's length, or None if it runs to the end of the file."""
 
 
 @dataclass
 class Findings:
     faults: list[str] = field(default_factory=list)
-    """They are gathered, so that one dry run shows them all."""
+    """Errors are collected, so that one dry run shows them all."""
     notes: list[str] = field(default_factory=list)
 
 

@@ -1,4 +1,4 @@
-"""CTC models: wav2vec2 and its kin, MMS and w2v-BERT."""
+"""Trains CTC models: wav2vec2 and its relatives, MMS and w2v-BERT."""
 
 from typing import Any
 
@@ -65,7 +65,7 @@ class Ctc(SpeechTask):
         return self.encoder(inputs, **options)[0]
 
     def _forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor, list[int]]:
-        """The summed loss, the [clips, frames, characters] log-probabilities, and each clip's frames."""
+        """Return the summed loss, the [clips, frames, characters] log-probabilities, and each clip's frame count."""
         examples = self.data.splits[batch.split]
         log_probs = self.model.lm_head(self.model.dropout(self.encoded(batch))).float().log_softmax(-1)
         frames = examples.frames[batch.indices].clip(max=log_probs.shape[1]).tolist()
@@ -95,7 +95,7 @@ class Ctc(SpeechTask):
         return torch.stack(losses).sum(), texts
 
     def _free_of_padding(self, batch: Batch) -> list[Batch]:
-        """Clip by clip, for a model whose output would depend on the padding, and so a score on its batch."""
+        """Split the batch into single clips if padding affects the model, so that no score depends on its batch."""
         sees_padding = not self.extractor.return_attention_mask or getattr(self.model.config, "add_adapter", False)
         if "encoded" in batch.tensors or not sees_padding:
             return [batch]

@@ -1,4 +1,4 @@
-"""The keys of `train: asr`, and its checked recordings and transcripts."""
+"""Defines the keys of `train: asr`, and reads and checks its recordings and transcripts."""
 
 import functools
 import math
@@ -23,19 +23,19 @@ from tuner.training.tasks.asr.manifest import Columns, read_clips
 
 POSITIONS_PER_SECOND = 50  # of Whisper's encoder
 Measured = list[tuple[Clip, float]]
-"""Clips with their lengths in seconds."""
+"""A list of clips, each with its length in seconds."""
 
 
 class DataConfig(DataFiles[Source]):
     columns: Columns = Columns()
-    """Your names for ours."""
+    """The user's column names, where they differ from the defaults."""
 
 
 class SpecAugment(Settings):
     time: float = Field(default=0.0, ge=0, lt=1)
     """The share of frames that are masked."""
     feature: float = Field(default=0.0, ge=0, lt=1)
-    """The share of mel bins, or for a CTC model of channels."""
+    """The share of mel bins that are masked or, for a CTC model, of channels."""
 
 
 class Config(TrainConfig):
@@ -75,7 +75,7 @@ class Split(tasks.Split):
     clips: list[Clip]
     labels: list[list[int]]
     frames: Indices
-    """How many outputs the encoder gives for each."""
+    """The number of encoder outputs for each clip."""
 
 
 @dataclass(kw_only=True)
@@ -83,7 +83,7 @@ class Data(tasks.Data):
     splits: dict[str, Split]
     labeller: labels.Labeller
     window: int
-    """Whisper's, in seconds. 0 for a CTC model."""
+    """Whisper's input window in seconds, or 0 for a CTC model."""
 
 
 def prepare(config: Config, thorough: bool) -> Data:
@@ -167,7 +167,7 @@ def _measured(files: DataConfig, name: str, window: int, decode: bool, findings:
 
 
 def _check_words(name: str, clips: list[Clip], normalize: Callable[[str], str], notes: list[str]) -> None:
-    """Silence is worth teaching. But a transcript may also have been lost, so the user is told."""
+    """Warn of clips without words, or raise if all are so. Silence is worth teaching, but a transcript may be lost."""
     wordless = [clip.place for clip in clips if not normalize(clip.text)]
     if len(wordless) == len(clips):
         raise SettingError(("data", name), f"{wordless[0]}: the transcript has no words, nor has any other in the set.")

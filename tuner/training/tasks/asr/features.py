@@ -1,4 +1,4 @@
-"""What a model is fed for each clip, computed once for all the workers of a machine."""
+"""Caches each clip's input features, which are computed once for all the workers of a machine."""
 
 import contextlib
 import math
@@ -24,7 +24,7 @@ class Features:
     def __init__(
         self, clips: Sequence[Clip], recipe: object, compute: Callable[[Indices], Iterable[np.ndarray]]
     ) -> None:
-        """`compute` gives the values of some clips, and `recipe` tells apart all else that they depend on."""
+        """`compute` gives the values of some clips, and `recipe` is a cache key for all else that they depend on."""
         self._part_size = _part_size(len(clips))
         parts = _parts(clips, recipe)
 
@@ -47,7 +47,7 @@ class Features:
 
 
 def has_room(clips: Sequence[Clip], recipe: object, values: int) -> bool:
-    """Whether this many values are stored already, or fit in half of the free disk."""
+    """Say whether this many values are stored already, or fit in half of the free disk."""
     first_key, _ = _parts(clips, recipe)[0]
     size = values * np.dtype(np.float32).itemsize
     return cache.folder_of(first_key).exists() or size < shutil.disk_usage(cache.scratch_folder()).free / 2
@@ -58,13 +58,13 @@ def _part_size(count: int) -> int:
 
 
 def _parts(clips: Sequence[Clip], recipe: object) -> list[tuple[object, Indices]]:
-    """The cache key and the clips of each."""
+    """Split the clips into parts, and return the cache key and the clip indices of each."""
     size = _part_size(len(clips))
     groups = np.split(np.arange(len(clips)), range(size, len(clips), size))
     return [((recipe, [_identity(clips[index]) for index in group]), group) for group in groups]
 
 
 def _identity(clip: Clip) -> tuple[object, ...]:
-    """Not its path: a recording from a dataset has a hard link in each scratch folder."""
+    """Identify a clip by inode, not by path: a recording from a dataset has a hard link in each scratch folder."""
     stat = os.stat(clip.path)
     return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, clip.start, clip.seconds

@@ -1,4 +1,4 @@
-"""Kaldi's data folder: wav.scp, text, and perhaps segments."""
+"""Reads a Kaldi data folder: wav.scp, text, and perhaps segments."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +8,7 @@ from tuner.training.tasks.asr.clip import Clip, as_seconds, tidy
 
 
 def _by_id(path: Path, faults: list[str]) -> dict[str, tuple[str, str]]:
-    """For each id that begins a line: the place of the line, and the rest of it."""
+    """Map each id that begins a line to the line's location and the rest of the line."""
     rows: dict[str, tuple[str, str]] = {}
     for number, line in enumerate(read_lines(path), 1):
         if words := line.split(maxsplit=1):

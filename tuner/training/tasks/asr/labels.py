@@ -1,4 +1,4 @@
-"""Transcripts as the tokens of a Whisper or a CTC model."""
+"""Encodes transcripts as the tokens of a Whisper or a CTC model."""
 
 import itertools
 import json
@@ -49,14 +49,17 @@ class WhisperLabeller:
         return [*ids, self.tokenizer.eos_token_id]
 
     def fault(self, ids: list[int], seconds: float) -> str | None:
-        """Why the model cannot learn this transcript of a clip of this length, if it cannot."""
+        """Return why the model cannot learn this transcript for a clip of this length, or None if it can."""
         if len(ids) > self.room:
             return f"the transcript has {len(ids)} tokens, and the model takes {self.room}"
         return None
 
 
 class CtcLabeller:
-    """The model's own characters if they cover the training text. Else new ones, which need a new output layer."""
+    """Encodes with the model's own characters if they cover the training text, or else with new ones.
+
+    New characters need a new output layer.
+    """
 
     def __init__(
         self,
@@ -70,7 +73,7 @@ class CtcLabeller:
         self._model = model
         self._normalize = normalize
         self.adapter: str | None = None
-        """The language of an MMS model whose adapter to start from."""
+        """The language of the MMS adapter to start from."""
         known = hub.read_json(source, "vocab.json") or {}
         if any(isinstance(value, dict) for value in known.values()):  # MMS has one for each language
             self.adapter = _adapter_for(language, known, source, notes)
@@ -111,7 +114,7 @@ class CtcLabeller:
         return None
 
     def maskable_frames(self, samples: int) -> int:
-        """How many the first layer of the transformer sees."""
+        """Return the number of frames that the transformer's first layer sees."""
         model = self._model
         stages = _FILTERBANK_STAGES
         if "conv_stride" in model:
@@ -122,7 +125,7 @@ class CtcLabeller:
         return length
 
     def frames(self, seconds: float) -> int:
-        """How many outputs the model gives for a clip."""
+        """Return the number of outputs that the model gives for a clip."""
         length = self.maskable_frames(round(seconds * _RATE))
         if self._model.get("add_adapter"):  # padded convolutions after the transformer, unlike MMS's adapters
             for _ in range(self._model["num_adapter_layers"]):

@@ -1,4 +1,4 @@
-"""Where the recordings of a manifest are, when it was written for another folder or machine."""
+"""Finds the recordings of a manifest that was written for another folder or machine."""
 
 import os
 import unicodedata
@@ -14,7 +14,7 @@ _SAMPLE = 50  # rows that each guess is tried on
 
 
 def located(clips: Sequence[Clip], manifest: Path, findings: Findings) -> list[Clip]:
-    """The clips with real paths in place of those written. Like rows all move in the same way, or none does.
+    """Return the clips with real paths in place of those written. Similar paths all move the same way, or none does.
 
     Row by row, a missing file could be taken for its namesake in another folder.
     """
@@ -41,14 +41,14 @@ def _parts(written: Path) -> tuple[str, ...]:
 
 
 def _top_folder(written: Path) -> tuple[str, ...]:
-    """Empty for a relative path."""
+    """Return the root and first folder of an absolute path, or () for a relative one."""
     path = PureWindowsPath(written)
     return path.parent.parts[:2] if path.root else ()
 
 
 class _Move(NamedTuple):
     stale: int
-    """How many parts at the start of each path are out of date."""
+    """The number of parts at the start of each path that are out of date."""
     root: Path
 
     def of(self, written: Path) -> Path:
@@ -56,7 +56,10 @@ class _Move(NamedTuple):
 
 
 def _moved(group: list[Path], manifest: Path, is_absolute: bool, notes: list[str]) -> dict[Path, Path]:
-    """Kaldi's paths start at the recipe, some folders up. Absolute ones may share a start that is out of date."""
+    """Map the paths to where their files now are, or return {} if they are not found.
+
+    Kaldi's paths start at the recipe, some folders up. Absolute ones may share a start that is out of date.
+    """
     shared = os.path.commonprefix([_parts(written)[:-1] for written in group])
     stale_lengths = range(1, len(shared) + 1) if is_absolute else [0]
     moves = [_Move(stale, root) for stale in stale_lengths for root in manifest.parents]
@@ -73,7 +76,7 @@ def _moved(group: list[Path], manifest: Path, is_absolute: bool, notes: list[str
 
 
 def _without_lost_folders(clips: list[Clip], faults: list[str]) -> list[Clip]:
-    """If no recording at all is there, that is one fault and not one for each row."""
+    """Return the clips or, if all recordings are missing, drop them with one error instead of one for each row."""
     if len(clips) < 2 or any(os.path.isfile(clip.path) for clip in clips):
         return clips
     common = os.path.commonpath([clip.path.parent for clip in clips])

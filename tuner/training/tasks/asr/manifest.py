@@ -1,4 +1,4 @@
-"""Lists of recordings: NeMo, Common Voice, an audiofolder, any table with the right columns, a dataset, or Kaldi."""
+"""Reads lists of recordings: NeMo, Common Voice, Kaldi, an audiofolder, a dataset, or any table with such columns."""
 
 import itertools
 import json
@@ -31,7 +31,7 @@ class Columns(Settings):
 
 
 def read_clips(source: Dataset | str, role: str, columns: Columns, limit: int | None, findings: Findings) -> list[Clip]:
-    """The clips that the source describes in full. What is wrong with the other rows goes to `findings`."""
+    """Return the clips that the source describes in full. What is wrong with the other rows goes to `findings`."""
     source = _audiofolder_split(source, role) or source
     usual_audio = _STORED_AUDIO if is_arrow(source) else _AUDIO
     audio_names = (columns.audio,) if columns.audio else usual_audio
@@ -52,7 +52,10 @@ def read_clips(source: Dataset | str, role: str, columns: Columns, limit: int | 
 
 
 def _audiofolder_split(source: Dataset | str, role: str) -> str | None:
-    """`datasets` reads an audiofolder only with torchcodec and FFmpeg, so we read its manifest ourselves."""
+    """Return the folder of an audiofolder's split, or None.
+
+    `datasets` reads an audiofolder only with torchcodec and FFmpeg, so we read its manifest ourselves.
+    """
     if not isinstance(source, Dataset):
         return None
     folders = (Path(source.dataset, inner, name) for name in split_names(source, role) for inner in ("", "data"))
@@ -101,7 +104,7 @@ def _clips(
 def _unpacked(
     source: Dataset | str, role: str, limit: int | None, audio_names: tuple[str, ...], text_names: tuple[str, ...]
 ) -> Iterator[TableRow]:
-    """Its rows, with the recordings that are stored inside it written out as files."""
+    """Yield the dataset's rows, with the recordings that are stored inside it written out as files."""
 
     def fill(folder: Path) -> None:
         rows = []
@@ -123,7 +126,7 @@ def _unpacked(
 
 
 def _write_sound(audio: Any, path: Path) -> bool:
-    """False if the cell only names a file."""
+    """Write the cell's audio to `path` and return True, or return False if the cell only names a file."""
     content = audio.get("bytes") if isinstance(audio, dict) else audio
     if isinstance(content, bytes):
         path.write_bytes(content)

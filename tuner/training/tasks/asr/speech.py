@@ -1,4 +1,4 @@
-"""What Whisper and CTC models share: cached features, and a frozen encoder that is run only once."""
+"""Implements what Whisper and CTC models share: cached features, and a frozen encoder that is run only once."""
 
 import abc
 from collections.abc import Iterator, Sequence
@@ -42,18 +42,18 @@ class SpeechTask(PretrainedTask, abc.ABC):
 
     @abc.abstractmethod
     def _extract(self, samples: np.ndarray) -> np.ndarray:
-        """The features of one clip."""
+        """Return the features of one clip."""
 
     @abc.abstractmethod
     def _inputs(self, features: list[np.ndarray]) -> Tensors:
-        """What the encoder takes, from the flat features of some clips."""
+        """Build the encoder's inputs from the flat features of some clips."""
 
     @abc.abstractmethod
     def _labels(self, examples: Split, indices: Indices) -> Tensors: ...
 
     @abc.abstractmethod
     def _run_encoder(self, batch: Batch) -> torch.Tensor:
-        """[clips, frames, width]"""
+        """Return the encoder's output, with shape [clips, frames, width]."""
 
     def collator(self, split: str) -> Collate:
         if split not in self._collators:
@@ -89,7 +89,7 @@ class SpeechTask(PretrainedTask, abc.ABC):
         return from_outputs
 
     def _encode_each(self, indices: Indices, collate: Collate) -> Iterator[np.ndarray]:
-        """One at a time, so that a clip's values do not depend on its neighbours or their padding."""
+        """Encode clips one at a time, so that a clip's values do not depend on its neighbours or their padding."""
         for one in np.split(indices, len(indices)):
             with torch.no_grad(), precision.autocast(self.config, self.device):
                 encoded = self.encoded(collate(one).map(lambda tensor: tensor.to(self.device)))
@@ -104,13 +104,13 @@ class SpeechTask(PretrainedTask, abc.ABC):
 
 
 def masks_anything(settings: Any) -> bool:
-    """Whether a model with this config applies SpecAugment as it trains."""
+    """Say whether a model with this config applies SpecAugment as it trains."""
     is_on = getattr(settings, "apply_spec_augment", True)
     return is_on and (settings.mask_time_prob > 0 or settings.mask_feature_prob > 0)
 
 
 def set_spec_augment(settings: Any, config: Config) -> None:
-    """Whisper and wav2vec2 have the same keys, and read them at each pass."""
+    """Set SpecAugment in a model's config. Whisper and wav2vec2 have the same keys, and read them at each pass."""
     masks = config.spec_augment
     if masks is None:
         return

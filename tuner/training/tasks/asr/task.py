@@ -1,4 +1,4 @@
-"""The model that fits the data's labels."""
+"""Builds the Whisper or CTC task, whichever fits the data's labels."""
 
 import torch
 

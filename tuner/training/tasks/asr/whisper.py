@@ -1,4 +1,4 @@
-"""Whisper, with its full window or a shorter one."""
+"""Trains Whisper, with its full window or a shorter one."""
 
 import copy
 from typing import Any
@@ -39,7 +39,7 @@ class Whisper(SpeechTask):
         self._most_tokens = min(config.max_output_length or 2 * longest, labeller.room)
 
     def _set_generation(self) -> None:
-        """It is saved with the model, so that transformers' own pipeline decodes as validation did."""
+        """Set the generation config. It is saved, so that transformers' pipeline decodes as validation did."""
         saved = self.model.generation_config
         saved.forced_decoder_ids = None
         if self.labeller.language and hasattr(saved, "lang_to_id"):
@@ -54,7 +54,7 @@ class Whisper(SpeechTask):
         self.model.config.suppress_tokens = None
 
     def _extract(self, samples: np.ndarray) -> np.ndarray:
-        """[frames, mel bins] as far as the first frame of pure padding, which all later ones equal."""
+        """Return [frames, mel bins] features up to the first frame of pure padding, which all later ones equal."""
         spectrum = self.extractor(samples, sampling_rate=RATE)["input_features"][0]
         return spectrum.T[: len(samples) // self.extractor.hop_length + 4]
 
@@ -69,7 +69,7 @@ class Whisper(SpeechTask):
         return {"spectra": torch.from_numpy(spectra)}
 
     def _labels(self, examples: Split, indices: Indices) -> Tensors:
-        """The prompt is given, not predicted, so it is no part of the loss."""
+        """Return the decoder's inputs and targets. The prompt is given, not predicted, so it is no part of the loss."""
         prompt = self.labeller.prompt
         rows = [examples.labels[index] for index in indices]
         inputs = padded([prompt + row[:-1] for row in rows], prompt[0])
@@ -101,7 +101,7 @@ class Whisper(SpeechTask):
         return self._loss(batch, forced[0], 0.0).true, [text.strip() for text in texts]
 
     def _greedy(self, encoded: torch.Tensor, prompts: torch.Tensor, cache: Any) -> torch.Tensor:
-        """Unlike `generate`, it drops each hypothesis that ends. Early in a search a few loop on to the limit."""
+        """Decode greedily. Unlike `generate`, drop hypotheses that end: early in a search a few loop to the limit."""
         end = self.labeller.tokenizer.eos_token_id
         banned = prompts.new_tensor(self.model.generation_config.suppress_tokens or [])
         outputs = prompts.new_full((len(prompts), self._most_tokens), end)

@@ -1,1 +1,1 @@
-"""Causal language models."""
+"""Trains causal language models."""

@@ -1,4 +1,4 @@
-"""Examples as blocks of tokens."""
+"""Turns examples into blocks of tokens."""
 
 import itertools
 import os
@@ -15,7 +15,7 @@ from tuner.training.tasks.lm.texts import Chat, Example, Fault, Pair, Text
 class Block(NamedTuple):
     ids: np.ndarray
     predicted: np.ndarray
-    """Never true of the first token: nothing comes before it."""
+    """This marks the tokens that count in the loss. The first never does, as nothing comes before it."""
 
 
 class BlockMaker:
@@ -28,7 +28,7 @@ class BlockMaker:
         self._eos = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
 
     def blocks(self, examples: Iterable[Example], limit: int | None) -> Iterator[Block]:
-        """Raises at the end if some of the rows that it took cannot be used, and names them all."""
+        """Yield up to `limit` blocks. At the end, raise one error that lists the rows that could not be used."""
         faults: list[str] = []
         too_long: list[str] = []
         blocks = (block for example in examples for block in self._blocks_of(example, faults, too_long))
@@ -59,7 +59,7 @@ class BlockMaker:
         return self._tokenizer.encode(text, add_special_tokens=False, verbose=False) if text else []
 
     def _without_bos(self, ids: list[int]) -> list[int]:
-        """A text that was made from a template may spell one out."""
+        """Drop a leading BOS token, which a text that was made from a template may spell out."""
         return ids[1:] if self._bos and ids[:1] == self._bos else ids
 
     def _with_eos(self, ids: list[int]) -> list[int]:

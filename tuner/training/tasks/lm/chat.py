@@ -1,4 +1,4 @@
-"""A chat through the model's own template, and which of its tokens are the assistant's."""
+"""Encodes a chat with the model's own template, and finds which tokens are the assistant's."""
 
 import os
 from typing import Any
@@ -13,11 +13,11 @@ _STAND_IN = "\ue000"  # a private-use character, which no template has
 
 
 class ChatError(Exception):
-    """The template cannot take one chat."""
+    """The template cannot render a chat."""
 
 
 def encode_chat(chat: Chat, tokenizer: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Its tokens, and whether each is predicted: what the assistant says, and the token that ends its turn."""
+    """Return the tokens and a mask of those predicted: what the assistant says, and the token that ends its turn."""
     if not tokenizer.chat_template:
         raise SettingError(
             ("model",), f"has no chat template, which {chat.place} needs. Use an instruction-tuned model, or prompts."
@@ -50,7 +50,7 @@ def _rendered(chat: Chat, messages: list[dict[str, Any]], tokenizer: Any) -> str
 
 
 def _span_of(turn: int, text: str, chat: Chat, tokenizer: Any) -> tuple[int, int]:
-    """Where the text changes when the turn says something else.
+    """Find a turn's span in the text, as the part that changes when the turn says something else.
 
     Rendering the chat turn by turn would not do: some templates rewrite earlier turns once a later one follows.
     """

@@ -1,4 +1,4 @@
-"""The keys of `train: lm`, and its text as blocks of tokens in files that the workers share."""
+"""Defines the keys of `train: lm`, and stores its text as blocks of tokens in files that the workers share."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -22,11 +22,11 @@ from tuner.training.tasks.lm.texts import Columns, Example, Pair, Text, read_exa
 
 class DataConfig(DataFiles[Source]):
     columns: Columns = Columns()
-    """Your names for ours."""
+    """The user's column names, where they differ from the defaults."""
     block_size: int = Field(default=256, ge=2)
-    """The most tokens in one example."""
+    """The maximum number of tokens in one example."""
     vocab_size: int = Field(default=2000, ge=257)
-    """For a model from scratch, whose byte-level BPE is learnt from the training text."""
+    """The size of the byte-level BPE that a model from scratch learns from the training text."""
 
 
 class Config(TrainConfig):
@@ -45,7 +45,7 @@ class Config(TrainConfig):
 class Split(tasks.Split):
     blocks: Ragged
     predicted: Ragged
-    """For each token of each block."""
+    """This says, for each token of each block, whether it counts in the loss."""
 
 
 @dataclass(kw_only=True)

@@ -1,4 +1,4 @@
-"""A causal language model and its data, as the loop uses them."""
+"""Adapts a causal language model and its data to the training loop."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What a language model learns from: running text, records, prompts with responses, and chats."""
+"""Reads what a language model learns from: running text, records, prompts with responses, and chats."""
 
 import contextlib
 import json
@@ -40,7 +40,7 @@ class Text:
     """A record ends with the end-of-text token; running text does not."""
 
     def pieces(self) -> Iterator[tuple[str, str]]:
-        """Parts that are small enough to tokenize, each after a little of what comes before it.
+        """Yield (context, part) pairs. Each part is small enough to tokenize, and its context is the text just before.
 
         Without that context, a tokenizer that puts a space before a text would put one before each part.
         """
@@ -92,7 +92,7 @@ def read_examples(source: Dataset | str, role: str, columns: Columns) -> Iterato
 
 
 def reading_notes(source: Dataset | str, role: str, columns: Columns) -> list[str]:
-    """Notes on a source that could have been meant in another way."""
+    """Return notes on a source that the user may have meant to be read in another way."""
     if not is_arrow(source) and Path(name_of(source)).suffix.lower() not in (*_JSON, *_TABLES):
         return []
     records = _records(source, role, columns)
@@ -105,7 +105,7 @@ def reading_notes(source: Dataset | str, role: str, columns: Columns) -> list[st
 
 
 def _records(source: Dataset | str, role: str, columns: Columns) -> Iterable[TableRow] | None:
-    """None for running text."""
+    """Return the source's rows, or None if it is running text."""
     if is_arrow(source):
         return arrow_records(source, role)
     path = Path(name_of(source))
@@ -122,7 +122,7 @@ def _records(source: Dataset | str, role: str, columns: Columns) -> Iterable[Tab
 
 
 def _form_of(record: TableRow, columns: Columns) -> str:
-    """The form of the columns that the user named, or else of the first that is filled."""
+    """Return the row's form (text, pair or messages), from the columns the user named or else the first filled one."""
     named = {"messages": columns.messages, "pair": columns.prompt or columns.response, "text": columns.text}
     if any(named.values()):
         return next(form for form, name in named.items() if name)
@@ -171,7 +171,7 @@ _READERS: dict[str, Callable[[TableRow, Columns], Example | None]] = {"text": _t
 
 
 def _unquoted(cell: Any) -> Any:
-    """A table may hold a list as JSON text."""
+    """Parse the cell as JSON if it is JSON, since a table may hold a list as text."""
     with contextlib.suppress(TypeError, ValueError):
         return json.loads(cell)
     return cell

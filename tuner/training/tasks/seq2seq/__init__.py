@@ -1,1 +1,1 @@
-"""Parallel text: a transformer from scratch, or a pretrained encoder-decoder."""
+"""Trains a transformer from scratch, or a pretrained encoder-decoder, on parallel text."""

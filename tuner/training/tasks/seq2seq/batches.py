@@ -1,4 +1,4 @@
-"""Batches of pairs, and how long their translations may grow."""
+"""Makes batches of sentence pairs, and limits the length of their translations."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def pair_collator(data: Data, split: str, pad: int, prompt_length: int) -> Colla
 
 
 def output_limits(batch: Batch, data: Data, config: Config) -> list[int]:
-    """By default twice the expected length, and a little more for the shortest sources."""
+    """Return each output's length limit: by default twice the expected length, plus a little for short sources."""
     sources = data.splits[batch.split].sources
     ratio = data.length_ratio
     return [config.max_output_length or round(2 * ratio * len(sources[index])) + 5 for index in batch.indices]

@@ -1,4 +1,4 @@
-"""The keys of `train: seq2seq`, and its data as numbers in files that the workers share."""
+"""Defines the keys of `train: seq2seq`, and stores its data as token ids in files that the workers share."""
 
 import functools
 import json
@@ -47,12 +47,12 @@ def _as_written(corpus: Corpus) -> Any:
 
 class DataConfig(DataFiles[Annotated[Corpus, BeforeValidator(_corpus), PlainSerializer(_as_written)]]):
     columns: Columns = Columns()
-    """Your names for ours."""
+    """The user's column names, where they differ from the defaults."""
     units: Kind = "word"
     source_units: Kind | None = None
-    """For the source side alone, if it differs."""
+    """The units of the source side, if they differ from `units`."""
     vocab_size: int = Field(default=8000, ge=8)
-    """The most units on each side."""
+    """The maximum number of units on each side."""
     lowercase: bool = False
 
 
@@ -60,13 +60,13 @@ class Config(TrainConfig):
     data: DataConfig
     model: NameOrSizes = Sizes()
     source_prefix: str = ""
-    """Put before each source, as T5 expects."""
+    """This text is put before each source, as T5 expects."""
     source_language: str | None = None
     target_language: str | None = None
 
     @property
     def source(self) -> str | None:
-        """The pretrained model, if it starts from one."""
+        """Return the pretrained model to start from, or None."""
         if self.init_from and Path(self.init_from, "config.json").exists():
             return self.init_from
         return (self.init_from or self.model) if isinstance(self.model, str) else None
@@ -86,7 +86,7 @@ class Config(TrainConfig):
 class Split(tasks.Split):
     sources: Ragged
     targets: Ragged
-    """Each from the decoder's prompt to its end token."""
+    """Each target runs from the decoder's prompt to its end token."""
 
 
 @dataclass(kw_only=True)
@@ -95,7 +95,7 @@ class Data(tasks.Data):
 
     @functools.cached_property
     def length_ratio(self) -> float:
-        """Target tokens for each source token."""
+        """Return the number of target tokens per source token in the training set."""
         train = self.splits["train"]
         return int(train.tokens.sum()) / int(train.sources.lengths.sum())
 

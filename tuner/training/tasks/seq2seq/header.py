@@ -1,4 +1,4 @@
-"""Languages as the names of a table's columns."""
+"""Recognises language names and codes in a table's header."""
 
 import functools
 import re
@@ -13,14 +13,14 @@ _LABELS = {"sentence", "text", "translation", "original", "source", "target", "s
 
 @functools.cache
 def _languages() -> dict[str, str]:
-    """English names by code."""
+    """Return the English name of each language, by code."""
     from babel import Locale
 
     return {code: column_name(name) for code, name in Locale("en").languages.items()}
 
 
 def spellings_of(language: str) -> tuple[str, str, str]:
-    """For deu_Latn: itself, de and german."""
+    """Return three spellings of a language, such as deu_Latn, de and german."""
     from babel.core import get_global
 
     code = language.partition("_")[0]
@@ -38,7 +38,7 @@ def _is_heading(cell: str, codes_count: bool) -> bool:
 
 
 def headings_in(first: Sequence[str], others: Sequence[Sequence[str]]) -> list[int]:
-    """The columns in which the first row names a language or a side."""
+    """Return the columns in which the first row names a language or a side."""
     if first[0].lower() == first[1].lower():
         return []
     # In a list of words, `it` and `es` are English and German rather than Italian and Spanish.

@@ -1,4 +1,4 @@
-"""The model that fits the data's tokens."""
+"""Builds the from-scratch or pretrained task, whichever fits the data's tokens."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""Pairs as the tokens of a pretrained encoder-decoder: T5, Marian, mBART, NLLB and their kin."""
+"""Tokenizes pairs for a pretrained encoder-decoder: T5, Marian, mBART, NLLB and their relatives."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -37,10 +37,10 @@ class Tokens:
         # mBART starts its decoder with a target's last token, and has no use for the config's.
         start = frame[-1] if model["model_type"] == "mbart" else model.get("decoder_start_token_id")
         self.prompt = [tokenizer.pad_token_id if start is None else start, *frame[:end]]
-        """What the decoder is given, and does not predict."""
+        """The tokens that the decoder is given and does not predict."""
 
     def _marian_prefix(self, language: str | None) -> str:
-        """A Marian model with several target languages is told which at the start of the source."""
+        """Return the source prefix that selects the target language of a multilingual Marian model, or else ""."""
         codes = [code.strip("<>") for code in getattr(self.tokenizer, "supported_language_codes", [])]
         if len(codes) > 1 and language not in codes:
             raise self._unknown("target_language", language, codes)
@@ -69,7 +69,7 @@ class Tokens:
         return self.tokenizer(self._prefix + text, verbose=False)["input_ids"]
 
     def encode_target(self, text: str) -> list[int]:
-        """From the prompt to the end token."""
+        """Return the target's tokens, from the prompt to the end token."""
         ids = self.tokenizer(text_target=text, verbose=False)["input_ids"]
         return self.prompt[:1] + ids[: len(ids) - self._after_end]
 
@@ -77,7 +77,7 @@ class Tokens:
         return self.tokenizer.batch_decode(rows, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
     def check_vocabulary(self, pairs: Sequence[Pair], notes: list[str]) -> None:
-        """t5-small, say, has no tokens for Chinese or for ñ, and can never write them."""
+        """Warn or raise if the model cannot write the targets. t5-small, say, has no tokens for Chinese or for ñ."""
         sample = pairs[:_SAMPLE]
         rows = [self.encode_target(pair.target) for pair in sample]
         unknown = self.tokenizer.unk_token_id

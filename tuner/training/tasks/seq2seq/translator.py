@@ -1,4 +1,4 @@
-"""A pretrained encoder-decoder and its data, as the loop uses them."""
+"""Adapts a pretrained encoder-decoder and its data to the training loop."""
 
 from typing import Any
 

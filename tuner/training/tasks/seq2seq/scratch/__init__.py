@@ -1,1 +1,1 @@
-"""A transformer that is trained from scratch, with units that are learnt from the text."""
+"""Trains a transformer from scratch, with a vocabulary that is learnt from the text."""

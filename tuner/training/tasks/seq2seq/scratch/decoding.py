@@ -1,4 +1,4 @@
-"""Greedy and beam search. Each sentence has its own length limit, so the batch around it changes nothing."""
+"""Decodes by greedy or beam search. Each sentence has its own length limit, so its batch changes nothing."""
 
 import math
 
@@ -37,7 +37,7 @@ def greedy(model: Transformer, memory: Memory, limits: Tensor) -> list[list[int]
 
 
 def beam_search(model: Transformer, memory: Memory, limits: Tensor, size: int) -> list[list[int]]:
-    """The finished hypothesis with the best log-probability a token."""
+    """Return each sentence's finished hypothesis with the best log-probability per token."""
     count = len(limits)
     # Each sentence has `size` rows side by side, one for each hypothesis of its beam.
     first_row = torch.arange(count, device=limits.device)[:, None] * size

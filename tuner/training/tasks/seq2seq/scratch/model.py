@@ -1,4 +1,4 @@
-"""A pre-norm encoder-decoder transformer, with a key-value cache for decoding."""
+"""Implements a pre-norm encoder-decoder transformer, with a key-value cache for decoding."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _POSITION_BLOCK = 256
 
 @dataclass
 class Memory:
-    """What the decoder keeps between steps. Keys and values are [2, batch, heads, length, head width] a layer."""
+    """The decoder's cache between steps. Each layer's keys and values are [2, batch, heads, length, head width]."""
 
     mask: Tensor  # [batch, 1, 1, source length], true at real tokens
     source: list[Tensor]
@@ -27,7 +27,7 @@ class Memory:
 
 
 def _heads(x: Tensor, parts: int, heads: int) -> Tensor:
-    """[batch, length, parts * width] to [parts, batch, heads, length, head width]."""
+    """Reshape [batch, length, parts * width] to [parts, batch, heads, length, head width]."""
     return x.unflatten(-1, (parts, heads, -1)).permute(2, 0, 3, 1, 4)
 
 
@@ -36,7 +36,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, caus
 
 
 def _sinusoidal_positions(length: int, width: int) -> Tensor:
-    """[at least length, width]: the sines, then the cosines, of position / 10000^(2i / width)."""
+    """Return an [at least length, width] table of the sines, then the cosines, of position / 10000^(2i / width)."""
     frequencies = 10000 ** -(torch.arange(0, width, 2) / width)
     blocks = []
     # In blocks of a fixed size, so that a position's value never depends on what was seen before.
@@ -93,7 +93,7 @@ class DecoderLayer(EncoderLayer):
 
 
 def _without_past(layer: nn.Module, x: Tensor, memory: Memory, index: int) -> Tensor:
-    """A layer that is run a second time must not find its own keys in the cache."""
+    """Run the layer with an empty cache, as a layer that is recomputed must not find its own keys there."""
     return layer(x, Memory(memory.mask, memory.source, [None] * len(memory.past)), index)
 
 
@@ -136,7 +136,7 @@ class Transformer(nn.Module):
         return Memory(mask, keys, [None] * len(keys))
 
     def decode(self, tokens: Tensor, memory: Memory) -> Tensor:
-        """[batch, length, width] for a whole prefix, or for the one token that follows those in `memory`."""
+        """Return [batch, length, width] states for a whole prefix, or for the one token after those in `memory`."""
         past = memory.past[0]
         x = self._embed(self.target_embedding, tokens, 0 if past is None else past.shape[3])
         for index, layer in enumerate(self.decoder):

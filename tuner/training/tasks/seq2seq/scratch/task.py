@@ -1,4 +1,4 @@
-"""The seq2seq model and its data, as the loop uses them."""
+"""Adapts the from-scratch seq2seq model and its data to the training loop."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Text to numbers and back: words, characters or SentencePiece."""
+"""Converts text to token ids and back, by words, characters or SentencePiece."""
 
 import io
 import json
@@ -66,7 +66,7 @@ class Pieces:
 
 
 def learn(kind: Kind, texts: Sequence[str], size: int) -> Units:
-    """At most `size` units, the four special ones included."""
+    """Learn a vocabulary of at most `size` units, including the four special ones."""
     if kind != "sentencepiece":
         counts = Counter(unit for text in texts for unit in (text.split() if kind == "word" else text))
         return Symbols(kind, _SPECIALS + [unit for unit, _ in counts.most_common(size - len(_SPECIALS))])
