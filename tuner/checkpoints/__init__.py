@@ -1,1 +1,1 @@
-"""Where the checkpoints of trials are stored, and which of them are kept."""
+"""This package stores the checkpoints of trials, and decides which of them are kept."""

@@ -1,4 +1,4 @@
-"""Which store is a run folder's own. A copy of the folder must not share one in `search.storage` with the original."""
+"""Each run folder has its own checkpoint store, which a copy of the folder must not share in `search.storage`."""
 
 import hashlib
 import json
@@ -16,7 +16,10 @@ from tuner.session import DRAFT_PREFIX
 
 
 def own_store(run: RunFolder, say: Callable[[str], None]) -> Store:
-    """A folder that may be a copy gets a new store, with its checkpoints. The old one is left as it is."""
+    """Return the run folder's store.
+
+    A folder that may be a copy gets a new store, with copies of its checkpoints. The old store is left as it is.
+    """
     if run.spec.search.storage is None:
         return Store(str(run.path.absolute() / CHECKPOINTS))
     file = run.path / STORAGE_FILE
@@ -61,7 +64,7 @@ def _store_named(run: RunFolder, name: str) -> Store:
 
 
 def _take_over(run: RunFolder, old: Store, new: Store) -> int:
-    """Returns how many checkpoints were copied."""
+    """Copy the run's checkpoints from the old store to the new one, and return how many there were."""
     known = {name for trial in run.record.by_id.values() for name in trial.checkpoints.values()}
     names = known & old.names()
     for name in names:

@@ -1,4 +1,4 @@
-"""Keeps disk use bounded. It deletes a checkpoint only when no result and no live trial can have a use for it."""
+"""Retention bounds disk use. It deletes a checkpoint only when no result and no live trial can have a use for it."""
 
 import contextlib
 import json
@@ -21,13 +21,13 @@ _LARGE_BYTES = 2**20
 class Retention:
     def __init__(self, run: RunFolder, say: Callable[[str], None] = lambda note: None) -> None:
         self.stored: dict[str, Trial] = {}
-        """The trial of each checkpoint in the store."""
+        """It maps each checkpoint in the store to its trial."""
         self.published = Published(run.path, say)
         self._run = run
         confirm = run.spec.confirm
         self._top = max(run.spec.search.keep_checkpoints, confirm.top if confirm else 0)
         self._with_large_files = set(filter(self._has_own_folder, run.record.by_id.values()))
-        """The trials that may have left their models in their own folder."""
+        """These trials may have left their models in their own folder."""
         try:
             self.store = own_store(run, say)
             self._adopt_best_checkpoint()
@@ -46,7 +46,7 @@ class Retention:
         run.record.listeners.append(self._on_event)
 
     def _adopt_best_checkpoint(self) -> None:
-        """Before format 3, only the summary said whose model `best_checkpoint/` holds."""
+        """Find out whose model `best_checkpoint/` holds. Before format 3, only the summary said so."""
         if not self.published.is_from_format_2:
             return
         name = None
@@ -105,7 +105,7 @@ class Retention:
         self._whole_run_marker(trial).unlink(missing_ok=True)
 
     def _record_what_is_left(self, trial: Trial) -> None:
-        """Do nothing unless the record would offer a checkpoint that is gone, or pass over one that is there."""
+        """Record which checkpoints are left, if the record would offer one that is gone or skip one that is there."""
         left = [name for name in trial.checkpoints.values() if name in self.stored or name == self.published.source]
         best = best_checkpoint(self._run.spec, trial)
         if (best and best.name not in left) or trial.deleted.intersection(left):
@@ -126,7 +126,7 @@ class Retention:
             self._delete_large_files(trial)
 
     def _worth_keeping(self, trials: Collection[Trial]) -> set[Trial]:
-        """Keep the live trials, those that the result offers, and those that it leaves out for something worse."""
+        """Return the live trials, those that the result offers, and those that it leaves out for something worse."""
         spec, record = self._run.spec, self._run.record
         searched = sorted((trial for trial in trials if trial.role != "confirmation"), key=lambda trial: trial.number)
         contenders = {run.number for run in record.confirmations}

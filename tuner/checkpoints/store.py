@@ -1,4 +1,4 @@
-"""Where checkpoints live: a folder, or a URI on the file systems that Ray's storage uses."""
+"""A store holds checkpoints in a folder, or at a URI on any file system that Ray's storage can use."""
 
 import contextlib
 import functools
@@ -47,11 +47,11 @@ class Store:
     def __init__(self, location: str) -> None:
         self.location = location
         self.retries = False
-        """Whether an error is met by trying again for a while, and then by a `StorageError`."""
+        """If it is true, a call that fails is retried for a while, and then raises a `StorageError`."""
         self._local = None if "://" in location else Path(location)
 
     def _remote(self, name: str = "") -> tuple[Any, str]:
-        """The file system, and the path in it of this entry, or else of the store."""
+        """Return the file system, and the path in it of the named entry, or of the store if there is no name."""
         from pyarrow import fs
 
         system, root = fs.FileSystem.from_uri(self.location)
@@ -70,7 +70,7 @@ class Store:
         return {name for name in self._entries() if not name.startswith(".")}
 
     def unrecorded(self) -> set[str]:
-        """Drafts, and what was `put` but not yet marked as recorded. Any of them may be incomplete."""
+        """Return the drafts, and what was `put` but not yet marked as recorded. Any of them may be incomplete."""
         entries = self._entries()
         marked = {name.removeprefix(_UNRECORDED) for name in entries if name.startswith(_UNRECORDED)}
         return marked | {name for name in entries if name.startswith(DRAFT_PREFIX)}
@@ -89,14 +89,14 @@ class Store:
 
     @_retried
     def drafts_folder(self) -> Path | None:
-        """A draft in here is moved by `put`, not copied."""
+        """Return the folder from which `put` moves a draft instead of copying it, or None for a remote store."""
         if self._local:
             self._local.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(prefix=DRAFT_PREFIX, dir=self._local).close()  # so that an outage is waited out
         return self._local
 
     def put(self, folder: Path, name: str) -> None:
-        """When this returns, the checkpoint would survive a power cut."""
+        """Store a folder as a checkpoint. When this returns, the checkpoint would survive a power cut."""
         for path in folder.rglob("*"):
             if not os.access(path, os.R_OK):  # that is no fault of the storage, and would not pass
                 raise OSError(f"the checkpoint holds {path}, which cannot be read")
@@ -139,7 +139,7 @@ class Store:
 
     @_retried
     def get(self, name: str, folder: Path, link: bool = False) -> None:
-        """With `link`, the copy may share its bytes with the stored one."""
+        """Copy a checkpoint into the folder. With `link`, the copy may share its bytes with the stored one."""
         if self._local and link:
             link_tree(self._local / name, folder)
         elif self._local:

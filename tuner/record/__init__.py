@@ -1,1 +1,1 @@
-"""What happened in a search: typed events, the trials that they add up to, and the folder that holds them."""
+"""This package records a search as typed events, rebuilds its trials from them, and manages its run folder."""

@@ -1,4 +1,4 @@
-"""Fingerprints a function object, as from a notebook: its code, and every value that it would take to a worker."""
+"""A function object, as from a notebook, is fingerprinted by its code and every value that it takes to a worker."""
 
 import contextlib
 import dis
@@ -23,11 +23,11 @@ _LONGEST_PATH = 1000
 class Closure:
     def __init__(self, function: Callable[..., Any] | None) -> None:
         self.texts: set[str] = set()
-        """Any of these may be the path of some data."""
+        """These are the strings that the function refers to. Any of them may be the path of some data."""
         self.modules: set[Path] = set()
-        """The files of the user's own modules, which a worker imports for itself."""
+        """These are the files of the user's own modules, which a worker imports for itself."""
         self.digests = {name: self.digest(value) for name, value in _parts(function)} if function else {}
-        """By a description of each part."""
+        """It maps a description of each part of the function to that part's digest."""
 
     def digest(self, value: Any) -> str:
         digest = hashlib.sha256()
@@ -72,7 +72,7 @@ def _names_in(code: types.CodeType) -> set[str]:
 
 
 class _Pickler(pickle.Pickler):
-    """Writes equal bytes for equal values, in any process. They are never loaded."""
+    """This pickler writes equal bytes for equal values, in any process. They are never loaded."""
 
     def __init__(self, file: Any, closure: Closure) -> None:
         super().__init__(file, protocol=4)

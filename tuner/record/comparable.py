@@ -1,4 +1,4 @@
-"""Whether the trials of a run folder are comparable with those that an edited space file would give."""
+"""This module checks that a run folder's trials are comparable with those that an edited space file would give."""
 
 import copy
 import dataclasses
@@ -18,7 +18,7 @@ from tuner.space.spec import Spec
 
 
 def with_earlier_config(old: Spec, new: Spec, searched: Collection[str]) -> Spec:
-    """A `searched` key that has left `config` gets its place there back: the earlier trials had that value."""
+    """Return the new spec with each `searched` key that left `config` put back, as earlier trials had its value."""
     before = dotted.flatten(old.config)
     now = dotted.flatten(new.config)
     moved = {key: value for key, value in before.items() if key not in now and _is_within(key, searched)}
@@ -35,7 +35,7 @@ def with_earlier_config(old: Spec, new: Spec, searched: Collection[str]) -> Spec
 
 
 def with_earlier_seed_key(spec: Spec, rounds: Sequence[Confirming]) -> Spec:
-    """A flag that is left out this time does not void the confirmation runs that were made with it."""
+    """Keep the last round's `seed_key` if none is given now, so that leaving the flag out voids no confirmation run."""
     if spec.confirm is None or "seed_key" in spec.confirm.model_fields_set:
         return spec
     if not rounds or rounds[-1].seed_key == spec.confirm.seed_key:
@@ -44,7 +44,7 @@ def with_earlier_seed_key(spec: Spec, rounds: Sequence[Confirming]) -> Spec:
 
 
 def is_a_repair(record: Record) -> bool:
-    """Whether a change would void nothing of worth: no trial has had an epoch, or none has ended but by a fault."""
+    """Say whether a change would void nothing of worth: no trial has had an epoch, or none has ended but by a fault."""
     trials = record.trials
     if not any(trial.reports for trial in trials):
         return True
@@ -65,17 +65,17 @@ def refusal_of_changes(path: Path, changed_inputs: Sequence[str]) -> str:
 
 
 def _is_within(key: str, names: Collection[str]) -> bool:
-    """Whether it is one of these dotted keys, or lies below one."""
+    """Say whether the key is one of these dotted keys, or lies below one."""
     return any(f"{key}.".startswith(f"{name}.") for name in names)
 
 
 def _filled(flat: dict[str, Any]) -> dict[str, Any]:
-    """Without the sections that are empty, as one is when its only key has moved."""
+    """Drop the sections that are empty, as one is when its only key has moved."""
     return {key: value for key, value in flat.items() if value != {}}
 
 
 def edits_between(old: Spec, new: Spec, record: Record) -> Changes:
-    """A flag that is left out this time does not undo a `tuner set`."""
+    """Return the edits from the old spec to the new. A flag that is left out this time does not undo a `tuner set`."""
     edits = Changes.between(old, new)
     requests = [event for _, event in record.steering if isinstance(event, Changed) and event.request]
     requested = {key for event in requests for key in event.changes.search}
@@ -84,7 +84,7 @@ def edits_between(old: Spec, new: Spec, record: Record) -> Changes:
 
 
 def differences(old: Spec, new: Spec) -> list[str]:
-    """A line for each change that makes old and new trials incomparable."""
+    """Return a line for each change that makes old and new trials incomparable."""
     before = _identity(old)
     after = _identity(new)
     if old.command:
@@ -98,7 +98,10 @@ def differences(old: Spec, new: Spec) -> list[str]:
 
 
 def _as_the_program_read_it(stored: Any, now: Any) -> Any:
-    """A folder of format 2 holds `use_amp: no` of a program's own file as text, which the program took as false."""
+    """Return the stored config as the program read it.
+
+    A folder of format 2 holds `use_amp: no` of a program's own file as text, which the program took as false.
+    """
     if isinstance(stored, dict) and isinstance(now, dict):
         return {key: _as_the_program_read_it(value, now.get(key)) for key, value in stored.items()}
     return now if isinstance(stored, str) and yaml_io.pyyaml_scalar(stored) == now else stored

@@ -1,4 +1,4 @@
-"""`tuner.run` of a dict has no file to name its run folder after, so searches of several functions meet in one."""
+"""`tuner.run` of a dict has no file to name its run folder after, so searches of several functions share one name."""
 
 import itertools
 from collections.abc import Callable

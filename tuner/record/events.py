@@ -1,4 +1,4 @@
-"""Everything that can happen in a search, one class an event."""
+"""Each class of event here stands for one thing that can happen in a search."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,7 +13,7 @@ Metrics = dict[str, int | float]
 
 @dataclass(frozen=True)
 class Suggestion:
-    """It says what to run, and what for."""
+    """A suggestion says which config to run, and in which role."""
 
     params: dict[str, Any]
     role: Role = "search"
@@ -30,13 +30,13 @@ class TrialId:
 
     @property
     def name(self) -> str:
-        """For its files."""
+        """Return the name that the trial's files have, such as `trial_0007`."""
         name = f"trial_{self.number:04d}"
         return name if self.seed is None else f"{name}_seed_{self.seed}"
 
     @property
     def label(self) -> str:
-        """For people."""
+        """Return the name that messages use, such as `trial 7`."""
         label = f"trial {self.number}"
         return label if self.seed is None else f"{label} seed {self.seed}"
 
@@ -46,12 +46,12 @@ class Opened:
     """A driver took up the search. Whatever the one before it was running is cut off."""
 
     format: int = 2
-    """The format in which it writes the events that follow. Formats 1 and 2 did not say."""
+    """The driver writes the events that follow in this format. Formats 1 and 2 did not record it."""
 
 
 @dataclass(frozen=True)
 class Slept:
-    """The driver's machine was suspended. That is no time of the search."""
+    """The driver's machine was suspended. That time does not count towards the search."""
 
     seconds: float
 
@@ -62,7 +62,7 @@ class Started:
     params: dict[str, Any]
     baseline: bool = False
     chosen: str | None = None
-    """If a person chose its config: the id of their request, or the entry of `search.enqueue`."""
+    """If a person chose the config, this is the id of their request or the entry of `search.enqueue`."""
 
     @property
     def suggestion(self) -> Suggestion:
@@ -73,7 +73,7 @@ class Started:
 
 @dataclass(frozen=True)
 class Reported:
-    """An epoch."""
+    """A trial finished an epoch, which here means any report that has the search's metric."""
 
     trial: TrialId
     epoch: int
@@ -85,28 +85,28 @@ class Reported:
 
 @dataclass(frozen=True)
 class Noted:
-    """A report without the search's metric. It names a checkpoint only if that is the latest epoch's."""
+    """A trial sent a report without the search's metric. It names a checkpoint only if that is the latest epoch's."""
 
     trial: TrialId
     metrics: Metrics
     checkpoint: str | None = None
     disowns_checkpoints: bool = False
-    """The trial's checkpoints so far have proved to be of no known epoch."""
+    """It is true if the trial's checkpoints so far have proved to belong to no known epoch."""
 
 
 @dataclass(frozen=True)
 class Lost:
-    """Its worker died."""
+    """A trial's worker died."""
 
     trial: TrialId
     cause: str
     crashed: bool = False
-    """The trial's own process died, on a node that lives on."""
+    """It is true if the trial's own process died, on a node that lives on."""
 
 
 @dataclass(frozen=True)
 class Paused:
-    """It gives up its worker. If it is promoted, it is restarted from its checkpoint."""
+    """A trial gave up its worker. If it is promoted, it is restarted from its checkpoint."""
 
     trial: TrialId
     reason: str
@@ -121,7 +121,7 @@ class Restarted:
     cause: str | None = None
     """With a cause, the trial first waits for a worker."""
     is_reread: bool = False
-    """The void epochs are only read again from the program's output, so they cost nothing the second time."""
+    """It is true if the void epochs are only read again from the program's output, and so are not counted twice."""
 
 
 @dataclass(frozen=True)
@@ -130,9 +130,9 @@ class Ended:
     state: EndState
     reason: str
     blamed: bool = True
-    """False if it ended through no fault of its config."""
+    """It is true if the ending counts against the config, and false if the config was not at fault."""
     by: str | None = None
-    """Who stopped it, if a person did."""
+    """It names the person who stopped the trial, if one did."""
 
 
 @dataclass(frozen=True)
@@ -155,14 +155,14 @@ class Confirming:
 
 @dataclass(frozen=True)
 class Scored:
-    """The final scores of a built-in task. They hold for as long as this checkpoint is the winner's."""
+    """A built-in task got its final scores. They hold for as long as this checkpoint is the winner's."""
 
     best_checkpoint: str
     baseline_checkpoint: str | None
     scores: Scores
     dev_noise: DevNoise | None = None
     dev_words: int | None = None
-    """Or characters, where the metric is an error rate."""
+    """It counts the words or characters of the dev set, where the metric is an error rate."""
 
 
 @dataclass(frozen=True)
@@ -176,12 +176,12 @@ class Added:
 
 @dataclass(frozen=True)
 class Changed:
-    """The budget, the concurrency or a range."""
+    """The budget, the concurrency or a range changed."""
 
     changes: Changes
     by: str
     request: str | None = None
-    """None if the space file changed."""
+    """It is the id of the request for the change, or None if there was none, as when the space file changed."""
 
 
 @dataclass(frozen=True)
@@ -193,7 +193,7 @@ class Finishing:
 
 @dataclass(frozen=True)
 class Finished:
-    """That was carried out, so the next driver may start trials again."""
+    """A request to finish was carried out, so the next driver may start trials again."""
 
 
 TrialEvent = Started | Reported | Noted | Lost | Paused | Restarted | Ended | Stored

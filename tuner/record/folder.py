@@ -1,4 +1,4 @@
-"""A run folder: what was searched, and the record of it."""
+"""A run folder holds the settings of a search and its record."""
 
 import contextlib
 import dataclasses
@@ -49,13 +49,13 @@ _WRITTEN = {
 class RunFolder:
     path: Path
     given: Spec
-    """As the space file and its flags had it, at the last `tuner run`."""
+    """This is the spec as the space file and its flags had it, at the last `tuner run`."""
     record: Record
     origin: Path
-    """The space file's folder."""
+    """This is the space file's folder."""
     id: str
     edits: Changes = field(default_factory=Changes)
-    """What the space file and its flags changed as this driver began."""
+    """These are the settings that the space file and its flags changed as this driver began."""
     given_as: GivenAs = field(default_factory=GivenAs)
 
     def __post_init__(self) -> None:
@@ -64,7 +64,7 @@ class RunFolder:
 
     @property
     def spec(self) -> Spec:
-        """With the changes in the record."""
+        """Return the given spec with the changes in the record applied."""
         if self._changes is not self.record.changes:
             self._spec = self.record.changes.applied_to(self.given)
             self._changes = self.record.changes
@@ -72,7 +72,7 @@ class RunFolder:
 
     @classmethod
     def unread(cls, path: Path) -> Self:
-        """With an empty record, for a reader that follows `events` by itself."""
+        """Open the folder with an empty record, for a reader that follows `events` by itself."""
         if not (path / RUN_FILE).is_file():
             raise InputError(f"{path} is not a run folder: it has no {RUN_FILE}. A search writes one to runs/<name>.")
         check_format(path)
@@ -175,7 +175,7 @@ class RunFolder:
         return run
 
     def _keep_requests(self, earlier: Record) -> None:
-        """Those that still go with the space file."""
+        """Carry over the earlier record's requests that still go with the space file."""
         for _, event in earlier.steering:
             if isinstance(event, Added):
                 self.record.steer(event)
@@ -206,7 +206,7 @@ class RunFolder:
         return self.path / TRIAL_FILES / trial.name
 
     def config_of(self, trial: Trial) -> dict[str, Any]:
-        """All that it takes to train this trial again, from any working directory."""
+        """Return the whole config that it takes to train this trial again, from any working directory."""
         config = self.spec.trial_config(trial.params)
         return with_absolute_paths(config, self.origin) if self.spec.task else config
 
@@ -217,7 +217,7 @@ def asked_marker(trial_dir: Path) -> Path:
 
 
 def with_current_paths(config: dict[str, Any], path: Path) -> dict[str, Any]:
-    """A config that a search wrote into the folder at `path`, which may since have moved with its project."""
+    """Update the paths in a config from the run folder at `path`, which may since have moved with its project."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # then it is no run folder
         facts = json.loads((path / RUN_FILE).read_bytes())
         task = config.get("task")

@@ -1,4 +1,4 @@
-"""Tells whether the user's code or data is still what the earlier trials had. `inputs.json` keeps the fingerprints.
+"""This module checks that the user's code and data are what earlier trials had, by the fingerprints in `inputs.json`.
 
 A config also names the files that its trials write. Those are told apart by changing while the first trials run.
 """
@@ -45,9 +45,9 @@ class Inputs:
         names = [*sources.data, *([_RECORDINGS] if self._recordings else [])]
         self._data = {name: fingerprints.take(files) for name in names if (files := self._files_of(name))}
         self._outputs: dict[str, list[str]] = {}
-        """The files that trials have written, by the named path that they are in."""
+        """It maps each named path to the files in it that trials have written."""
         self._settled: set[str] = set()
-        """The named paths that have been watched through a whole trial. It overwrote nothing in them."""
+        """These named paths have been watched through a whole trial, which overwrote nothing in them."""
         self._started: set[Trial] = set()
         self._changed_data: list[str] = []
         self._touched_at = self._data_due = 0.0
@@ -98,7 +98,7 @@ class Inputs:
         return [file for file in fingerprints.differing(before, now) if file not in outputs]
 
     def _may_be_written(self, name: str, is_new: bool) -> bool:
-        """Whether a change below this path, while trials run, may be their own doing."""
+        """Say whether a change below this path, while trials run, may be their own doing."""
         return not self._space.spec.task and (is_new or name not in self._settled)
 
     def begin(self, record: Record) -> None:
@@ -118,7 +118,7 @@ class Inputs:
             self._save(is_running=True)
 
     def _is_written_over(self, name: str) -> bool:
-        """Trials that overwrite one file below a path may do so to any. Those that only add a cache do not."""
+        """Say whether trials overwrote a file below this path, and so may overwrite any. Adding a cache is not that."""
         return any(file in self._data[name] for file in self._outputs.get(name, []))
 
     def tick(self) -> None:
@@ -158,7 +158,7 @@ class Inputs:
         return changed
 
     def end(self) -> None:
-        """No trial runs any more, so whatever changes from now on is not their doing."""
+        """Note that no trial runs any more, so that whatever changes from now on is not taken for their output."""
         self._look_at_data()
         self._save(is_running=False)
 
@@ -168,7 +168,10 @@ class Inputs:
         write_atomic(self._file, strict_json(facts | state, indent=None))
 
     def _changed_since_format_2(self, folder: Path, digests: dict[str, str]) -> list[str]:
-        """That format has one digest for each named path, and took what changed during the last run for output."""
+        """Name the inputs that differ from those of a search in format 2.
+
+        That format has one digest for each named path, and took what changed during the last run for output.
+        """
         if not digests or not (folder / "events.jsonl").exists():
             return []
         began, ended = ((folder / name).stat().st_mtime for name in (INPUTS_FILE, "events.jsonl"))
@@ -192,7 +195,7 @@ def _joined(name: str, file: str) -> str:
 
 
 def _digest_of_format_2(path: Path) -> str:
-    """A folder went by the names and sizes of its files, and a file by its size and 16 MB of each end."""
+    """Digest as format 2 did: a folder by its files' names and sizes, a file by its size and 16 MB of each end."""
     if path.is_dir():
         sizes = sorted((name, file.stat().st_size) for name, file in fingerprints.data_files(path).items())
         return hashlib.sha256(repr(sizes).encode(errors="replace")).hexdigest()

@@ -1,4 +1,4 @@
-"""`events.jsonl`: one JSON object a line, only ever appended to."""
+"""The event log, `events.jsonl`, holds one JSON object a line, and is only ever appended to."""
 
 import dataclasses
 import json
@@ -85,7 +85,7 @@ class EventLog:
             os.truncate(self.path, whole)
 
     def append(self, time: float, event: Event) -> None:
-        """The line is on the disk when this returns, and if it raises no part of the line is left."""
+        """Append an event. The line is on the disk when this returns, and if it raises no part of the line is left."""
         line = (encode(time, event) + "\n").encode()
         with self.path.open("ab", buffering=0) as file:
             size = file.tell()
@@ -109,7 +109,7 @@ class EventLog:
 
 
 def encode(time: float, event: Event) -> str:
-    """A field that has its default is left out."""
+    """Return the event as a line of JSON, without the fields that have their default."""
     row: dict[str, Any] = {"event": _NAMES[type(event)], "time": time}
     for field in dataclasses.fields(event):
         value = getattr(event, field.name)
@@ -135,14 +135,14 @@ def decode(line: bytes) -> tuple[float, Event]:
 
 
 def _without_torn_line(data: bytes) -> bytes:
-    """A last line without its end is not yet an event. Nor is one with the zeros that a power cut leaves."""
+    """Drop a last line that has no newline yet, or that holds the zeros that a power cut leaves."""
     whole = data[: data.rfind(b"\n") + 1]
     last_start = whole.rfind(b"\n", 0, -1) + 1
     return whole[:last_start] if b"\0" in whole[last_start:] else whole
 
 
 def _is_minor(event: Event) -> bool:
-    """A function may send one at every update, and nothing rests on it."""
+    """Say whether the event needs no fsync: a function may send one at every update, and nothing rests on it."""
     return isinstance(event, Noted) and event.checkpoint is None
 
 

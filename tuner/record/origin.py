@@ -1,4 +1,7 @@
-"""Where a search's relative paths start, also after its project was moved or was only lent by `ray job submit`."""
+"""The origin is the folder where a search's relative paths start.
+
+It is found again after the project has moved, or was only a temporary upload of `ray job submit`.
+"""
 
 import os
 import shutil
@@ -14,7 +17,7 @@ _UNPACKED_BY_RAY = ("runtime_resources", "working_dir_files")  # below these is 
 
 
 def job_folder_around(path: Path) -> Path | None:
-    """The working directory of a Ray job, if the path is in one. Ray deletes it after the job."""
+    """Return the working directory of a Ray job, if the path is in one. Ray deletes it after the job."""
     folders = (path.absolute(), *path.absolute().parents)
     return next((folder for folder in folders if folder.parent.parts[-2:] == _UNPACKED_BY_RAY), None)
 
@@ -27,7 +30,7 @@ def refuse_job_folder(run_path: Path) -> None:
 
 
 def lasting_origin(folder: Path, run_path: Path) -> Path:
-    """The space file's folder. That of a Ray job is first copied into the run folder."""
+    """Return the space file's folder. That of a Ray job is first copied into the run folder."""
     job_folder = job_folder_around(folder)
     if job_folder is None:
         return folder
@@ -37,20 +40,23 @@ def lasting_origin(folder: Path, run_path: Path) -> Path:
 
 
 def leave_job_folder(run_path: Path) -> None:
-    """Ray deletes it as soon as the driver disconnects, and the driver still has its results to write."""
+    """Move from a Ray job's working directory to its copy in the run folder.
+
+    Ray deletes the original as soon as the driver disconnects, and the driver still has its results to write.
+    """
     job_folder = job_folder_around(Path.cwd())
     if job_folder and run_path.is_absolute() and (run_path / JOB_FILES).is_dir():
         os.chdir(run_path / JOB_FILES / Path.cwd().relative_to(job_folder))
 
 
 def facts_of(origin: Path, run_path: Path, space_name: str | None) -> dict[str, Any]:
-    """For `run.json`."""
+    """Return the entries of `run.json` from which the origin is found again."""
     from_run = os.path.relpath(origin.resolve(), run_path.resolve())
     return {"origin": str(origin), "origin_from_run": from_run, "space_file": space_name}
 
 
 def origin_now(facts: Mapping[str, Any], run_path: Path) -> Path:
-    """If the project came along with the run folder, its new place."""
+    """Return the origin, at its new location if the project has moved along with the run folder."""
     origin = Path(facts["origin"])
     beside = (run_path.resolve() / facts.get("origin_from_run", "../..")).resolve()  # by default it is runs/<name>
     if beside == origin.resolve():

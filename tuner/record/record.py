@@ -1,4 +1,4 @@
-"""The record: every start, report and ending, in order. All else is derived from it."""
+"""The record holds every start, report and ending, in order. All else is derived from it."""
 
 import time
 from collections import Counter
@@ -43,21 +43,21 @@ class Record:
         self.goal = goal
         self.clock = clock
         self.trials: list[Trial] = []
-        """Those of the search, by number."""
+        """These are the trials of the search itself, by number."""
         self.confirmations: list[Trial] = []
         self.by_id: dict[TrialId, Trial] = {}
-        """Both kinds, in the order of their starts."""
+        """It holds the search's trials and the confirmation runs, in the order of their starts."""
         self.steering: list[tuple[float, Added | Changed | Finishing | Ended]] = []
-        """What people did, and when."""
+        """It lists what people did, and when."""
         self.changes = Changes()
-        """The latest value of each setting that has changed since the search began."""
+        """It holds the latest value of each setting that has changed since the search began."""
         self.scorings: list[Scored] = []
         self.format = FORMAT
-        """That of the latest events."""
+        """This is the format of the latest events."""
         self._rounds: list[Confirming] = []
         self.is_finishing = False
         self.finished_early = False
-        """Whether the last driver ended because it was asked to."""
+        """It is true if the last driver ended because it was asked to."""
         self.listeners: list[Callable[[Trial, TrialEvent], None]] = []
         self._log: EventLog | None = None
         self._is_open = False
@@ -76,7 +76,7 @@ class Record:
         log.replay(self._apply)
 
     def append_to(self, path: Path) -> None:
-        """From now on, events are written to this file."""
+        """Write events to this file from now on."""
         self._log = EventLog(path)
         self._log.drop_torn_line()
 
@@ -110,11 +110,11 @@ class Record:
         self._write_and_apply(event)
 
     def leave_out(self, seconds: float) -> None:
-        """The machine has just been suspended for this long."""
+        """Record that the machine has just been suspended for this long, so that the time does not count."""
         self._write_and_apply(Slept(round(seconds, 3)))
 
     def cut_off(self) -> None:
-        """The driver is gone, so nothing is running."""
+        """Mark every running trial as cut off, since its driver is gone."""
         for trial in self.by_id.values():
             if trial.state == "running":
                 trial.state = "cut off"
@@ -176,7 +176,7 @@ class Record:
         self.by_id[event.trial] = trial
 
     def trial(self, number: int) -> Trial:
-        """By a number that a user gave."""
+        """Return the trial with a number that a user gave, or raise an `InputError`."""
         if not 0 <= number < len(self.trials):
             known = f"The trials are 0 to {len(self.trials) - 1}." if self.trials else "None has started yet."
             raise InputError(f"There is no trial {number}. {known}")
@@ -196,7 +196,7 @@ class Record:
 
     @property
     def seconds(self) -> float:
-        """How long the search had run at its latest event, without the time between drivers."""
+        """Return how long the search had run at its latest event, without the time between drivers."""
         return self._earlier_seconds + self._latest_at - self._opened_at
 
 

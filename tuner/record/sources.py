@@ -1,4 +1,4 @@
-"""Finds the code and the data that a search's trials may read, from the names in its config, command and code."""
+"""This module finds the code and data that trials may read, from the names in the config, the command and the code."""
 
 import ast
 import contextlib
@@ -32,20 +32,20 @@ _OWN_PACKAGE = Path(__file__).parents[1]
 
 
 def is_library(path: str | Path) -> bool:
-    """Whether a path lies in Python itself, among the installed packages, or in tuner."""
+    """Say whether a path lies in Python itself, among the installed packages, or in tuner."""
     homes = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), site.getusersitepackages(), str(_OWN_PACKAGE)]
     return "site-packages" in Path(path).parts or any(Path(path).is_relative_to(home) for home in homes)
 
 
 class InputFinder:
-    """Every name is a path from the space file's folder, or absolute, so it still holds after the project has moved."""
+    """It names each input by a path that is absolute or from the space file's folder, so that the project may move."""
 
     def __init__(self, space: Space, out: Path, texts: Iterable[str] = (), modules: Iterable[Path] = ()) -> None:
-        """`texts` and `modules` are what a function object refers to."""
+        """Find the inputs. `texts` and `modules` are what a function object refers to."""
         self.code: dict[str, str] = {}
-        """The digest of each module."""
+        """It maps each module's path to its digest."""
         self.data: set[str] = set()
-        """Files and folders."""
+        """These are the paths of the data files and folders."""
         self._folder = space.folder
         self._is_program = bool(space.spec.command)
         self._import_roots = [Path(path).absolute() for path in sys.path if not is_library(Path(path).absolute())]
@@ -81,7 +81,7 @@ class InputFinder:
             self._add_word(value, key or (before if before.startswith("-") else ""))
 
     def _add_word(self, word: str, key: str = "") -> None:
-        """A word may name a path, or a module as in `python -m` and Hydra's `_target_`."""
+        """Add what a word names, which may be a path, or a module as in `python -m` and Hydra's `_target_`."""
         self._add_path(word, key)
         for root in (self._folder, *(() if key else self._import_roots)):
             self._waiting += _files_of_module(word, root)
@@ -143,7 +143,7 @@ class InputFinder:
 
 
 def _paths_meant(text: str, start: Path) -> list[Path]:
-    """A text may be a path, a pattern, a package with a name to be added, or the prefix of parallel files."""
+    """Return the paths that a text may mean: as a path, a pattern, a package to be completed, or a prefix of files."""
     if not text.strip("./") or "\0" in text:
         return []
     text = os.path.expanduser(text)
@@ -207,7 +207,7 @@ def _files_of_module(module: str, root: Path) -> Iterator[Path]:
 
 
 def _modules_in(node: ast.Import | ast.ImportFrom) -> list[str]:
-    """In `from a import b`, b may be a module too."""
+    """Return the modules that an import may name. In `from a import b`, b may be a module too."""
     names = [alias.name for alias in node.names]
     if isinstance(node, ast.ImportFrom) and node.module:
         return [node.module, *(f"{node.module}.{name}" for name in names)]

@@ -1,4 +1,9 @@
-"""One trial, as the events so far leave it."""
+"""A `Trial` holds the state of one trial, as the events so far leave it.
+
+Its value is the metric at its best epoch, and its cost is that value with the sign that makes lower better. An attempt
+is one run of it on a worker, so a trial that is retried or promoted has several. Epochs are void once a restart has
+discarded them.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -21,29 +26,29 @@ class Trial:
     suggestion: Suggestion
     goal: Goal
     chosen: str | None = None
-    """See `Started`."""
+    """If a person chose the config, this is the id of their request or the entry of `search.enqueue`."""
     state: State = "running"
     reason: str = ""
     blamed: bool = True
-    """False if it ended through no fault of its config."""
+    """It is true if the ending counts against the config, and false if the config was not at fault."""
     stopped_by: str | None = None
     reports: list[Metrics] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
     durations: list[float] = field(default_factory=list)
-    """Of each epoch, in seconds."""
+    """It holds the seconds that each epoch took."""
     epoch_began: float = 0.0
     best_epochs: list[int | None] = field(default_factory=list)
-    """The best epoch as it stood after each one, so that neither a report nor a restart needs a scan."""
+    """It holds the best epoch as it stood after each one, so that neither a report nor a restart needs a scan."""
     checkpoints: dict[int, str] = field(default_factory=dict)
-    """By epoch, in order. Only some are still stored."""
+    """It maps epochs to the names of their checkpoints, in order. Only some are still stored."""
     saved_ever: list[str] = field(default_factory=list)
-    """The names of all its checkpoints, those of void epochs too."""
+    """It names all the trial's checkpoints, those of void epochs too."""
     deleted: set[str] = field(default_factory=set)
-    """The checkpoints that are known to be gone. The best of the others is always stored."""
+    """These checkpoints are known to be gone. The best of the others is always stored."""
     breaks_ties: bool = True
-    """Whether the held-out loss picks among epochs of equal value. Formats 1 and 2 kept the first of them."""
+    """If it is true, the held-out loss picks among epochs of equal value. Formats 1 and 2 kept the first of them."""
     extras: Metrics = field(default_factory=dict)
-    """What was reported without the metric since the last epoch."""
+    """It holds what was reported without the metric since the last epoch."""
     can_resume: bool | None = None
     """It says whether the training would go on from a checkpoint, and is None while that is not known."""
     epochs_spent: int = 0
@@ -51,11 +56,11 @@ class Trial:
     epochs_to_reread: int = 0
     furthest_epoch: int = 0
     furthest_saved_epoch: int = 0
-    """Both of any attempt."""
+    """This and `furthest_epoch` are the highest that any attempt has reached."""
     workers_lost: int = 0
-    """Since it last got further than before, or ended."""
+    """It counts the workers that died since the trial last got further than before, or ended."""
     crashes: int = 0
-    """How many of those were its own process's doing."""
+    """It counts those of `workers_lost` where the trial's own process crashed."""
 
     def add_epoch(self, time: float, metrics: Metrics) -> None:
         cost = self.goal.cost(metrics[self.goal.metric])
@@ -82,7 +87,7 @@ class Trial:
         self.saved_ever.append(name)
 
     def note_progress(self) -> None:
-        """Only getting further than before renews its retries, so a trial that always dies at one place runs out."""
+        """Renew the retries if the trial is further than ever, so that one that always dies at one point runs out."""
         if self.epochs > self.furthest_epoch or self.last_saved_epoch > self.furthest_saved_epoch:
             self.workers_lost = 0
             self.crashes = 0
@@ -134,12 +139,12 @@ class Trial:
 
     @property
     def last_saved_epoch(self) -> int:
-        """0 if it has saved no checkpoint."""
+        """Return the epoch of the latest checkpoint, or 0 if there is none."""
         return next(reversed(self.checkpoints), 0)
 
     @property
     def best_epoch(self) -> int | None:
-        """The one with the best finite value, counting from 1."""
+        """Return the epoch with the best finite value, counting from 1."""
         return self.best_epochs[-1] if self.best_epochs else None
 
     @property
@@ -147,7 +152,7 @@ class Trial:
         return self.reports[self.best_epoch - 1] if self.best_epoch else {}
 
     def reported(self, name: str) -> float | None:
-        """At its best epoch, or else after its last, as a speed that is measured once may be."""
+        """Return a metric from the best epoch, or else from after the last, as for a speed that is measured once."""
         value = lookup(self.best_report, name)
         return lookup(self.extras, name) if value is None else value
 
@@ -157,12 +162,12 @@ class Trial:
 
     @property
     def cost(self) -> float:
-        """Its value, turned so that lower is better. Infinite if it has none."""
+        """Return the value with the sign that makes lower better, or infinity if there is none."""
         return math.inf if self.value is None else self.goal.cost(self.value)
 
     @property
     def rank(self) -> tuple[float, float]:
-        """A key by which better trials sort first. The held-out loss decides a tie."""
+        """Return a key by which better trials sort first. The held-out loss decides a tie."""
         return self.cost, tie_break(self.best_report)
 
     @property
@@ -171,20 +176,20 @@ class Trial:
 
     @property
     def is_finished(self) -> bool:
-        """Whether its value is that of a whole run."""
+        """Say whether the trial's value is that of a whole run."""
         return self.state in ("completed", "converged")
 
     @property
     def is_bad(self) -> bool:
-        """Whether it ended so that nothing it scored counts."""
+        """Say whether the trial diverged or failed, so that nothing it scored counts."""
         return self.state in ("diverged", "failed")
 
     @property
     def was_cut_short(self) -> bool:
-        """Whether its training was longer than `max_epochs`, so that its end was never seen."""
+        """Say whether the training was longer than `max_epochs`, so that its end was never seen."""
         return self.state == "failed" and self.reason.startswith(CUT_SHORT)
 
     @property
     def result_state(self) -> result.State:
-        """For the files of results. They outlive their driver, so they cannot tell `running` from `cut off`."""
+        """Return the state for the result files, which outlive the driver and so show `cut off` as `running`."""
         return "running" if self.state == "cut off" else self.state

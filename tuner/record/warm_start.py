@@ -1,4 +1,4 @@
-"""The trials of an earlier search, for the sampler of this one to learn from."""
+"""A warm start lets the sampler learn from the trials of an earlier search."""
 
 import dataclasses
 from pathlib import Path
@@ -14,7 +14,7 @@ _KEY = ("search", "warm_start")
 
 
 def warm_start_trials(space: Space) -> list[Trial]:
-    """Those that ended, with their values for the keys that are searched now."""
+    """Return the earlier search's trials that ended, with their values for the keys that are searched now."""
     spec = space.spec
     if spec.search.warm_start is None:
         return []

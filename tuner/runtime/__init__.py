@@ -1,1 +1,1 @@
-"""Execution only: the driver, its workers, and what they say to each other."""
+"""This package runs trials, and decides nothing. It holds the driver, its workers and the messages between them."""

@@ -1,4 +1,4 @@
-"""Our folder among Ray's logs. The Ray dashboard shows any file in it."""
+"""Tuner has a folder among Ray's logs, since the Ray dashboard shows any file there."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ NAME = "tuner"
 
 
 def folder() -> Path:
-    """It appears under Logs, for this node."""
+    """Create the folder and return it. The dashboard shows it under Logs, for this node."""
     path = ray_private.logs_folder() / NAME
     path.mkdir(exist_ok=True)
     return path

@@ -1,4 +1,4 @@
-"""Changes this process's variables and signal handlers for a while, and finds it a temp folder that Ray can use."""
+"""This module changes the process's variables and signal handlers for a while, and finds a temp folder for Ray."""
 
 import contextlib
 import os
@@ -78,7 +78,7 @@ def temp_root() -> str:
 
 
 def short_temp_root() -> str:
-    """One whose path leaves room for sockets."""
+    """Return a temp folder whose path is short enough to leave room for sockets."""
     wanted = [os.path.abspath(root) for name in ("RAY_TMPDIR", "TMPDIR") if (root := os.environ.get(name))]
     return _first_with_room([*filter(_SHORT_AND_PLAIN.fullmatch, wanted), *_USUAL])
 

@@ -20,7 +20,7 @@ _SEPARATOR = "\0"  # between whatever the import printed and our own words on it
 
 
 def load(reference: str) -> Function:
-    """`file.py:function` or `package.module:function`, from the working directory."""
+    """Import `file.py:function` or `package.module:function`, from the working directory."""
     where, _, name = reference.rpartition(":")
     sys.path.insert(0, os.getcwd())
     module = _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
@@ -49,12 +49,12 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def hide_arguments(reference: str) -> None:
-    """The user's code may call `parse_args()`, and this process's own arguments are not meant for it."""
+    """Clear `sys.argv`, since the user's code may call `parse_args()` and this process's arguments are not for it."""
     sys.argv = [reference.rpartition(":")[0] or "train"]
 
 
 def check(reference: str, folder: Path, mask: Callable[[str], str], preload: Iterable[str] = ()) -> None:
-    """Import it in a process of its own, so that this one keeps none of what it loads or prints.
+    """Import the function in a process of its own, so that this one keeps none of what it loads or prints.
 
     For as long as that takes, this one imports the modules of `preload`.
     """

@@ -1,4 +1,4 @@
-"""What every worker needs to know of a search, and how the user's files reach it."""
+"""A job holds what every worker needs to know of a search, and brings the user's files to it."""
 
 import functools
 import io
@@ -23,21 +23,21 @@ _TOTAL_BYTES = 200 * 2**20
 @dataclass
 class Job:
     spec: Spec
-    """As it was at the start. Nothing that a worker reads of it can change."""
+    """This is the spec as it was at the start. Nothing that a worker reads of it can change."""
     folder: Path
     run_path: Path
     store: Store
     config_text: str | None = None
-    """The user's own config file, and its suffix."""
+    """This is the text of the user's own config file, whose suffix is `config_suffix`."""
     config_suffix: str = ".yaml"
     function: bytes | None = None
-    """Pickled, and loaded only once the worker has its home folder back."""
+    """The function is pickled, and is loaded only once the worker has its home folder back."""
     variables: dict[str, str] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
-    """The variables of `env`."""
+    """These are the variables that `env` lists, with their values."""
     import_paths: list[str] = field(default_factory=list)
     files: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """Size and time of each file in `archive`."""
+    """It holds the size and the modification time of each file in `archive`."""
     archive: bytes = b""
 
     @functools.cached_property
@@ -53,7 +53,7 @@ class Job:
         return bool(self.archive)
 
     def pack(self) -> None:
-        """Take the space file's folder along, for nodes that do not share it. Code first, then small files."""
+        """Pack the space file's folder, for nodes that do not share it. Code goes in first, and then small files."""
         buffer = io.BytesIO()
         total = 0
         found = sorted(_walk(self.folder), key=lambda path: (path.suffix != ".py", path.stat().st_size))
@@ -68,7 +68,7 @@ class Job:
         self.archive = buffer.getvalue()
 
     def enter(self, scratch: Path) -> None:
-        """In a worker: move into the space file's folder, or into a copy where this node lacks it."""
+        """Move a worker into the space file's folder, or into a copy where its node lacks the folder."""
         os.environ.update(self.variables | self.secrets)
         tempfile.tempdir = None  # so that TMPDIR is read again
         if not self._is_folder_shared():
@@ -105,7 +105,7 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    """The readable files below it, without hidden ones, run folders and Python environments."""
+    """Yield the readable files below the folder, without hidden ones, run folders and Python environments."""
     for parent, folders, files in os.walk(folder):
         if parent != str(folder) and {RUN_FILE, "pyvenv.cfg", "conda-meta"} & {*files, *folders}:
             folders.clear()

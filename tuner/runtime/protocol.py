@@ -1,8 +1,8 @@
-"""What the driver and a worker say to each other.
+"""The driver and a worker exchange these messages during an attempt, which is one run of a trial on a worker.
 
 The driver starts a trial with an `Assignment`. Each of Tune's steps then brings it one `Update`. After a `Report` or a
 `Rewind` the trial waits for its answer: the next step lets it go on, and a `Stop` ends it.
-The steps go on until the attempt has ended, so that only a worker which is free and sound gets another trial.
+The steps go on until the attempt has ended, so that only a worker which is free and healthy gets another trial.
 A pause is a `Stop` too: a promoted trial comes back as a new `Assignment`, with its checkpoint.
 """
 
@@ -17,7 +17,7 @@ class Assignment:
     trial: TrialId
     params: dict[str, Any]
     checkpoint: str | None
-    """To go on from."""
+    """The attempt goes on from this checkpoint, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,15 @@ class Heartbeat:
 
 @dataclass(frozen=True)
 class Report:
+    """The trial has reported metrics, and waits for the decision of `Search.report`."""
+
     metrics: Metrics
     checkpoint: str | None
-    """Its name in the store."""
+    """This is the checkpoint's name in the store."""
     can_resume: bool
-    """Whether it asked for its last checkpoint before it first reported. If not, it would start over after a pause."""
+    """It is true if the trial asked for its checkpoint before its first report. If not, a pause starts it over."""
     folder: str | None = None
-    """Where the checkpoint was copied from, unless that is the trial's own folder."""
+    """The checkpoint was copied from this folder. It is None if that was the trial's own."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Rewind:
 
 @dataclass(frozen=True)
 class Note:
-    """For the user. A search tells the first of each kind. The trial does not wait for an answer."""
+    """A note is for the user, who is told the first of each kind. The trial does not wait for an answer."""
 
     kind: str
     text: str
@@ -99,6 +101,6 @@ Message = Heartbeat | Note | Report | Rewind | Exit
 class Update:
     message: Message
     output: bytes
-    """What the trial has printed since the last one, if its node cannot write to the run folder."""
+    """This is what the trial has printed since the last update, if its node cannot write to the run folder."""
     needs_replacing: bool = False
-    """This worker must not take another trial."""
+    """It is true if this worker must not take another trial."""

@@ -1,4 +1,4 @@
-"""Ends the processes that another process started, even after that one was killed.
+"""The reaper ends the processes that another process started, even after that one was killed.
 
 Run as a script it watches its parent. It imports nothing of tuner, so that it stays small.
 """
@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.02
 
 
 def marked(variable: str, value: str = "1") -> list[psutil.Process]:
-    """Other processes with this in their environment. It finds daemons too, which have left the tree."""
+    """Return the other processes with this in their environment, including daemons, which have left the tree."""
     found = []
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
@@ -31,7 +31,7 @@ def marked(variable: str, value: str = "1") -> list[psutil.Process]:
 
 
 def end(processes: Iterable[psutil.Process], grace: float = GRACE_SECONDS) -> bool:
-    """SIGTERM, then SIGKILL for those that are left after `grace` seconds. Says whether all are gone."""
+    """Send SIGTERM, and then SIGKILL to those that are left after `grace` seconds. Say whether all are gone."""
     left = list(processes)
     for stop, seconds in ((psutil.Process.terminate, grace), (psutil.Process.kill, 1)):
         for process in left:
@@ -62,8 +62,11 @@ def _is_alive(process: psutil.Process) -> bool:
 
 @contextlib.contextmanager
 def watching(folders: list[str], grace: float, owns_children: bool = False) -> Iterator[str]:
-    """Yields the name of a variable. Once this block or process ends, so do all processes that have it set to 1,
-    with their descendants, and the folders are deleted. With `owns_children`, so do all its children."""
+    """Start a reaper, and yield the name of the variable that marks the processes that it is to end.
+
+    Once this block or process ends, so do all processes that have the variable set to 1, with their descendants, and
+    the folders are deleted. With `owns_children`, all children of this process end too.
+    """
     marker = f"TUNER_OWNER_{uuid.uuid4().hex}"
     # Without the markers of those above it, it is not ended before its own work is done.
     environment = {key: value for key, value in os.environ.items() if not key.startswith("TUNER_OWNER_")}

@@ -1,4 +1,4 @@
-"""Keeps the values of secret environment variables out of all that is printed and stored."""
+"""This module keeps the values of secret environment variables out of all that is printed and stored."""
 
 import contextlib
 import json
@@ -36,7 +36,7 @@ def values_of(names: Iterable[str]) -> dict[str, str]:
 
 
 class Masker:
-    """Replaces secrets by as many stars, so that a log can be masked in place.
+    """A masker replaces each secret by as many stars, so that a log can be masked in place.
 
     A secret is seldom printed just as it is. It may be wrapped, quoted, escaped or cut short.
     So pieces of it are sought among the letters and digits of a text, whatever stands between them.
@@ -93,19 +93,19 @@ class Masker:
 
 
 class _Finder:
-    """Finds many pieces of one length, up to eight bytes, in one pass over a text."""
+    """It finds many pieces of one length, up to eight bytes, in one pass over a text."""
 
     def __init__(self, pieces: set[bytes]) -> None:
         self._length = len(next(iter(pieces)))
         self._numbers = np.array([int.from_bytes(piece, "little") for piece in pieces], np.uint64)
         self._may_match = np.zeros(2**16, bool)
-        """By the first two bytes, which rules out nearly every place at once."""
+        """It says which two bytes begin a piece, which rules out nearly every position at once."""
         self._may_match[self._numbers.astype(np.uint16)] = True
 
     def find(self, text: bytes) -> NDArray[np.intp]:
         """Return the index of each byte that lies in a piece."""
         count = max(0, len(text) - self._length + 1)
-        windows = np.ndarray(count, "<u8", text + bytes(8), strides=(1,))  # eight bytes from each place, as a number
+        windows = np.ndarray(count, "<u8", text + bytes(8), strides=(1,))  # eight bytes from each index, as a number
         starts = np.flatnonzero(self._may_match[windows.astype(np.uint16)])
         starts = starts[np.isin(windows[starts] & np.uint64(256**self._length - 1), self._numbers)]
         return (starts[:, None] + np.arange(self._length)).ravel()

@@ -1,1 +1,1 @@
-"""Decisions only: what to try, when to stop, who won. No Ray and no torch."""
+"""This package decides what to try, when to stop and who won. It uses neither Ray nor torch."""

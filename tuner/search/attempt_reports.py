@@ -1,4 +1,4 @@
-"""Works out which epoch each report of one attempt belongs to.
+"""This module works out which epoch each report of one attempt (one run of a trial on a worker) belongs to.
 
 A report without the metric may bring a checkpoint, from before or after the evaluation that it goes with.
 A restored training may report its last epoch again, and a long one may go on past `max_epochs`.
@@ -18,7 +18,7 @@ _COUNTERS = ("step", "global_step", "epoch")
 
 
 class Save(NamedTuple):
-    """A checkpoint that came without the metric."""
+    """A save is a checkpoint that came in a report without the metric."""
 
     name: str
     metrics: Figures
@@ -33,7 +33,7 @@ def _counters(first: Figures, second: Figures) -> list[tuple[float, float]]:
 
 
 def _is_same_point(first: Figures, second: Figures) -> bool | None:
-    """Whether two reports are from one point of the training. The answer is None if they share no counter."""
+    """Say whether two reports are from one point of the training. The answer is None if they share no counter."""
     pairs = _counters(first, second)
     return all(one == other for one, other in pairs) if pairs else None
 
@@ -54,7 +54,7 @@ class AttemptReports:
         self._epochs = 0
         self._saves_since_epoch = 0
         self._first_figures: set[str] | None = None
-        """These came with a save before the first epoch, if there was one."""
+        """These are the names of the metrics that came with a save before the first epoch, if there was one."""
         self._saves_late = False
         self._on_trust: str | None = None
         """This save followed the first epoch with training figures. It is that epoch's only if all have one."""
@@ -64,7 +64,7 @@ class AttemptReports:
     def repeated_epoch(self, metrics: Figures) -> int | None:
         """Return the epoch that a restored training reports again, going by its step and its epoch."""
         reports = self._trial.reports
-        if self._epochs or self.past_the_end:  # later, that would be a last look at the best model or the test set
+        if self._epochs or self.past_the_end:  # later, it would be a last evaluation of the best model or the test set
             return None
         rising = [name for name in _COUNTERS if name in metrics and _tells_epochs_apart(reports, name)]
         # A count of steps alone may have begun anew with the restore, so it shows only a repeat of the last epoch.
@@ -74,7 +74,7 @@ class AttemptReports:
         )
 
     def skip_repeat(self) -> None:
-        """The restored model was only validated again, so its epoch and its checkpoint stay."""
+        """Note that the restored model was only validated again, so that its epoch and its checkpoint stay."""
         self._epochs = 1
         self._has_own_checkpoint = True
 
@@ -101,7 +101,7 @@ class AttemptReports:
         return self._epochs == 1 or not save.figures  # training figures come before a validation
 
     def take_misplaced_save(self) -> str | None:
-        """Call it when an epoch is over. Return a save that went to the first epoch, and proves to be the second's."""
+        """Return a save that went to the first epoch but proves to be the second's. Call it when an epoch is over."""
         if self._on_trust is None or self._epochs < 2:
             return None
         name, self._on_trust = self._on_trust, None
@@ -109,7 +109,10 @@ class AttemptReports:
         return None if self._has_own_checkpoint else name
 
     def has_a_save_too_many(self) -> bool:
-        """Call it at the end. With a like save before and after every epoch, none can be told to be any epoch's."""
+        """Say whether similar saves came before and after every epoch, so that none can be matched to its epoch.
+
+        Call it when the attempt ends.
+        """
         save = self.waiting
         is_alike = save is not None and save.figures == self._first_figures and not self._has_own_checkpoint
         return bool(save and is_alike and self._epochs and not _counters(self._trial.reports[-1], save.metrics))

@@ -1,4 +1,4 @@
-"""Whether a search may start another trial."""
+"""The budget decides whether a search may start another trial."""
 
 import math
 import re
@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"[-+.\de]*\d")
 
 
 def most_trials(spec: Spec, record: Record) -> float:
-    """The budget, or fewer if the space holds fewer. A trial outside the ranges takes up none of its configs."""
+    """Return the trial budget, or less if the space holds fewer configs. A trial outside the ranges uses up none."""
     is_as_planned = not record.changes.space and not any(trial.chosen for trial in record.trials)
     if is_as_planned or spec.size == math.inf:
         return spec.most_trials
@@ -36,12 +36,12 @@ class Budget:
 
     def allows_new_trial(self) -> bool:
         started = len(self._record.trials)
-        # The first test spares a look at every trial.
+        # The first test spares a scan of every trial.
         has_trials_left = started < self.spec.most_trials or started < most_trials(self.spec, self._record)
         return has_trials_left and self.allows_promotion() and self.gave_up() is None
 
     def allows_promotion(self) -> bool:
-        """A promoted trial is no new one, but it spends epochs and time."""
+        """Say whether a paused trial may go on. It is no new trial, but it spends epochs and time."""
         limits = self.spec.search
         if self._record.is_finishing or self._is_cut_short:
             return False
@@ -50,7 +50,7 @@ class Budget:
         return not (limits.time_limit and self._record.seconds >= limits.time_limit)
 
     def gave_up(self) -> str | None:
-        """Why no more trials start although there is budget left, if that is so."""
+        """Return the reason why no more trials start although there is budget left, or None."""
         if self._ended_without_epoch >= _MOST_WITHOUT_EPOCH:
             return f"{self._ended_without_epoch} trials in a row failed before their first epoch"
         if any(trial.has_ended and trial.state != "failed" for trial in self._record.trials):

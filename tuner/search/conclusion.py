@@ -1,4 +1,4 @@
-"""A search's answer in words. It opens with what to do, and claims no more than the evidence carries."""
+"""The conclusion is a search's answer in words. It opens with what to do, and claims only what the evidence shows."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""How trials stand on the constraints and on the second aim."""
+"""This module measures trials against the constraints and on the second objective, which `tradeoff` names."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -10,15 +10,18 @@ from tuner.space.spec import Spec
 
 
 class SideCosts(NamedTuple):
-    """Lower is better in both."""
+    """Side costs say how a trial stands apart from the metric. Lower is better in both."""
 
     violation: float
-    """0 if it meets every constraint."""
+    """It is 0 if the trial meets every constraint."""
     second_cost: float
-    """0 for all, if there is no second aim."""
+    """This is the cost on the second objective, or 0 for all trials if there is none."""
 
     def is_rival_of(self, other: "SideCosts") -> bool:
-        """Whether a better metric of this trial would leave the other without a place in the result."""
+        """Say whether this trial is the other's rival, which means that it is no worse on either side cost.
+
+        With a better metric, a rival would push the other trial out of the result.
+        """
         return self.violation <= other.violation and self.second_cost <= other.second_cost
 
 
@@ -27,7 +30,7 @@ def side_costs(spec: Spec, trial: Trial) -> SideCosts:
 
 
 def violation(spec: Spec, trial: Trial) -> float:
-    """A value that was never reported cannot be shown to meet its limit, so it is infinitely far from it."""
+    """Return the trial's total excess over its limits. A value that was never reported counts as infinitely far."""
     return sum(max(0, limit.excess(trial.reported(name))) for name, limit in spec.constraints.items())
 
 
@@ -59,18 +62,18 @@ def _describe(spec: Spec, values: Mapping[str, float | None]) -> str:
 
 
 def nearest(spec: Spec, trials: Iterable[Trial]) -> Trial | None:
-    """Of the trials that ended with a result, the one that breaks the constraints least."""
+    """Return the trial that breaks the constraints least, of those that ended with a result."""
     scored = [trial for trial in trials if trial.has_ended and trial.value is not None and not trial.is_bad]
     return min(scored, key=lambda trial: (violation(spec, trial), not trial.is_finished, trial.cost), default=None)
 
 
 def front(spec: Spec, able: list[Trial]) -> list[Trial]:
-    """Of the trials that can win, those for which no other is as good on both aims and better on one."""
+    """Return the Pareto front of the trials that can win: no other is as good on both objectives and better on one."""
     whole = [trial for trial in able if trial.is_finished] or able
     costs = {trial: (trial.cost, second_cost(spec, trial)) for trial in whole}
     kept: list[Trial] = []
     last = (-math.inf, math.inf)
-    for trial in sorted(whole, key=costs.__getitem__):  # so each must beat the one before it on the second aim
+    for trial in sorted(whole, key=costs.__getitem__):  # so each must beat the last on the second objective
         is_better_on_second = costs[trial][1] < last[1]
         is_tied = costs[trial] == last
         if is_better_on_second or is_tied:

@@ -1,4 +1,4 @@
-"""Describes what went wrong in trials: crashes with a common cause, and a metric that got worse while the loss fell."""
+"""This module describes crashes with a common cause, and a metric that got worse while the loss fell."""
 
 import math
 import re
@@ -21,7 +21,7 @@ _DECODED = ("wer", "cer", "bleu", "chrf")
 
 
 def crash_patterns(spec: Spec, trials: Sequence[Trial]) -> Iterator[str]:
-    """A sentence on each kind of crash, with the parameters that set those trials apart from the ones that ran."""
+    """Yield a sentence on each kind of crash, with the parameters that set those trials apart from those that ran."""
     failed = [trial for trial in trials if trial.state == "failed"]
     if crashed := [trial for trial in failed if trial.reason.startswith(f"{CRASHED} ")]:
         advice = _where_to_narrow(spec, crashed, trials) or f"See logs/{crashed[0].name}.log."

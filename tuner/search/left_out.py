@@ -1,4 +1,4 @@
-"""Names the trials that a user may want beside the winner, and says where their models are."""
+"""This module names the trials that a user may want beside the winner, and says where their models are."""
 
 import math
 from collections.abc import Iterator

@@ -18,9 +18,9 @@ from tuner.search.ranking import checkpoint_for, ranked
 class Outcome:
     result: Result
     checkpoint: str | None
-    """The name of the stored checkpoint that belongs in `best_checkpoint/`."""
+    """It names the stored checkpoint that belongs in `best_checkpoint/`."""
     challenger_config: dict[str, Any] | None
-    """The best searched config, where confirmation kept the baseline."""
+    """This is the best searched config, where confirmation kept the baseline."""
 
 
 def outcome_of(run: RunFolder) -> Outcome:
@@ -57,7 +57,7 @@ def summarize(run: RunFolder) -> Result:
 
 
 def _winner(record: Record, able: list[Trial], evidence: rounds.Evidence | None) -> Trial | None:
-    """Confirmation has the last word. Until it has one, a config that broke down on a fresh seed comes last."""
+    """Return confirmation's winner, or else the best trial. A config that broke down on a fresh seed comes last."""
     if evidence and evidence.confirmation.winner is not None:
         return record.trials[evidence.confirmation.winner]
     dropped = rounds.dropped(record)
@@ -95,7 +95,7 @@ def _row(trial: Trial) -> TrialResult:
 
 
 def _scoring_of(record: Record, winner: Trial | None) -> Scored | None:
-    """The latest, if the winner is still the one that was scored."""
+    """Return the latest scoring of one of the winner's checkpoints, if there is one."""
     if winner is None:
         return None
     runs = [trial for trial in record.by_id.values() if trial.number == winner.number]

@@ -1,4 +1,4 @@
-"""The configs that people want tried, and that have not started yet."""
+"""Pending configs are those that people want tried, and that have not started yet."""
 
 import contextlib
 import json
@@ -19,13 +19,13 @@ class PendingConfig(NamedTuple):
 
 
 def added(record: Record) -> list[PendingConfig]:
-    """With `tuner add` or on the live page, oldest first."""
+    """Return the pending configs from `tuner add` and the live page, oldest first."""
     configs = [PendingConfig(event.request, event.params) for _, event in record.steering if isinstance(event, Added)]
     return _not_started(record, configs)
 
 
 def enqueued(spec: Spec, record: Record) -> list[PendingConfig]:
-    """An entry is known by what it says, so the list may be edited between runs."""
+    """Return the pending entries of `search.enqueue`. Each is known by its content, so the list may be edited."""
     configs = []
     for entry in spec.search.enqueue:
         with contextlib.suppress(SettingError):  # `tuner set` has since taken its choice away

@@ -1,4 +1,4 @@
-"""Who is ahead."""
+"""This module ranks the trials, and picks the checkpoint that stands for each."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -12,13 +12,13 @@ from tuner.space.spec import Spec
 
 
 def by_value(trials: Iterable[Trial]) -> list[Trial]:
-    """Those that ended with a result, best first. A pruned trial comes after every finished one."""
+    """Return the trials that ended with a result, best first. A pruned trial comes after every finished one."""
     able = [trial for trial in trials if trial.value is not None and (trial.is_finished or trial.state == "pruned")]
     return sorted(able, key=lambda trial: (not trial.is_finished, trial.rank))
 
 
 def ranked(spec: Spec, trials: Iterable[Trial]) -> list[Trial]:
-    """Those that can win, best first."""
+    """Return the trials that can win, which have a result and meet the constraints, best first."""
     return [trial for trial in by_value(trials) if not violation(spec, trial)]
 
 
@@ -30,7 +30,7 @@ def unfinished_leaders(spec: Spec, trials: Collection[Trial]) -> list[Trial]:
 
 
 class SavedEpoch(NamedTuple):
-    """A checkpoint, with the run and the epoch that it is of."""
+    """It identifies a checkpoint by its run and its epoch."""
 
     run: Trial
     epoch: int
@@ -67,7 +67,7 @@ def checkpoint_for(spec: Spec, record: Record, trial: Trial) -> SavedEpoch | Non
 
 
 def leaderboard(spec: Spec, record: Record) -> list[Trial]:
-    """Every trial: those that can win in order, then the rest by their value so far."""
+    """Return every trial: first those that can win, in order, and then the rest by their value so far."""
     first = ranked(spec, record.trials)
     placed = set(first)
     rest = [trial for trial in record.trials if trial not in placed]
@@ -75,7 +75,7 @@ def leaderboard(spec: Spec, record: Record) -> list[Trial]:
 
 
 def leader(spec: Spec, record: Record) -> Trial | None:
-    """The best so far, even if it is still running."""
+    """Return the best trial so far, even if it is still running."""
     scored = [trial for trial in record.trials if trial.value is not None and not trial.is_bad]
     able = [trial for trial in scored if not violation(spec, trial)]
     return min(able, key=lambda trial: trial.rank, default=None)

@@ -52,7 +52,7 @@ _NO_RATE = (
 
 
 class Search:
-    """It goes on from whatever the record holds.
+    """A search makes every decision about its trials, and goes on from whatever the record holds.
 
     Args:
         spec: The space file, as it was understood.
@@ -93,7 +93,7 @@ class Search:
         self._waiting = deque(trial for trial in record.by_id.values() if trial.state == "cut off")
 
     def _requeue_if_all_failed(self) -> None:
-        """The cause may have been mended since."""
+        """Run the ended trials again if all of them failed, since the cause may have been mended."""
         ended = [trial for trial in self.record.trials if trial.has_ended]
         if all(trial.state == "failed" for trial in ended):
             for trial in ended:
@@ -106,7 +106,7 @@ class Search:
         self._is_space_used_up = False
 
     def _decide_on_cut_off_trials(self) -> None:
-        """The last driver may have gone before it decided on a trial's last report."""
+        """Decide on the last report of each trial that was cut off, as the last driver may have gone before it did."""
         for trial in self.record.by_id.values():
             if trial.state == "cut off" and trial.reports:
                 may_have_been_about_to_save = trial.can_resume and trial.last_saved_epoch < trial.epochs
@@ -135,7 +135,7 @@ class Search:
         return bool(rounds.missing_trials(self.spec, self.record))
 
     def close(self) -> None:
-        """Call it when there is no work left. If someone had asked the search to finish, that is now done."""
+        """Record that a request to finish, if there was one, is done. Call it when there is no work left."""
         if self.record.is_finishing:
             self.record.steer(Finished())
 
@@ -176,7 +176,7 @@ class Search:
         return not self._is_space_used_up and self.budget.allows_new_trial()
 
     def _added(self) -> list[pending.PendingConfig]:
-        """Someone asked for these, so the budget does not hold them back. The baseline still comes first."""
+        """Return the configs that people added. The budget does not hold them back, but the baseline comes first."""
         awaits_baseline = not self.record.trials and self.spec.baseline
         return [] if self.record.is_finishing or awaits_baseline else pending.added(self.record)
 
@@ -203,7 +203,7 @@ class Search:
         return None if params is None else self._start(Suggestion(params), chosen=chosen.id if chosen else None)
 
     def _start_confirmation(self) -> Trial | None:
-        """Confirmation waits for the search to end, as any trial might yet be among the top."""
+        """Start a confirmation run if one is due. It waits for the search to end, as any trial might yet be on top."""
         if any(trial.role != "confirmation" for trial in self._running):
             return None
         self._prune_paused(keep=0)
@@ -330,7 +330,7 @@ class Search:
         return carried
 
     def _note_if_no_rate(self, trial: Trial) -> None:
-        """It waits for the second epoch, since a trainer may log its rate less often than it evaluates."""
+        """Warn if no learning rate has come by the second epoch. A trainer may log it less often than it evaluates."""
         needs_rate = self.spec.warmup_aware and (self.spec.asha or self.spec.patience)
         if needs_rate and trial.epochs == 2 and all(rate_in(report) is None for report in trial.reports):
             self._say_once(_NO_RATE)
@@ -344,7 +344,7 @@ class Search:
     # How a trial ends
 
     def finish(self, trial: Trial) -> Decision:
-        """Call it when the trial's function has returned."""
+        """End a trial whose function has returned. It fails if it never reported the metric."""
         if not trial.reports:
             others = f"only {', '.join(trial.extras)}" if trial.extras else "nor anything else"
             return self.fail(trial, f"never reported '{self.goal.metric}', {others}")
@@ -370,7 +370,10 @@ class Search:
         return self._end(trial, "pruned", f"stopped by {by}", blamed=False, by=by)
 
     def lose(self, trial: Trial, cause: str, crashed: bool = False) -> Decision:
-        """Retry a trial whose worker died. Its config is blamed only if the trial itself `crashed` every time."""
+        """Retry a trial whose worker died, or fail it once its retries are used up.
+
+        Its config is blamed, so that the sampler counts it as bad, only if the trial itself `crashed` every time.
+        """
         if trial.workers_lost < self.spec.search.retries:
             self.record.add(Lost(trial.id, cause, crashed))
             self._running.remove(trial)
@@ -391,7 +394,7 @@ class Search:
         self._learn_from_record()
 
     def redo_runs_that_ignored_their_seed(self) -> None:
-        """Call it when the code has changed, as it may use the seed now."""
+        """Confirm again if the seed had no effect. Call it when the code has changed, as it may use the seed now."""
         evidence = rounds.conclude(self.spec, self.record)
         if self.spec.confirm and evidence and evidence.is_seed_ignored:
             self.requeue(dict.fromkeys(self.record.confirmations, 0), cause="the code may use the seed now")

@@ -1,4 +1,4 @@
-"""How much longer a search will take, at the pace that it has had."""
+"""This module estimates how much longer a search will take, at the pace that it has had."""
 
 import math
 import statistics
@@ -14,7 +14,7 @@ _RECENT = 50  # trials that stand for those to come
 
 
 def seconds_left(spec: Spec, record: Record) -> float | None:
-    """Confirmation included. None before the first epoch."""
+    """Return the seconds that the search and its confirmation will still take, or None before the first epoch."""
     recent = [trial for trial in list(record.by_id.values())[-_RECENT:] if trial.reports]
     if not recent:
         return None
@@ -34,7 +34,7 @@ def seconds_left(spec: Spec, record: Record) -> float | None:
 
 
 def _trials_at_once(spec: Spec, record: Record, now: int) -> int:
-    """The last trials of a search have the machine to themselves, so the mean so far counts too."""
+    """Estimate how many trials run at once. The last ones have the machine to themselves, so the past counts too."""
     busy_seconds = sum(sum(trial.durations) for trial in record.by_id.values())
     so_far = round(busy_seconds / record.seconds) if record.seconds else 1
     seen = max(1, now, so_far)
@@ -42,7 +42,7 @@ def _trials_at_once(spec: Spec, record: Record, now: int) -> int:
 
 
 def _epochs_left(trial: Trial, lengths: list[int], whole_run: float) -> float:
-    """By the trials that came further than it has."""
+    """Estimate the epochs that a trial has left, from the trials that came further than it has."""
     further = [length for length in lengths if length > trial.epochs]
     is_prunable = not (trial.role == "confirmation" or trial.is_baseline)
     expected = statistics.fmean(further) if further and is_prunable else whole_run

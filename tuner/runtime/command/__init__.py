@@ -1,1 +1,1 @@
-"""A trial that is a program of its own: its arguments, its process, and the reports in its output."""
+"""This package runs a trial that is a program: it builds the arguments, starts it, and reads its reports."""

@@ -1,4 +1,4 @@
-"""The words of a `command`, with its placeholders filled in. No shell ever sees them."""
+"""This module fills in the placeholders in the words of a `command`. No shell ever sees them."""
 
 import collections
 import difflib
@@ -26,13 +26,13 @@ def placeholders(words: Sequence[str]) -> set[str]:
 
 
 def _whole_placeholder(word: str) -> str | None:
-    """Its name, if the word is one placeholder and nothing else."""
+    """Return the placeholder's name, if the word is one placeholder and nothing else."""
     match = _PLACEHOLDER.fullmatch(word)
     return match[1] if match else None
 
 
 def search_path() -> str:
-    """PATH for a command. Unless an environment is active, `python` is the one that runs tuner."""
+    """Return the PATH for a command. Unless an environment is active, `python` is the one that runs tuner."""
     own = str(Path(sys.executable).parent)
     path = os.environ.get("PATH", os.defpath)
     is_active = "VIRTUAL_ENV" in os.environ or "CONDA_PREFIX" in os.environ
@@ -40,7 +40,7 @@ def search_path() -> str:
 
 
 def fill(value: Any, values: Mapping[str, str]) -> Any:
-    """Other `${...}` stay as they are: they may be meant for the program."""
+    """Fill in the known placeholders. Any other `${...}` stays as it is, since it may be meant for the program."""
     if isinstance(value, dict):
         return {key: fill(inner, values) for key, inner in value.items()}
     if isinstance(value, list):
@@ -61,7 +61,7 @@ def fill(value: Any, values: Mapping[str, str]) -> Any:
 
 
 def split_variables(words: Sequence[str], values: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
-    """The `NAME=value` words before the program, and the rest. As in a shell, a value may use `$OTHER`."""
+    """Split the `NAME=value` words before the program from the rest. As in a shell, a value may use `$OTHER`."""
     rest = [word for word in words if word != "${env}"]
     variables: dict[str, str] = {}
     while rest and (match := _ASSIGNMENT.fullmatch(rest[0])):

@@ -1,4 +1,4 @@
-"""The `command` of one trial, with the files that its placeholders name."""
+"""This module builds the `command` of one trial, and writes the files that its placeholders name."""
 
 import json
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Invocation:
     variables: dict[str, str]
     trial_dir: Path
     output_file: Path | None
-    """Where its reports are, if not in what it prints."""
+    """The program writes its reports to this file. It is None if the program prints them."""
 
 
 def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, private: Path) -> Invocation:
@@ -54,7 +54,7 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
 
 
 def _config_text(job: Job, config: dict[str, Any]) -> str:
-    """The user's own file with this trial's values, so that all else means to their program what it did."""
+    """Return the user's config file with this trial's values, so that all else means to their program what it did."""
     if job.config_text is None:
         return yaml_io.dump(config)
     before = dotted.flatten(yaml_io.parse(job.config_text, "config", yaml_io.pyyaml_scalar)[0])

@@ -31,7 +31,7 @@ _GATHER_SECONDS = 0.002  # a reader that waits at the pipe makes each small writ
 
 
 class ProgramSession(session.Session, Protocol):
-    """What a program needs of the worker that runs it."""
+    """A program needs these members of the worker that runs it."""
 
     stopped: threading.Event
 
@@ -47,9 +47,9 @@ class CommandError(Exception):
         last_line = f": {lines[-1].strip()[:200]}" if lines else ""
         super().__init__(f"the command {how}{last_line}")
         self.last_output = last_output
-        """The end of its standard error."""
+        """This is the end of the program's standard error."""
         self.code = code
-        """Negative for a signal."""
+        """The exit code is negative if a signal ended the program."""
 
 
 def run_program(invocation: Invocation, job: Job, trial: ProgramSession, known_format: KnownFormat) -> None:
@@ -109,7 +109,7 @@ class _Program:
             self._sources.close(has_ended_well=process.returncode == 0)
 
     def _pump(self, timeout: float, listen: bool = True) -> int:
-        """Copy output to the log and act on it. Returns about how many bytes there were."""
+        """Copy output to the log and act on it. Return about how many bytes there were."""
         size = 0
         for key, _ in self._selector.select(timeout):
             if key.fileobj is self._server:
@@ -129,7 +129,7 @@ class _Program:
         return size
 
     def _answer(self) -> None:
-        """A call of `tuner.report` or `tuner.last_checkpoint` in the program."""
+        """Answer a call of `tuner.report` or `tuner.last_checkpoint` in the program."""
         with self._server.accept()[0] as connection, connection.makefile("rwb") as stream:
             question = json.loads(stream.readline() or "{}")
             if "note" in question:
@@ -147,7 +147,7 @@ class _Program:
             stream.write(b"true\n")
 
     def _end_group(self, process: subprocess.Popen[bytes]) -> None:
-        """SIGTERM to its whole group, and SIGKILL if the program has not ended after the grace."""
+        """Send SIGTERM to the program's process group, and SIGKILL once it has ended or the grace period is over."""
         self._selector.unregister(self._server)
         self._server.close()
         with contextlib.suppress(ProcessLookupError, PermissionError):

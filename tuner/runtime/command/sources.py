@@ -1,4 +1,4 @@
-"""Everywhere that a running program's figures may turn up, each read as often as it is worth."""
+"""This module reads every source in which a running program's metrics may turn up, each as often as it is worth."""
 
 import os
 import time
@@ -14,7 +14,7 @@ from tuner.space.spec import OutputSettings, Spec
 
 _HOOKS = Path(tuner.log_parsing.__file__).parent / "hooks"
 _POLL_SECONDS = 0.1
-_WALK_SECONDS = 2  # between looks for new event files
+_WALK_SECONDS = 2  # between searches for new event files
 _LARGE_BYTES = 2**20  # such a file is only ever appended to
 
 
@@ -29,7 +29,7 @@ class Sources:
         self._polled_at = self._walked_at = time.monotonic()
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """They have Python run our `sitecustomize` as it starts."""
+        """Return the environment variables that have Python run our `sitecustomize` as it starts."""
         paths = os.pathsep.join(filter(None, [str(_HOOKS), environment.get("PYTHONPATH")]))
         return {"PYTHONPATH": paths, "TUNER_HOOK_FILE": str(self._hook_file.path) if self._hook_file else ""}
 
@@ -59,20 +59,20 @@ class Sources:
 
 
 class Tail:
-    """What is new in a file that a program appends to, or writes again."""
+    """A tail reads what is new in a file that a program appends to, or writes again."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._size = 0
         self._modified_at = 0
         self._seen = b""
-        """The file when it was last read whole."""
+        """This is what the file held when it was last read whole."""
         self._is_earlier = False
         self.read()
         self._is_earlier = bool(self._seen)  # an earlier trial's
 
     def read(self) -> list[bytes]:
-        """Pieces for `LogParser.feed_output`."""
+        """Return what is new since the last call, as pieces for `LogParser.feed_output`."""
         try:
             status = self._path.stat()
             # Once only its end is read, `_seen` cannot tell what is new, so only a new size counts.

@@ -1,1 +1,1 @@
-"""The process of `tuner run`: it starts or joins Ray, and has Ray Tune carry out the decisions of a search."""
+"""The driver is the process of `tuner run`. It starts or joins Ray, and has Ray Tune carry out a search's decisions."""

@@ -1,4 +1,4 @@
-"""The Ray that a search runs on."""
+"""This module chooses and initialises the Ray that a search runs on."""
 
 import os
 import signal
@@ -18,13 +18,13 @@ class Cluster:
     token_file: str | None = None
     metrics: str | None = None
     trial_variables: dict[str, str] = field(default_factory=dict)
-    """To set in each worker before the user's code loads."""
+    """Each worker sets these variables before the user's code loads."""
     kill: Callable[[], None] | None = None
-    """Ends every process of a local Ray at once."""
+    """Calling it ends every process of a local Ray at once."""
 
 
 def chosen_address(address: str | None) -> str | None:
-    """The cluster to join, or None for a local Ray."""
+    """Return the address of the cluster to join, or None for a local Ray."""
     address = address or os.environ.get("RAY_ADDRESS")
     if not address or address == "local":
         return None
@@ -37,12 +37,12 @@ def chosen_address(address: str | None) -> str | None:
 
 
 def is_running() -> bool:
-    """Whether the caller has started a Ray of their own."""
+    """Say whether the caller has started a Ray of their own."""
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 def init(verbose: bool, **options: Any) -> str | None:
-    """`ray.init`, which is shut down again if it fails. Returns the address of the dashboard, if there is one."""
+    """Call `ray.init`, and shut Ray down again if that fails. Return the address of the dashboard, if there is one."""
     import ray
 
     try:

@@ -19,7 +19,7 @@ _MISLEADING_LOGGERS = ("ray.tune.analysis", "ray.tune.experiment", "ray.tune.sea
 def connect(
     address: str | None, dashboard: bool, threads: int, verbose: bool = False, say: Callable[[str], None] = print
 ) -> Iterator[Cluster]:
-    """A Ray that the caller has already started is used as it is, and left running."""
+    """Connect to Ray for the block. A Ray that the caller has already started is used as it is, and left running."""
     with _silenced(_MISLEADING_LOGGERS if verbose else _ALL_LOGGERS):
         if cluster.is_running():
             yield Cluster(is_local=False)

@@ -1,4 +1,4 @@
-"""Trials in the Ray dashboard and in Ray's Prometheus metrics.
+"""This module shows trials in the Ray dashboard and in Ray's Prometheus metrics.
 
 The dashboard has no page for trials, but it shows any file among Ray's logs, and the names of calls.
 """
@@ -26,7 +26,7 @@ _HEADING = (
 
 
 def trials_page() -> str:
-    """Its path, after the dashboard's address."""
+    """Return the path of the list of trials, to be put after the dashboard's address."""
     return f"/#/logs/viewer?nodeId={ray.get_runtime_context().get_node_id()}&fileName={dashboard_logs.NAME}/{_LIST}"
 
 
@@ -73,7 +73,7 @@ class Dashboard:
             (dashboard_logs.folder() / _LIST).write_text("\n".join(lines), "utf-8")
 
     def show(self, trial: Trial, worker: Any) -> None:
-        """`worker` is the trial's actor, if it has one."""
+        """Show the trial's latest state. `worker` is the trial's actor, if it has one."""
         if trial.state == "running":
             self._with_worker.add(trial)
         else:
@@ -98,7 +98,7 @@ class Dashboard:
 
 
 def _ascii(text: str) -> str:
-    """Ray raises on any other character in a gauge's label."""
+    """Escape all but ASCII, since Ray raises on any other character in a gauge's label."""
     return text.replace("±", "+/-").encode("ascii", "backslashreplace").decode()
 
 

@@ -45,7 +45,7 @@ def launch(
     tick: Callable[[], None],
     changed_inputs: Callable[[], list[str]],
 ) -> None:
-    """`say` tells the user a line, and `tick` is called several times a second."""
+    """Run the search on Ray. `say` tells the user a line, and `tick` is called several times a second."""
     job = _job_of(space, run, retention.store)
     is_borrowed = cluster.is_running()
 

@@ -1,4 +1,4 @@
-"""Waits until a cluster has a node that can take a trial, and checks that each has tuner, the data and the storage."""
+"""This module waits for a node that can take a trial, and checks that each has tuner, the data and the storage."""
 
 import tempfile
 import uuid
@@ -44,7 +44,10 @@ def await_nodes(spec: Spec, say: Callable[[str], None]) -> None:
 
 
 def probe_nodes(job: Job, checks_inputs: bool) -> list[str]:
-    """With `checks_inputs`, one of them also makes the checks that the driver could not. Returns their notes."""
+    """Check that every node that could take a trial can run the search.
+
+    With `checks_inputs`, one of them also makes the checks that the driver could not, and their notes are returned.
+    """
     need = resources.bundle(job.spec.resources, resources.node_resources())
     nodes = [node for node in ray.nodes() if node["Alive"] and resources.can_run_on(need, node["Resources"])]
     name = f"probe-{uuid.uuid4().hex}"

@@ -21,13 +21,13 @@ from tuner.training.plan import Plan
 @dataclass
 class Checked:
     notes: list[str]
-    """What is worth telling the user."""
+    """These notes are worth telling the user."""
     is_left_to_workers: bool = False
-    """The driver lacks an input, which a cluster's nodes may have."""
+    """It is true if the driver lacks an input, which a cluster's nodes may have."""
     recordings: list[Path] = field(default_factory=list)
-    """The files that a built-in task's manifests name."""
+    """These are the files that a built-in task's manifests name."""
     bleu_tokenizer: str | None = None
-    """The one that the metric uses, which may depend on what is installed."""
+    """The metric uses this tokenizer, which may depend on what is installed."""
 
 
 def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> Checked:
@@ -62,7 +62,7 @@ def _with_task_inputs(checked: Checked, spec: Spec, folder: Path) -> Checked:
 def check_inputs(
     spec: Spec, folder: Path, is_on_a_worker: bool, has_function: bool, preload: Iterable[str] = ()
 ) -> list[str]:
-    """The checks whose outcome depends on the machine."""
+    """Make the checks whose outcome depends on the machine, and return their notes."""
     if spec.command:
         arguments.check_files(spec.command, folder, needs_program=is_on_a_worker)
     elif spec.task:
@@ -74,7 +74,7 @@ def check_inputs(
 
 
 def _may_be_on_workers(error: SettingError) -> bool:
-    """A file, or a function's imports."""
+    """Say whether the error is a missing file or a failed import, which the workers may not share."""
     is_absent = "no such file" in error.problem or "does not import" in error.problem
     return is_absent and error.path[:1] in [("config",), ("space",), ("command",), ("train",)]
 

@@ -1,4 +1,4 @@
-"""What a trial reserves, and how many trials fit."""
+"""This module works out what a trial reserves, and how many trials fit."""
 
 import os
 
@@ -40,7 +40,7 @@ def in_words(amounts: Amounts) -> str:
 
 
 def bundle(resources: Resources, nodes: list[Amounts]) -> Amounts:
-    """What one worker reserves."""
+    """Return the resources that one worker reserves."""
     gpus = resources.gpus
     if gpus is None:  # with another kind of GPU, training would most likely run on the CPU, a trial at a time
         has_gpu = any(node.get("GPU") for node in nodes) and ray_private.has_cuda_gpus()

@@ -1,4 +1,4 @@
-"""Has a built-in task's winner, baseline and untuned model scored, at the end of its search."""
+"""At the end of a built-in task's search, the driver has a worker score the winner, baseline and untuned model."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Notices when trials save to one folder. While they run side by side, any of them may report another's model."""
+"""This module notices when trials save to one folder. While they run side by side, any may report another's model."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ class _Attempt:
     trial: Trial
     first_epoch: int
     had_company: bool = False
-    """Whether another attempt ran at the same time."""
+    """It is true if another attempt ran at the same time."""
     folders: set[str] = field(default_factory=set)
 
 
@@ -19,7 +19,7 @@ class SharedFolders:
     def __init__(self) -> None:
         self._running: dict[Trial, _Attempt] = {}
         self._users: dict[str, list[_Attempt]] = defaultdict(list)
-        """The attempts that have reported each folder."""
+        """It maps each folder to the attempts that have reported it."""
 
     def begin(self, trial: Trial) -> None:
         self._running[trial] = _Attempt(trial, trial.epochs)

@@ -1,4 +1,7 @@
-"""The slots that trials take on Ray: how many there are, and how far each attempt has come in its own."""
+"""A slot is the room on Ray for one attempt, which is one run of a trial on a worker.
+
+This module counts the slots, and tracks the phase of the attempt in each.
+"""
 
 import enum
 import math
@@ -15,30 +18,30 @@ _RECOUNT_SECONDS = 5  # nodes come and go
 
 class Phase(enum.Enum):
     STARTING = enum.auto()
-    """It has no worker yet."""
+    """The attempt has no worker yet."""
     TRAINING = enum.auto()
     LEAVING = enum.auto()
-    """It was told to stop, and its function has yet to end."""
+    """The attempt was told to stop, and its function has yet to end."""
     KILLED = enum.auto()
-    """The search is done with it. Tune learns of that when its worker is dead."""
+    """The search is done with the attempt. Tune learns of that when its worker is dead."""
 
 
 @dataclass
 class Slot:
-    """Of one attempt, which is a trial of its own to Tune."""
+    """A slot holds the worker and the phase of one running attempt. Tune sees each attempt as a separate trial."""
 
     trial: Trial
     nodes_at_start: set[str]
     since: float
-    """When its phase began, or its latest epoch ended."""
+    """This is the time at which the phase began, or the latest epoch ended."""
     phase: Phase = Phase.STARTING
     worker: Any = None
     unrecorded: set[str] = field(default_factory=set)
-    """The checkpoints that it has stored, and that the record does not name yet."""
+    """The attempt has stored these checkpoints, but the record does not name them yet."""
 
     @property
     def is_taken(self) -> bool:
-        """A worker that was killed may go on writing until it is known to be dead."""
+        """Say whether the slot is still in use. A worker that was killed may write until it is known to be dead."""
         return self.phase is not Phase.KILLED or self.worker is not None
 
 

@@ -1,4 +1,4 @@
-"""Ray Tune's own loop, with thin adapters that hand each of its questions to the Engine."""
+"""This module runs Ray Tune's own loop, with thin adapters that hand each of its questions to the `Engine`."""
 
 import tempfile
 from collections.abc import Callable
@@ -25,8 +25,9 @@ _TUNE_SETTINGS = {
 
 
 def run_on_tune(engine: Engine, wind_down: bool) -> None:
-    """A signal ends it at once, since the same signal may have ended Ray, which Tune would then wait for.
+    """Run the search in `Tuner.fit` until it is over.
 
+    A signal ends it at once, since the same signal may have ended Ray, which Tune would then wait for.
     With `wind_down`, for a Ray that lives on, Tune first stops its workers.
     """
     guard = _Guard()
@@ -50,7 +51,7 @@ def run_on_tune(engine: Engine, wind_down: bool) -> None:
 
 
 class _Guard:
-    """Holds the error that ends the search until Tune has wound down. Tune would wrap it in its own traceback."""
+    """It holds the error that ends the search until Tune has wound down, as Tune would wrap it in its own traceback."""
 
     def __init__(self) -> None:
         self.error: BaseException | None = None
@@ -112,11 +113,12 @@ class _Searcher(_Adapter, Searcher):
 
 class _Scheduler(_Adapter, FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        """Hand a worker's update to the engine. `STOP` only frees the worker, once its attempt has ended."""
         goes_on = self.guard.call(self.engine.on_update, trial, result["update"])
         return self.CONTINUE if goes_on else self.STOP
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
-        """Tune starts pending trials by itself. Its own version of this walks every trial at every step."""
+        """Do nothing, as Tune starts pending trials by itself. Its own version walks every trial at every step."""
 
 
 class _Stopper(_Adapter, tune.Stopper):

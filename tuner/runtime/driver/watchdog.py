@@ -1,4 +1,4 @@
-"""Notices that Ray itself has died or frozen. Ray's own calls would then wait for a minute or for ever."""
+"""The watchdog notices that Ray has died or frozen, when Ray's own calls would wait for a minute or for ever."""
 
 import contextlib
 import enum
@@ -21,7 +21,7 @@ _INTERRUPTED_SECONDS = 2  # of silence, once the user wants to leave
 _GIVE_UP_SECONDS = 10
 _LEAVING_SECONDS = 30  # for Ray to let go after Ctrl-C
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-_LONGEST_GAP = 2.0  # seconds between two looks. The watchdog looks several times a second
+_LONGEST_GAP = 2.0  # seconds between two readings of the clock. The watchdog reads it several times a second
 
 
 class _Reply(enum.Enum):
@@ -52,7 +52,7 @@ class Watchdog:
             "head": (host.strip("[]"), int(port)),
             "raylet": (node["NodeManagerAddress"], node["NodeManagerPort"]),
         }
-        self.clock.take_sleep()  # nobody looked at it while Ray started
+        self.clock.take_sleep()  # nobody read the clock while Ray started
         self._answered_at = dict.fromkeys(self._parts, self.clock.now())
         self._kill_ray = kill_ray
         is_over = threading.Event()
@@ -74,12 +74,12 @@ class Watchdog:
                 raise
 
     def close(self) -> None:
-        """Call it once Ray is shut down, which may hang as well."""
+        """Cancel the forced exit. Call it only once Ray is shut down, which may hang as well."""
         if self._last_resort:
             self._last_resort.cancel()
 
     def check(self) -> None:
-        """Call it before a death is put down to a trial."""
+        """Raise `RayDied` if Ray is dead. Call it before a worker's death is put down to its trial."""
         if part := self._dead_part(_SUSPECT_SECONDS):
             self._declare(part)
         if self.death:
@@ -129,7 +129,7 @@ class Watchdog:
         self._last_resort.start()
 
     def _exit(self) -> None:
-        """The main thread is stuck inside Ray, where no signal reaches it."""
+        """End the process, since the main thread is stuck inside Ray, where no signal reaches it."""
         if self._interruption:
             self._say("Ray does not let go, so it is left behind. The same command goes on from here.")
             os._exit(self._interruption.exit_code)
@@ -138,7 +138,7 @@ class Watchdog:
 
 
 def _probe(address: tuple[str, int]) -> _Reply:
-    """The system accepts connections for a frozen process, so only a reply shows that its gRPC server runs."""
+    """Ask a gRPC server for a reply. Connecting is not enough, as the system accepts for a frozen process too."""
     try:
         # A server with TLS hangs up, which is a reply too.
         with socket.create_connection(address, timeout=1) as connection, contextlib.suppress(ConnectionError):
@@ -170,6 +170,8 @@ def _signals_received() -> Iterator[Callable[[], int | None]]:
 
 
 class AwakeClock:
+    """This clock stands still while the machine is suspended."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._seconds = 0.0
@@ -191,7 +193,7 @@ class AwakeClock:
             return self._seconds
 
     def take_sleep(self) -> float:
-        """The seconds that it has stood still since the last call."""
+        """Return the seconds for which the clock has stood still since the last call."""
         self.now()
         with self._lock:
             slept = self._slept

@@ -1,1 +1,1 @@
-"""A Ray actor that runs one trial after another."""
+"""A worker is a Ray actor that runs one trial after another."""

@@ -1,4 +1,9 @@
-"""One run of a trial in a worker. The function has a thread, and waits in `report` for the driver's answer."""
+"""An attempt is one run of a trial on a worker. A trial that is retried or promoted has several.
+
+The training function runs on its own thread. `Attempt.report` queues a `Report` and blocks. `Worker.step` returns it to
+Tune, whose scheduler hands it to `Engine.on_update`, which asks `Search.report` for a decision. The next step then
+calls `go_on`, unless the driver has sent a `Stop`, which makes `report` raise `TrialStopped`.
+"""
 
 import contextlib
 import errno
@@ -48,10 +53,10 @@ _MOST_SWALLOWED = 3  # stops. A `finally` block may report once more
 
 
 class Attempt:
-    """It is the `session.Session` of its function."""
+    """An attempt is the `session.Session` of its training function, so `tuner.report` calls its `report`."""
 
     def __init__(self, process: WorkerProcess, assignment: Assignment, rendezvous: Rendezvous | None = None) -> None:
-        """A data-parallel trial has a `rendezvous` of its ranks."""
+        """Prepare the attempt. Only a data-parallel trial has a `rendezvous`, which keeps its ranks in step."""
         self.assignment = assignment
         self.messages: queue.Queue[Message] = queue.Queue()
         self.stopped = threading.Event()
@@ -65,12 +70,12 @@ class Attempt:
         self._checkpoint = assignment.checkpoint
         self._checkpoint_copy = process.scratch / "resumed"
         self._resumes = False
-        """Whether it asked for its checkpoint before its first report."""
+        """It is true if the function asked for its checkpoint before its first report."""
         self._has_reported = False
         self._noted: set[str] = set()
 
     def run(self) -> Exit:
-        """Train, and say how it ended."""
+        """Train, and return the message that says how the attempt ended."""
         spec = self._job.spec
         seed = spec.search.seed if self._trial.seed is None else self._trial.seed
         tune_session = TuneSession(self, self._process, self._trial.name)
@@ -79,7 +84,7 @@ class Attempt:
                 verb = "resumes" if self._checkpoint else "starts"
                 self.say(f"{self._trial.label}: {verb} with {self.assignment.params}")
                 try:
-                    self._empty_trial_dir()  # before the ranks meet, so that none has written to it yet
+                    self._empty_trial_dir()  # before the rendezvous, so that no rank has written to it yet
                     with self._rendezvous or contextlib.nullcontext():
                         self._train(seed)
                 except BaseException as error:
@@ -91,7 +96,7 @@ class Attempt:
             shutil.rmtree(self._checkpoint_copy, ignore_errors=True)
 
     def _empty_trial_dir(self) -> None:
-        """A trial that starts over finds nothing of its last attempt."""
+        """Empty the folder of a trial that starts over, so that it finds nothing of its last attempt."""
         folder = self._job.trial_dir(self._trial.name, self._process.scratch)
         if self._rank == 0 and self._checkpoint is None and (self._job.spec.command or asked_marker(folder).exists()):
             shutil.rmtree(folder, ignore_errors=True)
@@ -135,7 +140,7 @@ class Attempt:
         return self._ending_of_function(error)
 
     def _may_be_of_the_storage(self, error: BaseException) -> bool:
-        """A function that saves inside `tuner.new_checkpoint()` writes to the storage itself."""
+        """Say whether the error may be the storage's, which a function writes to inside `tuner.new_checkpoint()`."""
         store = self._job.store
         has_its_code = isinstance(error, OSError) and error.errno in _OF_A_NETWORK_DISK
         return store.retries and (has_its_code or store.location in str(error))
@@ -177,6 +182,7 @@ class Attempt:
             self.messages.put(Note(kind, text))
 
     def report(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
+        """Send a report to the driver and wait for its answer. Raise `TrialStopped` if the trial is not to go on."""
         self._raise_if_stopped()
         self._has_reported = True
         is_epoch = self._rendezvous is not None and find_key(self._job.spec.metric, metrics) is not None
@@ -238,8 +244,10 @@ class Attempt:
         raise session.TrialStopped
 
     def go_on(self) -> None:
+        """Let the function return from the call in which it waits for the driver's answer."""
         self._answer.release()
 
     def stop(self) -> None:
+        """Make the function's current or next report raise `TrialStopped`."""
         self.stopped.set()
         self._answer.release()

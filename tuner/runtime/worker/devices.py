@@ -1,4 +1,4 @@
-"""The GPUs of a worker: which ones it sees, whether a trial uses them, and whether one has broken them."""
+"""This module tells which GPUs a worker sees, whether a trial uses them, and whether one has broken them."""
 
 import math
 import os
@@ -24,7 +24,7 @@ _LEAST_POLLS = 3  # at a program, whose memory is free again once it has ended
 
 
 def hide_unwanted(resources: Resources) -> None:
-    """Ray shows all GPUs to a worker that has none."""
+    """Hide the GPUs under `resources.gpus: 0`, since Ray shows all of them to a worker that reserves none."""
     if resources.gpus == 0:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         os.environ["HIP_VISIBLE_DEVICES"] = ""
@@ -35,7 +35,7 @@ def own_ids() -> list[str]:
 
 
 def local_rank() -> int:
-    """The number of its GPU among those it sees. That is 0, unless Ray was told to hide none."""
+    """Return the index of the worker's GPU among those that it sees. That is 0, unless Ray was told to hide none."""
     own = own_ids()
     if not own:
         return 0
@@ -50,12 +50,12 @@ def is_out_of_memory(error_text: str) -> bool:
 
 
 def may_have_broken_the_device(error_text: str) -> bool:
-    """After such an error every CUDA call of the process may raise, or its memory stay taken."""
+    """Say whether, after this error, every CUDA call of the process may raise or its memory may stay taken."""
     return bool(_DEVICE_ERROR.search(error_text)) or is_out_of_memory(error_text)
 
 
 class GpuUse:
-    """Whether a worker's trials have been seen on the GPU that they reserve."""
+    """It tracks whether a worker's trials have been seen on the GPU that they reserve."""
 
     def __init__(self, is_program: bool) -> None:
         self._is_program = is_program
@@ -65,7 +65,7 @@ class GpuUse:
         self._polled_at = -math.inf
 
     def poll(self) -> None:
-        """Call it now and then, while a trial runs."""
+        """Check the GPU's memory for signs of use. Call it now and then, while a trial runs."""
         if self._is_seen or not self._ids or time.monotonic() < self._polled_at + _POLL_SECONDS:
             return
         self._polled_at = time.monotonic()
@@ -78,7 +78,7 @@ class GpuUse:
             self._empty_polls += 1
 
     def is_idle(self) -> bool:
-        """Call it after an epoch. False where it cannot be known."""
+        """Say whether the GPU is known to have gone unused. Call it after an epoch."""
         if not self._is_program:
             if _has_torch_used_a_gpu():
                 self._is_seen = True

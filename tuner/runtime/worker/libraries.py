@@ -1,4 +1,4 @@
-"""The process-wide state of numeric libraries: threads, seeds and torch's default type."""
+"""This module sets the process-wide state of numeric libraries: threads, seeds and torch's default type."""
 
 import contextlib
 import os
@@ -27,7 +27,7 @@ class Libraries:
 
     @contextlib.contextmanager
     def fresh(self, seed: int) -> Iterator[None]:
-        """The same start for every trial, whichever came before it."""
+        """Give every trial the same start, whichever came before it."""
         self._seed = seed
         random.seed(seed)
         np.random.seed(seed)

@@ -1,4 +1,4 @@
-"""A worker's process, which runs one trial after another: its function, its logs, and a clean slate for each."""
+"""A worker's process loads the function once, and gives each trial its own log and a clean slate."""
 
 import contextlib
 import gc
@@ -32,7 +32,7 @@ class WorkerProcess:
         self.job = job
         self.scratch = Path(tempfile.mkdtemp(prefix="tuner-", dir=os.environ.get(SCRATCH_VARIABLE) or temp_root()))
         self.ray_log = os.fdopen(os.dup(1), "wb", buffering=0)
-        """The file that the dashboard shows."""
+        """The Ray dashboard shows this file."""
         self._lifetime = contextlib.ExitStack()  # never closed: the reaper acts when this process ends
         marker = self._lifetime.enter_context(reaper.watching([str(self.scratch)], grace=2, owns_children=True))
         os.environ[marker] = "1"
@@ -64,7 +64,7 @@ class WorkerProcess:
         return load(self.job.spec.train) if self.job.spec.train else None
 
     def function(self) -> Function | None:
-        """None if the trials are programs."""
+        """Return the training function, or None if the trials are programs."""
         if self._load_error:
             raise self._load_error
         return self._function
@@ -74,11 +74,11 @@ class WorkerProcess:
 
     @property
     def needs_replacing(self) -> bool:
-        """Whether a trial has left it unfit for another."""
+        """Say whether a trial has left this process unfit for another."""
         return self._needs_replacing or self._libraries.is_device_broken
 
     def log_path(self, name: str) -> Path:
-        """In the run folder if this node reaches it."""
+        """Return the path of a trial's log, which is in the run folder if this node reaches it."""
         folder = self.job.run_path / "logs" if self.job.sees_run_folder() else self.scratch
         folder.mkdir(exist_ok=True)
         return folder / f"{name}.log"
@@ -100,7 +100,7 @@ class WorkerProcess:
 
     @contextlib.contextmanager
     def _output_to(self, path: Path) -> Iterator[None]:
-        """By file descriptor, so that C code and child processes are heard too."""
+        """Redirect output to the file by descriptor, so that C code and child processes write there too."""
         streams = {1: sys.stdout, 2: sys.stderr}
         with path.open("ab") as log:
             for descriptor, stream in streams.items():
@@ -117,7 +117,10 @@ class WorkerProcess:
 
 
 def _stand_alone() -> None:
-    """Trials that share a machine must not all take torch's usual port, nor the driver's own place in a launcher."""
+    """Give the trial a torch port of its own, and clear any rank that a launcher gave the driver.
+
+    Trials that share a machine must not all take torch's usual port.
+    """
     for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
         os.environ.pop(name, None)
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -161,7 +164,7 @@ def _children_ended(name: str) -> Iterator[None]:
 
 
 def _is_shared_helper(process: psutil.Process) -> bool:
-    """Python and torch start these once for a process, and expect them to last."""
+    """Say whether it is a helper that Python or torch starts once for a process, and expects to last."""
     try:
         return any(helper in " ".join(process.cmdline()) for helper in _SHARED_HELPERS)
     except psutil.Error:

@@ -1,4 +1,4 @@
-"""Data-parallel trials. Rank 0 is the Tune trainable; the others are actors in its placement group."""
+"""In a data-parallel trial, rank 0 is the Tune trainable, and the other ranks are actors in its placement group."""
 
 import socket
 from typing import Any
@@ -18,7 +18,7 @@ _GRAVEST_FIRST = [DiskFull, StorageFailed, Killed, Crashed, Failed, Returned]
 
 
 class Rank:
-    """The actor of a rank above 0."""
+    """This actor runs one rank above 0."""
 
     def __init__(self, job: Job, rank: int) -> None:
         self._process = WorkerProcess(job)
@@ -26,13 +26,13 @@ class Rank:
         self._size = job.spec.resources.workers
 
     def run(self, assignment: Assignment, address: tuple[str, int]) -> tuple[Exit, bool]:
-        """How it ended, and whether that has spoilt this process."""
+        """Run this rank of an attempt. Return how it ended, and whether this process must now be replaced."""
         ending = Attempt(self._process, assignment, Rendezvous(self._rank, self._size, address)).run()
         return ending, self._process.needs_replacing
 
 
 class RankGroup:
-    """Rank 0's hold on the other ranks. If one is spoilt, all are replaced."""
+    """Rank 0 controls the other ranks through this group. If one must be replaced, all are."""
 
     def __init__(self, process: WorkerProcess) -> None:
         self._process = process
@@ -69,7 +69,7 @@ class RankGroup:
         return min([own, *others], key=_cause_first)
 
     def failure(self) -> Exit | None:
-        """Another rank's failure, once rank 0 has had a heartbeat's time to notice it, and is stuck."""
+        """Return another rank's failure, once rank 0 has had a heartbeat's time to notice it and is stuck."""
         failures = [ending for ending in self._endings(timeout=0) if not isinstance(ending, Returned)]
         is_stuck = self._had_failure and bool(failures)
         self._had_failure = bool(failures)
@@ -79,7 +79,7 @@ class RankGroup:
         return min(failures, key=_cause_first)
 
     def _endings(self, timeout: float) -> list[Exit]:
-        """Of the other ranks that have ended by then."""
+        """Return the endings of the other ranks that end within the timeout."""
         calls = self._calls  # `run` replaces the list, on another thread
         if not calls:
             return []

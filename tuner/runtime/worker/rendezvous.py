@@ -1,4 +1,4 @@
-"""How the ranks of one attempt start, stop and leave together. With NCCL, a rank that does so alone hangs the rest."""
+"""The ranks of one attempt start, stop and leave together. With NCCL, a rank that does so alone hangs the rest."""
 
 import contextlib
 import math
@@ -14,7 +14,7 @@ from tuner.runtime.worker import devices
 _POLL_SECONDS = 0.005
 _STRAGGLER_SECONDS = 3  # for the others to follow a rank that was stopped, or raised
 _LAST_WORK_SECONDS = 60  # for the others once rank 0 has returned. They may be waiting for it in a collective
-# Keys in the store at which the ranks meet.
+# These are keys in the store that the ranks share.
 _EPOCHS = "tuner/epochs"  # that the driver has let the trial go on from
 _CALLED_OFF = "tuner/called off"
 _LEFT = "tuner/left"
@@ -23,13 +23,13 @@ _GONE = "tuner/gone"
 
 
 class Rendezvous:
-    """Inside it, this rank is in torch's process group."""
+    """Inside this context manager, the rank is in torch's process group."""
 
     def __init__(self, rank: int, size: int, address: tuple[str, int], listener: int | None = None) -> None:
-        """Rank 0 serves the store on a socket that it has already opened."""
+        """Prepare to join the store at `address`. Rank 0 serves it on `listener`, a socket that is already open."""
         self.rank = rank
         self.is_broken = False
-        """Some rank did not leave. The group cannot be ended, so all its processes must be."""
+        """It is true if some rank did not leave. The group then cannot be ended, so all its processes must be."""
         self._size = size
         self._address = address
         self._listener = listener
@@ -48,7 +48,7 @@ class Rendezvous:
         ranks.join(use_nccl=reserved >= 1, store=self._store)  # NCCL cannot share a GPU
 
     def goes_on(self) -> bool:
-        """After an epoch. Rank 0 has the driver's answer, and the others wait here to hear it."""
+        """Say whether the trial goes on after an epoch. Rank 0 has the driver's answer, and the others wait for it."""
         self._epochs += 1
         if self.rank == 0:
             self._store.add(_EPOCHS, 1)
@@ -81,7 +81,7 @@ class Rendezvous:
         self._store = None
 
     def _patience(self) -> float:
-        """Of a rank that has done its work. Rank 0 may score and save for long after the others."""
+        """Return how long a rank that is done waits for the rest. Rank 0 may score and save long after the others."""
         return _LAST_WORK_SECONDS if self.rank == 0 else math.inf
 
     def _all_come(self, key: str, seconds: float) -> bool:

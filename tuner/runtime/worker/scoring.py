@@ -13,7 +13,7 @@ class Saved(NamedTuple):
 
 
 def score(job: Job, best: Saved, baseline: Saved | None, earlier: list[Scored]) -> Scored:
-    """No model meets the test set twice."""
+    """Score the winner and the baseline. Earlier test scores are reused, so that no model is tested twice."""
     process = WorkerProcess(job)
 
     from tuner.training.final_scores import Model, score_all

@@ -1,4 +1,4 @@
-"""The Tune trainable: each step hands the driver the next message of the current attempt."""
+"""The worker is a Tune trainable, each of whose steps hands the driver the next message of the current attempt."""
 
 import contextlib
 import queue
@@ -36,7 +36,7 @@ class Worker(tune.Trainable):
         self._begin(config["assignment"])
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        """The driver has seen the last attempt end."""
+        """Begin the next attempt on this worker. The driver has seen the last one end."""
         self._begin(new_config["assignment"])
         return True
 
@@ -56,6 +56,7 @@ class Worker(tune.Trainable):
         attempt.messages.put(ending)
 
     def step(self) -> dict[str, Any]:
+        """Let a function that waits after a report go on, and return its next message, or a heartbeat."""
         if self._thread.ident is None:
             self._thread.start()
         elif self._awaits_answer:  # a Stop would have come before this step
@@ -93,7 +94,7 @@ class Worker(tune.Trainable):
         self._attempt.stop()
 
     def log(self, line: str) -> None:
-        """The driver names this call after the trial's state, which is how the dashboard comes to list it."""
+        """Log a line. The driver names this call after the trial's state, which is how the dashboard lists that."""
         with contextlib.suppress(OSError):
             self._process.ray_log.write(f"{line}\n".encode())
 
@@ -112,7 +113,7 @@ class TrialLog:
         self._masker = masker
         self._position = path.stat().st_size if path.exists() else 0
         self._tail = b""
-        """The end of what has been read, before it was masked."""
+        """This is the end of what has been read, as it was before masking."""
 
     def new_output(self) -> bytes:
         """Return what has been written since the last call. Its secrets are masked, in the file too."""

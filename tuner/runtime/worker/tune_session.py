@@ -1,4 +1,4 @@
-"""Lets a function that was written for Ray Tune run unchanged."""
+"""This module lets a function that was written for Ray Tune run unchanged."""
 
 import contextlib
 from collections.abc import Mapping

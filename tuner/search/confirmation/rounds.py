@@ -26,16 +26,16 @@ _SAME_AS_SHARE_OF_GAIN = 1e-3
 
 
 class Evidence(NamedTuple):
-    """What the confirmation runs in the record show."""
+    """The evidence is what the confirmation runs in the record show."""
 
     confirmation: Confirmation
     seeds: int
-    """How many seeds the verdict rests on."""
+    """The verdict rests on this many seeds."""
     is_seed_ignored: bool
 
 
 class _Comparison(NamedTuple):
-    """One round, weighed after some number of seeds."""
+    """A comparison is the finding of one round after some number of seeds."""
 
     finding: Finding
     runs: set[TrialId]
@@ -48,9 +48,9 @@ class _Comparison(NamedTuple):
 
 class _Progress(NamedTuple):
     wanted: list[TrialId]
-    """The runs that the evidence so far has called for."""
+    """The evidence so far has called for these runs."""
     latest: _Comparison | None
-    """None until the runs on the first seeds have ended."""
+    """It is None until the runs on the first seeds have ended."""
 
 
 def next_round(spec: Spec, record: Record) -> Confirming | None:
@@ -103,7 +103,7 @@ def conclude(spec: Spec, record: Record) -> Evidence | None:
 
 
 def _supersedes(later: _Comparison, earlier: _Comparison) -> bool:
-    """A later round changes the answer only by new runs, and never by leaving out some of the old ones."""
+    """Say whether a later round changes the answer. It may do so by new runs, but never by leaving out old ones."""
     challenger = later.finding.challenger
     if later.runs <= earlier.runs or later.seeds_of(challenger) < earlier.seeds_of(challenger):
         return False
@@ -114,7 +114,7 @@ def _supersedes(later: _Comparison, earlier: _Comparison) -> bool:
 
 
 def has_fallen(spec: Spec, record: Record, trial: Trial) -> bool:
-    """Whether its own config made a run of it diverge, fail or break a constraint. A lost or stopped run does not."""
+    """Say whether the config made a run diverge, fail or break a constraint. Lost or stopped runs do not count."""
     runs = [trial, *(run for run in record.confirmations if run.number == trial.number)]
     if any(run.is_bad and run.blamed for run in runs):
         return True
@@ -128,7 +128,7 @@ def dropped(record: Record) -> set[int]:
 
 
 def _winner(spec: Spec, record: Record, found: Finding) -> int | None:
-    """Where nothing could be compared, the baseline stays if it may."""
+    """Return the winner's number. Where nothing could be compared, the baseline stays if it may."""
     baseline = record.baseline
     if found.gain is not None or baseline is None or not baseline.is_finished:
         return found.winner
@@ -145,13 +145,13 @@ def _seeds(spec: Spec, round_: Confirming) -> list[int]:
 
 
 def _contenders(spec: Spec, record: Record, round_: Confirming) -> list[Trial]:
-    """Leave out those that can no longer win, as after the constraints were edited."""
+    """Return the round's trials, without those that can no longer win, as after the constraints were edited."""
     trials = [record.trials[number] for number in round_.contenders]
     return [trial for trial in trials if trial.is_finished and not constraints.violation(spec, trial)]
 
 
 def _progress(spec: Spec, record: Record, round_: Confirming) -> _Progress:
-    """A config is out of the round once a person has stopped a run of it."""
+    """Return how far the round has come. A config is out of it once a person has stopped one of its runs."""
     trials = _contenders(spec, record, round_)
     seeds = _seeds(spec, round_)
     withdrawn = {run.number for run in record.confirmations if run.stopped_by and run.seed in seeds}
@@ -208,7 +208,7 @@ def _costs(record: Record, numbers: list[int], seeds: list[int], out: set[int]) 
 
 
 def _is_seed_ignored(spec: Spec, record: Record, finding: Finding, baseline: int | None) -> bool:
-    """Whether the challenger and the baseline each gave one result on all seeds, so that they are one run each."""
+    """Say whether the challenger and the baseline each gave one result on all seeds, and so count as one run each."""
     if spec.task or finding.challenger is None:  # a built-in task always uses its seed
         return False
     for number in {finding.challenger, baseline} - {None}:
@@ -246,7 +246,7 @@ def ruled_out(spec: Spec, record: Record) -> set[int]:
 
 
 def _breaks_a_constraint(spec: Spec, runs: Sequence[Trial]) -> bool:
-    """Judge by the mean over the seeds: the config may have met the limit in the search by luck."""
+    """Say whether the mean over the seeds breaks a limit, which the config may have met in the search by luck."""
     for name, limit in spec.constraints.items():
         values = [value for run in runs if (value := run.reported(name)) is not None]
         if values and limit.excess(statistics.fmean(values)) > 0:

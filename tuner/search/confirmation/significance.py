@@ -1,4 +1,4 @@
-"""Tests whether a few configs beat the baseline on shared seeds, and whether another seed is worth its cost.
+"""This module tests whether a few configs beat the baseline on shared seeds, and whether another seed is worthwhile.
 
 It is a group sequential paired t test (Pocock, 1977), whose risk is spent unevenly (Lan and DeMets, 1983).
 It has a stop for futility by predictive power (Spiegelhalter, Freedman and Blackburn, 1986).
@@ -14,11 +14,11 @@ import numpy as np
 from tuner.result import Verdict
 
 Costs = Mapping[int, Sequence[float]]
-"""Each trial's cost on each seed so far, in the order of the seeds. Infinite where the run diverged or failed."""
+"""It maps each trial to its cost on each seed so far, in order. A run that diverged or failed has an infinite cost."""
 
 _RISK = 0.05  # that luck is called better, over all candidates and all tests
 _SHARE_OF_THE_LAST_TEST = 0.5  # of that risk. The tests after fewer seeds share the rest evenly
-_RISK_OF_A_CHANGE = 0.15  # that luck alone is enough to take the baseline's place
+_RISK_OF_A_CHANGE = 0.15  # that luck alone is enough to replace the baseline
 _HOPELESS = 0.05  # a candidate's chance of being shown better by the last seed
 _CLEARLY_BEHIND = 0.025  # the p-value of its gap to the leader
 _MOST_SEEDS_NEEDED = 1000
@@ -29,7 +29,7 @@ class SeedPlan(NamedTuple):
     least_seeds: int
     most_seeds: int
     candidates: int
-    """How many searched configs entered, including those that are out by now."""
+    """It counts the searched configs that entered, including those that are out by now."""
 
     @property
     def is_sequential(self) -> bool:
@@ -37,11 +37,14 @@ class SeedPlan(NamedTuple):
 
     @property
     def confidence(self) -> float:
-        """Of the interval. A fixed plan splits the risk between its two ends, and a sequential one gives it to each."""
+        """Return the interval's confidence.
+
+        A fixed plan splits the risk between the two ends, and a sequential one gives it to each.
+        """
         return 1 - 2 * _RISK if self.is_sequential else 1 - _RISK
 
     def tail(self, seed_count: int) -> float:
-        """The risk of one end of one candidate's interval, after this many seeds."""
+        """Return the risk of one end of one candidate's interval, after this many seeds."""
         if not self.is_sequential:
             return (1 - (1 - _RISK) ** (1 / self.candidates)) / 2  # Šidák
         earlier_tests = self.most_seeds - self.least_seeds
@@ -53,6 +56,8 @@ class SeedPlan(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
+    """A finding is the result of one test. The challenger is the searched config with the best mean cost."""
+
     verdict: Verdict
     challenger: int | None
     winner: int | None
@@ -60,21 +65,21 @@ class Finding:
     interval: tuple[float, float] | None = None
     seeds_needed: int | None = None
     still_open: list[int] = field(default_factory=list)
-    """The candidates that are worth another seed."""
+    """These candidates are worth another seed."""
 
 
 class _Gain(NamedTuple):
-    """Of one config over another."""
+    """A gain is how much lower one config's cost is than another's, on the same seeds."""
 
     mean: float
     deviation: float
-    """Over seeds."""
+    """This is the standard deviation over the seeds."""
     seeds: int
     freedom_a_seed: int = 1
-    """More if the deviation is pooled over several configs."""
+    """Each seed adds this many degrees of freedom, which is more than 1 if the deviation is pooled over configs."""
 
     def margin(self, tail: float, seeds: int | None = None) -> float:
-        """Half the width of the t interval, with these seeds or with so many."""
+        """Return half the width of the t interval, with the seeds so far or with the given number."""
         from scipy import special
 
         seeds = seeds or self.seeds
@@ -117,14 +122,14 @@ def weigh(costs: Costs, baseline: int | None, plan: SeedPlan, seed_count: int) -
 
 
 def _seeds_needed(gain: _Gain, plan: SeedPlan) -> int | None:
-    """For the interval to leave out 0, if the gain and its spread stay as they are."""
+    """Return how many seeds the interval needs to leave out 0, if the gain and its spread stay as they are."""
     tail = plan.tail(plan.most_seeds)
     counts = range(gain.seeds + 1, _MOST_SEEDS_NEEDED + 1)
     return next((seeds for seeds in counts if gain.margin(tail, seeds) < abs(gain.mean)), None)
 
 
 def _still_open(candidates: list[int], table: np.ndarray, plan: SeedPlan) -> list[int]:
-    """The table has the baseline's row, and then those of the candidates, best first."""
+    """Return the candidates worth another seed. The table has the baseline's row, and then theirs, best first."""
     still_open = [trial for trial, row in zip(candidates, table[1:], strict=True) if _is_open(row, table, plan)]
     challenger = candidates[0]
     if still_open and challenger not in still_open:  # or a worse one would be left to win
@@ -133,13 +138,13 @@ def _still_open(candidates: list[int], table: np.ndarray, plan: SeedPlan) -> lis
 
 
 def _is_open(row: np.ndarray, table: np.ndarray, plan: SeedPlan) -> bool:
-    """Dropping a candidate can only make a false `better` rarer."""
+    """Say whether a candidate is worth another seed. Dropping one can only make a false `better` rarer."""
     is_behind_the_leader = _gain(row, table[1], table).is_shown(_CLEARLY_BEHIND)
     return not is_behind_the_leader and _chance_of_a_verdict(_gain(table[0], row, table), plan) >= _HOPELESS
 
 
 def _chance_of_a_verdict(gain: _Gain, plan: SeedPlan) -> float:
-    """That it is shown better at the last seed: the predictive power, with a flat prior on its true gain."""
+    """Return the chance of being shown better at the last seed: the predictive power, with a flat prior on the gain."""
     from scipy import special
 
     if gain.deviation == 0:
@@ -167,7 +172,7 @@ def _rounding(table: np.ndarray) -> float:
 
 
 def _pooled_gain(table: np.ndarray) -> _Gain:
-    """Of the second row over the first."""
+    """Return the gain of the second row over the first, with the noise pooled over all rows."""
     configs, seeds = table.shape
     # A two-way analysis of variance: what is left once each config's and each seed's own effect is taken out.
     residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()

@@ -1,1 +1,1 @@
-"""Forecasts where each unfinished trial will end. The `auto` sampler and the forecast pruner both rest on it."""
+"""This package forecasts where each unfinished trial will end, for the `auto` sampler and the forecast pruner."""

@@ -29,7 +29,7 @@ _TIE_BREAK = 1e-7  # far less than any real difference
 
 
 def configured_peak(config: Mapping[str, Any]) -> float | None:
-    """The config's learning rate, if exactly one key is called that."""
+    """Return the config's learning rate, if exactly one key is called that."""
     flat = dotted.flatten(config)
     found = [value for key, value in flat.items() if plain_name(key.split(".")[-1]) == "learning_rate"]
     return found[0] if len(found) == 1 and is_number(found[0]) else None
@@ -46,7 +46,7 @@ def _is_length(key: str, value: Any) -> bool:
 
 
 def planned_epochs(spec: Spec, params: Mapping[str, Any], first: Figures) -> float:
-    """How many epochs this trial will have, by its first report or else by a searched length."""
+    """Return how many epochs this trial will have, by its first report or else by a searched length."""
     if 0 < first.get("step", 0) <= first.get("total_steps", 0):
         return min(spec.max_epochs, first["total_steps"] / first["step"])
     for key, value in params.items():
@@ -61,7 +61,7 @@ def planned_epochs(spec: Spec, params: Mapping[str, Any], first: Figures) -> flo
 
 
 def progress(rates: Sequence[float], peak: float | None, length: float) -> NDArray[np.float64]:
-    """The progress after each epoch. A linear warmup of w epochs gives e²/2w, and e - w/2 after it."""
+    """Return the progress after each epoch. A linear warmup of w epochs gives e²/2w, and e - w/2 after it."""
     if in_warmup(rates, peak):
         warmup = np.array(rates)
         # The peak is yet to come. Without a credible one from the config, suppose the longest possible warmup.
@@ -79,24 +79,26 @@ def progress(rates: Sequence[float], peak: float | None, length: float) -> NDArr
 
 class _Epoch(NamedTuple):
     best_cost: float
-    """Of all epochs so far, as are the next two."""
+    """This is the best of all epochs so far, as are the next two."""
     best_loss: float
-    """NaN if none is reported beside the metric."""
+    """It is NaN if no loss is reported beside the metric."""
     cost: float
-    """`best_cost`, with the loss ordering the values that tie or sit at the ceiling."""
+    """This is `best_cost`, with the loss ordering the values that tie or sit at the ceiling."""
     rate: float | None
 
 
 class Readings(NamedTuple):
-    """A curve at some points of progress. Before its first epoch and after its last, it is taken to be flat."""
+    """Readings sample a curve at some levels of progress. It is taken to be flat before and after its epochs."""
 
     costs: Array
     losses: Array
     rates_ahead: Array
-    """The highest rate from there on. While it is high, the gain from its decay is still to come."""
+    """This is the highest learning rate from there on. While it is high, the gain from its decay is still to come."""
 
 
 class Curve:
+    """A curve holds a trial's best cost after each epoch. A cost is the metric, signed so that lower is better."""
+
     def __init__(self, spec: Spec, trial: Trial) -> None:
         self._peak_rate = configured_peak(spec.trial_config(trial.params))
         self._values = spec.values_of(trial.params)
@@ -105,7 +107,7 @@ class Curve:
         self._epochs: list[_Epoch] = []
 
     def update(self) -> None:
-        """After each report and each restart of its trial."""
+        """Bring the curve up to date. Call it after each report and each restart of its trial."""
         del self._epochs[self._trial.epochs :]
         for report in self._trial.reports[len(self._epochs) :]:
             self._epochs.append(self._read(report))
@@ -130,17 +132,17 @@ class Curve:
 
     def _is_ceiling(self, cost: float) -> bool:
         goal = self._trial.goal
-        # A WER near 1 keeps its place: it may be a percentage, and then the best of all.
+        # A WER near 1 keeps its value: it may be a percentage, and then the best of all.
         return goal.is_at_ceiling(goal.cost(cost), worst=math.inf)
 
     def is_scored_by_loss(self) -> bool:
-        """Whether its `cost` is no value of the metric, which is at its ceiling."""
+        """Say whether `cost` comes from the loss, because the metric is at its ceiling, as a WER of 100 is."""
         latest = self._epochs[-1]
         return self._is_ceiling(latest.best_cost) and not math.isnan(latest.best_loss)
 
     @property
     def cost(self) -> float:
-        """Its best so far. NaN before the first epoch."""
+        """Return the best cost so far, or NaN before the first epoch."""
         return self._epochs[-1].cost if self._epochs else math.nan
 
     def cost_after(self, epoch: int) -> float:
@@ -164,7 +166,10 @@ class Curve:
         return len(self._epochs) > epochs and self.cost == self._epochs[-1 - epochs].cost
 
     def progress(self) -> Array:
-        """After each epoch. A run of another length is stretched to `max_epochs`, so that like shares meet."""
+        """Return the progress after each epoch.
+
+        A run of another length is stretched to `max_epochs`, so that runs are compared at equal shares of their length.
+        """
         epochs = np.arange(1.0, len(self._epochs) + 1)
         if not self._spec.warmup_aware or not self._epochs:
             return epochs
@@ -174,7 +179,10 @@ class Curve:
         return np.maximum(own * self._spec.max_epochs / length, 1e-6)  # a rate of 0 makes no progress
 
     def read_at(self, levels: Array, along: Array) -> Readings:
-        """`along` is its `progress`. Curves are nearly straight on log-log axes, so that is how they are joined up."""
+        """Read the curve at these levels, given its `progress` as `along`.
+
+        Curves are nearly straight on log-log axes, so that is how they are interpolated.
+        """
 
         def interpolate(values: Array) -> Array:
             return np.interp(np.log(levels), np.log(along), values)

@@ -1,4 +1,4 @@
-"""Configs as points: each ordered parameter from 0 to 1, each unordered one as the index of its choice."""
+"""A config is encoded as a point: each ordered parameter from 0 to 1, each unordered one as the index of its choice."""
 
 import math
 from collections.abc import Mapping
@@ -42,7 +42,7 @@ class ParamEncoder:
         return values
 
     def encode(self, value: Any) -> float:
-        """A value outside the range lies outside 0 to 1. NaN for one that is no number where it should be."""
+        """Return a value's coordinate, outside 0 to 1 if it is out of range. A non-number on an ordered axis is NaN."""
         if not self.is_ordered:
             return self._indices.get(identity(value), NO_CHOICE)
         if not is_number(value):
@@ -64,19 +64,19 @@ class ParamEncoder:
         return self.param.snap(short if is_close else value)
 
     def from_uniform(self, uniform: Array) -> Array:
-        """Points from numbers that are uniform on [0, 1)."""
+        """Turn numbers that are uniform on [0, 1) into points."""
         if self._step and not self.param.log:
             index = np.floor(uniform * self.param.size)
             return index / max(1, self.param.size - 1) if self.is_ordered else index
         return self.snap(uniform)
 
     def snap(self, units: Array) -> Array:
-        """The nearest points that stand for a value."""
+        """Return the nearest points that stand for a value."""
         return self._to_unit(self._from_unit(units.clip(0, 1))) if self.is_ordered else units
 
 
 class SpaceEncoder:
-    """An inactive parameter stands at one fixed place, so that it makes no difference between two configs."""
+    """It encodes whole configs. An inactive parameter has one fixed coordinate, so it never sets two configs apart."""
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
@@ -96,21 +96,21 @@ class SpaceEncoder:
         return point
 
     def decode(self, point: Array) -> dict[str, Any]:
-        """With a value for inactive parameters too."""
+        """Return the config at this point, with a value for inactive parameters too."""
         units = zip(self.params.items(), point.clip(0, np.where(self.is_ordered, 1, np.inf)), strict=True)
         return {name: param.decode(float(unit)) for (name, param), unit in units}
 
     def is_inside(self, point: Array) -> bool:
-        """Whether it lies within the ordered ranges."""
+        """Say whether the point lies within the ordered ranges."""
         return bool((abs(point[self.is_ordered] - 0.5) <= 0.5 + 1e-9).all())
 
     def sample(self, random: np.random.Generator, count: int) -> Array:
-        """Points with each parameter drawn evenly, active or not."""
+        """Return points with each parameter drawn evenly, active or not."""
         columns = zip(self.params.values(), random.random((count, self.dimensions)).T, strict=True)
         return np.column_stack([param.from_uniform(column) for param, column in columns])
 
     def snap(self, points: Array, given: Mapping[str, Any] | None = None) -> Array:
-        """The nearest points that stand for a config, with the `given` values in place."""
+        """Return the nearest points that stand for a config and have the `given` values."""
         columns = zip(self.params.values(), points.T, strict=True)
         points = np.column_stack([param.snap(column) for param, column in columns])
         for key, value in (given or {}).items():

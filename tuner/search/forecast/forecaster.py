@@ -1,4 +1,9 @@
-"""Where each unfinished trial will end, and its chance of being the best."""
+"""The forecaster predicts where each unfinished trial will end, and its chance of being the best.
+
+It works in costs, which are values of the metric with the sign that makes lower better. A level is a point of progress
+at which trials are compared. A trial's rivals are those that do no worse on the constraints and on the second
+objective, so all trials are rivals in a search that has neither.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,7 +26,7 @@ _RECENT = 10  # trials that stand for the next new one
 
 @dataclass(frozen=True)
 class Forecast:
-    """One trial's, in costs."""
+    """A forecast says at what cost one trial will end, and how likely that is to beat its rivals."""
 
     level: float
     cost: float
@@ -29,14 +34,14 @@ class Forecast:
     to_beat: float
     chance: float
     usual_chance: float
-    """Of a new trial: the mean over the latest trials, as they stood at the same level."""
+    """This is a new trial's chance, taken as the mean over the latest rivals as they stood at the same level."""
     rivals: int
     is_leading: bool
-    """No rival has reached a better value yet."""
+    """It is true if no rival has reached a better value yet."""
 
 
 class _LevelFit(NamedTuple):
-    """Every trial that has reached one level, forecast from there, on the scale."""
+    """A fit holds the forecast from one level of every trial that has reached it, on the `Scale`."""
 
     rows: NDArray[np.intp]
     means: Array
@@ -51,14 +56,14 @@ class Forecaster:
         self._points: list[list[float]] = []
         self._point_table = np.empty((0, self._encoder.dimensions))
         self._open: set[Trial] = set()
-        """Trials that have not ended."""
+        """These trials have not ended."""
         self._scale = Scale(np.empty(0))
         self._means = np.empty(0)
-        """Each trial's end, from the last level that it reached, on the scale. NaN before the first."""
+        """It holds each trial's end on the `Scale`, as forecast from its last level. It is NaN before the first."""
         self._deviations = np.empty(0)
         self._fits: dict[int, _LevelFit] = {}
         self._facts: dict[Trial, tuple[int, bool, bool]] = {}
-        """What each trial's curve depends on, as of its last update."""
+        """It holds what each trial's curve depends on, as of its last update."""
         self._is_stale = True
         for trial in trials:
             self.update(trial)
@@ -78,7 +83,7 @@ class Forecaster:
             self._is_stale = True
 
     def points(self) -> Array:
-        """The config of each row of `rungs`, with NaN for a value that is not known."""
+        """Return the encoded config of each row of `rungs`, with NaN for a value that is not known."""
         if len(self._point_table) < len(self._points):
             self._point_table = np.vstack([self._point_table, self._points[len(self._point_table) :]])
         return self._point_table
@@ -96,13 +101,16 @@ class Forecaster:
         self._is_stale = False
 
     def forecasts(self) -> tuple[Array, Array]:
-        """For each row of `rungs`: its final cost, and how far above that one deviation lies."""
+        """Return the final cost of each row of `rungs`, and how far above that one deviation lies."""
         self.refresh()
         costs = self._scale.back(self._means)
         return costs, self._scale.back(self._means + self._deviations) - costs
 
     def forecast(self, trial: Trial) -> Forecast | None:
-        """None before its first level. Other levels stay as they were at the last `refresh`, which keeps it quick."""
+        """Return the trial's forecast, or None before its first level.
+
+        Other levels stay as they were at the last `refresh`, which keeps this quick.
+        """
         self._catch_up()
         row = self.rungs.rows[trial]
         column = int(self.rungs.reached[row])
@@ -167,7 +175,7 @@ class Forecaster:
         return fit
 
     def _rows_at(self, column: int) -> NDArray[np.intp]:
-        """The trials that have reached it. Of very many, the latest, the best and those that have not ended."""
+        """Return the rows that have reached this level. Of very many, keep the latest, the best and the unended."""
         rungs = self.rungs
         rows = np.flatnonzero(rungs.reached >= column)
         if len(rows) <= _MOST_ROWS:
@@ -178,7 +186,7 @@ class Forecaster:
         return np.unique(np.concatenate([latest, best, still_open]))
 
     def _to_beat(self, fit: _LevelFit, is_rival: NDArray[np.bool_]) -> tuple[float, float]:
-        """The best end in sight among the rivals, and its deviation."""
+        """Return the best end in sight among the rivals, and its deviation."""
         if not self.rungs.is_finished.any():  # forecasts from different levels have no common footing yet
             best = np.where(is_rival[fit.rows], fit.means, np.inf).argmin()
             return fit.means[best], fit.deviations[best]

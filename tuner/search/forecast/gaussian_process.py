@@ -1,4 +1,4 @@
-"""A small Gaussian process with a noise level for each observation, which Optuna's own lacks."""
+"""This small Gaussian process takes a noise level for each observation, which Optuna's own does not."""
 
 from typing import NamedTuple, Self
 
@@ -23,22 +23,22 @@ _PENDING_NOISE = 1e-4
 
 class Hyperparameters(NamedTuple):
     weights: Array
-    """Of each axis: one over its length scale squared."""
+    """The weight of each axis is one over its length scale squared."""
     signal: float
     noise: float
 
     @classmethod
     def from_logs(cls, logs: Array) -> Self:
-        """From the logs of each length scale, the signal's variance and the noise's."""
+        """Build them from the logs of each length scale, of the signal's variance and of the noise's."""
         signal, noise = np.exp(logs[-2:])
         return cls(np.exp(-2 * logs[:-2]), signal, noise)
 
 
 class GaussianProcess:
-    """Matérn 5/2, on targets of unit variance. Unordered axes are equal or one apart."""
+    """It fits a Matérn 5/2 kernel to targets of unit variance. On an unordered axis, points are equal or one apart."""
 
     def __init__(self, points: Array, targets: Array, variances: Array, is_ordered: NDArray[np.bool_]) -> None:
-        """Each target has its own `variances`, on top of the noise that is fitted."""
+        """Fit the model. Each target has its own `variances`, on top of the noise that is fitted."""
         self.points = points
         self._targets = targets
         self._variances = variances
@@ -52,7 +52,7 @@ class GaussianProcess:
         self._fit()
 
     def _fit(self) -> None:
-        """A few steps are enough: the prior is close, and a proposal must be quick."""
+        """Fit the hyperparameters. A few steps are enough, as the prior is close and a proposal must be quick."""
         start = self._prior_mean
         bounds = np.column_stack([start - 4 * self._prior_deviation, start + 4 * self._prior_deviation])
         options = {"maxfun": 12, "ftol": 1e-3}
@@ -64,7 +64,7 @@ class GaussianProcess:
         self._alpha = self._inverse @ self._targets
 
     def loss(self, logs: Array) -> tuple[float, Array]:
-        """The negative log posterior of these log hyperparameters, less a constant, and its gradient."""
+        """Return the negative log posterior of these log hyperparameters, less a constant, and its gradient."""
         hyper = Hyperparameters.from_logs(logs)
         kernel, kernel_slope = self._own_kernel(hyper)
         inverse, half_log_determinant = _invert(kernel + _MEAN_VARIANCE + np.diag(hyper.noise + self._variances))
@@ -85,7 +85,7 @@ class GaussianProcess:
         return matern((hyper.weights @ self._own_gaps).reshape(count, count), hyper.signal)
 
     def _squared_gaps(self, others: Array) -> Array:
-        """On each axis: [axes, others, points]."""
+        """Return the squared gap on each axis, with the shape [axes, others, points]."""
         gaps = (others.T[:, :, None] - self.points.T[:, None, :]) ** 2
         gaps[~self._is_ordered] = gaps[~self._is_ordered] > 0
         return gaps
@@ -102,7 +102,7 @@ class GaussianProcess:
         self._inverse, _ = _invert(self._covariance(self.points) + np.diag(self._noise))
 
     def gap(self, first: Array, second: Array) -> tuple[float, float]:
-        """The mean and the standard deviation of the value at one point less that at another."""
+        """Return the mean and the standard deviation of the value at one point less that at another."""
         covariances = self._covariance(np.array([first, second]))
         apart = covariances[0] - covariances[1]
         squared_gaps = np.where(self._is_ordered, (first - second) ** 2, first != second)
@@ -112,7 +112,7 @@ class GaussianProcess:
         return float(apart @ self._alpha), float(np.sqrt(max(variance, 1e-12)))
 
     def predict(self, others: Array) -> tuple[Array, Array]:
-        """The mean and the standard deviation."""
+        """Return the posterior mean and standard deviation at these points."""
         covariance = self._covariance(others)
         # The posterior has the mean kᵀK⁻¹y, and the prior's variance less kᵀK⁻¹k.
         explained = ((covariance @ self._inverse) * covariance).sum(1)
@@ -121,21 +121,21 @@ class GaussianProcess:
 
 
 def matern(squared_distance: Array, signal: float) -> tuple[Array, Array]:
-    """The kernel, and -2 times its derivative by the squared distance."""
+    """Return the kernel, and -2 times its derivative by the squared distance."""
     r = np.sqrt(5 * squared_distance)
     falloff = signal * np.exp(-r)
     return (1 + r + r**2 / 3) * falloff, 5 / 3 * (1 + r) * falloff
 
 
 def _invert(covariance: Array) -> tuple[Array, float]:
-    """The inverse, and half the log of the determinant."""
+    """Return the inverse, and half the log of the determinant."""
     factor = linalg.cho_factor(covariance, check_finite=False)
     inverse = linalg.cho_solve(factor, np.eye(len(covariance)), check_finite=False)
     return inverse, np.log(factor[0].diagonal()).sum()
 
 
 def expected_improvement(mean: Array, deviation: Array, best: float) -> Array:
-    """The mean of max(0, best - y), for a normal y."""
+    """Return the mean of max(0, best - y), for a normal y."""
     z = (best - mean) / deviation
     density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
     return deviation * (z * special.ndtr(z) + density)

@@ -55,18 +55,18 @@ class Scale:
 
 
 class Signals(NamedTuple):
-    """A value for each trial, on the `Scale`. Lower is better."""
+    """Each signal has a value for each trial, on the `Scale`. Lower is better."""
 
     metric: Array
-    """Its best so far."""
+    """This is the trial's best cost so far."""
     blend: Array
-    """The metric and the loss together."""
+    """This is a weighted mean of the metric and the loss."""
     trend: Array
-    """What it would gain by the end, at its recent slope against log progress."""
+    """The trial would gain this much by the end, at its recent slope against log progress."""
     straight_trend: Array
-    """And at its recent slope against progress itself, which is more."""
+    """It would gain this much, which is more, at its recent slope against progress itself."""
     acceleration: Array
-    """From 0, if that slope is flattening, to 1, if it grows as fast as the progress does: a slow starter."""
+    """It is 0 if the slope is flattening, and 1 for a slow starter, whose slope grows as fast as its progress."""
     rate_ahead: Array
 
 
@@ -102,7 +102,10 @@ def signals_at(rungs: Rungs, rows: NDArray[np.intp], column: int, scale: Scale, 
 
 
 def _in_units_of_metric(losses: Array, rungs: Rungs, scale: Scale) -> Array:
-    """By the straight line that matches two quantiles of all readings so far. The worst are left out as erratic."""
+    """Convert losses to the metric's scale, by the straight line that matches two quantiles of all readings so far.
+
+    The worst readings are left out as erratic.
+    """
     if np.isnan(losses).all():
         return losses
     columns = np.arange(len(rungs.levels))
@@ -118,13 +121,16 @@ def _in_units_of_metric(losses: Array, rungs: Rungs, scale: Scale) -> Array:
 
 class Gains(NamedTuple):
     means: Array
-    """Of each trial. NaN where it is not known."""
+    """It holds each trial's gain, or NaN where that is not known."""
     variances: Array
-    """0 for a finished trial."""
+    """The variance is 0 for a finished trial."""
 
 
 def predict_gains(signals: Signals, points: Array, known: Gains) -> Gains:
-    """`known` holds the gains of the trials that are further on: exact if they finished, and else their forecasts."""
+    """Predict each trial's gain from this level to its end.
+
+    `known` holds the gains of the trials that are further on: exact if they finished, and else their forecasts.
+    """
     is_finished = known.variances == 0
     features, noise = _features(signals, known.means, is_finished)
     prior_means, prior_deviations = np.array(list(_PRIORS.values())).T
@@ -158,7 +164,7 @@ def predict_gains(signals: Signals, points: Array, known: Gains) -> Gains:
 
 
 def _features(signals: Signals, gains: Array, is_finished: np.ndarray) -> tuple[Array, Array]:
-    """[trials, features] in the order of the priors, and each trial's variance about the regression."""
+    """Return [trials, features] in the order of the priors, and each trial's variance about the regression."""
     gap = signals.blend - signals.blend.min()
     is_ahead = gap <= median(gap.tolist())
     usual_gain = max(_LEAST_GAIN, _TREND_KEPT * median(signals.trend[is_ahead].tolist()))
@@ -185,13 +191,13 @@ def _features(signals: Signals, gains: Array, is_finished: np.ndarray) -> tuple[
 
 
 def _likeness(points: Array, others: Array) -> Array:
-    """From 1 for equal configs down to 0."""
+    """Return the similarity of each pair of configs, from 1 for equal ones down to 0."""
     gaps = (points[:, None] - others[None]).clip(-1, 1)
     return matern((gaps**2).mean(2) / _LENGTH_SCALE**2, signal=1)[0]
 
 
 def _noise_factor(fixed: Array, noise: Array, errors: Array, forecast_variances: Array) -> float:
-    """How many times the supposed variance the errors have, with each trial predicted from all the others."""
+    """Return how many times the supposed variance the errors have, with each trial predicted from all the others."""
     # A trial that is itself a forecast shows little of how wrong forecasts are.
     weights = (noise.diagonal() / (noise.diagonal() + forecast_variances)) ** 2
     factor = 1.0

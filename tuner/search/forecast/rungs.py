@@ -1,4 +1,7 @@
-"""The points of progress at which trials are compared, and what each trial's curve reads there."""
+"""Trials are compared at levels, which are points of progress: ASHA's rungs, and some steps between them.
+
+Progress is a count of epochs in which warmup counts for less, as `curve` explains.
+"""
 
 import itertools
 import math
@@ -33,7 +36,7 @@ def rung_levels(max_epochs: int, settings: AshaSettings | None) -> list[float]:
 
 
 class Rungs:
-    """A table with a row for each trial and a column for each level of progress: the rungs, and the steps between.
+    """This table holds the readings of the curves, with a row for each trial and a column for each level.
 
     A diverged or failed trial reaches no level, whatever it scored before. A finished one has reached them all.
     """
@@ -59,12 +62,12 @@ class Rungs:
         self.rates_ahead = np.empty((0, len(self.levels)))
         self.first_progress = np.empty(0)
         self.reached = np.empty(0, dtype=int)
-        """The column of each trial's last level, or -1."""
+        """It holds the column of each trial's last level, or -1."""
         self.best_costs = np.empty(0)
-        """So far. Infinite for a trial without a result."""
+        """It holds each trial's best cost so far, which is infinite for a trial without a result."""
         self.is_finished = np.empty(0, dtype=bool)
         self.side_costs = np.empty((0, 2))
-        """Each trial's `constraints.SideCosts`."""
+        """It holds each trial's `constraints.SideCosts`."""
         self._changed: set[Trial] = set()
         for trial in trials:
             self.update(trial)
@@ -79,7 +82,7 @@ class Rungs:
         self._changed.add(trial)
 
     def catch_up(self) -> bool:
-        """Says whether there was anything to read."""
+        """Read the rows of the trials that have changed, and say whether there were any."""
         has_news = bool(self._changed)
         self._add_rows(len(self.trials) - len(self.reached))
         while self._changed:
@@ -99,7 +102,7 @@ class Rungs:
             self.side_costs = np.vstack([self.side_costs, np.zeros((count, 2))])
 
     def _read(self, trial: Trial) -> None:
-        """All of its row, since its levels move when the end of its warmup shows."""
+        """Read the trial's whole row again, since its progress changes when the end of its warmup shows."""
         row = self.rows[trial]
         curve = self.curves[trial]
         has_result = math.isfinite(curve.cost) and not trial.is_bad
@@ -118,11 +121,14 @@ class Rungs:
             self.reached[row] = column
 
     def rivals_of(self, row: int) -> NDArray[np.bool_]:
-        """For each trial, itself included, whether it is this one's rival. Without other aims, all are."""
+        """Say for each trial, this one included, whether it is a rival: no worse than this one on either side cost.
+
+        Without constraints or a second objective, all are.
+        """
         return (self.side_costs <= self.side_costs[row]).all(1)
 
     def level_of(self, trial: Trial) -> float:
-        """The last that it has reached, or 0."""
+        """Return the last level that the trial has reached, or 0."""
         column = self.reached[self.rows[trial]]
         return float(self.levels[column]) + _ROUNDING if column >= 0 else 0.0
 

@@ -1,4 +1,4 @@
-"""Where the values of `constraints` and `tradeoff` will end, for a trial that has not finished."""
+"""This module forecasts where the values of `constraints` and `tradeoff` will end, for an unfinished trial."""
 
 import math
 import statistics
@@ -21,7 +21,7 @@ class SideForecast:
         self._moves: dict[tuple[str, int], list[float]] = {}
 
     def moves(self, name: str, epoch: int) -> list[float]:
-        """From this epoch to the best one, in each example."""
+        """Return how far the value moved from this epoch to the best one, in each recent finished trial."""
         if (name, epoch) not in self._moves:
             examples = [trial for trial in self._examples if trial.epochs >= epoch]
             pairs = [(lookup(trial.reports[epoch - 1], name), trial.reported(name)) for trial in examples]
@@ -30,7 +30,7 @@ class SideForecast:
         return self._moves[name, epoch]
 
     def of(self, trial: Trial, name: str) -> tuple[float, float]:
-        """The value and its deviation. NaN if there is nothing to go on."""
+        """Return the forecast value and its deviation. The value is NaN if there is nothing to go on."""
         value = trial.reported(name)
         if value is None or trial.best_epoch is None or trial.is_bad or not math.isfinite(value):
             return math.nan, 0.0
@@ -38,7 +38,7 @@ class SideForecast:
         return (value + statistics.median(moves), statistics.pstdev(moves)) if moves else (value, 0.0)
 
     def out_of_reach(self, spec: Spec, trial: Trial) -> str | None:
-        """Why it cannot meet the constraints any more, if that is plain."""
+        """Return the reason why the trial plainly cannot meet the constraints any more, or None."""
         for name, limit in spec.constraints.items():
             so_far = [value for report in trial.reports if (value := lookup(report, name)) is not None]
             moves = self.moves(name, trial.epochs)

@@ -18,7 +18,7 @@ from tuner.search.forecast.side_values import SideForecast
 from tuner.search.pruners.base import Action, Decision, Pruner
 from tuner.space.spec import AshaSettings, Spec
 
-# A trial's worth is given as a share of a new trial's.
+# A trial's worth is its chance of ending best for each epoch that it has left, as a share of a new trial's.
 _PROMOTE_FROM = 0.9
 _PAUSE_BELOW = 0.75
 _STOP_BELOW = 0.5  # if it cannot pause: a stop is for good, so it takes more evidence
@@ -34,6 +34,7 @@ class ForecastPruner(Pruner):
         self._rungs = forecaster.rungs
 
     def prune(self, trial: Trial, can_pause: bool = False) -> Decision:
+        """Stop or pause a trial that is worth too little, cannot meet the constraints, or is stuck in warmup."""
         if self._rungs.curves[trial].is_at_its_end():
             return Decision(Action.CONTINUE, "that was the last epoch of its own run")
         if violation(self._spec, trial) and (
@@ -111,7 +112,10 @@ class ForecastPruner(Pruner):
         return f"forecast {self._spec.goal.cost(forecast.cost):.4g} ± {forecast.deviation:.2g}"
 
     def _stuck_in_warmup(self, trial: Trial) -> str | None:
-        """Such a trial makes so little progress that the rungs would catch it late."""
+        """Return the reason to stop a trial that has stalled in warmup, or None.
+
+        Such a trial makes so little progress that the rungs would catch it late.
+        """
         curve = self._rungs.curves[trial]
         grace = max(2, math.ceil(self._rungs.first_rung))
         if not (curve.has_stalled_for(grace) and curve.is_in_warmup()):

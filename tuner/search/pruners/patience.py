@@ -1,4 +1,4 @@
-"""Stops a trial whose metric has stopped improving (Prechelt, "Early Stopping, But When?", 1998)."""
+"""Patience stops a trial whose metric has stopped improving (Prechelt, "Early Stopping, But When?", 1998)."""
 
 from tuner.record.trial import Trial
 from tuner.search.forecast.curve import configured_peak
@@ -7,7 +7,7 @@ from tuner.space.spec import Spec
 
 
 class PatiencePruner(Pruner):
-    """It looks at one trial alone, so a trial that it stops counts as a whole run."""
+    """This pruner compares a trial with no other, so a trial that it stops counts as a whole run."""
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec

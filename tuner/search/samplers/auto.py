@@ -70,7 +70,7 @@ class _Proposal:
         return self._by_expected_improvement(anywhere, targets, variances)
 
     def _by_expected_improvement(self, anywhere: Array, targets: Array, variances: Array) -> Array:
-        """Candidates from anywhere and from around the best trials, then more from around the best of those."""
+        """Rank candidates from anywhere and from around the best trials, then more from around the best of those."""
         points = self._seen.points
         feasibility = Feasibility(self._spec, self._seen, self._random)
         is_feasible = feasibility.is_met()
@@ -103,14 +103,14 @@ class _Proposal:
         return self.encoder.snap(points, self._fixed)
 
     def _thinned(self, best_first: np.ndarray) -> np.ndarray:
-        """Of too many trials, the best and a random draw from the rest."""
+        """Return the rows to fit. Of too many, keep the best and a random draw from the rest."""
         if len(best_first) <= _MOST_POINTS:
             return best_first
         half = _MOST_POINTS // 2
         return np.concatenate([best_first[:half], self._random.choice(best_first[half:], half, replace=False)])
 
     def _neighbours(self, centres: Array, radius: float) -> Array:
-        """A tenth of their parameters are drawn afresh, half are moved a little, and the rest stay."""
+        """Return points near the centres: a tenth of the parameters are redrawn, half move a little, the rest stay."""
         points = centres[self._random.integers(len(centres), size=_CANDIDATES // 2)]
         fresh = self.encoder.sample(self._random, len(points))
         points = np.where(~self.encoder.is_ordered & (points == NO_CHOICE), fresh, points)
@@ -119,7 +119,10 @@ class _Proposal:
         return self._snap(np.select([draw < 0.1, draw < 0.6], [fresh, moved], points))
 
     def _spread_out(self, anywhere: Array, points: Array) -> Array:
-        """Of a few draws, first the one furthest from all earlier trials. The first draws lie near the baseline."""
+        """Return candidates, led by the one of a few draws that is furthest from all earlier trials.
+
+        For the first trials, those draws lie near the baseline.
+        """
         few = anywhere[:8]
         if len(points) < _STARTUP:
             near = self._centre.clip(_NEAR / 2, 1 - _NEAR / 2) + self._random.uniform(-_NEAR, _NEAR, few.shape)

@@ -73,5 +73,5 @@ class Sampler(abc.ABC):
         return next(filter(self.is_new, self._grid), None)
 
     def _seed(self) -> list[int]:
-        """The seed follows from the trials so far, so a resumed search draws as one that never stopped."""
+        """Return a seed that follows from the trials so far, so a resumed search draws as one that never stopped."""
         return [self._spec.search.seed, len(self._tried)]

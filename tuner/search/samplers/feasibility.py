@@ -1,6 +1,6 @@
-"""The chance that a config meets the constraints, from a Gaussian process of each constrained value.
+"""A Gaussian process of each constrained value gives the chance that a config meets the constraints.
 
-A second aim is searched the same way: each proposal draws a limit on it, and looks for the best metric within that.
+A second objective is searched the same way: a proposal draws a limit on it, and seeks the best metric within that.
 """
 
 import math
@@ -24,7 +24,7 @@ _BEYOND = 0.1  # how far past the best second value a limit may lie, as a share 
 
 class _Bound(NamedTuple):
     column: int
-    """Of `Observations.side_values`."""
+    """This is an index into `Observations.side_values`."""
     low: float
     high: float
 
@@ -39,7 +39,7 @@ class Feasibility:
             self._bounds += self._drawn_bound(column, spec.tradeoff.goal.mode, random)
 
     def is_met(self) -> Flags:
-        """By each observation."""
+        """Say for each observation whether it is within all the bounds."""
         is_met = np.ones(len(self._seen.points), dtype=bool)
         for column, low, high in self._bounds:
             values = self._seen.side_values[:, column, 0]
@@ -48,7 +48,7 @@ class Feasibility:
         return is_met
 
     def _drawn_bound(self, column: int, mode: str, random: np.random.Generator) -> list[_Bound]:
-        """Somewhere from the leader's second value to a little past the best one."""
+        """Draw a limit on the second objective, between the leader's value and a little past the best one."""
         sign = 1 if mode == "min" else -1
         second_costs = sign * self._seen.side_values[:, column, 0]
         rows = np.flatnonzero(self.is_met() & np.isfinite(second_costs) & np.isfinite(self._seen.costs))

@@ -1,4 +1,4 @@
-"""Runs one of Optuna's samplers, in a study that is kept in step with the record."""
+"""This module runs one of Optuna's samplers, in a study that is kept in step with the record."""
 
 import abc
 import json
@@ -25,7 +25,10 @@ _MOST_EXCESS = 1e3  # Optuna's models need a finite one
 
 
 class OptunaSpace:
-    """Optuna's choices are plain values that differ under `==`, and its log ranges have no step. Ours are freer."""
+    """It translates our space to Optuna's distributions.
+
+    Optuna's choices are plain values that differ under `==`, and its log ranges have no step. Ours are freer.
+    """
 
     def __init__(self, space: Mapping[str, Param]) -> None:
         self.space = space
@@ -46,7 +49,7 @@ class OptunaSpace:
         return FloatDistribution(low, high, param.log, None if param.log else param.step)
 
     def to_optuna(self, params: Mapping[str, Any]) -> dict[str, Any]:
-        """Values outside the space are left out: Optuna refuses them."""
+        """Return the params as Optuna's values, without those outside the space, which Optuna refuses."""
         inside = {}
         for key, param in self.space.items():
             if key not in params:
@@ -126,7 +129,7 @@ class OptunaSampler(Sampler):
         if self._asked:
             self._untold[trial] = self._asked
             self._asked = None
-        elif self._spec.holds(trial.params):  # Optuna has no place for a trial beyond the ranges
+        elif self._spec.holds(trial.params):  # Optuna cannot hold a trial beyond the ranges
             params = self._space.to_optuna(self._spec.values_of(trial.params))
             self._study.enqueue_trial(params)
             self._untold[trial] = self._study.ask({key: self._space.distributions[key] for key in params})

@@ -6,5 +6,5 @@ from tuner.search.samplers.random import RandomSampler
 
 class GridSampler(RandomSampler):
     def _propose(self, fixed: Params) -> Params | None:
-        """A config that a person has begun is completed at random."""
+        """Return the next config of the grid, or complete at random one that a person has begun."""
         return super()._propose(fixed) if fixed else self._next_in_grid()

@@ -1,4 +1,4 @@
-"""What each trial says about the final value of its config, finished or not."""
+"""An observation is what a trial, finished or not, says about the final value of its config."""
 
 from typing import NamedTuple
 
@@ -15,25 +15,25 @@ _MOST_VARIANCE = 0.35  # of a forecast, as a share of all targets'. A trial from
 
 
 class Observations(NamedTuple):
-    """An entry for each trial."""
+    """Each array has an entry for each trial."""
 
     points: Array
     costs: Array
-    """Its final cost, or the forecast of that. NaN if there is nothing to go on yet."""
+    """This is the trial's final cost, or the forecast of that. It is NaN if there is nothing to go on yet."""
     deviations: Array
     is_finished: Flags
     is_bad: Flags
     is_pending: Flags
     is_warm_start: Flags
-    """From an earlier search, whose data or length may have been different."""
+    """It is true of a trial from an earlier search, whose data or length may have been different."""
     is_guessed: Flags
-    """It ran with a default for a key that is searched now, so its place on that axis is not known."""
+    """It is true of a trial that ran with a default for a key that is searched now, so that coordinate is unknown."""
     side_values: Array
-    """[trials, `side_metrics`, the value and its deviation]"""
+    """Its shape is [trials, `side_metrics`, 2], and the last axis holds the value and its deviation."""
 
 
 def observe(forecaster: Forecaster, warm_start: Forecaster | None = None) -> Observations:
-    """Without the trials that ended through no fault of their config."""
+    """Return the observations of all trials but those that ended through no fault of their config."""
     own = _observe(forecaster, is_warm_start=False)
     if warm_start is None or not warm_start.rungs.trials:
         return own
@@ -70,7 +70,7 @@ def _side_values(trials: list[Trial], names: list[str]) -> Array:
 
 
 def targets_of(seen: Observations) -> tuple[Array, Array]:
-    """For each trial a standardised target (NaN if there is nothing to go on yet) and its variance."""
+    """Return each trial's standardised target (NaN if there is nothing to go on yet) and its variance."""
     scored = np.isfinite(seen.costs)
     if not scored.any():
         return np.where(seen.is_bad, 1.0, np.nan), np.zeros(len(scored))

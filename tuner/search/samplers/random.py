@@ -11,4 +11,4 @@ class RandomSampler(OptunaSampler):
         return optuna.samplers.RandomSampler(seed=seed)
 
     def _enter(self, trial: Trial) -> None:
-        """It learns nothing from a trial, so the study need not hold any."""
+        """Do nothing. This sampler learns nothing from a trial, so the study need not hold any."""
