@@ -9,6 +9,7 @@ from typing import Any
 
 import optuna
 
+import tuner.optuna
 from benchmarks import syne
 from benchmarks.table import Job, Method, Table
 from tuner.record.record import Record
@@ -107,13 +108,30 @@ class Optuna:
     def report(self, trial: optuna.Trial, epoch: int, report: Report, is_last: bool) -> bool:
         cost = self.table.cost(report)
         self.best[trial.number] = min(cost, self.best.get(trial.number, math.inf))
-        trial.report(cost, epoch)
+        self._report(trial, epoch, report)
         if is_last:
             self.study.tell(trial, self.best[trial.number])
         elif trial.should_prune():
             self.study.tell(trial, state=optuna.trial.TrialState.PRUNED)
             return False
         return True
+
+    def _report(self, trial: optuna.Trial, epoch: int, report: Report) -> None:
+        trial.report(self.table.cost(report), epoch)
+
+
+class TunerInOptuna(Optuna):
+    """tuner's sampler and pruner in a plain study. With `figures`, each report has the table's other curves too."""
+
+    def __init__(self, table: Table, seed: int, figures: bool) -> None:
+        self.table = table
+        self.figures = figures
+        self.study = optuna.create_study(sampler=tuner.optuna.Sampler(seed), pruner=tuner.optuna.Pruner(table.epochs))
+        self.best = {}
+
+    def _report(self, trial: optuna.Trial, epoch: int, report: Report) -> None:
+        others = {name: value for name, value in report.items() if self.figures and name != self.table.metric}
+        tuner.optuna.report(trial, self.table.cost(report), epoch, **others)
 
 
 Factory = Callable[[Table, int], Method]
@@ -129,6 +147,8 @@ PEERS: dict[str, Factory] = {
 }
 PARTS: dict[str, Factory] = {
     "tuner, no checkpoints": functools.partial(Tuner, saves=False),
+    "tuner, in Optuna": functools.partial(TunerInOptuna, figures=True),
+    "tuner, in Optuna with the value alone": functools.partial(TunerInOptuna, figures=False),
     "tuner, rungs on epochs": functools.partial(Tuner, warmup_aware=False),
     "tuner, no pruning": functools.partial(Tuner, asha=False),
     "tuner, sampler: tpe": functools.partial(Tuner, sampler="tpe"),

@@ -80,6 +80,14 @@ def events_of(run):
     return [json.loads(line) for line in (run / "events.jsonl").read_text().splitlines()]
 
 
+@pytest.fixture(scope="session")
+def one_ray():
+    """The environment in which `tuner run` joins a Ray that stays up, for the tests that break nothing in it."""
+    words = [sys.executable, "-m", "tests.shared_ray"]
+    with subprocess.Popen(words, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        yield os.environ | json.loads(holder.stdout.readline())
+
+
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Run a command in this process, from the test's folder. Gives its exit code, output and errors."""

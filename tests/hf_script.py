@@ -6,19 +6,20 @@ import torch
 import transformers
 
 
-def train(arguments, callbacks=()):
-    transformers.set_seed(arguments.seed)
-    config = transformers.GPT2Config(
-        vocab_size=8, n_positions=8, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0
-    )
+def new_model(trial=None):
+    sizes = {"vocab_size": 8, "n_positions": 8, "n_embd": 8, "n_layer": 1, "n_head": 1}
+    return transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
+
+
+def trainer_of(arguments, callbacks=()):
     rows = [dict.fromkeys(("input_ids", "labels"), torch.arange(start, start + 8) % 8) for start in range(32)]
-    trainer = transformers.Trainer(
-        transformers.GPT2LMHeadModel(config),
-        arguments,
-        train_dataset=rows,
-        eval_dataset=rows,
-        callbacks=list(callbacks),
+    return transformers.Trainer(
+        model_init=new_model, args=arguments, train_dataset=rows, eval_dataset=rows, callbacks=list(callbacks)
     )
+
+
+def train(arguments, callbacks=()):
+    trainer = trainer_of(arguments, callbacks)
     trainer.train()
     return trainer
 

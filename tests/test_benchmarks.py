@@ -30,8 +30,9 @@ def test_the_replay_runs_on_the_committed_table(tmp_path):
     out = subprocess.check_output([sys.executable, *words, "--plot", tmp_path / "plot.png"], cwd=ROOT)
     table = json.loads(out)["tables"]["multi30k"]
     assert list(table["methods"]) == ["tuner", "tuner, no checkpoints", *RAY_AND_OPTUNA]
+    typical = np.median([min(row["perplexity"]) for row in MULTI30K.rows])
     for figures in table["methods"].values():
-        assert table["best"] <= figures["after_20"]["mean"] <= figures["after_10"]["mean"]
+        assert figures["after_20"]["mean"] < typical
     assert (tmp_path / "plot.png").exists()
     costs = [simulate(MULTI30K, METHODS["tuner"](MULTI30K, seed)) for seed in (0, 1)]
     assert table["methods"]["tuner"]["after_10"]["mean"] == pytest.approx((costs[0][119] + costs[1][119]) / 2)

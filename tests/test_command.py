@@ -58,7 +58,7 @@ PROGRAM = """
 """
 
 
-def test_a_program_with_its_own_config_and_log_file(tmp_path):
+def test_a_program_with_its_own_config_and_log_file(tmp_path, one_ray):
     (tmp_path / "own.yaml").write_text("cuda: no  # stays as PyYAML reads it\nout: ${trial_dir}\ntraining: {}\n")
     write_project(
         tmp_path,
@@ -71,7 +71,7 @@ def test_a_program_with_its_own_config_and_log_file(tmp_path):
         space={"training.kind": {"choices": ["stalls", "ends", "fails"]}},
         search={"sampler": "grid", "keep_checkpoints": 1},
     )
-    run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path)
+    run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, env=one_ray)
     run = tmp_path / "runs/s"
     trials = summary_of(run)["trials"]
     assert [(t["state"], t["value"]) for t in trials] == [("converged", 5), ("completed", 3), ("failed", None)]
@@ -81,7 +81,7 @@ def test_a_program_with_its_own_config_and_log_file(tmp_path):
     assert [path.parent.name for path in run.glob("trials/*/large")] == ["trial_0001"]
 
 
-def test_a_real_trainer_is_tuned_from_a_sweep_with_and_without_the_callback(tmp_path, cli):
+def test_a_real_trainer_is_tuned_from_a_sweep_with_and_without_the_callback(tmp_path, cli, one_ray):
     fixed = {"num_train_epochs": 3, "eval_strategy": "epoch", "logging_strategy": "epoch", "save_strategy": "epoch"}
     sweep = {
         "program": str(ROOT / "tests/hf_script.py"),
@@ -92,7 +92,7 @@ def test_a_real_trainer_is_tuned_from_a_sweep_with_and_without_the_callback(tmp_
         | {"learning_rate": {"values": [0.02]}, "warmup_steps": {"value": 6}, "callback": {"values": [False, True]}},
     }
     (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
-    run_tuner("run", "sweep.yaml", "--no-dashboard", "--set", "max_epochs=3", cwd=tmp_path)
+    run_tuner("run", "sweep.yaml", "--no-dashboard", "--set", "max_epochs=3", cwd=tmp_path, env=one_ray)
     run = tmp_path / "runs/sweep"
     printed, called = summary_of(run)["trials"]
     assert (printed["epochs"], called["epochs"]) == (3, 3)

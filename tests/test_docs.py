@@ -46,6 +46,13 @@ def test_every_key_and_flag_has_a_row_on_its_own_page():
     assert [name for name in names if not is_documented(name)] == []
 
 
+def test_every_other_public_name_is_one_that_the_user_docs_show():
+    manual = " ".join(page.read_text() for page in PAGES if page.stem not in ("architecture", "CONTRIBUTING"))
+    names = [name for name in public_names() if name.split()[0] in ("python", "result", "template") and "(" not in name]
+    shown = {name: name.split()[1] if name.startswith("python") else re.split("[ .]", name)[-1] for name in names}
+    assert [name for name, word in shown.items() if not re.search(rf"\b{re.escape(word)}\b", manual)] == []
+
+
 @pytest.mark.parametrize("name", ["key confirm.trials", "key seed", "lm language", "flag report --json"])
 def test_a_word_in_another_place_documents_nothing(name):
     assert not is_documented(name)

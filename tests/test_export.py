@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 
 import pytest
@@ -166,7 +167,10 @@ def test_real_files_keep_all_else(export, target, name):
     config = BASE | {"schedule": "inverse_sqrt" if target == "joeynmt" else "linear"}
     out, notes = export(config, "--to", target, "--into", path)
     old, new = (dotted.flatten(yaml_io.parse(text, name)[0]) for text in (path.read_text(), out))
-    assert all(key in notes or new[key] == old[key] for key in old)
+    said_to_change = set(re.findall(r"(?m)^([\w.]+): (?:.* -> |added|removed|written out)", notes))
+    changed = {key for key in old | new if old.get(key) != new.get(key)}
+    assert all(any(dotted.is_within(key, named) for named in said_to_change) for key in changed)
+    assert all(any(dotted.is_within(key, named) for key in changed) for named in said_to_change)
     assert out.count("#") == path.read_text().count("#")
 
 

@@ -68,9 +68,9 @@ def test_faults_stay_inside_their_trial(tmp_path):
     ]
 
 
-def test_a_broken_function_stops_the_search_with_one_traceback(tmp_path):
+def test_a_broken_function_stops_the_search_with_one_traceback(tmp_path, one_ray):
     write_project(tmp_path, "def train(config): config['typo']", search={"trials": 50})
-    out = run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, expect=1).stdout
+    out = run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, env=one_ray, expect=1).stdout
     assert (out.count("Traceback"), "stopped early" in out) == (1, True)
     assert len(summary_of(tmp_path / "runs/s")["trials"]) < 10
 
@@ -88,10 +88,10 @@ RANKS = """
 """
 
 
-def test_a_function_runs_on_two_ranks_and_sums_over_them(tmp_path):
+def test_a_function_runs_on_two_ranks_and_sums_over_them(tmp_path, one_ray):
     space = {"kind": {"choices": ["stops", "raises", "sound"]}}
     write_project(tmp_path, RANKS, space=space, search={"sampler": "grid"}, resources={"workers": 2, "cpus": 0.5})
-    run_tuner("run", "s.yaml", "--no-dashboard", "--set", "search.concurrency=1", cwd=tmp_path)
+    run_tuner("run", "s.yaml", "--no-dashboard", "--set", "search.concurrency=1", cwd=tmp_path, env=one_ray)
     summary = summary_of(tmp_path / "runs/s")
     assert [trial["state"] for trial in summary["trials"]] == ["diverged", "failed", "completed"]
     assert summary["trials"][1]["reason"] == "rank 1: ValueError: on the second rank"
@@ -144,24 +144,24 @@ SAVES = """
 
 
 @pytest.mark.parametrize("has_own_folder", [False, True])
-def test_each_checkpoint_is_its_own_trials_wherever_they_save(tmp_path, has_own_folder):
+def test_each_checkpoint_is_its_own_trials_wherever_they_save(tmp_path, has_own_folder, one_ray):
     keys = {"config": {"has_own_folder": has_own_folder}, "space": {"x": {"choices": [1, 2, 3]}}, "asha": False}
     write_project(tmp_path, SAVES, search={"sampler": "grid", "concurrency": 2}, resources={"cpus": 0.5}, **keys)
-    out = run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path).stdout
+    out = run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, env=one_ray).stdout
     assert ("one at a time" in out) is not has_own_folder
     models = [path.read_text() for path in sorted(tmp_path.glob("runs/s/checkpoints/*/model"))]
     assert models == ["1 4", "2 4", "3 4"]
     assert (tmp_path / "runs/s/best_checkpoint/model").read_text() == "1 4"
 
 
-def test_no_trial_starts_after_the_code_has_changed(tmp_path):
+def test_no_trial_starts_after_the_code_has_changed(tmp_path, one_ray):
     code = """
     def train(config):
         tuner.report(wer=config["x"])
         Path("f.py").write_text("import tuner\\ndef train(config): tuner.report(wer=0)")
     """
     write_project(tmp_path, code, search={"trials": 3, "concurrency": 1})
-    assert "f.py" in run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, expect=2).stderr
+    assert "f.py" in run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, env=one_ray, expect=2).stderr
     assert [trial["state"] for trial in summary_of(tmp_path / "runs/s")["trials"]] == ["completed"]
 
 

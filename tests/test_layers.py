@@ -6,10 +6,11 @@ import re
 import tomllib
 
 import pytest
-import ray
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from tests.conftest import ROOT
+from tuner.errors import OLDEST
 
 # Lowest first. A part imports from itself and from lower layers, never sideways.
 LAYERS = [
@@ -22,7 +23,7 @@ LAYERS = [
     {"checkpoints", "views", "trainers", "log_parsing"},
     {"runtime"},
     {"run"},
-    {"api", "cli", "torch", "hf", "lightning"},
+    {"api", "cli", "torch", "hf", "lightning", "optuna", "ray"},
     {"__init__", "__main__"},
 ]
 RUNTIME_LAYERS = [
@@ -32,7 +33,7 @@ RUNTIME_LAYERS = [
     {"worker"},
     {"driver"},
 ]
-HOMES = {"ray": {"runtime"}, "torch": {"training", "torch"}, "optuna": {"search", "views"}}
+HOMES = {"ray": {"runtime", "ray"}, "torch": {"training", "torch"}, "optuna": {"search", "views", "optuna"}}
 MODULES = {path.relative_to(ROOT).with_suffix("").parts: path for path in ROOT.glob("tuner/**/*.py")}
 
 
@@ -80,8 +81,11 @@ def test_rays_private_names_stand_in_one_file():
     assert [path.name for path in MODULES.values() if private.search(path.read_text())] == ["ray_private.py"]
 
 
-def test_only_the_minor_version_of_ray_under_test_is_allowed():
-    dependencies = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
-    allowed = next(dependency.specifier for dependency in dependencies if dependency.name == "ray")
-    major, minor = map(int, ray.__version__.split(".")[:2])
-    assert [f"{major}.{minor + step}.0" in allowed for step in (-1, 0, 1)] == [False, True, False]
+def test_the_oldest_versions_that_are_tested_are_the_oldest_that_are_allowed():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = map(Requirement, [*project["dependencies"], *project["optional-dependencies"]["hf"]])
+    floors = {one.name: Version(limit.version) for one in declared for limit in one.specifier if limit.operator == ">="}
+    lines = [line for line in (ROOT / "constraints-oldest.txt").read_text().splitlines() if not line.startswith("#")]
+    tested = {one.name: Version(next(iter(one.specifier)).version) for one in map(Requirement, lines)}
+    assert tested == {name: floors[name] for name in ("ray", *OLDEST)}
+    assert {name: Version(version) for name, version in OLDEST.items()} == {name: floors[name] for name in OLDEST}

@@ -133,12 +133,12 @@ def test_a_checkpoint_holds_adapters_alone_and_resumes_and_merges(configs, kind,
     assert loss == pytest.approx(cut.reports[0]["loss"], rel=1e-4)
 
 
-def test_a_search_over_the_rank_ends_with_a_model_that_needs_no_peft(configs, tmp_path):
+def test_a_search_over_the_rank_ends_with_a_model_that_needs_no_peft(configs, tmp_path, one_ray):
     config = {key: value for key, value in configs["lm"].items() if key not in ("task", "max_epochs", "threads")}
     space = {"train": "lm", "metric": "perplexity", "max_epochs": 2, "config": config, "search": {"concurrency": 1}}
     space["space"] = {"lora.rank": {"choices": [1, 4]}, "lora.alpha": {"choices": [8]}}
     (tmp_path / "s.yaml").write_text(yaml_io.dump(space))
-    run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path)
+    run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, env=one_ray)
     best = summary_of(run := tmp_path / "runs/s")["best"]
     assert not list(run.glob("checkpoints/*/model.safetensors")) + list(run.glob("checkpoints/.*"))
     assert (

@@ -72,7 +72,7 @@ HYDRA_PROGRAM = """
 """
 
 
-def test_a_hydra_program_gets_only_overrides_and_its_winner_exports_as_them(tmp_path, cli):
+def test_a_hydra_program_gets_only_overrides_and_its_winner_exports_as_them(tmp_path, cli, one_ray):
     space = {"optim": {"choices": ["adamw", "sgd"]}, "optim.lr": {"choices": [0.25]}, "model.dropout": {"choices": [0]}}
     command = "GREETING=hello python f.py hydra.run.dir=${trial_dir} ${args_override_hydra}"
     write_project(
@@ -88,7 +88,7 @@ def test_a_hydra_program_gets_only_overrides_and_its_winner_exports_as_them(tmp_
     for name, text in HYDRA_FILES.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    out = run_tuner("run", "s.yaml", "--no-dashboard", "--set", "config.epochs=2", cwd=tmp_path).stdout
+    out = run_tuner("run", "s.yaml", "--no-dashboard", "--set", "config.epochs=2", cwd=tmp_path, env=one_ray).stdout
     summary = summary_of(run := tmp_path / "runs/s")
     assert "Note: " not in out.replace("Note: No learning rate", "")
     assert summary["trials"][0]["params"] == {"optim": "adamw", "optim.lr": 0.5, "model.dropout": 0.1}
@@ -121,7 +121,7 @@ def test_a_hydra_sweeper_file_is_told_how_to_become_a_space(cli, tmp_path):
     ]
 
 
-def test_a_function_may_parse_arguments_and_report_anything(tmp_path):
+def test_a_function_may_parse_arguments_and_report_anything(tmp_path, one_ray):
     code = """
         import argparse
         argparse.ArgumentParser().parse_args()
@@ -132,7 +132,7 @@ def test_a_function_may_parse_arguments_and_report_anything(tmp_path):
                 tuner.report({"by": {"a": 1, "b": "?"}}, wer=config["x"], lr=1, sample="open the door")
     """
     write_project(tmp_path, code, space={"x": {"choices": [1, 2]}})
-    out = run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path).stdout
+    out = run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, env=one_ray).stdout
     assert summary_of(tmp_path / "runs/s")["best"]["metrics"] == {"by/a": 1, "wer": 1, "lr": 1}
     assert out.count("passes over what is not a number: by/b, sample.") == 1
 

@@ -5,7 +5,7 @@ import typing
 
 import pytest
 
-from tests.conftest import ROOT, feed, search_of
+from tests.conftest import ROOT, drive, feed, search_of
 from tests.test_resume import begin
 from tuner.curves import Goal
 from tuner.errors import InputError
@@ -16,6 +16,7 @@ from tuner.record.log import decode, encode
 from tuner.record.record import Record
 from tuner.result import DevNoise, Score, Scores
 from tuner.search.pruners.base import Action, Decision
+from tuner.search.search import Search
 from tuner.space.changes import Changes
 
 GOAL = Goal("wer", "min")
@@ -117,3 +118,29 @@ def test_a_report_is_answered_with_a_decision_and_its_figures():
     feed(search, [4] * 4)
     assert search.report(search.next(), {"wer": 1}) == Decision(Action.CONTINUE, "place 1 of 3 at the rung of 1")
     assert search.report(search.next(), {"wer": 9}) == Decision(Action.STOP, "place 4 of 4 at the rung of 1")
+
+
+def test_the_epochs_spent_never_fall_and_count_every_role():
+    search = search_of(config={"x": 0.5}, asha=False, search={"trials": 2}, confirm={"top": 1, "seeds": 2})
+    trial = search.next()
+    for _ in range(2):
+        search.report(trial, {"wer": 1})
+    search.rewind(trial, 0, is_reread=True)
+    for _ in range(3):
+        search.report(trial, {"wer": 1})
+    search.lose(trial, "killed")
+    assert search.record.epochs_spent() == 3
+    drive(search, lambda trial: [1] * 4)
+    assert [search.record.epochs_spent(role) for role in ("baseline", "search", "confirmation")] == [7, 4, 16]
+
+
+@pytest.mark.parametrize(("can_resume", "state"), [(True, "paused"), (False, "pruned")])
+def test_a_decision_that_a_kill_cut_off_knows_whether_the_trial_can_resume(can_resume, state):
+    search = search_of(max_epochs=8)
+    for level in (10, 10.1, 10.2):
+        search.report(search.next(), {"wer": level})
+    trial = search.next()
+    search.record.add(events.Reported(trial.id, 1, {"wer": 30}, "saved", can_resume))
+    search.record.cut_off()
+    Search(search.spec, search.record)
+    assert trial.state == state

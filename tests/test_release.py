@@ -16,6 +16,8 @@ import typer
 import tuner
 import tuner.hf
 import tuner.lightning
+import tuner.optuna
+import tuner.ray
 import tuner.torch
 from tests.conftest import ROOT, run_tuner, summary_of
 from tests.test_trainer import trainer_of
@@ -42,7 +44,7 @@ def keys_of(model, prefix):
 
 
 def public_names():
-    for module in (tuner, tuner.torch, tuner.hf, tuner.lightning):
+    for module in (tuner, tuner.torch, tuner.hf, tuner.lightning, tuner.optuna, tuner.ray):
         for name in module.__all__:
             value = getattr(module, name)
             arguments = inspect.signature(value).parameters if inspect.isfunction(value) else {}
@@ -65,14 +67,14 @@ def test_the_public_names_are_those_listed():
     assert set(public_names()) == set((ROOT / "tests/public_names.txt").read_text().splitlines())
 
 
-def test_a_folder_of_format_1_is_opened_reported_exported_and_resumed(tmp_path, cli):
+def test_a_folder_of_format_1_is_opened_reported_exported_and_resumed(tmp_path, cli, one_ray):
     shutil.copytree(ROOT / "tests/format_1", tmp_path, dirs_exist_ok=True)
     before = summary_of(run := tmp_path / "run")
     assert tuner.load_best(run) == before["best"]["config"]
     assert "cut off" in cli("status", run)[1]
     assert cli("report", run)[0] == 0
     assert json.loads(cli("export", run, "--to", "hf")[1])["learning_rate"] == before["best"]["params"]["learning_rate"]
-    out = run_tuner("run", "space.yaml", "--out", run, "--no-dashboard", cwd=tmp_path).stdout
+    out = run_tuner("run", "space.yaml", "--out", run, "--no-dashboard", cwd=tmp_path, env=one_ray).stdout
     after = summary_of(run)
     assert "goes on after epoch 2" in out
     assert json.loads((run / "run.json").read_text())["format"] == after["format"] == result.FORMAT
@@ -92,13 +94,13 @@ def test_a_migration_that_is_cut_off_leaves_a_folder_that_opens(tmp_path, monkey
     assert summarize(RunFolder.begin(tmp_path / "run", load_space(tmp_path / "space.yaml"))) == before
 
 
-def test_a_folder_of_format_2_opens_with_its_paused_trial_and_its_crash(tmp_path, cli):
+def test_a_folder_of_format_2_opens_with_its_paused_trial_and_its_crash(tmp_path, cli, one_ray):
     shutil.copytree(ROOT / "tests/format_2", tmp_path, dirs_exist_ok=True)
     result = summarize(RunFolder.read(run := tmp_path / "run"))
     assert json.loads(json.dumps(dataclasses.asdict(result)))["trials"] == summary_of(run)["trials"]
     assert [trial.state for trial in result.trials] == ["completed", "completed", "paused", "failed", "running"]
     assert (cli("report", run)[0], "paused" in cli("status", run)[1]) == (0, True)
-    run_tuner("run", "space.yaml", "--out", run, "--no-dashboard", cwd=tmp_path)
+    run_tuner("run", "space.yaml", "--out", run, "--no-dashboard", cwd=tmp_path, env=one_ray)
     assert [trial["state"] for trial in summary_of(run)["trials"][2:]] == ["pruned", "failed", "completed"]
 
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import statistics
@@ -5,8 +6,9 @@ import statistics
 import pytest
 
 from tests.conftest import X, drive, feed, search_of
+from tuner.search import samplers
 
-SAMPLERS = ["auto", "tpe", "gp", "random"]
+SAMPLERS = [name for name in samplers.SAMPLERS if name != "grid"]
 MIXED = {
     "rate": {"type": "float", "low": 1e-5, "high": 1e-2, "log": True},
     "warmup": {"type": "int", "low": 1, "high": 500, "log": True},
@@ -79,8 +81,8 @@ def test_auto_starts_near_the_baseline_and_keeps_running_trials_apart():
     for _ in range(6):
         trial = search.next()
         feed(search, [math.sin(9 * trial.params["x"])] * 4, trial)
-    together = [search.next().params["x"] for _ in range(4)]
-    assert max(together) - min(together) > 0.02
+    together = sorted(search.next().params["x"] for _ in range(4))
+    assert min(later - earlier for earlier, later in itertools.pairwise(together)) > 0.005
 
 
 def test_auto_learns_from_perplexity_while_wer_ties():
@@ -95,3 +97,13 @@ def test_the_first_budget_reached_stops_new_trials():
     search = search_of(search={"time_limit": "1m"}, asha=False)
     search.record.clock = lambda: 25 * len(search.record.trials)
     assert len(drive(search, lambda _: [1] * 4)) == 3
+
+
+@pytest.mark.parametrize("sampler", samplers.SAMPLERS)
+def test_every_sampler_keeps_fixed_values_and_fills_in_the_rest(sampler):
+    search = search_of(space={"a": {"choices": [1, 2]}, "b": {"choices": [3, 4]}}, search={"sampler": sampler})
+    feed(search, [1])
+    suggested = search.sampler.suggest({"a": 7})
+    assert suggested["a"] == 7
+    assert suggested["b"] in (3, 4)
+    assert search.sampler.suggest(search.record.trials[0].params) == search.record.trials[0].params

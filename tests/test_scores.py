@@ -54,12 +54,12 @@ def test_the_scores_are_those_of_training_and_of_the_model_as_it_came(configs, k
     assert scores.untuned.dev == pytest.approx(as_it_came._validate()[0][as_it_came.config.metric], rel=1e-4)
 
 
-def test_a_search_scores_once_at_its_end(tmp_path, parallel_text):
+def test_a_search_scores_once_at_its_end(tmp_path, parallel_text, one_ray):
     shutil.copy(parallel_text["data"]["dev"], parallel_text["data"]["test"])
     keys = {"config": parallel_text | {"learning_rate": 1e-5}, "space": {"learning_rate": {"choices": [0.02]}}}
     write_project(tmp_path, train="seq2seq", metric="perplexity", max_epochs=2, **keys)
-    run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path)
-    assert "Starting Ray" not in run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path).stdout
+    run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, env=one_ray)
+    assert "Joining Ray" not in run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, env=one_ray).stdout
     summary = summary_of(tmp_path / "runs/s")
     assert [event["event"] for event in events_of(tmp_path / "runs/s")][-2:] == ["end", "scores"]
     values = {name: pytest.approx(summary[name]["value"], rel=1e-4) for name in ("baseline", "best")}

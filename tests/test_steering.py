@@ -333,3 +333,9 @@ def test_a_search_that_was_killed_between_trials_has_not_ended(start, cli):
     assert "stopped; the same" in cli("status", driver.folder)[1]
     feed(driver.search, [1])
     assert json.loads(cli("status", driver.folder, "--json")[1])["seconds_left"] == 0
+
+
+def test_stopping_a_trial_of_the_search_says_nothing_of_confirmation(start):
+    driver = start()
+    driver.search.next()
+    assert "confirmation" not in driver.ask("stop", 0)

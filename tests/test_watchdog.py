@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 import ray
 
-from tuner.errors import RayDied
+from tuner.errors import RayDied, TunerError
+from tuner.runtime.driver.local import local_ray
 from tuner.runtime.driver.watchdog import Watchdog
 
 
@@ -46,3 +47,17 @@ def test_a_death_noticed_while_the_driver_fails_is_not_taken_for_ctrl_c(dead_ray
     finally:
         watchdog.close()
     assert caught.type is RayDied
+
+
+@pytest.mark.parametrize(
+    ("name", "replacement", "words"),
+    [
+        ("ray._private.services.get_node_ip_address", lambda: "192.0.2.1", "listen on the network"),
+        ("tuner.runtime.ray_private.declare_no_cloud", lambda home: None, "cloud metadata"),
+    ],
+)
+def test_a_ray_that_might_reach_out_is_not_started(monkeypatch, name, replacement, words):
+    monkeypatch.setattr(name, replacement)
+    monkeypatch.setattr(ray, "init", lambda **options: pytest.fail("it was started"))
+    with pytest.raises(TunerError, match=words), local_ray(dashboard=False, threads=1, verbose=False, say=print):
+        pass

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 KeyPath = tuple[str | int, ...]
 # As in pyproject.toml. pip holds to that only when the extra is asked for, and many have these installed already.
-OLDEST = {"transformers": "5.27", "peft": "0.22", "datasets": "5.2"}
+OLDEST = {"transformers": "5.17", "peft": "0.20", "datasets": "5.0"}
 
 
 class TunerError(Exception):

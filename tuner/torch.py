@@ -13,7 +13,7 @@ from tuner.training.average import WeightAverage
 from tuner.training.optimizer import clip
 from tuner.training.schedule import Schedule
 
-__all__ = ["Scheduler", "WeightAverage", "build_average", "build_scheduler", "clip_gradients", "sum_over_ranks"]
+__all__ = ["build_average", "build_scheduler", "clip_gradients", "sum_over_ranks"]
 
 
 class Scheduler(torch.optim.lr_scheduler.LRScheduler):

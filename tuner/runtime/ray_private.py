@@ -1,28 +1,30 @@
-"""Every name of Ray that we touch and Ray does not promise to keep. Check each before allowing a new version.
+"""This module holds every name of Ray that we touch and Ray does not promise to keep. Each has no public equivalent.
 
-Check these too: the attributes of `TuneSession`, the variables in `driver/local.py` and `driver/tune_loop.py`,
-and the folder of a job in `record/origin.py`.
+Before you allow a new version, check these too: the attributes of `TuneSession`, the variables in `driver/local.py`
+and `driver/tune_loop.py`, and the folder of a job in `record/origin.py`.
 """
 
 import contextlib
+import ipaddress
 import math
+import pickle
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-# Ray's words for the deaths that may be a trial's own doing, and ours.
-_CRASHES = {"low on memory": "its node ran out of memory", "worker process has died": "its process died"}
+_BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 
 
 def cpu_count() -> int:
-    """As Ray counts them, within a container's limit."""
+    """Count the CPUs as Ray does, within a container's limit."""
     from ray._private.utils import get_num_cpus
 
     return get_num_cpus(override_docker_cpu_warning=True)
 
 
 def gpu_count() -> float:
-    """Those that this process may see."""
+    """Count the GPUs that this process may see."""
     from ray._private.accelerators import get_accelerator_manager_for_resource
 
     manager = get_accelerator_manager_for_resource("GPU")
@@ -33,7 +35,7 @@ def gpu_count() -> float:
 
 
 def has_cuda_gpus() -> bool:
-    """Whether this machine's GPUs are of a kind that torch calls `cuda`. Ray also counts Apple's and Intel's."""
+    """Say whether this machine's GPUs are of a kind that torch calls `cuda`. Ray also counts Apple's and Intel's."""
     from ray._private import accelerators
 
     kinds = (accelerators.NvidiaGPUAcceleratorManager, accelerators.AMDGPUAcceleratorManager)
@@ -42,20 +44,36 @@ def has_cuda_gpus() -> bool:
 
 @contextlib.contextmanager
 def loopback_only() -> Iterator[None]:
-    """Ray reads the variable for this once, at import, which may have been long before."""
+    """Keep Ray on loopback. It reads the variable for that once, at import, which may have been long before."""
     from ray._private import ray_constants
 
-    before = ray_constants.ENABLE_RAY_CLUSTER
-    ray_constants.ENABLE_RAY_CLUSTER = False
-    try:
+    with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False, create=True):
         yield
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = before
 
 
 def declare_no_cloud(home: Path) -> None:
     """Ray asks cloud metadata servers where it is, unless its home folder has this file."""
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    (home / _BOOTSTRAP_FILE).write_text("provider: {type: local}\n")
+
+
+def why_not_local(home: Path) -> str | None:
+    """Try both of the measures above on this Ray, with its ways out blocked. Say which one fails, if any does."""
+    try:
+        import ray
+        from ray._common.usage import usage_lib
+        from ray._private import services
+
+        with mock.patch.object(services, "node_ip_address_from_perspective", return_value="0.0.0.0"):
+            if not ipaddress.ip_address(services.get_node_ip_address()).is_loopback:
+                return "it would listen on the network"
+        with mock.patch.object(usage_lib, "get_cloud_from_metadata_requests") as asks_the_cloud:
+            usage_lib.get_cluster_config_to_report(str(home / _BOOTSTRAP_FILE))
+        reporter = Path(ray.__file__).parent / "dashboard/modules/usage_stats/usage_stats_head.py"
+        if asks_the_cloud.called or _BOOTSTRAP_FILE not in reporter.read_text():
+            return "it would ask cloud metadata servers where it is"
+    except (ImportError, AttributeError, TypeError, ValueError, OSError) as error:
+        return f"its insides have changed ({error})"
+    return None
 
 
 def init_options(temp_folder: Path, metrics_port: int) -> dict[str, Any]:
@@ -63,32 +81,31 @@ def init_options(temp_folder: Path, metrics_port: int) -> dict[str, Any]:
 
 
 def logs_folder() -> Path:
-    """Of this node."""
+    """Return the folder of this node's logs."""
     from ray._private import worker
 
     return Path(worker._global_node.get_logs_dir_path())
 
 
 def actor_of(tune_trial: Any) -> Any:
-    """None while it has no actor."""
+    """Return the trial's actor, or None while it has none."""
     return tune_trial.temporary_state.ray_actor
 
 
-def error_of(tune_trial: Any) -> str:
-    """From the driver's own file. `get_error` reads the storage, which Tune has yet to copy it to."""
-    path = tune_trial.error_file
-    text = Path(path).read_text(errors="replace") if path else ""
-    return text.partition("\n")[2].strip()  # the first line counts the failures
+def error_of(tune_trial: Any) -> tuple[BaseException | None, str]:
+    """Return the exception that ended the trial's actor, and its text. Tune keeps only the text of a lack of memory.
 
-
-def crash_in(error: str) -> str | None:
-    """The cause of a worker's death, if it may be the trial's own doing."""
-    return next((cause for words, cause in _CRASHES.items() if words in error), None)
+    They come from the driver's own files. `get_error` reads the storage, which Tune has yet to copy them to.
+    """
+    pickled, written = tune_trial.pickled_error_file, tune_trial.error_file
+    text = Path(written).read_text(errors="replace") if written else ""
+    error = pickle.loads(Path(pickled).read_bytes()) if pickled else None
+    return error, text.partition("\n")[2].strip()  # the first line counts the failures
 
 
 @contextlib.contextmanager
 def tune_session(session: object) -> Iterator[None]:
-    """Be what `ray.tune.report`, `get_checkpoint` and `get_context` talk to."""
+    """Make `session` what `ray.tune.report`, `get_checkpoint` and `get_context` talk to."""
     from ray.train._internal import session as holder
 
     holder._session = session

@@ -29,7 +29,7 @@ def describe(event: Added | Changed | Finishing | Ended) -> str:
 
 def of_stop(trials: list[Trial]) -> str:
     sentences = [f"Stopped {', '.join(trial.label for trial in trials)}."]
-    if isinstance(trials[0], Trial):
+    if trials[0].role == "confirmation":
         sentences.append("Its config is out of the confirmation.")
     if trials[0].is_baseline:
         sentences.append("That was the baseline, so the result has nothing to be compared with.")

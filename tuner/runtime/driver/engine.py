@@ -1,4 +1,4 @@
-"""Between a Search and its workers: their messages go to the search, and its decisions go back to them."""
+"""The engine passes the workers' messages to the search, and the search's decisions back to the workers."""
 
 import errno
 import math
@@ -70,7 +70,7 @@ class Engine:
         self._dashboard = dashboard
         self._clock = watchdog.clock
         self._slots: dict[str, Slot] = {}
-        """By Tune's id."""
+        """Each running attempt has a slot, under the id that Tune has for it."""
 
     def assign(self, tune_id: str) -> Assignment | None:
         """Nothing is proposed until a slot is free, so each proposal knows all that can be known."""
@@ -104,7 +104,7 @@ class Engine:
             self._dashboard.show(slot.trial, slot.worker)
 
     def on_update(self, tune_trial: Any, update: Update) -> bool:
-        """Whether Tune is to ask for another. If not, it hands the worker to the next trial."""
+        """Take a worker's message, and say whether Tune is to ask for more. If not, the worker gets the next trial."""
         slot = self._slots[tune_trial.trial_id]
         self._log(slot.trial, update.output)
         if isinstance(update.message, Note):
@@ -203,11 +203,12 @@ class Engine:
         if slot.phase in (Phase.LEAVING, Phase.KILLED):
             return
         self.watchdog.check()
-        error = self.job.masker.mask(ray_private.error_of(tune_trial)) or "no cause is known"
-        self._log(slot.trial, f"{error}\n".encode())
-        crash = ray_private.crash_in(error)
-        crashed = crash is not None and slot.phase is Phase.TRAINING and not _has_lost_node(slot)
-        decision = self.search.lose(slot.trial, crash or first_line(error)[:200], crashed)
+        error, text = ray_private.error_of(tune_trial)
+        text = self.job.masker.mask(text) or "no cause is known"
+        self._log(slot.trial, f"{text}\n".encode())
+        has_died = not isinstance(error, ray.exceptions.RayTaskError) and not getattr(error, "preempted", False)
+        crashed = has_died and slot.phase is Phase.TRAINING and not _has_lost_node(slot)
+        decision = self.search.lose(slot.trial, "its process died" if crashed else first_line(text)[:200], crashed)
         self._tell(slot.trial, decision, worker=None)
 
     def on_step(self) -> None:
@@ -216,7 +217,7 @@ class Engine:
             self._check_time(slot, self._clock.now() - slot.since)
         self._tick()
         for slot in self._slots.values():
-            # By the clock or by a person. A function hears a Stop only when it reports, so its worker is replaced.
+            # By the clock or by a person. A function learns of a Stop only when it reports, so its worker is replaced.
             if slot.trial.has_ended and slot.phase in (Phase.STARTING, Phase.TRAINING):
                 self._kill(slot)
                 self._tell(slot.trial, Decision(Action.STOP, slot.trial.reason), worker=None)
@@ -276,5 +277,5 @@ class Engine:
 
 
 def _has_lost_node(slot: Slot) -> bool:
-    """Whether any node has gone since this attempt began. The trial is then given the benefit of the doubt."""
+    """Say whether any node has gone since this attempt began. The trial is then given the benefit of the doubt."""
     return not slot.nodes_at_start <= resources.live_nodes()

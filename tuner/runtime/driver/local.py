@@ -1,7 +1,9 @@
-"""Start a Ray that stays on this machine, and leaves nothing behind."""
+"""Starts a Ray that stays on this machine, and leaves nothing behind."""
 
 import contextlib
 import functools
+import importlib.metadata
+import ipaddress
 import os
 import re
 import secrets
@@ -11,6 +13,8 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+
+import psutil
 
 from tuner.errors import TunerError, first_line, listing
 from tuner.runtime import ray_private, reaper
@@ -52,6 +56,8 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
     caches = tempfile.mkdtemp(prefix="tuner-", dir=temp_root())  # large, so they follow TMPDIR however long it is
     with reaper.watching([str(home), caches], grace=3) as marker, ray_private.loopback_only():
         ray_private.declare_no_cloud(home)
+        if reason := ray_private.why_not_local(home):
+            raise _not_local(reason)
         token_file = _token_file(home)
         users_own = {"HOME": str(Path.home()), "TMPDIR": temp_root()}
         inherited = _variables_for_ray(home, threads) | {SCRATCH_VARIABLE: caches, marker: "1"}
@@ -75,6 +81,8 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
             if verbose and dashboard and url is None:
                 _show_logs(home / "ray", say)
             try:
+                if address := next(_listening_beyond_loopback(marker), None):
+                    raise _not_local(f"it listens on {address}")
                 yield Cluster(
                     is_local=True,
                     dashboard=url,
@@ -85,6 +93,22 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
                 )
             finally:
                 ray.shutdown()
+
+
+def _not_local(reason: str) -> TunerError:
+    return TunerError(
+        f"Ray {importlib.metadata.version('ray')} cannot be shown to stay on this machine, as {reason}. So it is not "
+        "used. Install a version that tuner allows, or start a Ray yourself and give its --address."
+    )
+
+
+def _listening_beyond_loopback(marker: str) -> Iterator[str]:
+    for process in reaper.marked(marker):
+        with contextlib.suppress(psutil.Error):
+            for connection in process.net_connections("tcp"):
+                host = connection.laddr.ip.removeprefix("::ffff:") if connection.laddr else "::1"
+                if connection.status == psutil.CONN_LISTEN and not ipaddress.ip_address(host).is_loopback:
+                    yield host
 
 
 def _variables_for_driver(token_file: str | None) -> dict[str, str]:
@@ -113,7 +137,7 @@ def _variables_for_ray(home: Path, threads: int) -> dict[str, str]:
 
 
 def _show_logs(temp_folder: Path, say: Callable[[str], None]) -> None:
-    """They are about to be deleted."""
+    """Show the end of each of Ray's logs, which are about to be deleted."""
     for path in sorted(temp_folder.glob("session_latest/logs/*")):
         if path.is_file() and (lines := path.read_text(errors="replace").splitlines()):
             say(f"The end of Ray's {path.name}:{listing(lines[-_LOG_LINES:])}")

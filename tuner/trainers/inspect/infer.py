@@ -1,4 +1,4 @@
-"""The schedule behind logged learning rates. What the log does not settle is None."""
+"""Infers the schedule behind logged learning rates. What the log does not settle is None."""
 
 import itertools
 import math
@@ -8,10 +8,8 @@ from typing import Any
 
 from tuner.rates import rising_epochs
 from tuner.space.params import is_number
-from tuner.trainers.inspect.infer_fitted import Fit, least_squares_fits
-from tuner.trainers.inspect.infer_typed import Typed, rounding_of, typed_fits
-from tuner.trainers.inspect.infer_wsd import fit_wsd
-from tuner.training.schedule import updates_in
+from tuner.trainers.inspect.fit import Fit, digits_of, fit_schedules, rounding_of, with_round_numbers
+from tuner.training.schedule import Schedule, updates_in
 
 _FINE = 1e-5  # of the peak: rounding to less than this does not matter
 _TOLERANCE = 0.01  # of the peak. Updates that fp16 skipped make the logged rates lag a little
@@ -30,7 +28,7 @@ class Inferred:
     is_guess: bool = False
     """Another peak and warmup give the logged rates too."""
     peak_without_warmup: float | None = None
-    """Where the peak is not known: the one that would give the logged rates, had there been no warmup."""
+    """Where the peak is not known, this one would give the logged rates, had there been no warmup."""
 
 
 def infer(logged: dict[int, float], total: int | None) -> Inferred:
@@ -44,16 +42,18 @@ def infer(logged: dict[int, float], total: int | None) -> Inferred:
         remark = f"the rate never moved, so any warmup ended by step {steps[0]} and no decay came"
         return Inferred("constant", rates[0], None, total, remark=remark)
 
-    if typed := _simplest(typed_fits(steps, rates, total), total):
+    finite = dict(zip(steps, rates, strict=True))
+    fits = fit_schedules(finite, total)
+    if typed := _simplest(with_round_numbers(fits, finite, [0] * len(rates)), total):
         return typed
-    fitted = _fitted(steps, rates, total, _TOLERANCE)
+    fitted = _closest(fits, total, _TOLERANCE) or _stepwise(rates, total)
     rounding = rounding_of(rates)
     coarseness = max(rounding) / max(rates)
     if coarseness < _FINE or fitted.name in ("wsd", "plateau", "exponential"):
         return fitted
-    found = _simplest(typed_fits(steps, rates, total, rounding), total)
+    found = _simplest(with_round_numbers(fits, finite, rounding), total)
     if found is None and fitted.name == "unknown":
-        found = replace(_fitted(steps, rates, total, _TOLERANCE + 1.5 * coarseness), is_guess=True)
+        found = replace(_closest(fits, total, _TOLERANCE + 1.5 * coarseness) or fitted, is_guess=True)
     if found is None:
         return fitted
     remark = "the logged rates are rounded"
@@ -62,15 +62,14 @@ def infer(logged: dict[int, float], total: int | None) -> Inferred:
     return replace(found, remark=remark)
 
 
-def _simplest(fits: list[Typed], total: int | None) -> Inferred | None:
-    """None if there is no fit, or if the simplest are of several kinds."""
-    if not fits:
+def _simplest(digits: dict[Schedule, int], total: int | None) -> Inferred | None:
+    """Return the schedule with the fewest digits, or None if there is none or those are of several kinds."""
+    schedules = list(digits)
+    if not schedules:
         return None
-    best = fits[0].schedule
-    as_simple = [fit.schedule for fit in fits if fit.digits == fits[0].digits]
-    if any(other.name != best.name for other in as_simple):
+    best = schedules[0]
+    if any(other.name != best.name for other in schedules if digits[other] == digits[best]):
         return None
-    schedules = [fit.schedule for fit in fits]
     unlike = [other for other in schedules if other.peak != best.peak or abs(other.warmup - best.warmup) > _SAME_WARMUP]
     remark = f"a peak of {unlike[0].peak:g} after a warmup of {unlike[0].warmup:,} fits too" if unlike else ""
     decay = best.decay if best.name in ("linear", "cosine") else None
@@ -104,50 +103,75 @@ def _given_warmup(params: Mapping[str, Any], total: int | None) -> int | None:
 
 
 def _shows_no_warmup(found: Inferred, peak: Any) -> bool:
-    """Whether the true peak is the one that gives the logged rates without a warmup."""
+    """Say whether the true peak is the one that gives the logged rates without a warmup."""
     if not is_number(peak) or found.warmup_steps is not None or not found.peak_without_warmup:
         return False
     return math.isclose(peak, found.peak_without_warmup, rel_tol=_TOLERANCE)
 
 
-def _fitted(steps: list[int], rates: list[float], total: int | None, tolerance: float) -> Inferred:
-    fits = sorted(least_squares_fits(steps, rates, total), key=lambda fit: fit.error)
-    if not fits or fits[0].error > tolerance:  # only now wsd, of which linear and constant are special cases
-        return _wsd(steps, rates, total) or _stepwise(rates, total)
-    ties = [fit for fit in fits if fit.error <= 1.5 * fits[0].error + 1e-9]
-    if len({fit.name for fit in ties}) > 1:
+def _closest(fits: list[Fit], total: int | None, tolerance: float) -> Inferred | None:
+    """Return what the closest fits agree on, or None if none is within the tolerance."""
+    close = [fit for fit in fits if fit.error <= tolerance]
+    # Linear and constant are special cases of wsd, so that comes last.
+    close = [fit for fit in close if fit.schedule.name != "wsd"] or close
+    if not close:
+        return None
+    ties = [fit for fit in close if fit.error <= 1.5 * close[0].error + 1e-9]
+    if len({fit.schedule.name for fit in ties}) > 1:
         return Inferred(total_steps=total, remark="several schedules fit the logged rates")
+    if ties[0].schedule.name == "wsd":
+        return _wsd(ties)
     # A warmup that ended before the first logged rate trades off against the peak. People type round numbers.
-    rounded = [fit for fit in ties if _is_round(fit)]
-    ties = rounded or ties
-    warmups = [fit.warmup for fit in ties]
-    best = ties[0]
+    rounded = [fit for fit in ties if _is_round(fit.schedule)]
+    schedules = [fit.schedule for fit in rounded or ties]
+    warmups = [schedule.warmup for schedule in schedules]
+    best = schedules[0]
     if max(warmups) - min(warmups) > _SAME_WARMUP:
-        unwarmed = next((_round(fit.peak, 4) for fit in fits if fit.name == best.name and not fit.warmup), None)
-        remark = f"any warmup ended by step {max(warmups)}, unseen"
-        return Inferred(best.name, None, None, total, remark=remark, peak_without_warmup=unwarmed)
+        unwarmed = (fit.schedule.peak for fit in fits if (fit.schedule.name, fit.schedule.warmup) == (best.name, 0))
+        peak = next((_round(peak, 4) for peak in unwarmed), None)
+        return Inferred(best.name, None, None, total, remark=_unseen(max(warmups)), peak_without_warmup=peak)
     decay = round(best.decay, 3) if best.name in ("linear", "cosine") else None
     return Inferred(best.name, _round(best.peak, 2 if rounded else 4), best.warmup, total, decay)
 
 
-def _is_round(fit: Fit) -> bool:
-    return fit.warmup % 10 == 0 and math.isclose(fit.peak, _round(fit.peak, 2), rel_tol=1e-4)
+def _wsd(ties: list[Fit]) -> Inferred:
+    """A longer lag looks like a small lr_decay, so of equal fits the one with the roundest numbers counts."""
+
+    def strangeness(fit: Fit) -> tuple[int, int]:
+        decay = round(fit.schedule.decay, 7)
+        return digits_of(decay) if decay else 0, abs(fit.lag - 1)  # the rate logged at step s is that of s - 1
+
+    least = min(map(strangeness, ties))
+    schedules = [fit.schedule for fit in ties if strangeness(fit) == least]
+    best = schedules[0]
+    warmups = [schedule.warmup for schedule in schedules]
+    is_seen = max(warmups) - min(warmups) <= _SAME_WARMUP
+    ratio = _shortest_ratio(best.decay_steps, best.total or 1)
+    remark = "" if is_seen else _unseen(max(warmups))
+    warmup = min(warmups) if is_seen else None
+    return Inferred("wsd", _round(best.peak, 4), warmup, best.total, round(best.decay, 3), ratio, remark)
+
+
+def _unseen(step: int) -> str:
+    return f"any warmup ended by step {step}, unseen"
+
+
+def _shortest_ratio(decay_steps: int, total: int) -> float:
+    """Return the ratio with the fewest digits that gives a decay of this length."""
+    ratios = (decay_steps * 10**digits // total / 10**digits for digits in range(1, 16))  # cut, as a length rounds up
+    return next((ratio for ratio in ratios if updates_in(ratio, total) == decay_steps), decay_steps / total)
+
+
+def _is_round(schedule: Schedule) -> bool:
+    return schedule.warmup % 10 == 0 and math.isclose(schedule.peak, _round(schedule.peak, 2), rel_tol=1e-4)
 
 
 def _round(value: float, digits: int) -> float:
     return float(f"{value:.{digits}g}")
 
 
-def _wsd(steps: list[int], rates: list[float], total: int | None) -> Inferred | None:
-    phases = fit_wsd(steps, rates, total) if total else None
-    if phases is None:
-        return None
-    remark = f"any warmup ended by step {steps[rates.index(phases.peak)]}, unseen" if phases.warmup is None else ""
-    return Inferred("wsd", _round(phases.peak, 4), phases.warmup, total, phases.lr_decay, phases.decay_ratio, remark)
-
-
 def _stepwise(rates: list[float], total: int | None) -> Inferred:
-    """Decay by one factor: at every logged step, or now and then."""
+    """Recognise a decay by one factor: at every logged step, or now and then."""
     ratios = [after / before for before, after in itertools.pairwise(rates) if before and after != before]
     is_falling = bool(ratios) and max(ratios) < 1
     # The ratios must agree to within a small share of the drop itself.
