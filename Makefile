@@ -1,17 +1,31 @@
 PYTHON ?= python3
 BIN = .venv/bin
+PYTEST = python -m pytest --numprocesses 2 --dist loadgroup
+LOOPBACK_ONLY = unshare --net --map-root-user sh -c 'ip link set lo up && exec "$$@"' sh
+SHORT = nothing_leaves_loopback or true_state or stock_tuner or the_callback_reports or test_lm or test_chat
 
-.PHONY: demo test
+.PHONY: demo lint quick test test-oldest test-oldest-short
 
 demo: .venv/installed-examples
 	$(BIN)/python run_search.py search_spaces/quickstart.yaml
 
-test: .venv/installed-dev .venv/trainers
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+quick: lint .venv/trainers
+	$(BIN)/$(PYTEST) tests/unit
+
+test: lint .venv/trainers
 	$(BIN)/python -m compileall -q tuner  # once, for the hundreds of processes that the tests start
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/$(PYTEST)
+
+test-oldest: .venv/oldest/installed .venv/trainers
+	$(LOOPBACK_ONLY) .venv/oldest/bin/$(PYTEST)
+
+test-oldest-short: .venv/oldest/installed
+	$(LOOPBACK_ONLY) .venv/oldest/bin/$(PYTEST) tests/integration -k "$(SHORT)"
 
 EXTRAS_examples = examples
 EXTRAS_dev = examples,hf,asr,bench,dev
@@ -24,3 +38,11 @@ EXTRAS_dev = examples,hf,asr,bench,dev
 # Exports are tested against these trainers' own schedulers. Installed whole, they would disturb the other packages.
 .venv/trainers: | .venv/installed-dev
 	$(BIN)/pip install --quiet --no-deps --target $@ deepspeed==0.20.3 joeynmt==2.3.0
+
+# An environment that sees the packages of .venv, but for the few that it has in older versions.
+.venv/oldest/installed: constraints-oldest.txt | .venv/installed-dev
+	$(PYTHON) -m venv --clear $(@D)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> $$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')/tested.pth
+	$(@D)/bin/pip install --quiet -r constraints-oldest.txt
+	touch $@

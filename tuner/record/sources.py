@@ -28,13 +28,17 @@ _SCRIPTS = (".sh", ".bash", ".yaml", ".yml", ".toml")  # these name other files
 _SCRIPT_BYTES = 2**20
 _SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr")
 _MOST_OUTSIDE = 300  # modules outside the project, as of a trainer that is installed in editable mode
-_OWN_PACKAGE = Path(__file__).parents[1]
+_HOMES = [
+    *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+    site.getusersitepackages(),
+    Path(__file__).parents[1],
+]
+_LIBRARIES = tuple(f"{home}/" for home in _HOMES)
 
 
 def is_library(path: str | Path) -> bool:
     """Say whether a path lies in Python itself, among the installed packages, or in tuner."""
-    homes = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), site.getusersitepackages(), str(_OWN_PACKAGE)]
-    return "site-packages" in Path(path).parts or any(Path(path).is_relative_to(home) for home in homes)
+    return "/site-packages/" in f"{path}/" or f"{path}/".startswith(_LIBRARIES)
 
 
 class InputFinder:
@@ -199,7 +203,7 @@ def _texts_in(value: Any) -> Iterator[str]:
 def _files_of_module(module: str, root: Path) -> Iterator[Path]:
     """Yield the files below `root` that importing this module would run."""
     parts = module.split(".")
-    if not all(part.isidentifier() for part in parts):
+    if parts[0] == "tuner" or not all(part.isidentifier() for part in parts):
         return
     for depth in range(1, len(parts) + 1):
         path = root.joinpath(*parts[:depth])

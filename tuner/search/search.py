@@ -78,7 +78,7 @@ class Search:
         self._is_stored = is_stored
         self._warm_start = warm_start
         self._running: set[Trial] = set()
-        self._attempts: dict[Trial, AttemptReports] = {}
+        self._reports_of_attempt: dict[Trial, AttemptReports] = {}
         self._saves_late = False
         """It says whether any trial has sent a checkpoint after its epoch's report."""
         self._are_saves_ambiguous = False
@@ -146,7 +146,7 @@ class Search:
             trial = self._promote() or self._start_confirmation()
         if trial:
             self._running.add(trial)
-            self._attempts[trial] = AttemptReports(self.spec, trial)
+            self._reports_of_attempt[trial] = AttemptReports(self.spec, trial)
         self.is_over = not self._running
         return trial
 
@@ -240,7 +240,7 @@ class Search:
             checkpoint: The name under which it has stored one, if it has.
             can_resume: It is false of a function that would start over after a pause, whatever it has saved.
         """
-        attempt = self._attempts[trial]
+        attempt = self._reports_of_attempt[trial]
         key = find_key(self.goal.metric, metrics)
         if key is None:
             return self._report_without_metric(trial, metrics, checkpoint)
@@ -292,7 +292,7 @@ class Search:
         return Decision(Action.STOP, trial.reason, decision.details) if trial.has_ended else decision
 
     def _report_without_metric(self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None) -> Decision:
-        attempt = self._attempts[trial]
+        attempt = self._reports_of_attempt[trial]
         is_late_save = False
         if checkpoint and not attempt.past_the_end:
             is_late_save = attempt.add_save(Save(checkpoint, dict(metrics)))
@@ -303,11 +303,11 @@ class Search:
         return self._decide(trial)
 
     def _move_misplaced_save(self, trial: Trial) -> None:
-        if name := self._attempts[trial].take_misplaced_save():
+        if name := self._reports_of_attempt[trial].take_misplaced_save():
             self.record.add(Noted(trial.id, {}, name))
 
     def _report_past_the_end(self, trial: Trial, metrics: Mapping[str, float]) -> Decision:
-        extra = self._attempts[trial].past_the_end
+        extra = self._reports_of_attempt[trial].past_the_end
         extra.append(metrics)
         limit = f"max_epochs ({self.spec.max_epochs})"
         if len(extra) < _EPOCHS_PAST_THE_END:
@@ -316,7 +316,7 @@ class Search:
 
     def waiting_checkpoint(self, trial: Trial) -> str | None:
         """Return the checkpoint that the record does not name yet, but that may belong to the trial's next epoch."""
-        save = self._attempts[trial].waiting if trial in self._running else None
+        save = self._reports_of_attempt[trial].waiting if trial in self._running else None
         return save.name if save else None
 
     def _carried_over(self, trial: Trial, metrics: Mapping[str, float]) -> dict[str, float]:
@@ -338,7 +338,7 @@ class Search:
     def rewind(self, trial: Trial, epoch: int, is_reread: bool = False) -> Decision:
         """Void what the trial reported after this epoch. With `is_reread`, it is only read again from its output."""
         self._restart(trial, epoch, is_reread)
-        self._attempts[trial] = AttemptReports(self.spec, trial)
+        self._reports_of_attempt[trial] = AttemptReports(self.spec, trial)
         return Decision(Action.CONTINUE, f"it goes on from epoch {epoch}")
 
     # How a trial ends
@@ -401,11 +401,11 @@ class Search:
 
     def _complete(self, trial: Trial, reason: str) -> Decision:
         self._move_misplaced_save(trial)
-        if self._attempts[trial].has_a_save_too_many():
+        if self._reports_of_attempt[trial].has_a_save_too_many():
             self._are_saves_ambiguous = True
             self.note("stray save", _STRAY_SAVE)
             self.record.add(Noted(trial.id, {}, disowns_checkpoints=True))
-        if sign := self._attempts[trial].sign_of_longer_training():
+        if sign := self._reports_of_attempt[trial].sign_of_longer_training():
             return self._end(
                 trial, "failed", f"{CUT_SHORT} at max_epochs ({self.spec.max_epochs}): {sign}", blamed=False
             )

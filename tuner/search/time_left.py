@@ -44,7 +44,7 @@ def _trials_at_once(spec: Spec, record: Record, now: int) -> int:
 def _epochs_left(trial: Trial, lengths: list[int], whole_run: float) -> float:
     """Estimate the epochs that a trial has left, from the trials that came further than it has."""
     further = [length for length in lengths if length > trial.epochs]
-    is_prunable = not (trial.role == "confirmation" or trial.is_baseline)
+    is_prunable = trial.role == "search"
     expected = statistics.fmean(further) if further and is_prunable else whole_run
     return max(0, expected - trial.epochs)
 

@@ -60,7 +60,7 @@ def _describe(trial: Trial, event: TrialEvent) -> str | None:
     metric = trial.goal.metric
     match event:
         case Started():
-            role = " (baseline)" if trial.is_baseline else ""
+            role = "" if trial.role == "search" else f" ({trial.role})"
             return f"starts{role}: {settings(trial.params)}"
         case Reported():
             figures = {name: lookup(event.metrics, name) for name in (metric, "perplexity")}

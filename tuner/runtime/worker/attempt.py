@@ -66,7 +66,7 @@ class Attempt:
         self._rendezvous = rendezvous
         self._rank = rendezvous.rank if rendezvous else 0
         self._stops_raised = 0
-        self._answer = threading.Semaphore(0)
+        self._go_on = threading.Semaphore(0)
         self._checkpoint = assignment.checkpoint
         self._checkpoint_copy = process.scratch / "resumed"
         self._resumes = False
@@ -227,7 +227,7 @@ class Attempt:
     def _send(self, message: Report | Rewind) -> None:
         self._raise_if_stopped()
         self.messages.put(message)
-        self._answer.acquire()
+        self._go_on.acquire()
         self._raise_if_stopped()
 
     def _raise_if_stopped(self) -> None:
@@ -245,9 +245,9 @@ class Attempt:
 
     def go_on(self) -> None:
         """Let the function return from the call in which it waits for the driver's answer."""
-        self._answer.release()
+        self._go_on.release()
 
     def stop(self) -> None:
         """Make the function's current or next report raise `TrialStopped`."""
         self.stopped.set()
-        self._answer.release()
+        self._go_on.release()

@@ -46,7 +46,7 @@ class _Comparison(NamedTuple):
         return sum(run.number == number for run in self.runs)
 
 
-class _Progress(NamedTuple):
+class _RoundState(NamedTuple):
     wanted: list[TrialId]
     """The evidence so far has called for these runs."""
     latest: _Comparison | None
@@ -70,7 +70,7 @@ def next_round(spec: Spec, record: Record) -> Confirming | None:
 def missing_trials(spec: Spec, record: Record) -> list[tuple[Trial, int]]:
     """Return each contender with each seed on which it is now due to start."""
     round_ = next_round(spec, record)
-    wanted = _progress(spec, record, round_).wanted if round_ else []
+    wanted = _state_of(spec, record, round_).wanted if round_ else []
     return [(record.trials[run.number], run.seed) for run in wanted if run.seed is not None and run not in record.by_id]
 
 
@@ -78,7 +78,7 @@ def conclude(spec: Spec, record: Record) -> Evidence | None:
     """Weigh every round. The answer is None until one has had its first seeds."""
     best: _Comparison | None = None
     for round_ in record.rounds(spec.confirm):
-        latest = _progress(spec, record, round_).latest
+        latest = _state_of(spec, record, round_).latest
         if latest and (best is None or _supersedes(latest, best)):
             best = latest
     if best is None:
@@ -150,7 +150,7 @@ def _contenders(spec: Spec, record: Record, round_: Confirming) -> list[Trial]:
     return [trial for trial in trials if trial.is_finished and not constraints.violation(spec, trial)]
 
 
-def _progress(spec: Spec, record: Record, round_: Confirming) -> _Progress:
+def _state_of(spec: Spec, record: Record, round_: Confirming) -> _RoundState:
     """Return how far the round has come. A config is out of it once a person has stopped one of its runs."""
     trials = _contenders(spec, record, round_)
     seeds = _seeds(spec, round_)
@@ -158,14 +158,16 @@ def _progress(spec: Spec, record: Record, round_: Confirming) -> _Progress:
     left = [trial for trial in trials if trial.number not in withdrawn]
     if any(not trial.is_baseline for trial in left):
         return _weigh_each_seed(spec, record, round_, left)
-    return _Progress([], _weigh_each_seed(spec, record, round_, trials).latest)  # the seeds before the stop still count
+    return _RoundState(
+        [], _weigh_each_seed(spec, record, round_, trials).latest
+    )  # the seeds before the stop still count
 
 
-def _weigh_each_seed(spec: Spec, record: Record, round_: Confirming, trials: list[Trial]) -> _Progress:
+def _weigh_each_seed(spec: Spec, record: Record, round_: Confirming, trials: list[Trial]) -> _RoundState:
     """Go through the seeds from the start each time, so that a resumed search decides as one that never stopped."""
     plan = SeedPlan(round_.seeds, round_.max_seeds, candidates=sum(not trial.is_baseline for trial in trials))
     if not plan.candidates:
-        return _Progress([], None)
+        return _RoundState([], None)
     seeds = _seeds(spec, round_)
     baseline = next((trial.number for trial in trials if trial.is_baseline), None)
     remaining = [trial.number for trial in trials]
@@ -191,7 +193,7 @@ def _weigh_each_seed(spec: Spec, record: Record, round_: Confirming, trials: lis
         if not finding.still_open or baseline is None:
             break
         remaining = [*finding.still_open, baseline]
-    return _Progress(list(wanted), latest)
+    return _RoundState(list(wanted), latest)
 
 
 def _costs(record: Record, numbers: list[int], seeds: list[int], out: set[int]) -> dict[int, list[float]]:

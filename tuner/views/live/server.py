@@ -25,7 +25,7 @@ from tuner.views.live.process import link, listen, new_token
 _VIEWS = Path(__file__).parents[1]
 _FILES = ["plots/theme.css", "plots/plots.js", "live/page.css", "live/page.js", "live/trials.js", "live/dialogs.js"]
 _REQUEST: pydantic.TypeAdapter[Request] = pydantic.TypeAdapter(Request)
-_LAST_LOOK_SECONDS = 3  # an open page asks more often than this
+_LAST_POLL_SECONDS = 3  # an open page asks more often than this
 
 
 class Server:
@@ -87,7 +87,7 @@ class Server:
         """Wait for an open page to poll once more, so that it shows how the search ended."""
         ended_at = time.monotonic()
         last = self._asked_at
-        while self._asked_at < ended_at and time.monotonic() < last + _LAST_LOOK_SECONDS:
+        while self._asked_at < ended_at and time.monotonic() < last + _LAST_POLL_SECONDS:
             await asyncio.sleep(0.05)
         if self._asked_at > ended_at:
             await asyncio.sleep(0.5)  # it goes on to ask for the figures

@@ -1,0 +1,143 @@
+"""The live page: its server alone, and then in a real browser against a real search."""
+
+import contextlib
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+from playwright.sync_api import expect
+
+from tests.helpers.browser import browser_path, open_page
+from tests.helpers.reports import NASTY, SPACE
+from tests.helpers.searches import run_tuner, summary_of, write_project
+
+expect.set_options(timeout=90_000)
+FUNCTION = """
+    def train(config):
+        print("settings:", config["<b>"], flush=True)
+        Path(f"pid-{config['x']}").write_text(str(os.getpid()))
+        for epoch in range(1, 5):
+            while epoch == 3 and config["x"] != 0.5 and not Path("go").exists():
+                time.sleep(0.1)
+            tuner.report(wer=config["x"] + 9 / epoch, perplexity=2 + 1 / epoch, learning_rate=1e-3 / epoch)
+"""
+
+
+@contextlib.contextmanager
+def started(folder, *words):
+    """A tuner command in the background, with the link that it prints."""
+    out = folder / f"out-{time.monotonic_ns()}"
+    with out.open("w") as file:
+        process = subprocess.Popen([sys.executable, "-m", "tuner", *words], cwd=folder, stdout=file, stderr=file)
+    try:
+        yield process, wait_for(lambda: re.search(r"Live page: (\S+)\n", out.read_text()))[1], out
+    finally:
+        process.kill()
+        process.wait()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return found
+
+
+def is_gone(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def submit(page, button, fields=()):
+    page.click(button)
+    for name, text in dict(fields).items():
+        page.fill(f'[name="{name}"]', text)
+    page.click("#submit")
+
+
+def test_a_search_is_watched_and_steered_in_a_browser(tmp_path):
+    path = browser_path()
+    keys = {"config": {"x": 0.5, "<b>": NASTY[0]}, "search": {"trials": 3, "concurrency": 1}, "asha": False}
+    write_project(tmp_path, FUNCTION, space=SPACE, **keys)
+    run = tmp_path / "runs/s"
+    with open_page(path) as page:
+        errors, addresses = [], []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda message: "Failed to load" in message.text or errors.append(message.text))
+        page.on("request", lambda request: addresses.append(request.url))
+
+        with started(tmp_path, "run", "s.yaml") as (driver, link, out):
+            assert page.goto(link + "x").status == 403
+            assert "token is missing or wrong" in page.content()
+            page.goto(link)
+            expect(page.locator("#trial_0001")).to_contain_text(re.compile(r"running\s*2"))
+            expect(page.locator("#time-left")).to_contain_text("left")
+            expect(page.locator("#best")).to_contain_text(NASTY[0])
+            for title in ("wer of every", "perplexity of every", "learning rate of every"):
+                expect(page.locator("figure", has_text=title).locator(".scatterlayer .trace").first).to_be_attached()
+            assert re.search(r"about (\d+m )?\d+s left", out.read_text())
+            rays_logs = next(
+                Path(file.path).parent
+                for child in psutil.Process(driver.pid).children()
+                for file in child.open_files()
+                if "/logs/" in file.path
+            )
+            wait_for(lambda: re.search(rf"left\n.*{re.escape(link)}", (rays_logs / "tuner/trials.txt").read_text()))
+
+            page.click("#trial_0000 .log")
+            expect(page.locator("#log")).to_contain_text(f"settings: {NASTY[0]}")
+            page.click("#close-log")
+            submit(page, "#change-range", {"space.x.low": "5"})
+            expect(page.locator("#refusal")).to_contain_text("low (5) is above high (1)")
+            page.click("#cancel")
+            submit(page, "#change-range", {"space.x.low": "2", "space.x.high": "3"})
+            expect(page.locator("#answer")).to_contain_text("x is float from 2 to 3")
+            submit(page, "#change-budget", {"search.trials": "9"})
+            expect(page.locator("#tally")).to_contain_text("2 of 9 trials")
+            submit(page, "#trial_0000 .copy", {"x": "2.5e-1"})
+            expect(page.locator("#answer")).to_contain_text("Added x=0.25")
+
+            stuck = next(file for file in tmp_path.glob("pid-*") if file.name != "pid-0.5")
+            worker = psutil.Process(int(stuck.read_text()))
+            submit(page, "#trial_0001 .stop")
+            expect(page.locator("#trial_0001")).to_contain_text(re.compile(r"pruned.*stopped by \S+ \(live page\)"))
+            wait_for(lambda: is_gone(worker))
+            expect(page.locator("#trial_0002")).to_contain_text(re.compile(r"running\s*2.*0.25.*added"))
+
+            page.set_viewport_size({"width": 360, "height": 700})
+            wait_for(lambda: page.evaluate("document.documentElement.scrollWidth") <= 360)
+            server = next(child for child in psutil.Process(driver.pid).children() if "beside" in str(child.cmdline()))
+            driver.kill()
+            expect(page.locator("#alarm")).to_contain_text("The driver has gone")
+            expect(page.locator("#finish")).to_be_disabled()
+            wait_for(lambda: is_gone(server))
+
+        with started(tmp_path, "serve", "runs/s") as (_, link, _):
+            page.goto(link)
+            expect(page.locator("#trial_0002")).to_contain_text("cut off")
+            expect(page.locator("#alarm")).to_contain_text("The driver has gone")
+            with started(tmp_path, "run", "s.yaml") as (driver, _, out):
+                next(
+                    child for child in psutil.Process(driver.pid).children() if "beside" in str(child.cmdline())
+                ).kill()
+                expect(page.locator("#trial_0002")).to_contain_text(re.compile(r"running\s*2"))
+                run_tuner("stop", run, 2, cwd=tmp_path)
+                expect(page.locator("#trial_0003")).to_contain_text(re.compile(r"running\s*2"))
+                submit(page, "#finish")
+                expect(page.locator("#state")).to_have_text("finishing")
+                (tmp_path / "go").touch()
+                assert driver.wait(120) == 0, out.read_text()
+            expect(page.locator("#state")).to_have_text("ended")
+            expect(page.locator("#history tr")).to_have_count(6)
+
+    assert errors == []
+    assert all(address.startswith("http://127.0.0.1:") for address in addresses)
+    trials = summary_of(run)["trials"]
+    assert [trial["state"] for trial in trials] == ["completed", "pruned", "pruned", "completed"]
+    assert 2 <= trials[3]["params"]["x"] <= 3
+    assert '"lost"' not in (run / "events.jsonl").read_text()

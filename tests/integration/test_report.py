@@ -1,0 +1,27 @@
+import json
+import os
+import re
+import subprocess
+
+from tests.helpers.browser import browser_path
+from tests.helpers.namespace import loopback_only
+from tests.helpers.reports import page_of
+
+
+def test_the_page_draws_its_plots_in_a_browser_without_errors_or_requests(nasty, tmp_path):
+    browser = browser_path()
+    # The probe sorts the table, and leaves what it saw where --dump-dom shows it.
+    probe = """<script>const button = document.querySelector("#trials button"); button.click(); button.click();
+        document.title = JSON.stringify([document.querySelectorAll(".plot .trace").length > 0,
+        document.querySelectorAll(".js-plotly-plot").length, document.querySelector("#trials td").dataset.order,
+        performance.getEntriesByType("resource").length]); console.log("probed")</script>"""
+    (page := tmp_path / "probed.html").write_text(page_of(nasty) + probe)
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", "--enable-logging=stderr", "--dump-dom"]
+    flags += [f"--user-data-dir={tmp_path}/profile", *["--no-sandbox"] * (os.geteuid() == 0)]
+    done = subprocess.run(
+        [*loopback_only(), browser, *flags, page.as_uri()], capture_output=True, text=True, timeout=120
+    )
+    assert json.loads(re.search("<title>(.*?)</title>", done.stdout)[1]) == [True, 8, "19", 0]
+    # The page's policy forbids every request, and one that was tried would be logged here.
+    assert re.findall(r'CONSOLE.*?\] "(.*)", source: (?!chrome)', done.stderr) == ["probed"]

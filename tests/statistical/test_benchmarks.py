@@ -1,0 +1,35 @@
+import json
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from benchmarks.methods import METHODS
+from benchmarks.replay import replay
+from benchmarks.table import Table, simulate
+from tests.helpers.searches import ROOT
+
+RAY_AND_OPTUNA = ["stock Ray", "tuned Ray", "Optuna TPE + Hyperband", "Optuna GP", "random"]
+MULTI30K = Table(ROOT / "benchmarks/tables/multi30k.jsonl")
+
+
+def test_the_replay_runs_on_the_committed_table(tmp_path):
+    words = ["-m", "benchmarks.replay", "benchmarks/tables/multi30k.jsonl", "--seeds", "2", "--json"]
+    words += ["--methods", ",".join(["tuner", "tuner, no checkpoints", *RAY_AND_OPTUNA])]
+    out = subprocess.check_output([sys.executable, *words, "--plot", tmp_path / "plot.png"], cwd=ROOT)
+    table = json.loads(out)["tables"]["multi30k"]
+    assert list(table["methods"]) == ["tuner", "tuner, no checkpoints", *RAY_AND_OPTUNA]
+    typical = np.median([min(row["perplexity"]) for row in MULTI30K.rows])
+    for figures in table["methods"].values():
+        assert figures["after_20"]["mean"] < typical
+    assert (tmp_path / "plot.png").exists()
+    costs = [simulate(MULTI30K, METHODS["tuner"](MULTI30K, seed)) for seed in (0, 1)]
+    assert table["methods"]["tuner"]["after_10"]["mean"] == pytest.approx((costs[0][119] + costs[1][119]) / 2)
+
+
+def test_the_search_is_ahead_of_stock_ray_and_of_chance_by_two_standard_errors():
+    ours, *peers = (replay(MULTI30K, name, seeds=10)[:, -1] for name in ("tuner", "stock Ray", "random"))
+    for theirs in peers:
+        assert theirs.mean() - ours.mean() > 2 * math.sqrt((theirs.var(ddof=1) + ours.var(ddof=1)) / 10)

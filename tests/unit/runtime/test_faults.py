@@ -1,0 +1,16 @@
+"""Signals, dying workers, full disks and several ranks, on a real Ray."""
+
+import functools
+from pathlib import Path
+
+from tuner.runtime.driver import local
+
+
+def test_a_token_file_that_appears_after_a_first_try_is_not_given_to_ray(tmp_path, monkeypatch):
+    for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_MODE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(tmp_path / "appears"))
+    monkeypatch.setattr(local, "_process_token", functools.cache(local._process_token.__wrapped__))
+    first = Path(local._token_file(tmp_path)).read_text()
+    (tmp_path / "appears").write_text("another")
+    assert Path(local._token_file(tmp_path)).read_text() == first

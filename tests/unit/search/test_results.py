@@ -1,0 +1,356 @@
+"""Searches that once ended with a wrong result, or lost something of value. None needs Ray."""
+
+import itertools
+import json
+import math
+import os
+import random
+import shutil
+
+import pytest
+
+import tuner
+from tests.helpers.folders import Driver
+from tests.helpers.searches import ROOT, feed, search_of, summary_of
+from tuner.errors import InputError
+from tuner.runtime.driver.shared_folders import SharedFolders
+from tuner.views.outputs import Outputs
+
+GRID = {"config": {"x": 0}, "space": {"x": {"choices": [0, 1, 2, 3, 4]}}, "max_epochs": 1}
+_names = itertools.count()
+
+
+def searched(folder, report_of, search=None, **keys):
+    """Run a search of one epoch a trial to its end. Each checkpoint holds its trial's x."""
+    driver = Driver(folder, search={"sampler": "grid"} | (search or {}), **GRID | keys)
+    outputs = Outputs(driver.run, driver.retention)
+    while trial := driver.search.next():
+        x = trial.params["x"]
+        driver.search.report(trial, report_of(x, trial.seed), driver.save(f"{x}-{next(_names)}"))
+        driver.search.finish(trial)
+    return outputs.finish()
+
+
+def x_in(folder):
+    return int((folder / "weights").read_text().partition("-")[0])
+
+
+def stored(folder):
+    return {x_in(path) for path in folder.glob("checkpoints/*")}
+
+
+def noise(x, seed):
+    return random.Random(f"{x} {seed}").gauss(0, 0.05)
+
+
+def test_confirmation_keeps_counting_after_a_plain_rerun(tmp_path):
+    def report_of(x, seed):
+        return {"wer": 0.5 if x == 1 and seed is None else 1 + x + noise(x, seed)}
+
+    assert searched(tmp_path, report_of, {"trials": 2}).best.params == {"x": 1}
+    confirmed = searched(tmp_path, report_of, {"trials": 2}, confirm={"max_seeds": 10})
+    for confirm in (None, {}, {"seeds": 2}):
+        result = searched(tmp_path, report_of, {"trials": 2}, confirm=confirm)
+        assert result.best.params == {"x": 0}
+        assert x_in(tmp_path / "best_checkpoint") == 0
+        assert result.confirmation == confirmed.confirmation
+
+
+def lucky_latecomers(x, seed):
+    return {"wer": noise(x, seed) + (8 if x == 1 else 7.5 if x > 1 and seed is None else 10 + x / 10)}
+
+
+def test_a_confirmed_config_stays_a_contender_when_the_search_is_extended(tmp_path):
+    assert searched(tmp_path, lucky_latecomers, {"trials": 2}, confirm={}).confirmation.verdict == "better"
+    result = searched(tmp_path, lucky_latecomers, {"trials": 5}, confirm={})
+    assert result.best.params == {"x": 1}
+    assert result.confirmation.verdict == "better"
+    assert {run.trial for run in result.confirmation.runs} == {0, 1, 2, 3, 4}
+    assert x_in(tmp_path / "best_checkpoint") == 1
+    assert result.best.checkpoint_seed is None
+
+
+def test_an_unconfirmed_latecomer_is_named_and_does_not_replace_a_confirmed_config(tmp_path):
+    searched(tmp_path, lucky_latecomers, {"trials": 2}, confirm={})
+    result = searched(tmp_path, lucky_latecomers, {"trials": 3})
+    assert result.best.params == {"x": 1}
+    assert "but has not been confirmed. Its checkpoint is checkpoints/2-" in result.conclusion
+
+
+def test_the_confirmation_of_a_format_2_folder_outlasts_its_settings(tmp_path):
+    shutil.copytree(ROOT / "tests/format_2_scored", tmp_path, dirs_exist_ok=True)
+    before = summary_of(tmp_path / "run")
+    text = (tmp_path / "space.yaml").read_text().splitlines(keepends=True)
+    (tmp_path / "space.yaml").write_text("".join(line for line in text if not line.startswith("confirm")))
+    for _ in range(2):
+        driver = Driver(tmp_path / "run", tmp_path / "space.yaml")
+        assert driver.run.spec.confirm is None
+        Outputs(driver.run, driver.retention).finish()
+        assert summary_of(tmp_path / "run")["confirmation"] == before["confirmation"]
+    assert not list(tmp_path.glob("run/best_checkpoint-*"))
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-6])
+def test_runs_that_ignore_their_seed_prove_nothing(tmp_path, jitter):
+    def report_of(x, seed):
+        return {"wer": 20 - x + jitter * noise(x, seed)}
+
+    result = searched(tmp_path, report_of, confirm={"max_seeds": 10})
+    assert result.confirmation.verdict == "unclear"
+    assert result.best.params == {"x": 0}
+    assert "the seed did nothing" in result.conclusion
+    assert max(run.seed for run in result.confirmation.runs) == 3
+
+
+def test_a_count_that_ties_on_every_seed_is_no_ignored_seed_if_the_loss_moves(tmp_path):
+    result = searched(tmp_path, lambda x, seed: {"wer": 20 - 4 * x, "loss": 1 + noise(x, seed)}, confirm={"seeds": 5})
+    assert result.confirmation.verdict == "better"
+    assert result.best.params == {"x": 4}
+
+
+@pytest.mark.parametrize("held_out", ["eval_loss", "val/loss", "dev_perplexity"])
+def test_a_tie_goes_by_the_held_out_loss(tmp_path, held_out):
+    result = searched(
+        tmp_path, lambda x, seed: {"wer": 5, "loss": 9 - x, "perplexity": 9 - x, held_out: abs(x - 2) + 1}
+    )
+    assert result.best.params == {"x": 2}
+
+
+def test_a_tie_between_epochs_goes_by_the_held_out_loss():
+    assert feed(search_of(), [5, 5, 5, 6], eval_loss=[3, 1, 2, 0]).best_epoch == 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "reports"),
+    [
+        ({"max_epochs": 1}, [{}] * 4),
+        ({"train": None, "command": "true"}, [{}] * 6),
+        ({}, [{"step": step, "total_steps": 9} for step in range(1, 10)]),
+        ({}, [{"epoch": step / 3} for step in range(1, 10)]),
+        ({}, [{"epoch": epoch} for epoch in range(1, 6)]),
+        ({}, [{"lr": 1 / epoch} for epoch in range(1, 10)]),
+        ({"config": {"x": 0.5, "num_train_epochs": 9}}, [{}] * 9),
+    ],
+)
+def test_a_run_that_max_epochs_cuts_short_gives_no_verdict(tmp_path, keys, reports):
+    driver = Driver(tmp_path, **keys)
+    trial = driver.search.next()
+    if all(driver.search.report(trial, {"wer": 1} | report).goes_on for report in reports):
+        driver.search.finish(trial)
+    assert driver.search.next() is None
+    result = Outputs(driver.run, driver.retention).finish()
+    assert result.best is None
+    assert result.conclusion.startswith("There is no result, as max_epochs")
+    assert Driver(tmp_path, **keys | {"max_epochs": 9}).search.next().number == 0
+
+
+def test_a_last_evaluation_is_no_sign_of_a_longer_run_and_is_forgotten_on_a_retry():
+    search = search_of(max_epochs=2)
+    for is_last_try in (False, True):
+        trial = search.next()
+        assert all(search.report(trial, {"wer": 1, "step": step}).goes_on for step in (1, 2, 2))
+        search.finish(trial) if is_last_try else search.lose(trial, "killed")
+    assert trial.state == "completed"
+
+
+def saved_epochs(reports):
+    search = search_of(asha=False)
+    trial = search.next()
+    for metrics, checkpoint in reports:
+        search.report(trial, metrics, checkpoint)
+    search.finish(trial)
+    return trial.checkpoints
+
+
+WER = {"wer": 1}
+
+
+@pytest.mark.parametrize(
+    ("reports", "expected"),
+    [
+        pytest.param([({"loss": 1}, "a"), (WER, None), ({"loss": 1}, "b"), (WER, None)], {1: "a", 2: "b"}, id="before"),
+        pytest.param([({}, "a"), (WER, None), ({}, "b"), (WER, None)], {1: "a", 2: "b"}, id="bare, before"),
+        pytest.param([(WER, None), ({"loss": 1}, "a"), (WER, None), ({"loss": 1}, "b")], {1: "a", 2: "b"}, id="after"),
+        pytest.param([(WER, None), (WER, None), ({"loss": 1}, "c"), (WER, None)], {3: "c"}, id="seldom, before"),
+        pytest.param([(WER, None), (WER, None), ({}, "b"), (WER, None)], {2: "b"}, id="seldom, after"),
+        pytest.param([({}, "0"), (WER, None), ({}, "1"), (WER, None), ({}, "2")], {}, id="before or after"),
+        pytest.param([({"loss": 1}, "a"), (WER, None), ({}, "end")], {1: "end"}, id="before, and at the end"),
+        pytest.param(
+            [(WER, None), ({"loss": 1}, "b"), (WER, None), (WER, None), ({"loss": 1}, "d"), (WER, None)],
+            {2: "b", 4: "d"},
+            id="every other, before",
+        ),
+        pytest.param(
+            [(WER | {"step": 1}, None), ({"step": 2}, "b"), (WER | {"step": 2}, None)], {2: "b"}, id="by the step"
+        ),
+        pytest.param(
+            [(WER | {"step": 10}, None), ({"step": 15}, "between"), (WER | {"step": 20}, None)], {}, id="in mid-epoch"
+        ),
+    ],
+)
+def test_a_save_without_the_metric_goes_to_the_epoch_whose_model_it_is(reports, expected):
+    assert saved_epochs(reports) == expected
+
+
+def test_a_report_that_repeats_an_epoch_after_a_restore_replaces_it():
+    search = search_of(asha=False)
+    trial = search.next()
+    for epoch in (1, 2):
+        search.report(trial, {"wer": 9 - epoch, "epoch": epoch}, f"first-{epoch}")
+    search.lose(trial, "killed")
+    assert search.next() is trial
+    for epoch in (2, 3, 4):
+        search.report(trial, {"wer": 9 - epoch, "epoch": epoch}, f"second-{epoch}")
+    assert [report["epoch"] for report in trial.reports] == [1, 2, 3, 4]
+    assert list(trial.checkpoints.values()) == ["first-1", "second-2", "second-3", "second-4"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "epochs"),
+    [
+        pytest.param([{"epoch": 1}, {"epoch": 2}], {"epoch": 2}, 2, id="it validates what it has restored"),
+        pytest.param([{"epoch": 0}, {"epoch": 0}, {"epoch": 1}], {"epoch": 1}, 4, id="two evaluations a pass"),
+        pytest.param([{"step": 10}, {"step": 20}], {"step": 10}, 3, id="its steps begin anew"),
+    ],
+)
+def test_a_restore_costs_no_epoch_and_no_checkpoint(before, after, epochs):
+    search = search_of(asha=False)
+    trial = search.next()
+    for epoch, counters in enumerate(before, 1):
+        search.report(trial, {"wer": 9 - epoch} | counters, f"saved-{epoch}")
+    search.lose(trial, "killed")
+    search.report(search.next(), {"wer": 8} | after)
+    assert trial.epochs == epochs
+    assert trial.checkpoints[trial.best_epoch] == f"saved-{len(before)}"
+
+
+@pytest.mark.parametrize("counts", [False, True])
+def test_two_last_evaluations_are_no_sign_of_a_longer_run(counts):
+    search = search_of(config={"epochs": 4})
+    trial = search.next()
+    for epoch in (1, 2, 3, 4):
+        search.report(trial, {"wer": 1, "lr": 1 / epoch} | ({"epoch": epoch} if counts else {}))
+    for _ in range(2):
+        search.report(trial, {"wer": 1} | ({"epoch": 4} if counts else {}))
+    assert trial.state == "completed"
+
+
+def test_a_link_in_place_of_best_checkpoint_is_removed_and_its_model_stays(tmp_path):
+    searched(tmp_path / "run", lambda x, seed: {"wer": 9 - x}, {"trials": 1})
+    (tmp_path / "run/best_checkpoint").symlink_to((tmp_path / "run/best_checkpoint").rename(tmp_path / "moved"))
+    searched(tmp_path / "run", lambda x, seed: {"wer": 9 - x})
+    assert x_in(tmp_path / "moved") == 0
+    assert x_in(tmp_path / "run/best_checkpoint") == 4
+
+
+def test_the_ending_gives_the_score_of_a_checkpoint_from_another_epoch(tmp_path):
+    driver = Driver(tmp_path / "run", constraints={"size": {"max": 2}})
+    trial = driver.search.next()
+    for epoch, wer in enumerate([5, 1, 7, 8], 1):
+        driver.search.report(trial, {"wer": wer, "size": epoch}, driver.save("fourth") if epoch == 4 else None)
+    driver.search.finish(trial)
+    result = Outputs(driver.run, driver.retention).finish()
+    assert result.best.value == 1
+    assert result.best.checkpoint_epoch == 4
+    assert result.best.checkpoint_value == 8
+    assert "holds its epoch 4, with wer 8; there its size is 4, and must be at most 2" in result.conclusion
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        lambda search, trial: search.stop(trial, "a person"),
+        lambda search, trial: search.fail(trial, "the upload failed"),
+        lambda search, trial: search.report(trial, {"wer": math.nan}),
+    ],
+)
+def test_a_better_trial_that_is_left_out_keeps_its_checkpoint_and_is_named(tmp_path, end):
+    driver = Driver(tmp_path / "run", search={"keep_checkpoints": 1})
+    driver.train("finished", 2)
+    trial = driver.search.next()
+    driver.search.report(trial, {"wer": 1}, driver.save("better"))
+    end(driver.search, trial)
+    conclusion = Outputs(driver.run, driver.retention).finish().conclusion
+    assert "Trial 1 reached wer 1 at epoch 1, but is left out" in conclusion
+    assert conclusion.endswith("Its checkpoint is checkpoints/better.")
+    assert driver.store.names() == {"finished", "better"}
+    driver.train("best", 0.5)
+    assert driver.store.names() == {"best"}
+
+
+def test_every_trial_on_the_front_keeps_its_checkpoint(tmp_path):
+    keys = {"tradeoff": {"metric": "speed", "mode": "max"}}
+    result = searched(tmp_path, lambda x, seed: {"wer": x, "speed": x % 4}, {"keep_checkpoints": 1}, **keys)
+    assert stored(tmp_path) == {0, 1, 2, 3}
+    assert "The front also has trials 1, 2 and 3." in result.conclusion
+
+
+def test_the_users_changes_survive_and_never_reach_the_store(tmp_path):
+    def report_of(x, seed):
+        return {"wer": 9 - x}
+
+    searched(tmp_path, report_of, {"trials": 2})
+    with (tmp_path / "best_checkpoint/weights").open("a") as file:
+        file.write(" tuned")
+    (tmp_path / "best_checkpoint/README.md").write_text("card")
+    (tmp_path / "best_config.yaml").write_text("x: mine")
+    searched(tmp_path, report_of, {"trials": 2})
+    assert (tmp_path / "best_checkpoint/weights").read_text().endswith("tuned")
+    assert not any("tuned" in path.read_text() for path in tmp_path.glob("checkpoints/*/weights"))
+    assert [path.read_text() for path in tmp_path.glob("best_config-earlier-*.yaml")] == ["x: mine"]
+    searched(tmp_path, report_of, {"trials": 5})
+    assert [path.read_text() for path in tmp_path.glob("best_checkpoint-earlier-*/README.md")] == ["card"]
+    assert x_in(tmp_path / "best_checkpoint") == 4
+    assert len(list(tmp_path.glob("best_checkpoint*"))) == 2
+
+
+def test_the_hard_links_of_an_older_best_checkpoint_are_undone(tmp_path):
+    shutil.copytree(ROOT / "tests/format_2", tmp_path, dirs_exist_ok=True)
+    best = summary_of(run := tmp_path / "run")["best"]["trial"]
+    (run / "best_checkpoint/epoch").unlink()
+    os.link(next(run.glob(f"checkpoints/trial_{best:04d}-*/epoch")), run / "best_checkpoint/epoch")
+    driver = Driver(run, tmp_path / "space.yaml")
+    assert (run / "best_checkpoint/epoch").stat().st_nlink == 1
+    assert not driver.retention.published.is_edited()
+
+
+def test_the_files_follow_the_winner_at_once_and_need_no_summary(tmp_path, cli):
+    driver = Driver(tmp_path / "run")
+    outputs = Outputs(driver.run, driver.retention)
+    driver.train("first", 2)
+    outputs.finish()
+    driver.train("second", 1)
+    assert (tmp_path / "run/best_checkpoint/weights").read_text() == "second"
+    assert "Trial 1 is best" in (tmp_path / "run/report.html").read_text()
+    (tmp_path / "run/summary.json").write_text(json.dumps({"best": {"trial": 0}}))
+    (tmp_path / "run/best_config.yaml").write_text("x: stale")
+    assert tuner.load_best(tmp_path / "run")["x"] == driver.run.record.trials[1].params["x"]
+    Driver(tmp_path / "run")
+    assert (tmp_path / "run/best_checkpoint/weights").read_text() == "second"
+
+
+def test_only_attempts_that_ran_side_by_side_are_suspects_of_a_shared_folder():
+    search, folders = search_of(), SharedFolders()
+    alone, first, second = (search.next() for _ in range(3))
+    folders.begin(alone)
+    assert not folders.is_shared(alone, "ckpt")
+    folders.end(alone)
+    for trial in (first, second):
+        folders.begin(trial)
+    assert folders.is_shared(first, "ckpt")
+    assert folders.take_suspects() == {first: 0, second: 0}
+    assert folders.take_suspects() == {}
+
+
+@pytest.mark.parametrize(
+    ("key", "choices", "metric"),
+    [
+        ("data.vocab_size", [8, 100], "perplexity"),
+        ("data.dev_limit", [5, 20], "wer"),
+        ("bleu_tokenizer", ["13a", "char"], "bleu"),
+    ],
+)
+def test_a_key_that_changes_what_the_metric_measures_cannot_be_searched(parallel_text, key, choices, metric):
+    space = {"train": "seq2seq", "metric": metric, "max_epochs": 1, "config": parallel_text}
+    with pytest.raises(InputError, match=f"{key}: changes what {metric} measures"):
+        tuner.run(space | {"space": {key: {"choices": choices}}})

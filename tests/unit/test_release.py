@@ -1,0 +1,78 @@
+"""What users have written and stored must keep working."""
+
+import dataclasses
+import json
+import shutil
+from unittest import mock
+
+import jsonschema
+import pytest
+
+import tuner
+import tuner.hf
+import tuner.lightning
+import tuner.optuna
+import tuner.ray
+import tuner.torch
+from tests.helpers.names import TEMPLATES, public_names
+from tests.helpers.searches import ROOT, summary_of
+from tests.helpers.training import trainer_of
+from tuner.record.folder import RunFolder
+from tuner.search.outcome import summarize
+from tuner.space import yaml_io
+from tuner.space.load import load_space
+from tuner.space.schema import schema
+from tuner.training.evaluate import evaluate
+
+
+def test_the_public_names_are_those_listed():
+    """Add new ones to the list. Never take one out: somebody's program uses it."""
+    assert set(public_names()) == set((ROOT / "tests/public_names.txt").read_text().splitlines())
+
+
+def test_a_migration_that_is_cut_off_leaves_a_folder_that_opens(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "tests/format_1", tmp_path, dirs_exist_ok=True)
+    before = summarize(RunFolder.read(tmp_path / "run"))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("os.fsync", mock.Mock(side_effect=KeyboardInterrupt))
+        RunFolder.begin(tmp_path / "run", load_space(tmp_path / "space.yaml"))
+    assert json.loads((tmp_path / "run/run.json").read_text())["format"] == 1
+    assert summarize(RunFolder.begin(tmp_path / "run", load_space(tmp_path / "space.yaml"))) == before
+
+
+def test_a_folder_of_format_2_opens_with_its_steering_its_scores_and_its_weights(tmp_path, cli):
+    """A built-in task, which was steered, suspended and confirmed."""
+    shutil.copytree(ROOT / "tests/format_2_scored", tmp_path, dirs_exist_ok=True)
+    before = summary_of(run := tmp_path / "run")
+    folder = RunFolder.read(run)
+    now = json.loads(json.dumps(dataclasses.asdict(summarize(folder))))
+    for key in ("trials", "confirmation", "scores", "dev_noise"):
+        assert now[key] == before[key]
+    assert folder.spec.space["learning_rate"].high == 0.1
+
+    config = tuner.load_best(run)
+    assert config["data"]["dev"] == str(tmp_path / "dev.tsv")
+    assert cli("report", run)[0] == 0
+    kept = trainer_of(config)
+    kept.restore(run / "best_checkpoint")
+    perplexity = evaluate(kept.task, kept.data, "dev", kept.config)[0]["perplexity"]
+    assert perplexity == pytest.approx(before["best"]["value"], rel=1e-4)
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_init_writes_a_valid_template_and_never_overwrites(cli, tmp_path, template):
+    assert template in cli("init", "--help")[1]
+    assert cli("init", template)[0] == 0
+    jsonschema.validate(yaml_io.parse((tmp_path / "space.yaml").read_text(), template)[0], schema())
+    assert load_space("space.yaml").spec.baseline
+    (tmp_path / "space.yaml").write_text("mine")
+    assert cli("init", template)[0] == 2
+    assert (tmp_path / "space.yaml").read_text() == "mine"
+
+
+def test_the_shipped_schema_is_current_and_catches_a_typo():
+    assert json.loads((ROOT / "search_spaces/space.schema.json").read_text()) == schema()
+    space = {"metric": "wer", "max_epochs": 1, "space": {"x": {"choices": [1]}}, "asha": False, "config": "own.yaml"}
+    jsonschema.validate(space, schema())
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(space | {"patiense": 1}, schema())

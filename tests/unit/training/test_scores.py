@@ -1,0 +1,45 @@
+"""The dev set's noise, and the scores of the untuned model, the baseline and the winner."""
+
+import numpy as np
+import pytest
+
+from tests.helpers.folders import begin
+from tests.helpers.searches import feed
+from tuner.record.events import Scored
+from tuner.result import DevNoise, Score, Scores
+from tuner.search.outcome import summarize
+from tuner.training import bootstrap, scoring
+
+REFERENCES = ["the cat sat on the mat", "", "a dog ran home to its bed", "今日は 晴れ", "birds  sing at dawn"]
+HYPOTHESES = ["the cat sat on a mat", "um", "a dog ran home to its bed", "今日は", ""]
+
+
+@pytest.mark.parametrize("metric", ["wer", "cer", "bleu", "chrf"])
+def test_sums_over_examples_give_the_score_of_the_set(metric):
+    expected = scoring.score(REFERENCES, HYPOTHESES, [metric])[metric]
+    assert bootstrap.of_texts(metric, REFERENCES, HYPOTHESES, None).score == pytest.approx(expected)
+
+
+def test_the_bootstrap_is_paired_and_as_wide_as_the_normal_interval():
+    random = np.random.default_rng(0)
+    hard, gaps = random.normal(50, 10, 400), random.normal(1, 2, 400)
+    first, second = (bootstrap.of_losses("loss", losses, [1] * 400) for losses in (hard + gaps, hard))
+    margin = 1.96 * gaps.std() / 20
+    assert bootstrap.interval_of_gap(first, second) == pytest.approx(
+        gaps.mean() + np.array([-margin, margin]), abs=0.02
+    )
+    assert bootstrap.interval_of_gap(first, first) == (0, 0)
+
+
+def test_the_conclusion_tells_of_a_small_gap_and_of_a_useless_fine_tuning_until_the_winner_changes(tmp_path):
+    run, _, search = begin(tmp_path, config={"x": 0.5}, asha=False)
+    for name, wer in {"baseline": 41, "best": 40}.items():
+        search.report(trial := search.next(), {"wer": wer}, name)
+        search.finish(trial)
+    scores = Scores(Score(39, 38), Score(41, 42), Score(40, 43))
+    run.record.add_scores(Scored("best", "baseline", scores, DevNoise(56, 1, (-2, 4)), dev_words=300))
+    for words in ("might reverse it", "only 3 of 300 words", "no better than the untuned", "43, against 42 for the b"):
+        assert words in summarize(run).conclusion
+    feed(search, [30])
+    assert summarize(run).scores is None
+    assert summarize(run).dev_noise is None
