@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import statistics
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -53,7 +52,7 @@ def simulate_counts(errors: float, settings: dict[str, int], searches: int, shar
 def _rates(new_search: Callable[[], Run], settings: dict[str, int], searches: int) -> Rates:
     space = {"train": "f.py:train", "metric": "wer", "max_epochs": 1, "asha": False, "search": {"sampler": "grid"}}
     space |= {"config": {"x": 0}, "space": {"x": {"choices": list(range(1, _CONFIGS + 1))}}}
-    spec = load_space(space | {"confirm": {"top": _CONFIGS} | settings}).spec
+    spec = load_space(space | {"confirm": {"top": _CONFIGS} | settings if settings else True}).spec
     found = []
     for _ in range(searches):
         search = Search(spec, Record(spec.goal))
@@ -61,11 +60,12 @@ def _rates(new_search: Callable[[], Run], settings: dict[str, int], searches: in
         while trial := search.next():
             search.report(trial, {"wer": run(trial.params["x"], trial.seed or 0)})
             search.finish(trial)
-        found.append(rounds.conclude(spec, search.record).confirmation)
+        if evidence := rounds.conclude(spec, search.record):  # there is none if no config beat the baseline
+            found.append(evidence.confirmation)
     return Rates(
-        statistics.fmean(one.verdict == "better" for one in found),
-        statistics.fmean(one.winner != 0 for one in found),
-        statistics.fmean(len(one.runs) for one in found),
+        sum(one.verdict == "better" for one in found) / searches,
+        sum(one.winner != 0 for one in found) / searches,
+        sum(len(one.runs) for one in found) / searches,
     )
 
 
@@ -77,13 +77,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--searches", type=int, default=1000)
     options = parser.parse_args()
-    for settings in ({"seeds": 3, "max_seeds": 10}, {"seeds": 3}, {"seeds": 10}):
-        for name, noise in NOISES.items() if "max_seeds" in settings else [("equal", NOISES["equal"])]:
-            for gain in (0, 2):
-                _show(f"{settings}, {name}, gain {gain}", simulate(gain, noise, settings, options.searches, seed=gain))
-    settings = {"seeds": 2, "max_seeds": 10}
-    for errors, share in ((1, 1), (3, 1), (10, 1), (30, 1), (10, 0.5)):
-        _show(f"{settings}, {errors} errors, times {share}", simulate_counts(errors, settings, options.searches, share))
+    for settings in ({}, {"seeds": 3, "max_seeds": 10}, {"seeds": 3}, {"seeds": 10}):
+        is_sequential = not settings or "max_seeds" in settings
+        for name, noise in NOISES.items() if is_sequential else [("equal", NOISES["equal"])]:
+            for gain in (0, 2, 5) if is_sequential else (0, 2):
+                rates = simulate(gain, noise, settings, options.searches, seed=gain)
+                _show(f"confirm: {settings or True}, {name}, gain {gain}", rates)
+    for settings in ({}, {"seeds": 2, "max_seeds": 10}):
+        for errors, share in ((1, 1), (3, 1), (10, 1), (30, 1), (10, 0.5)):
+            rates = simulate_counts(errors, settings, options.searches, share)
+            _show(f"confirm: {settings or True}, {errors} errors, times {share}", rates)
 
 
 if __name__ == "__main__":

@@ -7,23 +7,35 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import optuna
 
 import tuner.optuna
 from benchmarks import syne
-from benchmarks.table import Job, Method, Table
+from benchmarks.table import TRAININGS, Job, Method, Table
+from tuner.rates import is_rate
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.search.search import Search
 from tuner.space.spec import Spec
 
 Report = dict[str, float]
+Indices = dict[str, int]
 
 
 class Tuner:
     """It is given each parameter's values as choices, of which its sampler sees only the order, like the peers."""
 
-    def __init__(self, table: Table, seed: int, sampler: str = "auto", saves: bool = True, **keys: Any) -> None:
+    def __init__(
+        self,
+        table: Table,
+        seed: int,
+        sampler: str = "auto",
+        saves: bool = True,
+        trainings: int = TRAININGS,
+        baseline: Indices | None = None,
+        **keys: Any,
+    ) -> None:
         self.table = table
         self.saves = saves
         self.at_their_end: set[Trial] = set()
@@ -32,7 +44,8 @@ class Tuner:
             metric=table.metric,
             max_epochs=table.epochs,
             space={key: {"choices": values} for key, values in table.values.items()},
-            search={"seed": seed, "trials": 10**6, "sampler": sampler},
+            config={key: table.values[key][index] for key, index in (baseline or {}).items()},
+            search={"seed": seed, "trainings": trainings, "sampler": sampler},
             **keys,
         )
         self.search = Search(spec, Record(spec.goal))
@@ -90,14 +103,17 @@ class Ray:
 class Optuna:
     """A trial's value is its best epoch. The GP sampler cannot learn from pruned trials, so it runs without."""
 
-    def __init__(self, table: Table, seed: int, sampler: str) -> None:
+    def __init__(self, table: Table, seed: int, sampler: str, baseline: Indices | None = None) -> None:
         self.table = table
+        self.has_baseline = baseline is not None
         prunes = sampler == "TPESampler"
         self.study = optuna.create_study(
             study_name=f"seed {seed}",  # Hyperband picks brackets by this name
             sampler=getattr(optuna.samplers, sampler)(seed=seed),
             pruner=optuna.pruners.HyperbandPruner(1, table.epochs) if prunes else optuna.pruners.NopPruner(),
         )
+        if baseline:
+            self.study.enqueue_trial(baseline)
         self.best: dict[int, float] = {}
 
     def ask(self) -> Job:
@@ -111,7 +127,7 @@ class Optuna:
         self._report(trial, epoch, report)
         if is_last:
             self.study.tell(trial, self.best[trial.number])
-        elif trial.should_prune():
+        elif not (self.has_baseline and trial.number == 0) and trial.should_prune():
             self.study.tell(trial, state=optuna.trial.TrialState.PRUNED)
             return False
         return True
@@ -126,12 +142,46 @@ class TunerInOptuna(Optuna):
     def __init__(self, table: Table, seed: int, figures: bool) -> None:
         self.table = table
         self.figures = figures
+        self.has_baseline = False
         self.study = optuna.create_study(sampler=tuner.optuna.Sampler(seed), pruner=tuner.optuna.Pruner(table.epochs))
         self.best = {}
 
     def _report(self, trial: optuna.Trial, epoch: int, report: Report) -> None:
         others = {name: value for name, value in report.items() if self.figures and name != self.table.metric}
         tuner.optuna.report(trial, self.table.cost(report), epoch, **others)
+
+
+class ByHand:
+    """It keeps the baseline's other values, triples or thirds the rate while that helps, and then tries between."""
+
+    def __init__(self, table: Table, seed: int, baseline: Indices) -> None:
+        self.table = table
+        self.baseline = baseline
+        self.key = next((key for key in table.values if is_rate(key)), None)
+        self.log_rates = np.log(table.values[self.key]) if self.key else []
+        self.costs: dict[int, float] = {}
+        """By the index of the rate."""
+
+    def ask(self) -> Job | None:
+        if self.key is None:
+            return None if self.costs else Job([0], self.baseline)
+        index = self._next_rate() if self.costs else self.baseline[self.key]
+        return None if index is None else Job([index], self.baseline | {self.key: index})
+
+    def _next_rate(self) -> int | None:
+        best = min(self.costs, key=self.costs.__getitem__)
+        here = self.log_rates[best]
+        for side in (range(best + 1, len(self.log_rates)), range(best - 1, -1, -1)):
+            if side and not self.costs.keys() & set(side):  # nothing there has been found worse yet
+                return min(side, key=lambda index: abs(abs(self.log_rates[index] - here) - math.log(3)))
+        below = max((index for index in self.costs if index < best), default=best)
+        above = min((index for index in self.costs if index > best), default=best)
+        low, high = max([(best, above), (below, best)], key=lambda ends: ends[1] - ends[0])
+        return (low + high) // 2 if high - low > 1 else None
+
+    def report(self, trial: list[int], epoch: int, report: Report, is_last: bool) -> bool:
+        self.costs[trial[0]] = min(self.table.cost(report), self.costs.get(trial[0], math.inf))
+        return True
 
 
 Factory = Callable[[Table, int], Method]

@@ -20,20 +20,25 @@ from tuner.files import strict_json
 
 
 def replay(table: Table, method: str, seeds: int) -> np.ndarray:
-    """[seeds, epochs]: the lowest cost so far."""
+    """[2, seeds, epochs]: the lowest cost so far, and that of the config which would be handed back."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     runs = []
     for seed in range(seeds):
         searcher = METHODS[method](table, seed)
         with warnings.catch_warnings(action="ignore"), threadpoolctl.threadpool_limits(1):
             runs.append(simulate(table, searcher))
-    return np.array(runs)
+    return np.array(runs).swapaxes(0, 1)
 
 
 def _epochs_to_reach(costs: np.ndarray, target: float | None) -> int | None:
     """Until the mean over seeds is as good."""
     reached = [] if target is None else np.flatnonzero(costs.mean(0) <= target + 1e-12)
     return int(reached[0]) + 1 if len(reached) else None
+
+
+def _mean_and_error(values: np.ndarray) -> dict[str, float]:
+    error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
+    return {"mean": float(values.mean()), "standard_error": float(error)}
 
 
 def summarize(table: Table, runs: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -45,9 +50,7 @@ def summarize(table: Table, runs: dict[str, np.ndarray]) -> dict[str, Any]:
             "epochs_to_reach_best_peer": _epochs_to_reach(costs, min(finals.values(), default=None)),
         }
         for trainings in (TRAININGS // 2, TRAININGS):
-            values = table.sign * costs[:, trainings * table.epochs - 1]
-            error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
-            methods[name][f"after_{trainings}"] = {"mean": float(values.mean()), "standard_error": float(error)}
+            methods[name][f"after_{trainings}"] = _mean_and_error(table.sign * costs[:, trainings * table.epochs - 1])
     return {"metric": table.metric, "best": table.best, "budget": TRAININGS * table.epochs, "methods": methods}
 
 
@@ -59,11 +62,13 @@ def share_of_epochs(results: dict[str, Any], key: str) -> float:
 
 def show(name: str, result: dict[str, Any]) -> None:
     print(f"\n{name}: {result['metric']}, best row {result['best']:.3f}, budget {result['budget']} epochs")
-    print(f"{'':26}{'after 10 trainings':>20}{'after 20':>18}{'epochs to reach stock':>24}{'the best peer':>16}")
+    print(f"{'':26}{'after 10 trainings':>20}{'after 20':>18}{'handed back':>18}", end="")
+    print(f"{'epochs to reach stock':>24}{'the best peer':>16}")
     for method, figures in result["methods"].items():
-        half, whole = ("{mean:.3f} ± {standard_error:.3f}".format(**figures[key]) for key in ("after_10", "after_20"))
+        keys = ("after_10", "after_20", "handed_back")
+        half, whole, handed_back = ("{mean:.3f} ± {standard_error:.3f}".format(**figures[key]) for key in keys)
         stock, best = (figures[f"epochs_to_reach_{peer}"] or "-" for peer in ("stock", "best_peer"))
-        print(f"{method:26}{half:>20}{whole:>18}{stock:>24}{best:>16}")
+        print(f"{method:26}{half:>20}{whole:>18}{handed_back:>18}{stock:>24}{best:>16}")
 
 
 def method_names(text: str) -> list[str]:
@@ -126,8 +131,11 @@ def main() -> None:
     runs = []
     results = {}
     for table in tables:
-        runs.append({name: replay(table, name, args.seeds) for name in names})
+        costs = {name: replay(table, name, args.seeds) for name in names}
+        runs.append({name: seen for name, (seen, _) in costs.items()})
         results[table.name] = summarize(table, runs[-1])
+        for name, (_, handed_back) in costs.items():
+            results[table.name]["methods"][name]["handed_back"] = _mean_and_error(table.sign * handed_back[:, -1])
         if not args.json:
             show(table.name, results[table.name])
     share = share_of_epochs(results, "epochs_to_reach_stock")

@@ -41,6 +41,7 @@ class SyneTune:
         self.table = table
         self.pauses = scheduler in _PAUSING
         self.trials: list[Any] = []
+        self.at_their_end: set[int] = set()
         self.results: dict[int, dict[str, float]] = {}
         """The latest of each trial."""
         space = {key: randint(0, len(values) - 1) for key, values in table.values.items()}
@@ -66,13 +67,15 @@ class SyneTune:
 
     def _promote(self, trial: Any) -> Job | None:
         result = self.results[trial.trial_id]
-        if result["epoch"] < len(self.table.curve(trial.config)):
+        if trial.trial_id not in self.at_their_end:
             return Job(trial, trial.config, int(result["epoch"]))
         self.scheduler.on_trial_complete(trial, result)  # it was paused at the last epoch of a short row
         return self.ask()
 
     def report(self, trial: Any, epoch: int, report: dict[str, float], is_last: bool) -> bool:
         result = self.results[trial.trial_id] = report | {"epoch": epoch}
+        if is_last:
+            self.at_their_end.add(trial.trial_id)
         goes_on = self.scheduler.on_trial_result(trial, result) == "CONTINUE"
         if not goes_on:
             self.scheduler.on_trial_remove(trial)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -30,15 +31,28 @@ class Table:
             for key in self.rows[0]["config"]
         }
         self._indices = np.array([[v.index(row["config"][k]) for k, v in self.values.items()] for row in self.rows])
-        self.best = self.sign * min(self.cost(report) for row in self.rows for report in self._reports(row))
+        self._curves = [self._reports(row) for row in self.rows]
+        self.best = self.sign * min(self.cost(report) for curve in self._curves for report in curve)
 
     def cost(self, report: dict[str, float]) -> float:
         return self.sign * report[self.metric] if math.isfinite(report[self.metric]) else math.inf
 
-    def curve(self, indices: dict[str, int]) -> list[dict[str, float]]:
-        """The reports of the row at these indices. A hole takes the nearest row."""
-        distances = np.abs(self._indices - [indices[key] for key in self.values]).sum(1)
-        return self._reports(self.rows[distances.argmin()])
+    def nearest_row(self, indices: dict[str, int], used: Collection[int] = ()) -> int:
+        """The row at these indices. A hole takes the nearest row that is not `used`, while there is one."""
+        distances = np.abs(self._indices - [indices[key] for key in self.values]).sum(1).astype(float)
+        if distances.min() > 0 and len(used) < len(self.rows):
+            distances[list(used)] = np.inf
+        return int(distances.argmin())
+
+    def curve(self, row: int) -> list[dict[str, float]]:
+        return self._curves[row]
+
+    def cost_of_row(self, row: int) -> float:
+        """That of its whole run."""
+        return min(map(self.cost, self.curve(row)))
+
+    def indices_of(self, row: int) -> dict[str, int]:
+        return dict(zip(self.values, self._indices[row].tolist(), strict=True))
 
     def _reports(self, row: dict[str, Any]) -> list[dict[str, float]]:
         curves = {name: values for name, values in row.items() if isinstance(values, list)}
@@ -68,27 +82,50 @@ class Method(Protocol):
 @dataclass
 class _Work:
     trial: Any
+    row: int
     curve: list[dict[str, float]]
     epochs_done: int
 
 
-def simulate(table: Table, method: Method) -> np.ndarray:
-    """The lowest cost seen after each epoch of the budget. Each worker trains one epoch a tick."""
-    budget = TRAININGS * table.epochs
-    costs = []
-    workers: list[_Work | None] = [None] * WORKERS
-    while len(costs) < budget:
-        for index, work in enumerate(workers):
+class Costs(NamedTuple):
+    """Each has a value for every epoch of the budget."""
+
+    seen: np.ndarray
+    """The lowest so far."""
+    handed_back: np.ndarray
+    """That of the whole run of the config which the search would hand back if it ended here."""
+
+
+def simulate(table: Table, method: Method, trainings: int = TRAININGS, workers: int = WORKERS) -> Costs:
+    """Each worker trains one epoch a tick. A search hands back its best finished trial, or else its best so far."""
+    budget = trainings * table.epochs
+    seen: list[float] = []
+    handed_back: list[float] = []
+    rows: dict[int, int] = {}  # by the id of a trial, which `trials` keeps alive
+    trials = []
+    choice = (True, math.inf, math.inf)  # whether it is unfinished, its best cost so far, and that of its whole run
+    slots: list[_Work | None] = [None] * workers
+    while len(seen) < budget:
+        for index, work in enumerate(slots):
             if work is None and (job := method.ask()):
-                workers[index] = _Work(job.trial, table.curve(job.indices), job.epochs_done)
-        if not any(workers):  # the method has tried every config
-            costs += [math.inf] * budget
-        for index, work in enumerate(workers):
+                if id(job.trial) not in rows:
+                    rows[id(job.trial)] = table.nearest_row(job.indices, set(rows.values()))
+                    trials.append(job.trial)
+                row = rows[id(job.trial)]
+                curve = table.curve(row)
+                slots[index] = _Work(job.trial, row, curve, min(job.epochs_done, len(curve) - 1))
+        if not any(slots):  # the method has ended
+            seen += [math.inf] * budget
+            handed_back += [choice[2]] * budget
+        for index, work in enumerate(slots):
             if work:
                 report = work.curve[work.epochs_done]
-                costs.append(table.cost(report))
+                seen.append(table.cost(report))
                 work.epochs_done += 1
                 is_last = work.epochs_done == len(work.curve)
+                costs = list(map(table.cost, work.curve))
+                choice = min(choice, (not is_last, min(costs[: work.epochs_done]), min(costs)))
+                handed_back.append(choice[2])
                 if not method.report(work.trial, work.epochs_done, report, is_last) or is_last:
-                    workers[index] = None
-    return np.minimum.accumulate(costs[:budget])
+                    slots[index] = None
+    return Costs(np.minimum.accumulate(seen[:budget]), np.array(handed_back[:budget]))

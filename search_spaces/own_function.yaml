@@ -15,5 +15,5 @@ space:                        # what to search
   warmup_steps: {type: int, low: 1, high: 128, log: true}
   grad_clip: {choices: [0.1, 1.0, 5.0]}
 
-search: {trials: 16}
-confirm: {top: 2, seeds: 3, max_seeds: 10}   # train the best again on fresh seeds, until luck is ruled out
+search: {trainings: 8}        # the most that it spends, confirmation too, in whole trainings
+confirm: true                 # train the best again on fresh seeds, until luck is ruled out

@@ -28,5 +28,5 @@ space:
   warmup_ratio: {type: float, low: 0.01, high: 0.4, log: true}
   dropout: {type: float, low: 0.0, high: 0.3}
 
-search: {trials: 16}
-confirm: {top: 2, seeds: 3, max_seeds: 10}   # train the best again on fresh seeds, until luck is ruled out
+search: {trainings: 8}        # the most that it spends, confirmation too, in whole trainings
+confirm: true                 # train the best again on fresh seeds, until luck is ruled out

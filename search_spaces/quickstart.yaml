@@ -29,5 +29,5 @@ space:
   lr_decay: {type: float, low: 0.002, high: 1.0, log: true}
   grad_clip: {type: float, low: 0.1, high: 30, log: true}
 
-search: {trials: 16, seed: 0}
-confirm: {top: 2, seeds: 3, max_seeds: 10}   # train the best again on fresh seeds, until luck is ruled out
+search: {trainings: 8}        # the most that it spends, confirmation too, in whole trainings
+confirm: true                 # train the best again on fresh seeds, until luck is ruled out

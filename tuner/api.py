@@ -14,6 +14,7 @@ def run(
     space: str | os.PathLike[str] | Mapping[str, Any],
     *,
     out: str | os.PathLike[str] | None = None,
+    trainings: float | None = None,
     trials: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     address: str | None = None,
@@ -27,6 +28,7 @@ def run(
     Args:
         space: The path of a space file, or a dict of the same keys in which `train` may be the function itself.
         out: The run folder. It defaults to `runs/<file stem>`, or to `runs/search` for a dict.
+        trainings: The most to spend in all, in whole trainings, confirmation too. It overrides `search.trainings`.
         trials: The total number of trials, earlier ones included. It overrides `search.trials`.
         overrides: New values for keys of the space file, by dotted key, as `--set` gives them.
         address: The Ray cluster to join. It defaults to `RAY_ADDRESS`, and without that Ray runs locally.
@@ -44,6 +46,7 @@ def run(
     """
     options = Options(
         out=out,
+        trainings=trainings,
         trials=trials,
         overrides=overrides,
         address=address,

@@ -94,12 +94,22 @@ class DevNoise:
 
 
 @dataclass(frozen=True)
+class Trainings:
+    """Holds what was spent, in whole trainings of `max_epochs` epochs. Epochs that were trained again count."""
+
+    search: float
+    confirmation: float
+    total: float
+
+
+@dataclass(frozen=True)
 class Result:
     format: int
     metric: str
     mode: str
     epochs_trained: int
     """This counts the epochs of the search's trials. Confirmation runs list their own."""
+    trainings: Trainings
     best: Best | None
     baseline: Baseline | None
     trials: list[TrialResult]

@@ -34,6 +34,7 @@ _SLOW_IMPORTS = ("tuner.search.search", "ray", "ray.tune")
 @dataclass(frozen=True, kw_only=True)
 class Options:
     out: str | os.PathLike[str] | None = None
+    trainings: float | None = None
     trials: int | None = None
     overrides: Mapping[str, Any] | None = None
     address: str | None = None
@@ -115,6 +116,8 @@ def _load(source: Source, options: Options) -> Space:
     from tuner.space.load import load_space
 
     overrides = dict(options.overrides or {})
+    if options.trainings is not None:
+        overrides["search.trainings"] = options.trainings
     if options.trials is not None:
         overrides["search.trials"] = options.trials
     return load_space(source, overrides)
@@ -153,6 +156,7 @@ def _search(
     from tuner.search.search import Search
     from tuner.space.changes import Changes
     from tuner.steering.handler import RequestHandler
+    from tuner.views.cost import most_cost
     from tuner.views.leaderboard import tally
     from tuner.views.outputs import Outputs
 
@@ -184,6 +188,7 @@ def _search(
 
             if run.record.trials:
                 outputs.refresh()  # an edit of the constraints may have changed the winner
+            terminal.say(f"It costs {most_cost(run.spec, run.record)}.")
             address = chosen_address(options.address)
             terminal.say(f"{'Joining' if address else 'Starting'} Ray. Results go to {run.path}")
             with progress.shown():

@@ -203,5 +203,5 @@ def test_a_transformers_that_is_too_old_is_named(configs, tmp_path, monkeypatch)
         trainer_of(configs["lm"], model=str(tmp_path))
     monkeypatch.setattr("importlib.metadata.version", lambda name: "4.57.1")
     for kind in KINDS:
-        with pytest.raises(InputError, match=r"needs transformers 5.27 or later, and 4.57.1 is too old"):
+        with pytest.raises(InputError, match=r"needs transformers 5.17 or later, and 4.57.1 is too old"):
             trainer_of(configs[kind])

@@ -62,7 +62,7 @@ def test_a_hydra_program_gets_only_overrides_and_its_winner_exports_as_them(tmp_
         (tmp_path / name).write_text(text)
     out = run_tuner("run", "s.yaml", "--no-dashboard", "--set", "config.epochs=2", cwd=tmp_path, env=one_ray).stdout
     summary = summary_of(run := tmp_path / "runs/s")
-    assert "Note: " not in out.replace("Note: No learning rate", "")
+    assert "Note: " not in out.replace("Note: No learning rate", "").replace("Note: no node has a GPU", "")
     assert summary["trials"][0]["params"] == {"optim": "adamw", "optim.lr": 0.5, "model.dropout": 0.1}
     assert summary["baseline"]["value"] == 2.6
     assert summary["best"]["value"] == 1.25

@@ -65,7 +65,7 @@ def test_verbose_shows_rays_output_and_logs_each_decision_and_tracebacks(search)
     done = search[1]
     assert "Started a local Ray instance" in done.stderr
     assert "The end of Ray's gcs_server.out" in done.stdout
-    assert re.search(r"trial 1 after epoch 1: continue \(forecast .*a chance of \d", done.stdout)
+    assert re.search(r"trial 1 after epoch 1: continue \(forecast .*its chance of ending best is \d", done.stdout)
     assert re.search(r'trial 2 raised:\nTraceback.*\n.*f.py", line 8', done.stdout)
 
 

@@ -25,11 +25,19 @@ def test_the_replay_runs_on_the_committed_table(tmp_path):
     for figures in table["methods"].values():
         assert figures["after_20"]["mean"] < typical
     assert (tmp_path / "plot.png").exists()
-    costs = [simulate(MULTI30K, METHODS["tuner"](MULTI30K, seed)) for seed in (0, 1)]
+    costs = [simulate(MULTI30K, METHODS["tuner"](MULTI30K, seed)).seen for seed in (0, 1)]
     assert table["methods"]["tuner"]["after_10"]["mean"] == pytest.approx((costs[0][119] + costs[1][119]) / 2)
 
 
 def test_the_search_is_ahead_of_stock_ray_and_of_chance_by_two_standard_errors():
-    ours, *peers = (replay(MULTI30K, name, seeds=10)[:, -1] for name in ("tuner", "stock Ray", "random"))
+    ours, *peers = (replay(MULTI30K, name, seeds=10)[0, :, -1] for name in ("tuner", "stock Ray", "random"))
     for theirs in peers:
         assert theirs.mean() - ours.mean() > 2 * math.sqrt((theirs.var(ddof=1) + ours.var(ddof=1)) / 10)
+
+
+def test_three_trainings_find_more_than_optuna_and_the_figures_are_json():
+    words = ["-m", "benchmarks.small_budget", "benchmarks/tables/g2p.jsonl", "--seeds", "6", "--json"]
+    shares = json.loads(subprocess.check_output([sys.executable, *words], cwd=ROOT))["tables"]["g2p"]
+    assert list(shares) == ["tuner", "by hand", "Optuna TPE + Hyperband", "random"]
+    assert all(list(by_budget) == ["3", "5", "10"] for by_budget in shares.values())
+    assert 1 >= shares["tuner"]["3"] > shares["Optuna TPE + Hyperband"]["3"] >= 0

@@ -36,3 +36,14 @@ def test_sequential_confirmation_is_seldom_fooled_finds_a_real_gain_and_saves_ru
     assert luck.replaced <= 0.2
     assert real.better >= 0.8
     assert luck.runs < real.runs < 30
+
+
+@pytest.mark.parametrize("noise", ["equal", "all different"])
+def test_adaptive_confirmation_pays_for_the_doubt_and_no_more(noise):
+    luck, fair, plain = (simulate(gain, NOISES[noise], {}, searches=150, seed=gain) for gain in (0, 2, 5))
+    assert luck.better <= 0.06
+    assert luck.replaced <= 0.15
+    assert fair.better >= 0.75
+    assert fair.runs < 14
+    assert plain.better == 1
+    assert plain.runs < 4.5

@@ -25,7 +25,7 @@ class Retention:
         self.published = Published(run.path, say)
         self._run = run
         confirm = run.spec.confirm
-        self._top = max(run.spec.search.keep_checkpoints, confirm.top if confirm else 0)
+        self._top = max(run.spec.search.keep_checkpoints, confirm.configs if confirm else 0)
         self._with_large_files = set(filter(self._has_own_folder, run.record.by_id.values()))
         """These trials may have left their models in their own folder."""
         try:

@@ -78,6 +78,9 @@ def _options(
 def run(
     space: Annotated[Path, typer.Argument(metavar="SPACE", help="A space file, or a W&B sweep file.")],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. [default: runs/<file stem>]")] = None,
+    trainings: Annotated[
+        float | None, typer.Option(metavar="N", min=1, help="Spend at most this many whole trainings, on everything.")
+    ] = None,
     trials: Annotated[int | None, typer.Option(metavar="N", min=1, help="How many trials in all.")] = None,
     set_: Set = None,
     address: Annotated[str | None, typer.Option(metavar="ADDR", help="Join this Ray cluster.")] = None,
@@ -101,6 +104,7 @@ def run(
         overrides = parse_overrides(set_ or [])
         options = Options(
             out=out,
+            trainings=trainings,
             trials=trials,
             overrides=overrides,
             address=address,

@@ -133,6 +133,8 @@ class Ended:
     """It is true if the ending counts against the config, and false if the config was not at fault."""
     by: str | None = None
     """It names the person who stopped the trial, if one did."""
+    epochs_past_the_end: int = 0
+    """The training went on for this many epochs after `max_epochs`. They are spent, but decide nothing."""
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,7 @@ class Confirming:
     seeds: int
     max_seeds: int
     seed_key: str
+    is_adaptive: bool = False
 
 
 @dataclass(frozen=True)

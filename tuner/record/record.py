@@ -63,6 +63,9 @@ class Record:
         self._is_open = False
         self._earlier_seconds = 0.0
         self._opened_at = 0.0
+        self._running: set[TrialId] = set()
+        self.most_at_once = 0
+        """The latest driver has had this many trials running at once."""
         self._latest_at = 0.0
 
     @classmethod
@@ -102,7 +105,7 @@ class Record:
             return self._rounds
         runs = Counter(run.number for run in self.confirmations)
         if settings and settings.most_seeds >= max(runs.values()):
-            return [Confirming(list(runs), settings.seeds, settings.most_seeds, settings.seed_key)]
+            return [Confirming(list(runs), settings.first_seeds, settings.most_seeds, settings.seed_key)]
         seed_key = (settings or ConfirmSettings()).seed_key
         return [Confirming(list(runs), max(2, min(runs.values())), max(2, *runs.values()), seed_key)]
 
@@ -136,6 +139,8 @@ class Record:
                 self.format = event.format
                 self.finished_early = False
                 self.cut_off()
+                self._running.clear()
+                self.most_at_once = 0
             case Slept():
                 # No more than has been counted: the sleep may have come before this driver's first event.
                 self._earlier_seconds -= min(event.seconds, time - self._opened_at)
@@ -164,6 +169,9 @@ class Record:
                     self.steering.append((time, event))
         self._latest_at = time
         if isinstance(event, TrialEvent):
+            is_running = self.by_id[event.trial].state == "running"
+            (self._running.add if is_running else self._running.discard)(event.trial)
+            self.most_at_once = max(self.most_at_once, len(self._running))
             for listener in self.listeners:
                 listener(self.by_id[event.trial], event)
 
@@ -222,6 +230,7 @@ def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused |
                 trial.crashes += 1
         case Paused():
             trial.state = "paused"
+            trial.was_paused = True
             trial.reason = event.reason
         case Restarted():
             trial.epochs_to_reread = trial.epochs_to_reread + trial.epochs - event.epoch if event.is_reread else 0
@@ -233,6 +242,8 @@ def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused |
             trial.reason = event.reason
             trial.blamed = event.blamed
             trial.stopped_by = event.by
+            trial.epochs_spent += event.epochs_past_the_end
+            trial.ran_past_the_end = bool(event.epochs_past_the_end)
             trial.workers_lost = 0
             trial.crashes = 0
         case Stored():

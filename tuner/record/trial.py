@@ -53,6 +53,8 @@ class Trial:
     """It says whether the training would go on from a checkpoint, and is None while that is not known."""
     epochs_spent: int = 0
     """It counts all that the trial has trained, void epochs too."""
+    was_paused: bool = False
+    ran_past_the_end: bool = False
     epochs_to_reread: int = 0
     furthest_epoch: int = 0
     furthest_saved_epoch: int = 0

@@ -8,6 +8,7 @@ from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import Confirmation
 from tuner.search import constraints, left_out
+from tuner.search.budget import trainings_to_find_out
 from tuner.search.confirmation import rounds
 from tuner.search.diagnosis import describe_metric_loss_divergence
 from tuner.search.ranking import checkpoint_for
@@ -104,11 +105,11 @@ def _of_the_checkpoint(spec: Spec, record: Record, winner: Trial) -> Iterator[st
 
 
 def _of_confirmation(spec: Spec, record: Record, evidence: rounds.Evidence | None) -> Iterator[str]:
-    if evidence is None:
-        why = ""
-        if spec.confirm:
-            why = "; confirmation has not ended" if rounds.next_round(spec, record) else "; no other trial finished"
-        yield f"This rests on one run of each config{why}."
+    price = trainings_to_find_out(spec, record, evidence.confirmation if evidence else None)
+    if evidence is None and price:
+        yield f"This rests on one run of each config. The budget is spent; confirming takes at least {price} trainings."
+    elif evidence is None:
+        yield f"This rests on one run of each config{_why_unconfirmed(spec, record)}."
     elif evidence.is_seed_ignored:
         key = record.rounds(spec.confirm)[-1].seed_key
         yield (
@@ -118,6 +119,19 @@ def _of_confirmation(spec: Spec, record: Record, evidence: rounds.Evidence | Non
         )
     else:
         yield _verdict(spec, evidence)
+        if price:
+            yield f"The budget is spent, and to find out takes about {price} more training{'s' * (price > 1)}."
+
+
+def _why_unconfirmed(spec: Spec, record: Record) -> str:
+    if spec.confirm is None:
+        return ""
+    if rounds.next_round(spec, record) is None:
+        return "; no other trial finished"
+    is_over = all(trial.has_ended for trial in record.by_id.values()) and not rounds.missing_trials(spec, record)
+    if is_over and not record.confirmations:
+        return "; no trial beat the baseline, so there was nothing to confirm"
+    return "; confirmation has not ended"
 
 
 def _of_the_dev_set(spec: Spec, scored: Scored) -> Iterator[str]:

@@ -9,6 +9,7 @@ from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import FORMAT, Baseline, Best, Result, TrialResult
 from tuner.search import constraints
+from tuner.search.budget import trainings_spent
 from tuner.search.conclusion import conclusion
 from tuner.search.confirmation import rounds
 from tuner.search.ranking import checkpoint_for, ranked
@@ -37,6 +38,7 @@ def outcome_of(run: RunFolder) -> Outcome:
         metric=record.goal.metric,
         mode=record.goal.mode,
         epochs_trained=record.epochs,
+        trainings=trainings_spent(spec, record),
         best=at_its_best(run, winner) if winner else None,
         baseline=_baseline_of(record),
         trials=[_row(trial) for trial in record.trials],

@@ -28,10 +28,10 @@ from tuner.record.record import Record
 from tuner.record.trial import CUT_SHORT, Trial
 from tuner.search import pending
 from tuner.search.attempt_reports import AttemptReports, Save
-from tuner.search.budget import Budget
+from tuner.search.budget import OUT_OF_BUDGET, Budget
 from tuner.search.confirmation import rounds
 from tuner.search.diagnosis import CRASHED
-from tuner.search.forecast.forecaster import Forecaster
+from tuner.search.forecast.forecaster import Forecaster, likely_winners
 from tuner.search.pruners import create_pruner
 from tuner.search.pruners.base import Action, Decision
 from tuner.search.pruners.forecast import MOST_PAUSED, ForecastPruner
@@ -88,6 +88,7 @@ class Search:
 
         self._requeue_if_all_failed()
         self.budget = Budget(spec, record)
+        self._requeue_what_can_now_be_afforded()
         self._learn_from_record()
         self._decide_on_cut_off_trials()
         self._waiting = deque(trial for trial in record.by_id.values() if trial.state == "cut off")
@@ -98,6 +99,11 @@ class Search:
         if all(trial.state == "failed" for trial in ended):
             for trial in ended:
                 self.record.add(Restarted(trial.id, epoch=0, cause="every trial had failed"))
+
+    def _requeue_what_can_now_be_afforded(self) -> None:
+        for trial in self.record.by_id.values():
+            if trial.role != "search" and trial.reason == OUT_OF_BUDGET and self.budget.allows_runs(1):
+                self.record.add(Restarted(trial.id, epoch=0, cause="search.trainings was raised"))
 
     def _learn_from_record(self) -> None:
         self.forecaster = Forecaster(self.spec, self.record.trials)
@@ -132,7 +138,7 @@ class Search:
         if self._waiting or self._added() or self._may_start() or self._trial_to_promote():
             return True
         self._prune_paused(keep=0)
-        return bool(rounds.missing_trials(self.spec, self.record))
+        return bool(self.budget.affordable_runs())
 
     def close(self) -> None:
         """Record that a request to finish, if there was one, is done. Call it when there is no work left."""
@@ -151,20 +157,51 @@ class Search:
         return trial
 
     def _resume_waiting(self) -> Trial | None:
-        return self._resume(self._waiting.popleft()) if self._waiting else None
+        while self._waiting:
+            trial = self._waiting.popleft()
+            if self._can_resume(trial):
+                return self._resume(trial)
+            self._end(trial, "pruned", OUT_OF_BUDGET, blamed=trial.role == "search")
+        return None
 
     def _promote(self) -> Trial | None:
         trial = self._trial_to_promote()
         return self._resume(trial) if trial else None
 
     def _trial_to_promote(self) -> Trial | None:
-        if isinstance(self.pruner, ForecastPruner) and self.budget.allows_promotion():
-            return self.pruner.trial_to_promote(can_start_another=self._may_start())
-        return None
+        if not (isinstance(self.pruner, ForecastPruner) and self.budget.allows_promotion()):
+            return None
+        may_start = self._may_start()
+        if may_start and self.budget.is_probing():
+            return None
+        favourite = self._favourite()
+        if favourite and favourite.state == "paused" and self._can_resume(favourite):
+            return favourite
+        return next(filter(self._can_resume, self.pruner.trials_to_promote(can_start_another=may_start)), None)
+
+    def _favourite(self) -> Trial | None:
+        """Return the trial for whose end `search.trainings` holds epochs back: the likely winner, if it can end."""
+        if not self.spec.search.trainings:
+            return None
+        hopefuls = likely_winners(self.spec, self.forecaster)
+        return next(
+            (trial for trial in hopefuls if self.budget.can_finish(trial, self._epochs_to_go_on_from(trial))), None
+        )
+
+    def _epochs_to_go_on_from(self, trial: Trial) -> int:
+        if trial.state == "running":
+            return trial.epochs
+        stored = [epoch for epoch, name in trial.checkpoints.items() if self._is_stored(name)]
+        return max(stored, default=0)
+
+    def _can_resume(self, trial: Trial) -> bool:
+        starts_over = trial.can_resume is False
+        return self.budget.allows_epoch(
+            trial, self._favourite(), 0 if starts_over else self._epochs_to_go_on_from(trial)
+        )
 
     def _resume(self, trial: Trial) -> Trial:
-        stored = [epoch for epoch, name in trial.checkpoints.items() if self._is_stored(name)]
-        self._restart(trial, max(stored, default=0))
+        self._restart(trial, self._epochs_to_go_on_from(trial))
         return trial
 
     def _prune_paused(self, keep: int) -> None:
@@ -173,19 +210,22 @@ class Search:
                 self._end(trial, "pruned", reason)
 
     def _may_start(self) -> bool:
-        return not self._is_space_used_up and self.budget.allows_new_trial()
+        is_allowed = not self._is_space_used_up and self.budget.allows_new_trial()
+        return is_allowed and (not self.record.trials or self.budget.spares_an_epoch(self._favourite()))
 
     def _added(self) -> list[pending.PendingConfig]:
-        """Return the configs that people added. The budget does not hold them back, but the baseline comes first."""
+        """Return the configs that people added. Only `search.trainings` and the baseline hold them back."""
         awaits_baseline = not self.record.trials and self.spec.baseline
-        return [] if self.record.is_finishing or awaits_baseline else pending.added(self.record)
+        added = [] if self.record.is_finishing or awaits_baseline else pending.added(self.record)
+        is_affordable = added and self.budget.allows_added_trial() and self.budget.spares_an_epoch(self._favourite())
+        return added if is_affordable else []
 
     def _start_added(self) -> Trial | None:
         added = self._added()
         return self._start_sampled(added[0]) if added else None
 
     def _start_new(self) -> Trial | None:
-        if not self._may_start():
+        if not (self._may_start() and self.budget.has_room_for_another()):
             return None
         if not self.record.trials and (baseline := self.spec.baseline):
             return self._start(Suggestion(baseline, "baseline"))
@@ -208,7 +248,7 @@ class Search:
             return None
         self._prune_paused(keep=0)
         round_ = rounds.next_round(self.spec, self.record)
-        missing = rounds.missing_trials(self.spec, self.record)
+        missing = self.budget.affordable_runs()
         if not (round_ and missing):
             return None
         self.record.add_round(round_)
@@ -273,23 +313,39 @@ class Search:
         if not math.isfinite(value):
             return self._end(trial, "diverged", f"{self.goal.metric} became {value} at epoch {trial.epochs}")
         if trial.epochs >= self.spec.max_epochs:
+            if may_prune and trial in self._running and self.budget.stops_trials_at_max_epochs():
+                return self._complete(trial, f"stopped at max_epochs ({self.spec.max_epochs})")
             return Decision(Action.CONTINUE, "that was its last epoch, and it runs on to its own end")
         if not (decision := self._patience.prune(trial)).goes_on:
             return self._end(trial, "converged", decision.reason)
-        if self.pruner is None:
-            return Decision(Action.CONTINUE, "asha is off")
-        if trial.role != "search":
-            return Decision(Action.CONTINUE, f"a {trial.role} run is never pruned")
-        if not may_prune:
-            return Decision(Action.CONTINUE, "it is judged once it has saved")
-        decision = self.pruner.prune(trial, can_pause=bool(trial.can_resume) and trial.last_saved_epoch == trial.epochs)
+        can_pause = bool(trial.can_resume) and trial.last_saved_epoch == trial.epochs
+        decision = self._ask_pruner(trial, can_pause) if may_prune else Decision(Action.CONTINUE, "it has yet to save")
+        if decision.goes_on and not self.budget.allows_epoch(trial, self._favourite()):
+            is_worth_pausing = can_pause and trial.role == "search" and isinstance(self.pruner, ForecastPruner)
+            decision = Decision(Action.PAUSE if is_worth_pausing else Action.STOP, OUT_OF_BUDGET)
         if decision.action is Action.STOP:
-            self._end(trial, "pruned", decision.reason)
+            self._end(trial, "pruned", decision.reason, blamed=trial.role == "search")
         elif decision.action is Action.PAUSE:
             self.record.add(Paused(trial.id, decision.reason))
             self._running.discard(trial)
             self._prune_paused(keep=MOST_PAUSED)
         return Decision(Action.STOP, trial.reason, decision.details) if trial.has_ended else decision
+
+    def _ask_pruner(self, trial: Trial, can_pause: bool) -> Decision:
+        if self.pruner is None:
+            return Decision(Action.CONTINUE, "asha is off")
+        if trial.role != "search":
+            return Decision(Action.CONTINUE, f"a {trial.role} run is never pruned")
+        if not self.spec.search.trainings:
+            return self.pruner.prune(trial, can_pause)
+        is_probe = not (trial.was_paused or trial.chosen) and self.budget.is_probing(but=trial)
+        if not is_probe and trial is self._favourite() and not self._may_start():
+            return Decision(Action.CONTINUE, "it is the likely winner, and no other trial can start")
+        decision = self.pruner.prune(trial, can_pause)
+        may_wait = decision.goes_on and is_probe and can_pause
+        if may_wait and isinstance(self.pruner, ForecastPruner) and self.pruner.can_tell_apart(trial):
+            return Decision(Action.PAUSE, "other configs get their first epochs before any is finished")
+        return decision
 
     def _report_without_metric(self, trial: Trial, metrics: Mapping[str, float], checkpoint: str | None) -> Decision:
         attempt = self._reports_of_attempt[trial]
@@ -412,7 +468,8 @@ class Search:
         return self._end(trial, "completed", reason)
 
     def _end(self, trial: Trial, state: EndState, reason: str, blamed: bool = True, by: str | None = None) -> Decision:
-        self.record.add(Ended(trial.id, state, reason, blamed, by))
+        extra = len(self._reports_of_attempt[trial].past_the_end) if trial in self._running else 0
+        self.record.add(Ended(trial.id, state, reason, blamed, by, extra if extra >= _EPOCHS_PAST_THE_END else 0))
         if not by:
             self.budget.count_ending(trial)
         self._running.discard(trial)

@@ -12,7 +12,7 @@ from tuner.space.document import validate
 from tuner.space.params import Param
 from tuner.space.spec import Spec
 
-BUDGET_KEYS = ("trials", "epochs", "time_limit", "concurrency")
+BUDGET_KEYS = ("trainings", "trials", "epochs", "time_limit", "concurrency")
 
 
 @dataclass(frozen=True)

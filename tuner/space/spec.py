@@ -43,6 +43,8 @@ def is_task(train: Any) -> bool:
 
 
 class SearchSettings(Settings):
+    trainings: float | None = Field(default=None, ge=1, le=10**7)
+    """This is a hard limit on all that is trained, confirmation too. One training is `max_epochs` epochs."""
     trials: int | None = Field(default=None, ge=1)
     """Start this many trials, the baseline included. With no budget at all, the default is 20."""
     epochs: int | None = Field(default=None, ge=1)
@@ -94,17 +96,30 @@ class Resources(Settings):
 
 
 class ConfirmSettings(Settings):
-    top: int = Field(default=3, ge=1)
-    """Train this many of the best searched configs again."""
-    seeds: int = Field(default=3, ge=2, le=1000)
+    top: int | None = Field(default=None, ge=1)
+    """Train this many of the best searched configs again. With none of these numbers, the evidence decides."""
+    seeds: int | None = Field(default=None, ge=2, le=1000)
+    """Train each on this many fresh seeds. Once any number is given, this and `top` default to 3."""
     max_seeds: int | None = Field(default=None, ge=2, le=1000)
     """Go on with more seeds, up to this many, while the verdict is open."""
     seed_key: str = "seed"
     """This key of the config takes each fresh seed."""
 
     @property
+    def configs(self) -> int:
+        return self.top or 3
+
+    @property
+    def first_seeds(self) -> int:
+        return self.seeds or 3
+
+    @property
     def most_seeds(self) -> int:
-        return max(self.seeds, self.max_seeds or 0)
+        return max(self.first_seeds, self.max_seeds or 0)
+
+    @property
+    def most_adaptive_seeds(self) -> int:
+        return self.max_seeds or 10
 
 
 class OutputSettings(Settings):
@@ -317,7 +332,7 @@ class Spec(Settings):
     @property
     def trial_budget(self) -> float:
         budget = self.search
-        if budget.trials or budget.epochs or budget.time_limit or budget.sampler == "grid":
+        if budget.trainings or budget.trials or budget.epochs or budget.time_limit or budget.sampler == "grid":
             return budget.trials or math.inf
         return DEFAULT_TRIALS
 

@@ -44,7 +44,7 @@ def with_caveats(run: RunFolder, event: Added | Changed) -> str:
         outside = [key for key, value in event.params.items() if not spec.space[key].holds(value)]
         sentences += [f"Its {key} lies outside the range." for key in outside]
     elif event.changes:
-        is_of_the_budget = event.changes.search.keys() & {"trials", "epochs", "time_limit"}
+        is_of_the_budget = event.changes.search.keys() & {"trainings", "trials", "epochs", "time_limit"}
         if is_of_the_budget and spec.search.trials is None:
             if spec.trial_budget == math.inf:
                 sentences.append("The number of trials has no limit.")

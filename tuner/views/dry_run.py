@@ -2,9 +2,13 @@
 
 import math
 
+from tuner.record.record import Record
+from tuner.search.budget import runs_held_back
+from tuner.search.confirmation import rounds
 from tuner.search.forecast.rungs import rung_levels
 from tuner.space.params import Param
 from tuner.space.spec import Spec
+from tuner.views.cost import most_cost
 from tuner.views.text import count, duration, printable, settings
 
 _NAME_WIDTH = 11
@@ -16,6 +20,8 @@ def describe(spec: Spec) -> str:
     gpus = "a GPU if there is one" if resources.gpus is None else f"{resources.gpus:g} GPU"
     next_line = "\n" + " " * _NAME_WIDTH
     rows = {
+        "Costs": most_cost(spec, Record(goal)),
+        "Trials": _trials(spec),
         "Runs": spec.train or " ".join(spec.command or []),
         "Goal": f"{goal.mode} {goal.metric}, within {count(spec.max_epochs, 'epoch')}",
         "Space": next_line.join(f"{key}: {_range(param)}" for key, param in spec.space.items()),
@@ -27,7 +33,6 @@ def describe(spec: Spec) -> str:
         "Rungs": _rungs(spec),
         "Patience": _patience(spec),
         "A trial": f"{count(resources.workers, 'worker')} with {resources.cpus:g} CPU and {gpus}",
-        "At most": _cost(spec),
     }
     return printable("\n".join(name.ljust(_NAME_WIDTH) + text for name, text in rows.items() if text))
 
@@ -51,19 +56,19 @@ def _patience(spec: Spec) -> str:
     return f"{spec.patience}, min_delta {spec.min_delta:g}" if spec.min_delta else str(spec.patience)
 
 
-def _cost(spec: Spec) -> str:
-    trials = spec.most_trials
-    epochs = trials * spec.max_epochs
-    limits = [f"{count(trials, 'trial')}, {count(epochs, 'epoch')}"] if trials < math.inf else []
+def _trials(spec: Spec) -> str:
+    limits = [f"at most {spec.most_trials:,}"] if spec.most_trials < math.inf else []
     if spec.search.epochs:
         limits.append(f"no new trial after {count(spec.search.epochs, 'epoch')}")
     if spec.search.time_limit:
         limits.append(f"no new trial after {duration(spec.search.time_limit)}")
     if spec.confirm:
-        baselines = 1 if spec.baseline else 0
-        top = min(spec.confirm.top, trials - baselines)
-        runs = (top + baselines) * spec.confirm.most_seeds if top else 0
-        limits.append(f"then {count(runs, 'confirmation run')}, {count(runs * spec.max_epochs, 'epoch')}")
-        if trials < math.inf:
-            limits.append(f"{count(epochs + runs * spec.max_epochs, 'epoch')} in all")
+        record = Record(spec.goal)
+        fewest, most = rounds.fewest_and_most_runs(spec, record)
+        held_back = runs_held_back(spec, record)
+        if spec.search.trainings and most:
+            kept = f"{held_back} trainings are held back" if held_back else "too little is left"
+            limits.append(f"{kept} to confirm, which takes {fewest} or more")
+        else:
+            limits.append(f"then {f'{fewest} to ' if fewest < most else ''}{count(most, 'confirmation run')}")
     return "; ".join(limits)

@@ -17,6 +17,7 @@ from tuner.record.trial import Trial
 from tuner.search.budget import most_trials
 from tuner.search.constraints import breaches
 from tuner.search.ranking import leaderboard
+from tuner.views.cost import spent
 from tuner.views.text import count, duration, printable, show
 
 _STYLES = {
@@ -98,7 +99,7 @@ def tally(run: RunFolder, seconds_left: float | None = None) -> str:
     if by_state := ", ".join(f"{number} {state}" for state, number in states.most_common()):
         trials += f" ({by_state})"
     left = "" if seconds_left is None else f", about {duration(seconds_left)} left"
-    return f"{trials}, {count(record.epochs, 'epoch')}, {duration(record.seconds)}{left}"
+    return f"{trials}, {spent(run.spec, record)}, {duration(record.seconds)}{left}"
 
 
 def trials_csv(run: RunFolder) -> str:

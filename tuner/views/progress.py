@@ -13,7 +13,8 @@ from tuner.curves import lookup
 from tuner.record.events import Ended, Lost, Noted, Paused, Reported, Restarted, Started, Stored, TrialEvent
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.time_left import seconds_left
+from tuner.search.time_left import Pace, seconds_left
+from tuner.views.cost import most_cost
 from tuner.views.leaderboard import board, tally
 from tuner.views.text import printable, settings, show
 
@@ -28,6 +29,7 @@ class Progress:
         self._live = Live(console=console, auto_refresh=False, transient=True) if console.is_interactive else None
         self._drawn_at = -math.inf
         self._is_tally_due = False
+        self._is_pace_told = Pace.of(run.spec, run.record) is not None
         if self._live is None:
             run.record.listeners.append(self._print)
 
@@ -37,6 +39,9 @@ class Progress:
             yield
 
     def tick(self) -> None:
+        if not self._is_pace_told and Pace.of(self._run.spec, self._run.record):
+            self._is_pace_told = True
+            self._console.out(f"It costs {most_cost(self._run.spec, self._run.record)}.")
         if self._live and time.monotonic() - self._drawn_at > _REDRAW_SECONDS:
             rows = max(3, min(20, self._console.height - 12))
             self._live.update(board(self._run, rows, self._seconds_left()), refresh=True)

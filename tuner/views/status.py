@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -9,8 +10,7 @@ from typing import Any, Self
 from tuner.record.folder import RunFolder
 from tuner.result import Result
 from tuner.search import pending
-from tuner.search.budget import Budget
-from tuner.search.confirmation import rounds
+from tuner.search.budget import Budget, trainings_to_find_out
 from tuner.search.left_out import unconfirmed_leader
 from tuner.search.outcome import summarize
 from tuner.search.time_left import seconds_left
@@ -60,8 +60,9 @@ def _waiting_requests(run: RunFolder) -> list[str]:
 
 
 def _has_more_to_start(run: RunFolder) -> bool:
-    has_budget = Budget(run.spec, run.record).allows_new_trial()
-    return bool(has_budget or pending.added(run.record) or rounds.missing_trials(run.spec, run.record))
+    budget = Budget(run.spec, run.record)
+    has_added = pending.added(run.record) and budget.allows_added_trial()
+    return bool(budget.allows_new_trial() or has_added or budget.affordable_runs())
 
 
 def words_to_find_out(run: RunFolder, result: Result) -> list[object] | None:
@@ -70,10 +71,16 @@ def words_to_find_out(run: RunFolder, result: Result) -> list[object] | None:
     Return None if nothing is open, or if the search came from no file.
     """
     seeds = _seeds_to_find_out(run, result)
-    if seeds is None or run.given_as.file is None:
+    trainings = trainings_to_find_out(run.spec, run.record, result.confirmation, seeds)
+    if not (seeds or trainings) or run.given_as.file is None:
         return None
-    overrides = {key: value for key, value in run.given_as.overrides.items() if key != "confirm.max_seeds"}
-    overrides["confirm.max_seeds"] = seeds
+    changes: dict[str, object] = {"confirm.max_seeds": seeds} if seeds else {}
+    if run.spec.confirm is None and not run.record.confirmations:
+        changes = {"confirm": True}
+    if trainings:  # the search itself stays as it is
+        changes |= {"search.trainings": math.ceil(result.trainings.total) + trainings}
+        changes |= {"search.trials": len(run.record.trials)}
+    overrides = {key: value for key, value in run.given_as.overrides.items() if key not in changes} | changes
     words: list[object] = ["run", _from_here(run.origin / run.given_as.file), "--out", run.path]
     for key, value in overrides.items():
         words += ["--set", f"{key}={json.dumps(value, ensure_ascii=False)}"]

@@ -65,7 +65,7 @@ class Terminal:
         self._front(run, result)
         stopped = [trial for trial in run.record.trials if trial.state in ("pruned", "converged")]
         saved = sum(run.spec.max_epochs - trial.epochs for trial in stopped)
-        self.say(f"Stopping early saved {saved:,} of {count(saved + run.record.epochs, 'epoch')}.")
+        self.say(f"Stopping early saved {saved:,} of the trials' {count(saved + run.record.epochs, 'epoch')}.")
         self._files(run, result.best)
 
     def _params(self, run: RunFolder, best: Best) -> None:

@@ -250,17 +250,21 @@ def test_the_time_left_follows_the_pace_the_budget_and_the_confirmation(start, c
     record.clock = lambda: now[0]
     pair = [search.next(), search.next()]
     assert seconds_left(search.spec, record) is None
-    now[0] = 10
+    now[0] = 50
     for trial in pair:
         search.report(trial, {"wer": 1})
-    # Two at a time, at 10 s an epoch: 3 epochs of these, 4 more trials of 4, and 4 confirmation runs of 4.
-    assert seconds_left(search.spec, record) == 30 + 80 + 80
+    assert seconds_left(search.spec, record) is None  # most of that was the workers' start
+    now[0] = 60
+    for trial in pair:
+        search.report(trial, {"wer": 0.9})
+    # Two at a time, at 10 s an epoch: 2 epochs of these, 4 more trials of 4, and 4 confirmation runs of 4.
+    assert seconds_left(search.spec, record) == 20 + 80 + 80
     driver.ask("stop")
     status = json.loads(driver.ask("status", "--json"))
     assert status["live"]
-    assert status["seconds_left"] == 30 + 80
-    assert status["epochs_trained"] == 2
-    assert "about 1m 50s left" in driver.ask("status")
+    assert status["seconds_left"] == 20 + 80
+    assert status["epochs_trained"] == 4
+    assert "about 1m 40s left" in driver.ask("status")
     status = json.loads(cli("status", driver.folder, "--json")[1])
     assert not status["live"]
     assert status["seconds_left"] is None

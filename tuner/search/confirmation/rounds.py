@@ -4,6 +4,7 @@ A search may be confirmed in several rounds, as when it is extended or given mor
 settings, so its runs count for ever. Only the `confirm` of the present command can start new ones.
 """
 
+import dataclasses
 import math
 import statistics
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import Confirmation, ConfirmationRun
 from tuner.search import constraints
+from tuner.search.confirmation import adaptive
 from tuner.search.confirmation.significance import Finding, SeedPlan, weigh
 from tuner.search.ranking import ranked
 from tuner.space import dotted
@@ -39,7 +41,7 @@ class _Comparison(NamedTuple):
 
     finding: Finding
     runs: set[TrialId]
-    plan: SeedPlan
+    confidence: float
     is_seed_ignored: bool
 
     def seeds_of(self, number: int | None) -> int:
@@ -60,11 +62,39 @@ def next_round(spec: Spec, record: Record) -> Confirming | None:
     able = [trial for trial in ranked(spec, record.trials) if trial.is_finished]
     searched = [trial.number for trial in able if not trial.is_baseline]
     tried = {run.number for run in record.confirmations}
-    numbers = [number for place, number in enumerate(searched) if place < spec.confirm.top or number in tried]
+    numbers = [number for place, number in enumerate(searched) if place < spec.confirm.configs or number in tried]
     if not numbers:  # the baseline has nothing to be compared with
         return None
     numbers += [trial.number for trial in able if trial.is_baseline]
-    return Confirming(numbers, spec.confirm.seeds, spec.confirm.most_seeds, spec.confirm.seed_key)
+    if is_adaptive(spec, record):
+        return Confirming(numbers, adaptive.FIRST_SEEDS, spec.confirm.most_adaptive_seeds, spec.confirm.seed_key, True)
+    return Confirming(numbers, spec.confirm.first_seeds, spec.confirm.most_seeds, spec.confirm.seed_key)
+
+
+def is_adaptive(spec: Spec, record: Record) -> bool:
+    """Say whether confirmation chooses its runs one by one. It needs a baseline, and keeps to the way that it began."""
+    if not (spec.confirm and spec.baseline) or spec.confirm.top or spec.confirm.seeds:
+        return False
+    baseline = record.baseline
+    if baseline is None and record.trials:
+        return False
+    if baseline and baseline.has_ended and (not baseline.is_finished or constraints.violation(spec, baseline)):
+        return False
+    earlier = record.rounds(spec.confirm)
+    return all(round_.is_adaptive for round_ in earlier) if earlier else spec.confirm.max_seeds is None
+
+
+def fewest_and_most_runs(spec: Spec, record: Record) -> tuple[int, int]:
+    """Return how many runs a verdict takes at the least, and how many a round may take at the most."""
+    if spec.confirm is None:
+        return 0, 0
+    baselines = 1 if spec.baseline else 0
+    configs = int(min(spec.confirm.configs, spec.most_trials - baselines))
+    if not configs:
+        return 0, 0
+    if is_adaptive(spec, record):
+        return 2 * adaptive.FIRST_SEEDS - 1, (configs + 1) * spec.confirm.most_adaptive_seeds
+    return (configs + baselines) * spec.confirm.first_seeds, (configs + baselines) * spec.confirm.most_seeds
 
 
 def missing_trials(spec: Spec, record: Record) -> list[tuple[Trial, int]]:
@@ -96,7 +126,7 @@ def conclude(spec: Spec, record: Record) -> Evidence | None:
         challenger=found.challenger,
         winner=_winner(spec, record, found),
         seeds_needed=found.seeds_needed,
-        confidence=best.plan.confidence,
+        confidence=best.confidence,
     )
     seeds = best.seeds_of(found.challenger) or len({run.seed for run in best.runs})
     return Evidence(confirmation, seeds, best.is_seed_ignored)
@@ -155,12 +185,102 @@ def _state_of(spec: Spec, record: Record, round_: Confirming) -> _RoundState:
     trials = _contenders(spec, record, round_)
     seeds = _seeds(spec, round_)
     withdrawn = {run.number for run in record.confirmations if run.stopped_by and run.seed in seeds}
+    if round_.is_adaptive:
+        return _AdaptiveRound(spec, record, round_, trials, withdrawn).state()
     left = [trial for trial in trials if trial.number not in withdrawn]
     if any(not trial.is_baseline for trial in left):
         return _weigh_each_seed(spec, record, round_, left)
-    return _RoundState(
-        [], _weigh_each_seed(spec, record, round_, trials).latest
-    )  # the seeds before the stop still count
+    before_the_stop = _weigh_each_seed(spec, record, round_, trials).latest
+    return _RoundState([], before_the_stop)
+
+
+class _AdaptiveRound:
+    """It weighs all the runs that have ended, and gives the next to the best challenger whose case is open."""
+
+    def __init__(
+        self, spec: Spec, record: Record, round_: Confirming, trials: list[Trial], withdrawn: set[int]
+    ) -> None:
+        self._spec = spec
+        self._record = record
+        self._seeds = _seeds(spec, round_)
+        self._withdrawn = withdrawn
+        self._baseline = next((trial for trial in trials if trial.is_baseline), None)
+        self._challengers = [trial for trial in trials if not trial.is_baseline]
+        self._out = dropped(record) | ruled_out(spec, record)
+        tried = (run.number for run in record.confirmations if not record.trials[run.number].is_baseline)
+        self._turns = list(dict.fromkeys(tried))
+        self._runs = {
+            trial: [run for seed in self._seeds if (run := record.by_id.get(TrialId(trial.number, seed)))]
+            for trial in trials
+        }
+
+    def state(self) -> _RoundState:
+        if self._baseline is None:  # it no longer meets the constraints
+            return _RoundState([], None)
+        findings = {trial: found for trial in self._challengers if (found := self._weigh(trial, self._baseline))}
+        runs = {run.id for runs in self._runs.values() for run in runs if run.has_ended}
+        if not findings:
+            is_all_out = any(trial.number in self._out for trial in self._challengers)
+            nothing = _Comparison(Finding("worse", None, self._baseline.number), runs, adaptive.CONFIDENCE, False)
+            return _RoundState(self._wanted(self._baseline, findings), nothing if is_all_out else None)
+
+        def standing(trial: Trial) -> tuple[bool, bool, float]:
+            found = findings[trial]
+            return found.verdict != "better", found.winner != trial.number, statistics.fmean(self._costs(trial))
+
+        best = findings[min(findings, key=standing)]
+        if _is_seed_ignored(self._spec, self._record, best, self._baseline.number):
+            unclear = Finding("unclear", best.challenger, self._baseline.number, best.gain)
+            return _RoundState([], _Comparison(unclear, runs, adaptive.CONFIDENCE, True))
+        return _RoundState(self._wanted(self._baseline, findings), _Comparison(best, runs, adaptive.CONFIDENCE, False))
+
+    def _costs(self, trial: Trial) -> list[float]:
+        return [run.cost for run in self._runs[trial] if run.is_finished]
+
+    def _weigh(self, trial: Trial, baseline: Trial) -> Finding | None:
+        """Return what the challenger's runs show, or None if it is out or has had too few."""
+        fresh = self._costs(trial)
+        if trial.number in self._out or len(fresh) < adaptive.FIRST_SEEDS:
+            return None
+        theirs = [baseline.cost, *self._costs(baseline)]
+        has_successor = has_fallen(self._spec, self._record, baseline)
+        if len(theirs) < adaptive.FIRST_SEEDS:
+            return Finding("unclear", trial.number, trial.number) if has_successor else None
+        duel = adaptive.Duel(trial.cost, fresh, theirs, self._turns.index(trial.number), len(self._seeds))
+        found = duel.finding(trial.number, baseline.number)
+        return dataclasses.replace(found, winner=trial.number, still_open=[]) if has_successor else found
+
+    def _wanted(self, baseline: Trial, findings: dict[Trial, Finding]) -> list[TrialId]:
+        if baseline.number in self._withdrawn:
+            return []
+        is_under_way = any(not run.has_ended for runs in self._runs.values() for run in runs)
+        confirmed = [trial for trial, found in findings.items() if found.verdict == "better"]
+        means = [statistics.fmean([baseline.cost, *self._costs(baseline)])]
+        to_beat = min(means + [statistics.fmean(self._costs(trial)) for trial in confirmed])
+        for trial in self._challengers:
+            found = findings.get(trial)
+            if trial in confirmed or (found and has_fallen(self._spec, self._record, baseline)):
+                break
+            is_open = bool(found.still_open) if found else bool(self._runs[trial]) or trial.cost < to_beat
+            if is_open and trial.number not in self._out | self._withdrawn:
+                first = [TrialId(trial.number, seed) for seed in self._seeds[: adaptive.FIRST_SEEDS]]
+                first += [TrialId(baseline.number, seed) for seed in self._seeds[: adaptive.FIRST_SEEDS - 1]]
+                if is_under_way and not self._runs[trial]:
+                    return []
+                if is_under_way or any(run not in self._record.by_id for run in first):
+                    return first
+                if next_run := self._next_run(trial, baseline):
+                    return [next_run]
+        return []
+
+    def _next_run(self, trial: Trial, baseline: Trial) -> TrialId | None:
+        """Return a run of the side that has fewer results, or of the baseline if they are level."""
+        is_behind = len(self._costs(trial)) <= len(self._costs(baseline))
+        for side in (trial, baseline) if is_behind else (baseline, trial):
+            runs = (TrialId(side.number, seed) for seed in self._seeds)
+            if run := next((run for run in runs if run not in self._record.by_id), None):
+                return run
+        return None
 
 
 def _weigh_each_seed(spec: Spec, record: Record, round_: Confirming, trials: list[Trial]) -> _RoundState:
@@ -187,7 +307,7 @@ def _weigh_each_seed(spec: Spec, record: Record, round_: Confirming, trials: lis
             finding = Finding(
                 "unclear", finding.challenger, finding.winner if baseline is None else baseline, finding.gain
             )
-        latest = _Comparison(finding, set(wanted), plan, is_seed_ignored)
+        latest = _Comparison(finding, set(wanted), plan.confidence, is_seed_ignored)
         if len(costs[remaining[0]]) < plan.least_seeds:  # machines failed on some seeds
             continue
         if not finding.still_open or baseline is None:
@@ -219,7 +339,7 @@ def _is_seed_ignored(spec: Spec, record: Record, finding: Finding, baseline: int
         losses = [held_out_loss(run.best_report) or 0.0 for run in runs]
         is_small_beside_gain = not finding.gain or _spread(values) <= _SAME_AS_SHARE_OF_GAIN * abs(finding.gain)
         scale = abs(finding.gain or 0)
-        if len(runs) < 3 or not (is_small_beside_gain and _are_same(values, scale) and _are_same(losses, scale)):
+        if len(runs) < 2 or not (is_small_beside_gain and _are_same(values, scale) and _are_same(losses, scale)):
             return False
     return True
 

@@ -21,7 +21,7 @@ _SHARE_OF_THE_LAST_TEST = 0.5  # of that risk. The tests after fewer seeds share
 _RISK_OF_A_CHANGE = 0.15  # that luck alone is enough to replace the baseline
 _HOPELESS = 0.05  # a candidate's chance of being shown better by the last seed
 _CLEARLY_BEHIND = 0.025  # the p-value of its gap to the leader
-_MOST_SEEDS_NEEDED = 1000
+MOST_SEEDS_NEEDED = 1000
 _FLOAT_NOISE = 1e-6  # of a value, as when a count is summed and divided in 32 bits
 
 
@@ -124,7 +124,7 @@ def weigh(costs: Costs, baseline: int | None, plan: SeedPlan, seed_count: int) -
 def _seeds_needed(gain: _Gain, plan: SeedPlan) -> int | None:
     """Return how many seeds the interval needs to leave out 0, if the gain and its spread stay as they are."""
     tail = plan.tail(plan.most_seeds)
-    counts = range(gain.seeds + 1, _MOST_SEEDS_NEEDED + 1)
+    counts = range(gain.seeds + 1, MOST_SEEDS_NEEDED + 1)
     return next((seeds for seeds in counts if gain.margin(tail, seeds) < abs(gain.mean)), None)
 
 
@@ -157,10 +157,10 @@ def _chance_of_a_verdict(gain: _Gain, plan: SeedPlan) -> float:
 
 def _gain(old: np.ndarray, new: np.ndarray, table: np.ndarray) -> _Gain:
     differences = old - new
-    return _Gain(float(differences.mean()), max(float(differences.std(ddof=1)), _rounding(table)), len(differences))
+    return _Gain(float(differences.mean()), max(float(differences.std(ddof=1)), rounding(table)), len(differences))
 
 
-def _rounding(table: np.ndarray) -> float:
+def rounding(table: np.ndarray) -> float:
     """Return the deviation that a difference of two runs has from the metric's coarseness alone.
 
     A metric that counts errors moves in steps, so a few seeds may agree by chance. That does not make them exact.

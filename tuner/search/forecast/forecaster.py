@@ -194,3 +194,14 @@ class Forecaster:
         open_rows = [self.rungs.rows[trial] for trial in self._open if is_rival[self.rungs.rows[trial]]]
         hopes = [(self._means[row], self._deviations[row]) for row in open_rows if self._means[row] < reached]
         return min(hopes, default=(reached, 0.0))
+
+
+def likely_winners(spec: Spec, forecaster: Forecaster) -> list[Trial]:
+    """Return the open trials of the search that are, or are forecast to end, ahead of every whole run. Best first."""
+    forecasts, _ = forecaster.forecasts()
+    rungs = forecaster.rungs
+    costs = np.where(np.isnan(forecasts), rungs.best_costs, forecasts)
+    is_able = rungs.side_costs[:, 0] == 0 if spec.constraints else np.ones(len(costs), dtype=bool)
+    to_beat = costs[rungs.is_finished & is_able].min(initial=np.inf)
+    ahead = [rungs.trials[row] for row in np.argsort(costs, kind="stable") if costs[row] < to_beat and is_able[row]]
+    return [trial for trial in ahead if trial.role == "search" and not trial.has_ended]

@@ -37,7 +37,14 @@ class Hyperparameters(NamedTuple):
 class GaussianProcess:
     """It fits a Matérn 5/2 kernel to targets of unit variance. On an unordered axis, points are equal or one apart."""
 
-    def __init__(self, points: Array, targets: Array, variances: Array, is_ordered: NDArray[np.bool_]) -> None:
+    def __init__(
+        self,
+        points: Array,
+        targets: Array,
+        variances: Array,
+        is_ordered: NDArray[np.bool_],
+        length_factors: Array | None = None,
+    ) -> None:
         """Fit the model. Each target has its own `variances`, on top of the noise that is fitted."""
         self.points = points
         self._targets = targets
@@ -48,6 +55,8 @@ class GaussianProcess:
         length_prior = _LogNormal(_LENGTH_PRIOR.median * np.sqrt(dimensions), _LENGTH_PRIOR.log_deviation)
         priors = [*[length_prior] * dimensions, _SIGNAL_PRIOR, _NOISE_PRIOR]
         self._prior_mean = np.log([prior.median for prior in priors])
+        if length_factors is not None:  # some parameters are expected to matter more than others
+            self._prior_mean[:dimensions] += np.log(length_factors)
         self._prior_deviation = np.array([prior.log_deviation for prior in priors])
         self._fit()
 

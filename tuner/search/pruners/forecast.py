@@ -10,6 +10,8 @@ Springenberg and Hutter, 2015), and pauses doubtful trials as Freeze-Thaw does (
 import math
 import statistics
 
+import numpy as np
+
 from tuner.record.trial import Trial
 from tuner.search.constraints import violation
 from tuner.search.forecast.forecaster import Forecast, Forecaster
@@ -23,6 +25,7 @@ _PROMOTE_FROM = 0.9
 _PAUSE_BELOW = 0.75
 _STOP_BELOW = 0.5  # if it cannot pause: a stop is for good, so it takes more evidence
 _HOPELESS_BELOW = 0.02  # it is stopped although it could pause
+_TELLING = 0.4  # the spread of the trials at a rung, as a share of what whole runs gained after it
 MOST_PAUSED = 8  # each holds up to two checkpoints
 
 
@@ -49,10 +52,24 @@ class ForecastPruner(Pruner):
             return Decision(Action.STOP, reason)
         return decision
 
-    def trial_to_promote(self, can_start_another: bool) -> Trial | None:
-        """Return the best paused trial if it beats a new one. With none to start, it need only be worth keeping."""
+    def can_tell_apart(self, trial: Trial) -> bool:
+        """Say whether the trial has reached a rung, and the trials differ there by enough to choose between them.
+
+        They do not if most of a run's gain comes later, as it does with a late decay of the rate.
+        """
+        forecast = self._forecaster.forecast(trial)
+        rungs = self._rungs
+        if forecast is None or forecast.level < rungs.first_rung:
+            return False
+        column = rungs.reached[rungs.rows[trial]]
+        is_there = (rungs.reached >= column) & np.isfinite(rungs.costs[:, column])
+        later_gains = (rungs.costs[:, column] - rungs.best_costs)[is_there & rungs.is_finished]
+        return not len(later_gains) or bool(np.ptp(rungs.costs[is_there, column]) >= _TELLING * np.median(later_gains))
+
+    def trials_to_promote(self, can_start_another: bool) -> list[Trial]:
+        """Return the paused trials that beat a new one, best first. With none to start, less will do."""
         bar = _PROMOTE_FROM if can_start_another else _STOP_BELOW
-        return next((trial for trial, worth in self._paused_best_first().items() if worth >= bar), None)
+        return [trial for trial, worth in self._paused_best_first().items() if worth >= bar]
 
     def paused_beyond(self, count: int) -> list[tuple[Trial, str]]:
         """Return all paused trials but the best `count`, each with the reason to stop it."""

@@ -1,6 +1,7 @@
 """`sampler: auto` spreads its first trials out, and then goes by a Gaussian process and expected improvement.
 
 See Jones, Schonlau and Welch, "Efficient Global Optimization of Expensive Black-Box Functions", 1998.
+Where a key is the learning rate, the `Prior` chooses the first trials, and weighs on the later ones.
 An unfinished trial enters the model as its forecast, with its uncertainty. Constraints follow Gardner and others, 2014.
 """
 
@@ -14,6 +15,7 @@ from tuner.search.forecast.gaussian_process import GaussianProcess, expected_imp
 from tuner.search.samplers.base import Params, Sampler
 from tuner.search.samplers.feasibility import Feasibility
 from tuner.search.samplers.observations import Observations, observe, targets_of
+from tuner.search.samplers.prior import Prior, rate_key
 from tuner.space.spec import Spec
 
 _STARTUP = 6  # trials that are spread out before any model is fitted
@@ -45,6 +47,8 @@ class _Proposal:
         self._seen = seen
         self._fixed = fixed
         self._random = np.random.default_rng(seed)
+        key = rate_key(spec)
+        self._prior = Prior(spec, self.encoder, key) if key else None
         # People put a range around what they believe in, so its middle stands in for a baseline.
         self._centre = np.full(self.encoder.dimensions, 0.5)
         if spec.baseline:
@@ -61,12 +65,16 @@ class _Proposal:
     def _candidates(self) -> Array:
         points = self._seen.points
         anywhere = self.encoder.sample(self._random, _CANDIDATES)
-        if len(points) < _STARTUP:
+        if len(points) < _STARTUP and self._prior is None:
             return self._spread_out(anywhere, points)
         targets, variances = targets_of(self._seen)
         known = targets[np.isfinite(targets)]
         if len(known) < _LEAST_KNOWN or not (np.ptp(known) or self._spec.side_metrics):
-            return self._spread_out(anywhere, points)
+            spread_out = self._spread_out(anywhere, points)
+            if self._prior is None or len(points) >= _STARTUP:
+                return spread_out
+            best = points[np.nan_to_num(targets, nan=np.inf).argmin()] if len(points) else None
+            return np.vstack([self._snap(self._prior.opening_moves(best, points, anywhere)), spread_out])
         return self._by_expected_improvement(anywhere, targets, variances)
 
     def _by_expected_improvement(self, anywhere: Array, targets: Array, variances: Array) -> Array:
@@ -78,7 +86,8 @@ class _Proposal:
         best_first = np.lexsort([targets, ~is_feasible, ~is_known])[: is_known.sum()]  # the last key sorts first
         fitted = self._thinned(best_first)
         feasibility.fit(fitted, self.encoder.is_ordered)
-        model = GaussianProcess(points[fitted], targets[fitted], variances[fitted], self.encoder.is_ordered)
+        lengths = self._prior.length_factors if self._prior else None
+        model = GaussianProcess(points[fitted], targets[fitted], variances[fitted], self.encoder.is_ordered, lengths)
         # Running trials are taken as known, so that new ones go elsewhere.
         pending = np.flatnonzero(self._seen.is_pending)
         model.add_pending(points[pending])
@@ -92,6 +101,8 @@ class _Proposal:
                 promise -= mean
             elif is_feasible.any():  # else any trial that meets the constraints is a gain
                 promise += np.log(expected_improvement(mean, deviation, best).clip(1e-300))
+                if self._prior:
+                    promise += self._prior.log_weight(candidates, trials=len(fitted))
             return candidates[np.argsort(-promise)]
 
         near_best = self._neighbours(points[best_first[:_CENTRES]], radius=0.2)

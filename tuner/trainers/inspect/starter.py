@@ -10,7 +10,7 @@ from tuner.trainers.inspect.past_run import Log
 HEADING = "# A search around an earlier run, which is its baseline. Complete each line marked FILL IN."
 UNSEEN = "the log does not show it"
 CLIP_RANGE = "{type: float, low: 0.1, high: 10.0, log: true}"
-CONFIRM = "confirm: {top: 2, seeds: 3, max_seeds: 10}"
+CONFIRM = "confirm: true"
 
 Setting = tuple[Any, str]
 """A setting is a value and the reason why the user must check it. The reason is empty if they need not."""
@@ -23,7 +23,7 @@ def space_text(log: Log, found: Diagnosis, command: list[str], metric: str, keys
         line("mode", found.mode or "min"),
         *length_lines(log, found),
     ]
-    return "\n".join([HEADING, *command, *goal, "", *keys, "", "search: {trials: 20}", confirm, ""])
+    return "\n".join([HEADING, *command, *goal, "", *keys, "", "search: {trainings: 8}", confirm, ""])
 
 
 def line(key: str, value: object, fill_in: str = "") -> str:

@@ -80,7 +80,7 @@ function openCopy(row) {
 }
 
 function openBudget() {
-  const labels = { trials: "Trials", epochs: "Epochs", time_limit: "Time (seconds, or 90m, 2h)", concurrency: "Trials at once" };
+  const labels = { trainings: "Trainings in all", trials: "Trials", epochs: "Epochs", time_limit: "Time (seconds, or 90m, 2h)", concurrency: "Trials at once" };
   openForm({
     title: "Change the budget",
     help: "Each is for the whole search. The first that is reached stops new trials. Empty is the default.",

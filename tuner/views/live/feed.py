@@ -11,7 +11,7 @@ from tuner.record.folder import RUN_FILE, RunFolder
 from tuner.record.log import EventLog
 from tuner.record.trial import Trial
 from tuner.result import Result
-from tuner.search.budget import most_trials
+from tuner.search.budget import epoch_limit, most_trials
 from tuner.search.constraints import violation
 from tuner.search.ranking import leader
 from tuner.space.changes import BUDGET_KEYS
@@ -144,6 +144,7 @@ class Feed:
         spec = self.run.spec
         record = self.run.record
         shares = [len(record.trials) / most_trials(spec, record)]
+        shares.append(record.epochs_spent() / epoch_limit(spec))
         if spec.search.epochs:
             shares.append(record.epochs / spec.search.epochs)
         if spec.search.time_limit:

@@ -1,0 +1,47 @@
+"""Says in words what a search can cost, and what it has spent."""
+
+import math
+
+from tuner.record.record import Record
+from tuner.search.budget import most_epochs, trainings_spent
+from tuner.search.confirmation import rounds
+from tuner.search.time_left import Pace
+from tuner.space.spec import Spec
+from tuner.views.text import count, duration
+
+
+def most_cost(spec: Spec, record: Record) -> str:
+    """Return the most that it can cost in all, and the time of what is left once an epoch's time is known."""
+    epochs = most_epochs(spec, record)
+    if epochs == math.inf:
+        return _without_a_bound(spec, record)
+    cost = f"at most {_trainings(epochs / spec.max_epochs)} ({count(epochs, 'epoch')})"
+    cost += ", confirmation included" if spec.confirm else ""
+    if pace := Pace.of(spec, record):
+        seconds = max(0, epochs - record.epochs_spent()) * pace.epoch_seconds
+        cost += f"; what is left of that would take one worker {duration(seconds)}"
+    return cost
+
+
+def _without_a_bound(spec: Spec, record: Record) -> str:
+    limits = [f"{_trainings(spec.search.epochs / spec.max_epochs)}"] if spec.search.epochs else []
+    limits += [duration(spec.search.time_limit)] if spec.search.time_limit else []
+    runs = rounds.fewest_and_most_runs(spec, record)[1]
+    confirmation = f", and then up to {_trainings(runs)} to confirm" if runs else ""
+    return f"{' or '.join(limits)}, the rest of the trials that are then running{confirmation}"
+
+
+def spent(spec: Spec, record: Record) -> str:
+    trainings = trainings_spent(spec, record)
+    limit = spec.search.trainings
+    words = f"{_number(trainings.total)} of {_trainings(limit)}" if limit else _trainings(trainings.total)
+    to_confirm = f", {record.epochs_spent('confirmation'):,} of them to confirm" if trainings.confirmation else ""
+    return f"{words} ({count(record.epochs_spent(), 'epoch')}{to_confirm})"
+
+
+def _trainings(number: float) -> str:
+    return f"{_number(number)} training{'' if number == 1 else 's'}"
+
+
+def _number(number: float) -> str:
+    return f"{number:,.2f}".rstrip("0").rstrip(".")
