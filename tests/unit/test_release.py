@@ -59,6 +59,16 @@ def test_a_folder_of_format_2_opens_with_its_steering_its_scores_and_its_weights
     assert perplexity == pytest.approx(before["best"]["value"], rel=1e-4)
 
 
+def test_a_folder_of_format_3_opens_with_its_adaptive_confirmation_and_what_it_spent(tmp_path, cli):
+    shutil.copytree(ROOT / "tests/format_3", tmp_path, dirs_exist_ok=True)
+    before = summary_of(run := tmp_path / "run")
+    now = json.loads(json.dumps(dataclasses.asdict(summarize(RunFolder.read(run)))))
+    for key in ("trials", "best", "trainings"):
+        assert now[key] == before[key]
+    assert (now["confirmation"]["verdict"], now["confirmation"]["runs"]) == ("better", before["confirmation"]["runs"])
+    assert cli("report", run)[0] == 0
+
+
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_init_writes_a_valid_template_and_never_overwrites(cli, tmp_path, template):
     assert template in cli("init", "--help")[1]

@@ -57,7 +57,7 @@ def _patience(spec: Spec) -> str:
 
 
 def _trials(spec: Spec) -> str:
-    limits = [f"at most {spec.most_trials:,}"] if spec.most_trials < math.inf else []
+    limits = [f"at most {spec.most_trials:,.0f}"] if spec.most_trials < math.inf else []
     if spec.search.epochs:
         limits.append(f"no new trial after {count(spec.search.epochs, 'epoch')}")
     if spec.search.time_limit:

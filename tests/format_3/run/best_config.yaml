@@ -1,0 +1,3 @@
+level: 0.8
+max_epochs: 4
+seed: 0
