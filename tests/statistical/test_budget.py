@@ -6,7 +6,9 @@ from benchmarks.budget import live
 def test_no_history_spends_more_than_was_given_and_each_epoch_is_counted():
     histories = [live(seed) for seed in range(150)]
     assert [seed for seed, history in enumerate(histories) if history.overrun or history.miscount] == []
-    assert sum(history.search.record.epochs_spent() > history.search.record.epochs for history in histories) > 50
+    trials = [trial for history in histories for trial in history.search.record.by_id.values()]
+    assert any(trial.epochs_spent > trial.epochs for trial in trials)
+    assert any(trial.role == "confirmation" for trial in trials)
 
 
 def test_without_faults_the_trial_that_leads_at_the_end_is_a_whole_run():

@@ -6,7 +6,6 @@ holds with any number of workers. What the baseline, the likely winner and confi
 
 import math
 import re
-import statistics
 
 from tuner.record.record import Record
 from tuner.record.trial import Trial
@@ -61,7 +60,8 @@ def runs_held_back(spec: Spec, record: Record) -> int:
     if not (trainings and spec.confirm):
         return 0
     fewest, most = rounds.fewest_and_most_runs(spec, record)
-    if trainings - fewest < _LEAST_TO_SEARCH:
+    is_asked_for = spec.confirm.top or spec.confirm.seeds or spec.confirm.max_seeds
+    if trainings - fewest < (_LEAST_TO_SEARCH if is_asked_for else max(_LEAST_TO_SEARCH, fewest)):
         return 0
     return max(fewest, min(most, _MOST_RUNS_HELD_BACK, int(_SHARE_TO_CONFIRM * trainings)))
 
@@ -137,14 +137,11 @@ class Budget:
         epochs = trial.epochs if from_epoch is None else from_epoch
         if trial.role != "search" or trial is favourite:  # finishing these matters more than confirming
             return self.can_finish(trial, epochs)
-        needs = max(1, self._usual_length() - epochs)
+        needs = self.spec.max_epochs - epochs
         return needs <= self._left_for_trials(trial) and self.spares_an_epoch(favourite, but=trial)
 
     def can_finish(self, trial: Trial, from_epoch: int) -> bool:
-        needs = self.spec.max_epochs - from_epoch
-        if trial.role == "search":
-            needs = min(needs, max(1, self._usual_length() - from_epoch))
-        return needs <= self._left(trial)
+        return self.spec.max_epochs - from_epoch <= self._left(trial)
 
     def spares_an_epoch(self, favourite: Trial | None, but: Trial | None = None) -> bool:
         """Say whether the favourite could still be finished, after another trial has had an epoch."""
@@ -158,12 +155,7 @@ class Budget:
 
     def allows_added_trial(self) -> bool:
         """Say whether a config that a person added may start. No limit but `search.trainings` holds it back."""
-        return self._left_for_trials() >= self._usual_length()
-
-    def _usual_length(self) -> int:
-        """Return the epochs that a whole run is expected to take, which patience or the training itself may shorten."""
-        lengths = [trial.epochs for trial in self._record.trials if trial.is_finished]
-        return math.ceil(statistics.fmean(lengths)) if lengths else self.spec.max_epochs
+        return self._left_for_trials() >= self.spec.max_epochs
 
     def allows_runs(self, count: int) -> bool:
         """Say whether this many more confirmation runs can be trained to their end."""
@@ -188,7 +180,7 @@ class Budget:
             return False
         probes = sum(trial.role == "search" and trial is not but for trial in self._record.trials)
         left = self._left_for_trials(but)
-        length = self._usual_length()
+        length = self.spec.max_epochs
         trainings = (left + self._record.epochs_spent("search")) / length
         to_finish = max(1, round(_SHARE_TO_FINISH * trainings))
         left += but.epochs if but else 0

@@ -8,7 +8,7 @@ from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import Confirmation
 from tuner.search import constraints, left_out
-from tuner.search.budget import trainings_to_find_out
+from tuner.search.budget import trainings_spent, trainings_to_find_out
 from tuner.search.confirmation import rounds
 from tuner.search.diagnosis import describe_metric_loss_divergence
 from tuner.search.ranking import checkpoint_for
@@ -106,8 +106,11 @@ def _of_the_checkpoint(spec: Spec, record: Record, winner: Trial) -> Iterator[st
 
 def _of_confirmation(spec: Spec, record: Record, evidence: rounds.Evidence | None) -> Iterator[str]:
     price = trainings_to_find_out(spec, record, evidence.confirmation if evidence else None)
+    needed = f"{price} more training{'s' * (price > 1)}"
+    left = (spec.search.trainings or 0) - trainings_spent(spec, record).total
+    too_little = f"search.trainings leaves {left:.3g}"
     if evidence is None and price:
-        yield f"This rests on one run of each config. The budget is spent; confirming takes at least {price} trainings."
+        yield f"This rests on one run of each config. Confirming takes at least {needed}, and {too_little}."
     elif evidence is None:
         yield f"This rests on one run of each config{_why_unconfirmed(spec, record)}."
     elif evidence.is_seed_ignored:
@@ -120,7 +123,7 @@ def _of_confirmation(spec: Spec, record: Record, evidence: rounds.Evidence | Non
     else:
         yield _verdict(spec, evidence)
         if price:
-            yield f"The budget is spent, and to find out takes about {price} more training{'s' * (price > 1)}."
+            yield f"Finding out takes at least {needed}, and {too_little}."
 
 
 def _why_unconfirmed(spec: Spec, record: Record) -> str:
@@ -129,6 +132,8 @@ def _why_unconfirmed(spec: Spec, record: Record) -> str:
     if rounds.next_round(spec, record) is None:
         return "; no other trial finished"
     is_over = all(trial.has_ended for trial in record.by_id.values()) and not rounds.missing_trials(spec, record)
+    if is_over and any(run.stopped_by for run in record.confirmations):
+        return "; a confirmation run was stopped, which took its config out"
     if is_over and not record.confirmations:
         return "; no trial beat the baseline, so there was nothing to confirm"
     return "; confirmation has not ended"
@@ -196,11 +201,11 @@ def _against_baseline(
 
 def _verdict(spec: Spec, evidence: rounds.Evidence) -> str:
     found = evidence.confirmation
-    seeds = f"On {evidence.seeds} fresh seeds"
+    seeds = f"On {evidence.seeds} fresh seed{'s' * (evidence.seeds > 1)}"
     if found.challenger is None:
         kept = "" if found.winner is None else ", so the baseline is kept"
         or_broke = ", or broke a constraint on average" if spec.constraints else ""
-        return f"{seeds}, every searched config diverged or failed at least once{or_broke}{kept}."
+        return f"{seeds}, every searched config that was tried diverged or failed at least once{or_broke}{kept}."
     if found.gain is None or found.interval is None:
         return f"{seeds}, trial {found.challenger} has the best mean, but no valid baseline runs to compare with."
     low, high = found.interval

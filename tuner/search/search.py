@@ -161,7 +161,10 @@ class Search:
             trial = self._waiting.popleft()
             if self._can_resume(trial):
                 return self._resume(trial)
-            self._end(trial, "pruned", OUT_OF_BUDGET, blamed=trial.role == "search")
+            if trial.epochs >= self.spec.max_epochs:
+                self._end(trial, "completed", "it was cut off after its last epoch")
+            else:
+                self._end(trial, "pruned", OUT_OF_BUDGET, blamed=trial.role == "search")
         return None
 
     def _promote(self) -> Trial | None:
@@ -207,7 +210,8 @@ class Search:
     def _prune_paused(self, keep: int) -> None:
         if isinstance(self.pruner, ForecastPruner):
             for trial, reason in self.pruner.paused_beyond(keep):
-                self._end(trial, "pruned", reason)
+                is_unaffordable = not self._can_resume(trial) and trial in likely_winners(self.spec, self.forecaster)
+                self._end(trial, "pruned", OUT_OF_BUDGET if is_unaffordable else reason)
 
     def _may_start(self) -> bool:
         is_allowed = not self._is_space_used_up and self.budget.allows_new_trial()

@@ -108,6 +108,9 @@ class Document:
         return cls(data, str(path), {key: f"{path}:{line}" for key, line in lines.items()}, text, scalars)
 
     def set(self, key: str, value: Any) -> None:
+        section, is_inside, _ = key.partition(".")
+        if is_inside and self.data.get(section) is True:  # as in `confirm: true`, which stands for its defaults
+            self.data[section] = {}
         try:
             path = dotted.put(self.data, key, value)
         except SettingError as error:

@@ -20,6 +20,7 @@ from tuner.views.text import settings
 
 _USUAL_SEEDS = 10
 _MOST_WORTH_SEEDS = 30
+_SPARE_TRAININGS = 4
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,8 @@ def words_to_find_out(run: RunFolder, result: Result) -> list[object] | None:
     changes: dict[str, object] = {"confirm.max_seeds": seeds} if seeds else {}
     if run.spec.confirm is None and not run.record.confirmations:
         changes = {"confirm": True}
-    if trainings:  # the search itself stays as it is
-        changes |= {"search.trainings": math.ceil(result.trainings.total) + trainings}
+    if trainings:  # the search itself stays as it is, and confirmation ends by itself if it needs less
+        changes |= {"search.trainings": math.ceil(result.trainings.total) + trainings + _SPARE_TRAININGS}
         changes |= {"search.trials": len(run.record.trials)}
     overrides = {key: value for key, value in run.given_as.overrides.items() if key not in changes} | changes
     words: list[object] = ["run", _from_here(run.origin / run.given_as.file), "--out", run.path]

@@ -11,6 +11,7 @@ from tests.helpers.searches import drive, feed, search_of, write_project
 from tuner.search.outcome import summarize
 from tuner.search.samplers.prior import rate_key
 from tuner.search.search import Search
+from tuner.space.load import load_space
 
 RATE = {"type": "float", "low": 1e-5, "high": 1e-1, "log": True}
 GRID = {"config": {"x": 0}, "space": {"x": {"choices": [1, 2, 3]}}, "asha": False, "confirm": True}
@@ -64,6 +65,36 @@ def test_a_challenger_that_diverges_is_out_and_a_seed_that_is_ignored_proves_not
     assert len(run.record.confirmations) == 3
 
 
+def test_the_next_challenger_gets_its_turn_when_the_first_falls_behind_or_breaks_down(tmp_path):
+    for name, fresh in {"behind": [50, 40, 60, 30], "baseline diverges": [math.nan, 40, 70, 30]}.items():
+        run, search = start(tmp_path / name)
+        drive(search, curves([50, 40, 25, 30], fresh))
+        assert summarize(run).best.trial == 3
+        assert len(run.record.confirmations) == 5
+    run, search = start(tmp_path / "no budget for it", trainings=7)
+    drive(search, curves([50, 40, 25, 30], [50, 40, math.nan, 30]))
+    assert summarize(run).conclusion.startswith("Confirm trial 3")
+
+
+def test_a_constraint_holds_over_all_the_fresh_seeds(tmp_path):
+    run, search = start(tmp_path, constraints={"ms": {"max": 10}})
+    curve = curves([50, 60, 48, 60], fresh=[50, 60, 49, 60], noise=1)
+    while trial := search.next():
+        feed(search, curve(trial), trial, ms=[30 if trial.number == 2 and trial.seed == 3 else 9] * 4)
+    assert summarize(run).best.trial == 0
+    assert "Trial 2 is out" in summarize(run).conclusion
+
+
+def test_more_seeds_can_be_set_where_the_file_says_true(tmp_path):
+    assert load_space(write_project(tmp_path, **GRID), {"confirm.max_seeds": 25}).spec.confirm.max_seeds == 25
+
+
+def test_a_short_baseline_does_not_let_in_a_trial_that_cannot_end():
+    search = search_of(search={"trainings": 2}, config={"x": 0.5}, max_epochs=10, patience=2, asha=False)
+    trials = drive(search, lambda trial: [9] * 10 if trial.number == 0 else [9 - epoch / 2 for epoch in range(10)])
+    assert [trial.epochs for trial in trials] == [3, 10]
+
+
 def test_with_several_workers_confirmation_starts_no_run_that_one_worker_would_not(tmp_path):
     curve = curves([50, 49, 48, 49.5], fresh=[50, 50, 48.5, 50], noise=1)
     alone, search = start(tmp_path / "one")
@@ -81,7 +112,7 @@ def test_too_small_a_budget_leaves_the_gain_unconfirmed_and_the_command_to_find_
     keys = GRID | {"space": {"x": {"choices": [1, 2, 3, 4, 5, 6]}}, "search": {"sampler": "grid", "trainings": 3}}
     run, _, search = begin(tmp_path, **keys)
     drive(search, curves([50, 40, 25]))
-    assert "confirming takes at least 3 trainings" in summarize(run).conclusion
+    assert "Confirming takes at least 3 more trainings, and search.trainings leaves 0." in summarize(run).conclusion
     status = cli("status", run.path)[1]
     assert "3 of 3 trainings" in " ".join(status.split())
     assert ": ended" in status

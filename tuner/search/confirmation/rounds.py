@@ -220,9 +220,10 @@ class _AdaptiveRound:
         findings = {trial: found for trial in self._challengers if (found := self._weigh(trial, self._baseline))}
         runs = {run.id for runs in self._runs.values() for run in runs if run.has_ended}
         if not findings:
-            is_all_out = any(trial.number in self._out for trial in self._challengers)
+            wanted = self._wanted(self._baseline, findings)
+            is_all_out = not wanted and any(trial.number in self._out for trial in self._challengers)
             nothing = _Comparison(Finding("worse", None, self._baseline.number), runs, adaptive.CONFIDENCE, False)
-            return _RoundState(self._wanted(self._baseline, findings), nothing if is_all_out else None)
+            return _RoundState(wanted, nothing if is_all_out else None)
 
         def standing(trial: Trial) -> tuple[bool, bool, float]:
             found = findings[trial]
@@ -255,11 +256,15 @@ class _AdaptiveRound:
             return []
         is_under_way = any(not run.has_ended for runs in self._runs.values() for run in runs)
         confirmed = [trial for trial, found in findings.items() if found.verdict == "better"]
-        means = [statistics.fmean([baseline.cost, *self._costs(baseline)])]
-        to_beat = min(means + [statistics.fmean(self._costs(trial)) for trial in confirmed])
-        for trial in self._challengers:
+        if has_fallen(self._spec, self._record, baseline):
+            to_beat = min((statistics.fmean(self._costs(trial)) for trial in findings), default=math.inf)
+        else:
+            rivals = [[baseline.cost, *self._costs(baseline)], *map(self._costs, confirmed)]
+            to_beat = min(map(statistics.fmean, rivals))
+        behind = [trial for trial, found in findings.items() if (found.gain or 0) < 0]
+        for trial in sorted(self._challengers, key=behind.__contains__):  # those wait until the others have had a turn
             found = findings.get(trial)
-            if trial in confirmed or (found and has_fallen(self._spec, self._record, baseline)):
+            if trial in confirmed:
                 break
             is_open = bool(found.still_open) if found else bool(self._runs[trial]) or trial.cost < to_beat
             if is_open and trial.number not in self._out | self._withdrawn:
@@ -353,16 +358,16 @@ def _are_same(values: Sequence[float], scale: float) -> bool:
 
 
 def ruled_out(spec: Spec, record: Record) -> set[int]:
-    """Return the contenders that have had their first `seeds`, and broke a constraint there."""
+    """Return the contenders that broke a constraint on their first `seeds`, or on all in an adaptive round."""
     if not spec.constraints:
         return set()
     is_out: dict[int, bool] = {}
     for round_ in sorted(record.rounds(spec.confirm), key=lambda round_: round_.seeds):  # the most seeds decide
-        seeds = _seeds(spec, round_)[: round_.seeds]
+        seeds = _seeds(spec, round_)[: round_.max_seeds if round_.is_adaptive else round_.seeds]
         for trial in _contenders(spec, record, round_):
             runs = [record.by_id.get(TrialId(trial.number, seed)) for seed in seeds]
             ended = [run for run in runs if run and run.has_ended]
-            if len(ended) == len(runs):
+            if len(ended) >= round_.seeds:
                 is_out[trial.number] = _breaks_a_constraint(spec, [run for run in ended if run.is_finished])
     return {number for number in is_out if is_out[number]}
 

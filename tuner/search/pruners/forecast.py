@@ -12,6 +12,7 @@ import statistics
 
 import numpy as np
 
+from tuner.rates import rate_in
 from tuner.record.trial import Trial
 from tuner.search.constraints import violation
 from tuner.search.forecast.forecaster import Forecast, Forecaster
@@ -26,6 +27,7 @@ _PAUSE_BELOW = 0.75
 _STOP_BELOW = 0.5  # if it cannot pause: a stop is for good, so it takes more evidence
 _HOPELESS_BELOW = 0.02  # it is stopped although it could pause
 _TELLING = 0.4  # the spread of the trials at a rung, as a share of what whole runs gained after it
+_DECAYED = 0.25  # of the peak rate
 MOST_PAUSED = 8  # each holds up to two checkpoints
 
 
@@ -55,11 +57,12 @@ class ForecastPruner(Pruner):
     def can_tell_apart(self, trial: Trial) -> bool:
         """Say whether the trial has reached a rung, and the trials differ there by enough to choose between them.
 
-        They do not if most of a run's gain comes later, as it does with a late decay of the rate.
+        They do not if most of a run's gain comes later. Nor do they if the rate decays to near 0: a high rate then
+        leads early by its speed alone, which is the short-horizon bias (Wu, Ren, Liao and Grosse, 2018).
         """
         forecast = self._forecaster.forecast(trial)
         rungs = self._rungs
-        if forecast is None or forecast.level < rungs.first_rung:
+        if forecast is None or forecast.level < rungs.first_rung or any(map(_has_decayed, rungs.trials)):
             return False
         column = rungs.reached[rungs.rows[trial]]
         is_there = (rungs.reached >= column) & np.isfinite(rungs.costs[:, column])
@@ -145,3 +148,8 @@ class ForecastPruner(Pruner):
         if curve.cost <= median_cost:
             return None
         return f"no gain in {grace} epochs of warmup, and behind half of the trials at the first rung"
+
+
+def _has_decayed(trial: Trial) -> bool:
+    rates = [rate for rate in map(rate_in, trial.reports) if rate is not None] if trial.is_finished else []
+    return bool(rates) and rates[-1] < _DECAYED * max(rates)
