@@ -9,7 +9,7 @@ from typing import Any
 import tuner
 
 _TEMPLATES = Path(__file__).parent.parent / "search_spaces"
-_SMALL = {"search.trials": 6, "confirm": {"top": 1, "seeds": 3, "max_seeds": 5}}
+_SMALL = {"search": {"trials": 6}, "confirm": {"top": 1, "seeds": 3, "max_seeds": 5}}
 
 
 def whisper(data: Path, scratch: Path) -> tuple[str, dict[str, Any]]:

@@ -6,6 +6,7 @@ holds with any number of workers. What the baseline, the likely winner and confi
 
 import math
 import re
+import statistics
 
 from tuner.record.record import Record
 from tuner.record.trial import Trial
@@ -137,11 +138,14 @@ class Budget:
         epochs = trial.epochs if from_epoch is None else from_epoch
         if trial.role != "search" or trial is favourite:  # finishing these matters more than confirming
             return self.can_finish(trial, epochs)
-        needs = self.spec.max_epochs - epochs
+        needs = max(1, self._whole_run() - epochs)
         return needs <= self._left_for_trials(trial) and self.spares_an_epoch(favourite, but=trial)
 
     def can_finish(self, trial: Trial, from_epoch: int) -> bool:
-        return self.spec.max_epochs - from_epoch <= self._left(trial)
+        needs = self.spec.max_epochs - from_epoch
+        if trial.role == "search":
+            needs = min(needs, max(1, self._whole_run() - from_epoch))
+        return needs <= self._left(trial)
 
     def spares_an_epoch(self, favourite: Trial | None, but: Trial | None = None) -> bool:
         """Say whether the favourite could still be finished, after another trial has had an epoch."""
@@ -155,7 +159,12 @@ class Budget:
 
     def allows_added_trial(self) -> bool:
         """Say whether a config that a person added may start. No limit but `search.trainings` holds it back."""
-        return self._left_for_trials() >= self.spec.max_epochs
+        return self._left_for_trials() >= self._whole_run()
+
+    def _whole_run(self) -> int:
+        """Return the epochs that a trial is taken to need: `max_epochs`, or fewer if the training ends by itself."""
+        lengths = [trial.epochs for trial in self._record.trials if trial.state == "completed"]
+        return math.ceil(statistics.fmean(lengths)) if lengths else self.spec.max_epochs
 
     def allows_runs(self, count: int) -> bool:
         """Say whether this many more confirmation runs can be trained to their end."""
@@ -180,7 +189,7 @@ class Budget:
             return False
         probes = sum(trial.role == "search" and trial is not but for trial in self._record.trials)
         left = self._left_for_trials(but)
-        length = self.spec.max_epochs
+        length = self._whole_run()
         trainings = (left + self._record.epochs_spent("search")) / length
         to_finish = max(1, round(_SHARE_TO_FINISH * trainings))
         left += but.epochs if but else 0

@@ -18,6 +18,7 @@ _PULL = 0.6  # of the way from the baseline to the middle
 _WIDTH = 0.3  # the deviation of the best value, as a share of its range
 _WIDTH_ABOVE = 0.8  # times that, for a rate above the expected one
 _WEIGHT = 3  # the prior counts in full against this many trials
+_DRAWS = 8
 _RATE_LENGTH = 0.5  # times the length scale of the other parameters
 
 
@@ -36,6 +37,9 @@ class Prior:
         self._encoder = encoder
         self._rate = encoder.params[key]
         self._column = list(encoder.params).index(key)
+        self._has_middle = encoder.is_ordered & np.array([spec.space[name].size > 2 for name in encoder.params])
+        """A switch has no middle, and neither have choices without an order."""
+        self._has_middle[self._column] = True
         self._centre = np.full(encoder.dimensions, 0.5)
         if spec.baseline:
             baseline = np.nan_to_num(encoder.encode(spec.baseline), nan=0.5).clip(0, 1)
@@ -50,7 +54,7 @@ class Prior:
         gaps = (candidates - self._centre) / _WIDTH
         rates = gaps[:, self._column]
         gaps[:, self._column] = np.where(rates > 0, rates / _WIDTH_ABOVE, rates)
-        return -_WEIGHT / trials * (gaps[:, self._encoder.is_ordered] ** 2).sum(1) / 2
+        return -_WEIGHT / trials * (gaps[:, self._has_middle] ** 2).sum(1) / 2
 
     def opening_moves(self, best: Array | None, tried: Array, drawn: Array) -> Array:
         """Return the first trials in order: the rate moved by a factor from the best so far, and the rest drawn in.
@@ -58,12 +62,14 @@ class Prior:
         Args:
             best: The point of the best trial, if there is a trial.
             tried: The points of all trials.
-            drawn: Random points, from which the choices that have no order are taken where there is no trial.
+            drawn: Random points. Keys that have no middle take their values from the one least like the trials.
         """
         if best is None:
             return np.where(self._encoder.is_ordered, self._centre, drawn[:1])
         rates = self._ladder(float(np.clip(best[self._column], 0, 1)))
-        start = np.where(self._encoder.is_ordered, self._centre, best)
+        drawn = self._encoder.snap(drawn[:_DRAWS], {})
+        differences = (np.abs(drawn[:, None] - tried)[..., ~self._has_middle] > 0.25).sum(2)
+        start = np.where(self._has_middle, self._centre, drawn[differences.min(1).argmax()])
         moves = np.tile(start, (len(rates), 1))
         moves[:, self._column] = rates
         distances = np.abs(moves[:, self._column, None] - tried[:, self._column]).min(1)
