@@ -18,8 +18,8 @@ from tuner.search.confirmation.significance import MOST_SEEDS_NEEDED, Finding, r
 FIRST_SEEDS = 2  # of a challenger. The baseline has its own run, and so needs one fewer
 CONFIDENCE = 0.9
 # The first tests end most confirmations of a plain gain. The late ones are alike, so together they risk little more.
-_EARLY_RISKS = (0.01, 0.007, 0.003, *[0.002] * 7)
-_LATE_RISK = 0.005  # of each later test, if the seeds are no more than usual
+_EARLY_RISKS = (0.01, 0.008, 0.004, 0.002, *[0.001] * 6)
+_LATE_RISK = 0.004  # of each later test, if the seeds are no more than usual
 _USUAL_SEEDS = 10
 _RISK_OF_A_CHANGE = 0.1  # that luck alone is enough to replace the baseline
 _HOPELESS = 0.03  # the chance of being shown better by the last seed
@@ -43,7 +43,7 @@ class Duel:
         self._seeds = len(fresh)
         self._baseline_runs = len(baseline)
         self._most_seeds = most_seeds
-        self._share = 1 / (1 + 2 * turn)
+        self._share = 1 / (1 + 4 * turn)
         least = rounding(np.array([own, *fresh, *baseline])) ** 2 / 2
         self._variance = max(least, statistics.variance([own, *fresh]))
         self._baseline_variance = max(least, statistics.variance(baseline))
