@@ -120,7 +120,12 @@ def test_each_trial_has_its_true_state(search):
 def test_the_terminal_tells_the_result_without_rays_noise(search):
     done = search[2]
     assert done.stderr == ""
-    for words in ("an unconfirmed gain of 3 (60.0%)", "rests on one run", "saved 4 of 23 epochs", "[red]broken é"):
+    for words in (
+        "an unconfirmed gain of 3 (60.0%)",
+        "rests on one run",
+        "saved 4 of the trials' 23 epochs",
+        "[red]broken é",
+    ):
         assert words in done.stdout
     assert re.search(r"Next: (.*/)?tuner'? export runs/s --to yaml", done.stdout)
 

@@ -63,10 +63,9 @@ def test_too_many_resources_stop_a_run_and_only_warn_a_dry_run(cli, tmp_path, ke
 
 
 def test_a_dry_run_shows_the_rungs_and_the_cost(cli, tmp_path):
-    code, out, _ = cli(
-        "run", ROOT / "search_spaces/quickstart.yaml", "--dry-run", "--trials", 10, "--set", "confirm.top=2"
-    )
+    settings = ("--trials", 10, "--set", "confirm.top=2", "--set", "search.trainings=null")
+    code, out, _ = cli("run", ROOT / "search_spaces/quickstart.yaml", "--dry-run", *settings)
     assert code == 0
-    for words in ("1.5, 3, 6 epochs of progress", "10 trials, 120 epochs", "30 confirmation runs", "480 epochs in all"):
+    for words in ("1.5, 3, 6 epochs of progress", "at most 19 trainings (228 epochs)", "at most 10"):
         assert words in out
     assert not list(tmp_path.iterdir())
