@@ -13,7 +13,7 @@ config:
     # test: data/test.jsonl   # scored once, at the end
   model: openai/whisper-tiny  # or whisper-small, or a folder
   language: en
-  short_window: true          # cut the 30 s window to your longest clip: much faster, but for short clips only
+  short_window: true          # train on a window as long as your longest clip, which is faster. The model keeps its 30 s
   freeze_encoder: false
   batch_size: 8
   precision: auto

@@ -12,7 +12,7 @@ config:
     dev: data/dev.jsonl
   model: openai/whisper-tiny  # or whisper-small, whisper-large-v3, or a folder
   language: en
-  short_window: true          # cut the 30 s window to your longest clip: much faster, but for short clips only
+  short_window: true          # train on a window as long as your longest clip, which is faster. The model keeps its 30 s
   lora: {rank: 16, alpha: 32, dropout: 0.05}
   gradient_checkpointing: false   # true if memory runs out
   batch_size: 8

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -131,8 +131,14 @@ def set_aside(path: Path) -> Path | None:
     return path.rename(path.with_name(f"{path.stem}-earlier-{uuid.uuid4().hex[:8]}{path.suffix}"))
 
 
-def link_tree(source: Path, target: Path) -> None:
-    """Copy a folder as hard links, which take no space, where the file system has them."""
+def link_tree(source: Path, target: Path, without: Collection[str] = ()) -> None:
+    """Copy a folder as hard links, which take no space, where the file system has them.
+
+    `without` has patterns for entries of the folder itself that are left out.
+    """
+
+    def left_out(folder: str, names: list[str]) -> Collection[str]:
+        return shutil.ignore_patterns(*without)(folder, names) if Path(folder) == source else ()
 
     def link(old: str, new: str) -> None:
         try:
@@ -140,7 +146,7 @@ def link_tree(source: Path, target: Path) -> None:
         except OSError:
             shutil.copy2(old, new)
 
-    shutil.copytree(source, target, copy_function=link, dirs_exist_ok=True)
+    shutil.copytree(source, target, ignore=left_out, copy_function=link, dirs_exist_ok=True)
 
 
 def strict_json(value: Any, indent: int | None = 1) -> str:

@@ -12,16 +12,17 @@ from tuner import fingerprints
 from tuner.files import atomic_folder, restore_folder, set_aside, strict_json, write_atomic
 
 BEST_CHECKPOINT = "best_checkpoint"
-_MANIFEST = ".published.json"
+SOUP = "soup"
+_MANIFESTS = {BEST_CHECKPOINT: ".published.json", SOUP: ".published-soup.json"}
 _READ_BYTES = 2**28  # an edit changes a file's time, so reading serves only to recognise a copy
 
 
 class Published:
-    """`best_checkpoint/` and the configs in one output folder, with a manifest of what tuner put into them."""
+    """A model's folder and the configs beside it, with a manifest of what tuner put into them."""
 
-    def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
-        self.path = folder / BEST_CHECKPOINT
-        self._manifest_path = folder / _MANIFEST
+    def __init__(self, folder: Path, say: Callable[[str], None], name: str = BEST_CHECKPOINT) -> None:
+        self.path = folder / name
+        self._manifest_path = folder / _MANIFESTS[name]
         self._say = say
         self._manifest: dict[str, Any] = {"source": None, "files": {}, "texts": []}
         self.is_from_format_2 = self.path.exists() and not self._manifest_path.exists()
@@ -32,12 +33,12 @@ class Published:
 
     @property
     def source(self) -> str | None:
-        """The name of the checkpoint that `best_checkpoint/` was copied from, if the folder is there."""
+        """The name of the checkpoint that the model was copied from, if the folder is there."""
         return self._manifest["source"] if self.path.exists() else None
 
     @property
     def _trash(self) -> Path:
-        return self.path.with_name(f".{BEST_CHECKPOINT}.deleted")
+        return self.path.with_name(f".{self.path.name}.deleted")
 
     def is_edited(self) -> bool:
         written = fingerprints.from_json(self._manifest["files"])
@@ -54,7 +55,7 @@ class Published:
         self.is_from_format_2 = False
 
     def withdraw(self, is_of_value: bool = False) -> None:
-        """Take `best_checkpoint/` away. It is only renamed if it was edited, or if the caller says it `is_of_value`."""
+        """Take the model away. It is only renamed if it was edited, or if the caller says it `is_of_value`."""
         if not self.path.exists():
             return
         is_edited = self.is_edited()
@@ -69,7 +70,7 @@ class Published:
         shutil.rmtree(self._trash, ignore_errors=True)
 
     def put(self, source: str, copy_to: Callable[[Path], object]) -> None:
-        """Make `best_checkpoint/` a copy of this checkpoint, unless it began as one. It shares no file with it."""
+        """Make the model a copy of this checkpoint, unless it began as one. It shares no file with it."""
         if source == self.source:
             return
         self.withdraw()
@@ -78,7 +79,7 @@ class Published:
             self._note(source=source, files=_fingerprints(draft))
 
     def transform(self, change: Callable[[Path], None]) -> None:
-        """Let tuner's own code change an unedited `best_checkpoint/`, without that counting as an edit."""
+        """Let tuner's own code change an unedited model, without that counting as an edit."""
         change(self.path)
         self._note(files=_fingerprints(self.path))
 

@@ -82,6 +82,8 @@ class Scores:
     """This is the score of the pretrained model before any training."""
     baseline: Score | None
     best: Score
+    soup: Score | None = None
+    """This is the score of `soup/`, if there is one. It was chosen on the dev set, which therefore flatters it."""
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,7 @@ def _search(
 ) -> Result:
     from tuner.checkpoints.retention import Retention
     from tuner.runtime.driver.cluster import chosen_address
-    from tuner.runtime.driver.scoring import to_score
+    from tuner.runtime.driver.scoring import to_average, to_score
     from tuner.search.search import Search
     from tuner.space.changes import Changes
     from tuner.steering.handler import RequestHandler
@@ -183,7 +183,7 @@ def _search(
 
     try:
         handler.answer_all()
-        if search.has_work() or to_score(run, retention.is_stored):
+        if search.has_work() or to_score(run, retention.is_stored) or to_average(run, retention.is_stored):
             from tuner.runtime.driver.launch import launch
 
             if run.record.trials:
@@ -218,7 +218,7 @@ def _search(
         with contextlib.suppress(OSError):  # the first error says more
             _write_results_so_far(run.path, retention, terminal)
         raise
-    _merge_adapters(result, run, retention, terminal)
+    _finish_models(result, run, retention, terminal)
     if reason := search.budget.gave_up():
         terminal.say(f"The search stopped early: {reason}.")
     terminal.closing(run, result)
@@ -243,21 +243,28 @@ def _write_results_so_far(
         advice = " The same command goes on from here." if isinstance(cause, KeyboardInterrupt) else ""
         terminal.say(f"Stopped at {tally(run)}.{advice}")
     if isinstance(cause, Interrupted) and cause.args[0] == signal.SIGINT:  # SIGTERM is often a machine's last warning
-        _merge_adapters(result, run, retention, terminal)
+        _finish_models(result, run, retention, terminal)
 
 
-def _merge_adapters(result: Result, run: RunFolder, retention: Retention, terminal: Terminal) -> None:
-    """Merge the best adapters into a whole model. This waits for the end, as it loads and saves the whole model."""
-    from tuner.training import merge, tasks
+def _finish_models(result: Result, run: RunFolder, retention: Retention, terminal: Terminal) -> None:
+    """Make whole models of `best_checkpoint/` and `soup/`. This waits for the end, as it loads and saves each."""
+    from tuner.training import shipping, tasks
 
-    published = retention.published
-    if not (run.spec.task and result.best and merge.holds_adapters(published.path)):
+    if not (run.spec.task and result.best):
         return
-    if published.is_edited():
-        terminal.say(f"Note: {published.path} has changes of yours, so its adapters are not merged into a whole model.")
-        return
-    terminal.say(f"Merging the best adapters into a whole model, in {published.path}")
-    try:
-        published.transform(functools.partial(merge.merge_adapters, tasks.parse(result.best.config)))
-    except Exception as error:  # as when memory runs out; the search's result must still be told
-        terminal.say(f"Warning: they could not be merged ({first_line(error)}). It holds the adapters alone.")
+    for published in (retention.published, retention.published_soup):
+        try:
+            if not shipping.is_unfinished(result.best.config, published.path):
+                continue
+            has_adapters = shipping.holds_adapters(published.path)
+            job = "merging the adapters into a whole model" if has_adapters else "giving Whisper its whole window"
+            if published.is_edited():
+                terminal.say(f"Note: {published.path} has changes of yours, so tuner is not {job}.")
+                continue
+            terminal.say(f"{job[0].upper()}{job[1:]}, in {published.path}")
+            published.transform(functools.partial(shipping.finish, tasks.parse(result.best.config)))
+        except Exception as error:  # as when memory runs out; the search's result must still be told
+            terminal.say(
+                f"Warning: {published.path} is not yet a whole model ({first_line(error)}). "
+                "The same command tries again."
+            )

@@ -28,11 +28,16 @@ def recordings(folder):
     return str(folder / "all.jsonl")
 
 
-def whisper(folder):
+def whisper(folder, seconds=3, has_timestamps=False):
     letters = {letter: index for index, letter in enumerate(sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()))}
     tokenizer = transformers.WhisperTokenizer(vocab=letters | {"<|endoftext|>": 256}, merges=[])
     names = ["startoftranscript", "en", "zh", "translate", "transcribe", "startofprev", "nospeech", "notimestamps"]
+    if has_timestamps:
+        names.insert(5, "startoflm")
     tokenizer.add_special_tokens({"additional_special_tokens": [f"<|{name}|>" for name in names]})
+    if has_timestamps:
+        tokenizer.add_tokens([f"<|{step / 50:.2f}|>" for step in range(50 * seconds + 1)])
+    positions = 448 if has_timestamps else 48
     ids = {name: tokenizer.convert_tokens_to_ids(f"<|{name}|>") for name in names}
     special = {
         "decoder_start_token_id": ids["startoftranscript"],
@@ -48,8 +53,8 @@ def whisper(folder):
     config = transformers.WhisperConfig(
         vocab_size=len(tokenizer),
         d_model=32,
-        max_source_positions=150,
-        max_target_positions=48,
+        max_source_positions=50 * seconds,
+        max_target_positions=positions,
         begin_suppress_tokens=None,
         **sizes,
         **special,
@@ -60,12 +65,12 @@ def whisper(folder):
         lang_to_id={f"<|{name}|>": ids[name] for name in ("en", "zh")},
         task_to_id={name: ids[name] for name in ("translate", "transcribe")},
         no_timestamps_token_id=ids["notimestamps"],
-        max_length=48,
+        max_length=positions,
         begin_suppress_tokens=[letters["Ġ"], 256],
         suppress_tokens=[letters["'"], letters["#"]],
         **special,
     )
-    return saved(folder, model, tokenizer, transformers.WhisperFeatureExtractor(chunk_length=3))
+    return saved(folder, model, tokenizer, transformers.WhisperFeatureExtractor(chunk_length=seconds))
 
 
 def wav2vec2_config(**keys):

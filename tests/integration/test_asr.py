@@ -23,10 +23,14 @@ def test_whisper_learns_and_its_checkpoint_transcribes_through_the_pipeline(asr,
     scores, hypotheses = evaluate(trainer.task, trainer.data, "dev", trainer.config)
     assert scores["cer"] < 60
     assert scores["perplexity"] < 1.5
-    assert trainer.data.window == (2 if short else 3)
+    assert {name: split.frames[0] for name, split in trainer.data.splits.items()} == {
+        "train": 100 if short else 150,
+        "dev": 150,
+    }
     (saved := tmp_path / "saved").mkdir()
     trainer.save(saved)
     pipeline = transformers.pipeline("automatic-speech-recognition", str(saved))
+    assert (pipeline.model.config.max_source_positions, pipeline.feature_extractor.chunk_length) == (150, 3)
     clips = trainer.data.splits["dev"].clips
     assert [
         pipeline(audio.read(clip), generate_kwargs={"num_beams": 1, "max_new_tokens": 40})["text"].strip()

@@ -11,7 +11,7 @@ import transformers
 from tests.helpers import tiny_text
 from tests.helpers.training import fitted, trainer_of
 from tuner.errors import InputError
-from tuner.training import tasks
+from tuner.training import shipping, tasks
 from tuner.training.evaluate import evaluate
 from tuner.training.tasks.lm import texts
 
@@ -160,8 +160,10 @@ def test_a_language_model_inside_a_nested_config(tmp_path, family, lora):
     trainer = fitted(config)
     assert trainer.data.width == 16
     assert trainer.reports[1]["loss"] < trainer.reports[0]["loss"]
-    assert all(parameter.grad is not None for parameter in trainer.parameters)
-    trainer.task.save_merged(tmp_path / "saved")
+    assert len(trainer.updater.optimizer.state) == len(trainer.parameters)  # each has had a gradient
+    (tmp_path / "saved").mkdir()
+    trainer.task.save(tmp_path / "saved")
+    shipping.finish(trainer.config, tmp_path / "saved")
     ids = torch.tensor(trainer.data.splits["dev"].blocks[0]).long()[None]
     own = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "saved")(ids, labels=ids).loss.item()
     assert own == pytest.approx(trainer.reports[1]["loss"], rel=1e-4)

@@ -17,9 +17,8 @@ from tests.helpers.searches import curve_of, run_tuner, summary_of
 from tests.helpers.training import fitted, gradient, trainer_of
 from tuner.errors import InputError
 from tuner.space import yaml_io
-from tuner.training import tasks
+from tuner.training import shipping, tasks
 from tuner.training.evaluate import evaluate
-from tuner.training.merge import merge_adapters
 from tuner.training.pretrained import hub
 from tuner.training.tasks.asr import audio
 
@@ -77,9 +76,11 @@ def test_the_base_is_read_once_and_shared_and_no_trial_changes_it(configs, kind,
         other = fitted(config, lora={"rank": 3, "dropout": 0.1}, dropout=0.3, gradient_checkpointing=True, seed=1)
         frozen = [{p.data_ptr() for p in trial.model.parameters() if p.numel() > 200} for trial in (first, other)]
         assert len(frozen[0] & frozen[1]) > len(frozen[0]) / 2
-        other.task.save_merged(tmp_path)
         fitted(config)
         again = fitted(config | LORA)
+    other.task.save(tmp_path)
+    other.task.load_to_ship(tmp_path)
+    assert first._validate()[0]["loss"] == first.reports[-1]["loss"]
     assert curve_of(again.reports) == curve_of(first.reports)
     assert first.reports[1]["loss"] != first.reports[0]["loss"]
 
@@ -105,7 +106,7 @@ def test_a_checkpoint_holds_adapters_alone_and_resumes_and_merges(configs, kind,
 
     with pytest.raises(InputError, match="adapters alone"):
         trainer_of(config, init_from=str(folder))
-    merge_adapters(tasks.parse(config), folder)
+    shipping.finish(tasks.parse(config), folder)
     assert {file.name for file in (folder / "adapter").iterdir()} == names
     merged = trainer_of(config, model=str(folder), lora=None)
     loss = evaluate(merged.task, merged.data, "dev", merged.config)[0]["loss"]

@@ -25,7 +25,7 @@ def test_the_scores_are_those_of_training_and_of_the_model_as_it_came(configs, k
     assert (scores.best.dev, scores.best.test, scores.baseline.dev) == pytest.approx([values[0], *values], rel=1e-4)
     assert scores.baseline.test == -1
     assert abs(noise.gain) == pytest.approx(abs(values[0] - values[1]), abs=1e-3)
-    as_it_came = trainer_of(config | ({"short_window": False} if kind == "whisper" else {}), lora=None)
+    as_it_came = trainer_of(config, lora=None)
     assert scores.untuned.dev == pytest.approx(as_it_came._validate()[0][as_it_came.config.metric], rel=1e-4)
 
 
@@ -38,7 +38,9 @@ def test_a_search_scores_once_at_its_end(tmp_path, parallel_text, one_ray):
     summary = summary_of(tmp_path / "runs/s")
     assert [event["event"] for event in events_of(tmp_path / "runs/s")][-2:] == ["end", "scores"]
     values = {name: pytest.approx(summary[name]["value"], rel=1e-4) for name in ("baseline", "best")}
-    assert summary["scores"] == {"untuned": None} | {name: {"dev": v, "test": v} for name, v in values.items()}
+    assert summary["scores"] == {"untuned": None, "soup": None} | {
+        name: {"dev": v, "test": v} for name, v in values.items()
+    }
     noise = summary["dev_noise"]
     assert noise["examples"] == 23
     assert 0 < noise["interval"][0] < noise["gain"] < noise["interval"][1]

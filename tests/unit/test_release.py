@@ -46,8 +46,9 @@ def test_a_folder_of_format_2_opens_with_its_steering_its_scores_and_its_weights
     before = summary_of(run := tmp_path / "run")
     folder = RunFolder.read(run)
     now = json.loads(json.dumps(dataclasses.asdict(summarize(folder))))
-    for key in ("trials", "confirmation", "scores", "dev_noise"):
+    for key in ("trials", "confirmation", "dev_noise"):
         assert now[key] == before[key]
+    assert now["scores"] == before["scores"] | {"soup": None}
     assert folder.spec.space["learning_rate"].high == 0.1
 
     config = tuner.load_best(run)

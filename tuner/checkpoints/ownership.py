@@ -66,6 +66,7 @@ def _store_named(run: RunFolder, name: str) -> Store:
 def _take_over(run: RunFolder, old: Store, new: Store) -> int:
     """Copy the run's checkpoints from the old store to the new one, and return how many there were."""
     known = {name for trial in run.record.by_id.values() for name in trial.checkpoints.values()}
+    known.update(soup.checkpoint for soup in run.record.soups if soup.checkpoint)
     names = known & old.names()
     for name in names:
         new.delete(name)  # an earlier try may have been cut off

@@ -8,12 +8,12 @@ from pathlib import Path
 from tuner.checkpoints.ownership import own_store
 from tuner.errors import SettingError, is_disk_full, listing
 from tuner.files import set_aside
-from tuner.published import Published
+from tuner.published import SOUP, Published
 from tuner.record.events import Ended, Noted, Reported, Restarted, Started, Stored, TrialEvent
 from tuner.record.folder import RunFolder, asked_marker
 from tuner.record.trial import Trial
 from tuner.search import constraints
-from tuner.search.ranking import best_checkpoint, by_value, ranked, unfinished_leaders
+from tuner.search.ranking import best_checkpoint, by_value, ranked, reruns_for_soup, unfinished_leaders
 
 _LARGE_BYTES = 2**20
 
@@ -23,6 +23,9 @@ class Retention:
         self.stored: dict[str, Trial] = {}
         """It maps each checkpoint in the store to its trial."""
         self.published = Published(run.path, say)
+        self.published_soup = Published(run.path, say, SOUP)
+        self._soups: set[str] = set()
+        """These soups are in the store."""
         self._run = run
         confirm = run.spec.confirm
         self._top = max(run.spec.search.keep_checkpoints, confirm.configs if confirm else 0)
@@ -32,7 +35,7 @@ class Retention:
             self.store = own_store(run, say)
             self._adopt_best_checkpoint()
             self.sweep()
-            unknown = self.store.names() - set(self.stored)
+            unknown = self.store.names() - set(self.stored) - self._soups
         except (OSError, ValueError) as error:
             if run.spec.search.storage is None or is_disk_full(error):
                 raise
@@ -56,18 +59,23 @@ class Retention:
         self.published.adopt(name, Path(self.store.location, name) if name else None)
 
     def is_stored(self, name: str) -> bool:
-        return name in self.stored
+        return name in self.stored or name in self._soups
 
     def sweep(self) -> None:
         """Drop what a worker saved but never came to report, and tell the record what is left. No trial may run."""
         trials = self._run.record.by_id.values()
         known = {name: trial for trial in trials for name in trial.saved_ever}
+        soups = [soup.checkpoint for soup in self._run.record.soups if soup.checkpoint]
         for name in self.store.unrecorded():
-            if name in known:
+            if name in known or name in soups:
                 self.store.mark_recorded(name)
             else:
                 self.store.delete(name)
-        self.stored = {name: known[name] for name in self.store.names() & set(known)}
+        names = self.store.names()
+        for name in names.intersection(soups) - set(soups[-1:]):
+            self.store.delete(name)
+        self._soups = names.intersection(soups[-1:])
+        self.stored = {name: known[name] for name in names & set(known)}
         for trial in trials:
             self._record_what_is_left(trial)
         self._trim()
@@ -139,6 +147,8 @@ class Retention:
         kept.update(unfinished_leaders(spec, searched))
         if spec.tradeoff:
             kept.update(constraints.front(spec, able))
+        if spec.soup:
+            kept.update(run for number in contenders for run in reruns_for_soup(record, number) if run in trials)
         # Confirmation that was added late may crown a trial whose own checkpoint is gone. Its first rerun serves.
         served = {trial.number for trial in searched}
         for run in record.confirmations:
@@ -169,3 +179,10 @@ class Retention:
         self.withdraw_unless(name)
         if name:
             self.published.put(name, lambda draft: self.store.get(name, draft))
+
+    def publish_soup(self, name: str | None) -> None:
+        """Make `soup/` a copy of this soup, or take away the one that tuner put there."""
+        if name in self._soups:
+            self.published_soup.put(name, lambda draft: self.store.get(name, draft))
+        elif self.published_soup.source not in (name, None):
+            self.published_soup.withdraw()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tuner.result import DevNoise, Scores
+from tuner.result import DevNoise, Score, Scores
 from tuner.space.changes import Changes
 
 EndState = Literal["completed", "converged", "pruned", "diverged", "failed"]
@@ -166,6 +166,20 @@ class Scored:
     dev_noise: DevNoise | None = None
     dev_words: int | None = None
     """It counts the words or characters of the dev set, where the metric is an error rate."""
+    at_full_window: bool = False
+    """Format 2 scored a Whisper on the short window, if it was trained on that."""
+
+
+@dataclass(frozen=True)
+class Averaged:
+    """The winner's weights were averaged with those of other runs. The soup holds for as long as it is the winner."""
+
+    ingredients: list[str]
+    """These checkpoints were kept. The first is the winner's."""
+    tried: list[str]
+    checkpoint: str | None = None
+    """This is the soup's name in the store, or None if nothing could be added to the winner."""
+    score: Score | None = None
 
 
 @dataclass(frozen=True)
@@ -201,4 +215,4 @@ class Finished:
 
 TrialEvent = Started | Reported | Noted | Lost | Paused | Restarted | Ended | Stored
 Steering = Added | Changed | Finishing | Finished
-Event = Opened | Slept | Confirming | Scored | TrialEvent | Steering
+Event = Opened | Slept | Confirming | Scored | Averaged | TrialEvent | Steering

@@ -14,6 +14,7 @@ from tuner.errors import InputError
 from tuner.files import sync
 from tuner.record.events import (
     Added,
+    Averaged,
     Changed,
     Confirming,
     Ended,
@@ -32,7 +33,7 @@ from tuner.record.events import (
     Stored,
     TrialId,
 )
-from tuner.result import DevNoise, Scores
+from tuner.result import DevNoise, Score, Scores
 from tuner.space.changes import Changes
 
 _CLASSES: dict[str, type[Event]] = {
@@ -48,6 +49,7 @@ _CLASSES: dict[str, type[Event]] = {
     "stored": Stored,
     "confirming": Confirming,
     "scores": Scored,
+    "soup": Averaged,
     "add": Added,
     "change": Changed,
     "finishing": Finishing,
@@ -117,7 +119,7 @@ def encode(time: float, event: Event) -> str:
             row["trial"] = value.number
             if value.seed is not None:
                 row["seed"] = value.seed
-        elif isinstance(value, Changes | Scores | DevNoise):
+        elif isinstance(value, Changes | Score | Scores | DevNoise):
             row[field.name] = dataclasses.asdict(value)
         elif field.name == "metrics":  # "nan" and "inf" in quotes keep each line strict JSON
             row["metrics"] = {name: number if math.isfinite(number) else str(number) for name, number in value.items()}

@@ -10,6 +10,7 @@ from tuner.curves import Goal
 from tuner.errors import InputError
 from tuner.record.events import (
     Added,
+    Averaged,
     Changed,
     Confirming,
     Ended,
@@ -52,6 +53,7 @@ class Record:
         self.changes = Changes()
         """It holds the latest value of each setting that has changed since the search began."""
         self.scorings: list[Scored] = []
+        self.soups: list[Averaged] = []
         self.format = FORMAT
         """This is the format of the latest events."""
         self._rounds: list[Confirming] = []
@@ -109,7 +111,7 @@ class Record:
         seed_key = (settings or ConfirmSettings()).seed_key
         return [Confirming(list(runs), max(2, min(runs.values())), max(2, *runs.values()), seed_key)]
 
-    def add_scores(self, event: Scored) -> None:
+    def add_scores(self, event: Scored | Averaged) -> None:
         self._write_and_apply(event)
 
     def leave_out(self, seconds: float) -> None:
@@ -152,6 +154,8 @@ class Record:
                 self._rounds.append(event)
             case Scored():
                 self.scorings.append(event)
+            case Averaged():
+                self.soups.append(event)
             case Added():
                 self.steering.append((time, event))
             case Changed():
@@ -179,7 +183,7 @@ class Record:
         trial = Trial(number=event.trial.number, suggestion=event.suggestion, goal=self.goal)
         (self.confirmations if trial.role == "confirmation" else self.trials).append(trial)
         trial.chosen = event.chosen
-        trial.breaks_ties = self.format >= 3
+        trial.format = self.format
         trial.epoch_began = time
         self.by_id[event.trial] = trial
 

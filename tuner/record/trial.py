@@ -45,8 +45,8 @@ class Trial:
     """It names all the trial's checkpoints, those of void epochs too."""
     deleted: set[str] = field(default_factory=set)
     """These checkpoints are known to be gone. The best of the others is always stored."""
-    breaks_ties: bool = True
-    """If it is true, the held-out loss picks among epochs of equal value. Formats 1 and 2 kept the first of them."""
+    format: int = result.FORMAT
+    """The trial began in a run folder of this format."""
     extras: Metrics = field(default_factory=dict)
     """It holds what was reported without the metric since the last epoch."""
     can_resume: bool | None = None
@@ -68,7 +68,7 @@ class Trial:
         cost = self.goal.cost(metrics[self.goal.metric])
         to_beat = self.cost
         is_best = cost < to_beat
-        if self.breaks_ties and cost == to_beat < math.inf:
+        if self.format >= 3 and cost == to_beat < math.inf:  # earlier formats kept the first of equal epochs
             is_best = tie_break(metrics) < tie_break(self.best_report)
         self.reports.append(metrics)
         if self.epochs_to_reread:

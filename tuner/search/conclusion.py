@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from tuner.published import BEST_CHECKPOINT
-from tuner.record.events import Scored
+from tuner.published import BEST_CHECKPOINT, SOUP
+from tuner.record.events import Averaged, Scored
 from tuner.record.record import Record
 from tuner.record.trial import Trial
-from tuner.result import Confirmation
+from tuner.result import Confirmation, Score
 from tuner.search import constraints, left_out
 from tuner.search.budget import trainings_spent, trainings_to_find_out
 from tuner.search.confirmation import rounds
@@ -24,6 +24,7 @@ def conclusion(
     evidence: rounds.Evidence | None,
     front: list[Trial],
     scored: Scored | None,
+    soup: Averaged | None,
 ) -> str:
     if cut_short := next((trial for trial in record.trials if trial.was_cut_short), None):
         return _after_cut_short(spec, record, cut_short)
@@ -44,6 +45,8 @@ def conclusion(
     if scored:
         sentences += _of_the_dev_set(spec, scored)
         sentences += _of_the_scores(spec, scored)
+    if scored and soup:
+        sentences += _of_the_soup(spec, soup, scored.scores.best)
     sentences += left_out.describe(spec, record, winner, front, confirmation)
     return " ".join(sentences)
 
@@ -84,6 +87,8 @@ def _of_the_winner(spec: Spec, winner: Trial, confirmation: Confirmation | None)
     name = "The baseline" if winner.is_baseline else f"Trial {winner.number}"
     standing = "stays" if winner.is_baseline and confirmation else "is best"
     yield f"{name} {standing}, with {spec.metric} {winner.value:.4g} at epoch {winner.best_epoch}."
+    if spec.task and (loops := int(winner.best_report.get("repetition_loops", 0))):
+        yield f"It falls into a loop on {loops:,} dev example{'s' * (loops > 1)}."
     if winner.state == "pruned":
         within = " within the constraints" if spec.constraints else ""
         yield f"It was pruned, and wins only because no trial finished{within}."
@@ -166,6 +171,22 @@ def _of_the_scores(spec: Spec, scored: Scored) -> Iterator[str]:
     figures = [f"{score.test:.4g} for {name}" for name, score in others.items() if score and score.test is not None]
     against = f", against {' and '.join(figures)}" if figures else ""
     yield f"On the test set, which decided nothing, it has {best.test:.4g}{against}."
+
+
+def _of_the_soup(spec: Spec, soup: Averaged, best: Score) -> Iterator[str]:
+    if soup.score is None:
+        why = "no other run's weights helped on the dev set" if soup.tried else "no other run's weights are stored"
+        yield f"Ship {BEST_CHECKPOINT}/. There is no soup, as {why}."
+        return
+    dev, test = soup.score.dev, soup.score.test
+    holds_up = test is None or best.test is None or spec.goal.cost(test) < spec.goal.cost(best.test)
+    yield f"Ship {SOUP}/." if holds_up else f"Ship {BEST_CHECKPOINT}/, and not {SOUP}/."
+    yield (
+        f"The soup averages {len(soup.ingredients)} runs, and has {dev:.4g} on the dev set against {best.dev:.4g}. "
+        "It was chosen there, so that gain flatters it."
+    )
+    if test is not None and best.test is not None:
+        yield f"On the test set it {'has' if holds_up else 'is no better, with'} {test:.4g} against {best.test:.4g}."
 
 
 def _without_winner(spec: Spec, record: Record) -> str:

@@ -10,6 +10,7 @@ from tuner.record.trial import Trial
 from tuner.space import dotted
 from tuner.space.params import identity, is_number
 from tuner.space.spec import Spec
+from tuner.training import tasks
 
 # How the reasons begin.
 CRASHED = "crashed"  # its process died on every try
@@ -39,12 +40,28 @@ def _count(trials: Sequence[Trial]) -> str:
 
 def _what_to_lower(spec: Spec) -> str:
     if spec.task:
-        return (
-            "Raise accumulate, which splits each batch and learns the same. Or lower batch_size or eval_batch_size, "
-            "or set gradient_checkpointing: true."
-        )
+        return _settings_that_take_less(spec.task, spec)
     keys = [key for key in dict.fromkeys([*spec.space, *dotted.flatten(spec.config)]) if _TAKES_MEMORY.search(key)]
     return f"Lower {' or '.join(keys) or 'the batch size'}."
+
+
+def _settings_that_take_less(task: str, spec: Spec) -> str:
+    """Name smaller batches. An update is `accumulate` batches, so raising that alone would save no memory."""
+    keys = ("batch_size", "accumulate", "eval_batch_size")
+    sizes = tasks.defaults(task, set(keys)) | spec.config
+    batch_size, accumulate, eval_batch_size = (int(sizes[key]) for key in keys)
+    smaller = []
+    if "batch_size" in spec.space or "accumulate" in spec.space:
+        smaller.append("lower batch_size and raise accumulate by the same factor, which learns the same")
+    elif parts := next((parts for parts in range(2, batch_size + 1) if batch_size % parts == 0), None):
+        split = f"batch_size: {batch_size // parts} and accumulate: {accumulate * parts}"
+        smaller.append(f"set {split}, which learns the same")
+    if eval_batch_size > 1:
+        smaller.append(f"for validation set eval_batch_size: {eval_batch_size // 2}")
+    others = ["gradient_checkpointing: true"] * (not sizes.get("gradient_checkpointing"))
+    others += ["lora: true"] * (isinstance(sizes.get("model"), str) and not sizes.get("lora"))
+    last = f"Memory is also saved by {' or '.join([*others, 'a smaller model'])}."
+    return f"In `config`, {', and '.join(smaller)}. {last}" if smaller else last
 
 
 def _where_to_narrow(spec: Spec, crashed: Sequence[Trial], trials: Sequence[Trial]) -> str | None:

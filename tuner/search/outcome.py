@@ -1,9 +1,9 @@
 """The outcome is what the user takes away from a search. It is worked out here alone, and from the record alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from tuner.record.events import Scored
+from tuner.record.events import Averaged, Scored
 from tuner.record.folder import RunFolder
 from tuner.record.record import Record
 from tuner.record.trial import Trial
@@ -22,6 +22,9 @@ class Outcome:
     """It names the stored checkpoint that belongs in `best_checkpoint/`."""
     challenger_config: dict[str, Any] | None
     """This is the best searched config, where confirmation kept the baseline."""
+    scored: Scored | None
+    soup: Averaged | None
+    """This is the latest try at a soup from the winner's checkpoint."""
 
 
 def outcome_of(run: RunFolder) -> Outcome:
@@ -33,6 +36,9 @@ def outcome_of(run: RunFolder) -> Outcome:
     winner = _winner(record, able, evidence)
     front = constraints.front(spec, able) if spec.tradeoff else []
     scored = _scoring_of(record, winner)
+    soup = next(
+        (soup for soup in reversed(record.soups) if scored and soup.ingredients[0] == scored.best_checkpoint), None
+    )
     result = Result(
         format=FORMAT,
         metric=record.goal.metric,
@@ -43,15 +49,16 @@ def outcome_of(run: RunFolder) -> Outcome:
         baseline=_baseline_of(record),
         trials=[_row(trial) for trial in record.trials],
         confirmation=evidence.confirmation if evidence else None,
-        conclusion=conclusion(spec, record, winner, evidence, front, scored),
+        conclusion=conclusion(spec, record, winner, evidence, front, scored, soup),
         front=sorted(trial.number for trial in front) if spec.tradeoff else None,
-        scores=scored.scores if scored else None,
+        scores=replace(scored.scores, soup=soup.score if soup else None) if scored else None,
         dev_noise=scored.dev_noise if scored else None,
     )
     saved = checkpoint_for(spec, record, winner) if winner else None
     number = evidence.confirmation.challenger if evidence else None
     challenger = None if number is None or record.trials[number] is winner else record.trials[number]
-    return Outcome(result, saved.name if saved else None, run.config_of(challenger) if challenger else None)
+    challenger_config = run.config_of(challenger) if challenger else None
+    return Outcome(result, saved.name if saved else None, challenger_config, scored, soup)
 
 
 def summarize(run: RunFolder) -> Result:

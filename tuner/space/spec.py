@@ -180,6 +180,8 @@ class Spec(Settings):
     """False turns pruning off."""
     resources: Resources = Resources()
     confirm: ConfirmSettings | None = None
+    soup: bool = False
+    """At the end, average the winner's weights with those of other runs, where the dev set gains."""
     env: list[str] = []
     """Pass the environment variables with these names from `tuner run` to each trial, on any node."""
 
@@ -222,6 +224,8 @@ class Spec(Settings):
             raise SettingError(("output",), "goes with `command`. A function calls tuner.report.")
         if self.train and self.hydra:
             raise SettingError(("hydra",), "goes with `command`.")
+        if self.soup and not self.task:
+            raise SettingError(("soup",), "needs a built-in task (seq2seq, asr or lm), whose weights tuner can read.")
         if self.command and self.resources.workers > 1:
             raise SettingError(
                 ("resources", "workers"), "a command starts its own ranks. Put torchrun in it, and raise gpus or cpus."

@@ -19,12 +19,15 @@ class Batch:
     split: str
     indices: Indices
     tensors: dict[str, torch.Tensor]
+    parts: tuple["Batch", ...] = ()
+    """Examples whose inputs differ in shape come in parts, each with its own tensors."""
 
     def __getitem__(self, name: str) -> torch.Tensor:
         return self.tensors[name]
 
     def map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
-        return replace(self, tensors={name: change(tensor) for name, tensor in self.tensors.items()})
+        tensors = {name: change(tensor) for name, tensor in self.tensors.items()}
+        return replace(self, tensors=tensors, parts=tuple(part.map(change) for part in self.parts))
 
 
 Collate = Callable[[Indices], Batch]

@@ -135,6 +135,8 @@ class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
     """The default is the tokenizer that suits the script of the references."""
     eval_batch_size: int = Field(default=64, ge=1)
     max_output_length: int | None = Field(default=None, ge=1)
+    stop_loops: bool = True
+    """Stop a hypothesis that falls into a loop, and score it as if nothing had been decoded."""
     beam_size: int = Field(default=4, ge=1)
     log_every: int = Field(default=50, ge=1)
     log_samples: int = Field(default=0, ge=0)
@@ -161,6 +163,11 @@ class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
         """Raise if `lora` is set. Call this for a model that is trained from scratch."""
         if self.lora:
             raise SettingError(("lora",), "adapts a pretrained model, and `model` names none. Name one, or remove it.")
+
+    @property
+    def source(self) -> str | None:
+        """Return the pretrained model to start from, or None."""
+        raise NotImplementedError
 
     @property
     def goal(self) -> Goal:

@@ -9,21 +9,32 @@ from tuner.curves import perplexity
 from tuner.training import precision, ranks, scoring
 from tuner.training.batch import load_batches
 from tuner.training.config import TrainConfig
-from tuner.training.plan import by_length
-from tuner.training.tasks import Data, Task
+from tuner.training.plan import Indices, by_length, by_padded_size
+from tuner.training.tasks import Data, Hypotheses, Task
+
+
+def _own_batches(data: Data, name: str, size: int, beam: int) -> list[Indices]:
+    """Return this rank's batches. None takes more memory than validation's largest, if single examples allow that."""
+
+    def batches_of(split: str, examples: int) -> list[Indices]:
+        lengths = data.splits[split].lengths
+        return by_length(np.arange(ranks.rank(), len(lengths), ranks.count()), lengths, examples)
+
+    largest = max((len(batch) * data.splits["dev"].lengths[batch[-1]] for batch in batches_of("dev", size)), default=0)
+    lengths = data.splits[name].lengths
+    batches = batches_of(name, max(1, size // beam))
+    return [part for batch in batches for part in by_padded_size(batch, lengths, largest // beam)]
 
 
 def evaluated_batches(
     task: Task, data: Data, name: str, config: TrainConfig, beam: int = 1
-) -> Iterator[tuple[list[int], torch.Tensor, list[str]]]:
+) -> Iterator[tuple[list[int], torch.Tensor, Hypotheses]]:
     """Yield the examples, the summed loss and, if the task decodes, the hypotheses of each of this rank's batches."""
-    split = data.splits[name]
     device = ranks.device()
     collate = task.collator(name)
     task.model.eval()
-    shard = np.arange(ranks.rank(), len(split.lengths), ranks.count())
     with torch.no_grad(), precision.autocast(config, device):
-        for batch in load_batches(collate, by_length(shard, split.lengths, config.eval_batch_size), device):
+        for batch in load_batches(collate, _own_batches(data, name, config.eval_batch_size, beam), device):
             yield batch.indices.tolist(), *task.evaluate(batch, beam)
 
 
@@ -34,7 +45,7 @@ def evaluate(
     """Return the split's scores, and the hypotheses in the order of the data."""
     split = data.splits[name]
     loss = torch.zeros((), dtype=torch.float64, device=ranks.device())
-    decoded: dict[int, str] = {}
+    decoded: dict[int, str | None] = {}
     for examples, batch_loss, texts in evaluated_batches(task, data, name, config, beam):
         loss += batch_loss
         decoded.update(zip(examples, texts, strict=False))
@@ -43,10 +54,11 @@ def evaluate(
     if not split.references:
         return scores, []
     decoded = {index: text for part in ranks.gather(decoded) for index, text in part.items()}
-    hypotheses = [decoded[index] for index in range(len(split.references))]
+    hypotheses = [decoded[index] or "" for index in range(len(split.references))]
     normalized_references = [data.normalize(text) for text in split.references]
     normalized_hypotheses = [data.normalize(text) for text in hypotheses]
     text_scores = scoring.score(
         normalized_references, normalized_hypotheses, config.text_metrics, config.bleu_tokenizer
     )
+    text_scores["repetition_loops"] += sum(text is None for text in decoded.values())
     return text_scores | scores, hypotheses

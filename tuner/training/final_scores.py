@@ -1,19 +1,14 @@
 """Scores the untuned model, the baseline and the winner on the dev and test sets, once a search has ended."""
 
-import gc
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tuner.result import DevNoise, Score, Scores
-from tuner.training import bootstrap, precision, ranks, tasks
+from tuner.training import bootstrap, precision, ranks, shipping, tasks
 from tuner.training.bootstrap import ByExample
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import evaluate, evaluated_batches
-from tuner.training.trainer import seed_all
-
-# Untrained, a model with a short window falls into loops, and would flatter whatever is compared with it.
-_AS_IT_CAME = {"lora": None, "short_window": False, "freeze_encoder": False}
 
 
 class Model(NamedTuple):
@@ -38,38 +33,44 @@ def score_all(best: Model, baseline: Model | None, untuned: Score | None) -> Fou
         baseline_score, baseline_dev = _score(baseline)
         noise = _noise(config, best_dev, baseline_dev)
     if untuned is None and (config.init_from or tasks.prepare(config).is_pretrained):
-        start = (baseline or best).config
-        untuned = _score(Model(start | {key: value for key, value in _AS_IT_CAME.items() if key in start}, None))[0]
+        # Adapters that were never trained add nothing, and with them the model takes only the memory of a trial.
+        untuned = _score(Model((baseline or best).config, None))[0]
     words = int(best_dev.counts[:, 1].sum()) if config.metric in ("wer", "cer") else None
     return Found(Scores(untuned, baseline_score, best_score), noise, words)
 
 
 def _score(model: Model) -> tuple[Score, ByExample]:
-    """Return the model's scores and its dev counts by example. Decoding is greedy, as it was in the search."""
-    gc.collect()  # the model before this one
-    config = tasks.parse(model.config)
-    precision.set_tf32(config, ranks.device())
-    data = tasks.prepare(config)
-    seed_all(config.seed)  # for a layer that the pretrained model lacks
-    task = tasks.build(config, data, ranks.device())
-    if model.checkpoint:
-        task.load(model.checkpoint)
-    dev = _by_example(task, data, config)
-    test = model.test
-    if test is None and "test" in data.splits:
-        test = _finite(evaluate(task, data, "test", config)[0][config.metric])
-    return Score(_finite(dev.score), test), dev
+    scorer = Scorer(tasks.parse(model.config), model.checkpoint)
+    dev = scorer.dev_by_example()
+    return Score(_finite(dev.score), scorer.test() if model.test is None else model.test), dev
 
 
-def _by_example(task: tasks.Task, data: tasks.Data, config: TrainConfig) -> ByExample:
-    split = data.splits["dev"]
-    if config.metric in ("perplexity", "loss"):
-        singly = evaluated_batches(task, data, "dev", config.model_copy(update={"eval_batch_size": 1}))
-        losses = {example: loss.item() for (example,), loss, _ in singly}
-        return bootstrap.of_losses(config.metric, [losses[index] for index in sorted(losses)], split.tokens.tolist())
-    hypotheses = evaluate(task, data, "dev", config)[1]
-    references, hypotheses = ([data.normalize(text) for text in side] for side in (split.references, hypotheses))
-    return bootstrap.of_texts(config.metric, references, hypotheses, config.bleu_tokenizer)
+class Scorer:
+    """Scores one model as users will get it. Decoding is greedy, as it was in the search."""
+
+    def __init__(self, config: TrainConfig, checkpoint: Path | None) -> None:
+        precision.set_tf32(config, ranks.device())
+        self._config = config
+        self._data = tasks.prepare(config)
+        self._task = shipping.opened(config, checkpoint, ranks.device())
+
+    def figures(self, split: str) -> dict[str, float]:
+        return evaluate(self._task, self._data, split, self._config)[0]
+
+    def test(self) -> float | None:
+        return _finite(self.figures("test")[self._config.metric]) if "test" in self._data.splits else None
+
+    def dev_by_example(self) -> ByExample:
+        task, data, config = self._task, self._data, self._config
+        split = data.splits["dev"]
+        if config.metric in ("perplexity", "loss"):
+            singly = evaluated_batches(task, data, "dev", config.model_copy(update={"eval_batch_size": 1}))
+            losses = {example: loss.item() for (example,), loss, _ in singly}
+            in_order = [losses[index] for index in sorted(losses)]
+            return bootstrap.of_losses(config.metric, in_order, split.tokens.tolist())
+        hypotheses = evaluate(task, data, "dev", config)[1]
+        references, hypotheses = ([data.normalize(text) for text in side] for side in (split.references, hypotheses))
+        return bootstrap.of_texts(config.metric, references, hypotheses, config.bleu_tokenizer)
 
 
 def _noise(config: TrainConfig, best: ByExample, baseline: ByExample) -> DevNoise | None:

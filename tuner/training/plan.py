@@ -53,14 +53,7 @@ class Plan:
             for start in range(0, len(order), size * _POOL):
                 updates += by_length(order[start : start + size * _POOL], self.lengths, size)
         else:  # sorted as a whole, so that every pass has the same number of updates
-            order = by_length(order, self.lengths, len(order))[0]
-            start = 0
-            for index, length in enumerate(self.lengths[order].tolist()):
-                padded_tokens = (index - start + 1) * length  # the newest example is the longest
-                if padded_tokens > size:
-                    updates.append(order[start:index])
-                    start = index
-            updates.append(order[start:])
+            updates = by_padded_size(by_length(order, self.lengths, len(order))[0], self.lengths, size)
         return [updates[index] for index in random.permutation(len(updates))]
 
 
@@ -68,3 +61,16 @@ def by_length(indices: Indices, lengths: Indices, size: int) -> list[Indices]:
     """Split the examples into batches of similar length. The last batch may be smaller."""
     ordered = indices[np.argsort(lengths[indices], kind="stable")]
     return [ordered[start : start + size] for start in range(0, len(ordered), size)]
+
+
+def by_padded_size(ordered: Indices, lengths: Indices, most: int) -> list[Indices]:
+    """Split examples that are in order of length into batches of at most so many tokens, padding included.
+
+    An example that is longer than that gets a batch of its own.
+    """
+    starts = [0]
+    for index, length in enumerate(lengths[ordered].tolist()):
+        padded_tokens = (index - starts[-1] + 1) * length  # the newest example is the longest
+        if padded_tokens > most and index > starts[-1]:
+            starts.append(index)
+    return np.split(ordered, starts[1:])

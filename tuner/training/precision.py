@@ -4,14 +4,14 @@ import torch
 
 from tuner.training.config import TrainConfig
 
-_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def compute_type(config: TrainConfig, device: torch.device) -> torch.dtype:
     if config.precision != "auto":
-        return _TYPES[config.precision]
-    if device.type != "cuda":
-        return torch.float32
+        return TYPES[config.precision]
+    if device.type != "cuda":  # the small models that are trained from scratch are no faster in bf16
+        return torch.bfloat16 if config.source and torch.cpu._is_avx512_bf16_supported() else torch.float32
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
 

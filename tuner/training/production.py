@@ -21,10 +21,9 @@ from tuner.errors import TunerError
 from tuner.files import atomic_folder, link_tree, strict_json, write_atomic
 from tuner.lock import locked
 from tuner.published import Published
-from tuner.training import ranks, train_folder
+from tuner.training import ranks, shipping, train_folder
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import evaluate
-from tuner.training.merge import holds_adapters, merge_adapters
 from tuner.training.trainer import Figures, Trainer
 
 
@@ -151,7 +150,7 @@ class _Production:
             self.view.say(f"Stopped: {self.goal.patience_reason()}.")
         if best is not None:
             self.view.say(f"The best checkpoint is that of epoch {best}.")
-            trainer.task.load(self._folder(best))
+            trainer.task.load_to_ship(self._folder(best))
             scores = {split: self._decode(split) for split in ("dev", "test") if split in trainer.data.splits}
             if ranks.rank() == 0:
                 self._publish(best)
@@ -171,8 +170,9 @@ class _Production:
             published.adopt(earlier.name if earlier else None, earlier)
         folder = self._folder(epoch)
         published.put(folder.name, functools.partial(shutil.copytree, folder, dirs_exist_ok=True))
-        if holds_adapters(published.path) and not published.is_edited():
-            published.transform(functools.partial(merge_adapters, self.trainer.config))
+        config = self.trainer.config
+        if not published.is_edited() and shipping.is_unfinished(config.written(), published.path):
+            published.transform(functools.partial(shipping.finish, config))
 
     def _decode(self, split: str) -> Figures:
         trainer = self.trainer

@@ -77,6 +77,7 @@ class Trainer:
 
     def _validate(self) -> tuple[Figures, list[str]]:
         config = self.config
+        self.updater.optimizer.zero_grad()  # validation can use the gradients' memory
         ranks.share_buffers(self.model)
         with self.average.applied():
             ranks.share_buffers(self.model)  # and so their averages

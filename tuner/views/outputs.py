@@ -28,6 +28,8 @@ class Checkpoints(Protocol):
 
     def publish(self, name: str | None) -> None: ...
 
+    def publish_soup(self, name: str | None) -> None: ...
+
 
 class Outputs:
     """Writes the result files: at once when the winner changes, and otherwise every few seconds."""
@@ -91,6 +93,7 @@ class Outputs:
         outcome = outcome_of(self.run)
         if self._checkpoints.withdraw_unless(outcome.checkpoint):
             outcome = outcome_of(self.run)  # that model may have been the last copy of a checkpoint
+        self._checkpoints.publish_soup(outcome.soup.checkpoint if outcome.soup else None)
         result = outcome.result
         configs = {BEST_CONFIG: result.best and result.best.config, CHALLENGER_CONFIG: outcome.challenger_config}
         for name, config in configs.items():

@@ -1,6 +1,6 @@
 """Prints the output of `tuner run` and `tuner status`."""
 
-from tuner.published import BEST_CHECKPOINT
+from tuner.published import BEST_CHECKPOINT, SOUP
 from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.result import Best, Result
 from tuner.search.constraints import nearest
@@ -79,8 +79,7 @@ class Terminal:
         files = [BEST_CONFIG]
         if (run.path / CHALLENGER_CONFIG).exists():
             files.append(CHALLENGER_CONFIG)
-        if (run.path / BEST_CHECKPOINT).exists():
-            files.append(f"{BEST_CHECKPOINT}/")
+        files += [f"{name}/" for name in (BEST_CHECKPOINT, SOUP) if (run.path / name).exists()]
         files += ["report.html", "trials.csv"]
         self.say(f"In {run.path}: {', '.join(files)}")
         trial_dir = run.trial_dir(run.record.trials[best.trial])

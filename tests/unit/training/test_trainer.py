@@ -1,4 +1,5 @@
 import math
+import re
 
 import jiwer
 import numpy as np
@@ -6,14 +7,16 @@ import pytest
 import sacrebleu
 import torch
 
-from tests.helpers.searches import curve_of
+from tests.helpers.searches import curve_of, search_of
 from tests.helpers.training import first_batch, fitted, gradient, read_pairs, trainer_of
 from tuner.curves import perplexity
 from tuner.errors import InputError
+from tuner.search.diagnosis import OUT_OF_GPU_MEMORY, crash_patterns
 from tuner.training import scoring
 from tuner.training.batch import padded
 from tuner.training.config import ClipConfig
 from tuner.training.evaluate import evaluate
+from tuner.training.loops import LoopGuard
 from tuner.training.loss import Loss, cross_entropy
 from tuner.training.optimizer import clip
 from tuner.training.tasks.seq2seq.scratch import decoding
@@ -81,7 +84,7 @@ def test_cached_decoding_equals_decoding_from_scratch(seq2seq):
     trainer = fitted(seq2seq | STEADY)
     model, sources = trainer.model.eval(), trainer.data.splits["dev"].sources
     batch, limits = padded(list(sources), PAD), torch.full((len(sources),), 8)
-    cached = decoding.greedy(model, model.encode(batch), limits)
+    cached = decoding.greedy(model, model.encode(batch), limits, LoopGuard([[]], enabled=False))
     assert decoding.beam_search(model, model.encode(batch), limits, 1) == cached
     for source, output in zip(sources, cached, strict=True):
         memory = model.encode(padded([source], PAD))
@@ -92,7 +95,9 @@ def test_cached_decoding_equals_decoding_from_scratch(seq2seq):
 @pytest.mark.parametrize("keys", [{}, {"normalize_loss": "batch"}, {"batch_type": "tokens"}])
 def test_accumulated_batches_give_the_gradient_of_one_large_batch(seq2seq, keys):
     keys |= {"max_steps": 1, "grad_clip": 0}
-    small, large = (fitted(seq2seq | STEADY | keys, batch_size=48 // n, accumulate=n) for n in (4, 1))
+    small, large = (trainer_of(seq2seq | STEADY | keys, batch_size=48 // n, accumulate=n) for n in (4, 1))
+    for trainer in (small, large):
+        trainer._train_epoch(None)
     torch.testing.assert_close(gradient(small), gradient(large), atol=1e-5, rtol=1e-4)
 
 
@@ -199,3 +204,35 @@ def test_only_a_newline_ends_a_line_of_aligned_files(tmp_path):
     (tmp_path / "a").write_bytes("x\ty\u2028z\rw\nv\n".encode())
     (tmp_path / "b").write_text("1\n2\n")
     assert read_pairs((str(tmp_path / "a"), str(tmp_path / "b"))) == [("x y z w", "1"), ("v", "2")]
+
+
+def test_the_advice_after_running_out_of_memory_gives_smaller_batches_that_learn_the_same(seq2seq, parallel_text):
+    parallel_text["model"]["dropout"] = 0
+    search = search_of(train="seq2seq", config=parallel_text, space={"learning_rate": {"choices": [0.01]}})
+    search.fail(search.next(), OUT_OF_GPU_MEMORY)
+    (advice,) = crash_patterns(search.spec, search.record.trials)
+    advised = {key: int(value) for key, value in re.findall(r"(\w+): (\d+)", advice)}
+    assert advised == {"batch_size": 8, "accumulate": 2, "eval_batch_size": 32}
+    largest, losses = [], []
+    for keys in ({}, advised):
+        trainer = fitted(seq2seq, **keys, max_epochs=1)
+        largest.append(max(map(len, trainer._own_batches(trainer.plan.update(0)))))
+        losses.append(trainer.reports[0]["loss"])
+    assert largest == [16, 8]
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("order", "limit", "words"),
+    [
+        (sorted, 50, "sorted by source"),
+        (lambda rows: sorted(rows, key=len), 50, "length"),
+        (list, 50, None),
+        (sorted, None, None),
+    ],
+)
+def test_a_limit_on_a_sorted_file_gets_a_note(seq2seq, tmp_path, order, limit, words):
+    (tmp_path / "train.tsv").write_text("\n".join(order((tmp_path / "train.tsv").read_text().splitlines())))
+    seq2seq["data"]["train_limit"] = limit
+    notes = [note for note in trainer_of(seq2seq).data.notes if "train_limit takes the first 50 examples" in note]
+    assert [words in note for note in notes] == ([True] if words else [])

@@ -17,7 +17,7 @@ from tuner.runtime.driver.connect import connect
 from tuner.runtime.driver.dashboard import Dashboard, trials_page
 from tuner.runtime.driver.engine import Engine
 from tuner.runtime.driver.nodes import await_nodes, probe_nodes
-from tuner.runtime.driver.scoring import score_at_the_end, to_score
+from tuner.runtime.driver.scoring import score_at_the_end
 from tuner.runtime.driver.tune_loop import run_on_tune
 from tuner.runtime.driver.watchdog import Watchdog
 from tuner.runtime.job import Job
@@ -76,14 +76,17 @@ def launch(
             shown = Dashboard(run, live_page)
             engine = Engine(search, job, run, shown, watchdog, on_step, changed_inputs, say if verbose else None)
             run_on_tune(engine, wind_down=is_borrowed)
-        if models := to_score(run, retention.is_stored):
-            score_at_the_end(job, run, models, watchdog.clock, say)
+        score_at_the_end(job, run, retention.is_stored, watchdog.clock, say)
 
 
 def _job_of(space: Space, run: RunFolder, store: Store) -> Job:
     spec = run.spec
     if spec.confirm is None and (rounds := run.record.rounds(None)):  # for the confirmation runs that were cut off
         spec = spec.model_copy(update={"confirm": ConfirmSettings(seed_key=rounds[-1].seed_key)})
+    if spec.task and any(trial.format < 3 for trial in run.record.trials):
+        # New trials are ranked with the old ones, so they are trained and scored as those were.
+        as_before = {"stop_loops": False} | ({"timestamps": 0} if spec.task == "asr" else {})
+        spec = spec.model_copy(update={"config": as_before | spec.config})
     job = Job(spec, space.folder, run.path.absolute(), store, secrets=secrets.values_of(spec.env))
     job.import_paths = [str(Path(path).absolute()) for path in sys.path]
     if space.config_file:

@@ -110,6 +110,8 @@ def _check_task(spec: Spec) -> list[str]:
         except SettingError as error:
             raise SettingError(space_check.place(error.path, spec, params in corners), error.problem) from None
     space_check.check_keys_matter(spec, configs)
+    if spec.soup and not all(config.source for config in configs):
+        raise SettingError(("soup",), "averages fine-tunings of one pretrained model, and `model` names none.")
     space_check.check_one_yardstick(spec, yardsticks)
     for index, entry in enumerate(spec.search.enqueue):
         try:

@@ -1,15 +1,25 @@
-"""The final scores are worked out where trials run: the driver may have neither the data nor a GPU."""
+"""The final scores and the soup are worked out where trials run: the driver may have neither the data nor a GPU."""
 
+import uuid
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from tuner.record.events import Scored
+from tuner.record.events import Averaged, Scored
+from tuner.result import Score
 from tuner.runtime.job import Job
 from tuner.runtime.worker.process import WorkerProcess
+from tuner.search.constraints import breaches_in
 
 
 class Saved(NamedTuple):
     params: dict[str, Any]
     checkpoint: str
+
+
+def _fetched(job: Job, process: WorkerProcess, saved: Saved) -> Path:
+    folder = process.scratch / saved.checkpoint
+    job.store.get(saved.checkpoint, folder, link=True)
+    return folder
 
 
 def score(job: Job, best: Saved, baseline: Saved | None, earlier: list[Scored]) -> Scored:
@@ -24,9 +34,7 @@ def score(job: Job, best: Saved, baseline: Saved | None, earlier: list[Scored]) 
             tests[event.baseline_checkpoint] = event.scores.baseline.test
 
     def model_of(saved: Saved) -> Model:
-        folder = process.scratch / saved.checkpoint
-        job.store.get(saved.checkpoint, folder, link=True)
-        return Model(job.spec.trial_config(saved.params), folder, tests.get(saved.checkpoint))
+        return Model(job.spec.trial_config(saved.params), _fetched(job, process, saved), tests.get(saved.checkpoint))
 
     with process.trial("scores", job.spec.search.seed):
         best_model = model_of(best)
@@ -34,4 +42,35 @@ def score(job: Job, best: Saved, baseline: Saved | None, earlier: list[Scored]) 
         if baseline:
             baseline_model = best_model if baseline == best else model_of(baseline)
         found = score_all(best_model, baseline_model, earlier[-1].scores.untuned if earlier else None)
-    return Scored(best.checkpoint, baseline.checkpoint if baseline else None, *found)
+    return Scored(best.checkpoint, baseline.checkpoint if baseline else None, *found, at_full_window=True)
+
+
+def make_soup(job: Job, winner: Saved, dev: float, candidates: list[Saved], earlier: list[Averaged]) -> Averaged:
+    """Make a greedy soup and store it. `dev` is the winner's score. The same ingredients are not tested twice."""
+    process = WorkerProcess(job)
+
+    from tuner.training import soup, tasks
+    from tuner.training.final_scores import Scorer
+
+    def is_allowed(figures: dict[str, float]) -> bool:
+        return not breaches_in(job.spec, figures)
+
+    tried = [saved.checkpoint for saved in candidates]
+    with process.trial("soup", job.spec.search.seed):
+        config, *others = (tasks.parse(job.spec.trial_config(saved.params)) for saved in (winner, *candidates))
+        able = (
+            _fetched(job, process, saved)
+            for saved, other in zip(candidates, others, strict=True)
+            if soup.can_be_mixed(config, other)
+        )
+        own = _fetched(job, process, winner)
+        alone = soup.Soup(own, [own], dev)
+        found = soup.greedy_soup(config, alone, able, process.scratch, is_allowed if job.spec.constraints else None)
+        ingredients = [path.name for path in found.ingredients]
+        if found is alone:
+            return Averaged(ingredients, tried)
+        tests = [event.score.test for event in earlier if event.score and event.ingredients == ingredients]
+        test = tests[0] if tests else Scorer(config, found.folder).test()
+        name = f"soup_{uuid.uuid4().hex[:8]}"
+        job.store.put(found.folder, name)
+    return Averaged(ingredients, tried, name, Score(found.dev, test))

@@ -13,7 +13,8 @@ from tuner.trainers.translation import Request, Translation
 
 _WARMUPS = ("warmup_steps", "warmup_ratio")
 _OF_THE_SCHEDULE = {*SCHEDULE_KEYS, "max_steps", "width"}
-_OF_THE_MODEL = re.compile(r"(^|\.)(lora|spec_augment|freeze_encoder|short_window)|dropout")  # no target has these
+# No target has these.
+_OF_THE_MODEL = re.compile(r"(^|\.)(lora|spec_augment|freeze_encoder|short_window|timestamps)|dropout")
 
 
 def passed_on(

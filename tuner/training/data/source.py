@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -63,6 +63,23 @@ class DataFiles(Settings, Generic[Kind]):
         """Return the source and the limit of each split that is given."""
         given = {"train": (self.train, self.train_limit), "dev": (self.dev, self.dev_limit)}
         return given if self.test is None else given | {"test": (self.test, None)}
+
+    def notes_on_order(self, split: str, properties: Mapping[str, Sequence[Any]]) -> list[str]:
+        """Return a note if a limit took the split's first examples, and they are sorted by one of these properties."""
+        _, limit = self.splits()[split]
+        for name, values in properties.items():
+            if len(values) == limit and _is_sorted(values):
+                return [
+                    f"data.{split}_limit takes the first {limit:,} examples. They are sorted by {name}, so they may "
+                    "be unlike the rest. For a fair sample, shuffle the file."
+                ]
+        return []
+
+
+def _is_sorted(values: Sequence[Any]) -> bool:
+    """Say whether the values rise or fall throughout, and are too many to do so by chance."""
+    is_enough = len(values) >= 10 and len(set(values)) >= 3
+    return is_enough and list(values) in (sorted(values), sorted(values, reverse=True))
 
 
 def name_of(source: Dataset | str) -> str:

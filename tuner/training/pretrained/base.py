@@ -41,9 +41,7 @@ def borrowed_model(base: Base, config: TrainConfig, device: torch.device) -> Any
 
     On the meta device it has no weights at all, which is enough to check settings against.
     """
-    dtype = torch.float32
-    if config.lora and device.type == "cuda" and precision.compute_type(config, device) == torch.bfloat16:
-        dtype = torch.bfloat16  # autocast would round the frozen weights to it at every use
+    dtype = _frozen_type(base.source, config, device) if config.lora else torch.float32
     # Weights that are trained are copied anyway, so a GPU would hold them twice.
     home = device if config.lora or device.type == "meta" else torch.device("cpu")
     pristine = _pristine(base, home, dtype, stamp(base.source))
@@ -59,8 +57,20 @@ def borrowed_model(base: Base, config: TrainConfig, device: torch.device) -> Any
     return model
 
 
+def stored_type(source: str) -> torch.dtype:
+    return precision.TYPES[hub.stored_precision(source)]
+
+
+def _frozen_type(source: str, config: TrainConfig, device: torch.device) -> torch.dtype:
+    """Return the type of LoRA's frozen weights. Autocast would round them to its own at every use."""
+    computed = precision.compute_type(config, device)
+    is_short_of_memory = device.type == "cuda" and computed == torch.bfloat16
+    return computed if is_short_of_memory or computed == stored_type(source) else torch.float32
+
+
 @functools.lru_cache(maxsize=1)
 def _pristine(base: Base, device: torch.device, dtype: torch.dtype, _stamp: Any) -> Any:
+    forget_weights()  # now, as the cache would keep the last model until this one has loaded
     options = {"vocab_size": base.vocab_size} if base.vocab_size else {}
     hub.check_weights(base.source, base.language)
     if device.type == "meta":

@@ -8,6 +8,7 @@ from tuner.errors import SettingError, first_line, require
 from tuner.training.config import TrainConfig
 
 ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
 
 def check_packages(extra: str, config: TrainConfig, *others: str) -> None:
@@ -69,6 +70,12 @@ def read_config(source: str) -> dict[str, Any]:
             "Upgrade it: pip install --upgrade transformers",
         )
     return config
+
+
+def stored_precision(source: str) -> str:
+    """Return the number format of the model's files, as a value of `precision`."""
+    config = read_json(source, "config.json") or {}
+    return {"bfloat16": "bf16", "float16": "fp16"}.get(config.get("dtype") or config.get("torch_dtype") or "", "fp32")
 
 
 def text_settings(config: dict[str, Any]) -> dict[str, Any]:

@@ -11,8 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from tuner.errors import SettingError, suggest
 from tuner.training.config import Lora
-
-_WEIGHTS_FILE = "adapter_model.safetensors"
+from tuner.training.pretrained.hub import ADAPTER_WEIGHTS
 
 
 class Adapters:
@@ -38,18 +37,26 @@ class Adapters:
         """Save the adapters as peft's `save_pretrained` does, but without its blank model card."""
         self._wrapper.peft_config["default"].save_pretrained(str(folder))
         weights = {name: tensor.contiguous() for name, tensor in self._weights().items()}
-        safetensors.torch.save_file(weights, folder / _WEIGHTS_FILE, {"format": "pt"})
+        safetensors.torch.save_file(weights, folder / ADAPTER_WEIGHTS, {"format": "pt"})
 
     def load(self, folder: Path) -> None:
-        peft.set_peft_model_state_dict(self._wrapper, safetensors.torch.load_file(folder / _WEIGHTS_FILE))
+        peft.set_peft_model_state_dict(self._wrapper, safetensors.torch.load_file(folder / ADAPTER_WEIGHTS))
 
-    def merge(self) -> None:
-        """Fold the adapters into the model's weights."""
-        for layer in self._wrapper.modules():
-            if isinstance(layer, peft.tuners.lora.LoraLayer):  # peft writes in place, and the weights are shared
+    @torch.no_grad()
+    def merge(self, stored_type: torch.dtype) -> None:
+        """Fold the adapters into the model's weights, rounded to the number format that the model is stored in."""
+        own_type = self._wrapper.get_base_model().dtype
+        for layer in list(self._wrapper.modules()):
+            if isinstance(layer, peft.tuners.lora.LoraLayer):
                 weight = layer.get_base_layer().weight
-                weight.data = weight.data.clone()
-        self._wrapper.merge_and_unload()
+                # On the CPU, as the device may have no room for a layer in fp32. Not in place: weights are shared.
+                layer.lora_A.cpu()
+                layer.lora_B.cpu()
+                merged = weight.cpu().float() + layer.get_delta_weight("default")
+                weight.data = merged.to(stored_type).to(weight.dtype).to(weight.device)
+            elif isinstance(layer, peft.utils.ModulesToSaveWrapper):  # `unload` puts its `original_module` back
+                layer.original_module = layer.modules_to_save["default"].to(stored_type).to(own_type)
+        self._wrapper.unload()
 
 
 def _adaptable_layers(model: Any, whole_layers: Sequence[str]) -> dict[str, torch.nn.Module]:

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
 from tuner.errors import SettingError
+from tuner.training.batch import Batch
 from tuner.training.config import TrainConfig
 from tuner.training.data.ragged import Ragged
+from tuner.training.loss import Loss, chunked_cross_entropy, cross_entropy, tokens_per_chunk
 from tuner.training.pretrained import hub
-from tuner.training.pretrained.base import own_trainable
+from tuner.training.pretrained.base import forget_weights, own_trainable, stored_type
 
 
 class PretrainedTask:
@@ -28,6 +31,7 @@ class PretrainedTask:
         """
         self.model = model
         self._companions = companions
+        self._source = model.name_or_path
         self._adapters = None
         if config.lora:
             from tuner.training.pretrained.lora import Adapters
@@ -47,12 +51,12 @@ class PretrainedTask:
         for part in (self.model, *self._companions):
             part.save_pretrained(folder)
 
-    def save_merged(self, folder: Path) -> None:
-        """Merge the adapters and save the whole model. After this the task has no adapters, and cannot train on."""
+    def load_to_ship(self, folder: Path) -> None:
+        forget_weights()  # or memory would hold the base model as well
+        self.load(folder)
         if self._adapters:
-            self._adapters.merge()
+            self._adapters.merge(stored_type(self._source))
             self._adapters = None
-        self.save(folder)
 
     def load(self, folder: Path) -> None:
         if self._adapters:
@@ -75,17 +79,40 @@ def check_tokens(model: Any, rows: Iterable[Ragged]) -> None:
         )
 
 
-def logits_at(positions: torch.Tensor, model: Any, **inputs: Any) -> torch.Tensor:
-    """Return the logits at `positions` only, as [positions, vocabulary].
+def loss_of(model: Any, batch: Batch, smoothing: float, **inputs: Any) -> Loss:
+    """Run the model, and return the loss at the batch's `positions`.
 
-    The output layer is the largest there is, so it is spared prompts and padding. A hook does the picking, as a model
-    may go on to scale or cap the logits in its own way.
+    The output layer is the largest there is, so it is spared prompts and padding, and gets the rest in chunks.
+    A model may go on to scale or cap the logits in its own way. So its own `forward` makes each chunk's logits, with
+    a hook that feeds the output layer, and with the decoder's first output in place of running the decoder again.
     """
+    positions, targets = batch["positions"], batch["targets"]
+    output_layer, decoder = model.get_output_embeddings(), model.get_decoder()
+    vocabulary_size = len(output_layer.weight)
+    is_one_chunk = len(positions) <= tokens_per_chunk(vocabulary_size) or decoder is model
+    seen = {}
 
     def picked(rows: torch.Tensor) -> torch.Tensor:
         return rows.flatten(0, 1).index_select(0, positions)
 
-    with model.get_output_embeddings().register_forward_pre_hook(lambda _, hidden: picked(hidden[0])[None]):
+    def pick(_: Any, arguments: tuple[torch.Tensor, ...]) -> torch.Tensor:
+        seen["hidden"] = picked(arguments[0])
+        return seen["hidden"][None] if is_one_chunk else seen["hidden"][None, :1]
+
+    def logits_of(hidden: torch.Tensor) -> torch.Tensor:
+        with (
+            mock.patch.object(decoder, "forward", lambda *_, **__: seen["decoded"]),
+            output_layer.register_forward_pre_hook(lambda *_: hidden[None]),
+        ):
+            return model(**inputs, use_cache=False).logits.squeeze(0)
+
+    with (
+        decoder.register_forward_hook(lambda _, __, output: seen.update(decoded=output)),
+        output_layer.register_forward_pre_hook(pick),
+    ):
         logits = model(**inputs, use_cache=False).logits
-    was_picked = logits.shape[:2] == (1, len(positions))  # a few models use the layer's weights without calling it
-    return logits.squeeze(0) if was_picked else picked(logits)
+    if "hidden" not in seen:  # a few models use the layer's weights without calling it
+        return cross_entropy(picked(logits), targets, smoothing)
+    if is_one_chunk:
+        return cross_entropy(logits.squeeze(0), targets, smoothing)
+    return chunked_cross_entropy(logits_of, vocabulary_size, seen["hidden"], targets, smoothing)

@@ -7,7 +7,7 @@ A task is a package with two modules. `data` has `Config` and `prepare(config, t
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from tuner.training.loss import Loss
 
 NAMES = ("seq2seq", "asr", "lm")
+Hypotheses = Sequence[str | None]
+"""Decoded texts. None stands for one that was discarded as a loop."""
 
 
 @dataclass(kw_only=True)
@@ -60,7 +62,7 @@ class Data:
         sentences = [f"Examples: {sizes}."]
         if train.references:
             sentences.append(f"The first target is {train.references[0]!r:.80}.")
-        has_same_lengths = len(dev.tokens) > 1 and np.array_equal(train.tokens, dev.tokens)
+        has_same_lengths = len(dev.tokens) > 1 and np.array_equal(train.lengths, dev.lengths)
         if has_same_lengths and train.references[:1] == dev.references[:1]:
             sentences.append("The dev set seems to be the training set.")
         return " ".join(sentences)
@@ -75,12 +77,15 @@ class Task(Protocol):
 
     def loss(self, batch: Batch, smoothing: float) -> Loss: ...
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, Hypotheses]:
         """Return the summed loss, and a hypothesis for each example if the task decodes."""
 
     def save(self, folder: Path) -> None: ...
 
     def load(self, folder: Path) -> None: ...
+
+    def load_to_ship(self, folder: Path) -> None:
+        """Load a checkpoint as users will get it, with any adapters merged. The task cannot train on after this."""
 
 
 def _module(name: Any, part: str) -> ModuleType:

@@ -6,7 +6,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from tuner.training.tasks.asr.clip import Clip
+from tuner.training.tasks.asr.clip import Clip, Joined
 
 RATE = 16_000
 _SLACK_SECONDS = 0.1  # segment times are rounded, and an MP3's header only estimates its length
@@ -35,7 +35,14 @@ def measure(clip: Clip, decode: bool) -> float:
     return seconds
 
 
-def read(clip: Clip) -> np.ndarray:
+def read(clip: Clip | Joined) -> np.ndarray:
+    if isinstance(clip, Joined):
+        samples = np.zeros(round(clip.seconds * RATE), np.float32)
+        for start, part in clip.clips:
+            rest = samples[round(start * RATE) :]
+            played = read(part)[: len(rest)]
+            rest[: len(played)] = played
+        return samples
     with soundfile.SoundFile(clip.path) as file:
         if clip.start:
             file.seek(round(clip.start * file.samplerate))

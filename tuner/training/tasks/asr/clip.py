@@ -18,6 +18,15 @@ class Clip:
     """The clip's length, or None if it runs to the end of the file."""
 
 
+@dataclass(frozen=True)
+class Joined:
+    """Clips that are played one after another, with silence between them."""
+
+    clips: tuple[tuple[float, Clip], ...]
+    """Each clip comes with the second at which it starts."""
+    seconds: float
+
+
 @dataclass
 class Findings:
     faults: list[str] = field(default_factory=list)

@@ -42,7 +42,7 @@ class Ctc(SpeechTask):
         extracted = self.extractor(samples, sampling_rate=RATE, return_attention_mask=True)
         return extracted[self.model.main_input_name][0][: extracted["attention_mask"][0].sum()]
 
-    def _inputs(self, features: list[np.ndarray]) -> Tensors:
+    def _inputs(self, features: list[np.ndarray], frames: Indices) -> Tensors:
         rows = [torch.tensor(flat) for flat in features]
         if not self._takes_samples:
             rows = [row.view(-1, self.model.config.feature_projection_input_dim) for row in rows]

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -17,11 +17,12 @@ from tuner.training.data import cache
 from tuner.training.data.source import DataFiles, Source, blaming, stamp
 from tuner.training.plan import Indices
 from tuner.training.pretrained import hub
-from tuner.training.tasks.asr import labels
-from tuner.training.tasks.asr.clip import Clip, Findings
+from tuner.training.tasks.asr import labels, timestamps
+from tuner.training.tasks.asr.clip import Clip, Findings, Joined
+from tuner.training.tasks.asr.labels import POSITIONS_PER_SECOND
 from tuner.training.tasks.asr.manifest import Columns, read_clips
 
-POSITIONS_PER_SECOND = 50  # of Whisper's encoder
+JOINED = "joined"
 Measured = list[tuple[Clip, float]]
 """A list of clips, each with its length in seconds."""
 
@@ -45,6 +46,9 @@ class Config(TrainConfig):
     speech_task: Literal["transcribe", "translate"] = "transcribe"
     freeze_encoder: bool = False
     short_window: bool = False
+    """Train Whisper on a window as long as the longest training clip. It is scored and saved with its own."""
+    timestamps: float = Field(default=0.5, ge=0, le=1)
+    """The share of the training clips that Whisper also hears joined into full windows, with timestamps."""
     spec_augment: SpecAugment | None = None
     normalize_text: Literal["basic", "none"] = "basic"
     learning_rate: float = Field(default=1e-5, ge=0)
@@ -72,10 +76,12 @@ class Config(TrainConfig):
 
 @dataclass(kw_only=True)
 class Split(tasks.Split):
-    clips: list[Clip]
+    clips: Sequence[Clip | Joined]
     labels: list[list[int]]
     frames: Indices
     """The number of encoder outputs for each clip."""
+    prompts: list[list[int]] = field(default_factory=list)
+    """What Whisper's decoder is given before each clip's labels."""
 
 
 @dataclass(kw_only=True)
@@ -84,18 +90,25 @@ class Data(tasks.Data):
     labeller: labels.Labeller
     window: int
     """Whisper's input window in seconds, or 0 for a CTC model."""
+    joined: Split | None = None
+    """Training clips that are joined into full windows, with timestamps."""
+    replaced: dict[int, int] = field(default_factory=dict)
+    """It maps some training clips to the window of `joined` that is trained in their place."""
+
+    def examples(self, split: str) -> Split:
+        return self.joined if split == JOINED and self.joined else self.splits[split]
 
 
 def prepare(config: Config, thorough: bool) -> Data:
     hub.check_packages("asr", config, "soundfile", "soxr")
     files = config.data
-    keys = (config.language, config.speech_task, config.short_window, config.normalize_text)
+    keys = (config.language, config.speech_task, config.short_window, config.timestamps, config.normalize_text)
     data = _prepare(files, config.source, *keys, thorough, stamp(files.train, files.dev, files.test, config.source))
     if not data.window:
         if config.metric == "perplexity":
             raise SettingError(("metric",), "a CTC model has no perplexity. Use wer, cer or loss.")
-        for key in ("label_smoothing", "short_window"):
-            if getattr(config, key):
+        for key in ("label_smoothing", "short_window", "timestamps"):
+            if key in config.model_fields_set and getattr(config, key):
                 raise SettingError((key,), "means nothing to a CTC model. Remove it.")
     return data
 
@@ -107,6 +120,7 @@ def _prepare(
     language: str | None,
     speech_task: str,
     short_window: bool,
+    timestamp_share: float,
     normalize_text: str,
     thorough: bool,
     _stamp: Any,
@@ -124,18 +138,19 @@ def _prepare(
     for name, clips in measured.items():
         _check_words(name, [clip for clip, _ in clips], normalize, findings.notes)
 
+    windows = dict.fromkeys(measured, window)
     if short_window and is_whisper:
-        window = math.ceil(max(seconds for clips in measured.values() for _, seconds in clips))
+        windows["train"] = math.ceil(max(seconds for _, seconds in measured["train"]))
     if is_whisper:
         labeller: labels.Labeller = labels.WhisperLabeller(source, model, language, speech_task)
     else:
         texts = [clip.text for clip, _ in measured["train"]]
         labeller = labels.CtcLabeller(source, model, language, texts, normalize, findings.notes)
-    splits = {name: _labelled(clips, labeller, window, findings.faults) for name, clips in measured.items()}
+    splits = {name: _labelled(clips, labeller, windows[name], findings.faults) for name, clips in measured.items()}
     _refuse(findings.faults)
-    paths = dict.fromkeys(clip.path for split in splits.values() for clip in split.clips)
+    paths = dict.fromkeys(clip.path for clips in measured.values() for clip, _ in clips)
     scratch = cache.scratch_folder()  # where the audio inside a dataset is unpacked, anew each time
-    return Data(
+    data = Data(
         splits=splits,
         width=hub.width_of(model),
         is_pretrained=True,
@@ -146,6 +161,29 @@ def _prepare(
         labeller=labeller,
         window=window,
     )
+    _add_timestamps(data, measured["train"], timestamp_share)
+    return data
+
+
+def _add_timestamps(data: Data, clips: Measured, share: float) -> None:
+    labeller, train = data.labeller, data.splits["train"]
+    if not (isinstance(labeller, labels.WhisperLabeller) and labeller.has_timestamps):
+        return
+    examples = [timestamps.Example(*measured, ids) for measured, ids in zip(clips, train.labels, strict=True)]
+    if not (windows := list(timestamps.windows(examples, share, labeller, data.window))):
+        return
+    tokens = np.array([len(window.labels) for window in windows])
+    data.joined = Split(
+        lengths=tokens,
+        tokens=tokens,
+        frames=np.full(len(windows), data.window * POSITIONS_PER_SECOND),
+        clips=[window.audio for window in windows],
+        labels=[window.labels for window in windows],
+        prompts=[window.prompt for window in windows],
+    )
+    data.replaced = {window.first: index for index, window in enumerate(windows)}
+    train.tokens = train.tokens.copy()  # `lengths` stay the clips' own, so that the windows spread over the batches
+    train.tokens[list(data.replaced)] = tokens
 
 
 def _measured(files: DataConfig, name: str, window: int, decode: bool, findings: Findings) -> Measured:
@@ -163,6 +201,12 @@ def _measured(files: DataConfig, name: str, window: int, decode: bool, findings:
             measured.append((clip, seconds))
         except ValueError as error:
             findings.faults.append(f"{clip.place}: {error}")
+    orders: dict[str, Sequence[Any]] = {
+        "length": [seconds for _, seconds in measured],
+        "text": [clip.text for clip in clips],
+        "file name": [str(clip.path) for clip in clips],
+    }
+    findings.notes += files.notes_on_order(name, orders)
     return measured
 
 
@@ -193,6 +237,7 @@ def _labelled(clips: Measured, labeller: labels.Labeller, window: int, faults: l
         references=[clip.text for clip, _ in clips],
         clips=[clip for clip, _ in clips],
         labels=encoded,
+        prompts=[labeller.prompt] * len(clips) if isinstance(labeller, labels.WhisperLabeller) else [],
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from tuner.errors import SettingError, suggest
 from tuner.training.pretrained import hub
 
+POSITIONS_PER_SECOND = 50  # of Whisper's encoder, and of its timestamps
 _RATE = 16_000
 # w2v-BERT's filterbank has a window of 25 ms every 10 ms, and two of those make one input frame.
 _FILTERBANK_STAGES = [(400, 160), (2, 2)]
@@ -42,6 +43,20 @@ class WhisperLabeller:
         prompt_ids = [vocabulary[token] for token in prompt if token in vocabulary]
         self.prompt = prompt_ids or [model["decoder_start_token_id"]]
         self.room = model["max_target_positions"] - len(self.prompt)
+        self.room_in_a_window = model["max_target_positions"] // 2 - len(self.prompt)
+        """In a long recording, decoders keep the other half of the positions for the text that came before."""
+        self._start_of_earlier_text = vocabulary.get("<|startofprev|>")
+        # Timestamps follow this token in the model, even where an old tokenizer's files do not list them.
+        self._first_timestamp = self.prompt[-1] + 1
+        last_timestamp = self._first_timestamp + model["max_source_positions"]
+        self.has_timestamps = "<|notimestamps|>" in vocabulary and last_timestamp < model["vocab_size"]
+
+    def timestamp(self, seconds: float) -> int:
+        return self._first_timestamp + round(seconds * POSITIONS_PER_SECOND)
+
+    def prompt_for_timestamps(self, earlier_text: list[int]) -> list[int]:
+        start = self._start_of_earlier_text
+        return ([start, *earlier_text] if start and earlier_text else []) + self.prompt[:-1]
 
     def encode(self, text: str) -> list[int]:
         # Whisper learnt to begin with a space.

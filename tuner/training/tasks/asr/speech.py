@@ -45,8 +45,8 @@ class SpeechTask(PretrainedTask, abc.ABC):
         """Return the features of one clip."""
 
     @abc.abstractmethod
-    def _inputs(self, features: list[np.ndarray]) -> Tensors:
-        """Build the encoder's inputs from the flat features of some clips."""
+    def _inputs(self, features: list[np.ndarray], frames: Indices) -> Tensors:
+        """Build the encoder's inputs from the flat features of some clips, which are to give so many frames."""
 
     @abc.abstractmethod
     def _labels(self, examples: Split, indices: Indices) -> Tensors: ...
@@ -61,20 +61,21 @@ class SpeechTask(PretrainedTask, abc.ABC):
         return self._collators[split]
 
     def _new_collator(self, split: str) -> Collate:
-        examples = self.data.splits[split]
+        examples = self.data.examples(split)
         clips = examples.clips
         recipe = self.extractor.to_json_string()
         features = Features(clips, recipe, lambda part: (self._extract(audio.read(clips[index])) for index in part))
 
         def from_features(indices: Indices) -> Batch:
-            inputs = self._inputs([features[index] for index in indices])
+            inputs = self._inputs([features[index] for index in indices], examples.frames[indices])
             return Batch(split, indices, inputs | self._labels(examples, indices))
 
         if not self._is_encoder_fixed:
             return from_features
         width = getattr(self.model.config, "output_hidden_size", None) or self.data.width
         arithmetic = (self.device.type, precision.compute_type(self.config, self.device), self.config.tf32)
-        encoding = (recipe, self.config.source, stamp(self.config.source), arithmetic, bool(self.config.lora))
+        weights = (self.config.source, stamp(self.config.source), bool(self.config.lora))
+        encoding = (recipe, weights, arithmetic, int(examples.frames.max()))
         if not has_room(clips, encoding, int(examples.frames.sum()) * width):
             return from_features
         outputs = Features(clips, encoding, lambda part: self._encode_each(part, from_features))

@@ -1,20 +1,25 @@
-"""Trains Whisper, with its full window or a shorter one."""
+"""Trains Whisper. Clips may be trained on a short window, but the model is scored and saved with its own."""
 
 import copy
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 import transformers
 
-from tuner.training.batch import IGNORED, Batch, padded, real_targets
-from tuner.training.loss import Loss, cross_entropy
+from tuner.training.batch import IGNORED, Batch, Collate, padded, real_targets
+from tuner.training.loops import LoopGuard
+from tuner.training.loss import Loss, chunked_cross_entropy, total
 from tuner.training.plan import Indices
 from tuner.training.pretrained.base import Base, borrowed_model
+from tuner.training.tasks import Hypotheses
 from tuner.training.tasks.asr.audio import RATE
-from tuner.training.tasks.asr.data import POSITIONS_PER_SECOND, Config, Data, Split
+from tuner.training.tasks.asr.data import JOINED, Config, Data, Split
 from tuner.training.tasks.asr.labels import WhisperLabeller
 from tuner.training.tasks.asr.speech import SpeechTask, Tensors, set_spec_augment
+
+_STRIDE = 2  # frames of the spectrum for each of the encoder's positions
 
 
 class Whisper(SpeechTask):
@@ -22,9 +27,6 @@ class Whisper(SpeechTask):
         model = borrowed_model(Base("AutoModelForSpeechSeq2Seq", config.source), config, device)
         set_spec_augment(model.config, config)
         encoder = model.model.encoder
-        positions = data.window * POSITIONS_PER_SECOND
-        encoder.embed_positions = torch.nn.Embedding.from_pretrained(encoder.embed_positions.weight[:positions].clone())
-        model.config.max_source_positions = encoder.max_source_positions = positions
         if config.freeze_encoder:
             encoder.requires_grad_(False)
         embedding = model.get_input_embeddings()
@@ -35,8 +37,10 @@ class Whisper(SpeechTask):
         super().__init__(model, encoder, extractor, config, data, device)
         self.labeller = labeller
         self._set_generation()
-        longest = max(int(split.tokens.max()) for split in data.splits.values())
+        longest = max(int(split.lengths.max()) for split in data.splits.values())
         self._most_tokens = min(config.max_output_length or 2 * longest, labeller.room)
+        held_out = {name: split for name, split in data.splits.items() if name != "train"}
+        self._guards = {name: LoopGuard(split.labels, config.stop_loops) for name, split in held_out.items()}
 
     def _set_generation(self) -> None:
         """Set the generation config. It is saved, so that transformers' pipeline decodes as validation did."""
@@ -58,50 +62,79 @@ class Whisper(SpeechTask):
         spectrum = self.extractor(samples, sampling_rate=RATE)["input_features"][0]
         return spectrum.T[: len(samples) // self.extractor.hop_length + 4]
 
-    def _inputs(self, features: list[np.ndarray]) -> Tensors:
+    def _inputs(self, features: list[np.ndarray], frames: Indices) -> Tensors:
         bins = self.extractor.feature_size
-        spectra = np.empty((len(features), bins, self.extractor.nb_max_frames), np.float32)
+        spectra = np.empty((len(features), bins, _STRIDE * frames[0]), np.float32)
         for spectrum, flat in zip(spectra, features, strict=True):
-            stored = flat.reshape(-1, bins).T
-            frames = stored.shape[1]
-            spectrum[:, :frames] = stored
-            spectrum[:, frames:] = stored[:, -1:]  # the last stored frame is pure padding
+            stored = flat.reshape(-1, bins)[: spectrum.shape[1]].T
+            spectrum[:, : stored.shape[1]] = stored
+            spectrum[:, stored.shape[1] :] = stored[:, -1:]  # the last stored frame is pure padding
         return {"spectra": torch.from_numpy(spectra)}
 
     def _labels(self, examples: Split, indices: Indices) -> Tensors:
         """Return the decoder's inputs and targets. The prompt is given, not predicted, so it is no part of the loss."""
-        prompt = self.labeller.prompt
-        rows = [examples.labels[index] for index in indices]
-        inputs = padded([prompt + row[:-1] for row in rows], prompt[0])
-        return {"tokens": inputs} | real_targets([[IGNORED] * (len(prompt) - 1) + row for row in rows])
+        rows = [(examples.prompts[index], examples.labels[index]) for index in indices]
+        inputs = padded([prompt + labels[:-1] for prompt, labels in rows], self.labeller.prompt[0])
+        return {"tokens": inputs} | real_targets([[IGNORED] * (len(prompt) - 1) + labels for prompt, labels in rows])
+
+    def collator(self, split: str) -> Collate:
+        of_clips = super().collator(split)
+        replaced = self.data.replaced
+        if split != "train" or not replaced:
+            return of_clips
+        of_windows = super().collator(JOINED)
+
+        def collate(indices: Indices) -> Batch:
+            clips = [index for index in indices.tolist() if index not in replaced]
+            windows = [replaced[index] for index in indices.tolist() if index in replaced]
+            parts = [make(np.array(part)) for make, part in ((of_clips, clips), (of_windows, windows)) if part]
+            return Batch(split, indices, {}, tuple(parts))
+
+        return collate
 
     def _run_encoder(self, batch: Batch) -> torch.Tensor:
-        # Masks fall anywhere in the window, so a clip of any length loses the same share.
-        return self.encoder(self.model.model._mask_input_features(batch["spectra"]))[0]
+        positions = batch["spectra"].shape[-1] // _STRIDE
+        with (  # the encoder then takes a short window, and adds the first rows of its table of positions
+            mock.patch.object(self.encoder.config, "max_source_positions", positions),
+            mock.patch.object(self.encoder.embed_positions, "num_embeddings", positions),
+        ):
+            # Masks fall anywhere in the window, so a clip of any length loses the same share.
+            return self.encoder(self.model.model._mask_input_features(batch["spectra"]))[0]
 
     def _loss(self, batch: Batch, hidden: torch.Tensor, smoothing: float) -> Loss:
-        logits = self.model.proj_out(hidden.flatten(0, 1).index_select(0, batch["positions"]))
-        return cross_entropy(logits, batch["targets"], smoothing)
+        hidden = hidden.flatten(0, 1).index_select(0, batch["positions"])
+        output_layer = self.model.proj_out
+        return chunked_cross_entropy(output_layer, output_layer.out_features, hidden, batch["targets"], smoothing)
 
     def loss(self, batch: Batch, smoothing: float) -> Loss:
+        if batch.parts:
+            return total(self.loss(part, smoothing) for part in batch.parts)
         forced = self.model.model.decoder(batch["tokens"], encoder_hidden_states=self.encoded(batch), use_cache=False)
         return self._loss(batch, forced[0], smoothing)
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, Hypotheses]:
         encoded = self.encoded(batch)
-        forced = self.model.model.decoder(batch["tokens"], encoder_hidden_states=encoded, use_cache=True)
+        forced = self.model.model.decoder(batch["tokens"], encoder_hidden_states=encoded, use_cache=beam == 1)
+        loss = self._loss(batch, forced[0], 0.0).true
         prompts = batch["tokens"][:, : len(self.labeller.prompt)]
+        guard = self._guards[batch.split]
         if beam == 1:  # it keeps the audio's keys and values, but nothing of the reference
             cache = transformers.EncoderDecoderCache(transformers.DynamicCache(), forced.cache.cross_attention_cache)
-            outputs = self._greedy(encoded, prompts, cache)
+            outputs = self._greedy(encoded, prompts, cache, guard).tolist()
         else:
-            outputs = self._beam_search(encoded, prompts, beam)
+            outputs = self._beam_search(encoded, prompts, beam).tolist()
         tokenizer = self.labeller.tokenizer
         texts = tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return self._loss(batch, forced[0], 0.0).true, [text.strip() for text in texts]
+        checked = zip(texts, outputs, guard.are_looping(outputs, tokenizer.eos_token_id), strict=True)
+        return loss, [None if loops or self._runs_on(row) else text.strip() for text, row, loops in checked]
 
-    def _greedy(self, encoded: torch.Tensor, prompts: torch.Tensor, cache: Any) -> torch.Tensor:
-        """Decode greedily. Unlike `generate`, drop hypotheses that end: early in a search a few loop to the limit."""
+    def _runs_on(self, tokens: list[int]) -> bool:
+        """Say whether a hypothesis outgrew the default limit, which no reference does. That is a loop with changes."""
+        is_watched = self.config.stop_loops and not self.config.max_output_length
+        return is_watched and self.labeller.tokenizer.eos_token_id not in tokens
+
+    def _greedy(self, encoded: torch.Tensor, prompts: torch.Tensor, cache: Any, guard: LoopGuard) -> torch.Tensor:
+        """Decode greedily. Unlike `generate`, take each hypothesis out of the batch once it ends or loops."""
         end = self.labeller.tokenizer.eos_token_id
         banned = prompts.new_tensor(self.model.generation_config.suppress_tokens or [])
         outputs = prompts.new_full((len(prompts), self._most_tokens), end)
@@ -111,7 +144,10 @@ class Whisper(SpeechTask):
             step = self.model.model.decoder(tokens, encoder_hidden_states=encoded, cache=cache, use_cache=True)
             chosen = self.model.proj_out(step[0][:, -1]).index_fill(1, banned, -torch.inf).argmax(-1)
             outputs[rows, position] = chosen
-            going_on = (chosen != end).nonzero().flatten()
+            goes_on = chosen != end
+            if guard.is_due(position + 1):
+                goes_on &= ~goes_on.new_tensor(guard.are_looping(outputs[rows, : position + 1].tolist()))
+            going_on = goes_on.nonzero().flatten()
             if not len(going_on):
                 break
             if len(going_on) < len(rows):

@@ -67,6 +67,8 @@ def prepare(config: Config, thorough: bool) -> Data:
     file_stamp = stamp(files.train, files.dev, files.test, source)
     splits, tokenizer = _open(files, source, file_stamp)
     notes = list(_notes(files, file_stamp)) if thorough else []
+    for name, split in splits.items():
+        notes += files.notes_on_order(name, {"length": split.lengths.tolist()})
     return Data(splits=splits, width=width, is_pretrained=bool(source), notes=notes, tokenizer=tokenizer)
 
 

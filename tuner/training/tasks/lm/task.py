@@ -8,10 +8,10 @@ import transformers
 
 from tuner.training.batch import IGNORED, Batch, Collate, padded, real_targets
 from tuner.training.config import Sizes
-from tuner.training.loss import Loss, cross_entropy
+from tuner.training.loss import Loss
 from tuner.training.plan import Indices
 from tuner.training.pretrained.base import Base, borrowed_model
-from tuner.training.pretrained.task import PretrainedTask, check_tokens, logits_at
+from tuner.training.pretrained.task import PretrainedTask, check_tokens, loss_of
 from tuner.training.tasks.lm.data import Config, Data
 
 
@@ -37,8 +37,7 @@ class LanguageModel(PretrainedTask):
         return collate
 
     def loss(self, batch: Batch, smoothing: float) -> Loss:
-        logits = logits_at(batch["positions"], self.model, input_ids=batch["tokens"])
-        return cross_entropy(logits, batch["targets"], smoothing)
+        return loss_of(self.model, batch, smoothing, input_ids=batch["tokens"])
 
     def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
         return self.loss(batch, 0.0).true, []

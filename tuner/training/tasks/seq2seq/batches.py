@@ -3,6 +3,7 @@
 import numpy as np
 
 from tuner.training.batch import IGNORED, Batch, Collate, padded, real_targets
+from tuner.training.loops import LoopGuard
 from tuner.training.plan import Indices
 from tuner.training.tasks.seq2seq.data import Config, Data
 
@@ -27,3 +28,7 @@ def output_limits(batch: Batch, data: Data, config: Config) -> list[int]:
     sources = data.splits[batch.split].sources
     ratio = data.length_ratio
     return [config.max_output_length or round(2 * ratio * len(sources[index])) + 5 for index in batch.indices]
+
+
+def loop_guards(data: Data, config: Config) -> dict[str, LoopGuard]:
+    return {name: LoopGuard(data.splits[name].targets, config.stop_loops) for name in data.splits if name != "train"}

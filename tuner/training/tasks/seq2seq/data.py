@@ -66,7 +66,6 @@ class Config(TrainConfig):
 
     @property
     def source(self) -> str | None:
-        """Return the pretrained model to start from, or None."""
         if self.init_from and Path(self.init_from, "config.json").exists():
             return self.init_from
         return (self.init_from or self.model) if isinstance(self.model, str) else None
@@ -185,6 +184,11 @@ def _read(files: DataConfig, reader: Reader, notes: list[str]) -> dict[str, list
     for name, (corpus, limit) in files.splits().items():
         with blaming(name):
             pairs = reader.pairs(corpus, name, limit, notes)
+        if limit:
+            sides = {"source": [pair.source for pair in pairs], "target": [pair.target for pair in pairs]}
+            lengths = {f"the {side}'s length": list(map(len, texts)) for side, texts in sides.items()}
+            words = {f"the {side}'s word count": [len(text.split()) for text in texts] for side, texts in sides.items()}
+            notes += files.notes_on_order(name, sides | lengths | words)
         if files.lowercase:
             pairs = [pair._replace(source=pair.source.lower(), target=pair.target.lower()) for pair in pairs]
         found[name] = pairs

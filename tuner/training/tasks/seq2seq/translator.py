@@ -3,12 +3,14 @@
 from typing import Any
 
 import torch
+import transformers
 
 from tuner.training.batch import Batch, Collate
-from tuner.training.loss import Loss, cross_entropy
+from tuner.training.loss import Loss
 from tuner.training.pretrained.base import Base, borrowed_model
-from tuner.training.pretrained.task import PretrainedTask, check_tokens, logits_at
-from tuner.training.tasks.seq2seq.batches import output_limits, pair_collator
+from tuner.training.pretrained.task import PretrainedTask, check_tokens, loss_of
+from tuner.training.tasks import Hypotheses
+from tuner.training.tasks.seq2seq.batches import loop_guards, output_limits, pair_collator
 from tuner.training.tasks.seq2seq.data import Config, PretrainedData
 
 
@@ -22,6 +24,7 @@ class Translator(PretrainedTask):
         self.data = data
         self._pad = data.tokens.tokenizer.pad_token_id
         self._prompt = data.tokens.prompt
+        self._guards = loop_guards(data, config)
         saved = model.generation_config  # so that plain `generate` gives the target language
         saved.decoder_start_token_id = self._prompt[0]
         saved.forced_bos_token_id = self._prompt[1] if len(self._prompt) > 1 else None
@@ -35,18 +38,24 @@ class Translator(PretrainedTask):
         return {"encoder_outputs": encoded, "attention_mask": mask}
 
     def _loss(self, batch: Batch, encoded: dict[str, Any], smoothing: float) -> Loss:
-        logits = logits_at(batch["positions"], self.model, decoder_input_ids=batch["tokens"], **encoded)
-        return cross_entropy(logits, batch["targets"], smoothing)
+        return loss_of(self.model, batch, smoothing, decoder_input_ids=batch["tokens"], **encoded)
 
     def loss(self, batch: Batch, smoothing: float) -> Loss:
         return self._loss(batch, self._encoded(batch), smoothing)
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, Hypotheses]:
         encoded = self._encoded(batch)
         loss = self._loss(batch, encoded, 0.0).true
         given = len(self._prompt)
         room = (self.data.tokens.most or torch.inf) - given - 1
         limits = [int(min(limit, room)) for limit in output_limits(batch, self.data, self.config)]
+        guard = self._guards[batch.split]
+
+        def is_looping(tokens: torch.Tensor, _scores: Any) -> torch.Tensor:
+            is_due = beam == 1 and guard.is_due(tokens.shape[1] - given)  # a beam may still leave its loop behind
+            found = guard.are_looping(tokens[:, given:].tolist(), self._pad) if is_due else [False] * len(tokens)
+            return tokens.new_tensor(found, dtype=torch.bool)
+
         outputs = self.model.generate(
             **encoded,
             decoder_input_ids=batch["tokens"][:, :given],
@@ -54,6 +63,8 @@ class Translator(PretrainedTask):
             do_sample=False,
             max_length=None,
             max_new_tokens=max(limits) + 1,  # one more, as some models force their end token at the last
+            stopping_criteria=transformers.StoppingCriteriaList([is_looping]),
         )
         rows = [row[given : given + limit] for row, limit in zip(outputs.tolist(), limits, strict=True)]
-        return loss, [text.strip() for text in self.data.tokens.decode(rows)]
+        texts = zip(self.data.tokens.decode(rows), guard.are_looping(rows, self._pad), strict=True)
+        return loss, [None if loops else text.strip() for text, loops in texts]

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from tuner.training.loops import LoopGuard
 from tuner.training.tasks.seq2seq.scratch.model import Memory, Transformer
 from tuner.training.tasks.seq2seq.scratch.units import END, PAD, START
 
@@ -19,7 +20,7 @@ def _trimmed(tokens: list[int]) -> list[int]:
     return tokens[: tokens.index(END)] if END in tokens else tokens
 
 
-def greedy(model: Transformer, memory: Memory, limits: Tensor) -> list[list[int]]:
+def greedy(model: Transformer, memory: Memory, limits: Tensor, guard: LoopGuard) -> list[list[int]]:
     output = limits.new_full((len(limits), int(limits.max())), END)
     rows = torch.arange(len(limits), device=limits.device)  # the sentences that are not finished
     last = torch.full_like(rows, START)
@@ -27,6 +28,8 @@ def greedy(model: Transformer, memory: Memory, limits: Tensor) -> list[list[int]
         last = _next_scores(model, last, memory).argmax(-1)
         output[rows, position] = last
         unfinished = (last != END) & (limits[rows] > position + 1)
+        if guard.is_due(position + 1):
+            unfinished &= ~unfinished.new_tensor(guard.are_looping(output[rows, : position + 1].tolist()))
         if not unfinished.any():
             break
         if not unfinished.all():

@@ -8,8 +8,9 @@ import torch
 
 from tuner.training.batch import Batch, Collate
 from tuner.training.config import Sizes
-from tuner.training.loss import Loss, cross_entropy
-from tuner.training.tasks.seq2seq.batches import output_limits, pair_collator
+from tuner.training.loss import Loss, chunked_cross_entropy
+from tuner.training.tasks import Hypotheses
+from tuner.training.tasks.seq2seq.batches import loop_guards, output_limits, pair_collator
 from tuner.training.tasks.seq2seq.data import SIZES_FILE, Config, ScratchData
 from tuner.training.tasks.seq2seq.scratch import decoding
 from tuner.training.tasks.seq2seq.scratch.model import Memory, Transformer
@@ -21,6 +22,7 @@ class Seq2Seq:
         assert isinstance(config.model, Sizes)
         self.config = config
         self.data = data
+        self._guards = loop_guards(data, config)
         self._sizes = config.model.sizes()
         dropout = config.model.dropout if config.dropout is None else config.dropout
         self.model = Transformer(len(data.source_units), len(data.target_units), **self._sizes, dropout=dropout)
@@ -35,21 +37,24 @@ class Seq2Seq:
     def _forward(self, batch: Batch, smoothing: float) -> tuple[Loss, Memory]:
         memory = self.model.encode(batch["source"])
         hidden = self.model.decode(batch["tokens"], memory).flatten(0, 1)
-        logits = self.model.logits(hidden.index_select(0, batch["positions"]))
-        return cross_entropy(logits, batch["targets"], smoothing), memory
+        hidden = hidden.index_select(0, batch["positions"])
+        units = len(self.data.target_units)
+        return chunked_cross_entropy(self.model.logits, units, hidden, batch["targets"], smoothing), memory
 
     def loss(self, batch: Batch, smoothing: float) -> Loss:
         return self._forward(batch, smoothing)[0]
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, Hypotheses]:
         loss, memory = self._forward(batch, 0.0)
         memory.past = [None] * len(memory.past)
         limits = batch["source"].new_tensor(output_limits(batch, self.data, self.config))
+        guard = self._guards[batch.split]
         if beam == 1:
-            outputs = decoding.greedy(self.model, memory, limits)
+            outputs = decoding.greedy(self.model, memory, limits, guard)
         else:
             outputs = decoding.beam_search(self.model, memory, limits, beam)
-        return loss.true, [self.data.target_units.decode(output) for output in outputs]
+        checked = zip(outputs, guard.are_looping(outputs), strict=True)
+        return loss.true, [None if loops else self.data.target_units.decode(output) for output, loops in checked]
 
     def save(self, folder: Path) -> None:
         safetensors.torch.save_file(self.model.state_dict(), folder / "model.safetensors")
@@ -59,3 +64,5 @@ class Seq2Seq:
 
     def load(self, folder: Path) -> None:
         self.model.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
+
+    load_to_ship = load

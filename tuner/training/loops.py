@@ -1,0 +1,52 @@
+"""Finds hypotheses that have fallen into a loop, so that decoding can stop them and scoring can discard them."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Tokens = Sequence[int] | np.ndarray
+
+_REPEATS = 3
+_LEAST_TOKENS = 12
+_LONGEST_PHRASE = 32  # tokens
+_STEPS_BETWEEN_CHECKS = 4
+_PADDING = -1
+
+
+class LoopGuard:
+    """A loop is a phrase that comes at least three times in a row, over at least 12 tokens.
+
+    It must also be twice as long as any such repetition in the references, so a right answer is never taken for one.
+    """
+
+    def __init__(self, references: Iterable[Tokens], enabled: bool = True) -> None:
+        self.enabled = enabled
+        in_one_row = np.concatenate([[*tokens, _PADDING] for tokens in references])[None]
+        self._least_tokens = max(_LEAST_TOKENS, 2 * int(_longest_repetitions(in_one_row)[0]))
+
+    def is_due(self, length: int) -> bool:
+        """Say whether to check hypotheses of this length. A loop that is found a few steps late is discarded alike."""
+        return self.enabled and length >= self._least_tokens and length % _STEPS_BETWEEN_CHECKS == 0
+
+    def are_looping(self, hypotheses: Sequence[Tokens], end: int | None = None) -> list[bool]:
+        """Say of each hypothesis whether it holds a loop. Decoders pad with the `end` token, which is left out."""
+        if not self.enabled:
+            return [False] * len(hypotheses)
+        table = np.full((len(hypotheses), max(map(len, hypotheses))), _PADDING)
+        for row, tokens in zip(table, hypotheses, strict=True):
+            row[: len(tokens)] = tokens
+        table[table == end] = _PADDING
+        return (_longest_repetitions(table) >= self._least_tokens).tolist()
+
+
+def _longest_repetitions(rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return, for each row of tokens, the length of its longest stretch that is one phrase again and again."""
+    longest = np.zeros(len(rows), np.int64)
+    for period in range(1, min(_LONGEST_PHRASE, rows.shape[1] // _REPEATS) + 1):
+        repeats = (rows[:, period:] == rows[:, :-period]) & (rows[:, period:] != _PADDING)
+        so_far = repeats.cumsum(1)
+        at_last_break = np.maximum.accumulate(np.where(repeats, 0, so_far), axis=1)
+        stretch = (so_far - at_last_break).max(1) + period
+        longest = np.maximum(longest, np.where(stretch >= _REPEATS * period, stretch, 0))
+    return longest
