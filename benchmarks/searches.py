@@ -1,4 +1,4 @@
-"""Four real searches from the templates, sized for two cores, with the scores of each."""
+"""Real searches from the templates, each with its own budget of 8 trainings, on data that is sized for two cores."""
 
 import argparse
 import tempfile
@@ -9,13 +9,21 @@ from typing import Any
 import tuner
 
 _TEMPLATES = Path(__file__).parent.parent / "search_spaces"
-_SMALL = {"search": {"trials": 6}, "confirm": {"top": 1, "seeds": 3, "max_seeds": 5}}
+
+
+def _griko(data: Path) -> dict[str, Any]:
+    manifests = {split: data / f"griko/{split}.jsonl" for split in ("train", "dev", "test")}
+    return {"config.data": manifests, "max_epochs": 4, "soup": True}
 
 
 def whisper(data: Path, scratch: Path) -> tuple[str, dict[str, Any]]:
-    manifests = {split: data / f"griko/{split}.jsonl" for split in ("train", "dev", "test")}
-    config = {"config.data": manifests | {"train_limit": 80}, "config.language": "it"}
-    return "whisper", _SMALL | config | {"max_epochs": 4}
+    return "whisper", _griko(data) | {"config.language": "it"}
+
+
+def wav2vec2(data: Path, scratch: Path) -> tuple[str, dict[str, Any]]:
+    """The changes that the `whisper` template names for a CTC model, and wav2vec2's usual rate."""
+    config = {"model": "facebook/wav2vec2-base-960h", "language": None, "short_window": False, "learning_rate": 1e-4}
+    return "whisper", _griko(data) | {f"config.{key}": value for key, value in config.items()}
 
 
 def translation(data: Path, scratch: Path) -> tuple[str, dict[str, Any]]:
@@ -25,30 +33,27 @@ def translation(data: Path, scratch: Path) -> tuple[str, dict[str, Any]]:
             lines = (data / f"multi30k/{split}.{language}").read_text().splitlines(keepends=True)
             (scratch / f"{split}.{language}").write_text("".join(lines[:count]))
         splits[split] = {"source": scratch / f"{split}.en", "target": scratch / f"{split}.de"}
-    return "pretrained_translation", _SMALL | {"config.data": splits, "max_epochs": 2}
+    return "pretrained_translation", {"config.data": splits, "max_epochs": 2, "soup": True}
 
 
 def lora(data: Path, scratch: Path) -> tuple[str, dict[str, Any]]:
-    """The adapters, the rate and its range are those of the `chat_lora` template."""
     text = (data / "text/shakespeare.txt").read_text()
     parts = {"train": text[:20_000], "dev": text[500_000:508_000], "test": text[900_000:908_000]}
     for split, part in parts.items():
         (scratch / f"{split}.txt").write_text(part)
     config = {
         "config.data": {split: scratch / f"{split}.txt" for split in parts} | {"block_size": 128},
-        "config.lora": {"rank": 16, "alpha": 32, "dropout": 0.05},
-        "config.learning_rate": 2e-4,
-        "config.batch_size": 4,
-        "space.learning_rate": {"type": "float", "low": 3e-5, "high": 3e-3, "log": True},
+        "config.model": "distilbert/distilgpt2",
+        "config.accumulate": 1,
     }
-    return "language_model", _SMALL | config | {"max_epochs": 3}
+    return "chat_lora", config | {"soup": True}
 
 
 def demo(data: Path, scratch: Path) -> tuple[str, dict[str, Any]]:
     return "quickstart", {}
 
 
-SEARCHES = {search.__name__: search for search in (whisper, translation, lora, demo)}
+SEARCHES = {search.__name__: search for search in (whisper, wav2vec2, translation, lora, demo)}
 
 
 def main() -> None:
@@ -66,7 +71,10 @@ def main() -> None:
             result = tuner.run(
                 _TEMPLATES / f"{template}.yaml", out=scratch / "run", overrides=overrides, dashboard=False
             )
-            print(f"{name}: {time.monotonic() - began:.0f} s, {result.scores}, {result.dev_noise}", flush=True)
+            print(
+                f"{name}: {time.monotonic() - began:.0f} s, {result.trainings}, {result.scores}, {result.dev_noise}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
