@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import signal
 from collections.abc import Callable, Iterable, Mapping
@@ -248,21 +247,13 @@ def _write_results_so_far(
 
 def _finish_models(result: Result, run: RunFolder, retention: Retention, terminal: Terminal) -> None:
     """Make whole models of `best_checkpoint/` and `soup/`. This waits for the end, as it loads and saves each."""
-    from tuner.training import shipping, tasks
+    from tuner.training import shipping
 
     if not (run.spec.task and result.best):
         return
     for published in (retention.published, retention.published_soup):
         try:
-            if not shipping.is_unfinished(result.best.config, published.path):
-                continue
-            has_adapters = shipping.holds_adapters(published.path)
-            job = "merging the adapters into a whole model" if has_adapters else "giving Whisper its whole window"
-            if published.is_edited():
-                terminal.say(f"Note: {published.path} has changes of yours, so tuner is not {job}.")
-                continue
-            terminal.say(f"{job[0].upper()}{job[1:]}, in {published.path}")
-            published.transform(functools.partial(shipping.finish, tasks.parse(result.best.config)))
+            shipping.finish_published(published, result.best.config, terminal.say)
         except Exception as error:  # as when memory runs out; the search's result must still be told
             terminal.say(
                 f"Warning: {published.path} is not yet a whole model ({first_line(error)}). "

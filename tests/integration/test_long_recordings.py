@@ -14,8 +14,9 @@ import transformers
 from tests.helpers import tiny
 from tests.helpers.training import trainer_of
 from tuner.errors import InputError
+from tuner.files import link_tree
 from tuner.space import yaml_io
-from tuner.training import shipping, tasks
+from tuner.training import tasks
 from tuner.training.tasks.asr import audio
 
 WORDS = {"a": 300, "b": 1200}
@@ -112,20 +113,41 @@ def test_a_recording_of_minutes_is_heard_to_its_end_by_the_pipeline_and_by_faste
         assert np.diff([0, *starts, seconds]).max() < 2.5 * SECONDS
 
 
-def test_a_short_window_that_format_2_saved_gets_its_whole_window_back(asr, tmp_path):
-    trainer = trainer_of(asr, short_window=True)
-    trainer.fit()
-    (whole := tmp_path / "whole").mkdir()
-    trainer.save(whole)
-    cut = shutil.copytree(whole, tmp_path / "cut")
-    weights = safetensors.torch.load_file(cut / "model.safetensors")
+def cut_window(folder):
+    """Make it a Whisper of 2 s, as format 2 saved it."""
+    weights = safetensors.torch.load_file(folder / "model.safetensors")
     weights["model.encoder.embed_positions.weight"] = weights["model.encoder.embed_positions.weight"][:100].clone()
-    safetensors.torch.save_file(weights, cut / "model.safetensors", {"format": "pt"})
-    transformers.AutoConfig.from_pretrained(cut, max_source_positions=100).save_pretrained(cut)
-    transformers.WhisperFeatureExtractor(chunk_length=2).save_pretrained(cut)
+    safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    transformers.AutoConfig.from_pretrained(folder, max_source_positions=100).save_pretrained(folder)
+    transformers.WhisperFeatureExtractor(chunk_length=2).save_pretrained(folder)
 
-    assert [shipping.is_unfinished(trainer.config.written(), folder) for folder in (whole, cut)] == [False, True]
-    shipping.finish(trainer.config, cut)
-    assert {file.name: file.read_bytes() for file in cut.iterdir()} == {
-        file.name: file.read_bytes() for file in whole.iterdir()
-    }
+
+@pytest.mark.parametrize("lora", [None, {"rank": 2}])
+def test_a_short_window_that_format_2_saved_gets_its_whole_window_back(asr, cli, tmp_path, lora):
+    config = asr | {"short_window": True, "lora": lora}
+    (tmp_path / "old.yaml").write_text(yaml_io.dump(config | tasks.as_before_format_3("asr", {})))
+    out = tmp_path / "out"
+    assert cli("train", "old.yaml", "--out", out)[0] == 0
+    whole = {file.name: file.read_bytes() for file in (out / "best_checkpoint").glob("*.*")}
+    scores = (out / "scores.json").read_text()
+    for model in out.glob("**/model.safetensors"):
+        cut_window(model.parent)
+    if not lora:  # whose files were hard links
+        shutil.rmtree(out / "best_checkpoint")
+        link_tree(out / f"checkpoints/epoch_{json.loads(scores)['best_epoch']:04d}", out / "best_checkpoint")
+    (out / ".published.json").unlink()
+    run = json.loads((out / "train.json").read_text())
+    settings = {key: value for key, value in run["settings"].items() if key not in tasks.as_before_format_3("asr", {})}
+    (out / "train.json").write_text(json.dumps(run | {"format": 2, "settings": settings}))
+
+    (tmp_path / "c.yaml").write_text(yaml_io.dump(config))
+    for _ in range(2):
+        assert cli("train", "c.yaml", "--out", out)[0] == 0
+        assert {file.name: file.read_bytes() for file in (out / "best_checkpoint").glob("*.*")} == whole
+        assert (out / "scores.json").read_text() == scores
+    assert len(list(out.glob("best_checkpoint-earlier-*"))) == bool(lora)
+
+
+def test_short_validation_leaves_the_final_scores_their_whole_window(asr):
+    data = tasks.prepare(tasks.parse(asr | {"short_window": True, "short_validation": True}))
+    assert [data.splits[name].frames[0] for name in ("train", data.validated_on, "dev")] == [100, 100, 150]

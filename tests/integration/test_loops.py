@@ -1,4 +1,6 @@
-"""A hypothesis that loops is stopped, and counts as one that says nothing."""
+"""A hypothesis that loops is stopped, and a few of them cost no more than their own examples."""
+
+import math
 
 import jiwer
 import pytest
@@ -28,8 +30,8 @@ def make_it_say(trainer, token):
 
 @pytest.mark.parametrize("beam", [1, 2])
 @pytest.mark.parametrize("kind", ["whisper", "translation", "scratch"])
-def test_a_loop_is_stopped_and_discarded(configs, seq2seq, kind, beam):
-    config = configs.get(kind, seq2seq) | {"max_output_length": 40}
+def test_a_model_that_always_loops_is_stopped_and_does_worse_than_silence(configs, seq2seq, kind, beam):
+    config = configs.get(kind, seq2seq) | {"max_output_length": 40, "metrics": ["cer"]}
     steps, found = {}, {}
     for is_on in (True, False):
         trainer = trainer_of(config, stop_loops=is_on)
@@ -37,8 +39,9 @@ def test_a_loop_is_stopped_and_discarded(configs, seq2seq, kind, beam):
         found[is_on] = evaluate(trainer.task, trainer.data, "dev", trainer.config, beam)
         steps[is_on] = len(calls)
     scores, hypotheses = found[True]
-    assert set(hypotheses) == {""}
-    assert (scores["wer"], scores["insertions"], scores["repetition_loops"]) == (100, 0, len(hypotheses))
+    assert hypotheses.count("") == math.ceil(len(hypotheses) / 20)
+    assert scores["repetition_loops"] == len(hypotheses)
+    assert scores["cer"] > 100
     assert min(map(len, found[False][1])) >= 38
     assert beam > 1 or steps[True] < steps[False] / 2
 
@@ -62,3 +65,13 @@ def test_a_model_that_loops_on_one_clip_loses_that_clip_and_no_more(asr):
         list(map(trainer.data.normalize, side)) for side in (trainer.data.splits["dev"].references, after)
     )
     assert sound["wer"] < scores["wer"] == pytest.approx(100 * jiwer.wer(references, hypotheses))
+
+
+@pytest.mark.parametrize("beam", [1, 4])
+def test_the_padding_of_a_short_translation_is_no_loop(configs, tmp_path, beam):
+    (tmp_path / "p.tsv").write_text("a\tb\nthe long one\tthe quick brown fox jumps\n")
+    data = dict.fromkeys(("train", "dev"), str(tmp_path / "p.tsv"))
+    trainer = fitted(configs["translation"], data=data, validate_every=100, dropout=0, max_output_length=40)
+    scores, hypotheses = evaluate(trainer.task, trainer.data, "dev", trainer.config, beam)
+    assert hypotheses == ["b", "the quick brown fox jumps"]
+    assert scores["repetition_loops"] == 0

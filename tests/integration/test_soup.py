@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 
 import peft
 import pytest
@@ -114,3 +115,12 @@ def test_a_search_ends_with_a_soup_that_loads_and_is_made_once_even_after_a_kill
     assert [event["event"] for event in events_of(run)][-3:] == ["scores", "open", "soup"]
     assert [path.name for path in run.glob("checkpoints/*soup*")] == [events_of(run)[-1]["checkpoint"]]
     assert [path.name for path in run.glob("soup*")] == ["soup"]
+
+    # The search is extended, and the soup's second ingredient is no longer stored.
+    made = events_of(run)[-1]
+    shutil.rmtree(run / "checkpoints" / made["ingredients"][1])
+    more = "space.learning_rate.choices=[0.002, 0.1]"
+    run_tuner("run", "s.yaml", "--no-dashboard", "--set", more, cwd=tmp_path, env=one_ray)
+    assert events_of(run)[-1]["tried"] != made["tried"]
+    assert summary_of(run)["scores"]["soup"] == scores["soup"]
+    assert (run / "soup/model.safetensors").exists()

@@ -182,7 +182,8 @@ class Retention:
 
     def publish_soup(self, name: str | None) -> None:
         """Make `soup/` a copy of this soup, or take away the one that tuner put there."""
-        if name in self._soups:
+        source = self.published_soup.source
+        if name and name != source and name in self.store.names():
             self.published_soup.put(name, lambda draft: self.store.get(name, draft))
-        elif self.published_soup.source not in (name, None):
+        elif source not in (name, None):
             self.published_soup.withdraw()

@@ -170,7 +170,7 @@ def _of_the_scores(spec: Spec, scored: Scored) -> Iterator[str]:
         others = {"the baseline": scored.scores.baseline} | others
     figures = [f"{score.test:.4g} for {name}" for name, score in others.items() if score and score.test is not None]
     against = f", against {' and '.join(figures)}" if figures else ""
-    yield f"On the test set, which decided nothing, it has {best.test:.4g}{against}."
+    yield f"On the test set, which had no say in that, it has {best.test:.4g}{against}."
 
 
 def _of_the_soup(spec: Spec, soup: Averaged, best: Score) -> Iterator[str]:

@@ -136,7 +136,7 @@ class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
     eval_batch_size: int = Field(default=64, ge=1)
     max_output_length: int | None = Field(default=None, ge=1)
     stop_loops: bool = True
-    """Stop a hypothesis that falls into a loop, and score it as if nothing had been decoded."""
+    """Stop a hypothesis that falls into a loop, and discard the few longest of those."""
     beam_size: int = Field(default=4, ge=1)
     log_every: int = Field(default=50, ge=1)
     log_samples: int = Field(default=0, ge=0)

@@ -9,8 +9,9 @@ from tuner.curves import perplexity
 from tuner.training import precision, ranks, scoring
 from tuner.training.batch import load_batches
 from tuner.training.config import TrainConfig
+from tuner.training.loops import Hypothesis, texts_to_score
 from tuner.training.plan import Indices, by_length, by_padded_size
-from tuner.training.tasks import Data, Hypotheses, Task
+from tuner.training.tasks import Data, Task
 
 
 def _own_batches(data: Data, name: str, size: int, beam: int) -> list[Indices]:
@@ -28,7 +29,7 @@ def _own_batches(data: Data, name: str, size: int, beam: int) -> list[Indices]:
 
 def evaluated_batches(
     task: Task, data: Data, name: str, config: TrainConfig, beam: int = 1
-) -> Iterator[tuple[list[int], torch.Tensor, Hypotheses]]:
+) -> Iterator[tuple[list[int], torch.Tensor, list[Hypothesis]]]:
     """Yield the examples, the summed loss and, if the task decodes, the hypotheses of each of this rank's batches."""
     device = ranks.device()
     collate = task.collator(name)
@@ -45,7 +46,7 @@ def evaluate(
     """Return the split's scores, and the hypotheses in the order of the data."""
     split = data.splits[name]
     loss = torch.zeros((), dtype=torch.float64, device=ranks.device())
-    decoded: dict[int, str | None] = {}
+    decoded: dict[int, Hypothesis] = {}
     for examples, batch_loss, texts in evaluated_batches(task, data, name, config, beam):
         loss += batch_loss
         decoded.update(zip(examples, texts, strict=False))
@@ -54,11 +55,14 @@ def evaluate(
     if not split.references:
         return scores, []
     decoded = {index: text for part in ranks.gather(decoded) for index, text in part.items()}
-    hypotheses = [decoded[index] or "" for index in range(len(split.references))]
+    in_order = [decoded[index] for index in range(len(split.references))]
+    hypotheses = texts_to_score(in_order)
     normalized_references = [data.normalize(text) for text in split.references]
     normalized_hypotheses = [data.normalize(text) for text in hypotheses]
     text_scores = scoring.score(
         normalized_references, normalized_hypotheses, config.text_metrics, config.bleu_tokenizer
     )
-    text_scores["repetition_loops"] += sum(text is None for text in decoded.values())
+    pairs = zip(in_order, normalized_hypotheses, normalized_references, strict=True)
+    not_yet_counted = (found.is_loop and not scoring.is_loop(text, reference) for found, text, reference in pairs)
+    text_scores["repetition_loops"] += sum(not_yet_counted)
     return text_scores | scores, hypotheses

@@ -1,6 +1,8 @@
-"""Finds hypotheses that have fallen into a loop, so that decoding can stop them and scoring can discard them."""
+"""Finds hypotheses that have fallen into a loop, so that decoding can stop them and no few of them decide a score."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +13,25 @@ _REPEATS = 3
 _LEAST_TOKENS = 12
 _LONGEST_PHRASE = 32  # tokens
 _STEPS_BETWEEN_CHECKS = 4
+_SHARE_DISCARDED = 0.05
 _PADDING = -1
+
+
+class Hypothesis(NamedTuple):
+    text: str
+    is_loop: bool = False
+
+
+def texts_to_score(hypotheses: Sequence[Hypothesis]) -> list[str]:
+    """Return the texts of a whole set, with its longest loops discarded.
+
+    A few loops are chance, and as empty texts they cost their own examples and no more. Many are the model's fault.
+    Those keep their repeats, or a model that always loops would beat one with more errors than there are words.
+    """
+    loops = [index for index, hypothesis in enumerate(hypotheses) if hypothesis.is_loop]
+    loops.sort(key=lambda index: len(hypotheses[index].text), reverse=True)
+    discarded = set(loops[: math.ceil(_SHARE_DISCARDED * len(hypotheses))])
+    return ["" if index in discarded else hypothesis.text for index, hypothesis in enumerate(hypotheses)]
 
 
 class LoopGuard:
@@ -26,17 +46,17 @@ class LoopGuard:
         self._least_tokens = max(_LEAST_TOKENS, 2 * int(_longest_repetitions(in_one_row)[0]))
 
     def is_due(self, length: int) -> bool:
-        """Say whether to check hypotheses of this length. A loop that is found a few steps late is discarded alike."""
+        """Say whether to check hypotheses of this length. Checking at every step would slow decoding down."""
         return self.enabled and length >= self._least_tokens and length % _STEPS_BETWEEN_CHECKS == 0
 
-    def are_looping(self, hypotheses: Sequence[Tokens], end: int | None = None) -> list[bool]:
-        """Say of each hypothesis whether it holds a loop. Decoders pad with the `end` token, which is left out."""
+    def are_looping(self, hypotheses: Sequence[Tokens], ends: Collection[int] = ()) -> list[bool]:
+        """Say of each hypothesis whether it holds a loop. What follows the first of `ends` is padding."""
         if not self.enabled:
             return [False] * len(hypotheses)
         table = np.full((len(hypotheses), max(map(len, hypotheses))), _PADDING)
         for row, tokens in zip(table, hypotheses, strict=True):
             row[: len(tokens)] = tokens
-        table[table == end] = _PADDING
+        table[np.isin(table, list(ends)).cumsum(1) > 0] = _PADDING
         return (_longest_repetitions(table) >= self._least_tokens).tolist()
 
 

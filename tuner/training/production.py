@@ -43,6 +43,7 @@ def produce(
     """Train, or go on with the run that `out` holds. Under torchrun every rank calls this, and rank 0 writes."""
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         ranks.join(use_nccl=torch.cuda.is_available())
+    config = train_folder.as_it_began(out, config)
     with contextlib.ExitStack() as stack:
         if ranks.rank() == 0:
             stack.enter_context(locked(out))
@@ -170,9 +171,7 @@ class _Production:
             published.adopt(earlier.name if earlier else None, earlier)
         folder = self._folder(epoch)
         published.put(folder.name, functools.partial(shutil.copytree, folder, dirs_exist_ok=True))
-        config = self.trainer.config
-        if not published.is_edited() and shipping.is_unfinished(config.written(), published.path):
-            published.transform(functools.partial(shipping.finish, config))
+        shipping.finish_published(published, self.trainer.config.written(), self.view.say)
 
     def _decode(self, split: str) -> Figures:
         trainer = self.trainer

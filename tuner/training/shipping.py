@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import gc
-from collections.abc import Mapping
+import shutil
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tuner.files import atomic_folder, link_tree
+from tuner.files import atomic_folder, link_tree, set_aside
+from tuner.published import Published
 from tuner.training import tasks
 from tuner.training.config import TrainConfig
 from tuner.training.pretrained import hub
@@ -67,3 +70,21 @@ def finish(config: TrainConfig, folder: Path) -> None:
             link_tree(folder, draft / "adapter")
         else:
             link_tree(folder, draft, without={path.name for path in draft.iterdir()})
+
+
+def finish_published(published: Published, config: Mapping[str, Any], say: Callable[[str], None]) -> None:
+    """Finish a published model, if it needs that and has no changes of the user's."""
+    folder = published.path
+    if not is_unfinished(config, folder):
+        return
+    job = "merging the adapters into a whole model" if holds_adapters(folder) else "giving Whisper its whole window"
+    if published.is_edited() and (folder / "adapter").is_dir() and (aside := set_aside(folder)):
+        # Format 2 merged these adapters and kept no fingerprints of the result, so an edit cannot be told from it.
+        say(f"Note: {folder} as it was is now {aside.name}, as it may hold changes of yours.")
+        with atomic_folder(folder) as draft:
+            shutil.copytree(aside, draft, dirs_exist_ok=True)
+    elif published.is_edited():
+        say(f"Note: {folder} has changes of yours, so tuner is not {job}.")
+        return
+    say(f"{job[0].upper()}{job[1:]}, in {folder}")
+    published.transform(functools.partial(finish, tasks.parse(config)))

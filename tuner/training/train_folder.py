@@ -21,6 +21,16 @@ _DATA_FILE = "inputs.json"
 _FREE_KEYS = {"threads", "log_every", "log_samples", "beam_size", "eval_batch_size", "keep_checkpoints", "patience"}
 
 
+def as_it_began(out: Path, config: TrainConfig) -> TrainConfig:
+    """Return the config with which the folder's run goes on. Defaults that format 3 changed stay as they were."""
+    if not ((out / _RUN_FILE).exists() and saved_epochs(out)):
+        return config
+    earlier = Document.read(out / _RUN_FILE).data["settings"]
+    unset = tasks.as_before_format_3(config.task, config.written())
+    had = {key: earlier.get(key, value) for key, value in unset.items()}
+    return config.model_copy(update={key: value for key, value in had.items() if value != getattr(config, key)})
+
+
 def claim(out: Path, config: TrainConfig, recordings: Sequence[Path] = (), accept_changes: bool = False) -> None:
     """Make the folder this run's, unless it holds another run or someone's files. The caller holds the lock."""
     settings = config.model_dump(mode="json", exclude=_FREE_KEYS)
@@ -33,6 +43,7 @@ def claim(out: Path, config: TrainConfig, recordings: Sequence[Path] = (), accep
             raise InputError(f"{out} has format {earlier['format']}, newer than this tuner reads. Upgrade tuner.")
         # A key that is newer than the run had its default there.
         implied = tasks.defaults(config.task, set(settings) - set(earlier["settings"]))
+        implied |= tasks.as_before_format_3(config.task, earlier["settings"])
         before = with_moved_paths(implied | earlier["settings"], Path(earlier.get("folder", out)), out.resolve())
         changes = dotted.differences(before, settings)
         if changes and saved_epochs(out):

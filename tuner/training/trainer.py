@@ -81,9 +81,9 @@ class Trainer:
         ranks.share_buffers(self.model)
         with self.average.applied():
             ranks.share_buffers(self.model)  # and so their averages
-            scores, hypotheses = evaluate(self.task, self.data, "dev", config)
+            scores, hypotheses = evaluate(self.task, self.data, self.data.validated_on, config)
         if config.average_weights and self.schedule.name == "plateau":
-            raw_scores, _ = evaluate(self.task, self.data, "dev", config)
+            raw_scores, _ = evaluate(self.task, self.data, self.data.validated_on, config)
             scores[RAW_PREFIX + config.metric] = raw_scores[config.metric]
         if self.bad_streak >= DIVERGED_AFTER or math.isnan(scores["loss"]):
             scores[config.metric] = math.nan

@@ -47,7 +47,7 @@ def test_the_winners_best_reruns_come_first_and_no_more_than_three_are_kept(tmp_
         driver.search.report(run, {"wer": wer}, driver.save(f"{run.number}: {wer}"))
         driver.search.finish(run)
     scored(driver, "winner")
-    winner, dev, others = to_average(driver.run, driver.retention.is_stored)
+    winner, dev, others, _ = to_average(driver.run, driver.retention.is_stored)
     assert (winner.checkpoint, dev) == ("winner", 30)
     assert [saved.checkpoint for saved in others] == ["1: 31", "1: 32", "1: 33", "second", "baseline"]
     assert len(driver.store.names()) == 3 + 2 * 3

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tuner.training.loops import LoopGuard
+from tuner.training.loops import Hypothesis, LoopGuard, texts_to_score
 
 PLAIN = [[1, 2, 3, 0], [4, 4, 5, 0]]
 PHRASE = list(range(10, 30))
@@ -22,8 +22,8 @@ PHRASE = list(range(10, 30))
     ],
 )
 def test_a_loop_is_three_repeats_and_twelve_tokens(tokens, is_loop):
-    assert LoopGuard(PLAIN).are_looping([tokens, [1, 2, 3]], end=0) == [is_loop, False]
-    assert LoopGuard(PLAIN, enabled=False).are_looping([tokens], end=0) == [False]
+    assert LoopGuard(PLAIN).are_looping([tokens, [1, 2, 3]], ends=[0]) == [is_loop, False]
+    assert LoopGuard(PLAIN, enabled=False).are_looping([tokens], ends=[0]) == [False]
 
 
 def test_a_reference_that_repeats_itself_is_no_loop():
@@ -33,3 +33,8 @@ def test_a_reference_that_repeats_itself_is_no_loop():
 
 def test_equal_references_do_not_add_up_to_a_repetition():
     assert LoopGuard([[7, 0]] * 50).are_looping([[7] * 12]) == [True]
+
+
+def test_only_the_longest_few_loops_are_discarded():
+    hypotheses = [Hypothesis("no " * count, is_loop=True) for count in (4, 9, 5, 8)] + [Hypothesis("yes " * 20)] * 36
+    assert texts_to_score(hypotheses) == ["no " * 4, "", "no " * 5, "", *["yes " * 20] * 36]

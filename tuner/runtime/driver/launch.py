@@ -25,7 +25,7 @@ from tuner.search.search import Search
 from tuner.space.load import Space
 from tuner.space.spec import ConfirmSettings
 from tuner.steering.handler import RequestHandler
-from tuner.training import scripts
+from tuner.training import scripts, tasks
 from tuner.training.data import cache
 
 
@@ -84,9 +84,7 @@ def _job_of(space: Space, run: RunFolder, store: Store) -> Job:
     if spec.confirm is None and (rounds := run.record.rounds(None)):  # for the confirmation runs that were cut off
         spec = spec.model_copy(update={"confirm": ConfirmSettings(seed_key=rounds[-1].seed_key)})
     if spec.task and any(trial.format < 3 for trial in run.record.trials):
-        # New trials are ranked with the old ones, so they are trained and scored as those were.
-        as_before = {"stop_loops": False} | ({"timestamps": 0} if spec.task == "asr" else {})
-        spec = spec.model_copy(update={"config": as_before | spec.config})
+        spec = spec.model_copy(update={"config": spec.config | tasks.as_before_format_3(spec.task, spec.config)})
     job = Job(spec, space.folder, run.path.absolute(), store, secrets=secrets.values_of(spec.env))
     job.import_paths = [str(Path(path).absolute()) for path in sys.path]
     if space.config_file:

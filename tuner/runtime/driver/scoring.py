@@ -46,8 +46,10 @@ def to_score(run: RunFolder, is_stored: Callable[[str], bool]) -> tuple[Saved, S
     return best, baseline
 
 
-def to_average(run: RunFolder, is_stored: Callable[[str], bool]) -> tuple[Saved, float, list[Saved]] | None:
-    """Return the winner, its dev score and what a soup may add to it, unless all that has been tried."""
+def to_average(
+    run: RunFolder, is_stored: Callable[[str], bool]
+) -> tuple[Saved, float, list[Saved], Averaged | None] | None:
+    """Return the winner, its dev score, what a soup may add and the soup so far, unless all that has been tried."""
     if not run.spec.soup:
         return None
     outcome = outcome_of(run)
@@ -60,7 +62,7 @@ def to_average(run: RunFolder, is_stored: Callable[[str], bool]) -> tuple[Saved,
     if soup and not is_lost and all(saved.name in soup.tried for saved in candidates):
         return None
     others = [Saved(saved.run.params, saved.name) for saved in candidates]
-    return Saved(winner.params, scored.best_checkpoint), scored.scores.best.dev, others
+    return Saved(winner.params, scored.best_checkpoint), scored.scores.best.dev, others, None if is_lost else soup
 
 
 def time_limit(run: RunFolder, sets: int = _SETS) -> float:
@@ -88,7 +90,7 @@ def score_at_the_end(
         record("the result could not be scored", time_limit(run), score, *models, _valid_scorings(run))
     if ingredients := to_average(run, is_stored):
         say("Averaging the winner's weights with those of other runs, where the dev set gains.")
-        sets = 2 * len(ingredients[-1]) + 1
+        sets = 2 * len(ingredients[2]) + 1
         record("the soup could not be made", time_limit(run, sets), make_soup, *ingredients, run.record.soups)
 
 

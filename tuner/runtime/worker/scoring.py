@@ -1,5 +1,6 @@
 """The final scores and the soup are worked out where trials run: the driver may have neither the data nor a GPU."""
 
+import dataclasses
 import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ class Saved(NamedTuple):
 def _fetched(job: Job, process: WorkerProcess, saved: Saved) -> Path:
     folder = process.scratch / saved.checkpoint
     job.store.get(saved.checkpoint, folder, link=True)
+    for file in folder.glob("tuner_*"):  # the optimizer's state is twice the size of the weights
+        file.unlink()
     return folder
 
 
@@ -45,8 +48,13 @@ def score(job: Job, best: Saved, baseline: Saved | None, earlier: list[Scored]) 
     return Scored(best.checkpoint, baseline.checkpoint if baseline else None, *found, at_full_window=True)
 
 
-def make_soup(job: Job, winner: Saved, dev: float, candidates: list[Saved], earlier: list[Averaged]) -> Averaged:
-    """Make a greedy soup and store it. `dev` is the winner's score. The same ingredients are not tested twice."""
+def make_soup(
+    job: Job, winner: Saved, dev: float, candidates: list[Saved], stored: Averaged | None, earlier: list[Averaged]
+) -> Averaged:
+    """Make a greedy soup and store it, unless the `stored` one is as good. `dev` is the winner's score.
+
+    The same ingredients are not tested twice.
+    """
     process = WorkerProcess(job)
 
     from tuner.training import soup, tasks
@@ -67,6 +75,9 @@ def make_soup(job: Job, winner: Saved, dev: float, candidates: list[Saved], earl
         alone = soup.Soup(own, [own], dev)
         found = soup.greedy_soup(config, alone, able, process.scratch, is_allowed if job.spec.constraints else None)
         ingredients = [path.name for path in found.ingredients]
+        cost = job.spec.goal.cost
+        if stored and stored.score and stored.score.dev is not None and cost(stored.score.dev) <= cost(found.dev):
+            return dataclasses.replace(stored, tried=tried)
         if found is alone:
             return Averaged(ingredients, tried)
         tests = [event.score.test for event in earlier if event.score and event.ingredients == ingredients]

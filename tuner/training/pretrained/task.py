@@ -54,8 +54,9 @@ class PretrainedTask:
     def load_to_ship(self, folder: Path) -> None:
         forget_weights()  # or memory would hold the base model as well
         self.load(folder)
-        if self._adapters:
-            self._adapters.merge(stored_type(self._source))
+        # Weights that a GPU holds in fewer bits than they are stored in would round a part of the adapters away.
+        if self._adapters and self.model.dtype in (torch.float32, stored := stored_type(self._source)):
+            self._adapters.merge(stored)
             self._adapters = None
 
     def load(self, folder: Path) -> None:

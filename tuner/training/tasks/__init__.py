@@ -7,7 +7,7 @@ A task is a package with two modules. `data` has `Config` and `prepare(config, t
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
@@ -24,11 +24,10 @@ if TYPE_CHECKING:
     import torch
 
     from tuner.training.batch import Batch, Collate
+    from tuner.training.loops import Hypothesis
     from tuner.training.loss import Loss
 
 NAMES = ("seq2seq", "asr", "lm")
-Hypotheses = Sequence[str | None]
-"""Decoded texts. None stands for one that was discarded as a loop."""
 
 
 @dataclass(kw_only=True)
@@ -48,6 +47,8 @@ class Data:
     """The model's hidden size, for the noam schedule."""
     is_pretrained: bool
     has_perplexity: bool = True
+    validated_on: str = "dev"
+    """The split that each epoch is scored on."""
     normalize: Callable[[str], str] = str
     """This is applied to references and hypotheses before scoring."""
     notes: list[str] = field(default_factory=list)
@@ -77,7 +78,7 @@ class Task(Protocol):
 
     def loss(self, batch: Batch, smoothing: float) -> Loss: ...
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, Hypotheses]:
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[Hypothesis]]:
         """Return the summed loss, and a hypothesis for each example if the task decodes."""
 
     def save(self, folder: Path) -> None: ...
@@ -101,6 +102,12 @@ def parse(config: Mapping[str, Any]) -> TrainConfig:
 
 def defaults(name: str, keys: set[str]) -> dict[str, Any]:
     return _module(name, "data").Config.model_construct().model_dump(mode="json", include=keys)
+
+
+def as_before_format_3(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings with which a run of format 1 or 2 goes on as it began, so that its scores stay comparable."""
+    whisper = {"timestamps": 0.0, "short_validation": True} if name == "asr" else {}
+    return {key: value for key, value in ({"stop_loops": False} | whisper).items() if key not in config}
 
 
 def prepare(config: TrainConfig, thorough: bool = False) -> Data:

@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from tuner.training.batch import Batch, padded
+from tuner.training.loops import Hypothesis
 from tuner.training.loss import Loss
 from tuner.training.plan import Indices
 from tuner.training.pretrained import hub
@@ -84,7 +85,7 @@ class Ctc(SpeechTask):
         loss = self._forward(batch)[0]
         return Loss(loss, loss.detach())
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[Hypothesis]]:
         losses = []
         texts = []
         for part in self._free_of_padding(batch):
@@ -92,7 +93,7 @@ class Ctc(SpeechTask):
             losses.append(loss)
             for row, count in zip(log_probs.argmax(-1).tolist(), frames, strict=True):
                 texts.append(self.labeller.tokenizer.decode(row[:count]))
-        return torch.stack(losses).sum(), texts
+        return torch.stack(losses).sum(), list(map(Hypothesis, texts))
 
     def _free_of_padding(self, batch: Batch) -> list[Batch]:
         """Split the batch into single clips if padding affects the model, so that no score depends on its batch."""

@@ -23,6 +23,7 @@ from tuner.training.tasks.asr.labels import POSITIONS_PER_SECOND
 from tuner.training.tasks.asr.manifest import Columns, read_clips
 
 JOINED = "joined"
+_SHORT_DEV = "dev on the short window"
 Measured = list[tuple[Clip, float]]
 """A list of clips, each with its length in seconds."""
 
@@ -47,6 +48,8 @@ class Config(TrainConfig):
     freeze_encoder: bool = False
     short_window: bool = False
     """Train Whisper on a window as long as the longest training clip. It is scored and saved with its own."""
+    short_validation: bool = False
+    """With `short_window`, validate each epoch on it too. The final scores still have the model's own window."""
     timestamps: float = Field(default=0.5, ge=0, le=1)
     """The share of the training clips that Whisper also hears joined into full windows, with timestamps."""
     spec_augment: SpecAugment | None = None
@@ -102,8 +105,11 @@ class Data(tasks.Data):
 def prepare(config: Config, thorough: bool) -> Data:
     hub.check_packages("asr", config, "soundfile", "soxr")
     files = config.data
-    keys = (config.language, config.speech_task, config.short_window, config.timestamps, config.normalize_text)
-    data = _prepare(files, config.source, *keys, thorough, stamp(files.train, files.dev, files.test, config.source))
+    keys = (config.language, config.speech_task, config.normalize_text)
+    windows = (config.short_window, config.short_validation, config.timestamps)
+    data = _prepare(
+        files, config.source, *keys, *windows, thorough, stamp(files.train, files.dev, files.test, config.source)
+    )
     if not data.window:
         if config.metric == "perplexity":
             raise SettingError(("metric",), "a CTC model has no perplexity. Use wer, cer or loss.")
@@ -119,9 +125,10 @@ def _prepare(
     source: str,
     language: str | None,
     speech_task: str,
-    short_window: bool,
-    timestamp_share: float,
     normalize_text: str,
+    short_window: bool,
+    short_validation: bool,
+    timestamp_share: float,
     thorough: bool,
     _stamp: Any,
 ) -> Data:
@@ -140,7 +147,10 @@ def _prepare(
 
     windows = dict.fromkeys(measured, window)
     if short_window and is_whisper:
-        windows["train"] = math.ceil(max(seconds for _, seconds in measured["train"]))
+        heard = measured.values() if short_validation else [measured["train"]]
+        windows["train"] = math.ceil(max(seconds for clips in heard for _, seconds in clips))
+        if short_validation:
+            measured[_SHORT_DEV], windows[_SHORT_DEV] = measured["dev"], windows["train"]
     if is_whisper:
         labeller: labels.Labeller = labels.WhisperLabeller(source, model, language, speech_task)
     else:
@@ -155,6 +165,7 @@ def _prepare(
         width=hub.width_of(model),
         is_pretrained=True,
         has_perplexity=is_whisper,
+        validated_on=_SHORT_DEV if _SHORT_DEV in splits else "dev",
         normalize=normalize,
         notes=list(dict.fromkeys(findings.notes)),
         recordings=[path for path in paths if not path.is_relative_to(scratch)],

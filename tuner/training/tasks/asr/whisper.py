@@ -9,11 +9,10 @@ import torch
 import transformers
 
 from tuner.training.batch import IGNORED, Batch, Collate, padded, real_targets
-from tuner.training.loops import LoopGuard
+from tuner.training.loops import Hypothesis, LoopGuard
 from tuner.training.loss import Loss, chunked_cross_entropy, total
 from tuner.training.plan import Indices
 from tuner.training.pretrained.base import Base, borrowed_model
-from tuner.training.tasks import Hypotheses
 from tuner.training.tasks.asr.audio import RATE
 from tuner.training.tasks.asr.data import JOINED, Config, Data, Split
 from tuner.training.tasks.asr.labels import WhisperLabeller
@@ -112,7 +111,7 @@ class Whisper(SpeechTask):
         forced = self.model.model.decoder(batch["tokens"], encoder_hidden_states=self.encoded(batch), use_cache=False)
         return self._loss(batch, forced[0], smoothing)
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, Hypotheses]:
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[Hypothesis]]:
         encoded = self.encoded(batch)
         forced = self.model.model.decoder(batch["tokens"], encoder_hidden_states=encoded, use_cache=beam == 1)
         loss = self._loss(batch, forced[0], 0.0).true
@@ -125,8 +124,8 @@ class Whisper(SpeechTask):
             outputs = self._beam_search(encoded, prompts, beam).tolist()
         tokenizer = self.labeller.tokenizer
         texts = tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        checked = zip(texts, outputs, guard.are_looping(outputs, tokenizer.eos_token_id), strict=True)
-        return loss, [None if loops or self._runs_on(row) else text.strip() for text, row, loops in checked]
+        checked = zip(texts, outputs, guard.are_looping(outputs, [tokenizer.eos_token_id]), strict=True)
+        return loss, [Hypothesis(text.strip(), loops or self._runs_on(row)) for text, row, loops in checked]
 
     def _runs_on(self, tokens: list[int]) -> bool:
         """Say whether a hypothesis outgrew the default limit, which no reference does. That is a loop with changes."""

@@ -8,6 +8,7 @@ import transformers
 
 from tuner.training.batch import IGNORED, Batch, Collate, padded, real_targets
 from tuner.training.config import Sizes
+from tuner.training.loops import Hypothesis
 from tuner.training.loss import Loss
 from tuner.training.plan import Indices
 from tuner.training.pretrained.base import Base, borrowed_model
@@ -39,7 +40,7 @@ class LanguageModel(PretrainedTask):
     def loss(self, batch: Batch, smoothing: float) -> Loss:
         return loss_of(self.model, batch, smoothing, input_ids=batch["tokens"])
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[str]]:
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[Hypothesis]]:
         return self.loss(batch, 0.0).true, []
 
 

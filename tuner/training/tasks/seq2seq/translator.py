@@ -6,10 +6,10 @@ import torch
 import transformers
 
 from tuner.training.batch import Batch, Collate
+from tuner.training.loops import Hypothesis
 from tuner.training.loss import Loss
 from tuner.training.pretrained.base import Base, borrowed_model
 from tuner.training.pretrained.task import PretrainedTask, check_tokens, loss_of
-from tuner.training.tasks import Hypotheses
 from tuner.training.tasks.seq2seq.batches import loop_guards, output_limits, pair_collator
 from tuner.training.tasks.seq2seq.data import Config, PretrainedData
 
@@ -23,6 +23,7 @@ class Translator(PretrainedTask):
         self.config = config
         self.data = data
         self._pad = data.tokens.tokenizer.pad_token_id
+        self._ends = (self._pad, data.tokens.tokenizer.eos_token_id)
         self._prompt = data.tokens.prompt
         self._guards = loop_guards(data, config)
         saved = model.generation_config  # so that plain `generate` gives the target language
@@ -43,7 +44,7 @@ class Translator(PretrainedTask):
     def loss(self, batch: Batch, smoothing: float) -> Loss:
         return self._loss(batch, self._encoded(batch), smoothing)
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, Hypotheses]:
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[Hypothesis]]:
         encoded = self._encoded(batch)
         loss = self._loss(batch, encoded, 0.0).true
         given = len(self._prompt)
@@ -53,7 +54,7 @@ class Translator(PretrainedTask):
 
         def is_looping(tokens: torch.Tensor, _scores: Any) -> torch.Tensor:
             is_due = beam == 1 and guard.is_due(tokens.shape[1] - given)  # a beam may still leave its loop behind
-            found = guard.are_looping(tokens[:, given:].tolist(), self._pad) if is_due else [False] * len(tokens)
+            found = guard.are_looping(tokens[:, given:].tolist(), self._ends) if is_due else [False] * len(tokens)
             return tokens.new_tensor(found, dtype=torch.bool)
 
         outputs = self.model.generate(
@@ -66,5 +67,5 @@ class Translator(PretrainedTask):
             stopping_criteria=transformers.StoppingCriteriaList([is_looping]),
         )
         rows = [row[given : given + limit] for row, limit in zip(outputs.tolist(), limits, strict=True)]
-        texts = zip(self.data.tokens.decode(rows), guard.are_looping(rows, self._pad), strict=True)
-        return loss, [None if loops else text.strip() for text, loops in texts]
+        texts = zip(self.data.tokens.decode(rows), guard.are_looping(rows, self._ends), strict=True)
+        return loss, [Hypothesis(text.strip(), loops) for text, loops in texts]

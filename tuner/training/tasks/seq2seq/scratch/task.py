@@ -8,8 +8,8 @@ import torch
 
 from tuner.training.batch import Batch, Collate
 from tuner.training.config import Sizes
+from tuner.training.loops import Hypothesis
 from tuner.training.loss import Loss, chunked_cross_entropy
-from tuner.training.tasks import Hypotheses
 from tuner.training.tasks.seq2seq.batches import loop_guards, output_limits, pair_collator
 from tuner.training.tasks.seq2seq.data import SIZES_FILE, Config, ScratchData
 from tuner.training.tasks.seq2seq.scratch import decoding
@@ -44,7 +44,7 @@ class Seq2Seq:
     def loss(self, batch: Batch, smoothing: float) -> Loss:
         return self._forward(batch, smoothing)[0]
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, Hypotheses]:
+    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[Hypothesis]]:
         loss, memory = self._forward(batch, 0.0)
         memory.past = [None] * len(memory.past)
         limits = batch["source"].new_tensor(output_limits(batch, self.data, self.config))
@@ -54,7 +54,7 @@ class Seq2Seq:
         else:
             outputs = decoding.beam_search(self.model, memory, limits, beam)
         checked = zip(outputs, guard.are_looping(outputs), strict=True)
-        return loss.true, [None if loops else self.data.target_units.decode(output) for output, loops in checked]
+        return loss.true, [Hypothesis(self.data.target_units.decode(output), loops) for output, loops in checked]
 
     def save(self, folder: Path) -> None:
         safetensors.torch.save_file(self.model.state_dict(), folder / "model.safetensors")
