@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN = .venv/bin
 PYTEST = python -m pytest --numprocesses 2 --dist loadgroup
 LOOPBACK_ONLY = unshare --net --map-root-user sh -c 'ip link set lo up && exec "$$@"' sh
-SHORT = nothing_leaves_loopback or true_state or stock_tuner or the_callback_reports or test_lm or test_chat
+# The tested huggingface_hub names a pytest plugin that the oldest one lacks.
+OLDEST_PYTEST = .venv/oldest/bin/$(PYTEST) -p no:huggingface_hub
+SHORT = nothing_leaves_loopback or true_state or stock_tuner or the_callback_reports or test_lm or test_chat or whisper_learns
 
 .PHONY: demo lint quick test test-oldest test-oldest-short
 
@@ -22,10 +24,10 @@ test: lint .venv/trainers
 	$(BIN)/$(PYTEST)
 
 test-oldest: .venv/oldest/installed .venv/trainers
-	$(LOOPBACK_ONLY) .venv/oldest/bin/$(PYTEST)
+	$(LOOPBACK_ONLY) $(OLDEST_PYTEST)
 
 test-oldest-short: .venv/oldest/installed
-	$(LOOPBACK_ONLY) .venv/oldest/bin/$(PYTEST) tests/integration -k "$(SHORT)"
+	$(LOOPBACK_ONLY) $(OLDEST_PYTEST) tests/integration -k "$(SHORT)"
 
 EXTRAS_examples = examples
 EXTRAS_dev = examples,hf,asr,bench,dev

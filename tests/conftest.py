@@ -11,7 +11,7 @@ from tuner.cli import main
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.pop("RAY_ADDRESS", None)
-pytest_plugins = [f"tests.helpers.{name}" for name in ("configs", "exports", "reports", "speech", "training")]
+pytest_plugins = [f"tests.helpers.{name}" for name in ("training", "configs", "exports", "reports", "speech")]
 
 
 @pytest.fixture(scope="session")
