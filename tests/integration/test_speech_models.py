@@ -15,6 +15,7 @@ from tests.helpers.training import fitted, trainer_of
 from tuner.errors import InputError
 from tuner.training import tasks
 from tuner.training.evaluate import evaluate
+from tuner.training.loops import Hypothesis
 from tuner.training.tasks.asr import audio, speech
 
 
@@ -106,7 +107,8 @@ def test_clips_without_words_are_trained_and_noted(asr, tmp_path, family):
     trainer = fitted(config, data=clips_saying(tmp_path, ("open the door", 1), ("", 1), ("...", 1)))
     assert trainer.data.notes[0].startswith("2 clips have no words")
     assert [report["skipped_updates"] for report in trainer.reports] == [0, 0]
-    trainer.task.evaluate = lambda batch, beam: (0, [["open the door", "oh", ""][index] for index in batch.indices])
+    heard = [Hypothesis(text) for text in ("open the door", "oh", "")]
+    trainer.task.evaluate = lambda batch, beam: (0, [heard[index] for index in batch.indices])
     scores = evaluate(trainer.task, trainer.data, "dev", trainer.config)[0]
     assert scores["insertions"] == 1
     assert scores["wer"] == pytest.approx(100 / 3)

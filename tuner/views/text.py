@@ -20,16 +20,19 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 class _Unfailing:
     """Wraps standard output, so that a search goes on when its reader, its terminal or its disk is gone."""
 
+    def __init__(self) -> None:
+        self._stream = sys.stdout  # a live table replaces `sys.stdout`, with something that rich would write past
+
     def __getattr__(self, name: str) -> Any:
-        return getattr(sys.stdout, name)
+        return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
         try:
-            sys.stdout.write(text)
-            sys.stdout.flush()
+            self._stream.write(text)
+            self._stream.flush()
         except (OSError, ValueError):
             with contextlib.suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
-                os.dup2(nowhere.fileno(), sys.stdout.fileno())  # or Python's last flush would change the exit code
+                os.dup2(nowhere.fileno(), self._stream.fileno())  # or Python's last flush would change the exit code
         return len(text)
 
     def flush(self) -> None:
