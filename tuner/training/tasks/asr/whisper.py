@@ -100,6 +100,10 @@ class Whisper(SpeechTask):
             # Masks fall anywhere in the window, so a clip of any length loses the same share.
             return self.encoder(self.model.model._mask_input_features(batch["spectra"]))[0]
 
+    def _decoded(self, tokens: torch.Tensor, encoded: torch.Tensor, cache: Any = None) -> torch.Tensor:
+        """Run the decoder. The cache is passed by position, as its name depends on the version of transformers."""
+        return self.model.model.decoder(tokens, None, encoded, cache, use_cache=cache is not None)[0]
+
     def _loss(self, batch: Batch, hidden: torch.Tensor, smoothing: float) -> Loss:
         hidden = hidden.flatten(0, 1).index_select(0, batch["positions"])
         output_layer = self.model.proj_out
@@ -108,17 +112,16 @@ class Whisper(SpeechTask):
     def loss(self, batch: Batch, smoothing: float) -> Loss:
         if batch.parts:
             return total(self.loss(part, smoothing) for part in batch.parts)
-        forced = self.model.model.decoder(batch["tokens"], encoder_hidden_states=self.encoded(batch), use_cache=False)
-        return self._loss(batch, forced[0], smoothing)
+        return self._loss(batch, self._decoded(batch["tokens"], self.encoded(batch)), smoothing)
 
     def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[Hypothesis]]:
         encoded = self.encoded(batch)
-        forced = self.model.model.decoder(batch["tokens"], encoder_hidden_states=encoded, use_cache=beam == 1)
-        loss = self._loss(batch, forced[0], 0.0).true
+        cache = transformers.EncoderDecoderCache(transformers.DynamicCache(), transformers.DynamicCache())
+        loss = self._loss(batch, self._decoded(batch["tokens"], encoded, cache if beam == 1 else None), 0.0).true
         prompts = batch["tokens"][:, : len(self.labeller.prompt)]
         guard = self._guards[batch.split]
         if beam == 1:  # it keeps the audio's keys and values, but nothing of the reference
-            cache = transformers.EncoderDecoderCache(transformers.DynamicCache(), forced.cache.cross_attention_cache)
+            cache = transformers.EncoderDecoderCache(transformers.DynamicCache(), cache.cross_attention_cache)
             outputs = self._greedy(encoded, prompts, cache, guard).tolist()
         else:
             outputs = self._beam_search(encoded, prompts, beam).tolist()
@@ -140,8 +143,8 @@ class Whisper(SpeechTask):
         rows = torch.arange(len(prompts), device=prompts.device)  # those that have not ended
         tokens = prompts
         for position in range(self._most_tokens):
-            step = self.model.model.decoder(tokens, encoder_hidden_states=encoded, cache=cache, use_cache=True)
-            chosen = self.model.proj_out(step[0][:, -1]).index_fill(1, banned, -torch.inf).argmax(-1)
+            hidden = self._decoded(tokens, encoded, cache)[:, -1]
+            chosen = self.model.proj_out(hidden).index_fill(1, banned, -torch.inf).argmax(-1)
             outputs[rows, position] = chosen
             goes_on = chosen != end
             if guard.is_due(position + 1):
