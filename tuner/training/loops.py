@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.training.batch import padded
+
 Tokens = Sequence[int] | np.ndarray
 
 _REPEATS = 3
@@ -53,9 +55,7 @@ class LoopGuard:
         """Say of each hypothesis whether it holds a loop. What follows the first of `ends` is padding."""
         if not self.enabled:
             return [False] * len(hypotheses)
-        table = np.full((len(hypotheses), max(map(len, hypotheses))), _PADDING)
-        for row, tokens in zip(table, hypotheses, strict=True):
-            row[: len(tokens)] = tokens
+        table = padded(hypotheses, _PADDING).numpy()
         table[np.isin(table, list(ends)).cumsum(1) > 0] = _PADDING
         return (_longest_repetitions(table) >= self._least_tokens).tolist()
 

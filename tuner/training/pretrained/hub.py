@@ -8,7 +8,6 @@ from tuner.errors import SettingError, first_line, require
 from tuner.training.config import TrainConfig
 
 ADAPTER_CONFIG = "adapter_config.json"
-ADAPTER_WEIGHTS = "adapter_model.safetensors"
 
 
 def check_packages(extra: str, config: TrainConfig, *others: str) -> None:

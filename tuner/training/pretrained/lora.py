@@ -11,7 +11,8 @@ from transformers.pytorch_utils import Conv1D
 
 from tuner.errors import SettingError, suggest
 from tuner.training.config import Lora
-from tuner.training.pretrained.hub import ADAPTER_WEIGHTS
+
+_WEIGHTS_FILE = "adapter_model.safetensors"
 
 
 class Adapters:
@@ -37,10 +38,10 @@ class Adapters:
         """Save the adapters as peft's `save_pretrained` does, but without its blank model card."""
         self._wrapper.peft_config["default"].save_pretrained(str(folder))
         weights = {name: tensor.contiguous() for name, tensor in self._weights().items()}
-        safetensors.torch.save_file(weights, folder / ADAPTER_WEIGHTS, {"format": "pt"})
+        safetensors.torch.save_file(weights, folder / _WEIGHTS_FILE, {"format": "pt"})
 
     def load(self, folder: Path) -> None:
-        peft.set_peft_model_state_dict(self._wrapper, safetensors.torch.load_file(folder / ADAPTER_WEIGHTS))
+        peft.set_peft_model_state_dict(self._wrapper, safetensors.torch.load_file(folder / _WEIGHTS_FILE))
 
     @torch.no_grad()
     def merge(self, stored_type: torch.dtype) -> None:
