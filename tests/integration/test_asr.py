@@ -136,3 +136,17 @@ def test_all_faulty_rows_are_listed_together(asr, tmp_path):
 def test_the_language_is_never_guessed(asr, language, words):
     with pytest.raises(InputError, match=words):
         trainer_of(asr, language=language)
+
+
+def test_a_ctc_model_keeps_what_it_knows_of_each_character_when_it_gets_new_ones(asr, models, tmp_path):
+    first = trainer_of(asr, model=models["ctc"])
+    first.task.save(tmp_path / "saved")
+    vocabulary = json.loads((tmp_path / "saved/vocab.json").read_text())
+    vocabulary["ß"] = vocabulary.pop("á")
+    (tmp_path / "saved/vocab.json").write_text(json.dumps(vocabulary))
+    second = trainer_of(asr, model=str(tmp_path / "saved"))
+    old, new = first.model.lm_head, second.model.lm_head
+    rows = second.data.labeller.tokenizer.get_vocab()
+    for symbol, like in {"<pad>": "<pad>", "r": "r", "á": "a"}.items():
+        assert new.weight[rows[symbol]].equal(old.weight[vocabulary[like]])
+    assert new.bias[rows["á"]] < new.bias[rows["a"]]

@@ -20,6 +20,7 @@ from tuner.training.average import WeightAverage
 from tuner.training.batch import load_batches
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import evaluate
+from tuner.training.memory import release_freed_memory
 from tuner.training.optimizer import load_moments, save_moments
 from tuner.training.plan import Indices, Plan
 from tuner.training.schedule import RAW_PREFIX, watched_value
@@ -142,6 +143,7 @@ class Trainer:
             figures = self.updater.update(itertools.islice(batches, len(share)), divisor, rate)
             self.average.update()
             self.step += 1
+            release_freed_memory()
             yield figures, tokens
 
     def _own_batches(self, examples: Indices) -> list[Indices]:

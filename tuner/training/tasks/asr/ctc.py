@@ -1,5 +1,6 @@
 """Trains CTC models: wav2vec2 and its relatives, MMS and w2v-BERT."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from tuner.training.tasks.asr.data import Config, Data, Split
 from tuner.training.tasks.asr.labels import CtcLabeller
 from tuner.training.tasks.asr.speech import SpeechTask, Tensors, masks_anything, set_spec_augment
 
+_ACCENT_HANDICAP = 1.0  # in log odds
+
 
 class Ctc(SpeechTask):
     def __init__(self, config: Config, data: Data, labeller: CtcLabeller, device: torch.device) -> None:
@@ -24,7 +27,7 @@ class Ctc(SpeechTask):
         vocab_size = None if hub.read_config(config.source).get("vocab_size") else characters
         model = borrowed_model(Base("AutoModelForCTC", config.source, vocab_size, labeller.adapter), config, device)
         if labeller.is_new:
-            model.lm_head = torch.nn.Linear(model.lm_head.in_features, characters)
+            model.lm_head = _new_output_layer(model, labeller, config.keep_characters)
             model.config.vocab_size = characters
         model.config.pad_token_id = labeller.tokenizer.pad_token_id
         set_spec_augment(model.config, config)
@@ -105,6 +108,22 @@ class Ctc(SpeechTask):
             tensors = {name: batch[name][row, None, :length] for name in ("inputs", "mask")}
             parts.append(Batch(batch.split, batch.indices[row, None], tensors | {"labels": batch["labels"][row, None]}))
         return parts
+
+
+@torch.no_grad()
+def _new_output_layer(model: Any, labeller: CtcLabeller, keeps_characters: bool) -> torch.nn.Linear:
+    """Start from what the model knows of each character. A random layer gives only blanks for hundreds of updates."""
+    old = model.lm_head
+    new = torch.nn.Linear(old.in_features, len(labeller.tokenizer), device=old.weight.device)
+    for symbol, row in labeller.tokenizer.get_vocab().items() if keeps_characters and labeller.known else ():
+        own = model.config.pad_token_id if row == labeller.tokenizer.pad_token_id else labeller.own_row(symbol)
+        handicap = 0.0
+        if own is None:  # è starts as a less likely e
+            own, handicap = labeller.own_row(unicodedata.normalize("NFD", symbol)[0]), _ACCENT_HANDICAP
+        if own is not None:
+            new.weight[row] = old.weight[own]
+            new.bias[row] = old.bias[own] - handicap
+    return new
 
 
 def _freeze(model: Any, config: Config) -> None:

@@ -50,6 +50,8 @@ class Config(TrainConfig):
     """Train Whisper on a window as long as the longest training clip. It is scored and saved with its own."""
     short_validation: bool = False
     """With `short_window`, validate each epoch on it too. The final scores still have the model's own window."""
+    keep_characters: bool = True
+    """A CTC model's new output layer starts from the old one, for the characters that both have."""
     timestamps: float = Field(default=0.5, ge=0, le=1)
     """The share of the training clips that Whisper also hears joined into full windows, with timestamps."""
     spec_augment: SpecAugment | None = None

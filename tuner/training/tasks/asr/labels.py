@@ -96,6 +96,8 @@ class CtcLabeller:
         letters = "".join(key for key in known if len(key) == 1)
         self.is_upper = letters.isupper()
         needed = {character for text in texts for character in self._spelt(text)} - {" "}
+        self.known = known
+        """It maps the model's own characters to the rows of its output layer."""
         self.is_new = not needed <= set(known)
         if not self.is_new:
             # With this language's characters alone, a checkpoint opens like any wav2vec2's.
@@ -107,6 +109,10 @@ class CtcLabeller:
         needed = {character for text in texts for character in self._spelt(text)} - {" ", "|"}
         symbols = ["<pad>", "<s>", "</s>", "<unk>", "|", *sorted(needed)]
         self.tokenizer = _character_tokenizer({symbol: index for index, symbol in enumerate(symbols)})
+
+    def own_row(self, symbol: str) -> int | None:
+        """Return the row that the model has for a symbol of the new output layer, in either case."""
+        return next((self.known[one] for one in (symbol, symbol.upper()) if one in self.known), None)
 
     def _spelt(self, text: str) -> str:
         return self._normalize(text).upper() if self.is_upper else self._normalize(text)
