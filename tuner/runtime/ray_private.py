@@ -104,6 +104,23 @@ def error_of(tune_trial: Any) -> tuple[BaseException | None, str]:
 
 
 @contextlib.contextmanager
+def memory_kills_as_deaths() -> Iterator[None]:
+    """Have Tune take a worker that Ray killed for lack of memory as dead. It would end the whole search."""
+    from ray.air.execution._internal.actor_manager import RayActorManager
+    from ray.exceptions import OutOfMemoryError, RayActorError
+
+    original = RayActorManager._actor_task_failed
+
+    def on_failure(manager: Any, tracked_actor_task: Any, exception: Exception) -> None:
+        if isinstance(exception, OutOfMemoryError):
+            exception = RayActorError(error_msg=str(exception))
+        original(manager, tracked_actor_task, exception)
+
+    with mock.patch.object(RayActorManager, "_actor_task_failed", on_failure):
+        yield
+
+
+@contextlib.contextmanager
 def tune_session(session: object) -> Iterator[None]:
     """Make `session` what `ray.tune.report`, `get_checkpoint` and `get_context` talk to."""
     from ray.train._internal import session as holder

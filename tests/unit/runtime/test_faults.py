@@ -2,7 +2,9 @@
 
 import functools
 from pathlib import Path
+from unittest import mock
 
+from tuner.runtime import ray_private
 from tuner.runtime.driver import local
 
 
@@ -14,3 +16,15 @@ def test_a_token_file_that_appears_after_a_first_try_is_not_given_to_ray(tmp_pat
     first = Path(local._token_file(tmp_path)).read_text()
     (tmp_path / "appears").write_text("another")
     assert Path(local._token_file(tmp_path)).read_text() == first
+
+
+def test_tune_takes_a_worker_that_ray_killed_for_memory_as_dead():
+    from ray.air.execution._internal.actor_manager import RayActorManager
+    from ray.exceptions import OutOfMemoryError
+
+    manager, task = mock.Mock(), mock.Mock()
+    with ray_private.memory_kills_as_deaths():
+        RayActorManager._actor_task_failed(
+            manager, tracked_actor_task=task, exception=OutOfMemoryError("low on memory")
+        )
+    assert "low on memory" in str(task._tracked_actor._on_error.call_args.args[1])

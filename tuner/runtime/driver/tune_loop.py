@@ -9,6 +9,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from tuner.errors import Interrupted, TunerError
+from tuner.runtime import ray_private
 from tuner.runtime.driver.engine import Engine
 from tuner.runtime.environment import on_signals, variables
 from tuner.runtime.worker.trainable import Worker
@@ -41,7 +42,7 @@ def run_on_tune(engine: Engine, wind_down: bool) -> None:
     with tempfile.TemporaryDirectory(dir=engine.job.run_path, prefix=".tune-") as folder, variables(_TUNE_SETTINGS):
         tuner = _tuner(engine, guard, folder)
         try:
-            with on_signals(on_signal):
+            with on_signals(on_signal), ray_private.memory_kills_as_deaths():
                 tuner.fit()
         except (KeyboardInterrupt, Exception):  # Ray hands a signal on under other types
             if guard.error is None:
