@@ -1,4 +1,4 @@
-"""Defines `tuner.run` and `tuner.load_best`. Each imports what it needs only when it is called."""
+"""Defines `tuner.run`, `load_best` and `load_result`. Each imports what it needs only when it is called."""
 
 import os
 from collections.abc import Mapping
@@ -84,3 +84,18 @@ def load_best(run_dir: str | os.PathLike[str]) -> dict[str, Any]:
     if result.best is None:
         raise InputError(f"{folder} has no best config. {result.conclusion}")
     return result.best.config
+
+
+def load_result(run_dir: str | os.PathLike[str]) -> Result:
+    """Return the result of a past or running search, as `tuner.run` returns it. Nothing is trained or written.
+
+    Args:
+        run_dir: The search's run folder.
+
+    Raises:
+        InputError: The folder is not a readable run folder.
+    """
+    from tuner.record.folder import RunFolder
+    from tuner.search.outcome import summarize
+
+    return summarize(RunFolder.read(Path(run_dir)))

@@ -1,7 +1,10 @@
 """Defines the result of a search. `summary.json` holds the same fields."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import pandas
 
 FORMAT = 3
 
@@ -18,6 +21,8 @@ class TrialResult:
     best_epoch: int | None
     value: float | None
     params: dict[str, Any]
+    metrics: dict[str, float] = field(default_factory=dict)
+    """This is all that the trial reported at its best epoch."""
 
 
 @dataclass(frozen=True)
@@ -123,3 +128,26 @@ class Result:
     scores: Scores | None = None
     dev_noise: DevNoise | None = None
     """`scores` and `dev_noise` are set only for a built-in task, once its search has ended."""
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """Return a table with a row for each trial of the search, and a column for each parameter and each score.
+
+        The scores are those of the trial's best epoch. One that is named like a parameter, as the learning rate often
+        is, gets the prefix `reported_`. A parameter that is named like a fixed column gets `param_`.
+        """
+        import pandas
+
+        fixed = ("trial", "state", "reason", "epochs", "best_epoch", "value")
+        params = {key: f"param_{key}" if key in fixed else key for trial in self.trials for key in trial.params}
+        scores = {
+            key: f"reported_{key}" if key in params or key in fixed else key
+            for trial in self.trials
+            for key in trial.metrics
+        }
+        rows = [
+            {name: getattr(trial, name) for name in fixed}
+            | {params[key]: value for key, value in trial.params.items()}
+            | {scores[key]: value for key, value in trial.metrics.items()}
+            for trial in self.trials
+        ]
+        return pandas.DataFrame(rows, columns=[*fixed, *params.values(), *scores.values()])

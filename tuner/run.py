@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tuner.errors import Interrupted, RayDied, SettingError, first_line
+from tuner.errors import InputError, Interrupted, RayDied, SettingError, first_line
 from tuner.lock import locked
 from tuner.result import Result
 
@@ -119,7 +119,14 @@ def _load(source: Source, options: Options) -> Space:
         overrides["search.trainings"] = options.trainings
     if options.trials is not None:
         overrides["search.trials"] = options.trials
-    return load_space(source, overrides)
+    try:
+        return load_space(source, overrides)
+    except InputError:
+        from tuner.trainers.starter_from_config import refuse_trainers_file
+
+        if not isinstance(source, Mapping):
+            refuse_trainers_file(Path(source))
+        raise
 
 
 def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[str] = ()) -> _Checked:

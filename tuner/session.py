@@ -1,4 +1,9 @@
-"""Implements `tuner.report` and the checkpoint functions, through which a training function talks to its runner."""
+"""Implements `tuner.report` and the checkpoint functions, through which a training function talks to its runner.
+
+The hooks load this module in a program's own environment, so it keeps to the standard library of Python 3.9.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import functools
@@ -70,28 +75,32 @@ class _Child:
     def report(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
         if os.environ.get("RANK", "0") != "0":
             return
-        if not self._ask({"metrics": metrics, "checkpoint": checkpoint and str(checkpoint)}):
+        if not ask_worker({"metrics": metrics, "checkpoint": checkpoint and str(checkpoint)}):
             raise TrialStopped
 
     def last_checkpoint(self) -> Path | None:
-        folder = self._ask({})
+        folder = ask_worker({"last_checkpoint": True})
         return Path(folder) if folder else None
 
     def drafts_folder(self) -> Path | None:
-        return None
+        folder = ask_worker({"drafts_folder": True})
+        return Path(folder) if folder else None
 
     def trial_dir(self) -> Path:
         return Path(os.environ[TRIAL_DIR_VARIABLE])
 
     def note(self, kind: str, text: str) -> None:
-        self._ask({"note": [kind, text]})
+        ask_worker({"note": [kind, text]})
 
-    def _ask(self, question: dict[str, Any]) -> Any:
-        with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rwb") as stream:
-            connection.connect(os.environ[SOCKET_VARIABLE])
-            stream.write(json.dumps(question).encode() + b"\n")
-            stream.flush()
+
+def ask_worker(question: dict[str, Any]) -> Any:
+    """Send a question from a program to the worker that runs it. The answer is None once the trial is stopped."""
+    with contextlib.suppress(ConnectionError), socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(os.environ[SOCKET_VARIABLE])
+        connection.sendall(json.dumps(question).encode() + b"\n")
+        with connection.makefile("rb") as stream:
             return json.loads(stream.readline() or "null")
+    return None
 
 
 _active: Session | None = None
@@ -118,11 +127,16 @@ def is_in_a_search() -> bool:
     return not isinstance(_current(), _Standalone)
 
 
+def note(kind: str, text: str) -> None:
+    """Tell the user, once for each kind."""
+    _current().note(kind, text)
+
+
 def as_number(value: Any) -> float | None:
     """Convert a Python, NumPy or one-element torch number to a plain one. Return None for anything else."""
     try:
         plain = value.item() if hasattr(value, "item") else value
-        if isinstance(plain, str | bytes):
+        if isinstance(plain, (str, bytes)):
             return None
         return plain if type(plain) is int else float(plain)
     except (TypeError, ValueError, RuntimeError):
@@ -146,7 +160,7 @@ def report(
     """
     metrics = {**(values or {}), **metrics}
     if strays := list(_not_numbers(metrics)):
-        _current().note("not a number", f"tuner.report passes over what is not a number: {', '.join(strays):.200}.")
+        note("not a number", f"tuner.report passes over what is not a number: {', '.join(strays):.200}.")
     if checkpoint is not None and not Path(checkpoint).is_dir():
         raise NotADirectoryError(f"tuner.report: checkpoint must be a folder, and {checkpoint} is not one")
     _current().report(numbers_in(metrics), None if checkpoint is None else Path(checkpoint).absolute())

@@ -28,6 +28,7 @@ def fit(package, ckpt_path=None, **options):
 
     torch.manual_seed(0)
     batches = torch.utils.data.DataLoader(torch.randn(32, 4), batch_size=8)
-    trainer = package.Trainer(max_epochs=3, accelerator="cpu", logger=False, enable_checkpointing=False, **options)
+    options = {"logger": False, "enable_checkpointing": False} | options
+    trainer = package.Trainer(max_epochs=3, accelerator="cpu", **options)
     trainer.fit(Model(), batches, batches, ckpt_path=ckpt_path)
     return truth

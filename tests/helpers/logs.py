@@ -27,7 +27,7 @@ class Parsed:
             self.reports.append(metrics)
             self.rates.append(self._rate)
 
-    def rewind(self, to_start):
+    def reread(self):
         self.reports, self.rates = [], []
         self.rewinds += 1
 

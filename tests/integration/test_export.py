@@ -1,14 +1,17 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 import transformers
 
 import tuner.torch
-from tests.helpers import hf_script
+from tests.helpers import hf_script, tiny_text
 from tests.helpers.exports import BASE, HF_WSD, LINEAR_8
-from tests.helpers.training import schedule
+from tests.helpers.training import fitted, schedule
 from tuner.trainers.dialects import recognize
+from tuner.training.tasks.lm.blocks import BlockMaker
+from tuner.training.tasks.lm.texts import Columns, read_examples
 
 EXPORTABLE = [{"schedule": name} for name in ("constant", "linear", "cosine", "inverse_sqrt", "noam")]
 EXPORTABLE += [{"schedule": name, "lr_decay": decay} for name in ("linear", "cosine") for decay in (0.1, 1)]
@@ -59,3 +62,32 @@ def test_transformers_wsd_is_read_as_transformers_does(export, written, more):
         assert [*ours.get_last_lr(), translated.rate(step)] == pytest.approx(theirs.get_last_lr() * 2)
         for part in (*optimizers, ours, theirs):
             part.step()
+
+
+@pytest.mark.parametrize("name", ["inverse_sqrt", "constant"])
+def test_the_exported_config_follows_the_winners_loss_for_a_whole_run(export, tmp_path, name):
+    """Each update has all the data, so that the order of the examples does not matter."""
+    model = tiny_text.llama(tmp_path / "model")
+    rows = [{"prompt": f"{word}:", "completion": word[::-1]} for word in ("stop", "drawer", "on", "level")]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    data = dict.fromkeys(("train", "dev"), str(tmp_path / "rows.jsonl")) | {"block_size": 100}
+    config = BASE | {"model": str(model), "data": data, "schedule": name, "batch_size": 4, "max_epochs": 40}
+    ours = fitted(config | {"task": "lm", "threads": 1})
+    exported = json.loads(export(config, "--to", "hf", train="lm", max_epochs=40)[0])
+
+    maker = BlockMaker(transformers.AutoTokenizer.from_pretrained(model), 100)
+    blocks = maker.blocks(read_examples(data["train"], "train", Columns()), None)
+    examples = [
+        {"input_ids": one.ids.tolist(), "labels": np.where(one.predicted, one.ids, -100).tolist()} for one in blocks
+    ]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model, pad_token="</s>", padding_side="right")
+    theirs = transformers.Trainer(
+        transformers.AutoModelForCausalLM.from_pretrained(model),
+        transformers.TrainingArguments(tmp_path / "out", logging_steps=1, save_strategy="no", **exported),
+        transformers.DataCollatorForSeq2Seq(tokenizer),
+        train_dataset=examples,
+    )
+    theirs.train()
+    losses = [row["loss"] for row in theirs.state.log_history if "loss" in row]
+    assert losses == pytest.approx([report["train_loss"] for report in ours.reports], rel=2e-3)
+    assert losses[-1] < losses[0] / 2

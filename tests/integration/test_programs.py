@@ -107,6 +107,11 @@ class Trial(Parsed):
     def say(self, line):
         pass
 
+    def last_checkpoint(self):
+        return None
+
+    drafts_folder = last_checkpoint
+
     def report(self, metrics, checkpoint):
         super().report(metrics, checkpoint)
         (self.folder / f"heard-{len(self.reports)}").touch()

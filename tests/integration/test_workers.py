@@ -110,3 +110,39 @@ def test_all_ranks_stop_at_the_same_report(tmp_path):
     assert sorted(path.name for path in tmp_path.glob("a-*")) == ["a-1-0", "a-1-1", "a-2-0", "a-2-1"]
     pids = [event["metrics"]["pid"] for event in events_of(tmp_path / "runs/s") if event.get("epoch") == 1]
     assert pids[0] == pids[1] != pids[2]  # a rank that never reports cannot be stopped, so both are replaced
+
+
+ON_LIGHTNING = """
+    import accelerate, lightning, torch, tuner.lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(1, 1)
+
+        def training_step(self, batch, index):
+            print(self.global_rank, *batch.flatten().int().tolist(), file=open(f"seen-{self.current_epoch}", "a"))
+            self.log("wer", self.x + self.current_epoch, on_step=False, on_epoch=True)
+            return self.layer(batch).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    def train(config):
+        accelerate.Accelerator(cpu=True, mixed_precision=["no", "bf16"][config["x"]])
+        model = Model()
+        model.x = float(config["x"])
+        options = {"logger": False, "enable_checkpointing": False, "callbacks": [tuner.lightning.ReportCallback()]}
+        trainer = lightning.Trainer(max_epochs=4, accelerator="cpu", devices=2, **options)
+        trainer.fit(model, torch.utils.data.DataLoader(torch.arange(4.0)[:, None], batch_size=2))
+"""
+
+
+def test_lightnings_ranks_share_the_data_and_stop_together_and_accelerate_starts_afresh(tmp_path):
+    keys = {"patience": 1, "asha": False, "resources": {"workers": 2, "cpus": 0.5}}
+    write_project(tmp_path, ON_LIGHTNING, space={"x": {"choices": [0, 1]}}, search=GRID | {"retries": 0}, **keys)
+    run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path)
+    assert [(t["state"], t["epochs"]) for t in summary_of(tmp_path / "runs/s")["trials"]] == [("converged", 2)] * 2
+    first, second = (line.split() for line in sorted(set((tmp_path / "seen-0").read_text().splitlines())))
+    assert (first[0], second[0], sorted(first[1:] + second[1:])) == ("0", "1", list("0123"))
+    assert not (tmp_path / "seen-2").exists()

@@ -15,7 +15,7 @@ from tuner.errors import OLDEST
 # Lowest first. A part imports from itself and from lower layers, never sideways.
 LAYERS = [
     {"errors", "rates", "result", "session"},
-    {"files", "lock", "curves", "fingerprints"},
+    {"files", "lock", "curves", "fingerprints", "hooks"},
     {"space", "published"},
     {"record", "training"},
     {"search"},
@@ -43,7 +43,9 @@ def imports_of(path):
         if isinstance(node, ast.Import):
             yield from (tuple(alias.name.split(".")) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from ((*node.module.split("."), alias.name) for alias in node.names)
+            package = path.relative_to(ROOT).parts[: -node.level] if node.level else ()
+            module = node.module.split(".") if node.module else ()
+            yield from ((*package, *module, alias.name) for alias in node.names)
 
 
 def own_imports_of(module):

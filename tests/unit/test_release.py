@@ -46,6 +46,7 @@ def test_a_folder_of_format_2_opens_with_its_steering_its_scores_and_its_weights
     before = summary_of(run := tmp_path / "run")
     folder = RunFolder.read(run)
     now = json.loads(json.dumps(dataclasses.asdict(summarize(folder))))
+    assert [trial.pop("metrics")["perplexity"] for trial in now["trials"]] == [one["value"] for one in before["trials"]]
     for key in ("trials", "confirmation", "dev_noise"):
         assert now[key] == before[key]
     assert now["scores"] == before["scores"] | {"soup": None}
@@ -64,6 +65,7 @@ def test_a_folder_of_format_3_opens_with_its_adaptive_confirmation_and_what_it_s
     shutil.copytree(ROOT / "tests/format_3", tmp_path, dirs_exist_ok=True)
     before = summary_of(run := tmp_path / "run")
     now = json.loads(json.dumps(dataclasses.asdict(summarize(RunFolder.read(run)))))
+    assert [trial.pop("metrics") for trial in now["trials"]][now["best"]["trial"]] == before["best"]["metrics"]
     for key in ("trials", "best", "trainings"):
         assert now[key] == before[key]
     assert (now["confirmation"]["verdict"], now["confirmation"]["runs"]) == ("better", before["confirmation"]["runs"])
@@ -87,3 +89,14 @@ def test_the_shipped_schema_is_current_and_catches_a_typo():
     jsonschema.validate(space, schema())
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(space | {"patiense": 1}, schema())
+
+
+@pytest.mark.parametrize("fixture", ["format_1", "format_2_scored", "format_3"])
+def test_a_past_search_loads_as_a_result_and_as_a_table(fixture):
+    result = tuner.load_result(ROOT / "tests" / fixture / "run")
+    stored = summary_of(ROOT / "tests" / fixture / "run")
+    table = result.to_dataframe().set_index("trial")
+    assert list(table["state"]) == [trial["state"] for trial in stored["trials"]]
+    best = table.loc[stored["best"]["trial"]]
+    assert best["value"] == best[result.metric] == stored["best"]["value"]
+    assert {key: best[key] for key in result.best.params} == stored["best"]["params"]

@@ -10,7 +10,7 @@ from tuner.errors import SettingError, is_disk_full, listing
 from tuner.files import set_aside
 from tuner.published import SOUP, Published
 from tuner.record.events import Ended, Noted, Reported, Restarted, Started, Stored, TrialEvent
-from tuner.record.folder import RunFolder, asked_marker
+from tuner.record.folder import RunFolder, asked_marker, progress_file
 from tuner.record.trial import Trial
 from tuner.search import constraints
 from tuner.search.ranking import best_checkpoint, by_value, ranked, reruns_for_soup, unfinished_leaders
@@ -81,6 +81,8 @@ class Retention:
         self._trim()
 
     def _on_event(self, trial: Trial, event: TrialEvent) -> None:
+        if isinstance(event, Ended) or (isinstance(event, Restarted) and event.cause):
+            progress_file(self._run.trial_dir(trial)).unlink(missing_ok=True)  # so that a new attempt starts clean
         match event:
             case Started():
                 # After the record was cut off, a new trial has the number of one that it no longer knows.

@@ -25,7 +25,7 @@ app = typer.Typer(
 
 _TEMPLATES = (
     "quickstart, own_function, own_command, whisper, whisper_lora, translation, pretrained_translation, "
-    "language_model or chat_lora."
+    "language_model or chat_lora. `slurm` writes a batch script."
 )
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Set = Annotated[
@@ -232,8 +232,9 @@ def report(run: Run) -> None:
 def export(
     run: Run,
     to: Annotated[
-        Literal["yaml", "args", "hydra", "hf", "deepspeed", "joeynmt"], typer.Option(help="The format.")
-    ] = "yaml",
+        Literal["yaml", "args", "hydra", "hf", "deepspeed", "joeynmt"] | None,
+        typer.Option(help="The format. [default: yaml, or the terms of the --into file]"),
+    ] = None,
     into: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Print this file of yours with the new values.")
     ] = None,
@@ -255,7 +256,7 @@ def export(
 
 @app.command()
 def inspect(
-    log: Annotated[Path, typer.Argument(metavar="LOG", help="trainer_state.json, validations.txt, or their folder.")],
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="A trainer's log, or its folder.")],
     json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
     space: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a space file around this run.")] = None,
     metric: Annotated[str | None, typer.Option(metavar="NAME", help="The score to judge the run by.")] = None,
@@ -285,14 +286,33 @@ def inspect(
 
 
 @app.command()
-def init(template: Annotated[str, typer.Argument(metavar="[TEMPLATE]", help=_TEMPLATES)] = "quickstart") -> None:
-    """Write a commented space.yaml to start from."""
-    from tuner.cli.templates import files_of
+def init(
+    template: Annotated[str | None, typer.Argument(metavar="[TEMPLATE]", help=_TEMPLATES)] = None,
+    from_: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="FILE", help="Your config for TRL, Axolotl, LLaMA-Factory or a Trainer script."),
+    ] = None,
+    command: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="With --from: the command that trains that file.")
+    ] = None,
+) -> None:
+    """Write a space.yaml: around your trainer's own config, or from a commented template."""
+    from tuner.cli.templates import SLURM_SCRIPT, files_of
     from tuner.views.text import command_here
 
-    files = files_of(template)
-    write_new(files)
+    if (from_ and template) or (command and not from_):
+        raise InputError("Give either a template, or --from FILE with an optional --command.")
     then = command_here("run", "space.yaml")
+    if from_:
+        from tuner.trainers.starter_from_config import space_from
+
+        starter = space_from(from_, command)
+        write_new({Path("space.yaml"): starter.text})
+        _say("\n".join([starter.text, *(f"Note: {note}" for note in starter.notes), f"Wrote space.yaml. Next: {then}"]))
+        return
+    files = files_of(template or "quickstart")
+    write_new(files)
+    then = f"sbatch {SLURM_SCRIPT}" if SLURM_SCRIPT in files else then
     _say(f"Wrote {' and '.join(map(str, files))}. Fill in what its comments ask for, then: {then}")
 
 

@@ -1,18 +1,12 @@
-"""Runs inside a trial's program, as Python starts, and copies what it logs to a file that tuner reads.
-
-The program may have an environment of its own, so this imports only the standard library, and suits an older Python.
-"""
+"""This module copies what a program logs to W&B or TensorBoard into a file that the worker reads."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.machinery
-import importlib.util
 import json
 import netrc
 import os
-import sys
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
@@ -57,7 +51,7 @@ def _after(owner: Any, name: str, listen: Callable[..., None]) -> None:
     setattr(owner, name, call)
 
 
-def _hook_tensorboard(module: ModuleType) -> None:
+def hook_tensorboard(module: ModuleType) -> None:
     def on_scalar(writer: Any, tag: str, scalar_value: Any, global_step: Any = None, *_: Any, **__: Any) -> None:
         _write("TensorBoard", {tag: scalar_value}, global_step, _folder_of(writer))
 
@@ -85,7 +79,7 @@ def _has_wandb_account() -> bool:
     return any("wandb" in host or login == "user" for host, (login, _, _) in logins.items())
 
 
-def _hook_wandb(wandb: Any) -> None:
+def hook_wandb(wandb: Any) -> None:
     """Copy what is logged to W&B, and keep W&B offline if there is no account.
 
     The account is checked as late as possible, because the program may set its own key.
@@ -124,58 +118,3 @@ def _hook_wandb(wandb: Any) -> None:
 
     wandb.init = init_and_listen
     wandb.login = login_if_possible
-
-
-def _hook_lightning(calls: ModuleType) -> None:
-    """Copy Lightning's metrics at each validation, or at each epoch's end if there is no validation.
-
-    This uses no callback, which would have to be pickled for each rank and could be dropped from the list.
-    """
-
-    def on_hook(trainer: Any, hook_name: str, *_: Any, **__: Any) -> None:
-        wanted = "on_validation_end" if trainer.enable_validation else "on_train_epoch_end"
-        if hook_name == wanted and trainer.state.fn == "fit" and not trainer.sanity_checking:
-            rates = [float(group["lr"]) for optimizer in trainer.optimizers for group in optimizer.param_groups]
-            values = {**trainer.callback_metrics, "learning_rate": max(rates, default=None)}
-            values.update(epoch=trainer.current_epoch, step=trainer.global_step)
-            _write("Lightning", values)
-
-    _after(calls, "_call_callback_hooks", on_hook)
-
-
-_HOOKS = {
-    "wandb": _hook_wandb,
-    "torch.utils.tensorboard.writer": _hook_tensorboard,
-    "tensorboardX.writer": _hook_tensorboard,
-    "lightning.pytorch.trainer.call": _hook_lightning,
-    "pytorch_lightning.trainer.call": _hook_lightning,
-}
-
-
-class _Finder:
-    """An import finder that runs a module's hook once that module has loaded. It finds nothing itself."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _HOOKS:
-            return None
-        others = (
-            finder for finder in sys.meta_path if not isinstance(finder, _Finder) and hasattr(finder, "find_spec")
-        )
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
-            _after(spec.loader, "exec_module", _HOOKS[name])
-        return spec
-
-
-def _run_the_one_that_this_hides() -> None:
-    here = os.path.dirname(os.path.abspath(__file__))
-    spec = importlib.machinery.PathFinder.find_spec(
-        "sitecustomize", [path for path in sys.path if os.path.abspath(path) != here]
-    )
-    if spec and spec.loader:
-        module = sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-
-
-sys.meta_path.insert(0, _Finder())
-_run_the_one_that_this_hides()

@@ -30,6 +30,9 @@ _ESPNET_BATCHES = re.compile(r"\b\d+epoch:(\w+):\d+-\d+batch: ")
 _FAIRSEQ = re.compile(
     r"(?:\| INFO \| |\]\[)(?P<tag>[\w.-]+)(?: \| |\]\[INFO\] - )(?P<stats>epoch \d+(?::| \|).*|\{\"epoch\": .*)"
 )
+_OLDER_FAIRSEQ = re.compile(
+    r"\| epoch (?P<epoch>\d+)(?:(?P<batches>: +\d+ / \d+)| \| valid on '(?P<subset>[\w.-]+)' subset| \|)"
+)
 _FAIRSEQ_STAT = re.compile(rf"(?<=\| )(\w+) ({NUMBER})(?= \||$)")
 _LIGHTNING_SAVE = re.compile(
     rf"Epoch (?P<epoch>\d+), global step (?P<step>\d+): '?(?P<key>[^\s']+)'? "
@@ -44,7 +47,13 @@ def read_line(text: str) -> Line:
         return bar
     if "/s" in text or "s/" in text:
         text = _BAR.sub("", text)
-    readers: list[Callable[[str], Line | None]] = [_fairseq, _espnet_batches, _lightning_save, _hugging_face]
+    readers: list[Callable[[str], Line | None]] = [
+        _fairseq,
+        _older_fairseq,
+        _espnet_batches,
+        _lightning_save,
+        _hugging_face,
+    ]
     known = (read(text) for read in readers)
     line = next(filter(None, known), None) or _any_trainer(text)
     line.rank = _first_number(_RANK, text, int)
@@ -152,6 +161,25 @@ def _fairseq(text: str) -> Line | None:
     return line
 
 
+def _older_fairseq(text: str) -> Line | None:
+    """Parse a line of fairseq before 0.10, which has no logger's name."""
+    match = _OLDER_FAIRSEQ.match(text)
+    if match is None or not re.search(r"\b(num_updates|wps)\b", text):
+        return None
+    values = (
+        pairs_in(text)
+        if match["batches"]
+        else {name: float(value) for name, value in _FAIRSEQ_STAT.findall(text.rstrip())}
+    )
+    side = "valid" if match["subset"] else "train"
+    if match["subset"] and not is_held_out(f"{match['subset']}_"):
+        side = "test" if match["subset"] == "test" else f"valid_{match['subset']}"
+    names = _sided(side, values)
+    line = Line(text, _renamed(values, names), Kind.PARTIAL if match["batches"] else Kind.PLAIN, float(match["epoch"]))
+    line.of_training = names if side == "train" else {}
+    return line
+
+
 def _lightning_save(text: str) -> Line | None:
     """Parse the line that Lightning, and also NeMo, prints about saving a checkpoint."""
     match = _LIGHTNING_SAVE.search(text)
@@ -180,6 +208,8 @@ def _hugging_face(text: str) -> Line | None:
     if any(name.endswith("_runtime") for name in line.values):
         return replace(line, kind=Kind.UNTRAINED) if line.epoch == 0 else line
     if {"loss", "learning_rate", "epoch"} <= line.values.keys() and not any(map(is_held_out, line.values)):
-        names = {"loss": "train/loss"}  # as W&B has it. `train_loss` is the closing mean
+        # As W&B has them. `train_loss` is the closing mean.
+        is_of_the_line = {name for name in line.values if is_rate(name) or is_position(name) or name == "grad_norm"}
+        names = {name: f"train/{name}" for name in line.values if name not in is_of_the_line}
         return Line(text, _renamed(line.values, names), of_training=names)
     return None if before.strip() else line  # another program's, which may name the epoch before it

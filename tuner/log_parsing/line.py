@@ -15,6 +15,10 @@ _SIDE_LAST = re.compile(r"(.+)[_/.](val|valid|validation|dev|eval)", re.IGNORECA
 _OF_NO_SET = re.compile(r"(^|[_/.])(best|min|max|step|batch)[_/.]")
 
 
+Position = tuple[float | None, float | None]
+"""It is the epoch and the step that a line names."""
+
+
 class Kind(enum.Enum):
     PLAIN = enum.auto()
     PARTIAL = enum.auto()
@@ -49,7 +53,7 @@ class Line:
         self.step = _named(_STEP, self.values, self.step)
 
     @property
-    def position(self) -> tuple[float | None, float | None] | None:
+    def position(self) -> Position | None:
         return None if self.epoch is None and self.step is None else (self.epoch, self.step)
 
     @property

@@ -1,4 +1,4 @@
-"""Turns what a program logs to W&B, TensorBoard or Lightning into lines."""
+"""Turns what a program logs to W&B or TensorBoard into lines."""
 
 import contextlib
 import json
@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from tuner.log_parsing.line import Line
 
-LIGHTNING = "Lightning"
 WANDB = "W&B"
 TENSORBOARD = "TensorBoard"
 EVENT_FILES = "TensorBoard's files"
@@ -50,7 +49,7 @@ def _line(entry: Entry) -> tuple[str, Line]:
 
 
 class HookFile:
-    """Reads the file that `hooks/sitecustomize.py` appends to from inside the program."""
+    """Reads the file that `hooks/loggers.py` appends to from inside the program."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

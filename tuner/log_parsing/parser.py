@@ -6,12 +6,12 @@ from typing import Protocol
 from tuner.curves import find_key
 from tuner.log_parsing import logged, notes
 from tuner.log_parsing.epochs import Candidate, EpochFinder, KnownFormat
-from tuner.log_parsing.line import Likeness, Line, is_marked_held_out
+from tuner.log_parsing.line import Likeness, Line, Position, is_marked_held_out
 from tuner.log_parsing.printed import LONGEST_LINE, Printed
 from tuner.space.spec import Spec
 
 PRINTED = "its output"
-_BY_TRUST = [logged.LIGHTNING, PRINTED, logged.WANDB, logged.TENSORBOARD, logged.EVENT_FILES]
+_BY_TRUST = [PRINTED, logged.WANDB, logged.TENSORBOARD, logged.EVENT_FILES]
 _LAUNCHERS = {
     "torchrun",
     "accelerate",
@@ -27,9 +27,9 @@ _SPARE_EPOCHS = 3  # past max_epochs, after which more of the same tell nothing 
 
 
 class Reporter(Protocol):
-    def report(self, metrics: dict[str, float], checkpoint: None) -> None: ...
+    def report(self, metrics: dict[str, float], position: Position | None) -> None: ...
 
-    def rewind(self, to_start: bool) -> None: ...
+    def reread(self) -> None: ...
 
     def note(self, kind: str, text: str) -> None: ...
 
@@ -66,14 +66,15 @@ class LogParser:
         for source, line in logged.lines_of(entries):
             self._add_line(source, line)
 
-    def close(self, has_ended_well: bool) -> None:
+    def close(self, has_ended_well: bool, is_whole: bool = True) -> None:
+        """Report what is left. A run that was resumed is not whole, so its count of epochs says nothing."""
         for line in self._printed.close():
             self._add_line(PRINTED, line)
         if has_ended_well:
             for finder in self.finders.values():
                 finder.close()
-        is_first_whole_run = self._known_format.source is None
-        if has_ended_well and (source := self._choose(is_over=True)):
+        is_first_whole_run = is_whole and self._known_format.source is None
+        if has_ended_well and is_whole and (source := self._choose(is_over=True)):
             self._learn_format(source)  # before the reports, as one too many ends the trial
         self._pass_on(is_over=True)
         if self.source is None:
@@ -163,7 +164,7 @@ class LogParser:
             epochs = epochs[: self._spec.max_epochs]
         if not self._begins_as_sent(epochs):
             self.sent = []
-            self._reporter.rewind(to_start=False)
+            self._reporter.reread()
         is_due = len(epochs) > len(self.sent) and _is_time_for_notes(len(epochs))
         if is_over or (is_due and not self._keeps_all):
             self._tell(notes.on_choices(finder))
@@ -175,7 +176,7 @@ class LogParser:
             self.sent.append(epoch)
             if epoch.others:
                 self._reporter.report(epoch.others, None)
-            self._reporter.report(self.figures_of(epoch), None)
+            self._reporter.report(self.figures_of(epoch), epoch.line.position)
 
     def _begins_as_sent(self, epochs: list[Candidate]) -> bool:
         if not self.sent:

@@ -22,10 +22,10 @@ class _Transcript:
         self.notes: list[str] = []
         self.last_report: dict[str, float] = {}
 
-    def report(self, metrics: dict[str, float], checkpoint: None) -> None:
+    def report(self, metrics: dict[str, float], position: object) -> None:
         self.last_report = metrics
 
-    def rewind(self, to_start: bool) -> None:
+    def reread(self) -> None:
         pass
 
     def note(self, kind: str, text: str) -> None:

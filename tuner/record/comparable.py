@@ -10,6 +10,7 @@ from typing import Any
 from tuner.errors import listing
 from tuner.record.events import Changed, Confirming
 from tuner.record.record import Record
+from tuner.record.trial import SAME_CURVE
 from tuner.space import dotted, yaml_io
 from tuner.space.changes import Changes
 from tuner.space.conditions import Conditions
@@ -46,7 +47,7 @@ def with_earlier_seed_key(spec: Spec, rounds: Sequence[Confirming]) -> Spec:
 def is_a_repair(record: Record) -> bool:
     """Say whether a change would void nothing of worth: no trial has had an epoch, or none has ended but by a fault."""
     trials = record.trials
-    if not any(trial.reports for trial in trials):
+    if not any(trial.reports for trial in trials) or any(trial.reason.startswith(SAME_CURVE) for trial in trials):
         return True
     if any(trial.is_finished or trial.stopped_by for trial in trials):
         return False
@@ -108,7 +109,7 @@ def _as_the_program_read_it(stored: Any, now: Any) -> Any:
 
 
 def _identity(spec: Spec) -> dict[str, Any]:
-    keys = {"train", "command", "output", "max_epochs", "config", "asha"}
+    keys = {"train", "command", "output", "max_epochs", "config", "only_in_trials", "asha"}
     search = {"seed": spec.search.seed, "storage": spec.search.storage}
     facts = spec.model_dump(include=keys) | dataclasses.asdict(spec.goal) | {"search": search}
     return json.loads(json.dumps(facts))  # as it would be read back: whole-number keys become text

@@ -208,12 +208,34 @@ class RunFolder:
     def config_of(self, trial: Trial) -> dict[str, Any]:
         """Return the whole config that it takes to train this trial again, from any working directory."""
         config = self.spec.trial_config(trial.params)
+        if self.spec.command:
+            return _for_production(config, {"seed": self.spec.search.seed, "max_epochs": self.spec.max_epochs})
         return with_absolute_paths(config, self.origin) if self.spec.task else config
+
+
+def _for_production(value: Any, numbers: dict[str, int]) -> Any:
+    """Fill in the placeholders of a program's config, and leave out each setting that names the trial's folder."""
+    if isinstance(value, dict):
+        kept = {
+            key: inner for key, inner in value.items() if isinstance(inner, dict) or "${trial_dir}" not in str(inner)
+        }
+        return {key: _for_production(inner, numbers) for key, inner in kept.items()}
+    if isinstance(value, list):
+        return [_for_production(inner, numbers) for inner in value]
+    for name, number in numbers.items():
+        if isinstance(value, str):
+            value = number if value == f"${{{name}}}" else value.replace(f"${{{name}}}", str(number))
+    return value
 
 
 def asked_marker(trial_dir: Path) -> Path:
     """Return the file which says that a function has asked for this folder with `tuner.trial_dir()`."""
     return trial_dir.with_name(f".{trial_dir.name}.asked")
+
+
+def progress_file(trial_dir: Path) -> Path:
+    """Return the file which lists the epochs of a program that has yet to end."""
+    return trial_dir.with_name(f".{trial_dir.name}.progress")
 
 
 def with_current_paths(config: dict[str, Any], path: Path) -> dict[str, Any]:

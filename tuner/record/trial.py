@@ -16,7 +16,9 @@ from tuner.record.events import EndState, Metrics, Role, Suggestion, TrialId
 # `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
 # `paused` gave its worker up, and goes on only if it is promoted.
 State = Literal["running", "cut off", "paused"] | EndState
-CUT_SHORT = "cut short"  # how the reason of such a trial begins
+# How the reasons begin that leave a search without a result.
+CUT_SHORT = "cut short"
+SAME_CURVE = "gave the very same curve"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -190,6 +192,11 @@ class Trial:
     def was_cut_short(self) -> bool:
         """Say whether the training was longer than `max_epochs`, so that its end was never seen."""
         return self.state == "failed" and self.reason.startswith(CUT_SHORT)
+
+    @property
+    def voids_the_search(self) -> bool:
+        """Say whether the trial has shown a fault of the set-up, under which no trial can be called the best."""
+        return self.state == "failed" and self.reason.startswith((CUT_SHORT, SAME_CURVE))
 
     @property
     def result_state(self) -> result.State:

@@ -73,6 +73,12 @@ def outliving_the_terminal() -> Iterator[None]:
         signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
+def is_slurm_job_without_gpus() -> bool:
+    """Say whether this is a job that was given no GPU. It may still see those of other jobs on its node."""
+    given = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE")
+    return "SLURM_JOB_ID" in os.environ and not any(name in os.environ for name in given)
+
+
 def temp_root() -> str:
     return _first_with_room([os.environ.get("TMPDIR"), *_USUAL])
 

@@ -18,6 +18,8 @@ class Assignment:
     params: dict[str, Any]
     checkpoint: str | None
     """The attempt goes on from this checkpoint, if there is one."""
+    epochs: int = 0
+    """The trial has this many epochs so far. Without a checkpoint, only a program that resumes itself keeps them."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,10 @@ class Report:
 
 @dataclass(frozen=True)
 class Rewind:
-    """The epochs so far are void: all of them, or those since the last checkpoint."""
+    """What came after this epoch is void. With `is_reread`, it is only read again from the program's output."""
 
-    to_start: bool
+    epoch: int
+    is_reread: bool = False
 
 
 @dataclass(frozen=True)

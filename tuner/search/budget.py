@@ -72,13 +72,13 @@ class Budget:
         self.spec = spec
         self._record = record
         self._ended_without_epoch = 0
-        self._is_cut_short = any(trial.was_cut_short for trial in record.trials)
+        self._is_void = any(trial.voids_the_search for trial in record.trials)
         # A second attempt goes a little further than the first, in case those configs really were all bad.
         self._give_up_at = max(_GIVE_UP_AFTER, len(record.trials) + 2)
 
     def count_ending(self, trial: Trial) -> None:
         self._ended_without_epoch = 0 if trial.reports else self._ended_without_epoch + 1
-        self._is_cut_short |= trial.was_cut_short
+        self._is_void |= trial.voids_the_search
 
     def allows_new_trial(self) -> bool:
         started = len(self._record.trials)
@@ -89,7 +89,7 @@ class Budget:
     def allows_promotion(self) -> bool:
         """Say whether a paused trial may go on. It is no new trial, but it spends epochs and time."""
         limits = self.spec.search
-        if self._record.is_finishing or self._is_cut_short:
+        if self._record.is_finishing or self._is_void:
             return False
         if limits.epochs and self._record.epochs >= limits.epochs:
             return False

@@ -28,6 +28,8 @@ def conclusion(
 ) -> str:
     if cut_short := next((trial for trial in record.trials if trial.was_cut_short), None):
         return _after_cut_short(spec, record, cut_short)
+    if alike := next((trial for trial in record.trials if trial.voids_the_search), None):
+        return _after_same_curves(spec, alike)
     confirmation = evidence.confirmation if evidence else None
     out = sorted(rounds.ruled_out(spec, record))
     broke = [f"Trial {number} is out: its mean over fresh seeds breaks a constraint." for number in out]
@@ -58,6 +60,14 @@ def _after_cut_short(spec: Spec, record: Record, trial: Trial) -> str:
         f"There is no result, as max_epochs ({spec.max_epochs}) is too low. Trial {trial.number} was {trial.reason}. "
         f"Set max_epochs to the number of times that a whole training reports {spec.metric}, or shorten the training. "
         f"Then {then}."
+    )
+
+
+def _after_same_curves(spec: Spec, trial: Trial) -> str:
+    where = "the command passes them on, and that the program reads them" if spec.command else "it reads its config"
+    return (
+        f"There is no result, as the searched values do not reach the training, or change nothing in it. "
+        f"Trial {trial.number} {trial.reason}. Check that {where}: {', '.join(spec.space)}. Then run the same command."
     )
 
 

@@ -1,4 +1,4 @@
-"""This module describes crashes with a common cause, and a metric that got worse while the loss fell."""
+"""This module finds crashes with a common cause, values that change nothing, and a metric that parts from the loss."""
 
 import math
 import re
@@ -7,6 +7,7 @@ from typing import Any
 
 from tuner.curves import MODES, Goal, divergence_in_words, find_metric_loss_divergence, held_out_loss, lookup
 from tuner.record.trial import Trial
+from tuner.search.forecast.curve import configured_peak
 from tuner.space import dotted
 from tuner.space.params import identity, is_number
 from tuner.space.spec import Spec
@@ -18,6 +19,7 @@ OUT_OF_GPU_MEMORY = "ran out of GPU memory"
 _TAKES_MEMORY = re.compile(
     r"batch_?size|(^|[_.])(batch|bs|bsz)$|batch_(bins|tokens)|max_(tokens|length|seq_len)|block_size"
 )
+_ALIKE = 4  # trials, where two might agree by chance
 _DECODED = ("wer", "cer", "bleu", "chrf")
 
 
@@ -89,6 +91,38 @@ def _what_sets_apart(key: str, crashed: list[Any], sound: list[Any]) -> str | No
         return None
     choices = set(map(identity, crashed))
     return f"{key} {' or '.join(sorted(choices))}" if choices.isdisjoint(map(identity, sound)) else None
+
+
+def curves_differ(spec: Spec, trials: Sequence[Trial]) -> bool:
+    """Say whether any two trials had different scores at one epoch."""
+    curves = [_curve(spec, trial) for trial in trials]
+    longest = max(curves, key=len, default=[])
+    return any(curve != longest[: len(curve)] for curve in curves)
+
+
+def twin_of(spec: Spec, trial: Trial, trials: Sequence[Trial]) -> Trial | None:
+    """Return a trial with other values and the very same curve, if that shows that the values change nothing.
+
+    Counts such as WER may tie, and a clip or a late decay may make no difference. So call this only while no
+    `curves_differ`. They must also agree on enough to rule chance out.
+    """
+    own = _curve(spec, trial)
+    others = [one for one in trials if one.reports and spec.key_of(one.params) != spec.key_of(trial.params)]
+    has_loss = own[0][1] is not None
+    rates = {one: configured_peak(spec.trial_config(one.params)) for one in (trial, *others)}
+    for other in others:
+        moves = len(set(own[: other.epochs])) > 1
+        if rates[other] != rates[trial] and (
+            moves or (has_loss and len(own) == 1 and len(set(rates.values())) >= _ALIKE)
+        ):
+            return other
+    whole = [other for other in others if other.epochs == trial.epochs == spec.max_epochs]
+    is_telling = len(set(own)) > 1 or (has_loss and spec.max_epochs == 1)
+    return whole[0] if whole and is_telling and len(whole) + 1 >= min(_ALIKE, spec.most_trials) else None
+
+
+def _curve(spec: Spec, trial: Trial) -> list[tuple[float, float | None]]:
+    return [(report[spec.metric], held_out_loss(report)) for report in trial.reports]
 
 
 def describe_metric_loss_divergence(trial: Trial) -> str | None:

@@ -29,7 +29,7 @@ class Outcome:
 
 def outcome_of(run: RunFolder) -> Outcome:
     spec, record = run.spec, run.record
-    is_void = any(trial.was_cut_short for trial in record.trials)
+    is_void = any(trial.voids_the_search for trial in record.trials)
     evidence = None if is_void else rounds.conclude(spec, record)
     out = rounds.ruled_out(spec, record)
     able = [] if is_void else [trial for trial in ranked(spec, record.trials) if trial.number not in out]
@@ -99,7 +99,14 @@ def _baseline_of(record: Record) -> Baseline | None:
 
 def _row(trial: Trial) -> TrialResult:
     return TrialResult(
-        trial.number, trial.result_state, trial.reason, trial.epochs, trial.best_epoch, trial.value, trial.params
+        trial.number,
+        trial.result_state,
+        trial.reason,
+        trial.epochs,
+        trial.best_epoch,
+        trial.value,
+        trial.params,
+        trial.best_report,
     )
 
 

@@ -25,12 +25,12 @@ from tuner.record.events import (
     TrialId,
 )
 from tuner.record.record import Record
-from tuner.record.trial import CUT_SHORT, Trial
+from tuner.record.trial import CUT_SHORT, SAME_CURVE, Trial
 from tuner.search import pending
 from tuner.search.attempt_reports import AttemptReports, Save
 from tuner.search.budget import OUT_OF_BUDGET, Budget
 from tuner.search.confirmation import rounds
-from tuner.search.diagnosis import CRASHED
+from tuner.search.diagnosis import CRASHED, curves_differ, twin_of
 from tuner.search.forecast.forecaster import Forecaster, likely_winners
 from tuner.search.pruners import create_pruner
 from tuner.search.pruners.base import Action, Decision
@@ -82,6 +82,7 @@ class Search:
         self._saves_late = False
         """It says whether any trial has sent a checkpoint after its epoch's report."""
         self._are_saves_ambiguous = False
+        self._have_curves_differed = bool(spec.task)
         self._say_once = functools.cache(say)
         self._notes: dict[str, str] = {}
         self._patience = PatiencePruner(spec)
@@ -192,13 +193,17 @@ class Search:
         )
 
     def _epochs_to_go_on_from(self, trial: Trial) -> int:
-        if trial.state == "running":
+        if trial.state == "running" or self._may_resume_itself(trial):
             return trial.epochs
         stored = [epoch for epoch, name in trial.checkpoints.items() if self._is_stored(name)]
         return max(stored, default=0)
 
+    def _may_resume_itself(self, trial: Trial) -> bool:
+        """Say whether it is a program that may go on from its own folder. If it does not, it will void its epochs."""
+        return bool(self.spec.command) and trial.state == "cut off" and not trial.checkpoints
+
     def _can_resume(self, trial: Trial) -> bool:
-        starts_over = trial.can_resume is False
+        starts_over = trial.can_resume is False and not self._may_resume_itself(trial)
         return self.budget.allows_epoch(
             trial, self._favourite(), 0 if starts_over else self._epochs_to_go_on_from(trial)
         )
@@ -308,8 +313,14 @@ class Search:
         self.record.add(Reported(trial.id, trial.epochs + 1, values, checkpoint, can_resume))
         self._track(trial)
         self._note_if_no_rate(trial)
+        if trial.role != "confirmation" and (twin := self._twin_of(trial)):
+            return self._end(trial, "failed", f"{SAME_CURVE} as trial {twin.number}, with other values", blamed=False)
         awaits_save = can_resume and self._saves_late and trial.last_saved_epoch == trial.epochs - 1
         return self._decide(trial, may_prune=not awaits_save)
+
+    def _twin_of(self, trial: Trial) -> Trial | None:
+        self._have_curves_differed = self._have_curves_differed or curves_differ(self.spec, self.record.trials)
+        return None if self._have_curves_differed else twin_of(self.spec, trial, self.record.trials)
 
     def _decide(self, trial: Trial, may_prune: bool = True) -> Decision:
         """Decide on the trial's latest epoch, and carry the decision out."""

@@ -19,10 +19,12 @@ def refuse_sweeper_file(data: Mapping[str, Any]) -> None:
     params = dotted.get(sweeper, "params", None)
     if not params or not isinstance(params, dict):
         params = _EXAMPLE_PARAMS
+    direction = dotted.get(sweeper, "direction", None)
     lines = [
         "command: python train.py ${args_override_hydra} hydra.run.dir=${trial_dir}",
         "config: conf/config.yaml",
-        "metric: val_loss",
+        f"metric: {yaml_io.inline(data.get('optimized_metric') or 'val_loss')}",
+        *(["mode: max" if direction == "maximize" else "mode: min"] if isinstance(direction, str) else []),
         "max_epochs: 10",
         "space:",
     ]

@@ -23,7 +23,7 @@ class GivenAs:
     """Holds what it takes to load the same space again."""
 
     file: str | None = None
-    """This is the name of the space file within its folder, or None for a dict."""
+    """This is the path of the space file, from the folder where relative paths start, or None for a dict."""
     overrides: dict[str, Any] = field(default_factory=dict)
 
 
@@ -64,6 +64,9 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
     if is_sweep:
         if file_name:  # W&B reads it with PyYAML
             document = Document.read(folder / file_name, yaml_io.pyyaml_scalar)
+            path = folder / file_name
+            folder = sweep.working_folder(document.data, folder)
+            file_name = os.path.relpath(path, folder)
         document, notes = sweep.translate(document)
 
     overrides = _from_dict(dict(overrides or {})).data
@@ -98,8 +101,16 @@ def _assemble(document: Document, folder: Path, overrides: dict[str, Any], notes
     for key, value in overrides.items():
         if key.startswith("config."):
             _set_in_config(document, key, value, notes)
+    _fill_in_defaults(document)
     _read_choices_of_switches(document.data)
     return config_file
+
+
+def _fill_in_defaults(document: Document) -> None:
+    defaults = document.data.get("config_defaults")
+    for key, value in defaults.items() if isinstance(defaults, dict) else ():
+        if dotted.get(document.data.get("config"), str(key), None) is None:
+            document.set(f"config.{key}", value)
 
 
 def _read_choices_of_switches(data: dict[str, Any]) -> None:

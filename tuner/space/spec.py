@@ -170,6 +170,10 @@ class Spec(Settings):
     """False gives ASHA as published: a fixed share passes each rung, and nothing is paused."""
     config: dict[Any, Any] = {}
     """Every trial gets these settings. Give a mapping, or the path of a YAML or JSON file."""
+    config_defaults: dict[str, Any] = {}
+    """These values hold where `config` is silent. They give a baseline to a file that relies on defaults."""
+    only_in_trials: dict[str, Any] = {}
+    """A program's trials get these settings too, and the result does not, such as more frequent evaluations."""
     space: dict[str, Param] = Field(min_length=1)
     constraints: dict[str, Limit] = {}
     """Each entry limits the reported value of that name. A trial that breaks a limit cannot win."""
@@ -224,6 +228,10 @@ class Spec(Settings):
             raise SettingError(("output",), "goes with `command`. A function calls tuner.report.")
         if self.train and self.hydra:
             raise SettingError(("hydra",), "goes with `command`.")
+        if self.train and self.only_in_trials:
+            raise SettingError(("only_in_trials",), "goes with `command`.")
+        if searched := self.only_in_trials.keys() & self.space.keys():
+            raise SettingError(("only_in_trials", min(searched)), "is searched too. Keep one.")
         if self.soup and not self.task:
             raise SettingError(("soup",), "needs a built-in task (seq2seq, asr or lm), whose weights tuner can read.")
         if self.command and self.resources.workers > 1:
@@ -280,7 +288,7 @@ class Spec(Settings):
     ) -> dict[str, Any]:
         """Return the part of a trial's config that a Hydra program would not find by itself."""
         always_sent = self.hydra.send if self.hydra else []
-        keys = [*always_sent, *params]
+        keys = [*always_sent, *params, *self.only_in_trials]
         if self.confirm and has_fresh_seed:
             keys.append(self.confirm.seed_key)
         return {key: value for key in keys if (value := dotted.get(config, key)) is not dotted.MISSING}

@@ -1,7 +1,9 @@
 """Reads a Weights & Biases sweep file as a space file."""
 
 import math
+import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from tuner.errors import KeyPath, SettingError, suggest
@@ -25,6 +27,19 @@ _DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
 
 def is_sweep(data: dict[str, Any]) -> bool:
     return "parameters" in data and "space" not in data and "train" not in data
+
+
+def working_folder(data: dict[str, Any], own_folder: Path) -> Path:
+    """Return the folder where the sweep's program starts. For a W&B agent that is the working directory.
+
+    If the program is not there, it is the sweep's own folder, or the nearest above that has the program.
+    """
+    words = [data.get("program"), *(data["command"] if isinstance(data.get("command"), list) else [])]
+    scripts = [word for word in words if isinstance(word, str) and word.endswith((".py", ".sh"))]
+    if not scripts or os.path.isabs(scripts[0]):
+        return own_folder
+    folders = [Path.cwd(), own_folder, *own_folder.parents]
+    return next((folder for folder in folders if (folder / scripts[0]).is_file()), own_folder)
 
 
 def translate(sweep: Document) -> tuple[Document, list[str]]:

@@ -1,29 +1,39 @@
 """Recognizes which trainer a config is for, and reads it as a `Recipe`."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from tuner.errors import InputError
 from tuner.space import dotted
 from tuner.space.params import is_number
-from tuner.trainers import deepspeed, huggingface, joeynmt
+from tuner.trainers import axolotl, deepspeed, huggingface, joeynmt, torchtune
 from tuner.trainers.recipe import COMMON_NAMES, SCHEDULE_KEYS, Dialect, Recipe, Signs
 from tuner.training.config import ClipConfig
 
 _OWN = {*SCHEDULE_KEYS, *ClipConfig.model_fields, "betas", "eps", "label_smoothing", "optimizer", "max_steps"}
 _OWN |= {"batch_size", "batch_type", "accumulate", "stop_at_min_lr", "param_groups", "normalize_loss", "width"}
 _OWN |= {"precision", "average_weights", "gradient_checkpointing"}
-NAMES: dict[Dialect, dict[str, str]] = {
+NAMES: dict[str, dict[str, str]] = {
     "own": COMMON_NAMES | {name: name for name in _OWN},
     "hf": huggingface.NAMES,
     "joeynmt": joeynmt.NAMES,
+    "axolotl": axolotl.NAMES,
 }
-SIGNS: dict[Dialect, Signs] = {"joeynmt": joeynmt.SIGNS, "hf": huggingface.SIGNS}
+SIGNS: dict[Dialect, Signs] = {"joeynmt": joeynmt.SIGNS, "hf": huggingface.SIGNS, "axolotl": axolotl.SIGNS}
 # A home-made trainer borrows names from anywhere. These mean the same in any config.
 BORROWABLE = {
-    key: ours for names in NAMES.values() for key, ours in names.items() if key not in ("patience", "updates")
+    key: ours
+    for dialect in ("own", "hf", "joeynmt")
+    for key, ours in NAMES[dialect].items()
+    if key not in ("patience", "updates")
 }
 _OURS_ALONE = _OWN - {*NAMES["hf"], *NAMES["joeynmt"], "width", "precision", "gradient_checkpointing"}
+_MAY_SHAPE_THE_SCHEDULE = re.compile(
+    r"(^|\.)((lr_?|learning_rate_)?sched(ule|uler|uling)?(_?(type|name|conf|config|kind))?(\.|$)"
+    r"|(lr_)?decay_(style|type)$|lr_policy$|anneal|cosine_)|warm_?up(?!_aware)",
+    re.IGNORECASE,
+)
 
 
 def _dialect_of(keys: set[str]) -> Dialect:
@@ -59,9 +69,11 @@ def recognize(config: Mapping[str, Any]) -> Recipe:
             section=section,
             has_log_warmup=has_log_warmup,
         )
+    if torchtune.is_its_config(flat):
+        return torchtune.read(flat)
     recipe = Recipe(_dialect_of(keys), keys)
     recipe.has_trainers_defaults = recipe.dialect in SIGNS and SIGNS[recipe.dialect].prove(keys)
-    recipe.native_to = {dialect for dialect in SIGNS if _reads_them_all(dialect, keys)}
+    recipe.native_to = {dialect for dialect in SIGNS if dialect != "axolotl" and _reads_them_all(dialect, keys)}
     _collect(recipe, flat)
     settings = recipe.settings
     warmup = settings.get("warmup_steps")
@@ -71,6 +83,13 @@ def recognize(config: Mapping[str, Any]) -> Recipe:
         huggingface.interpret(recipe, flat)
     elif recipe.dialect == "joeynmt":
         joeynmt.interpret(recipe, flat)
+    elif recipe.dialect == "axolotl":
+        axolotl.interpret(recipe, flat)
+    recipe.unread = [
+        key
+        for key, value in flat.items()
+        if value and value != "auto" and key not in recipe.sources and _MAY_SHAPE_THE_SCHEDULE.search(key)
+    ]
     if "grad_clip" in settings:
         settings["grad_clip"] = settings["grad_clip"] or 0.0
     if "beta1" in settings or "beta2" in settings:

@@ -29,7 +29,7 @@ from tuner.trainers.inspect.starter import (
 )
 from tuner.trainers.recipe import COMMON_NAMES, SCHEDULE_KEYS, Recipe, Signs
 from tuner.trainers.translation import Request, Translation, has_floor, refusal
-from tuner.training.schedule import ENDS_WITH_RUN, Schedule, updates_in
+from tuner.training.schedule import Schedule, updates_in
 
 # These are its names for our keys.
 NAMES = COMMON_NAMES | {
@@ -69,6 +69,7 @@ _SCHEDULES = {
     WSD: "wsd",
 }
 TITLE = "Hugging Face"
+_NEED_THEIR_LABELS = ("whisper", "m2m_100", "nllb-moe")  # no stock collator makes their decoder inputs
 _ANY_LENGTH = 10**9
 _BOOKKEEPING = re.compile(r"runtime$|per_second$|_time$|_samples$")
 _SCHEDULER_TYPES = {"constant": "constant_with_warmup", "plateau": "reduce_lr_on_plateau", "wsd": WSD}
@@ -213,11 +214,13 @@ def _carry_schedule(request: Request, result: Translation) -> None:
         result.notes.append("A warmup_steps below 1 is a ratio in transformers 5. In version 4, call it warmup_ratio.")
     if options:
         result.schedule["lr_scheduler_kwargs"] = options
-    if request.total and schedule.name in ENDS_WITH_RUN:
+    if request.total:
         result.schedule["max_steps"] = request.total
+    else:  # left to itself, the Trainer makes three passes
+        result.schedule["num_train_epochs"] = request.passes(result.notes)
     if schedule.name == "plateau":
         _carry_plateau_metric(request, result)
-    result.removals = ["warmup_ratio"]
+    result.removals = ["warmup_ratio"] if request.total else ["warmup_ratio", "max_steps"]
     if not options:
         result.removals.append("lr_scheduler_kwargs")
 
@@ -233,6 +236,7 @@ def _carry_plateau_metric(request: Request, result: Translation) -> None:
 
 def _carry_others(request: Request, result: Translation) -> None:
     settings = request.recipe.settings
+    _check_loss(request)
     if not request.is_by_tokens:
         settings = settings | request.batch_per_device(result.notes)
     result.carry_precision(settings, {"bf16": "bf16", "fp16": "fp16"}, request.into)
@@ -251,6 +255,19 @@ def _carry_others(request: Request, result: Translation) -> None:
             others["batch_size"] = others["accumulate"] = both
     if settings.get("optimizer") == "adamw":
         others["optimizer"] = {}
+
+
+def _check_loss(request: Request) -> None:
+    settings = request.recipe.settings
+    is_known_to_work = request.into.get("label_smoothing_factor")
+    if settings.get("label_smoothing") and request.model_type in _NEED_THEIR_LABELS and not is_known_to_work:
+        raise InputError(
+            f"With label smoothing, the Trainer raises on a {request.model_type} model, which then gets no decoder "
+            "inputs. Train it with `tuner train`, or search again with `label_smoothing: 0`. If your collator makes "
+            "decoder_input_ids, export --into a file that has a label_smoothing_factor above 0."
+        )
+    if settings.get("normalize_loss", "tokens") != "tokens" and settings.get("grad_clip"):
+        raise refusal(TITLE, "clipping a loss that is not a mean over tokens", "`normalize_loss: tokens`")
 
 
 def _scheduler(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:

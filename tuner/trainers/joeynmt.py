@@ -114,6 +114,10 @@ def translate(request: Request) -> Translation:
     settings = request.recipe.settings
     result = Translation()
     result.schedule = {f"training.{key}": value for key, value in _schedule(request, result.notes).items()}
+    result.schedule |= _length(request, result.notes)
+    if "normalize_loss" in settings:  # its default divides by sentences, under which a clip means something else
+        result.schedule["training.normalization"] = settings["normalize_loss"]
+        result.others["normalize_loss"] = {}
     result.removals = ["training.learning_rate_peak"]  # 2.0 to 2.2 would prefer it to learning_rate
 
     names = {theirs: ours for theirs, ours in NAMES.items() if ours not in {*SCHEDULE_KEYS, "max_steps"}}
@@ -133,6 +137,13 @@ def translate(request: Request) -> Translation:
     for name in set(clips) & set(settings):  # to JoeyNMT 0 is a limit and null is off, and the two exclude each other
         result.others[name] = {key: settings.get(ours) or None for ours, key in clips.items()}
     return result
+
+
+def _length(request: Request, notes: list[str]) -> dict[str, Any]:
+    """Return both limits, as the earlier one ends the run, and `epochs` is 3 if it is not given."""
+    if request.total and not is_joeynmt_1(request.into):
+        return {"training.updates": request.total, "training.epochs": math.ceil(request.known_passes or request.total)}
+    return {"training.updates": None, "training.epochs": math.ceil(request.passes(notes))}
 
 
 def _schedule(request: Request, notes: list[str]) -> dict[str, Any]:

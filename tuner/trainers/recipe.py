@@ -10,7 +10,7 @@ from tuner.space.params import is_number
 from tuner.training.config import AverageConfig, ClipConfig
 from tuner.training.schedule import Schedule, ScheduleConfig
 
-Dialect = Literal["own", "hf", "joeynmt", "deepspeed"]
+Dialect = Literal["own", "hf", "axolotl", "torchtune", "joeynmt", "deepspeed"]
 SCHEDULE_KEYS = frozenset(ScheduleConfig.model_fields)
 COMMON_NAMES = {"learning_rate": "learning_rate", "lr": "learning_rate", "weight_decay": "weight_decay"}
 
@@ -54,6 +54,8 @@ class Recipe:
     section: str = ""
     """This prefix stands before the keys of a DeepSpeed config."""
     has_log_warmup: bool = False
+    unread: list[str] = field(default_factory=list)
+    """These keys may shape the schedule, and were not understood."""
 
     def key_of(self, name: str) -> str | None:
         return next((key for key, ours in self.sources.items() if ours == name), None)
@@ -64,11 +66,22 @@ class Recipe:
                 "This DeepSpeed config warms up along a logarithm, which no other trainer does. "
                 "Use --to deepspeed, or search again with scheduler.params.warmup_type: linear."
             )
+        for key in self.unread:  # a loop of the user's own may read others, beside the ones that we do
+            names = ("warmup_steps", "warmup_ratio") if "warm" in key.lower() else ("schedule",)
+            if not any(map(self.key_of, names)):
+                raise self.refusal_of(key)
         return self._part(ScheduleConfig)
+
+    @staticmethod
+    def refusal_of(key: str) -> InputError:
+        return InputError(
+            f"{key} may shape the schedule, and tuner does not know what it means, so it cannot give the same one. "
+            "Take the values as they are, with `tuner export --to yaml` or tuner.load_best."
+        )
 
     def clip_config(self) -> ClipConfig:
         """Return the clipping settings. The default is no clipping, except for Hugging Face's norm of 1."""
-        is_hf = self.dialect == "hf" and self.has_trainers_defaults
+        is_hf = self.dialect in ("hf", "axolotl") and self.has_trainers_defaults
         return self._part(ClipConfig, grad_clip=1.0 if is_hf else 0.0)
 
     def average_config(self) -> AverageConfig:

@@ -25,6 +25,16 @@ class Request:
     """A trial of the search used this many devices."""
     devices: int = 1
     """The production run uses this many devices."""
+    known_passes: float | None = None
+    """The production run makes this many passes over the data, going by the config."""
+    max_epochs: int = 1
+    model_type: str | None = None
+    """This is transformers' name for a built-in task's kind of model. It is looked up only where it matters."""
+
+    def passes(self, notes: list[str]) -> float:
+        if self.known_passes is None:
+            notes.append(f"The run is given {self.max_epochs} passes, one for each report of the search. Check that.")
+        return self.known_passes or self.max_epochs
 
     @property
     def is_by_tokens(self) -> bool:

@@ -53,7 +53,7 @@ class Outputs:
 
     def _may_change_the_winner(self, trial: Trial) -> bool:
         best = self._written.result.best if self._written else None
-        if best is None or trial.role != "search" or trial.was_cut_short:
+        if best is None or trial.role != "search" or trial.voids_the_search:
             return True
         winner = self.run.record.trials[best.trial]
         has_been_confirmed = bool(self.run.record.confirmations)  # then the winner need not have the best value

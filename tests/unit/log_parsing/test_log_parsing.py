@@ -347,3 +347,23 @@ def test_the_dry_run_shows_how_a_log_would_be_read(cli, tmp_path):
     assert code == 2
     assert "valid_wer" in error
     assert "goes with --dry-run" in cli("run", space, "--log", "train.log")[2]
+
+
+def test_every_figure_on_the_trainers_training_line_is_of_training():
+    lines = [
+        f"{{'loss': '0.6', 'learning_rate': '5e-07', 'rewards/accuracies': '0.9', 'epoch': '{epoch}'}}\n"
+        f"{{'eval_loss': '0.7', 'eval_runtime': '1', 'eval_rewards/accuracies': '{value}', 'epoch': '{epoch}'}}\n"
+        for epoch, value in [(0.5, 0.625), (1, 0.75)]
+    ]
+    assert Parsed("rewards/accuracies", 2).feed("".join(lines)).end().curve == [0.625, 0.75]
+
+
+@pytest.mark.parametrize("valid", ["valid_loss 6.0 | valid_ppl", "loss 6.0 | ppl"])
+def test_fairseq_before_it_named_its_loggers(valid):
+    lines = [
+        f"| epoch 00{epoch}:    100 / 250 loss=5.0, ppl=3.00, wps=900, num_updates={epoch}00, lr=0.0005\n"
+        f"| epoch 00{epoch} | loss 5.0 | ppl 4.00 | num_updates {epoch}50 | lr 0.0005\n"
+        f"| epoch 00{epoch} | valid on 'valid' subset | {valid} {70 - epoch}.00 | num_updates {epoch}50\n"
+        for epoch in (1, 2, 3)
+    ]
+    assert Parsed("perplexity").feed("".join(lines)).end().curve == [69, 68, 67]

@@ -234,3 +234,8 @@ def test_a_sweep_is_read_as_wandb_reads_it(tmp_path):
 
 def test_editing_a_users_file_leaves_its_switches_and_can_turn_one_into_text():
     assert edit("a: no\nb: no\nc: no\n", {"a": False, "b": True, "c": "no"}) == "a: no\nb: true\nc: 'no'\n"
+
+
+def test_a_hydra_sweeper_file_is_answered_with_its_own_metric_and_direction(cli, tmp_path):
+    (tmp_path / "o.yaml").write_text("optimized_metric: val/bleu\nhydra: {sweeper: {direction: maximize}}")
+    assert "metric: val/bleu\n  mode: max" in cli("run", "o.yaml")[2]

@@ -74,3 +74,16 @@ def test_real_sweeps(name, searched):
 def test_a_real_typo():
     with pytest.raises(InputError, match=r"librispeech.yaml:\d+: parameters.warmup_steps: .* 'value 500'"):
         load_space(shared("sweeps/distil_whisper_librispeech.yaml"), {"max_epochs": 20})
+
+
+@pytest.mark.parametrize(("program_in", "started_in"), [(".", "."), (".", "sweeps"), ("sweeps", ".")])
+def test_the_program_is_found_where_an_agent_would_start_it_or_beside_the_sweep(
+    tmp_path, monkeypatch, program_in, started_in
+):
+    (tmp_path / "sweeps").mkdir()
+    (tmp_path / "sweeps/s.yaml").write_text("program: t.py\nmetric: {name: loss}\nparameters: {x: {values: [1]}}")
+    (tmp_path / program_in / "t.py").touch()
+    monkeypatch.chdir(tmp_path / started_in)
+    space = load_space(tmp_path / "sweeps/s.yaml", {"max_epochs": 1})
+    assert space.folder == tmp_path / program_in
+    assert (space.folder / space.given_as.file).is_file()

@@ -136,6 +136,7 @@ def test_other_trainers_key_names_are_understood(export):
         "lr_scheduler_type": "inverse_sqrt",
         "warmup_steps": 4,
         "max_grad_norm": 3,
+        "max_steps": 40,
     }
     theirs = {"learning_rate": 0.1, "lr_scheduler_type": "cosine_with_restarts", "warmup_steps": 0.1}
     assert json.loads(export(theirs, "--to", "hf")[0]) == theirs | {"seed": 0}

@@ -1,14 +1,19 @@
 """This module builds the `command` of one trial, and writes the files that its placeholders name."""
 
+import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from tuner.hooks.program import FRESH_SEED_VARIABLE
 from tuner.runtime.command import arguments
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment
 from tuner.space import dotted, edit, flags, yaml_io
+from tuner.trainers.config_files import own_keys
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,10 @@ class Invocation:
     trial_dir: Path
     output_file: Path | None
     """The program writes its reports to this file. It is None if the program prints them."""
+    digest: str = ""
+    """It stands for the trial's config and seed."""
+    own_variables: dict[str, str] = field(default_factory=dict)
+    """These variables are tuner's, and `variables` are the command's."""
 
 
 def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, private: Path) -> Invocation:
@@ -25,11 +34,21 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
     spec = job.spec
     command = spec.command or []
     values = {"trial_dir": str(trial_dir), "seed": str(seed), "max_epochs": str(spec.max_epochs)}
-    config = arguments.fill(spec.trial_config(assignment.params, assignment.trial.seed), values)
+    config = dotted.overlay(spec.trial_config(assignment.params, assignment.trial.seed), spec.only_in_trials)
+    used = arguments.placeholders(command)
+    output_file = spec.output.file
+    has_fresh_seed = assignment.trial.seed is not None and spec.confirm and spec.confirm.seed_key == "seed"
+    if keys := own_keys(config):
+        if has_fresh_seed and "config" in used:
+            dotted.put(config, keys.seed, seed)
+        output_file = _move_output(
+            config, keys.folder, output_file, is_file="config" in used and job.config_text is not None
+        )
+    digest = hashlib.sha256(repr((config, seed)).encode()).hexdigest()
+    config = arguments.fill(config, values)
     sent = config
     if spec.hydra:
         sent = spec.hydra_values(config, assignment.params, has_fresh_seed=assignment.trial.seed is not None)
-    used = arguments.placeholders(command)
 
     def write(suffix: str, text: str) -> str:
         path = Path(f"{trial_dir}{suffix}")  # beside the trial's folder, since some trainers empty theirs as they start
@@ -44,13 +63,36 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
         values["config"] = write(job.config_suffix, _config_text(job, config))
     if "args_json_file" in used:
         values["args_json_file"] = write(".args.json", json.dumps(config))
-    output_file = Path(arguments.fill(spec.output.file, values)) if spec.output.file else None
     variables, words = arguments.split_variables(command, values)
     words = arguments.expand(words, sent, values, spec.groups, is_hydra=spec.hydra is not None)
     if spec.hydra and "trial_dir" not in used and not any("hydra.run.dir=" in word for word in words):
         # Hydra names its folder after the second at which it starts, so trials would share one.
         words += flags.overrides({"hydra.run.dir": str(trial_dir)}, [], is_forced=False)
-    return Invocation(words, variables, trial_dir, output_file)
+    swept = config if job.config_text is None else {key: dotted.get(config, key) for key in assignment.params}
+    hidden = {"WANDB_SWEEP_PARAM_PATH": _write_for_wandb(swept, private)}
+    if has_fresh_seed:
+        hidden[FRESH_SEED_VARIABLE] = str(seed)
+    report_file = Path(arguments.fill(output_file, values)) if output_file else None
+    return Invocation(words, variables, trial_dir, report_file, digest, hidden)
+
+
+def _write_for_wandb(values: dict[str, Any], folder: Path) -> str:
+    """Write the values as a W&B agent does. They then override what the script gives to `wandb.init`."""
+    path = folder / "sweep.yaml"
+    path.write_text(yaml.safe_dump({"wandb_version": 1} | {key: {"value": value} for key, value in values.items()}))
+    return str(path)
+
+
+def _move_output(config: dict[str, Any], key: str, output_file: str | None, is_file: bool) -> str | None:
+    """Point the trainer's output folder at the trial's own. Return the report file, which moves with it."""
+    own = dotted.get(config, key, None)
+    if "${trial_dir}" in str(own) or not (own or is_file):  # a program may refuse a flag that it does not know
+        return output_file
+    moved = "${trial_dir}" if key == "output_dir" else "${trial_dir}/model"  # JoeyNMT refuses a folder that exists
+    dotted.put(config, key, moved)
+    if own and output_file and Path(output_file).absolute().is_relative_to(Path(own).absolute()):
+        return f"{moved}/{Path(output_file).absolute().relative_to(Path(own).absolute())}"
+    return output_file
 
 
 def _config_text(job: Job, config: dict[str, Any]) -> str:

@@ -9,17 +9,16 @@ import signal
 import socket
 import subprocess
 import tempfile
-import threading
 import time
 from pathlib import Path
-from typing import Protocol
 
 from tuner import session
-from tuner.curves import find_key
 from tuner.log_parsing.epochs import KnownFormat
 from tuner.log_parsing.parser import LogParser
 from tuner.runtime.command import arguments
+from tuner.runtime.command.continuation import CannotGoOn, Continuation, ProgramSession
 from tuner.runtime.command.invocation import Invocation
+from tuner.runtime.command.reports import Reports
 from tuner.runtime.command.sources import Sources
 from tuner.runtime.environment import short_temp_root
 from tuner.runtime.job import Job
@@ -28,16 +27,6 @@ from tuner.runtime.reaper import GRACE_SECONDS
 _STDERR_BYTES = 2000
 _PIPE_BYTES = 2**18
 _GATHER_SECONDS = 0.002  # a reader that waits at the pipe makes each small write of the program wake it
-
-
-class ProgramSession(session.Session, Protocol):
-    """A program needs these members of the worker that runs it."""
-
-    stopped: threading.Event
-
-    def say(self, line: str) -> None: ...
-
-    def rewind(self, to_start: bool) -> None: ...
 
 
 class CommandError(Exception):
@@ -52,27 +41,52 @@ class CommandError(Exception):
         """The exit code is negative if a signal ended the program."""
 
 
-def run_program(invocation: Invocation, job: Job, trial: ProgramSession, known_format: KnownFormat) -> None:
-    spec = job.spec
-    trial.say(shlex.join([*(f"{name}=…" for name in invocation.variables), *invocation.words]))
-    with tempfile.TemporaryDirectory(dir=short_temp_root()) as private, socket.socket(socket.AF_UNIX) as server:
-        server.bind(f"{private}/socket")
-        server.listen()
-        sources = Sources(spec, invocation, LogParser(spec, trial, known_format), Path(private))
-        _Program(trial, job, sources, server).run(invocation)
+def run_program(
+    invocation: Invocation, job: Job, trial: ProgramSession, known_format: KnownFormat, epochs: int | None = 0
+) -> None:
+    """Run the program to its end. `epochs` are those that the trial has, or None if it has a checkpoint."""
+    continuation = Continuation(trial, invocation.trial_dir, invocation.digest)
+
+    def run() -> None:
+        trial.say(shlex.join([*(f"{name}=…" for name in invocation.variables), *invocation.words]))
+        with tempfile.TemporaryDirectory(dir=short_temp_root()) as private, socket.socket(socket.AF_UNIX) as server:
+            server.bind(f"{private}/socket")
+            server.listen()
+            reports = Reports(job.spec, trial, continuation)
+            sources = Sources(job.spec, invocation, LogParser(job.spec, reports, known_format), Path(private))
+            _Program(trial, job, sources, reports, continuation, server).run(invocation)
+
+    if epochs is not None:
+        continuation.begin(epochs)
+    try:
+        run()
+    except CannotGoOn:
+        trial.say("It does not go on from what it left, so it starts over in an empty folder.")
+        continuation.start_over()
+        run()
 
 
 class _Program:
-    def __init__(self, trial: ProgramSession, job: Job, sources: Sources, server: socket.socket) -> None:
+    def __init__(
+        self,
+        trial: ProgramSession,
+        job: Job,
+        sources: Sources,
+        reports: Reports,
+        continuation: Continuation,
+        server: socket.socket,
+    ) -> None:
         self._trial = trial
         self._job = job
         self._sources = sources
+        self._reports = reports
+        self._continuation = continuation
         self._server = server
-        self._calls_report = False
         self._stderr_end = b""
 
     def run(self, invocation: Invocation) -> None:
         environment = os.environ | {"PATH": arguments.search_path(), "PYTHONUNBUFFERED": "1"} | invocation.variables
+        environment |= invocation.own_variables
         environment |= self._sources.variables(environment) | {session.SOCKET_VARIABLE: self._server.getsockname()}
         environment[session.TRIAL_DIR_VARIABLE] = str(invocation.trial_dir)
         process = subprocess.Popen(
@@ -92,6 +106,8 @@ class _Program:
                 self._follow(process)
             finally:
                 self._end_group(process)
+        if process.returncode >= 0:  # a signal is no refusal of the folder
+            self._continuation.check_ending(process.returncode > 0, self._job.spec.max_epochs)
         if process.returncode:
             raise CommandError(process.returncode, self._job.masker.mask(self._stderr_end).decode(errors="replace"))
 
@@ -105,8 +121,9 @@ class _Program:
         deadline = time.monotonic() + 1  # a child that it left behind may print for ever
         while self._pump(0) and time.monotonic() < deadline:
             pass
-        if not self._calls_report:
-            self._sources.close(has_ended_well=process.returncode == 0)
+        if self._reports.reads_output:
+            self._reports.release()
+            self._sources.close(process.returncode == 0, is_whole=not self._continuation.is_resumed)
 
     def _pump(self, timeout: float, listen: bool = True) -> int:
         """Copy output to the log and act on it. Return about how many bytes there were."""
@@ -122,29 +139,17 @@ class _Program:
                 self._selector.unregister(key.fileobj)
             if key.fileobj is self._stderr:
                 self._stderr_end = (self._stderr_end + data)[-_STDERR_BYTES:]
-            if listen and not self._calls_report:
+            if listen and self._reports.reads_output:
                 self._sources.on_output(key.fd, data)
-        if listen and not self._calls_report:
+        if listen and self._reports.reads_output:
             self._sources.poll()
         return size
 
     def _answer(self) -> None:
-        """Answer a call of `tuner.report` or `tuner.last_checkpoint` in the program."""
-        with self._server.accept()[0] as connection, connection.makefile("rwb") as stream:
-            question = json.loads(stream.readline() or "{}")
-            if "note" in question:
-                self._trial.note(*question["note"])
-                return
-            if "metrics" not in question:
-                folder = self._trial.last_checkpoint()
-                stream.write(json.dumps(folder and str(folder)).encode() + b"\n")
-                return
-            if not self._calls_report and find_key(self._job.spec.metric, question["metrics"]):
-                self._calls_report = True
-                if self._sources.parser.sent:  # it prints what it reports, and that must not count twice
-                    self._trial.rewind(to_start=False)
-            self._trial.report(question["metrics"], question["checkpoint"] and Path(question["checkpoint"]))
-            stream.write(b"true\n")
+        with self._server.accept()[0] as connection, connection.makefile("rb") as stream:
+            answer = self._reports.answer(json.loads(stream.readline() or "{}"))
+            with contextlib.suppress(ConnectionError):  # it has died meanwhile
+                connection.sendall(json.dumps(answer).encode() + b"\n")
 
     def _end_group(self, process: subprocess.Popen[bytes]) -> None:
         """Send SIGTERM to the program's process group, and SIGKILL once it has ended or the grace period is over."""

@@ -1,18 +1,20 @@
 """This module reads every source in which a running program's metrics may turn up, each as often as it is worth."""
 
+import collections
 import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
-import tuner.log_parsing
+import tuner.hooks
+from tuner.hooks import program
 from tuner.log_parsing.line import words_for
 from tuner.log_parsing.logged import TENSORBOARD, EventFiles, HookFile
 from tuner.log_parsing.parser import LogParser
 from tuner.runtime.command.invocation import Invocation
 from tuner.space.spec import OutputSettings, Spec
 
-_HOOKS = Path(tuner.log_parsing.__file__).parent / "hooks"
+_HOOKS = Path(tuner.hooks.__file__).parent / "startup"
 _POLL_SECONDS = 0.1
 _WALK_SECONDS = 2  # between searches for new event files
 _LARGE_BYTES = 2**20  # such a file is only ever appended to
@@ -26,12 +28,19 @@ class Sources:
         # Whoever sets `output` has said where the reports are.
         self._hook_file = HookFile(private / "logged") if spec.output == OutputSettings() else None
         self._event_files = EventFiles(invocation.trial_dir)
+        collections.deque(self._event_files.read(), maxlen=0)  # skip an earlier attempt's
+        self._max_epochs = spec.max_epochs
         self._polled_at = self._walked_at = time.monotonic()
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Return the environment variables that have Python run our `sitecustomize` as it starts."""
         paths = os.pathsep.join(filter(None, [str(_HOOKS), environment.get("PYTHONPATH")]))
-        return {"PYTHONPATH": paths, "TUNER_HOOK_FILE": str(self._hook_file.path) if self._hook_file else ""}
+        return {
+            "PYTHONPATH": paths,
+            "TUNER_HOOK_FILE": str(self._hook_file.path) if self._hook_file else "",
+            program.REPORTS_VARIABLE: "1" if self._hook_file else "",
+            program.MAX_EPOCHS_VARIABLE: str(self._max_epochs),
+        }
 
     def on_output(self, stream: int, data: bytes) -> None:
         if not self._tail:
@@ -53,9 +62,9 @@ class Sources:
             self.parser.feed_entries(self._event_files.read())
             self._walked_at = time.monotonic()
 
-    def close(self, has_ended_well: bool) -> None:
+    def close(self, has_ended_well: bool, is_whole: bool) -> None:
         self.poll(is_last=True)
-        self.parser.close(has_ended_well)
+        self.parser.close(has_ended_well, is_whole)
 
 
 class Tail:

@@ -83,7 +83,7 @@ class Engine:
             return None
         self._slots[tune_id] = Slot(trial, self.capacity.nodes, self._clock.now())
         self._shared_folders.begin(trial)
-        return Assignment(trial.id, trial.params, trial.checkpoints.get(trial.epochs))
+        return Assignment(trial.id, trial.params, trial.checkpoints.get(trial.epochs), trial.epochs)
 
     def _is_held_back(self, is_idle: bool) -> bool:
         """No trial starts on other code or data than the earlier ones had. Those that run may end."""
@@ -175,8 +175,8 @@ class Engine:
         match message:
             case Report(metrics, checkpoint, can_resume):
                 return self.search.report(trial, metrics, checkpoint, can_resume)
-            case Rewind(to_start):
-                return self.search.rewind(trial, 0 if to_start else trial.last_saved_epoch, is_reread=not to_start)
+            case Rewind(epoch, is_reread):
+                return self.search.rewind(trial, epoch, is_reread)
             case Returned():
                 return self.search.finish(trial)
             case Failed(reason, traceback):

@@ -21,7 +21,7 @@ from tuner.runtime import ray_private, reaper
 from tuner.runtime.driver import cluster
 from tuner.runtime.driver.cluster import Cluster
 from tuner.runtime.driver.resources import local_resources
-from tuner.runtime.environment import short_temp_root, temp_root, variables
+from tuner.runtime.environment import is_slurm_job_without_gpus, short_temp_root, temp_root, variables
 from tuner.training.data.cache import SCRATCH_VARIABLE
 
 DASHBOARD_PORT = 8265
@@ -69,6 +69,7 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
                         verbose,
                         address="local",
                         num_cpus=local_resources()["CPU"],
+                        num_gpus=0 if is_slurm_job_without_gpus() else None,
                         # None goes on without a dashboard that fails to start; True would raise.
                         include_dashboard=None if dashboard else False,
                         dashboard_port=_free_port(DASHBOARD_PORT),

@@ -1,6 +1,7 @@
 """Refuse bad input before Ray starts."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,9 +14,12 @@ from tuner.space import chosen, dotted
 from tuner.space.load import Space
 from tuner.space.spec import Spec
 from tuner.trainers import dead_keys
+from tuner.trainers.config_files import own_keys
 from tuner.training import space_check, tasks
 from tuner.training.config import TrainConfig
 from tuner.training.plan import Plan
+
+_TRAINER = re.compile(rb"TrainingArguments|\btrl\b")  # whose seed the hook sets
 
 
 @dataclass
@@ -38,7 +42,7 @@ def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> Checked:
     notes = [] if spec.task else dead_keys.check(spec)
     if spec.command:
         arguments.check(spec.command)
-        _check_seed(spec)
+        _check_seed(spec, space.folder)
         notes += _notes_on_shared_files(spec)
     try:
         notes += check_inputs(spec, space.folder, is_local, bool(space.function), preload)
@@ -84,11 +88,15 @@ def _notes_on_shared_files(spec: Spec) -> Iterator[str]:
         yield "output.file is the same for every trial, so they run one at a time. Put ${trial_dir} in it."
 
 
-def _check_seed(spec: Spec) -> None:
+def _check_seed(spec: Spec, folder: Path) -> None:
     if spec.confirm is None or spec.confirm.seed_key != "seed" or "seed" in spec.config:
         return
     values = map(str, dotted.flatten(spec.config).values())
     if "seed" in arguments.placeholders([*(spec.command or []), *values]):
+        return
+    scripts = [folder / word for word in spec.command or [] if word.endswith(".py")]
+    has_the_hook = any(script.is_file() and _TRAINER.search(script.read_bytes()) for script in scripts)
+    if has_the_hook or own_keys(spec.config):
         return
     raise SettingError(
         ("confirm",), "needs a way to give the command fresh seeds. Use ${seed} in it, or set confirm.seed_key."

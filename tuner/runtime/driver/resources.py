@@ -4,6 +4,7 @@ import os
 
 from tuner.errors import SettingError
 from tuner.runtime import ray_private
+from tuner.runtime.environment import is_slurm_job_without_gpus
 from tuner.space.spec import Resources
 
 Amounts = dict[str, float]  # by Ray's names, such as CPU and GPU
@@ -14,7 +15,8 @@ def local_resources() -> Amounts:
     cpus = ray_private.cpu_count()
     if hasattr(os, "sched_getaffinity"):  # Slurm and taskset give fewer than the machine has
         cpus = min(cpus, len(os.sched_getaffinity(0)))
-    return {"CPU": max(1, cpus), "GPU": ray_private.gpu_count()}
+    cpus = min(cpus, int(os.environ.get("SLURM_CPUS_ON_NODE", cpus)))  # not every Slurm binds a job to its CPUs
+    return {"CPU": max(1, cpus), "GPU": 0 if is_slurm_job_without_gpus() else ray_private.gpu_count()}
 
 
 def node_resources() -> list[Amounts]:

@@ -71,6 +71,9 @@ class Attempt:
         self._checkpoint_copy = process.scratch / "resumed"
         self._resumes = False
         """It is true if the function asked for its checkpoint before its first report."""
+        self._can_be_paused = True
+        self._first_epoch = assignment.epochs
+        """This attempt trains on from that epoch."""
         self._has_reported = False
         self._noted: set[str] = set()
 
@@ -96,9 +99,9 @@ class Attempt:
             shutil.rmtree(self._checkpoint_copy, ignore_errors=True)
 
     def _empty_trial_dir(self) -> None:
-        """Empty the folder of a trial that starts over, so that it finds nothing of its last attempt."""
+        """Empty the folder of a function that starts over, so that it finds nothing of its last attempt."""
         folder = self._job.trial_dir(self._trial.name, self._process.scratch)
-        if self._rank == 0 and self._checkpoint is None and (self._job.spec.command or asked_marker(folder).exists()):
+        if self._rank == 0 and self._checkpoint is None and asked_marker(folder).exists():
             shutil.rmtree(folder, ignore_errors=True)
 
     def trial_dir(self) -> Path:
@@ -113,7 +116,8 @@ class Attempt:
             folder = self._job.trial_dir(self._trial.name, self._process.scratch)
             folder.mkdir(parents=True, exist_ok=True)
             invocation = prepare(self._job, self.assignment, seed, folder, self._process.scratch)
-            run_program(invocation, self._job, self, self._process.known_format)
+            epochs = None if self._checkpoint else self.assignment.epochs
+            run_program(invocation, self._job, self, self._process.known_format, epochs)
             return
         output = function(self._job.spec.trial_config(self.assignment.params, self._trial.seed))
         # As in Ray Tune, a function may also yield its reports, or return one.
@@ -194,23 +198,30 @@ class Attempt:
 
     def _report_to_driver(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
         if self._checkpoint and not self._resumes:  # so it is training from the start
-            self.rewind(to_start=True)
+            self.rewind(0)
         name = folder = None
         if checkpoint:
             name = f"{self._trial.name}-{uuid.uuid4().hex[:8]}"
             folder = None if self._is_its_own(checkpoint) else str(checkpoint.resolve())
             self._job.store.put(checkpoint, name)
         self.say(" ".join(f"{key}={value:.6g}" for key, value in metrics.items()))
-        self._send(Report(metrics, name, self._resumes, folder))
+        self._send(Report(metrics, name, self._resumes and self._can_be_paused, folder))
 
     def _is_its_own(self, folder: Path) -> bool:
         own = (self._job.trial_dir(self._trial.name, self._process.scratch), self._checkpoint_copy)
         return folder.name.startswith(session.DRAFT_PREFIX) or any(folder.is_relative_to(path) for path in own)
 
-    def rewind(self, to_start: bool) -> None:
-        """Void the epochs so far, or only those since the last checkpoint."""
+    def rewind(self, epoch: int) -> None:
         self._checkpoint = None
-        self._send(Rewind(to_start))
+        self._first_epoch = epoch
+        self._send(Rewind(epoch))
+
+    def reread(self) -> None:
+        self._send(Rewind(self._first_epoch, is_reread=True))
+
+    def refuse_to_resume(self) -> None:
+        self._can_be_paused = False
+        self._resumes &= self._has_reported
 
     def last_checkpoint(self) -> Path | None:
         if not self._has_reported:

@@ -9,6 +9,7 @@ import time
 
 import ray
 
+from tuner.runtime.environment import is_slurm_job_without_gpus
 from tuner.space.spec import Resources
 
 _OUT_OF_MEMORY = re.compile(
@@ -24,8 +25,8 @@ _LEAST_POLLS = 3  # at a program, whose memory is free again once it has ended
 
 
 def hide_unwanted(resources: Resources) -> None:
-    """Hide the GPUs under `resources.gpus: 0`, since Ray shows all of them to a worker that reserves none."""
-    if resources.gpus == 0:
+    """Hide the GPUs under `resources.gpus: 0` and from a Slurm job that has none. Ray would show them all."""
+    if resources.gpus == 0 or is_slurm_job_without_gpus():
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         os.environ["HIP_VISIBLE_DEVICES"] = ""
 

@@ -1,8 +1,9 @@
-"""This module sets the process-wide state of numeric libraries: threads, seeds and torch's default type."""
+"""This module sets the process-wide state of numeric libraries: threads, seeds, torch's default type and accelerate."""
 
 import contextlib
 import os
 import random
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,6 +37,7 @@ class Libraries:
         try:
             yield
         finally:
+            _reset_accelerate()
             if self._torch:
                 self._torch.set_default_dtype(self._default_dtype)
                 self._free_the_device()
@@ -57,3 +59,10 @@ class Libraries:
         self._default_dtype = self._torch.get_default_dtype()
         self._torch.set_num_threads(self._threads)
         self._torch.manual_seed(self._seed)
+
+
+def _reset_accelerate() -> None:
+    """accelerate keeps its settings in the process, and raises if the next trial asks for others."""
+    if state := sys.modules.get("accelerate.state"):
+        state.AcceleratorState._reset_state(reset_partial_state=True)
+        state.GradientState._reset_state()

@@ -23,6 +23,16 @@ from tuner.runtime.worker.libraries import Libraries
 from tuner.training.data.cache import SCRATCH_VARIABLE
 
 _TRIAL_VARIABLE = "TUNER_TRIAL"
+_RANK_VARIABLES = (
+    *("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"),
+    *(
+        "SLURM_NTASKS",
+        "SLURM_NTASKS_PER_NODE",
+        "SLURM_PROCID",
+        "SLURM_LOCALID",
+        "SLURM_NODEID",
+    ),  # Lightning reads these
+)
 _SHARED_HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver", "torch_shm_manager")
 _SHORT_TRIAL_SECONDS = 2  # a full garbage collection would take a good part of it
 
@@ -121,7 +131,7 @@ def _stand_alone() -> None:
 
     Trials that share a machine must not all take torch's usual port.
     """
-    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+    for name in _RANK_VARIABLES:
         os.environ.pop(name, None)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])

@@ -43,6 +43,8 @@ class Rendezvous:
         host, port = self._address
         os.environ.update(RANK=str(self.rank), WORLD_SIZE=str(self._size), LOCAL_RANK=str(devices.local_rank()))
         os.environ.update(MASTER_ADDR=host, MASTER_PORT=str(port))
+        # Lightning goes by RANK only if it takes the launcher for torchrun.
+        os.environ.update(TORCHELASTIC_RUN_ID=str(port), GROUP_RANK=str(self.rank), NODE_RANK=str(self.rank))
         self._store = ranks.store_at(self._address, self.rank, self._size, self._listener)
         reserved = ray.util.get_current_placement_group().bundle_specs[0].get("GPU", 0)
         ranks.join(use_nccl=reserved >= 1, store=self._store)  # NCCL cannot share a GPU

@@ -57,7 +57,7 @@ class _RoundState(NamedTuple):
 
 def next_round(spec: Spec, record: Record) -> Confirming | None:
     """Return the round that `confirm` asks for: the top configs, those of earlier rounds, and the baseline."""
-    if spec.confirm is None or any(trial.was_cut_short for trial in record.by_id.values()):
+    if spec.confirm is None or any(trial.voids_the_search for trial in record.by_id.values()):
         return None
     able = [trial for trial in ranked(spec, record.trials) if trial.is_finished]
     searched = [trial.number for trial in able if not trial.is_baseline]

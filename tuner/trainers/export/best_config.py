@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,14 +15,18 @@ from tuner.result import Best
 from tuner.search.outcome import at_its_best, summarize
 from tuner.space import dotted, edit, flags, yaml_io
 from tuner.space.document import Document
+from tuner.space.params import is_number
 from tuner.space.spec import Spec
-from tuner.trainers import deepspeed, huggingface, joeynmt
+from tuner.trainers import axolotl, deepspeed, huggingface, joeynmt
+from tuner.trainers.config_files import frontend_of
 from tuner.trainers.dialects import recognize
+from tuner.trainers.export import frontends
 from tuner.trainers.export.rescale import rescaled
 from tuner.trainers.export.values import passed_on, translated_values
 from tuner.trainers.recipe import Recipe
 from tuner.trainers.translation import Request, Translation
 from tuner.training import tasks
+from tuner.training.pretrained import hub
 
 _TRANSLATORS: dict[str, Callable[[Request], Translation]] = {
     "hf": huggingface.translate,
@@ -30,7 +35,7 @@ _TRANSLATORS: dict[str, Callable[[Request], Translation]] = {
 }
 # What a built-in task does when its config is silent, and another trainer might not.
 _IMPLIED = {"learning_rate", "schedule", "grad_clip", "optimizer", "betas", "eps", "weight_decay", "batch_size"}
-_LENGTH_KEYS = {"hf": "max_steps", "joeynmt": "training.updates"}
+_PASSES_KEYS = ("num_train_epochs", "num_epochs", "epochs", "n_epochs", "max_epoch")
 
 
 @dataclass
@@ -41,13 +46,16 @@ class Export:
 
 def export(
     run: RunFolder,
-    target: str,
+    target: str | None,
     into: Path | None = None,
     steps: int | None = None,
     trial: int | None = None,
     devices: int | None = None,
 ) -> Export:
-    """Export the config of the winner, or of `trial`. `steps` and `devices` are those of the production run."""
+    """Export the config of the winner, or of `trial`. `steps` and `devices` are those of the production run.
+
+    Without a `target`, a file of another trainer than the search's gets that trainer's terms, and all else YAML.
+    """
     if into and target in ("args", "hydra"):
         raise InputError(
             f"--into takes a YAML or JSON file, so it does not go with --to {target}. Use --to yaml or hf."
@@ -55,6 +63,12 @@ def export(
     spec = run.spec
     best = _chosen(run, trial)
     config = best.config
+    frontend = frontend_of(Document.read(into, yaml_io.pyyaml_scalar).data) if into else None
+    is_same_trainer = frontend and not spec.task and frontend is frontend_of(config)
+    if target is None:
+        target = "hf" if frontend and (spec.task or (frontend_of(config) and not is_same_trainer)) else "yaml"
+    elif target == "hf" and is_same_trainer and frontend is axolotl.FRONTEND:
+        target = "yaml"
     tuned = {*best.params, *spec.values_of(best.params)}
     notes: list[str] = []
     total = int(best.metrics.get("total_steps", 0)) or None
@@ -78,7 +92,8 @@ def export(
         values, removals = passed_on(config, target, tuned, own_keys, notes)
     else:
         if spec.task:
-            config = tasks.defaults(spec.task, _IMPLIED) | config
+            implied = _IMPLIED | ({"normalize_loss"} if target == "joeynmt" else set())
+            config = tasks.defaults(spec.task, implied) | config
         recipe = _recipe(config, best, notes)
         request = Request(
             recipe,
@@ -88,12 +103,19 @@ def export(
             into=own_keys or {},
             workers=spec.resources.workers,
             devices=devices or spec.resources.workers,
+            known_passes=None if steps else _passes(spec, config),
+            max_epochs=config.get("max_epochs", spec.max_epochs),
+            model_type=_model_type(spec, config),
         )
         translation = _TRANSLATORS[target](request)
-        values = translated_values(request, translation, config, tuned, notes)
+        values = translated_values(
+            request, translation, config, tuned, notes, has_lora_keys=bool(frontend and frontend.lora_keys)
+        )
         removals = translation.removals
-        if steps and target in _LENGTH_KEYS:
-            values[_LENGTH_KEYS[target]] = steps
+    if frontend and own_file and target == "hf":
+        values = frontends.in_its_names(frontend, values, removals)
+        if not is_same_trainer:
+            values |= frontends.lora_values(frontend, own_file.data, config, bool(spec.task))
     has_divided_the_batch = any("--devices" in note for note in notes)
     if devices and not has_divided_the_batch:
         notes.append("--devices changes nothing here: the batch size is given as the search had it.")
@@ -102,6 +124,25 @@ def export(
     if target == "yaml":
         return Export(yaml_io.dump(config), notes)
     return Export(_new_file(target, values), notes)
+
+
+def _passes(spec: Spec, config: dict[str, Any]) -> float | None:
+    """Return how many passes over its data the winner made, if its config shows that."""
+    if spec.task:
+        return (
+            config.get("passes")
+            if config.get("validate_every")
+            else min(config["max_epochs"], config.get("passes") or math.inf)
+        )
+    flat = dotted.flatten(config)
+    return next((value for key, value in flat.items() if key.split(".")[-1] in _PASSES_KEYS and is_number(value)), None)
+
+
+def _model_type(spec: Spec, config: dict[str, Any]) -> str | None:
+    source = config.get("model")
+    if not (spec.task and config.get("label_smoothing") and isinstance(source, str)):
+        return None
+    return hub.read_config(source).get("model_type")
 
 
 def _new_file(target: str, values: dict[str, Any]) -> str:
@@ -127,7 +168,6 @@ def _chosen(run: RunFolder, trial: int | None) -> Best:
 def _overrides(spec: Spec, config: dict[str, Any], tuned: set[str]) -> str:
     in_order = [*(key for key in spec.space if key in tuned), *sorted(tuned - set(spec.space))]
     values = spec.hydra_values(config, dict.fromkeys(in_order)) if spec.hydra else dotted.flatten(config)
-    values = {key: value for key, value in values.items() if "${trial_dir}" not in str(value)}
     is_forced = not any("${args_no_hyphens}" in word for word in spec.command or [])
     return shlex.join(flags.overrides(values, spec.groups, is_forced)) + "\n"
 
@@ -138,6 +178,8 @@ def _recipe(config: dict[str, Any], best: Best, notes: list[str]) -> Recipe:
         recipe.settings["width"] = best.metrics["width"]
     if "learning_rate" not in recipe.settings and recipe.settings.get("schedule") != "noam":
         raise InputError("The best config has no key called learning_rate or lr. Use --to yaml or --to args.")
+    if recipe.unread:
+        raise recipe.refusal_of(recipe.unread[0])
     if "schedule" not in recipe.settings:
         notes.append("The config names no schedule. Linear decay is assumed: check that your trainer did the same.")
     return recipe

@@ -86,7 +86,12 @@ def _inside(values: dict[str, Any], section: str) -> dict[str, Any]:
 
 
 def translated_values(
-    request: Request, translation: Translation, config: dict[str, Any], tuned: set[str], notes: list[str]
+    request: Request,
+    translation: Translation,
+    config: dict[str, Any],
+    tuned: set[str],
+    notes: list[str],
+    has_lora_keys: bool,
 ) -> dict[str, Any]:
     """Return the target's keys with their values. With `--into`, only the schedule and the tuned keys are included."""
     into = request.into
@@ -101,7 +106,8 @@ def translated_values(
             if key not in values and into.get(key) not in (value, "auto"):
                 notes.append(f"{key} stays {into.get(key, 'unset')}; the search ran with {value}.")
     notes[:] = dict.fromkeys(notes)  # two settings may share a key
-    if left := _left_out(request.recipe, translation, config, tuned):
+    left = _left_out(request.recipe, translation, config, tuned)
+    if left := [key for key in left if not (has_lora_keys and key.startswith("lora"))]:
         pairs = ", ".join(f"{key}={dotted.get(config, key)}" for key in left)
         notes.append(f"Not exported, as this format has no key for it: {pairs}. Set it in your own code.")
     return values

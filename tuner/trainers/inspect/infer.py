@@ -13,6 +13,7 @@ from tuner.training.schedule import Schedule, updates_in
 
 _FINE = 1e-5  # of the peak: rounding to less than this does not matter
 _TOLERANCE = 0.01  # of the peak. Updates that fp16 skipped make the logged rates lag a little
+_ROUNDED_BELOW = 0.1  # of the first rate. Higher ones have digits enough, unless they are round numbers
 _SAME_WARMUP = 2  # updates. Warmups this close count as one
 
 
@@ -172,8 +173,14 @@ def _round(value: float, digits: int) -> float:
 
 def _stepwise(rates: list[float], total: int | None) -> Inferred:
     """Recognise a decay by one factor: at every logged step, or now and then."""
-    ratios = [after / before for before, after in itertools.pairwise(rates) if before and after != before]
+    rounded = zip(rates, rounding_of(rates), strict=True)
+    changes = [(before, after) for before, after in itertools.pairwise(rounded) if before[0] and after[0] != before[0]]
+    ratios = [after / before for (before, _), (after, _) in changes]
     is_falling = bool(ratios) and max(ratios) < 1
+    # The first change has the most digits. A later one that rounding can explain is taken to be by the same factor.
+    for index, ((before, margin_before), (after, margin_after)) in enumerate(changes):
+        if after < _ROUNDED_BELOW * rates[0] and abs(after - ratios[0] * before) <= margin_before + margin_after:
+            ratios[index] = ratios[0]
     # The ratios must agree to within a small share of the drop itself.
     if not is_falling or max(ratios) - min(ratios) > _TOLERANCE * (1 - min(ratios)) + 1e-4:
         return Inferred(total_steps=total, remark="no schedule that tuner knows fits the logged rates")

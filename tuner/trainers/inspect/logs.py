@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tuner.errors import InputError
 from tuner.files import read_text
-from tuner.trainers import huggingface, joeynmt
+from tuner.trainers import huggingface, joeynmt, llamafactory
 from tuner.trainers.huggingface import STATE_FILE
 from tuner.trainers.inspect.diagnose import Diagnosis
 from tuner.trainers.inspect.past_run import Log
@@ -17,6 +17,8 @@ def read_log(path: Path) -> Log:
     if path.is_dir():
         path = _log_in(path)
     text = read_text(path)
+    if llamafactory.is_its_log(text):
+        return huggingface.read_state(path, llamafactory.as_trainer_state(path, text))
     is_json = text.lstrip().startswith(("{", "["))
     if not is_json:
         if re.search(r"(?mi)^\W*steps\W*:", text):
@@ -39,7 +41,7 @@ def _log_in(folder: Path) -> Path:
     saved = sorted(
         folder.glob(f"checkpoint-*/{STATE_FILE}"), key=lambda path: (len(path.parent.name), path.parent.name)
     )
-    for path in (folder / STATE_FILE, folder / VALIDATIONS_FILE, *saved[-1:]):
+    for path in (folder / STATE_FILE, folder / VALIDATIONS_FILE, folder / llamafactory.LOG_FILE, *saved[-1:]):
         if path.is_file():
             return path
     raise InputError(f"{folder} holds no {STATE_FILE} and no {VALIDATIONS_FILE}.")

@@ -1,0 +1,62 @@
+"""Run as a module in a loopback-only namespace, this submits a batch script to a Slurm of its own and sees it out."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def output_of(*words):
+    return subprocess.run(words, capture_output=True, text=True).stdout.strip()
+
+
+def configure(folder):
+    host = socket.gethostname().partition(".")[0]
+    settings = {
+        "ClusterName": "test",
+        "SlurmctldHost": f"{host}(127.0.0.1)",
+        "AuthType": "auth/none",
+        "CredType": "cred/none",
+        "ProctrackType": "proctrack/linuxproc",
+        "SelectType": "select/cons_tres",
+        "SelectTypeParameters": "CR_CPU",
+        "SlurmdParameters": "config_overrides",
+        "MailProg": "/bin/true",
+        "AuthInfo": "cred_expire=5",  # a requeued job waits this long
+        "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=4",
+        "PartitionName": "all Nodes=ALL Default=YES",
+    }
+    for key in ("StateSaveLocation", "SlurmdSpoolDir", "SlurmctldPidFile", "SlurmdPidFile"):
+        settings[key] = folder / key
+    (folder / "slurm.conf").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
+
+
+def main(arguments):
+    (folder := Path("slurm").absolute()).mkdir()
+    configure(folder)
+    subprocess.run(["ip", "address", "add", "127.0.0.9/8", "dev", "lo"], check=True)  # or Slurm resolves no name
+    log = (folder / "log").open("w")
+    daemons = [subprocess.Popen([name, "-D"], stdout=log, stderr=log) for name in ("slurmctld", "slurmd")]
+    try:
+        deadline = time.monotonic() + 420
+        while "idle" not in output_of("sinfo") and time.monotonic() < deadline:
+            time.sleep(0.5)
+        job = subprocess.check_output(["sbatch", "--parsable", *arguments], text=True).strip()
+        while state := output_of("squeue", "--noheader", "--format=%T"):
+            assert time.monotonic() < deadline
+            if state == "PENDING":
+                output_of("scontrol", "update", f"JobId={job}", "StartTime=now")
+            time.sleep(1)
+        print(output_of("scontrol", "show", "job", job))
+    finally:
+        output_of("scancel", "--me")
+        for daemon in daemons:
+            daemon.terminate()
+            daemon.wait()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,117 @@
+"""Ordinary programs on the Hugging Face Trainer and on Lightning, and a worker's stand-in that runs one."""
+
+import json
+import os
+import shutil
+import sys
+import threading
+
+import pytest
+
+from tests.helpers.searches import ROOT, space_of
+from tuner import session
+from tuner.checkpoints.store import Store
+from tuner.curves import lookup
+from tuner.log_parsing.epochs import KnownFormat
+from tuner.record.events import TrialId
+from tuner.runtime.command.invocation import prepare
+from tuner.runtime.command.program import run_program
+from tuner.runtime.job import Job
+from tuner.runtime.protocol import Assignment
+from tuner.space.load import load_space
+
+# With this first, the program is in an environment that lacks tuner.
+WITHOUT_TUNER = """
+import sys
+class Missing:
+    def find_spec(self, name, *_):
+        if name == "tuner":
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Missing())
+"""
+TRAINER = f"""{WITHOUT_TUNER}
+import json, os, transformers
+from tests.helpers.hf_script import trainer_of
+
+def make(**keys):
+    usual = {{"learning_rate": 1e-2, "num_train_epochs": 3, "eval_strategy": "epoch", "use_cpu": True}}
+    return trainer_of(transformers.TrainingArguments("out", **usual | keys))
+
+def tell(trainer):
+    losses = [row["eval_loss"] for row in trainer.state.log_history if "eval_loss" in row]
+    json.dump({{"losses": losses, "seed": trainer.args.seed}}, open("truth.json", "w"))
+"""
+
+
+class Worker:
+    """Runs attempts of one trial, and keeps its epochs and checkpoints as the search would."""
+
+    def __init__(self, folder, code, command=(sys.executable, "p.py", "${args}"), **keys):
+        self.folder = folder
+        (folder / "p.py").write_text(code)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(folder)
+            self.space = load_space(space_of(**{"train": None, "command": list(command), "metric": "loss"} | keys))
+        self.spec = self.space.spec
+        self.reports, self.checkpoints, self.notes, self.trained = [], [], "", 0
+        self.can_resume = True
+
+    def run(self, stop_after=None, seed=None, params=None):
+        self.stopped, self._stop_after, self._first = threading.Event(), stop_after, len(self.reports)
+        job = Job(self.spec, self.folder, self.folder, Store(str(self.folder)))
+        job.config_text = self.space.config_file and self.space.config_file.text
+        (own := self.folder / "trial").mkdir(exist_ok=True)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(self.folder)
+            patch.setenv("PYTHONPATH", f"{self.folder}{os.pathsep}{ROOT}")
+            patch.setenv("OMP_NUM_THREADS", "1")
+            assignment = Assignment(TrialId(0, seed), params or {}, None)
+            invocation = prepare(job, assignment, seed or 0, own, self.folder)
+            try:
+                run_program(invocation, job, self, KnownFormat(), None if any(self.checkpoints) else len(self.reports))
+            except session.TrialStopped:
+                assert len(self.reports) == stop_after
+        return self
+
+    def report(self, metrics, checkpoint):
+        if lookup(metrics, self.spec.metric) is None:
+            return
+        self.trained += 1
+        self.reports.append(metrics)
+        self.checkpoints.append(checkpoint and shutil.copytree(checkpoint, self.folder / f"kept-{self.trained}"))
+        if len(self.reports) == self._stop_after:
+            raise session.TrialStopped
+
+    def last_checkpoint(self):
+        return self.checkpoints[-1] if self.checkpoints else None
+
+    def rewind(self, epoch):
+        self._first = epoch
+        del self.reports[epoch:], self.checkpoints[epoch:]
+
+    def reread(self):
+        self.rewind(self._first)
+
+    def refuse_to_resume(self):
+        self.can_resume = False
+
+    def note(self, kind, text):
+        self.notes += f"{text}\n"
+
+    def say(self, line):
+        pass
+
+    def drafts_folder(self):
+        return None
+
+    @property
+    def curve(self):
+        return [lookup(report, self.spec.metric) for report in self.reports]
+
+    @property
+    def truth(self):
+        return json.loads((self.folder / "truth.json").read_text())
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,151 @@
+"""An unchanged program on the Hugging Face Trainer or on Lightning is a whole trial."""
+
+import json
+import socket
+import sys
+
+import pytest
+import transformers
+
+from tests.helpers.trainer_programs import TRAINER, WITHOUT_TUNER, Worker, files_in
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return str(probe.getsockname()[1])
+
+
+def users_model(folder):
+    (folder / "out").mkdir()
+    (folder / "out/model.safetensors").write_text("mine")
+    return files_in(folder / "out")
+
+
+def test_a_trainer_that_never_saves_is_paused_and_promoted_and_writes_nothing_of_the_users(tmp_path):
+    mine = users_model(tmp_path)
+    code = """
+trainer = make(save_strategy="no", save_only_model=True, push_to_hub=True)
+trainer.train()
+trainer.save_model("out")
+trainer.model.save_pretrained(save_directory="final")
+trainer.push_to_hub()
+trainer.evaluate()
+tell(trainer)
+"""
+    worker = Worker(tmp_path, TRAINER + code, max_epochs=3).run(stop_after=1).run()
+    assert worker.curve == worker.truth["losses"][:3]  # to the last digit, and the history came with the checkpoint
+    assert worker.trained == 3
+    assert [report["step"] for report in worker.reports] == [4, 8, 12]
+    assert (worker.checkpoints[-1] / "optimizer.pt").exists()
+    transformers.AutoModelForCausalLM.from_pretrained(worker.checkpoints[-1])
+    assert files_in(tmp_path / "out") == mine
+    assert not (tmp_path / "final").exists()
+    assert (tmp_path / "trial/final/model.safetensors").exists()
+    assert not list(tmp_path.glob("trial/checkpoint-*"))  # the search has its copies
+    assert "A trial does not" in worker.notes
+
+
+def test_evaluations_are_spread_evenly_and_each_is_saved_under_the_best_strategy_and_a_fresh_seed(tmp_path):
+    code = """
+trainer = make(eval_strategy="steps", eval_steps=0.2, save_strategy="best", metric_for_best_model="loss", seed=7,
+               learning_rate=3, load_best_model_at_end=True)
+trainer.train(resume_from_checkpoint=True)
+tell(trainer)
+"""
+    worker = Worker(tmp_path, TRAINER + code, max_epochs=5, confirm=True).run(seed=123)
+    assert [report["step"] for report in worker.reports] == [3, 5, 8, 10, 12]  # the Trainer's own would be four
+    assert all(worker.checkpoints)
+    assert worker.truth["seed"] == 123
+
+
+def test_a_score_that_only_the_program_prints_is_read_from_its_output(tmp_path):
+    code = """
+class Wer(transformers.TrainerCallback):
+    def on_evaluate(self, args, state, control, **_):
+        print(f"epoch {state.epoch:.0f} wer={10 - state.epoch}")
+trainer = make()
+trainer.add_callback(Wer())
+trainer.train()
+"""
+    worker = Worker(tmp_path, TRAINER + code, metric="wer", max_epochs=3).run()
+    assert worker.curve == [9, 8, 7]
+    assert not any(worker.checkpoints)
+
+
+def test_a_single_evaluation_after_training_has_its_model_and_a_second_training_is_never_resumed_into_the_first(
+    tmp_path,
+):
+    code = """
+for _ in range(2):
+    trainer = make(eval_strategy="no", num_train_epochs=1)
+    trainer.train()
+    print("step", trainer.state.global_step, file=open("ledger", "a"))
+    trainer.evaluate()
+tell(trainer)
+"""
+    worker = Worker(tmp_path, TRAINER + code, max_epochs=2).run()
+    assert worker.curve[-1:] == worker.truth["losses"]
+    assert all((folder / "model.safetensors").exists() for folder in worker.checkpoints)
+    assert not worker.can_resume
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
+def test_all_ranks_save_stop_and_resume_together(tmp_path, launcher):
+    code = """
+import signal
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+trainer = make(ddp_backend="gloo", per_device_train_batch_size=4)
+try:
+    trainer.train()
+finally:
+    print(os.environ["RANK"], trainer.state.global_step, file=open("ledger", "a"))
+if trainer.is_world_process_zero():
+    tell(trainer)
+"""
+    words = ["torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1", f"--master_port={free_port()}"]
+    if launcher == "accelerate":  # which starts several ranks only for what it takes to be several devices
+        words = ["accelerate.commands.launch", "--multi_gpu", "--num_processes=2", f"--main_process_port={free_port()}"]
+    worker = Worker(tmp_path, TRAINER + code, [sys.executable, "-m", *words, "p.py", "${args}"], max_epochs=3)
+    worker.run(stop_after=2)
+    assert sorted((tmp_path / "ledger").read_text().splitlines()) == ["0 8", "1 8"]
+    assert {"rng_state_0.pth", "rng_state_1.pth"} <= {path.name for path in worker.checkpoints[-1].iterdir()}
+    if launcher == "torchrun":
+        assert worker.run().curve == worker.truth["losses"]
+        assert worker.trained == 3
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_lightning_script_is_paused_and_promoted_and_writes_nothing_of_the_users(tmp_path, ranks, monkeypatch):
+    monkeypatch.setenv("MASTER_PORT", free_port())
+    mine = users_model(tmp_path)
+    code = f"""{WITHOUT_TUNER}
+import json, os, lightning
+from tests.helpers.lightning_script import fit
+saver = lightning.pytorch.callbacks.ModelCheckpoint("out", "model", enable_version_counter=False)
+truth = fit(lightning, callbacks=[saver], enable_checkpointing=True, devices={ranks})
+if os.environ.get("LOCAL_RANK", "0") == "0":
+    json.dump(truth, open("truth.json", "w"))
+"""
+    worker = Worker(tmp_path, code, metric="val_loss", max_epochs=3).run(stop_after=2).run()
+    assert worker.curve[2:] == worker.truth  # the second attempt trained the last epoch alone
+    assert [report["learning_rate"] for report in worker.reports] == [0.1, 0.05, 0.025]
+    assert files_in(tmp_path / "out") == mine
+    assert not (tmp_path / "lightning_logs").exists()
+
+
+def test_wandb_config_holds_the_trials_values(tmp_path, monkeypatch):
+    from tests.helpers.namespace import loopback_only
+
+    if not loopback_only():
+        pytest.skip("needs a network namespace")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    code = """
+import json, wandb
+wandb.init(config={"x": 0.5, "own": 1})
+json.dump(dict(wandb.config), open("truth.json", "w"))
+wandb.log({"val_loss": wandb.config.x})
+"""
+    command = [*loopback_only(), sys.executable, "p.py"]
+    worker = Worker(tmp_path, code, command, metric="val_loss", max_epochs=1, config={"optim": {"beta": 0.9}})
+    assert worker.run(params={"x": 1e-5}).curve == [1e-5]
+    assert json.loads((tmp_path / "truth.json").read_text()) == {"x": 1e-5, "own": 1, "optim": {"beta": 0.9}}

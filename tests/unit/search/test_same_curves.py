@@ -1,0 +1,47 @@
+"""A search whose values change nothing ends, and names no winner. Honest ties go on."""
+
+import pytest
+
+from tests.helpers.folders import begin
+from tests.helpers.searches import drive
+from tuner.search.outcome import summarize
+
+RATES = {"lr": {"type": "float", "low": 1e-5, "high": 1e-2, "log": True}}
+CLIPS = {"clip": {"choices": [1, 2, 3, 4, 5, 6]}}
+
+
+def result_of(folder, curve, **keys):
+    run, _, search = begin(folder, **{"asha": False, "search": {"trials": 6}, "max_epochs": 3} | keys)
+    drive(search, curve)
+    return summarize(run)
+
+
+@pytest.mark.parametrize(
+    ("keys", "curve", "trials"),
+    [
+        ({"space": RATES}, [3, 2, 1], 2),
+        ({"space": CLIPS}, [3, 2, 1], 4),
+        ({"space": {"clip": {"choices": [1, 2]}}}, [3, 2, 1], 2),
+        ({"space": RATES, "metric": "loss", "max_epochs": 1}, [0.3], 4),
+    ],
+)
+def test_the_very_same_curve_ends_the_search(tmp_path, keys, curve, trials):
+    result = result_of(tmp_path / "run", lambda trial: curve, **keys)
+    assert result.best is None
+    assert len(result.trials) == trials
+    assert "do not reach the training" in result.conclusion
+
+
+@pytest.mark.parametrize(
+    ("space", "curve"),
+    [
+        (RATES, lambda trial: [100, 100, 100]),
+        (CLIPS, lambda trial: [3, 2, 1 + trial.params["clip"] / 10]),
+        (RATES, lambda trial: [3, 2, 1] if trial.number else [4, 3, 2]),
+    ],
+    ids=["nothing is learnt yet", "only the end differs", "one differs"],
+)
+def test_a_tie_does_not(tmp_path, space, curve):
+    result = result_of(tmp_path / "run", curve, space=space)
+    assert result.best
+    assert [trial.state for trial in result.trials] == ["completed"] * 6

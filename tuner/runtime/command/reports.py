@@ -1,0 +1,113 @@
+"""This module decides whose reports count: the program's own calls, else a hook's, else what its output says."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tuner.curves import find_key
+from tuner.log_parsing.line import Likeness, Line, Position, is_marked_held_out, matches
+from tuner.runtime.command.continuation import Continuation, ProgramSession
+from tuner.space.spec import Spec
+
+
+class Reports:
+    """It is the `Reporter` of the log parser, and it answers the program's questions."""
+
+    def __init__(self, spec: Spec, trial: ProgramSession, continuation: Continuation) -> None:
+        self.reads_output = True
+        self._spec = spec
+        self._trial = trial
+        self._continuation = continuation
+        self._has_read_an_epoch = False
+        self._held: list[Callable[[], None]] | None = None
+        """This is what the parser has found while a hook may yet report the same."""
+        self._hooks_key: str | None = None
+
+    # From the parser
+
+    def report(self, metrics: dict[str, float], position: Position | None) -> None:
+        self._pass_or_hold(functools.partial(self._report_read, metrics, position))
+
+    def reread(self) -> None:
+        self._pass_or_hold(self._continuation.reread)
+
+    def note(self, kind: str, text: str) -> None:
+        self._pass_or_hold(functools.partial(self._trial.note, kind, text))
+
+    def _pass_or_hold(self, call: Callable[[], None]) -> None:
+        if self._held is None:
+            call()
+        else:
+            self._held.append(call)
+
+    def release(self) -> None:
+        held, self._held = self._held or [], None
+        for call in held:
+            call()
+
+    def _report_read(self, metrics: dict[str, float], position: Position | None) -> None:
+        self._has_read_an_epoch |= find_key(self._spec.metric, metrics) is not None
+        self._send(metrics, None, position)
+
+    def _send(self, metrics: dict[str, float], checkpoint: Path | None, position: Position | None) -> None:
+        if key := find_key(self._spec.metric, metrics):
+            self._continuation.report(metrics, checkpoint, position, metrics[key])
+        else:
+            self._trial.report(metrics, checkpoint)
+
+    # From the program
+
+    def answer(self, question: dict[str, Any]) -> Any:
+        """Answer a call of `tuner.report` or its neighbours, or a question of `hooks/program.py`."""
+        match question:
+            case {"metrics": metrics, "checkpoint": checkpoint}:
+                self._report_own(metrics, checkpoint and Path(checkpoint))
+            case {"last_checkpoint": _}:
+                return str(self._trial.last_checkpoint() or "")
+            case {"drafts_folder": _}:
+                return str(self._trial.drafts_folder() or "")
+            case {"note": [kind, text]}:
+                self._trial.note(kind, text)
+            case {"cannot_resume": _}:
+                self._trial.refuse_to_resume()
+            case {"hold": True} if self.reads_output and not self._has_read_an_epoch:
+                self._held = self._held or []
+            case {"hold": False}:
+                self.release()
+            case {"offer": scores}:
+                return self._accepts(scores)
+        return True
+
+    def _accepts(self, scores: dict[str, float]) -> bool:
+        """Say whether a hook's scores are epochs. They are not if the program prints something that they lack."""
+        if self._hooks_key:
+            return self._hooks_key in scores
+        found = [
+            match.key for match in matches(self._spec.metric, Line("", scores)) if match.likeness < Likeness.OF_TEST
+        ]
+        has_side_metrics = all(find_key(name, scores) for name in self._spec.side_metrics)
+        if not (found and has_side_metrics and self.reads_output) or self._has_read_an_epoch:
+            return False
+        held_out = [key for key in found if is_marked_held_out(key)]
+        self._hooks_key = (held_out or found)[0]
+        self._stop_reading()
+        return True
+
+    def _report_own(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
+        metric = self._spec.metric
+        if self._hooks_key in metrics and find_key(metric, metrics) != self._hooks_key:
+            if not find_key(metric, [self._hooks_key]):
+                self._trial.note(
+                    "one set", f"{metric} is taken from {self._hooks_key}. For another, name it as `metric`."
+                )
+            metrics = metrics | {metric: metrics[self._hooks_key]}
+        if self.reads_output and find_key(metric, metrics):
+            self._stop_reading()
+            if self._has_read_an_epoch:  # it prints what it reports, and that must not count twice
+                self._continuation.reread()
+        self._send(metrics, checkpoint, Line("", metrics).position)
+
+    def _stop_reading(self) -> None:
+        self.reads_output = False
+        self._held = None

@@ -1,0 +1,41 @@
+"""Tells which trainer a config file is for, and where that trainer takes its output folder and its seed."""
+
+from typing import NamedTuple
+
+from tuner.space import dotted
+from tuner.trainers import axolotl, huggingface, joeynmt, llamafactory, torchtune, trl
+from tuner.trainers.frontend import Config, Frontend
+
+# A script of the user's own, whose file holds `TrainingArguments`.
+SCRIPT = Frontend(
+    "the Hugging Face Trainer",
+    lambda config: huggingface.SIGNS.prove(set(config)),
+    command=lambda config, path: None,
+    how_to_give_a_dev_set=lambda config: None,
+    lora_keys={},
+    lora_switch={},
+    all_linear={},
+    defaults={"learning_rate": 5e-5},
+)
+_FRONTENDS = (axolotl.FRONTEND, llamafactory.FRONTEND, trl.FRONTEND, SCRIPT)
+
+
+class OwnKeys(NamedTuple):
+    """These keys of a trainer's config must be each trial's own."""
+
+    folder: str
+    seed: str
+
+
+def frontend_of(config: Config) -> Frontend | None:
+    return next((frontend for frontend in _FRONTENDS if frontend.is_its_config(config)), None)
+
+
+def own_keys(config: Config) -> OwnKeys | None:
+    flat = dotted.flatten(config)
+    if frontend_of(config) or torchtune.is_its_config(flat) or axolotl.SIGNS.prove(set(config)):
+        return OwnKeys("output_dir", "seed")
+    if joeynmt.SIGNS.prove({key.removeprefix("training.") for key in flat if key.startswith("training.")}):
+        section = "" if "model_dir" in config else "training."  # JoeyNMT 2.3 has moved both to the top
+        return OwnKeys(f"{section}model_dir", f"{section}random_seed")
+    return None

@@ -1,0 +1,54 @@
+"""Fits the Trainer's arguments to a file of TRL, LLaMA-Factory or Axolotl: their names, and LoRA's keys."""
+
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.space.document import validate
+from tuner.trainers.config_files import frontend_of
+from tuner.trainers.frontend import Config, Frontend
+from tuner.training.config import Lora
+
+
+def in_its_names(frontend: Frontend, values: dict[str, Any], removals: list[str]) -> dict[str, Any]:
+    """Return the values under the front end's keys. A key that would override them is added to `removals`."""
+    renamed = {frontend.key(key): value for key, value in values.items()}
+    if 0 < renamed.get("warmup_steps", 0) < 1 and frontend.warmup_share_key != "warmup_steps":
+        renamed[frontend.warmup_share_key] = renamed.pop("warmup_steps")
+        removals.append("warmup_steps")
+    removals[:] = [key for key in removals if key not in renamed]
+    return renamed
+
+
+def lora_values(frontend: Frontend, into: Config, config: Config, is_built_in: bool) -> dict[str, Any]:
+    """Return the keys that give the file the winner's LoRA. A rate does not carry over between LoRA and full tuning."""
+    source = None if is_built_in else frontend_of(config)
+    if not frontend.lora_keys or not (is_built_in or (source and source.lora_keys)):
+        return {}
+    lora = _lora_of(config, source)
+    if lora is None and frontend.uses_lora(into):
+        raise InputError("The search tuned all the weights, and this file uses LoRA, whose best rate is far higher.")
+    if lora is None:
+        return {}
+    values = {} if frontend.uses_lora(into) else dict(frontend.lora_switch)
+    values |= {frontend.lora_keys[name]: value for name, value in lora.items() if name != "modules"}
+    if modules := lora.get("modules"):
+        values[frontend.lora_keys["modules"]] = (
+            ",".join(modules) if frontend.lora_keys["modules"] == "lora_target" else modules
+        )
+        values |= {key: None for key in frontend.all_linear if key not in values}
+    elif "modules" in lora:
+        values |= frontend.all_linear
+    return values
+
+
+def _lora_of(config: Config, source: Frontend | None) -> dict[str, Any] | None:
+    """Return the LoRA settings under our names. Of another front end's, only those that its config sets are known."""
+    if source is None:
+        given = config.get("lora")
+        return None if given in (None, False) else validate(Lora, {} if given is True else given).model_dump()
+    if not source.uses_lora(config):
+        return None
+    given = {name: config[key] for name, key in source.lora_keys.items() if config.get(key) is not None}
+    if all(config.get(key) == value for key, value in source.all_linear.items()):
+        given["modules"] = None
+    return validate(Lora, given).model_dump(exclude_unset=True)

@@ -1,0 +1,196 @@
+"""Implements `tuner init --from`, which writes a space file around a trainer's own config."""
+
+import math
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tuner.curves import known_mode
+from tuner.errors import InputError
+from tuner.space import yaml_io
+from tuner.space.document import Document
+from tuner.space.params import is_number
+from tuner.trainers import axolotl, trl
+from tuner.trainers.config_files import SCRIPT, frontend_of
+from tuner.trainers.frontend import Config, Frontend
+from tuner.trainers.inspect.starter import rate_range
+
+_EVALUATIONS = 8  # a run, unless the file's own number suits
+_SUITABLE_EVALUATIONS = range(4, 21)  # enough to prune by, and not so many that saving at each takes long
+_COUNTS_EVALUATIONS = ("early_stopping_patience", "early_stopping_steps")
+_TRL_RATES = {"sft": 2e-5, "reward": 1e-4}  # its other trainers have 1e-6
+
+
+class Starter(NamedTuple):
+    text: str
+    notes: list[str]
+
+
+def refuse_trainers_file(path: Path) -> None:
+    """If this is a trainer's config and no space file, say how to make one of it."""
+    try:
+        config = _read(path)
+    except InputError:
+        return
+    frontend = None if {"space", "parameters"} & config.keys() else frontend_of(config)
+    if frontend:
+        words = ["tuner", "init", "--from", str(path)]
+        words += [] if frontend.command(config, path) else ["--command", "python YOUR_SCRIPT.py"]
+        raise InputError(
+            f"{path} is a config for {frontend.title}, not a space file. To search around it, run: {shlex.join(words)}"
+        ) from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return Document.read(path, yaml_io.pyyaml_scalar).data
+
+
+def space_from(path: Path, command: str | None = None) -> Starter:
+    config = _read(path)
+    if {"space", "parameters"} & config.keys():
+        raise InputError(f"{path} is a space file or a sweep already. Run it with `tuner run`.")
+    frontend = frontend_of(config) or SCRIPT
+    command = _with_config(command, path) if command else frontend.command(config, path)
+    if command is None:
+        raise InputError(
+            f"{path} does not show which program reads it. Add the command that trains it, "
+            f'as in --command "python train.py {path}".'
+        )
+    if advice := frontend.how_to_give_a_dev_set(config):
+        raise InputError(f"{path} has no dev set, and trials are compared on one. {advice} Then run this again.")
+    count, in_trials = _evaluations(config, frontend)
+    space, defaults = _ranges(config, frontend, command, path)
+    lines = [
+        f"# A search around {path.name}, whose values are the baseline. It and its output folder stay as they are.",
+        _line("command", command),
+        _line("config", str(path)),
+        *_goal(config, command),
+        _line("max_epochs", count, "how many times a run evaluates"),
+        *([_line("only_in_trials", in_trials, "not in the result")] if in_trials else []),
+        *([_line("config_defaults", defaults, "what the trainer takes, as the file is silent")] if defaults else []),
+        "",
+        "space:",
+        *(f"  {key}: {values}" for key, values in space.items()),
+        *_lora_lines(config, frontend),
+        "",
+        "search: {trainings: 8}  # the most that it spends, confirmation too, in whole trainings",
+        "confirm: true  # train the best again on fresh seeds, until luck is ruled out",
+        "# resources: {gpus: 2}  # a trial has one GPU. Give it as many as your own runs have, or its batch differs",
+    ]
+    notes = []
+    if in_trials and _strategy(config) == "no" and frontend in (trl.FRONTEND, SCRIPT):
+        how = "names its split as dataset_test_split" if frontend is trl.FRONTEND else "gives the Trainer eval_dataset"
+        notes.append(f"{path} never evaluates, and trials must. They need a dev set: see that your set-up {how}.")
+    return Starter("\n".join([*lines, ""]), notes)
+
+
+def _line(key: str, value: Any, comment: str = "") -> str:
+    return f"{key}: {yaml_io.inline(value)}" + (f"  # {comment}" if comment else "")
+
+
+def _with_config(command: str, path: Path) -> str:
+    """Put the placeholder where the command names the file, or else at its end."""
+    if "${config}" in command or "${args" in command:
+        return command
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise InputError(f"--command cannot be split into words: {str(error).lower()}.") from None
+
+    def as_typed(word: str) -> str:
+        flag, equals, value = word.rpartition("=")
+        return f"{flag}{equals}${{config}}" if Path(value).resolve() == path.resolve() else shlex.quote(word)
+
+    typed = " ".join(map(as_typed, words))
+    return typed if "${config}" in typed else f"{typed} ${{config}}"
+
+
+def _goal(config: Config, command: str) -> list[str]:
+    is_rewarded = bool({"grpo", "rloo"} & set(command.split()))
+    metric = str(config.get("metric_for_best_model") or ("reward" if is_rewarded else "loss")).removeprefix("eval_")
+    is_greater = config.get("greater_is_better")
+    if is_greater is None:
+        is_greater = (known_mode(metric) or ("min" if metric.endswith("loss") else "max")) == "max"
+    return [_line("metric", f"eval_{metric}"), _line("mode", "max" if is_greater else "min")]
+
+
+def _strategy(config: Config) -> str:
+    return config.get("eval_strategy") or config.get("evaluation_strategy") or "no"
+
+
+def _own_evaluations(config: Config, frontend: Frontend) -> int | None:
+    """Return how often the file's run evaluates, if that does not depend on the size of its data."""
+    steps, every = config.get("max_steps") or -1, config.get("eval_steps")
+    if _strategy(config) == "epoch" and steps < 0:
+        return math.ceil({**frontend.defaults, **config}.get(frontend.key("num_train_epochs"), 3))
+    if _strategy(config) == "steps" and steps > 0 and is_number(every) and every >= 1:
+        return math.ceil(steps / every)
+    return None
+
+
+def _evaluations(config: Config, frontend: Frontend) -> tuple[int, dict[str, Any]]:
+    """Return how often a trial evaluates, and the settings that make it so."""
+    own = _own_evaluations(config, frontend)
+    has_plateau = config.get(frontend.key("lr_scheduler_type")) == "reduce_lr_on_plateau"
+    counts_them = has_plateau or any(map(config.get, _COUNTS_EVALUATIONS))
+    if own and (own in _SUITABLE_EVALUATIONS or counts_them):
+        return own, {}
+    if counts_them:
+        raise InputError(
+            "This training counts its evaluations, so trials must evaluate as it does, and the file does not show how "
+            "often that is. Set max_steps and eval_steps in it, or eval_strategy: epoch."
+        )
+    steps = config.get("max_steps") or -1
+    count = min(_EVALUATIONS, steps) if steps > 1 else _EVALUATIONS
+    key = "evaluation_strategy" if "evaluation_strategy" in config else "eval_strategy"
+    settings: dict[str, Any] = {key: "steps", "eval_steps": 1 / count}
+    if config.get("load_best_model_at_end"):  # for which saves and evaluations must go together
+        settings |= {"save_strategy": "steps", "save_steps": 1 / count}
+    clashing = ["evals_per_epoch", "eval_delay", *(["saves_per_epoch"] if "save_steps" in settings else [])]
+    settings |= {key: 0 if key == "eval_delay" else None for key in clashing if config.get(key)}
+    if config.get("do_eval") is False:
+        settings["do_eval"] = True
+    return count, settings
+
+
+def _ranges(config: Config, frontend: Frontend, command: str, path: Path) -> tuple[dict[str, str], dict[str, Any]]:
+    """Return the range of each searched key, and the trainer's default for those that the file does not set."""
+    default_rate = frontend.defaults.get("learning_rate") if frontend.is_its_config(config) else None
+    if frontend is trl.FRONTEND:
+        default_rate = next((rate for method, rate in _TRL_RATES.items() if method in command.split()), 1e-6)
+    defaults: dict[str, Any] = {"learning_rate": default_rate, "max_grad_norm": 1.0}
+    rate = config.get("learning_rate", default_rate)
+    if not is_number(rate) or rate <= 0:
+        raise InputError(
+            f"{path} has no learning_rate at its top level. For another layout, see `tuner init own_command`."
+        )
+    space = {"learning_rate": rate_range(rate)}
+
+    if config.get(frontend.key("lr_scheduler_type")) not in ("constant", "reduce_lr_on_plateau"):
+        space |= _warmup_range(config, frontend)
+    defaults |= {"warmup_steps": 0.0, "warmup_ratio": 0.0}
+    if clip := config.get("max_grad_norm", 1.0):
+        space["max_grad_norm"] = f"{{type: float, low: {clip / 5:.3g}, high: {clip * 5:.3g}, log: true}}"
+    return space, {key: value for key, value in defaults.items() if key in space and config.get(key) is None}
+
+
+def _warmup_range(config: Config, frontend: Frontend) -> dict[str, str]:
+    """Search the key that the file's warmup goes by."""
+    steps = config.get("warmup_steps")
+    as_share = "{type: float, low: 0.01, high: 0.3, log: true}  # a share of the run"
+    if is_number(steps) and steps >= 1:
+        return {"warmup_steps": f"{{type: int, low: {max(1, steps // 4):.0f}, high: {steps * 3:.0f}, log: true}}"}
+    if frontend is axolotl.FRONTEND:  # to which 0 steps override a share, and whose default is neither
+        return {"warmup_ratio": as_share} if steps is None and config.get("warmup_ratio") is not None else {}
+    if steps:
+        return {"warmup_steps": as_share}
+    return {"warmup_ratio" if "warmup_ratio" in config else frontend.warmup_share_key: as_share}
+
+
+def _lora_lines(config: Config, frontend: Frontend) -> list[str]:
+    """Offer the rank, which is rarely worth one of a few trainings."""
+    key = frontend.lora_keys.get("rank", "")
+    rank = config.get(key)
+    if not (frontend.uses_lora(config) and isinstance(rank, int)):
+        return []
+    return [f"  # {key}: {{choices: {sorted({max(1, rank // 2), rank, rank * 2})}}}  # with more trainings to spend"]

@@ -1,0 +1,83 @@
+"""Knows the config files of TRL's command line, as in `trl sft --config sft.yaml`."""
+
+import contextlib
+import itertools
+import json
+import re
+from pathlib import Path
+
+from tuner.trainers.frontend import Config, Frontend
+
+_KEYS_OF_METHOD = {
+    "grpo": {"num_generations", "reward_funcs", "reward_model_name_or_path"},
+    "kto": {"desirable_weight", "undesirable_weight"},
+    "reward": {"center_rewards_coefficient"},
+    "dpo": {"beta", "precompute_ref_log_probs", "max_prompt_length", "sync_ref_model", "f_divergence_type"},
+    "sft": {"packing", "dataset_text_field", "assistant_only_loss", "completion_only_loss"},
+}
+_DATA_SUFFIXES = {".jsonl", ".json", ".csv", ".parquet", ".arrow", ".txt"}
+# The words by which `datasets` assigns a folder's files to a split.
+_WORDS_OF_SPLIT = {"test": "test|testing|eval|evaluation", "validation": "validation|valid|dev|val"}
+
+
+def _is_its_config(config: Config) -> bool:
+    has_data = "dataset_name" in config or "datasets" in config
+    return "model_name_or_path" in config and has_data and "do_train" not in config  # which transformers' scripts need
+
+
+def _command(config: Config, path: Path) -> str | None:
+    return None if path.suffix == ".json" else f"trl {_method(config, path)} --config ${{config}}"
+
+
+def _method(config: Config, path: Path) -> str:
+    """Tell the kind of training by the file's name, else by its keys, else by the columns of its data."""
+    words = re.findall("[a-z]+", path.stem.lower())
+    named = [method for method in (*_KEYS_OF_METHOD, "rloo") if method in words]
+    if len(named) == 1:
+        return named[0]
+    by_keys = next((method for method, keys in _KEYS_OF_METHOD.items() if keys & config.keys()), None)
+    return by_keys or ("dpo" if "rejected" in _columns(config) else "sft")
+
+
+def _local_files(config: Config) -> list[Path]:
+    folder = Path(str(config.get("dataset_name")))
+    files = itertools.islice(folder.rglob("*"), 10_000)
+    return (
+        sorted(path.relative_to(folder) for path in files if _DATA_SUFFIXES & {*path.suffixes})
+        if folder.is_dir()
+        else []
+    )
+
+
+def _columns(config: Config) -> list[str]:
+    for path in _local_files(config):
+        with contextlib.suppress(OSError, ValueError, TypeError), Path(config["dataset_name"], path).open("rb") as file:
+            return list(json.loads(file.readline(2**24)))
+    return []
+
+
+def _how_to_give_a_dev_set(config: Config) -> str | None:
+    if config.get("datasets"):
+        return None if config.get("test_split_size") else "Add `test_split_size: 0.05`, which holds out that share."
+    split = config.get("dataset_test_split", "test")
+    files = [str(path) for path in _local_files(config)]
+
+    def has(name: str) -> bool:
+        return any(re.search(rf"(?<![a-z])({_WORDS_OF_SPLIT[name]})(?![a-z])", file) for file in files)
+
+    if not files or split not in _WORDS_OF_SPLIT or has(split):
+        return None
+    if other := next(filter(has, _WORDS_OF_SPLIT), None):
+        return f"Add `dataset_test_split: {other}`, which {config['dataset_name']} has."
+    return f"Move a few hundred rows out of the training data, into {config['dataset_name']}/{split}.jsonl."
+
+
+FRONTEND = Frontend(
+    "TRL",
+    _is_its_config,
+    _command,
+    _how_to_give_a_dev_set,
+    lora_keys={"rank": "lora_r", "alpha": "lora_alpha", "dropout": "lora_dropout", "modules": "lora_target_modules"},
+    lora_switch={"use_peft": True},
+    all_linear={"lora_target_modules": "all-linear"},
+)
