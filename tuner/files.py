@@ -14,12 +14,16 @@ from typing import Any
 
 from tuner.errors import InputError
 
-# Any other encoding could only be guessed at, and a wrong guess would change the words without a sign.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_UNICODE = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-8"]
+# Excel's plain CSV on Western Windows. Given more code pages, the detector misreads languages that it does not know.
+_WESTERN = "cp1252"
 
 
-def read_text(path: Path, limit: int | None = None, is_log: bool = False) -> str:
-    """Read a UTF-8, UTF-16 or UTF-32 file as text with `\\n` line ends. Only a log may hold undecodable bytes."""
+def read_text(path: Path, limit: int | None = None, is_log: bool = False, notes: list[str] | None = None) -> str:
+    """Read a UTF-8, UTF-16 or UTF-32 file as text with `\\n` line ends. Only a log may hold undecodable bytes.
+
+    A caller that takes `notes` also gets Excel's Western encoding, with a note.
+    """
     import chardet
 
     try:
@@ -35,19 +39,26 @@ def read_text(path: Path, limit: int | None = None, is_log: bool = False) -> str
         raise InputError(f"{path}: a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
     if data.startswith((b"PK\x03\x04", b"\x1f\x8b")):
         raise InputError(f"{path}: a compressed file or a workbook, not text. Unpack it, or save it as UTF-8 text.")
-    encoding = chardet.detect(data, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"]
+    known = _UNICODE if notes is None else [*_UNICODE, _WESTERN]
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=known, no_match_encoding=known[-1])[
+        "encoding"
+    ]
     try:
         text = data.decode(encoding or "utf-8", "replace" if is_log else "strict")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
+    if notes is not None and "1252" in str(encoding) and (word := re.search(r"\w{0,20}[^\x00-\x7f]\S{0,20}", text)):
+        notes.append(
+            f"{path} is not Unicode, and is read as {encoding}, as in '{word[0]}'. If that is wrong, save it as UTF-8."
+        )
     # A lone CR ends lines only in a file without LF: elsewhere it would shift parallel text out of line.
     return re.sub(r"\r+\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
 
 
-def read_lines(path: Path) -> list[str]:
+def read_lines(path: Path, notes: list[str] | None = None) -> list[str]:
     """Read a file's lines, without trailing blank ones. Unlike in `splitlines`, a form feed or U+2028 ends no line."""
-    lines = read_text(path).split("\n")
+    lines = read_text(path, notes=notes).split("\n")
     while lines and not lines[-1].strip():
         lines.pop()
     return lines

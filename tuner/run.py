@@ -52,14 +52,16 @@ def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
     """Check the input, then show the most that the search can cost and how a past `log` would be read."""
     from tuner.log_parsing.preview import preview
     from tuner.runtime.driver import cluster, resources
-    from tuner.views.dry_run import describe
+    from tuner.views.dry_run import describe, describe_data
     from tuner.views.terminal import Terminal
 
     space = _load(source, options)
     terminal = Terminal(options.quiet)
     is_local = cluster.chosen_address(options.address) is None
-    _check(space, is_local, terminal)
+    data = _check(space, is_local, terminal).found.data
     terminal.say(describe(space.spec))
+    if data:
+        terminal.say(describe_data(data))
     try:
         if is_local:
             resources.check_this_machine(space.spec.resources)

@@ -1,6 +1,7 @@
 """The tokens that a language model is taught: BOS, long texts, prompts, chats and datasets."""
 
 import json
+import re
 
 import datasets
 import numpy as np
@@ -82,7 +83,8 @@ def test_only_the_assistants_turns_are_in_the_loss(tmp_path, template):
     config = config_of(
         tiny_text.llama(tmp_path / "model", template), jsonl(tmp_path, {"messages": CHAT}), block_size=128
     )
-    assert [predicted for _, predicted in taught(config)] == ["yes<|end|>Say▁yes.<|end|>"]
+    thought = "<think></think>" * (template == THINKING)  # a model that is asked must write that too
+    assert [predicted for _, predicted in taught(config)] == [f"yes<|end|>{thought}Say▁yes.<|end|>"]
     trainer = trainer_of(config)
     split = trainer.data.splits["dev"]
     ids = trainer.data.tokenizer.apply_chat_template(CHAT, return_tensors="pt")["input_ids"]
@@ -105,7 +107,7 @@ def test_what_could_be_read_in_two_ways_is_read_as_text_with_a_note(llama, tmp_p
     for source, words in {str(tmp_path / "a.tsv"): "read as plain text", rows: "read by its `text`"}.items():
         config = config_of(llama, source)
         assert taught(config)[0][1].startswith("▁go")
-        assert [words in note for note in tasks.prepare(tasks.parse(config), thorough=True).notes] == [True]
+        assert words in tasks.prepare(tasks.parse(config), thorough=True).notes[0]
 
 
 def test_a_model_that_every_trial_would_fail_on_is_refused_first(tmp_path):
@@ -217,3 +219,25 @@ def test_a_missing_column_or_a_broken_file_is_named(llama, corpus, tmp_path):
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(InputError, match=r"a.parquet: not a whole Parquet file"):
         trainer_of(config_of(llama, str(path)))
+
+
+@pytest.mark.parametrize("lora", [None, {"rank": 2}])
+def test_the_saved_model_stops_at_the_token_that_ends_its_turn(llama, tmp_path, lora):
+    trainer = trainer_of(config_of(llama, jsonl(tmp_path, {"messages": CHAT})), lora=lora)
+    (tmp_path / "saved").mkdir()
+    trainer.task.save(tmp_path / "saved")
+    shipping.finish(trainer.config, tmp_path / "saved")
+    stops = transformers.GenerationConfig.from_pretrained(tmp_path / "saved").eos_token_id
+    assert stops == trainer.data.tokenizer.convert_tokens_to_ids(["</s>", "<|end|>"])
+
+
+def test_the_dry_run_counts_the_loss_and_shows_each_kind_of_turn_once(llama, tmp_path, cli):
+    short = {"messages": [CHAT[1], CHAT[4]]}
+    rows = jsonl(tmp_path, short, short, {"messages": [CHAT[0], CHAT[3], CHAT[2]]})
+    config = {"model": llama, "data": {"train": rows, "dev": rows, "block_size": 100}}
+    space = {"train": "lm", "metric": "loss", "max_epochs": 1, "config": config}
+    (tmp_path / "s.yaml").write_text(json.dumps(space | {"space": {"learning_rate": {"choices": [0.1]}}}))
+    out = cli("run", "s.yaml", "--dry-run")[1]
+    assert "3 rows, as 3 examples, with 22 tokens in the loss" in out
+    assert [f"rows.jsonl:{number}:" in out for number in (1, 2, 3)] == [True, False, True]
+    assert re.findall(r"\[\[(.*)\]\]\n", out.replace(" ", "").replace("▁", "")) == ["Sayyes.<|end|>", "yes<|end|>"]

@@ -11,7 +11,7 @@ import transformers
 from tests.helpers import tiny_text
 from tests.helpers.training import fitted, trainer_of
 from tuner.errors import InputError
-from tuner.training import tasks
+from tuner.training import shipping, tasks
 from tuner.training.evaluate import evaluate
 
 PAIRS = [("yes", "ja"), ("no", "nie"), ("a cow", "die kuh"), ("good", "gut")]
@@ -136,3 +136,45 @@ def test_every_kind_of_table_gives_the_same_pairs(tmp_path, form):
     dev = data.splits["dev"]
     sources = [data.source_units.decode(np.array(row[:-1])) for row in dev.sources]
     assert list(zip(sources, dev.references, strict=True)) == PAIRS
+
+
+@pytest.mark.parametrize("lora", [None, {"rank": 2}])
+@pytest.mark.parametrize("side", ["source_language", "target_language"])
+@pytest.mark.parametrize("family", ["nllb", "mbart", "mbart50"])
+def test_a_new_language_starts_as_its_relative_and_ships(translation, tmp_path, family, side, lora):
+    config = translation(family) | {"lora": lora}
+    code = "grk_Latn" if family == "nllb" else "gk_IT"
+    new = config | {side: code, "new_languages": {code: config[side]}}
+    related, added = (trainer_of(keys) for keys in (config, new))
+    losses = [evaluate(one.task, one.data, "dev", one.config)[0]["loss"] for one in (related, added)]
+    assert losses[1] == pytest.approx(losses[0], abs=0.02)  # the softmax has one more entry
+    ids = added.data.tokens.tokenizer.convert_tokens_to_ids([code, config[side]])
+    assert torch.equal(*added.model.get_input_embeddings().weight[ids])
+    added.fit()
+    (saved := tmp_path / "saved").mkdir()
+    added.task.save(saved)
+    shipping.finish(added.config, saved)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(saved)
+    inputs = plain_inputs(tokenizer, family)
+    assert inputs["input_ids"][2].tolist() == added.data.splits["dev"].sources[2].tolist()
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(saved)
+    first = tokenizer.convert_ids_to_tokens(model.generate(**inputs, max_new_tokens=3)[0])
+    assert new["target_language"] in first[:2]
+    assert trainer_of(new, model=str(saved)).data.tokens.new_rows == {}
+
+
+@pytest.mark.parametrize(("language", "offer"), [("de", "It has deu_Latn."), ("grk_Latn", "Its codes are like")])
+def test_a_missing_language_is_offered_its_own_code_or_a_new_one_and_no_stranger(translation, language, offer):
+    with pytest.raises(InputError, match=f"{offer}.*new_languages: {{{language}: "):
+        trainer_of(translation("nllb"), target_language=language)
+
+
+def test_a_pair_that_is_too_long_can_be_skipped_and_the_first_is_shown(translation, tmp_path):
+    config = translation("nllb")
+    (tmp_path / "p.tsv").write_text(f"{'long ' * 20}\tlang\nyes\tja\n")
+    with pytest.raises(InputError, match=r"data.too_long: skip"):
+        trainer_of(config)
+    data = trainer_of(config, data=config["data"] | {"too_long": "skip"}).data
+    assert data.splits["dev"].references == ["ja"]
+    assert "1 of 2 pairs are skipped" in data.notes[0]
+    assert data.examples_as_seen()[0][1].replace(" ", "") == "fra_Latnyes</s>→</s>deu_Latn[[ja</s>]]"

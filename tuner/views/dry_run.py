@@ -1,6 +1,8 @@
-"""Describes a space as it was understood, and the most that its search can cost."""
+"""Describes a space as it was understood, the most that its search can cost, and a built-in task's data."""
 
 import math
+import re
+import textwrap
 
 from tuner.record.record import Record
 from tuner.search.budget import runs_held_back
@@ -8,10 +10,13 @@ from tuner.search.confirmation import rounds
 from tuner.search.forecast.rungs import rung_levels
 from tuner.space.params import Param
 from tuner.space.spec import Spec
+from tuner.training.tasks import Data
 from tuner.views.cost import most_cost
 from tuner.views.text import count, duration, printable, settings
 
 _NAME_WIDTH = 11
+_PLAIN = r"(?:(?!\[\[|\]\]).)"  # a character that is no bracket of ours
+_LONG_STRETCH = re.compile(rf"({_PLAIN}{{400}}){_PLAIN}{{100,}}({_PLAIN}{{200}})", re.DOTALL)
 
 
 def describe(spec: Spec) -> str:
@@ -35,6 +40,21 @@ def describe(spec: Spec) -> str:
         "A trial": f"{count(resources.workers, 'worker')} with {resources.cpus:g} CPU and {gpus}",
     }
     return printable("\n".join(name.ljust(_NAME_WIDTH) + text for name, text in rows.items() if text))
+
+
+def describe_data(data: Data) -> str:
+    """Count what each split holds, and show examples with what is in the loss between `[[` and `]]`."""
+    lines = [""]
+    for name in ("train", "dev", "test"):
+        if split := data.splits.get(name):
+            examples = f"{count(len(split.tokens), 'example')}, with {count(split.tokens.sum(), 'token')} in the loss"
+            rows = f"{count(split.rows, 'row')}, as " if split.rows else ""
+            lines.append(name.capitalize().ljust(_NAME_WIDTH) + rows + examples)
+    lines += ["", "As the model will see them, with what is in the loss between [[ and ]]:"]
+    for place, text in data.examples_as_seen():
+        shortened = _LONG_STRETCH.sub(r"\1 … \2", text)
+        lines += ["", f"{place}:", textwrap.indent(shortened.rstrip("\n"), "  ")]
+    return printable("\n".join(lines))
 
 
 def _range(param: Param) -> str:

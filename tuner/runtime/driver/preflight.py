@@ -32,6 +32,8 @@ class Checked:
     """These are the files that a built-in task's manifests name."""
     bleu_tokenizer: str | None = None
     """The metric uses this tokenizer, which may depend on what is installed."""
+    data: tasks.Data | None = None
+    """This is a built-in task's data."""
 
 
 def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> Checked:
@@ -59,6 +61,7 @@ def _with_task_inputs(checked: Checked, spec: Spec, folder: Path) -> Checked:
         config = tasks.parse(spec.trial_config(space_check.corners(spec)[-1]))
         data = tasks.prepare(config, thorough=True)
         checked.recordings = [path.absolute() for path in data.recordings]
+    checked.data = data
     checked.bleu_tokenizer = space_check.yardstick(config, data).get("tokenizer")
     return checked
 

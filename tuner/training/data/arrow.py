@@ -42,7 +42,22 @@ def arrow_records(source: Dataset | str, role: str) -> Iterator[TableRow]:
         tables = dataset.with_format("arrow").iter(_ROWS_AT_ONCE)
     rows = (row for table in tables for row in table.to_pylist())
     for number, row in enumerate(rows, 1):
-        yield TableRow(f"{label}, row {number}", {column_name(key): value for key, value in row.items()})
+        yield TableRow(f"{label}, row {number}", {column_name(key): _of_column(cell) for key, cell in row.items()})
+
+
+def _of_column(cell: Any) -> Any:
+    """A column that is itself a mapping keeps its empty cells, as `translation` does."""
+    return {key: _as_saved(value) for key, value in cell.items()} if isinstance(cell, dict) else _as_saved(cell)
+
+
+def _as_saved(cell: Any) -> Any:
+    """Drop the nulls that Arrow gives each mapping in a column for the keys of the others."""
+    if isinstance(cell, list) and cell and isinstance(cell[0], tuple):  # Arrow's map type
+        cell = dict(cell)
+    if isinstance(cell, dict):
+        return {key: _as_saved(value) for key, value in cell.items() if value is not None}
+    is_nested = isinstance(cell, list) and cell and not isinstance(cell[0], float)  # samples of audio are many
+    return list(map(_as_saved, cell)) if is_nested else cell
 
 
 def _parquet_tables(path: str) -> Iterator[Any]:

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -48,6 +48,7 @@ def _dataset_or_path(value: Any) -> Dataset | str:
 
 DataPath = Annotated[str, AfterValidator(existing_path)]
 Source = Annotated[Dataset | str, BeforeValidator(_dataset_or_path)]
+TooLong = Literal["refuse", "skip", "cut"]
 Kind = TypeVar("Kind")
 
 
@@ -58,6 +59,8 @@ class DataFiles(Settings, Generic[Kind]):
     train_limit: int | None = Field(default=None, ge=1)
     """Use only this many examples, from the start."""
     dev_limit: int | None = Field(default=None, ge=1)
+    too_long: Literal["refuse", "skip"] = "refuse"
+    """This says what to do with a row that is longer than the model takes."""
 
     def splits(self) -> dict[str, tuple[Kind, int | None]]:
         """Return the source and the limit of each split that is given."""

@@ -16,25 +16,58 @@ from tuner.space.dotted import MISSING
 
 Row = tuple[int, list[str]]
 _QUOTED = re.compile(r'"([^"]|"")*"')
+_QUOTED_OVER_LINES = re.compile(r'(?:^|(?<=\t))"(?:[^"]|"")*+"(?=\t|$)', re.MULTILINE)
+_TOTAL = re.compile(
+    r"(grand |sub)?(totals?|sum|count|summe|gesamt|totale|totaal|somme)\W*(\d+( \w+)?\)?)?", re.IGNORECASE
+)
+_FIGURE = re.compile(r"[-+\d\s.,:%]*")
 
 
 class NoHeaderError(InputError):
     pass
 
 
-def split_rows(path: Path, lines: Sequence[str], delimiter: str, is_common_voice: bool = False) -> list[Row]:
-    """Return the line number and the cells of each row that is not empty."""
-    if delimiter == "\t":
-        # In TSV a quote is text, unless every cell that has one is wrapped the way a spreadsheet wraps it.
-        # A quotation on its own is wrapped too, so it takes a doubled quote or a file of wrapped cells to tell.
-        cells = [cell for line in lines for cell in line.split("\t") if cell]
-        quoted = [cell for cell in cells if '"' in cell]
-        all_wrapped = all(_QUOTED.fullmatch(cell) for cell in quoted)
-        mostly_quoted = len(quoted) * 2 > len(cells)
-        has_doubled_quote = any('""' in cell[1:-1] for cell in quoted)
-        uses_quoting = all_wrapped and (mostly_quoted or has_doubled_quote)
-        if is_common_voice or not uses_quoting:
-            return [(number, line.split("\t")) for number, line in enumerate(lines, 1) if line.strip()]
+def split_rows(path: Path, lines: Sequence[str], delimiter: str, notes: list[str], is_raw: bool = False) -> list[Row]:
+    """Return the line number and the cells of each row that is not empty. With `is_raw`, a quote is always text."""
+    if is_raw or (delimiter == "\t" and not _is_quoted(path, lines, notes)):
+        rows = [(number, line.split(delimiter)) for number, line in enumerate(lines, 1) if line.strip(f"{delimiter} ")]
+    else:
+        rows = _csv_rows(path, lines, delimiter)
+    if len(rows) > 1 and _is_total(rows[-1][1]):
+        notes.append(f"{path}:{rows.pop()[0]} is taken for a row of totals, and left out.")
+    return rows
+
+
+def _is_total(cells: list[str]) -> bool:
+    words = [cell.strip() for cell in cells if not _FIGURE.fullmatch(cell)]
+    return len(cells) > 1 and len(words) == 1 and bool(_TOTAL.fullmatch(words[0]))
+
+
+def _is_quoted(path: Path, lines: Sequence[str], notes: list[str]) -> bool:
+    """Say whether a TSV's quotes are a spreadsheet's. In most TSV files they are text."""
+    rows = [line.split("\t") for line in lines if line.strip()]
+    cells = [cell for row in rows for cell in row if cell]
+    quoted = [cell for cell in cells if '"' in cell]
+    if not quoted:
+        return False
+    if not all(_QUOTED.fullmatch(cell) for cell in quoted):  # then only a cell of several lines can explain them
+        is_ragged = len(set(map(len, rows))) > 1
+        return is_ragged and '"' not in _QUOTED_OVER_LINES.sub("", "\n".join(lines))
+    if len(quoted) * 2 > len(cells) or any('""' in cell[1:-1] for cell in quoted):
+        return True
+    # Excel wraps just the cells that hold a comma, or in some countries a semicolon. A quotation is wrapped too.
+    is_excels = any(all((mark in cell) == ('"' in cell) for cell in cells) for mark in ",;")
+    number = next(number for number, line in enumerate(lines, 1) if '"' in line)
+    if is_excels:
+        notes.append(f"{path}:{number}: the quotes around such cells are taken for a spreadsheet's, and left out.")
+    else:
+        notes.append(
+            f"{path}:{number}: the quotes around such cells are kept as text. If they are not, save it as CSV."
+        )
+    return is_excels
+
+
+def _csv_rows(path: Path, lines: Sequence[str], delimiter: str) -> list[Row]:
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = []
     start = 1
@@ -104,9 +137,11 @@ def _parsed(path: Path, first_line: int, text: str) -> Any:
         raise InputError(f"{path}:{number}: not JSON ({problem}). Write one whole object on each line.") from None
 
 
-def read_records(path: Path, wanted: Sequence[Sequence[str]], title_rows: int = 19) -> Iterable[TableRow]:
+def read_records(
+    path: Path, wanted: Sequence[Sequence[str]], notes: list[str], title_rows: int = 19
+) -> Iterable[TableRow]:
     """Read a table's rows by column name. Its header is the first row with a name from each of `wanted`."""
-    lines = read_lines(path)
+    lines = read_lines(path, notes)
     first_line = next((line for line in lines if line.strip()), "")
     if first_line.lstrip().startswith(("{", "[")):
         return json_records(path, lines)
@@ -116,7 +151,7 @@ def read_records(path: Path, wanted: Sequence[Sequence[str]], title_rows: int = 
             if all(set(names) & set(map(column_name, options)) for options in wanted):
                 # The lines down to the header are blanked, not dropped, so that rows keep their line numbers.
                 below_header = [""] * (index + 1) + lines[index + 1 :]
-                body = split_rows(path, below_header, delimiter, is_common_voice=line.startswith("client_id"))
+                body = split_rows(path, below_header, delimiter, notes, is_raw=line.startswith("client_id\t"))
                 return [TableRow(f"{path}:{number}", _cells(path, number, names, cells)) for number, cells in body]
     needs = " and one of ".join(", ".join(options) for options in wanted)
     found = f"The first line is {lines[0]!r:.80}" if lines else "The file is empty"

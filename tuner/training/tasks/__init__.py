@@ -38,6 +38,8 @@ class Split:
     """The number of predicted tokens in each example."""
     references: list[str] = field(default_factory=list)
     """The target texts. The training split needs only its first."""
+    rows: int | None = None
+    """This many rows were read. It is None where each row is one example."""
 
 
 @dataclass(kw_only=True)
@@ -55,6 +57,10 @@ class Data:
     recordings: list[Path] = field(default_factory=list)
     """The files that were read besides those that the config names."""
 
+    def examples_as_seen(self) -> list[tuple[str, str]]:
+        """Return the first training example of each kind as the model will see it, each after its place."""
+        raise NotImplementedError
+
     def describe(self) -> str:
         """Summarise the splits, so that the user can notice a header or a title that was read as data."""
         sizes = ", ".join(f"{len(split.tokens):,} {name}" for name, split in self.splits.items())
@@ -67,6 +73,10 @@ class Data:
         if has_same_lengths and train.references[:1] == dev.references[:1]:
             sentences.append("The dev set seems to be the training set.")
         return " ".join(sentences)
+
+
+def in_the_loss(text: str) -> str:
+    return f"[[{text}]]"
 
 
 class Task(Protocol):

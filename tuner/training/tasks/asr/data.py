@@ -103,6 +103,22 @@ class Data(tasks.Data):
     def examples(self, split: str) -> Split:
         return self.joined if split == JOINED and self.joined else self.splits[split]
 
+    def examples_as_seen(self) -> list[tuple[str, str]]:
+        train = self.splits["train"]
+        first = train.clips[0]
+        assert isinstance(first, Clip)
+        shown = [(first.place, f"{first.path.name} → {self._spelt(train)}")]
+        if self.joined:
+            shown.append(("clips that are joined, with timestamps", self._spelt(self.joined)))
+        return shown
+
+    def _spelt(self, split: Split) -> str:
+        options = {"decode_with_timestamps": True} if self.window else {"group_tokens": False}
+        prompt, labels = (
+            self.labeller.tokenizer.decode(ids, **options) for ids in (*(split.prompts or [[]])[:1], split.labels[0])
+        )
+        return prompt + tasks.in_the_loss(labels)
+
 
 def prepare(config: Config, thorough: bool) -> Data:
     hub.check_packages("asr", config, "soundfile", "soxr")
@@ -158,6 +174,8 @@ def _prepare(
     else:
         texts = [clip.text for clip, _ in measured["train"]]
         labeller = labels.CtcLabeller(source, model, language, texts, normalize, findings.notes)
+    if files.too_long == "skip" and isinstance(labeller, labels.WhisperLabeller):
+        measured = {name: _with_room(clips, labeller, findings.notes) for name, clips in measured.items()}
     splits = {name: _labelled(clips, labeller, windows[name], findings.faults) for name, clips in measured.items()}
     _refuse(findings.faults)
     paths = dict.fromkeys(clip.path for clips in measured.values() for clip, _ in clips)
@@ -206,14 +224,27 @@ def _measured(files: DataConfig, name: str, window: int, decode: bool, findings:
     with blaming(name):
         clips = read_clips(source, name, files.columns, limit, findings)
     measured = []
+    skipped = []
     for clip in clips:
         try:
             seconds = audio.measure(clip, decode)
-            if window and seconds > window:
-                raise ValueError(f"{seconds:.1f} s is longer than the model's window of {window} s. Split the clip")
-            measured.append((clip, seconds))
+            if not window or seconds <= window:
+                measured.append((clip, seconds))
+            elif files.too_long == "skip":
+                skipped.append(f"{clip.place}: {seconds:.1f} s")
+            else:
+                raise ValueError(
+                    f"{seconds:.1f} s is longer than the model's window of {window} s. Split the clip, "
+                    "or set data.too_long: skip"
+                )
         except ValueError as error:
             findings.faults.append(f"{clip.place}: {error}")
+    if skipped:
+        findings.notes.append(
+            f"{len(skipped):,} of {len(clips):,} clips are skipped, as over {window} s:{listing(skipped, most=3)}"
+        )
+    if skipped and not measured:
+        raise SettingError(("data", name), f"every clip is longer than the model's window of {window} s. Split them.")
     orders: dict[str, Sequence[Any]] = {
         "length": [seconds for _, seconds in measured],
         "text": [clip.text for clip in clips],
@@ -231,6 +262,17 @@ def _check_words(name: str, clips: list[Clip], normalize: Callable[[str], str], 
     if wordless:
         have = "1 clip has" if len(wordless) == 1 else f"{len(wordless):,} clips have"
         notes.append(f"{have} no words. What is heard in them counts as insertions:{listing(wordless, most=3)}")
+
+
+def _with_room(clips: Measured, labeller: labels.WhisperLabeller, notes: list[str]) -> Measured:
+    """Return the clips whose transcript fits the decoder, or all if none does, so that they are refused."""
+    fitting = [one for one in clips if len(labeller.encode(one[0].text)) <= labeller.room]
+    if 0 < len(fitting) < len(clips):
+        skipped = sorted(clip.place for clip, _ in set(clips) - set(fitting))
+        notes.append(
+            f"{len(skipped):,} of {len(clips):,} clips are skipped, for their long text:{listing(skipped, most=3)}"
+        )
+    return fitting or clips
 
 
 def _labelled(clips: Measured, labeller: labels.Labeller, window: int, faults: list[str]) -> Split:

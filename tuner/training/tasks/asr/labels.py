@@ -66,7 +66,7 @@ class WhisperLabeller:
     def fault(self, ids: list[int], seconds: float) -> str | None:
         """Return why the model cannot learn this transcript for a clip of this length, or None if it can."""
         if len(ids) > self.room:
-            return f"the transcript has {len(ids)} tokens, and the model takes {self.room}"
+            return f"the transcript has {len(ids)} tokens, and the model takes {self.room}. Or set data.too_long: skip"
         return None
 
 

@@ -13,8 +13,9 @@ from tuner.space.document import Settings
 from tuner.training.data import cache
 from tuner.training.data.arrow import arrow_records, is_arrow, split_names
 from tuner.training.data.source import Dataset, name_of, stamp
-from tuner.training.data.tables import TableRow, read_records
+from tuner.training.data.tables import NoHeaderError, TableRow, read_records
 from tuner.training.tasks.asr.clip import Clip, Findings, as_seconds, tidy
+from tuner.training.tasks.asr.headerless import headerless_records
 from tuner.training.tasks.asr.kaldi import kaldi_clips
 from tuner.training.tasks.asr.locate import located
 
@@ -44,7 +45,12 @@ def read_clips(source: Dataset | str, role: str, columns: Columns, limit: int | 
     elif (manifest := _manifest_in(path)).suffix == ".scp":
         clips = kaldi_clips(manifest, findings.faults)
     else:
-        clips = _clips(read_records(manifest, [audio_names, text_names]), audio_names, text_names, findings.faults)
+        try:
+            rows = read_records(manifest, [audio_names, text_names], findings.notes)
+        except NoHeaderError:
+            if columns != Columns() or not (rows := headerless_records(manifest, findings.notes)):
+                raise
+        clips = _clips(rows, audio_names, text_names, findings.faults)
     found = located(list(clips)[:limit], manifest, findings)
     if not found and not findings.faults:
         raise InputError(f"{path}: lists no recordings.")

@@ -1,5 +1,7 @@
 """Turns examples into blocks of tokens."""
 
+import collections
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Iterator
@@ -7,19 +9,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tuner.errors import InputError, listing
-from tuner.training.tasks.lm.chat import ChatError, encode_chat
+from tuner.errors import InputError, SettingError, listing
+from tuner.training.data.source import TooLong
+from tuner.training.tasks.lm.chat import EncodedChat
+from tuner.training.tasks.lm.template import Template
 from tuner.training.tasks.lm.texts import Chat, Example, Fault, Pair, Text
+from tuner.training.tasks.lm.turns import ChatError
 
 
 class Block(NamedTuple):
     ids: np.ndarray
     predicted: np.ndarray
     """This marks the tokens that count in the loss. The first never does, as nothing comes before it."""
+    kinds: frozenset[str] = frozenset()
+    """These are the kinds of turn that it has."""
+    place: str = ""
 
 
 class BlockMaker:
-    def __init__(self, tokenizer: Any, size: int) -> None:
+    def __init__(self, tokenizer: Any, size: int, too_long: TooLong = "refuse") -> None:
+        self.rows = 0
+        self.stop_ids: set[int] = set()
+        """The assistant's turns end with these tokens."""
+        self._places: dict[str, list[str]] = collections.defaultdict(list)
+        """It lists the rows of which each thing is to be said."""
+        self._too_long = too_long
         self._tokenizer = tokenizer
         self._size = size
         # GPT-2 has a BOS token too, but was not trained with one in front. The tokenizer knows which were.
@@ -29,31 +43,45 @@ class BlockMaker:
 
     def blocks(self, examples: Iterable[Example], limit: int | None) -> Iterator[Block]:
         """Yield up to `limit` blocks. At the end, raise one error that lists the rows that could not be used."""
-        faults: list[str] = []
-        too_long: list[str] = []
-        blocks = (block for example in examples for block in self._blocks_of(example, faults, too_long))
-        yield from itertools.islice(blocks, limit)
-        if faults:
+        yield from itertools.islice((block for example in examples for block in self._blocks_of(example)), limit)
+        if faults := self._places.pop("fault", None):
             raise InputError(f"these rows cannot be used. Mend or remove them:{listing(faults)}")
-        if too_long:
+        if too_long := self._places.pop("refuse", None):
             raise InputError(
-                f"these are longer than data.block_size ({self._size}). Raise it, or shorten them:{listing(too_long)}"
+                f"{len(too_long):,} of {self.rows:,} rows are longer than data.block_size ({self._size}). "
+                f"Raise it, or set data.too_long to skip or cut:{listing(too_long)}"
             )
 
-    def _blocks_of(self, example: Example, faults: list[str], too_long: list[str]) -> Iterable[Block]:
+    def notes(self) -> Iterator[str]:
+        for what, places in self._places.items():
+            yield f"{len(places):,} of {self.rows:,} rows {what}:{listing(places, most=3)}"
+
+    def _blocks_of(self, example: Example) -> Iterable[Block]:
+        self.rows += 1
         if isinstance(example, Text):
             return self._cut(example)
         if isinstance(example, Fault):
-            faults.append(example.message)
+            self._places["fault"].append(example.message)
             return []
         try:
-            block = self._whole(example)
+            block = self._chat(example) if isinstance(example, Chat) else self._pair(example)
         except ChatError as error:
-            faults.append(f"{example.place}: {error}")
+            self._places["fault"].append(f"{example.place}: {error}")
             return []
-        if len(block.ids) > self._size:
-            too_long.append(f"{example.place}: {len(block.ids)} tokens")
-        return [block] if block.predicted.any() else []
+        if not block.predicted.any():
+            self._places["are skipped, as nothing in them is to be learnt"].append(example.place)
+            return []
+        return [block] if len(block.ids) <= self._size else self._shortened(block)
+
+    def _shortened(self, block: Block) -> list[Block]:
+        place = f"{block.place}: {len(block.ids)} tokens"
+        cut = block._replace(ids=block.ids[: self._size], predicted=block.predicted[: self._size])
+        if self._too_long == "cut" and cut.predicted.any():
+            self._places[f"are cut to data.block_size ({self._size})"].append(place)
+            return [cut]
+        skipped = f"are skipped, as they are longer than data.block_size ({self._size})"
+        self._places["refuse" if self._too_long == "refuse" else skipped].append(place)
+        return []
 
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False, verbose=False) if text else []
@@ -81,15 +109,34 @@ class BlockMaker:
         for start in range(0, len(ids), room):
             block = np.array(self._bos + ids[start : start + room])
             if len(block) > 1:
-                yield Block(block, np.arange(len(block)) > 0)
+                yield Block(block, np.arange(len(block)) > 0, frozenset({"text"}))
 
-    def _whole(self, example: Pair | Chat) -> Block:
-        if isinstance(example, Chat):
-            ids, predicted = encode_chat(example, self._tokenizer)
-            predicted[0] = False
-            return Block(ids, predicted)
+    @functools.cached_property
+    def _template(self) -> Template:
+        return Template(self._tokenizer)
+
+    def _chat(self, chat: Chat) -> Block:
+        if not self._tokenizer.chat_template:
+            if chat.is_instruction and not chat.tools:
+                *given, answer = (turn["content"] for turn in chat.turns)
+                return self._pair(Pair(chat.place, "".join(f"{text}\n\n" for text in given), answer))
+            raise SettingError(
+                ("model",),
+                f"has no chat template, which {chat.place} needs. Use an instruction-tuned model, or prompts.",
+            )
+        encoded = EncodedChat(chat, self._tokenizer, self._template)
+        self.stop_ids |= encoded.stop_ids
+        if encoded.has_lost_reasoning:
+            self._places["have reasoning in an earlier turn, which the model's template does not keep"].append(
+                chat.place
+            )
+        kinds = {turn["role"] for turn in chat.turns}
+        kinds |= {key for turn in chat.turns for key in ("tool_calls", "reasoning", "weight") if key in turn}
+        return Block(np.array(encoded.ids), encoded.predicted, frozenset(kinds), chat.place)
+
+    def _pair(self, example: Pair) -> Block:
         # Joined first, as a response on its own may get a space in front. A token that spans both is the response's.
         joined = self._bos + self._with_eos(self._without_bos(self._encode(example.prompt + example.response)))
         prompt = self._bos + self._without_bos(self._encode(example.prompt))
         given = len(os.path.commonprefix([joined, prompt]))
-        return Block(np.array(joined), np.arange(len(joined)) >= max(1, given))
+        return Block(np.array(joined), np.arange(len(joined)) >= max(1, given), frozenset({"pair"}), example.place)

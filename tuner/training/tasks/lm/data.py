@@ -1,6 +1,8 @@
 """Defines the keys of `train: lm`, and stores its text as blocks of tokens in files that the workers share."""
 
 import functools
+import itertools
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +16,10 @@ from tuner.training import tasks
 from tuner.training.config import NameOrSizes, Sizes, TrainConfig
 from tuner.training.data import cache
 from tuner.training.data.ragged import Ragged
-from tuner.training.data.source import DataFiles, Source, blaming, name_of, stamp
+from tuner.training.data.source import DataFiles, Source, TooLong, blaming, name_of, stamp
 from tuner.training.pretrained import hub
 from tuner.training.tasks.lm.blocks import BlockMaker
-from tuner.training.tasks.lm.texts import Columns, Example, Pair, Text, read_examples, reading_notes
+from tuner.training.tasks.lm.texts import Chat, Columns, Example, Pair, Text, read_examples, reading_notes
 
 
 class DataConfig(DataFiles[Source]):
@@ -25,6 +27,8 @@ class DataConfig(DataFiles[Source]):
     """The user's column names, where they differ from the defaults."""
     block_size: int = Field(default=256, ge=2)
     """The maximum number of tokens in one example."""
+    too_long: TooLong = "refuse"  # type: ignore[assignment]
+    """This says what to do with a pair or a chat that is longer than a block."""
     vocab_size: int = Field(default=2000, ge=257)
     """The size of the byte-level BPE that a model from scratch learns from the training text."""
 
@@ -52,6 +56,25 @@ class Split(tasks.Split):
 class Data(tasks.Data):
     splits: dict[str, Split]
     tokenizer: Any
+    stop_ids: list[int]
+    """The assistant's turns in the training set end with these tokens."""
+    shown: list[tuple[str, int]]
+    """These are the places and indices of the training examples that first show each kind of turn."""
+
+    def examples_as_seen(self) -> list[tuple[str, str]]:
+        train = self.splits["train"]
+        return [(place, self._spelt(train.blocks[index], train.predicted[index])) for place, index in self.shown]
+
+    def _spelt(self, ids: np.ndarray, predicted: np.ndarray) -> str:
+        """Decode from the start each time, as a tokenizer drops the space at the beginning of a text."""
+        text = spelt = ""
+        end = 0
+        for is_learnt, run in itertools.groupby(predicted):
+            end += len(list(run))
+            so_far = self.tokenizer.decode(ids[:end].tolist(), clean_up_tokenization_spaces=False)
+            piece, text = so_far[len(text) :], so_far
+            spelt += tasks.in_the_loss(piece) if is_learnt else piece
+        return spelt
 
 
 def prepare(config: Config, thorough: bool) -> Data:
@@ -65,11 +88,20 @@ def prepare(config: Config, thorough: bool) -> Data:
         config.refuse_lora()
         width = config.model.width
     file_stamp = stamp(files.train, files.dev, files.test, source)
-    splits, tokenizer = _open(files, source, file_stamp)
+    splits, tokenizer, facts = _open(files, source, file_stamp)
     notes = list(_notes(files, file_stamp)) if thorough else []
+    notes += [note for of_split in facts.values() for note in of_split["notes"]]
     for name, split in splits.items():
         notes += files.notes_on_order(name, {"length": split.lengths.tolist()})
-    return Data(splits=splits, width=width, is_pretrained=bool(source), notes=notes, tokenizer=tokenizer)
+    return Data(
+        splits=splits,
+        width=width,
+        is_pretrained=bool(source),
+        notes=list(dict.fromkeys(notes)),
+        tokenizer=tokenizer,
+        stop_ids=facts["train"]["stop_ids"],
+        shown=facts["train"]["shown"],
+    )
 
 
 @functools.lru_cache(maxsize=4)
@@ -93,35 +125,50 @@ def _checked_width(source: str, block_size: int) -> int:
 
 
 @functools.lru_cache(maxsize=4)
-def _open(files: DataConfig, source: str | None, file_stamp: Any) -> tuple[dict[str, Split], Any]:
+def _open(files: DataConfig, source: str | None, file_stamp: Any) -> tuple[dict[str, Split], Any, dict[str, Any]]:
     tokenizer = hub.tokenizer(source) if source else _learnt_tokenizer(files, file_stamp)
     splits = {}
+    facts = {}
     for name in files.splits():
         fill = functools.partial(_write_blocks, files, name, tokenizer)
         folder = cache.cached(("blocks", files, name, source, file_stamp), fill)
         blocks = Ragged(folder / "ids", np.int32)
         tokens = np.load(folder / "tokens.npy")
+        facts[name] = json.loads((folder / "facts.json").read_text())
         splits[name] = Split(
-            lengths=blocks.lengths, tokens=tokens, blocks=blocks, predicted=Ragged(folder / "predicted", bool)
+            rows=facts[name]["rows"],
+            lengths=blocks.lengths,
+            tokens=tokens,
+            blocks=blocks,
+            predicted=Ragged(folder / "predicted", bool),
         )
-    return splits, tokenizer
+    return splits, tokenizer, facts
 
 
 def _write_blocks(files: DataConfig, name: str, tokenizer: Any, folder: Path) -> None:
     source, limit = files.splits()[name]
-    tokens = []
+    tokens: list[int] = []
+    notes: list[str] = []
+    shown = []
+    kinds: set[str] = set()
+    maker = BlockMaker(tokenizer, files.block_size, files.too_long)
     with (
         blaming(name),
         Ragged.writer(folder / "ids", np.int32) as add_ids,
         Ragged.writer(folder / "predicted", bool) as add_predicted,
     ):
-        examples = read_examples(source, name, files.columns)
-        for block in BlockMaker(tokenizer, files.block_size).blocks(examples, limit):
+        for block in maker.blocks(read_examples(source, name, files.columns, notes), limit):
+            if not block.kinds <= kinds:
+                kinds |= block.kinds
+                shown.append((block.place or name_of(source), len(tokens)))
             add_ids(block.ids)
             add_predicted(block.predicted)
             tokens.append(int(block.predicted.sum()))
         if not tokens:
-            raise InputError(f"{name_of(source)}: has fewer than two tokens, so there is nothing to predict.")
+            why = " ".join(maker.notes()) or "has fewer than two tokens, so there is nothing to predict."
+            raise InputError(f"{name_of(source)}: {why}")
+    facts = {"rows": maker.rows, "notes": [*notes, *maker.notes()], "shown": shown, "stop_ids": sorted(maker.stop_ids)}
+    (folder / "facts.json").write_text(json.dumps(facts))
     np.save(folder / "tokens.npy", tokens)
 
 
@@ -148,3 +195,5 @@ def _parts(examples: Iterable[Example]) -> Iterator[str]:
             yield from (piece for _, piece in example.pieces())
         elif isinstance(example, Pair):
             yield from (example.prompt, example.response)
+        elif isinstance(example, Chat):
+            yield from (turn["content"] for turn in example.turns)

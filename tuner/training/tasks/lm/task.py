@@ -22,6 +22,10 @@ class LanguageModel(PretrainedTask):
         model = _pretrained(config.source, config, device) if config.source else _from_scratch(config, data)
         if device.type == "meta":  # once, before any trial
             check_tokens(model, (split.blocks for split in data.splits.values()))
+        if data.stop_ids:  # a base model's own end token is not the one that its chat template ends a turn with
+            own = model.generation_config.eos_token_id
+            known = [] if own is None else np.atleast_1d(own).tolist()
+            model.generation_config.eos_token_id = list(dict.fromkeys(known + data.stop_ids))
         super().__init__(model, [data.tokenizer], config, device)
         self.data = data
 

@@ -1,9 +1,8 @@
 """Reads what a language model learns from: running text, records, prompts with responses, and chats."""
 
 import contextlib
-import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,8 @@ from tuner.files import read_lines, read_text
 from tuner.space.document import Settings
 from tuner.training.data.arrow import arrow_records, is_arrow
 from tuner.training.data.source import Dataset, name_of
-from tuner.training.data.tables import NoHeaderError, TableRow, json_records, read_records
+from tuner.training.data.tables import NoHeaderError, TableRow, column_name, json_records, read_records
+from tuner.training.tasks.lm.turns import ChatError, Turn, is_chat, name_results, parsed, read_tools, read_turns
 
 _PIECE = 2**16  # characters. A tokenizer takes some 200 bytes for each that it is given at once
 _CONTEXT = 32
@@ -21,9 +21,25 @@ _CONTEXT = 32
 _SEAM = re.compile(r"(?<=\w)(?= \w|[，。、])|(?<=\S\n)(?=\w)")
 _JSON = (".jsonl", ".json", ".ndjson")
 _TABLES = (".csv", ".tsv")
-_RESPONSES = ["response", "completion"]
-_MESSAGES = ["messages", "conversations"]
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+# These are the usual names of each column.
+_NAMES = {
+    "text": ["text"],
+    "prompt": ["prompt"],
+    "response": ["response", "completion"],
+    "messages": ["messages", "conversations", "conversation"],
+    "instruction": ["instruction"],
+    "input": ["input", "context"],
+    "output": ["output", "response"],
+    "system": ["system", "system_prompt"],
+    "history": ["history"],
+    "tools": ["tools", "functions"],
+}
+_COMPANIONS = ("system", "history", "tools", "instruction", "input")  # these add to a form, and the others are one
+_MEDIA = ("images", "image", "videos", "video", "audios", "audio")
+_OF_PREFERENCES = (
+    "Training on that as text would teach the bad answers too. For DPO or KTO, write a config for TRL, "
+    "and run `tuner init --from` on it."
+)
 
 
 class Columns(Settings):
@@ -31,6 +47,21 @@ class Columns(Settings):
     prompt: str | None = None
     response: str | None = None
     messages: str | None = None
+    instruction: str | None = None
+    input: str | None = None
+    system: str | None = None
+    ignore: tuple[str, ...] = ()
+    """These columns are taken as absent."""
+
+    def names(self, column: str) -> list[str]:
+        own = getattr(self, "response" if column == "output" else column, None)
+        return [own] if own else _NAMES[column]
+
+    @property
+    def form(self) -> str | None:
+        """Return the form of the rows, if the names that are given settle it."""
+        named = {"chat": self.messages, "instruction": self.instruction, "pair": self.prompt or self.response}
+        return next((form for form, name in (named | {"text": self.text}).items() if name), None)
 
 
 @dataclass(frozen=True)
@@ -64,8 +95,10 @@ class Pair:
 @dataclass(frozen=True)
 class Chat:
     place: str
-    messages: list[dict[str, Any]]
-    tools: Any
+    turns: list[Turn]
+    tools: list[dict[str, Any]]
+    is_instruction: bool = False
+    """It is true of Alpaca's rows, which a model without a chat template can learn as plain text."""
 
 
 @dataclass(frozen=True)
@@ -78,33 +111,50 @@ class Fault:
 Example = Text | Pair | Chat | Fault
 
 
-def read_examples(source: Dataset | str, role: str, columns: Columns) -> Iterator[Example]:
-    records = _records(source, role, columns)
+def read_examples(
+    source: Dataset | str, role: str, columns: Columns, notes: list[str] | None = None
+) -> Iterator[Example]:
+    """Yield what each row holds. `notes` gets what the user should know of how the source was read."""
+    notes = [] if notes is None else notes
+    records = _records(source, role, columns, notes)
     if records is None:
-        yield Text(read_text(Path(name_of(source))), is_record=False)
+        yield Text(read_text(Path(name_of(source)), notes=notes), is_record=False)
         return
+    unread: dict[str, None] = {}
     for record in records:
+        row = _Row(record, columns)
+        row.refuse_preferences()
         try:
-            if example := _READERS[_form_of(record, columns)](record, columns):
+            if example := row.example():
+                unread |= dict.fromkeys(row.unread())
                 yield example
+        except ChatError as error:
+            yield Fault(f"{record.place}: {error}")
         except InputError as error:
             yield Fault(str(error))
+    if unread:
+        notes.append(f"These columns of {name_of(source)} are not trained on: {', '.join(unread):.200}.")
 
 
 def reading_notes(source: Dataset | str, role: str, columns: Columns) -> list[str]:
     """Return notes on a source that the user may have meant to be read in another way."""
     if not is_arrow(source) and Path(name_of(source)).suffix.lower() not in (*_JSON, *_TABLES):
         return []
-    records = _records(source, role, columns)
+    records = _records(source, role, columns, [])
     if records is None:
         return [f"{source} is read as plain text, as no column is called text. To read rows, set data.columns."]
     first = next(iter(records), None)
-    if first and columns == Columns() and _form_of(first, columns) == "text" and first.get(*_MESSAGES, "completion"):
+    if (
+        first
+        and not columns.form
+        and _Row(first, columns).form == "text"
+        and first.get(*_NAMES["messages"], "completion")
+    ):
         return [f"{first.place} is read by its `text`, which is all in the loss. For another column, set data.columns."]
     return []
 
 
-def _records(source: Dataset | str, role: str, columns: Columns) -> Iterable[TableRow] | None:
+def _records(source: Dataset | str, role: str, columns: Columns, notes: list[str]) -> Iterable[TableRow] | None:
     """Return the source's rows, or None if it is running text."""
     if is_arrow(source):
         return arrow_records(source, role)
@@ -113,94 +163,153 @@ def _records(source: Dataset | str, role: str, columns: Columns) -> Iterable[Tab
         raise InputError(f"{path} is a folder. Name a file, or for a dataset write {{dataset: {path.name}}}.")
     if path.suffix.lower() in _JSON:
         return json_records(path, read_lines(path))
-    if named := columns.model_dump(exclude_none=True).values():
-        return read_records(path, [[name] for name in named])
-    if path.suffix.lower() in _TABLES:
-        with contextlib.suppress(NoHeaderError):
-            return read_records(path, [["text", *_RESPONSES, *_MESSAGES]], title_rows=0)
+    if columns.form:
+        return read_records(path, [[name] for name in columns.model_dump(exclude={"ignore"}).values() if name], notes)
+    if path.suffix.lower() not in _TABLES:
+        return None
+    with contextlib.suppress(NoHeaderError):
+        return read_records(path, [["text", "output", "chosen", *_NAMES["response"], *_NAMES["messages"]]], notes, 0)
+    with contextlib.suppress(NoHeaderError):  # two names show a header also below a title
+        return read_records(path, [["prompt", "instruction"], ["output", *_NAMES["response"]]], notes)
     return None
 
 
-def _form_of(record: TableRow, columns: Columns) -> str:
-    """Return the row's form (text, pair or messages), from the columns the user named or else the first filled one."""
-    named = {"messages": columns.messages, "pair": columns.prompt or columns.response, "text": columns.text}
-    if any(named.values()):
-        return next(form for form, name in named.items() if name)
-    usual = [("pair", ["response"]), ("text", ["text"]), ("messages", _MESSAGES), ("pair", _RESPONSES)]
-    filled = [form for form, names in usual if record.get(*names) is not None]
-    present = [form for form, names in usual if record.has(*names)]
-    return next(iter(filled + present), "text")
+class _Row:
+    """A row is read in one form, and remembers which of its columns that took."""
+
+    def __init__(self, record: TableRow, columns: Columns) -> None:
+        ignored = set(map(column_name, columns.ignore))
+        self._record = TableRow(
+            record.place, {name: cell for name, cell in record.cells.items() if name not in ignored}
+        )
+        self._place = record.place
+        self._columns = columns
+        self._taken: dict[str, Any] = {}
+
+    @property
+    def form(self) -> str:
+        """Return the form that the user's names settle, or else that of the first filled column."""
+        record = self._record
+        usual = [("pair", ["response"]), ("text", ["text"]), ("chat", _NAMES["messages"]), ("pair", ["completion"])]
+        if record.has("instruction", "input") and record.has(*_NAMES["output"]) and record.get("prompt") is None:
+            usual.insert(0, ("instruction", _NAMES["output"]))
+        filled = [form for form, names in usual if record.get(*names) is not None]
+        present = [form for form, names in usual if record.has(*names)]
+        return self._columns.form or next(iter(filled + present), "text")
+
+    def refuse_preferences(self) -> None:
+        record = self._record
+        if not self._columns.form and record.get("chosen", "rejected") is not None:
+            raise InputError(f"{self._place}: `chosen` and `rejected` are preference data. {_OF_PREFERENCES}")
+        if str(record.get("label", "kto_tag")).lower() == "false" and self.form != "text":
+            raise InputError(f"{self._place}: its label is false, which marks a bad answer. {_OF_PREFERENCES}")
+
+    def example(self) -> Example | None:
+        readers = {"text": self._text, "pair": self._pair, "instruction": self._instruction, "chat": self._messages}
+        example = readers[self.form]()
+        if example and not self._columns.text:
+            self._refuse_unused()
+        return example
+
+    def _take(self, column: str, is_needed: bool = False) -> Any:
+        names = self._columns.names(column)
+        if is_needed and not self._record.has(*names):
+            raise InputError(self._record.lacking("response" if column == "output" else column, names))
+        name = next((name for name in names if self._record.get(name) is not None), names[0])
+        self._taken[column_name(name.partition(".")[0])] = self._record.get(name)
+        return self._record.get(name)
+
+    def _take_text(self, column: str, is_needed: bool = False) -> str:
+        cell = self._take(column, is_needed)
+        if isinstance(cell, list | dict | bytes | bool):
+            raise InputError(f"{self._place}: `{self._columns.names(column)[0]}` must be text, but is {cell!r:.40}")
+        return "" if cell is None else str(cell)
+
+    def unread(self) -> list[str]:
+        return [name for name in self._record.cells if name not in self._taken and self._record.get(name) is not None]
+
+    def _refuse_unused(self) -> None:
+        """Raise if a column that holds a part of the example is left over. One that repeats the others may be."""
+        kinds = _COMPANIONS if self._columns.form else _NAMES
+        known = {*_MEDIA, *(name for kind in kinds for name in _NAMES[kind])}
+        for name in known.intersection(self.unread()):
+            left = "\n".join(_texts_in(parsed(self._record.get(name)))).strip()
+            taken = [text.strip() for cell in self._taken.values() for text in _texts_in(parsed(cell))]
+            is_in_the_rest = all(text.strip() in "\n".join(taken) for text in _texts_in(parsed(self._record.get(name))))
+            holds_the_rest = name == "text" and all(text in left for text in taken)  # as Alpaca's own `text` does
+            if (name in _MEDIA and self._record.get(name)) or not (is_in_the_rest or holds_the_rest):
+                raise InputError(
+                    f"{self._place}: its `{name}` would go unused. Name the row's parts in data.columns, "
+                    f"or leave it out with data.columns.ignore: [{name}]"
+                )
+
+    def _text(self) -> Text | None:
+        name = self._columns.text or "text"
+        if not self._record.has(name):
+            needs = (
+                f"`{name}`"
+                if self._columns.text
+                else "`text`, `messages`, `instruction` and `output`, or `prompt` and `response`"
+            )
+            raise InputError(f"{self._place}: needs {needs}. It has {', '.join(self._record.cells)}; see data.columns")
+        body = self._take("text") or ""
+        if not isinstance(body, str):
+            raise InputError(f"{self._place}: `{name}` must be text, but is {body!r:.40}")
+        return Text(body, is_record=True) if body.strip() else None  # a corpus of lines has empty ones
+
+    def _pair(self) -> Pair | Chat:
+        prompt, response = (self._take(column, is_needed=True) for column in ("prompt", "response"))
+        if not any(map(_is_conversational, (prompt, response))):
+            return Pair(self._place, self._take_text("prompt"), self._response("response"))
+        given, learnt = (
+            read_turns(parsed(cell) if _is_conversational(cell) else [{"role": role, "content": cell}]) if cell else []
+            for cell, role in ((prompt, "user"), (response, "assistant"))
+        )
+        return self._chat([turn | {"weight": 0} if turn["role"] == "assistant" else turn for turn in given] + learnt)
+
+    def _response(self, column: str) -> str:
+        response = self._take_text(column, is_needed=True)
+        if not response.strip():
+            raise InputError(f"{self._place}: the response is empty")
+        return response
+
+    def _instruction(self) -> Chat:
+        """Read Alpaca's form as LLaMA-Factory does: the instruction and the input are one turn, a line apart."""
+        request = "\n".join(filter(None, [self._take_text("instruction"), self._take_text("input")]))
+        history = parsed(self._take("history")) or []
+        if not (isinstance(history, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in history)):
+            raise ChatError("`history` must be a list of [question, answer]")
+        texts = [*(text for pair in history for text in pair), request, self._response("output")]
+        turns = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts)]
+        return self._chat(read_turns(turns), is_instruction=True)
+
+    def _messages(self) -> Chat:
+        return self._chat(read_turns(parsed(self._take("messages", is_needed=True))))
+
+    def _chat(self, turns: list[Turn], is_instruction: bool = False) -> Chat:
+        if not any(turn["role"] == "assistant" for turn in turns):
+            raise ChatError("no turn has the role `assistant`, so there is nothing to learn")
+        system = self._take_text("system")
+        if system.strip() and turns[0]["role"] != "system":
+            turns = [{"role": "system", "content": system}, *turns]
+        elif system.strip() not in ("", turns[0]["content"].strip()):
+            raise ChatError("its `system` column and its first turn are two different system prompts")
+        name_results(turns)
+        return Chat(self._place, turns, read_tools(self._take("tools")), is_instruction)
 
 
-def _text(record: TableRow, columns: Columns) -> Text | None:
-    name = columns.text or "text"
-    if not record.has(name):
-        needs = f"`{name}`" if columns.text else "`text`, `messages`, or `prompt` and `response`"
-        raise InputError(f"{record.place}: needs {needs}. It has {', '.join(record.cells)}; see data.columns")
-    body = record.get(name) or ""
-    if not isinstance(body, str):
-        raise InputError(f"{record.place}: `{name}` must be text, but is {body!r:.40}")
-    return Text(body, is_record=True) if body.strip() else None  # a corpus of lines has empty ones
+def _is_conversational(cell: Any) -> bool:
+    """Say whether the cell holds turns. A response may well be JSON of another kind."""
+    turns = parsed(cell)
+    return isinstance(cell, list) or (is_chat(turns) and bool(parsed(turns[0]).keys() & {"role", "from"}))
 
 
-def _pair(record: TableRow, columns: Columns) -> Pair | Chat:
-    prompts = [columns.prompt or "prompt"]
-    responses = [columns.response] if columns.response else _RESPONSES
-    for what, names in {"prompt": prompts, "response": responses}.items():
-        if not record.has(*names):
-            raise InputError(record.lacking(what, names))
-    prompt = record.get(*prompts) or ""
-    response = record.get(*responses) or ""
-    if isinstance(prompt, list) and isinstance(response, list):  # a chat in two halves
-        return _checked_chat(record, prompt + response)
-    if not isinstance(prompt, str) or not isinstance(response, str):
-        raise InputError(f"{record.place}: the prompt and the response must both be text")
-    if not response.strip():
-        raise InputError(f"{record.place}: the response is empty")
-    return Pair(record.place, prompt, response)
-
-
-def _chat(record: TableRow, columns: Columns) -> Chat:
-    names = [columns.messages] if columns.messages else _MESSAGES
-    if not record.has(*names):
-        raise InputError(record.lacking("messages", names))
-    return _checked_chat(record, _unquoted(record.get(*names)))
-
-
-_READERS: dict[str, Callable[[TableRow, Columns], Example | None]] = {"text": _text, "pair": _pair, "messages": _chat}
-
-
-def _unquoted(cell: Any) -> Any:
-    """Parse the cell as JSON if it is JSON, since a table may hold a list as text."""
-    with contextlib.suppress(TypeError, ValueError):
-        return json.loads(cell)
-    return cell
-
-
-def _checked_chat(record: TableRow, turns: Any) -> Chat:
-    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
-        raise InputError(f'{record.place}: messages must be a list of {{"role": ..., "content": ...}}')
-    messages = [_message(turn, f"{record.place}: turn {number}") for number, turn in enumerate(turns, 1)]
-    if not any(message["role"] == "assistant" for message in messages):
-        raise InputError(f"{record.place}: no turn has the role `assistant`, so there is nothing to learn")
-    return Chat(record.place, messages, _unquoted(record.get("tools")))
-
-
-def _message(turn: dict[str, Any], place: str) -> dict[str, Any]:
-    # Arrow gives each turn the keys of all turns, with null in those that it lacked.
-    message = {key: value for key, value in turn.items() if value is not None}
-    if "from" in message and "value" in message:
-        message = {"role": message["from"], "content": message["value"]}
-    if not isinstance(message.get("role"), str) or not message.keys() & {"content", "tool_calls"}:
-        raise InputError(f"{place} needs a `role` and a `content`")
-    content = message.get("content", "")
-    if isinstance(content, list) and all(map(_is_text_part, content)):
-        content = "".join(part["text"] for part in content)  # most templates would print the list itself
-    if not isinstance(content, str):
-        raise InputError(f"{place} has content that is not text")
-    role = message["role"].strip().lower()
-    return message | {"role": _SHAREGPT_ROLES.get(role, role), "content": content}
-
-
-def _is_text_part(part: Any) -> bool:
-    return isinstance(part, dict) and isinstance(part.get("text"), str)
+def _texts_in(cell: Any) -> Iterator[str]:
+    """Yield what the cell says, without the names of its roles."""
+    if isinstance(cell, dict):
+        yield from _texts_in([value for key, value in cell.items() if key not in ("role", "from")])
+    elif isinstance(cell, list):
+        for inner in cell:
+            yield from _texts_in(inner)
+    elif cell is not None:
+        yield str(cell)

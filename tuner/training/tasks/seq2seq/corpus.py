@@ -76,8 +76,8 @@ class Reader:
             return _example(name_of(first).removeprefix(EXAMPLE_PREFIX))
         path = Path(name_of(first))
         if second:
-            return _aligned(path, Path(name_of(second[0])))
-        lines = read_lines(path)
+            return _aligned(path, Path(name_of(second[0])), notes)
+        lines = read_lines(path, notes)
         if path.suffix.lower() in (".jsonl", ".json", ".ndjson"):
             return self._from_records(json_records(path, lines))
         return self._from_table(path, lines, notes)
@@ -110,7 +110,7 @@ class Reader:
 
     def _from_table(self, path: Path, lines: list[str], notes: list[str]) -> Iterator[Pair]:
         delimiter = _delimiter(path, lines)
-        rows = split_rows(path, lines, delimiter)
+        rows = split_rows(path, lines, delimiter, notes)
         layout = self._layout(path, rows, notes)
         for number, cells in rows[layout.first_row :]:
             lacks_a_side = len(cells) <= max(layout.source_column, layout.target_column)
@@ -165,9 +165,9 @@ def _tidied(pair: Pair) -> Pair:
     return pair._replace(source=source, target=target)
 
 
-def _aligned(source: Path, target: Path) -> Iterator[Pair]:
-    sources = read_lines(source)
-    targets = read_lines(target)
+def _aligned(source: Path, target: Path, notes: list[str]) -> Iterator[Pair]:
+    sources = read_lines(source, notes)
+    targets = read_lines(target, notes)
     if len(sources) != len(targets):
         raise InputError(
             f"{source} has {len(sources)} lines but {target} has {len(targets)}. "

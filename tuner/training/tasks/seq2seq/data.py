@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
-from tuner.errors import InputError, SettingError, listing
+from tuner.errors import SettingError, listing
 from tuner.space.document import validate
 from tuner.training import tasks
 from tuner.training.config import NameOrSizes, Sizes, TrainConfig
@@ -63,6 +63,8 @@ class Config(TrainConfig):
     """This text is put before each source, as T5 expects."""
     source_language: str | None = None
     target_language: str | None = None
+    new_languages: dict[str, str] = {}
+    """It maps each code that NLLB or mBART lacks to that of a related language, from which it starts."""
 
     @property
     def source(self) -> str | None:
@@ -74,8 +76,9 @@ class Config(TrainConfig):
     def _keys_fit_the_model(self) -> Self:
         if not self.source:
             self.refuse_lora()
-            if self.source_prefix:
-                raise SettingError(("source_prefix",), "is for a pretrained model, and `model` names none.")
+            for key in ("source_prefix", "new_languages"):
+                if getattr(self, key):
+                    raise SettingError((key,), "is for a pretrained model, and `model` names none.")
         elif unused := sorted(self.data.model_fields_set & {"units", "source_units", "vocab_size"}):
             raise SettingError(("data", unused[0]), "a pretrained model brings its own tokenizer. Remove it.")
         return self
@@ -104,10 +107,22 @@ class ScratchData(Data):
     source_units: units.Units
     target_units: units.Units
 
+    def examples_as_seen(self) -> list[tuple[str, str]]:
+        train = self.splits["train"]
+        source = self.source_units.decode(train.sources[0][:-1].tolist())
+        target = self.target_units.decode(train.targets[0][1:-1].tolist())
+        return [("the first pair", f"{source} → {tasks.in_the_loss(target)}")]
+
 
 @dataclass(kw_only=True)
 class PretrainedData(Data):
     tokens: Tokens
+
+    def examples_as_seen(self) -> list[tuple[str, str]]:
+        train, given = self.splits["train"], len(self.tokens.prompt)
+        parts = (train.sources[0], train.targets[0][:given], train.targets[0][given:])
+        source, prompt, target = (self.tokens.tokenizer.decode(ids.tolist()) for ids in parts)
+        return [("the first pair", f"{source} → {prompt}{tasks.in_the_loss(target)}")]
 
 
 def prepare(config: Config, thorough: bool) -> Data:
@@ -117,7 +132,9 @@ def prepare(config: Config, thorough: bool) -> Data:
     file_stamp = stamp(*sources, config.source or config.init_from)
     if config.source:
         hub.check_packages("hf", config)
-        return _for_pretrained(files, reader, config.source, config.source_prefix, file_stamp)
+        return _for_pretrained(
+            files, reader, config.source, config.source_prefix, (*config.new_languages.items(),), file_stamp
+        )
     assert isinstance(config.model, Sizes)
     if start := config.init_from:
         if not Path(start, SIZES_FILE).is_file():
@@ -164,17 +181,24 @@ def _from_scratch(files: DataConfig, reader: Reader, start: str | None, width: i
 
 
 @functools.lru_cache(maxsize=4)
-def _for_pretrained(files: DataConfig, reader: Reader, source: str, prefix: str, file_stamp: Any) -> Data:
-    tokens = Tokens(source, prefix, *reader.languages)
+def _for_pretrained(
+    files: DataConfig,
+    reader: Reader,
+    source: str,
+    prefix: str,
+    new_languages: tuple[tuple[str, str], ...],
+    file_stamp: Any,
+) -> Data:
+    tokens = Tokens(source, prefix, *reader.languages, dict(new_languages))
 
     def fill(folder: Path) -> None:
         notes = list(tokens.notes)
         pairs = _read(files, reader, notes)
         with blaming("train"):
             tokens.check_vocabulary(pairs["train"], notes)
-        _write(folder, pairs, notes, tokens.encode_source, tokens.encode_target, tokens.most)
+        _write(folder, pairs, notes, tokens.encode_source, tokens.encode_target, tokens.most, files.too_long == "skip")
 
-    folder = cache.cached(("pretrained pairs", files, reader, source, prefix, file_stamp), fill)
+    folder = cache.cached(("pretrained pairs", files, reader, source, prefix, new_languages, file_stamp), fill)
     splits, notes = _open(folder, len(tokens.prompt))
     return PretrainedData(splits=splits, width=tokens.width, is_pretrained=True, notes=notes, tokens=tokens)
 
@@ -202,10 +226,12 @@ def _write(
     encode_source: Encode,
     encode_target: Encode,
     most: int | None = None,
+    skips: bool = False,
 ) -> None:
     references = {}
     for name, rows in pairs.items():
         too_long = []
+        kept = []
         with (
             Ragged.writer(folder / f"{name}_sources", np.int32) as add_source,
             Ragged.writer(folder / f"{name}_targets", np.int32) as add_target,
@@ -213,16 +239,24 @@ def _write(
             for pair in rows:
                 source = encode_source(pair.source)
                 target = encode_target(pair.target)
-                add_source(source)
-                add_target(target)
                 if most and len(source) > most:
                     too_long.append(f"{pair.source_place}: the source has {len(source)} tokens")
-                if most and len(target) > most:
+                elif most and len(target) > most:
                     too_long.append(f"{pair.target_place}: the target has {len(target)} tokens")
+                else:
+                    add_source(source)
+                    add_target(target)
+                    kept.append(pair.target)
+        if too_long and not (skips and kept):
+            raise SettingError(
+                ("data", name),
+                f"the model takes {most} tokens. Shorten these, or set data.too_long: skip:{listing(too_long)}",
+            )
         if too_long:
-            with blaming(name):
-                raise InputError(f"the model takes {most} tokens. Shorten or remove these:{listing(too_long)}")
-        references[name] = [pair.target for pair in (rows[:1] if name == "train" else rows)]
+            notes.append(
+                f"{len(too_long):,} of {len(rows):,} pairs are skipped, as too long:{listing(too_long, most=3)}"
+            )
+        references[name] = kept[:1] if name == "train" else kept
     (folder / "facts.json").write_text(json.dumps({"references": references, "notes": list(dict.fromkeys(notes))}))
 
 

@@ -17,6 +17,7 @@ from tuner.training.tasks.seq2seq.data import Config, PretrainedData
 class Translator(PretrainedTask):
     def __init__(self, config: Config, data: PretrainedData, device: torch.device) -> None:
         model = borrowed_model(Base("AutoModelForSeq2SeqLM", str(config.source)), config, device)
+        _add_rows(model, data.tokens.new_rows)
         if device.type == "meta":  # once, before any trial
             check_tokens(model, (split.sources for split in data.splits.values()))
         super().__init__(model, [data.tokens.tokenizer], config, device)
@@ -69,3 +70,23 @@ class Translator(PretrainedTask):
         rows = [row[given : given + limit] for row, limit in zip(outputs.tolist(), limits, strict=True)]
         texts = zip(self.data.tokens.decode(rows), guard.are_looping(rows, self._ends), strict=True)
         return loss, [Hypothesis(text.strip(), loops) for text, loops in texts]
+
+
+@torch.no_grad()
+def _add_rows(model: Any, new_rows: dict[int, int]) -> None:
+    """Give each new token a copy of another's embedding, in new tensors, as the worker's trials share the old ones."""
+    if not new_rows:
+        return
+    old_size = model.config.vocab_size
+    size = max(old_size, max(new_rows) + 1)
+    order = [new_rows.get(row, min(row, old_size - 1)) for row in range(size)]
+    parts = (model.get_encoder(), model.get_decoder(), model)
+    layers = [*(part.get_input_embeddings() for part in parts), model.get_output_embeddings()]
+    for weight in {layer.weight for layer in layers}:
+        weight.data = weight.data[order]
+    for layer in layers[:-1]:
+        layer.num_embeddings = size
+    layers[-1].out_features = size
+    if hasattr(model, "final_logits_bias"):
+        model.final_logits_bias = model.final_logits_bias[:, order]
+    model.config.vocab_size = size

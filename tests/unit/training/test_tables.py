@@ -1,0 +1,71 @@
+"""Tables are read as spreadsheets save them."""
+
+import pytest
+
+from tuner.errors import InputError
+from tuner.training.tasks.asr import manifest
+from tuner.training.tasks.asr.clip import Findings
+from tuner.training.tasks.seq2seq.corpus import Columns, Reader
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "targets", "note"),
+    [
+        ("p.csv", "source,target\r\nAt noon,À midi\r\n".encode("cp1252"), ["À midi"], "Windows-1252, as in 'À'"),
+        ("p.tsv", ("a\tb\n" * 60_000 + "c\tdéjà\n").encode("cp1252"), ["b", "déjà"], "as in 'déjà'"),
+        ("p.tsv", b'"So, go."\t"Alors, va."\nNo\tNon\nYes\tOui\n', ["Non", "Oui"], "a spreadsheet's, and left out"),
+        ("p.tsv", b'No\tNon\nYes\tOui\n"So, go."\t"Alors, va."\n', ["Oui", "Alors, va."], "a spreadsheet's"),
+        ("p.tsv", b'No, no\tNon\nYes\tOui\n"So, go."\t"Alors, va."\n', ["Oui", '"Alors, va."'], "kept as text"),
+        ("p.tsv", b'No\tNon\nGo\t"Va\nvite"\n', ["Non", "Va vite"], ""),
+        ("p.tsv", b'"Go\t"Va\nnow"\tvite"\n', ['"Va', 'vite"'], ""),
+        (
+            "p.csv",
+            b"source,target,words\nNo,Non,1\nGo,Va,1\nTotal,,2\n",
+            ["Non", "Va"],
+            "p.csv:4 is taken for a row of totals",
+        ),
+        ("p.csv", b"source,target\nNo,Non\nTotal,Somme\n", ["Non", "Somme"], ""),
+    ],
+    ids=range(9),
+)
+def test_parallel_text(tmp_path, name, content, targets, note):
+    (tmp_path / name).write_bytes(content)
+    pairs = Reader(Columns(), (None, None)).pairs((str(tmp_path / name),), "train", None, notes := [])
+    assert [pair.target for pair in pairs[-2:]] == targets
+    assert note in "".join(notes)
+    assert bool(notes) == bool(note)
+
+
+def clips_of(folder, text):
+    (folder / "wavs").mkdir()
+    (folder / "wavs/a.wav").touch()
+    (folder / "metadata.csv").write_text(text)
+    return manifest.read_clips(str(folder), "train", manifest.Columns(), None, Findings())
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        'wavs/a.wav|"Good night, he said',
+        'a|"Good night, he sd|"Good night, he said',
+        'wavs/a.wav|anna|"Good night, he said',
+        'wavs/a.wav|"Good night, he said|12',
+        '"Good night, he said\twavs/a.wav',
+        'wavs/a.wav,"""Good night, he said"',
+    ],
+)
+def test_a_manifest_without_a_header(tmp_path, row):
+    (clip,) = clips_of(tmp_path, f"{row}\n")
+    assert (clip.path, clip.text) == (tmp_path / "wavs/a.wav", '"Good night, he said')
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("wavs/a.wav|good night|gute Nacht\n", "several columns could be the transcript"),
+        ("wavs/a.wav,good\nwavs/a.wav,so, go\n", "metadata.csv:2: has 3 cells"),
+    ],
+)
+def test_a_manifest_that_can_be_read_in_two_ways_is_refused(tmp_path, text, words):
+    with pytest.raises(InputError, match=words):
+        clips_of(tmp_path, text)
