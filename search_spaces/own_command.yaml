@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=space.schema.json
 # Tune a program as it is: here, a script around the Hugging Face Trainer. Put in your own command.
-# `tuner run space.yaml --dry-run --log past.log` shows which of its lines would be epochs.
+# The Trainer and Lightning report by themselves. Of any other program, the printed lines are read:
+# `tuner run space.yaml --dry-run --log past.log` shows which of them would be epochs.
 command: python finetune.py ${args} --output_dir ${trial_dir} --seed ${seed}
 metric: wer                   # also finds eval_wer or eval/wer
 max_epochs: 10
@@ -9,7 +10,6 @@ patience: 3
 config:                       # each of these reaches the program as --key=value
   num_train_epochs: 10
   eval_strategy: epoch
-  logging_strategy: epoch     # so that the learning rate is printed, and warmup is not held against a trial
   lr_scheduler_type: linear
   learning_rate: 1e-5
   warmup_steps: 50

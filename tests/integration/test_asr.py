@@ -132,6 +132,15 @@ def test_all_faulty_rows_are_listed_together(asr, tmp_path):
     assert [f"m.csv:{words}" in line for words, line in zip(expected, lines, strict=True)] == [True] * 5
 
 
+def test_a_clip_that_is_too_long_can_be_skipped_and_is_counted(asr, tmp_path):
+    tiny.tone(tmp_path / "long.wav", 4)
+    (tmp_path / "m.csv").write_text("path,text\n0.wav,a\nlong.wav,a\n")
+    asr["data"] |= {"dev": str(tmp_path / "m.csv"), "too_long": "skip"}
+    data = tasks.prepare(tasks.parse(asr), thorough=True)
+    assert len(data.splits["dev"].labels) == 1
+    assert any(note.startswith("1 of 2 clips are skipped") for note in data.notes)
+
+
 @pytest.mark.parametrize(("language", "words"), [(None, "Name the language"), ("englsh", "Did you mean 'english'")])
 def test_the_language_is_never_guessed(asr, language, words):
     with pytest.raises(InputError, match=words):

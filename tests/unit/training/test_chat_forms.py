@@ -187,6 +187,19 @@ def test_a_column_that_only_repeats_or_labels_the_row_is_no_obstacle(saved, row,
     assert [note.split(": ")[-1] for note in notes] == ([f"{unread}."] if unread else [])
 
 
+def test_a_template_that_writes_calls_and_no_list_of_tools_learns_the_calls(saved):
+    tokenizer = tokenizer_of(NO_ARGUMENTS.replace(".name }}", " | tojson if m.tool_calls else '' }}"))
+    (block,), maker = blocks_of(saved({"messages": WITH_A_CALL, "tools": TOOLS}), tokenizer)
+    assert '"name": "tide"' in learnt(tokenizer, block.ids, block.predicted)[0]
+    assert "list `tools`" in next(maker.notes())
+
+
+def test_an_instruction_that_is_named_as_the_prompt_keeps_its_input(saved):
+    path = saved({"instruction": "Translate.", "input": "Cat", "output": "Chat"})
+    (block,), _ = blocks_of(path, tokenizer := tokenizer_of("qwen3"), prompt="instruction", response="output")
+    assert tokenizer.decode(block.ids[~block.predicted].tolist()) == "Translate.\nCat"
+
+
 def test_rows_that_are_too_long_are_refused_skipped_or_cut_and_counted(saved):
     texts = [("a", "b"), ("a", "b" * 20), ("a" * 20, "b")]
     path = saved(*({"prompt": prompt, "response": response} for prompt, response in texts))

@@ -115,7 +115,8 @@ class Data(tasks.Data):
     def _spelt(self, split: Split) -> str:
         options = {"decode_with_timestamps": True} if self.window else {"group_tokens": False}
         prompt, labels = (
-            self.labeller.tokenizer.decode(ids, **options) for ids in (*(split.prompts or [[]])[:1], split.labels[0])
+            self.labeller.tokenizer.decode(ids, clean_up_tokenization_spaces=False, **options)
+            for ids in (*(split.prompts or [[]])[:1], split.labels[0])
         )
         return prompt + tasks.in_the_loss(labels)
 

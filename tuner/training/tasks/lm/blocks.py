@@ -127,9 +127,9 @@ class BlockMaker:
         encoded = EncodedChat(chat, self._tokenizer, self._template)
         self.stop_ids |= encoded.stop_ids
         if encoded.has_lost_reasoning:
-            self._places["have reasoning in an earlier turn, which the model's template does not keep"].append(
-                chat.place
-            )
+            self._places["have reasoning in an earlier turn, which the template does not keep"].append(chat.place)
+        if chat.tools and not self._template.writes_tools:
+            self._places["list `tools`, which the template never shows the model. Calls are learnt"].append(chat.place)
         kinds = {turn["role"] for turn in chat.turns}
         kinds |= {key for turn in chat.turns for key in ("tool_calls", "reasoning", "weight") if key in turn}
         return Block(np.array(encoded.ids), encoded.predicted, frozenset(kinds), chat.place)

@@ -46,8 +46,8 @@ class EncodedChat:
             if turn["role"] == "assistant"
             for span in self._spans(index)
         ]
-        if chat.tools and not template.writes_tools:
-            raise ChatError("the model's template leaves out the row's `tools`")
+        if chat.tools and not (template.writes_tools or template.writes_calls):
+            raise ChatError("the model's template has no tool use, so it leaves out the row's `tools`")
         self.predicted = np.zeros(len(self.ids), bool)
         for span, weight in spans:
             self.predicted[span] = bool(weight)

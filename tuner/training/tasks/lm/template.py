@@ -80,6 +80,12 @@ class Template:
     def writes_tools(self) -> bool:
         return self.render([_USER, _ANSWER], _TOOLS) != self.render([_USER, _ANSWER])
 
+    @functools.cached_property
+    def writes_calls(self) -> bool:
+        with contextlib.suppress(ChatError):
+            return _MARK in self.render([_USER, _CALL], _TOOLS)
+        return False
+
     def opening_after(self, role: str) -> Opening:
         kind = "tool" if role == "tool" else "user"
         if kind not in self._openings:

@@ -260,7 +260,9 @@ class _Row:
     def _pair(self) -> Pair | Chat:
         prompt, response = (self._take(column, is_needed=True) for column in ("prompt", "response"))
         if not any(map(_is_conversational, (prompt, response))):
-            return Pair(self._place, self._take_text("prompt"), self._response("response"))
+            is_alpaca = column_name(self._columns.prompt or "") == "instruction" or self._columns.input
+            parts = [self._take_text("prompt"), self._take_text("input") if is_alpaca else ""]
+            return Pair(self._place, "\n".join(filter(None, parts)), self._response("response"))
         given, learnt = (
             read_turns(parsed(cell) if _is_conversational(cell) else [{"role": role, "content": cell}]) if cell else []
             for cell, role in ((prompt, "user"), (response, "assistant"))
