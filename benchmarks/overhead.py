@@ -16,10 +16,10 @@ from typing import Any
 from tuner.record.events import Ended, Reported, Started, TrialId
 from tuner.record.folder import RunFolder
 from tuner.record.record import Record
-from tuner.search.outcome import summarize
 from tuner.search.search import Search
 from tuner.space.spec import Spec
 from tuner.views.report import write_report
+from tuner.views.status import Status
 
 SPACE = {name: {"type": "float", "low": 0, "high": 1} for name in "abcd"}
 FUNCTION = """
@@ -117,7 +117,7 @@ def long_search(count: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         run = RunFolder(Path(name), spec, search.record, Path(name), "")
         began = time.perf_counter()
-        size = write_report(run, summarize(run)).stat().st_size
+        size = write_report(run, Status.of(run, is_live=False)).stat().st_size
         print(f"report.html of {count} trials: {time.perf_counter() - began:.1f} s, {size / 1e6:.1f} MB")
 
 

@@ -10,7 +10,13 @@ from collections.abc import Iterable, Mapping, Sequence
 _SETTINGS = {"base", "decay", "end", "factor", "final", "gamma", "init", "initial", "max", "min", "mult", "multiplier"}
 _SETTINGS |= {"patience", "peak", "ratio", "scale", "start", "step", "steps", "warmup"}
 _OF_THE_OPTIMIZER = re.compile(r"(momentum|weight_decay|beta\d?)$")  # Lightning logs lr-AdamW-momentum
+_KEY = re.compile(r"((base|peak|max|init|initial)_)?(lr|learning_?rate)(_(peak|max|factor))?|noam_factor")
 _PEAK_TOLERANCE = 0.02
+
+
+def sets_the_rate(key: str) -> bool:
+    """Say whether a config's key sets the learning rate, such as `optim.lr` or `peak-lr`."""
+    return bool(_KEY.fullmatch(re.split(r"[./]", key.lower().replace("-", "_"))[-1]))
 
 
 @functools.lru_cache(maxsize=4096)

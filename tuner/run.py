@@ -20,6 +20,7 @@ from tuner.result import Result
 if TYPE_CHECKING:
     from tuner.checkpoints.retention import Retention
     from tuner.record.folder import RunFolder
+    from tuner.record.heartbeat import Heartbeat
     from tuner.record.inputs import Inputs
     from tuner.record.trial import Trial
     from tuner.runtime.driver.preflight import Checked
@@ -75,6 +76,7 @@ def run_search(source: Source, options: Options) -> Result:
     """Run a search, or resume the search that the run folder holds."""
     from tuner.record.default_out import make_room
     from tuner.record.folder import RunFolder
+    from tuner.record.heartbeat import Heartbeat
     from tuner.record.inputs import Inputs
     from tuner.record.origin import leave_job_folder, refuse_job_folder
     from tuner.runtime.driver import cluster, resources
@@ -97,7 +99,7 @@ def run_search(source: Source, options: Options) -> Result:
         if isinstance(source, Mapping) and options.out is None and not options.accept_changes:
             make_room(out, space, inputs, terminal.say)
         # The page outlasts the lock, so that it can show that the search is over.
-        with contextlib.ExitStack() as page, locked(out):
+        with contextlib.ExitStack() as page, locked(out), Heartbeat(out) as heartbeat:
             changed = inputs.changed_code(out) + inputs.changed_data(out)
             run = RunFolder.begin(out, space, [] if options.accept_changes else changed)
             leave_job_folder(out)
@@ -107,7 +109,7 @@ def run_search(source: Source, options: Options) -> Result:
                 return page.enter_context(served_beside(out, terminal.say)) if options.dashboard else None
 
             try:
-                return _search(space, run, checked, inputs, bool(changed), options, terminal, open_page)
+                return _search(space, run, checked, inputs, bool(changed), options, terminal, open_page, heartbeat)
             finally:
                 with contextlib.suppress(OSError):  # as on a full disk, which must not hide the first error
                     inputs.end()
@@ -157,6 +159,7 @@ def _search(
     options: Options,
     terminal: Terminal,
     open_page: Callable[[], str | None],
+    heartbeat: Heartbeat,
 ) -> Result:
     from tuner.checkpoints.retention import Retention
     from tuner.runtime.driver.cluster import chosen_address
@@ -167,6 +170,7 @@ def _search(
     from tuner.views.cost import most_cost
     from tuner.views.leaderboard import tally
     from tuner.views.outputs import Outputs
+    from tuner.views.status import Status
 
     def note(text: str) -> None:
         terminal.say(f"Note: {text}")
@@ -185,6 +189,7 @@ def _search(
     handler = RequestHandler(run, search, terminal.say)
 
     def tick() -> None:
+        heartbeat.beat("searching")
         inputs.tick()
         outputs.tick()
         progress.tick()
@@ -213,10 +218,11 @@ def _search(
                     verbose=options.verbose,
                     say=terminal.say,
                     tick=tick,
+                    tick_while_scoring=lambda: heartbeat.beat("scoring"),
                     changed_inputs=inputs.changed_meanwhile,
                 )
+            heartbeat.beat("saving")
             retention.sweep()
-        was_asked_to_finish = run.record.is_finishing
         search.close()
         result = outputs.finish()
     except (KeyboardInterrupt, RayDied) as interruption:
@@ -229,9 +235,7 @@ def _search(
     _finish_models(result, run, retention, terminal)
     if reason := search.budget.gave_up():
         terminal.say(f"The search stopped early: {reason}.")
-    terminal.closing(run, result)
-    if was_asked_to_finish:
-        terminal.say("It finished early, as asked. The same command goes on from here.")
+    terminal.closing(run, Status.at_the_end(run, result))
     return result
 
 
@@ -246,7 +250,7 @@ def _write_results_so_far(
     # From the file: a signal may have come between writing an event and acting on it.
     run = RunFolder.read(path)
     run.record.cut_off()
-    result = Outputs(run, retention).finish()
+    result = Outputs(run, retention).finish(is_interrupted=True)
     if cause:
         advice = " The same command goes on from here." if isinstance(cause, KeyboardInterrupt) else ""
         terminal.say(f"Stopped at {tally(run)}.{advice}")

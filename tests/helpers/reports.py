@@ -6,15 +6,15 @@ import pytest
 
 from tests.helpers.folders import begin
 from tests.helpers.searches import X, feed
-from tuner.search.outcome import summarize
 from tuner.views.report import write_report
+from tuner.views.status import Status
 
 NASTY = ["</script><script>console.error('ran')</script>", "[red]x[/blue]", "=1+1", "\x1b[2J"]
 SPACE = X | {"<b>": {"choices": NASTY[:2]}}
 
 
 def page_of(run):
-    return write_report(run, summarize(run)).read_text()
+    return write_report(run, Status.of(run, is_live=False)).read_text()
 
 
 @pytest.fixture

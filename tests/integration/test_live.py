@@ -127,7 +127,7 @@ def test_the_terminal_tells_the_result_without_rays_noise(search):
         "[red]broken é",
     ):
         assert words in done.stdout
-    assert re.search(r"Next: (.*/)?tuner'? export runs/s --to yaml", done.stdout)
+    assert re.search(r"your own training: (.*/)?tuner'? export runs/s --to yaml", done.stdout)
 
 
 @ONE_SEARCH

@@ -1,6 +1,7 @@
-"""The live page: its server alone, and then in a real browser against a real search."""
+"""The live page is tested in a real browser, against a real search."""
 
 import contextlib
+import os
 import re
 import subprocess
 import sys
@@ -11,8 +12,12 @@ import psutil
 from playwright.sync_api import expect
 
 from tests.helpers.browser import browser_path, open_page
+from tests.helpers.folders import begin
 from tests.helpers.reports import NASTY, SPACE
-from tests.helpers.searches import run_tuner, summary_of, write_project
+from tests.helpers.searches import feed, run_tuner, summary_of, write_project
+from tuner.lock import locked
+from tuner.record.heartbeat import Heartbeat
+from tuner.views.live.process import served_beside
 
 expect.set_options(timeout=90_000)
 FUNCTION = """
@@ -87,7 +92,12 @@ def test_a_search_is_watched_and_steered_in_a_browser(tmp_path):
                 for file in child.open_files()
                 if "/logs/" in file.path
             )
-            wait_for(lambda: re.search(rf"left\n.*{re.escape(link)}", (rays_logs / "tuner/trials.txt").read_text()))
+            wait_for(
+                lambda: re.search(
+                    rf"Press Refresh.*\n.*left\n.*{re.escape(link)}[^$]*baseline \| LEADER",
+                    (rays_logs / "tuner/trials.txt").read_text(),
+                )
+            )
 
             page.click("#trial_0000 .log")
             expect(page.locator("#log")).to_contain_text(f"settings: {NASTY[0]}")
@@ -96,11 +106,21 @@ def test_a_search_is_watched_and_steered_in_a_browser(tmp_path):
             expect(page.locator("#refusal")).to_contain_text("low (5) is above high (1)")
             page.click("#cancel")
             submit(page, "#change-range", {"space.x.low": "2", "space.x.high": "3"})
-            expect(page.locator("#answer")).to_contain_text("x is float from 2 to 3")
+            expect(page.locator("#reply")).to_contain_text("x is float from 2 to 3")
             submit(page, "#change-budget", {"search.trials": "9"})
             expect(page.locator("#tally")).to_contain_text("2 of 9 trials")
             submit(page, "#trial_0000 .copy", {"x": "2.5e-1"})
-            expect(page.locator("#answer")).to_contain_text("Added x=0.25")
+            expect(page.locator("#reply")).to_contain_text("Added x=0.25")
+
+            submit(page, "#trial_0000 .copy", {"x": "2.5e-1"})
+            expect(page.locator("#refusal")).to_contain_text("waiting to start")
+            page.click("#cancel")
+            expect(page.locator("#waiting_0")).to_contain_text("0.25")
+
+            page.context.set_offline(True)
+            expect(page.locator("#alarm")).to_contain_text("lost its server")
+            page.context.set_offline(False)
+            expect(page.locator("#state")).to_have_text("live")
 
             stuck = next(file for file in tmp_path.glob("pid-*") if file.name != "pid-0.5")
             worker = psutil.Process(int(stuck.read_text()))
@@ -113,14 +133,14 @@ def test_a_search_is_watched_and_steered_in_a_browser(tmp_path):
             wait_for(lambda: page.evaluate("document.documentElement.scrollWidth") <= 360)
             server = next(child for child in psutil.Process(driver.pid).children() if "beside" in str(child.cmdline()))
             driver.kill()
-            expect(page.locator("#alarm")).to_contain_text("The driver has gone")
-            expect(page.locator("#finish")).to_be_disabled()
+            expect(page.locator("h1")).to_contain_text("The search was interrupted")
+            expect(page.locator("#finish")).to_be_hidden()
             wait_for(lambda: is_gone(server))
 
         with started(tmp_path, "serve", "runs/s") as (_, link, _):
             page.goto(link)
             expect(page.locator("#trial_0002")).to_contain_text("cut off")
-            expect(page.locator("#alarm")).to_contain_text("The driver has gone")
+            expect(page.locator("#steps")).to_contain_text(f"run {tmp_path}/s.yaml --out {run}")
             with started(tmp_path, "run", "s.yaml") as (driver, _, out):
                 next(
                     child for child in psutil.Process(driver.pid).children() if "beside" in str(child.cmdline())
@@ -133,7 +153,7 @@ def test_a_search_is_watched_and_steered_in_a_browser(tmp_path):
                 (tmp_path / "go").touch()
                 assert driver.wait(120) == 0, out.read_text()
             expect(page.locator("#state")).to_have_text("ended")
-            expect(page.locator("#history tr")).to_have_count(6)
+            expect(page.locator("#history p")).to_have_count(6)
 
     assert errors == []
     assert all(address.startswith("http://127.0.0.1:") for address in addresses)
@@ -141,3 +161,56 @@ def test_a_search_is_watched_and_steered_in_a_browser(tmp_path):
     assert [trial["state"] for trial in trials] == ["completed", "pruned", "pruned", "completed"]
     assert 2 <= trials[3]["params"]["x"] <= 3
     assert '"lost"' not in (run / "events.jsonl").read_text()
+
+
+def test_a_page_in_the_background_keeps_the_answer_when_its_server_ends_with_the_search(tmp_path):
+    keys = {"config": {"x": 0.9, "<b>": NASTY[0]}, "search": {"trials": 2, "concurrency": 1, "enqueue": [{"x": 0.5}]}}
+    write_project(tmp_path, FUNCTION, space=SPACE, asha=False, **keys)
+    run = tmp_path / "runs/s"
+    with open_page(browser_path()) as page, started(tmp_path, "run", "s.yaml") as (driver, link, out):
+        page.goto(link)
+        expect(page.locator("h1")).to_have_text("The baseline leads so far.")
+        page.click("#trial_0000 .stop")
+        expect(page.locator("#form-help")).to_contain_text("nothing to be compared with")
+        page.click("#cancel")
+        page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")
+        (tmp_path / "go").touch()
+        assert driver.wait(120) == 0, out.read_text()
+
+        expect(page.locator("h1")).to_have_text("Confirm trial 1 before you change your config.")
+        expect(page.locator("#steps")).to_contain_text(f"export {run} --to yaml")
+        expect(page.locator("#files")).to_contain_text(f"{run}/best_config.yaml")
+        expect(page.locator("#gain")).to_contain_text("+0.4")
+        expect(page.locator(".legend").first).to_contain_text("winner")
+        expect(page.locator("#trials .leader")).to_have_id("trial_0001")
+        expect(page.locator("#alarm")).to_be_hidden()
+        on_the_live_page = page.inner_text("#answer")
+        page.goto((run / "report.html").as_uri())
+        assert page.inner_text("#answer") == on_the_live_page
+        assert all(line in out.read_text() for line in page.locator("#answer > :is(h1, p)").all_inner_texts())
+
+
+def test_waiting_requests_show_in_the_forms_and_a_silent_driver_is_not_called_live(tmp_path):
+    run, _, search = begin(tmp_path / "run", search={"trials": 120})
+    feed(search, [3, 2, 1, 1])
+    with open_page(browser_path()) as page, served_beside(run.path, print) as link:
+        page.goto(link)
+        submit(page, "#change-budget", {"search.trials": "130"})
+        expect(page.locator("#history")).to_contain_text("search.trials=130")
+        page.click("#change-budget")
+        expect(page.locator('[name="search.trials"]')).to_have_value("130")
+        expect(page.locator("#fields")).to_contain_text("Until then it is 120")
+        page.fill('[name="search.trials"]', "120")
+        page.click("#submit")
+        expect(page.locator("#reply")).to_contain_text("Now search.trials is 120")
+        expect(page.locator("#reply")).to_be_in_viewport()
+
+        with locked(run.path), Heartbeat(run.path) as heartbeat:
+            expect(page.locator("#state")).to_have_text("starting")
+            expect(page.locator("#reply")).to_be_empty()
+            os.utime(run.path / ".heartbeat", (0, time.time() - 90))
+            expect(page.locator("#alarm")).to_contain_text("Ray has not started in 1m")
+            heartbeat.beat("searching")
+            expect(page.locator("#state")).to_have_text("live")
+            os.utime(run.path / ".heartbeat", (0, time.time() - 90))
+            expect(page.locator("#state")).to_have_text("not responding")

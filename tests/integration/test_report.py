@@ -3,9 +3,9 @@ import os
 import re
 import subprocess
 
-from tests.helpers.browser import browser_path
+from tests.helpers.browser import browser_path, open_page
 from tests.helpers.namespace import loopback_only
-from tests.helpers.reports import page_of
+from tests.helpers.reports import NASTY, page_of
 
 
 def test_the_page_draws_its_plots_in_a_browser_without_errors_or_requests(nasty, tmp_path):
@@ -13,7 +13,7 @@ def test_the_page_draws_its_plots_in_a_browser_without_errors_or_requests(nasty,
     # The probe sorts the table, and leaves what it saw where --dump-dom shows it.
     probe = """<script>const button = document.querySelector("#trials button"); button.click(); button.click();
         document.title = JSON.stringify([document.querySelectorAll(".plot .trace").length > 0,
-        document.querySelectorAll(".js-plotly-plot").length, document.querySelector("#trials td").dataset.order,
+        document.querySelectorAll(".js-plotly-plot").length, document.querySelector("#trials td").textContent,
         performance.getEntriesByType("resource").length]); console.log("probed")</script>"""
     (page := tmp_path / "probed.html").write_text(page_of(nasty) + probe)
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
@@ -25,3 +25,18 @@ def test_the_page_draws_its_plots_in_a_browser_without_errors_or_requests(nasty,
     assert json.loads(re.search("<title>(.*?)</title>", done.stdout)[1]) == [True, 8, "19", 0]
     # The page's policy forbids every request, and one that was tried would be logged here.
     assert re.findall(r'CONSOLE.*?\] "(.*)", source: (?!chrome)', done.stderr) == ["probed"]
+
+
+def test_the_table_filters_and_shows_its_scores_and_notes_at_any_width(nasty):
+    page_of(nasty)
+    with open_page(browser_path()) as page:
+        page.goto((nasty.path / "report.html").as_uri())
+        assert page.locator("#trials tbody").first.get_attribute("class").split() == ["leader", "ended"]
+        assert page.locator("#trials th").all_inner_texts()[:3] == ["trial", "wer", "perplexity"]
+        page.select_option("#filter", "failed")
+        assert page.locator("#trials .note").all_inner_texts() == [NASTY[0]]
+        for width in (1280, 375):
+            page.set_viewport_size({"width": width, "height": 800})
+            for part in ("#trials th:nth-child(3)", "#trials .note", "#best td:last-child"):
+                box = page.locator(part).last.bounding_box()
+                assert 0 <= box["x"] <= box["x"] + box["width"] <= width

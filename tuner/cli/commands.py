@@ -221,11 +221,11 @@ def serve(
 def report(run: Run) -> None:
     """Write report.html again."""
     from tuner.record.folder import RunFolder
-    from tuner.search.outcome import summarize
     from tuner.views.report import write_report
+    from tuner.views.status import Status
 
     folder = RunFolder.read(run)
-    _say(f"Wrote {write_report(folder, summarize(folder))}")
+    _say(f"Wrote {write_report(folder, Status.of(folder, is_locked(run)))}")
 
 
 @app.command()
@@ -298,11 +298,11 @@ def init(
 ) -> None:
     """Write a space.yaml: around your trainer's own config, or from a commented template."""
     from tuner.cli.templates import SLURM_SCRIPT, files_of
-    from tuner.views.text import command_here
+    from tuner.views.text import Command
 
     if (from_ and template) or (command and not from_):
         raise InputError("Give either a template, or --from FILE with an optional --command.")
-    then = command_here("run", "space.yaml")
+    then = Command(["run", "space.yaml"]).from_here()
     if from_:
         from tuner.trainers.starter_from_config import space_from
 

@@ -79,7 +79,7 @@ class RunFolder:
         try:
             facts = json.loads((path / RUN_FILE).read_bytes())
             spec = validate(Spec, facts["spec"])
-            given_as = GivenAs(facts.get("space_file"), facts.get("overrides", {}))
+            given_as = GivenAs(facts.get("space_file"), facts.get("overrides", {}), facts.get("config_file"))
             return cls(path, spec, Record(spec.goal), origin.origin_now(facts, path), facts["id"], given_as=given_as)
         except (ValueError, SettingError, KeyError, TypeError) as error:
             raise InputError(f"{path / RUN_FILE} is damaged ({error}). Restore it from a copy.") from None
@@ -191,6 +191,7 @@ class RunFolder:
             "id": self.id,
             **origin.facts_of(self.origin, self.path, self.given_as.file),
             "overrides": self.given_as.overrides,
+            "config_file": self.given_as.config_file,
             "spec": self.given.model_dump(),
         }
         write_atomic(self.path / RUN_FILE, json.dumps(facts, indent=1) + "\n")

@@ -184,7 +184,7 @@ class Record:
         (self.confirmations if trial.role == "confirmation" else self.trials).append(trial)
         trial.chosen = event.chosen
         trial.format = self.format
-        trial.epoch_began = time
+        trial.started_at = trial.epoch_began = time
         self.by_id[event.trial] = trial
 
     def trial(self, number: int) -> Trial:

@@ -38,6 +38,7 @@ class Trial:
     times: list[float] = field(default_factory=list)
     durations: list[float] = field(default_factory=list)
     """It holds the seconds that each epoch took."""
+    started_at: float = 0.0
     epoch_began: float = 0.0
     best_epochs: list[int | None] = field(default_factory=list)
     """It holds the best epoch as it stood after each one, so that neither a report nor a restart needs a scan."""

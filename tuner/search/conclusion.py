@@ -74,7 +74,7 @@ def _after_same_curves(spec: Spec, trial: Trial) -> str:
 def _what_to_do(spec: Spec, record: Record, winner: Trial, evidence: rounds.Evidence | None) -> str:
     baseline = record.baseline
     if not all(trial.has_ended for trial in record.by_id.values()):
-        return "Wait for the search to end before you change anything."
+        return "Change nothing yet, as the search has not ended."
     if winner is baseline:
         return "Keep your config."
     if evidence is None or evidence.is_seed_ignored:

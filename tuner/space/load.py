@@ -25,6 +25,8 @@ class GivenAs:
     file: str | None = None
     """This is the path of the space file, from the folder where relative paths start, or None for a dict."""
     overrides: dict[str, Any] = field(default_factory=dict)
+    config_file: str | None = None
+    """This is the path of the file that `config` names, from the same folder."""
 
 
 @dataclass
@@ -70,8 +72,8 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
         document, notes = sweep.translate(document)
 
     overrides = _from_dict(dict(overrides or {})).data
-    given_as = GivenAs(file_name, copy.deepcopy(overrides))
-    config_file = _assemble(document, folder, overrides, notes)
+    config_file = _assemble(document, folder, copy.deepcopy(overrides), notes)
+    given_as = GivenAs(file_name, overrides, os.path.relpath(config_file.name, folder) if config_file else None)
     with document.blame():
         if is_sweep:
             sweep.complete(document.data)

@@ -58,7 +58,7 @@ class RequestHandler:
                 trials = rules.trials_to_stop(self._run, request.trial)
                 for trial in trials:
                     self._search.stop(trial, envelope.by)
-                return wording.of_stop(trials)
+                return wording.of_stop(self._run, trials)
             case Finish():
                 finishing = Finishing(envelope.by)
                 record.steer(finishing)

@@ -1,8 +1,10 @@
 """Checks whether a request can be granted, and turns it into an event. Nothing here changes the search."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from tuner.errors import InputError, SettingError
+from tuner.rates import sets_the_rate
 from tuner.record.events import Added, Changed
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
@@ -10,6 +12,7 @@ from tuner.search import pending
 from tuner.search.ranking import leader
 from tuner.space import chosen
 from tuner.space.changes import Changes, with_settings
+from tuner.space.params import Param, is_number
 from tuner.steering.requests import Add, Envelope, Set
 from tuner.training import space_check
 
@@ -33,14 +36,28 @@ def event_of(run: RunFolder, envelope: Envelope, request: Add | Set) -> Added | 
         return Added(_config_to_add(run, request), envelope.by, envelope.id)
     spec = with_settings(run.spec, request.values)
     changes = Changes.between(run.spec, spec)
+    for key in filter(sets_the_rate, changes.space):
+        _refuse_rates(key, _numbers_in(spec.space[key]) - _numbers_in(run.spec.space.get(key)))
     if spec.task and changes.space:
         space_check.check_ranges(spec, run.origin)
     return Changed(changes, envelope.by, envelope.id)
 
 
+def _numbers_in(param: Param | None) -> set[float]:
+    return set(filter(is_number, [param.low, param.high, *(param.choices or [])])) if param else set()
+
+
+def _refuse_rates(key: str, values: Iterable[Any]) -> None:
+    for value in values:
+        if is_number(value) and value <= 0:
+            raise SettingError((key,), f"must be above 0, as it is a learning rate, but is {value:g}.")
+
+
 def _config_to_add(run: RunFolder, request: Add) -> dict[str, Any]:
     spec = run.spec
     given = chosen.checked(spec, request.values)
+    for key in filter(sets_the_rate, given):
+        _refuse_rates(key, [given[key]])
     like = leader(spec, run.record) if request.like is None else run.record.trial(request.like)
     inherited = like.params if like else {}
     # `config` fills in a key which that trial lacks, as when it had another schedule.

@@ -27,13 +27,19 @@ def describe(event: Added | Changed | Finishing | Ended) -> str:
             assert_never(event)
 
 
-def of_stop(trials: list[Trial]) -> str:
-    sentences = [f"Stopped {', '.join(trial.label for trial in trials)}."]
-    if trials[0].role == "confirmation":
-        sentences.append("Its config is out of the confirmation.")
-    if trials[0].is_baseline:
-        sentences.append("That was the baseline, so the result has nothing to be compared with.")
-    return " ".join(sentences)
+def of_stop(run: RunFolder, trials: list[Trial]) -> str:
+    return f"Stopped {', '.join(trial.label for trial in trials)}. {price_of_stop(run, trials[0])}".strip()
+
+
+def price_of_stop(run: RunFolder, trial: Trial) -> str:
+    """Say what the result loses by a stop of this trial, if it loses more than the trial."""
+    if trial.is_baseline:
+        return "That is the baseline, so the result has nothing to be compared with."
+    if trial.role != "confirmation":
+        return ""
+    if run.record.trials[trial.number].is_baseline:
+        return "The baseline is then out of the confirmation, so no gain over it can be confirmed."
+    return "Its config is out of the confirmation for good, with all its seeds, and so cannot win."
 
 
 def with_caveats(run: RunFolder, event: Added | Changed) -> str:

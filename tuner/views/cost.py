@@ -3,7 +3,7 @@
 import math
 
 from tuner.record.record import Record
-from tuner.search.budget import most_epochs, trainings_spent
+from tuner.search.budget import epoch_limit, most_epochs, most_trials, trainings_spent
 from tuner.search.confirmation import rounds
 from tuner.search.time_left import Pace
 from tuner.space.spec import Spec
@@ -37,6 +37,16 @@ def spent(spec: Spec, record: Record) -> str:
     words = f"{_number(trainings.total)} of {_trainings(limit)}" if limit else _trainings(trainings.total)
     to_confirm = f", {record.epochs_spent('confirmation'):,} of them to confirm" if trainings.confirmation else ""
     return f"{words} ({count(record.epochs_spent(), 'epoch')}{to_confirm})"
+
+
+def share_used(spec: Spec, record: Record) -> float:
+    """Return the used share of whichever budget is nearest to its end."""
+    shares = [len(record.trials) / most_trials(spec, record), record.epochs_spent() / epoch_limit(spec)]
+    if spec.search.epochs:
+        shares.append(record.epochs / spec.search.epochs)
+    if spec.search.time_limit:
+        shares.append(record.seconds / spec.search.time_limit)
+    return min(1, max(shares))
 
 
 def _trainings(number: float) -> str:

@@ -31,9 +31,12 @@ _STYLES = {
 _OWN = ("trial", "state", "reason", "epochs", "best_epoch", "value")
 
 
-def board(run: RunFolder, most: int | None = None, seconds_left: float | None = None) -> Group:
+def board(
+    run: RunFolder, most: int | None = None, seconds_left: float | None = None, first: Trial | None = None
+) -> Group:
     """Build the leaderboard. When it is cut to `most` rows, running trials and the baseline stay."""
     trials = [*leaderboard(run.spec, run.record), *run.record.confirmations]
+    trials.sort(key=lambda trial: trial is not first)
     if most is not None:
         trials = _cut(trials, most, run.record.baseline)
     metrics = shown_metrics(run, trials)

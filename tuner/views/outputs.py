@@ -13,7 +13,8 @@ from tuner.result import Result
 from tuner.search.outcome import Outcome, outcome_of
 from tuner.space import yaml_io
 from tuner.views.leaderboard import trials_csv
-from tuner.views.report import write_report
+from tuner.views.report import REPORT, write_report
+from tuner.views.status import Status
 from tuner.views.study import journal
 from tuner.views.tensorboard import Curves
 
@@ -71,14 +72,15 @@ class Outputs:
         """Write the results. A report from an earlier run of the search is written again if its answer has changed."""
         before = self._written
         outcome = self._write_results()
-        if (self.run.path / "report.html").exists() and (before is None or _answer(before) != _answer(outcome)):
-            write_report(self.run, outcome.result)
+        if (self.run.path / REPORT).exists() and (before is None or _answer(before) != _answer(outcome)):
+            write_report(self.run, Status.of(self.run, True, outcome.result))
 
-    def finish(self) -> Result:
+    def finish(self, is_interrupted: bool = False) -> Result:
         result = self._write_results().result
         self._write_curves()
         write_atomic(self.run.path / "optuna.log", journal(self.run))
-        write_report(self.run, result)
+        status = Status.of(self.run, False, result) if is_interrupted else Status.at_the_end(self.run, result)
+        write_report(self.run, status)
         return result
 
     def _write_curves(self) -> None:

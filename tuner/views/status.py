@@ -1,109 +1,101 @@
-"""Says where a search stands, and which command would settle what it has left open."""
+"""Says where a search stands: its phase, its leader, and the requests that wait for a driver."""
 
 import dataclasses
-import json
-import math
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from tuner.record.folder import RunFolder
+from tuner.record.heartbeat import last_beat
+from tuner.record.trial import Trial
 from tuner.result import Result
 from tuner.search import pending
-from tuner.search.budget import Budget, trainings_to_find_out
-from tuner.search.left_out import unconfirmed_leader
+from tuner.search.budget import Budget
 from tuner.search.outcome import summarize
+from tuner.search.ranking import leader
 from tuner.search.time_left import seconds_left
 from tuner.steering.inbox import Inbox
-from tuner.steering.requests import Add, Set
-from tuner.views.text import settings
+from tuner.steering.requests import Add, Envelope, Set
+from tuner.views.text import duration, settings
 
-_USUAL_SEEDS = 10
-_MOST_WORTH_SEEDS = 30
-_SPARE_TRAININGS = 4
+Phase = Literal["starting", "live", "finishing", "scoring", "saving", "not responding", "interrupted", "ended"]
+
+# The seconds without a beat that are still usual. Ray's start and the saving of a large model give none.
+_PATIENCE = {"starting": 60, "searching": 30, "scoring": 30, "saving": 600}
 
 
 @dataclass(frozen=True)
 class Status:
     result: Result
-    is_live: bool
+    phase: Phase
+    leader: Trial | None
     seconds_left: float | None
     """This is None before the first epoch, and while work is left that no driver is doing."""
-    has_ended: bool
-    waiting: list[str]
-    """No driver has taken these requests yet."""
+    waiting: list[Envelope]
+    """These requests add or set something, and no driver has taken them yet."""
+    warning: str = ""
+    """It says for how long a driver that holds the lock has made no progress."""
 
     @classmethod
-    def of(cls, run: RunFolder, is_live: bool) -> Self:
-        record = run.record
-        is_idle = not is_live and all(trial.has_ended for trial in record.by_id.values())
+    def of(cls, run: RunFolder, is_live: bool, result: Result | None = None) -> Self:
+        result = result or summarize(run)
+        first = leader_of(run, result)
+        if is_live:
+            phase, warning = phase_of_driver(run)
+            waiting = _waiting_requests(run) if warning else []
+            return cls(result, phase, first, seconds_left(run.spec, run.record), waiting, warning)
+        is_idle = all(trial.has_ended for trial in run.record.by_id.values())
         is_done = is_idle and not _has_more_to_start(run)
-        left = seconds_left(run.spec, record) if is_live else None
+        has_ended = is_done or (is_idle and run.record.finished_early)
         return cls(
-            result=summarize(run),
-            is_live=is_live,
-            seconds_left=0 if is_done else left,
-            has_ended=is_done or (is_idle and record.finished_early),
-            waiting=[] if is_live else _waiting_requests(run),
+            result, "ended" if has_ended else "interrupted", first, 0 if is_done else None, _waiting_requests(run)
         )
+
+    @classmethod
+    def at_the_end(cls, run: RunFolder, result: Result) -> Self:
+        """Return the status as its own driver knows it, once that has no work left."""
+        return dataclasses.replace(cls.of(run, False, result), phase="ended")
+
+    @property
+    def is_live(self) -> bool:
+        return self.phase not in ("interrupted", "ended")
 
     def as_json(self) -> dict[str, Any]:
         left = None if self.seconds_left is None else round(self.seconds_left, 1)
         return dataclasses.asdict(self.result) | {"live": self.is_live, "seconds_left": left}
 
 
-def _waiting_requests(run: RunFolder) -> list[str]:
-    return [
-        f"{envelope.request.kind} {settings(envelope.request.values)}, by {envelope.by}"
-        for envelope in Inbox(run.path).envelopes()
-        if isinstance(envelope.request, Add | Set)
-    ]
+def leader_of(run: RunFolder, result: Result | None = None) -> Trial | None:
+    """Return the winner once the search's own trials have ended. Until then a trial that is under way may lead."""
+    if all(trial.has_ended for trial in run.record.trials):
+        best = (result or summarize(run)).best
+        return run.record.trials[best.trial] if best else None
+    return leader(run.spec, run.record)
+
+
+def phase_of_driver(run: RunFolder) -> tuple[Phase, str]:
+    """Return what the driver that holds the lock is doing, and a warning if it has been silent for too long."""
+    activity, seconds = last_beat(run.path)
+    is_late = seconds > _PATIENCE.get(activity, 0)
+    lateness = duration(seconds // 10 * 10)
+    if activity == "starting":
+        return "starting", f"Ray has not started in {lateness}. The driver's terminal may say why." if is_late else ""
+    if is_late:
+        return "not responding", f"The driver has given no sign of life for {lateness}. It may hang: see its terminal."
+    if activity == "searching":
+        return "finishing" if run.record.is_finishing else "live", ""
+    return "scoring" if activity == "scoring" else "saving", ""
+
+
+def describe_request(envelope: Envelope) -> str:
+    assert isinstance(envelope.request, Add | Set)
+    return f"{envelope.request.kind} {settings(envelope.request.values)}, by {envelope.by}"
+
+
+def _waiting_requests(run: RunFolder) -> list[Envelope]:
+    return [envelope for envelope in Inbox(run.path).envelopes() if isinstance(envelope.request, Add | Set)]
 
 
 def _has_more_to_start(run: RunFolder) -> bool:
     budget = Budget(run.spec, run.record)
     has_added = pending.added(run.record) and budget.allows_added_trial()
     return bool(budget.allows_new_trial() or has_added or budget.affordable_runs())
-
-
-def words_to_find_out(run: RunFolder, result: Result) -> list[object] | None:
-    """Return the arguments of the `tuner` command that would settle an open verdict with more seeds.
-
-    Return None if nothing is open, or if the search came from no file.
-    """
-    seeds = _seeds_to_find_out(run, result)
-    trainings = trainings_to_find_out(run.spec, run.record, result.confirmation, seeds)
-    if not (seeds or trainings) or run.given_as.file is None:
-        return None
-    changes: dict[str, object] = {"confirm.max_seeds": seeds} if seeds else {}
-    if run.spec.confirm is None and not run.record.confirmations:
-        changes = {"confirm": True}
-    if trainings:  # the search itself stays as it is, and confirmation ends by itself if it needs less
-        changes |= {"search.trainings": math.ceil(result.trainings.total) + trainings + _SPARE_TRAININGS}
-        changes |= {"search.trials": len(run.record.trials)}
-    overrides = {key: value for key, value in run.given_as.overrides.items() if key not in changes} | changes
-    words: list[object] = ["run", _from_here(run.origin / run.given_as.file), "--out", run.path]
-    for key, value in overrides.items():
-        words += ["--set", f"{key}={json.dumps(value, ensure_ascii=False)}"]
-    return words
-
-
-def _seeds_to_find_out(run: RunFolder, result: Result) -> int | None:
-    found = result.confirmation
-    if result.best is None or not all(trial.has_ended for trial in run.record.by_id.values()):
-        return None
-    winner = run.record.trials[result.best.trial]
-    if found is None:
-        return _USUAL_SEEDS if run.spec.confirm is None and not winner.is_baseline else None
-    most_so_far = max(round_.max_seeds for round_ in run.record.rounds(run.spec.confirm))
-    if run.spec.confirm is None and unconfirmed_leader(run.spec, run.record, winner):
-        return max(most_so_far, _USUAL_SEEDS)
-    is_promising = found.verdict == "unclear" and (found.gain or 0) > 0
-    if not is_promising or found.seeds_needed is None or found.seeds_needed > _MOST_WORTH_SEEDS:
-        return None
-    seeds = max(found.seeds_needed, _USUAL_SEEDS)
-    return seeds if seeds > max(most_so_far, run.spec.confirm.most_seeds if run.spec.confirm else 0) else None
-
-
-def _from_here(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -58,8 +58,7 @@ def _frozen(trial: Trial, space: OptunaSpace, spec: Spec) -> FrozenTrial:
         intermediate_values={epoch: report[spec.metric] for epoch, report in enumerate(trial.reports, 1)},
         user_attrs={"state": trial.result_state, "reason": trial.reason, "params": trial.params},
     )
-    if trial.times:
-        frozen.datetime_start = datetime.datetime.fromtimestamp(trial.times[0])
-        if state.is_finished():
-            frozen.datetime_complete = datetime.datetime.fromtimestamp(trial.times[-1])
+    frozen.datetime_start = datetime.datetime.fromtimestamp(trial.started_at)
+    if state.is_finished():
+        frozen.datetime_complete = datetime.datetime.fromtimestamp(max([trial.started_at, *trial.times]))
     return frozen

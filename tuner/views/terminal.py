@@ -1,15 +1,20 @@
 """Prints the output of `tuner run` and `tuner status`."""
 
-from tuner.published import BEST_CHECKPOINT, SOUP
-from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
-from tuner.result import Best, Result
+from pathlib import Path
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from tuner.record.folder import RunFolder
 from tuner.search.constraints import nearest
 from tuner.search.diagnosis import crash_patterns
 from tuner.views import text
-from tuner.views.leaderboard import board, settings_of
+from tuner.views.answer import Answer, Grid, front_of
+from tuner.views.leaderboard import board
 from tuner.views.progress import Progress
-from tuner.views.status import Status, words_to_find_out
-from tuner.views.text import command_here, count, printable, settings, show
+from tuner.views.status import Status, describe_request
+from tuner.views.text import count, printable
 
 
 class Terminal:
@@ -23,70 +28,55 @@ class Terminal:
         return Progress(run, self._console)
 
     def status(self, run: RunFolder, status: Status) -> None:
-        if status.is_live:
-            state = "live, and finishing" if run.record.is_finishing else "live"
-        elif status.has_ended:
-            state = "ended"
-        else:
-            state = "stopped; the same `tuner run` command goes on"
-        self.say(f"{run.path}: {state}")
-        self._conclusion(run, status.result)
-        self._console.print(board(run, seconds_left=status.seconds_left or None), soft_wrap=False)
-        self._front(run, status.result)
-        for request in status.waiting:
-            self.say(f"Waiting for the next `tuner run`: {request}")
+        self.say(f"{run.path}: {status.phase}. {status.warning}" if status.warning else f"{run.path}: {status.phase}")
+        answer = Answer.of(run, status)
+        self._answer(run, status, answer, most_trials=None)
+        for envelope in status.waiting:
+            self.say(f"Waiting for the next `tuner run`: {describe_request(envelope)}")
+        self._next(answer)
 
-    def _conclusion(self, run: RunFolder, result: Result) -> None:
-        what_to_do, full_stop, reasons = result.conclusion.partition(". ")
-        self._console.print(printable(what_to_do + full_stop.strip()), style="bold")
-        if words := words_to_find_out(run, result):
-            self.say(f"To find out: {command_here(*words)}")
-        self.say(f"{reasons}\n".lstrip("\n"))
-
-    def _front(self, run: RunFolder, result: Result) -> None:
-        if run.spec.tradeoff and result.front:
-            names = (run.spec.metric, run.spec.tradeoff.metric)
-            self.say(f"No trial beats these on both {' and '.join(names)}:")
-            for trial in sorted((run.record.trials[number] for number in result.front), key=lambda trial: trial.cost):
-                self.say(f"  {trial.label}: {settings({name: trial.reported(name) for name in names})}")
-
-    def closing(self, run: RunFolder, result: Result) -> None:
+    def closing(self, run: RunFolder, status: Status) -> None:
         self._console.print()
-        self._conclusion(run, result)
-        self._console.print(board(run, most=10), soft_wrap=False)
-        self._console.print()
+        answer = Answer.of(run, status)
+        self._answer(run, status, answer, most_trials=10)
         for pattern in crash_patterns(run.spec, run.record.trials):
             self.say(pattern)
-        if result.best is None:
-            if nearest(run.spec, run.record.trials) is None:
-                self._first_failure(run)
-            return
-        self._params(run, result.best)
-        self._front(run, result)
         stopped = [trial for trial in run.record.trials if trial.state in ("pruned", "converged")]
-        saved = sum(run.spec.max_epochs - trial.epochs for trial in stopped)
-        self.say(f"Stopping early saved {saved:,} of the trials' {count(saved + run.record.epochs, 'epoch')}.")
-        self._files(run, result.best)
+        if saved := sum(run.spec.max_epochs - trial.epochs for trial in stopped):
+            self.say(f"Stopping early saved {saved:,} of the trials' {count(saved + run.record.epochs, 'epoch')}.")
+        if status.result.best is None and nearest(run.spec, run.record.trials) is None:
+            self._first_failure(run)
+        self._next(answer, {run.path / "report.html": "all this, with plots"})
 
-    def _params(self, run: RunFolder, best: Best) -> None:
-        baseline = run.record.baseline
-        before = settings_of(run, baseline) if baseline and baseline.number != best.trial else {}
-        for key, value in settings_of(run, run.record.trials[best.trial]).items():
-            was = f"   (baseline {show(before[key])})" if key in before else ""
-            self.say(f"  {key}: {show(value)}{was}")
+    def _answer(self, run: RunFolder, status: Status, answer: Answer, most_trials: int | None) -> None:
+        self._console.print(printable(answer.headline), style="bold")
+        self.say(f"{answer.reasons}\n".lstrip("\n"))
+        self._grid(answer.comparison)
+        self._grid(answer.scores)
+        if front := front_of(run, status.result):
+            self.say(f"No trial beats these on both {front.heading[1]} and {front.heading[2]}:")
+            self._grid(front)
+        self._console.print(board(run, most_trials, status.seconds_left or None, status.leader), soft_wrap=False)
+        if answer.why_first:
+            self.say(answer.why_first)
 
-    def _files(self, run: RunFolder, best: Best) -> None:
-        files = [BEST_CONFIG]
-        if (run.path / CHALLENGER_CONFIG).exists():
-            files.append(CHALLENGER_CONFIG)
-        files += [f"{name}/" for name in (BEST_CHECKPOINT, SOUP) if (run.path / name).exists()]
-        files += ["report.html", "trials.csv"]
-        self.say(f"In {run.path}: {', '.join(files)}")
-        trial_dir = run.trial_dir(run.record.trials[best.trial])
-        if run.spec.command and any(trial_dir.glob("*")):
-            self.say(f"The winner's own files: {trial_dir}")
-        words = ("train", run.path / BEST_CONFIG) if run.spec.task else ("export", run.path, "--to", "yaml")
-        self.say(f"Next: {command_here(*words)}")
+    def _grid(self, grid: Grid | None) -> None:
+        if grid:
+            table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+            for name in grid.heading:
+                table.add_column(Text(printable(name)), overflow="fold")
+            for row in grid.rows:
+                table.add_row(*(Text(printable(cell)) for cell in row))
+            self._console.print(table, "", soft_wrap=False)
+
+    def _next(self, answer: Answer, more_files: dict[Path, str] | None = None) -> None:
+        if answer.steps:
+            self._console.print()
+        for path, words in (answer.files | (more_files or {})).items():
+            self.say(f"{path}: {words}")
+        for step in answer.steps:
+            commands = " && ".join(command.from_here() for command in step.commands)
+            self.say(f"{step.text}: {commands}" if commands else f"{step.text}.")
 
     def _first_failure(self, run: RunFolder) -> None:
         failed = next((trial for trial in run.record.trials if trial.state == "failed"), None)
@@ -94,4 +84,3 @@ class Terminal:
             log = run.log(failed).read_bytes()[-20_000:].decode(errors="replace")
             last_attempt = log.rpartition(f"[tuner] {failed.label}: starts")[2].splitlines()[1:]
             self.say("\n".join([f"The end of {run.log(failed)}:", *last_attempt[-30:]]))
-            self.say("Once that is mended, the same command goes on.")

@@ -8,9 +8,9 @@ import shlex
 import shutil
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 
@@ -74,14 +74,23 @@ def count(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{plural}"
 
 
-def command(*words: object) -> str:
-    return shlex.join(["tuner", *map(str, words)])
+class Command(NamedTuple):
+    """This is a `tuner` command for the user to run."""
 
+    words: Sequence[str | Path]
+    output: Path | None = None
+    """What it prints is to be saved in this file."""
 
-def command_here(*words: object) -> str:
-    """Return the command as it must be typed in the user's shell, whose PATH lacks `tuner` after `make demo`."""
-    script = Path(sysconfig.get_path("scripts"), "tuner")
-    if shutil.which("tuner") or not script.exists():
-        return command(*words)
-    is_below = Path.cwd() in script.parents[1:]
-    return shlex.join(map(str, [script.relative_to(Path.cwd()) if is_below else script, *words]))
+    def from_anywhere(self) -> str:
+        return self._spelt(lambda path: path.resolve())
+
+    def from_here(self) -> str:
+        here = Path.cwd()
+        return self._spelt(lambda path: path.relative_to(here) if path.is_relative_to(here) else path)
+
+    def _spelt(self, place: Callable[[Path], Path]) -> str:
+        script = Path(sysconfig.get_path("scripts"), "tuner")
+        is_off_the_path = script.exists() and not shutil.which("tuner") and script.parent != Path.cwd()  # `make demo`
+        words = [script if is_off_the_path else "tuner", *self.words]
+        line = shlex.join(str(place(word)) if isinstance(word, Path) else word for word in words)
+        return f"{line} > {shlex.quote(str(place(self.output)))}" if self.output else line

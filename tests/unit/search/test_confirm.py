@@ -126,8 +126,8 @@ def test_an_unconfirmed_gain_is_called_so_and_comes_with_the_command_that_confir
     drive(Search(run.spec, run.record), lambda trial: [9 - trial.number] * 4)
     lines = cli("status", "run")[1].splitlines()
     assert lines[1] == "Confirm trial 2 before you change your config."
-    assert "an unconfirmed gain of 2 " in lines[3]
-    _, verb, file, _, out, *flags = shlex.split(lines[2].removeprefix("To find out: "))
+    assert "an unconfirmed gain of 2 " in lines[2]
+    _, verb, file, _, out, *flags = shlex.split(lines[-2].removeprefix("To find out: "))
     again = RunFolder.begin(tmp_path / out, load_space(file, parse_overrides(flags[1::2])))
     assert verb == "run"
     assert Search(again.spec, again.record).next().label == "trial 2 seed 2"

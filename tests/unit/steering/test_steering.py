@@ -59,7 +59,7 @@ def test_a_stopped_trial_is_pruned_by_name_and_teaches_the_sampler_nothing(start
     assert again.run.record.trials[1].state == "pruned"
     assert re.fullmatch(r"stopped by \S+ \(tuner stop\)", again.run.record.trials[1].reason)
     assert len(observe(again.search.forecaster).points) == 1
-    assert re.search(r"\(tuner stop\)</td>.*Stopped trial 1", page_of(again.run))
+    assert re.search(r"\(tuner stop\)</span>.*Stopped trial 1", page_of(again.run))
 
 
 def test_a_trial_that_waits_for_a_worker_can_be_stopped(start):
@@ -218,7 +218,7 @@ def test_the_command_that_the_report_advises_widens_the_range(start, cli, monkey
     keys = {"space": {"my key": param}, "config": {"my key": best(ends)}, "search": {"trials": 1}}
     driver = start(**keys)
     feed(driver.search, [1])
-    assert cli(*shlex.split(html.unescape(re.search("<pre>tuner (set .*?)</pre>", page_of(driver.run))[1])))[0] == 0
+    assert cli(*shlex.split(html.unescape(re.search("<pre>.*tuner (set .*?)</pre>", page_of(driver.run))[1])))[0] == 0
     again = start(**keys)
     assert again.run.spec.space["my key"].extremes() == wider
     assert again.search.has_work()
@@ -315,7 +315,7 @@ def test_stopping_a_confirmation_run_withdraws_its_config_alone(start):
 def test_a_search_that_was_killed_between_trials_has_not_ended(start, cli):
     driver = start(search={"trials": 2})
     feed(driver.search, [1])
-    assert "stopped; the same" in cli("status", driver.folder)[1]
+    assert "To go on with the search: " in cli("status", driver.folder)[1]
     feed(driver.search, [1])
     assert json.loads(cli("status", driver.folder, "--json")[1])["seconds_left"] == 0
 

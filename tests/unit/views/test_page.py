@@ -1,4 +1,4 @@
-"""The live page: its server alone, and then in a real browser against a real search."""
+"""The live page's server is tested here without a browser."""
 
 import json
 import socket
@@ -6,15 +6,12 @@ import urllib.error
 import urllib.request
 
 import pytest
-from playwright.sync_api import expect
 
 from tests.helpers.folders import begin
 from tests.helpers.reports import SPACE
 from tests.helpers.searches import feed
 from tuner.steering.inbox import Inbox
 from tuner.views.live.process import served_beside
-
-expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +100,7 @@ def test_only_what_is_new_is_sent(served):
     feed(search, [0.5] * 4)
     second = news(first)
     assert [row["number"] for row in second["rows"]] == [3]
-    assert second["overview"]["leader"] == "trial_0003"
+    assert second["overview"]["columns"]["leader"] == "trial_0003"
 
 
 def test_a_port_in_use_and_a_folder_that_is_no_run_are_refused(served, cli, tmp_path):

@@ -17,6 +17,7 @@ from tuner.record.trial import Trial
 from tuner.runtime import dashboard_logs
 from tuner.search.time_left import seconds_left
 from tuner.views.leaderboard import tally
+from tuner.views.status import leader_of
 
 _LIST = "trials.txt"
 _REWRITE_SECONDS = 1
@@ -68,7 +69,13 @@ class Dashboard:
             self._seconds_left.set(left)
         self._paused.set(sum(trial.state == "paused" for trial in record.trials))
         link = [f"Curves, and buttons to steer: {self._live_page}"] if self._live_page else []
-        lines = [tally(self._run, left), *link, _HEADING, *reversed(self._lines.values())]
+        written = f"Written at {time.strftime('%Y-%m-%d %H:%M:%S %Z')}. Press Refresh above for what came since."
+        first = leader_of(self._run)
+        trials = [
+            line + " | baseline" * trial.is_baseline + " | LEADER" * (trial is first)
+            for trial, line in reversed(self._lines.items())
+        ]
+        lines = [written, tally(self._run, left), *link, _HEADING, *trials]
         with contextlib.suppress(OSError):  # Ray's temp folder may be full
             (dashboard_logs.folder() / _LIST).write_text("\n".join(lines), "utf-8")
 

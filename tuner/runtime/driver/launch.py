@@ -43,6 +43,7 @@ def launch(
     verbose: bool,
     say: Callable[[str], None],
     tick: Callable[[], None],
+    tick_while_scoring: Callable[[], None],
     changed_inputs: Callable[[], list[str]],
 ) -> None:
     """Run the search on Ray. `say` tells the user a line, and `tick` is called several times a second."""
@@ -76,7 +77,7 @@ def launch(
             shown = Dashboard(run, live_page)
             engine = Engine(search, job, run, shown, watchdog, on_step, changed_inputs, say if verbose else None)
             run_on_tune(engine, wind_down=is_borrowed)
-        score_at_the_end(job, run, retention.is_stored, watchdog.clock, say)
+        score_at_the_end(job, run, retention.is_stored, watchdog.clock, say, tick_while_scoring)
 
 
 def _job_of(space: Space, run: RunFolder, store: Store) -> Job:

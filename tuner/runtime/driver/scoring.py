@@ -74,13 +74,18 @@ def time_limit(run: RunFolder, sets: int = _SETS) -> float:
 
 
 def score_at_the_end(
-    job: Job, run: RunFolder, is_stored: Callable[[str], bool], clock: AwakeClock, say: Callable[[str], None]
+    job: Job,
+    run: RunFolder,
+    is_stored: Callable[[str], bool],
+    clock: AwakeClock,
+    say: Callable[[str], None],
+    tick: Callable[[], None],
 ) -> None:
     """Record the final scores and the soup, where they are missing. A failure must not hide the search's result."""
 
     def record(failure: str, limit: float, function: Callable[..., Scored | Averaged], *arguments: Any) -> None:
         try:
-            run.record.add_scores(_on_a_worker(job, function, arguments, limit, clock, say))
+            run.record.add_scores(_on_a_worker(job, function, arguments, limit, clock, say, tick))
         except (ray.exceptions.RayError, TimeoutError) as error:
             cause = job.masker.mask(str(error).strip().splitlines()[-1])
             say(f"Warning: {failure} ({cause}). The same command tries again.")
@@ -101,6 +106,7 @@ def _on_a_worker(
     limit: float,
     clock: AwakeClock,
     say: Callable[[str], None],
+    tick: Callable[[], None],
 ) -> Scored | Averaged:
     need = resources.bundle(job.spec.resources, resources.node_resources())
     task = ray.remote(num_cpus=need["CPU"], num_gpus=need.get("GPU", 0), max_calls=1)(function)
@@ -108,6 +114,7 @@ def _on_a_worker(
     began = clock.now()
     has_told = False
     while not ray.wait([call], timeout=1)[0]:
+        tick()
         if clock.now() - began > limit:
             ray.cancel(call, force=True)
             raise TimeoutError(f"it took over {limit:.0f} s, a limit that search.trial_timeout sets")

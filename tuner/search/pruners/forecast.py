@@ -119,7 +119,7 @@ class ForecastPruner(Pruner):
     def _reason(self, trial: Trial, forecast: Forecast | None) -> str:
         metric = self._spec.metric
         if forecast is None:
-            return "it has reached no rung"
+            return "it has not trained for long enough to be compared"
         if self._rungs.curves[trial].is_scored_by_loss():
             return f"its {metric} has not begun to move after epoch {trial.epochs}, and its loss is behind"
         to_beat = self._spec.goal.cost(forecast.to_beat)  # turning a cost again gives the value back
@@ -147,7 +147,7 @@ class ForecastPruner(Pruner):
         median_cost = statistics.median_high(costs)
         if curve.cost <= median_cost:
             return None
-        return f"no gain in {grace} epochs of warmup, and behind half of the trials at the first rung"
+        return f"no gain in {grace} epochs of warmup, and behind where half of the trials were early on"
 
 
 def _has_decayed(trial: Trial) -> bool:

@@ -4,14 +4,12 @@ The learning rate matters most. Its curve is a bowl that is steep on the high si
 range are better than chance. As in πBO (Hvarfner and others, 2022), this weighs on each proposal, and ever less.
 """
 
-import re
-
 import numpy as np
 
+from tuner.rates import sets_the_rate
 from tuner.search.forecast.encoding import Array, SpaceEncoder
 from tuner.space.spec import Spec
 
-_RATE = re.compile(r"((base|peak|max|init|initial)_)?(lr|learning_?rate)(_(peak|max|factor))?|noam_factor")
 _RATE_FACTOR = 3  # by which people move the rate
 _LEAST_STEP = 0.15  # of the rate's range
 _PULL = 0.6  # of the way from the baseline to the middle
@@ -25,9 +23,8 @@ _RATE_LENGTH = 0.5  # times the length scale of the other parameters
 def rate_key(spec: Spec) -> str | None:
     """Return the searched key that is the learning rate, or the first of several."""
     for key, param in spec.space.items():
-        name = re.split(r"[./]", key.lower().replace("-", "_"))[-1]
         is_positive = all(isinstance(value, int | float) and value > 0 for value in param.extremes())
-        if _RATE.fullmatch(name) and is_positive and param.size > 1 and not param.when:
+        if sets_the_rate(key) and is_positive and param.size > 1 and not param.when:
             return key
     return None
 

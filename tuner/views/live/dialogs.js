@@ -1,11 +1,14 @@
 // The dialogs that send requests, and the one that follows a log.
 const MOST_LOG_CHARACTERS = 400_000;
+const REPLY_MS = 15_000;
+let replyTimer = null;
 const log = { trial: null, end: 0 };
 
 function connectDialogs() {
   byId("change-budget").addEventListener("click", openBudget);
   byId("change-range").addEventListener("click", openRanges);
   byId("finish").addEventListener("click", openFinish);
+  byId("reply").addEventListener("click", () => showReply(""));
   byId("cancel").addEventListener("click", () => byId("form-dialog").close());
   byId("close-log").addEventListener("click", () => byId("log-dialog").close());
 }
@@ -15,7 +18,9 @@ function openForm({ title, help, fields = [], verb, request }) {
   const inputs = fields.map(newInput);
   byId("form-title").textContent = title;
   byId("form-help").textContent = help;
-  byId("fields").replaceChildren(...fields.map(({ label }, index) => element("label", {}, element("span", {}, label), inputs[index])));
+  byId("fields").replaceChildren(...fields.map(({ label, hint }, index) =>
+    element("label", {}, element("span", {}, label), inputs[index], element("span", { className: "quiet" }, hint ?? ""))));
+  showReply("");
   byId("refusal").textContent = "";
   byId("submit").textContent = verb;
   const before = inputs.map((input) => input.value);
@@ -40,8 +45,8 @@ async function send(request) {
   try {
     const headers = { "Content-Type": "application/json" };
     const answer = await ask("requests", {}, { method: "POST", headers, body: JSON.stringify(request) });
-    byId("answer").textContent = answer.text;
     byId("form-dialog").close();
+    showReply(answer.text);
     refreshSoon();
   } catch (error) {
     byId("refusal").textContent = error instanceof Refusal ? error.message : "The page's server did not answer.";
@@ -49,11 +54,18 @@ async function send(request) {
   byId("submit").disabled = false;
 }
 
+// It goes after a while, or as soon as the search's state has changed.
+function showReply(text) {
+  byId("reply").replaceChildren(...(text ? withCode(text) : []));
+  clearTimeout(replyTimer);
+  if (text) replyTimer = setTimeout(showReply, REPLY_MS, "");
+}
+
 function openStop(row) {
   openForm({
-    title: `Stop trial ${row.number}?`,
-    help: "It ends now, and cannot go on later.",
-    verb: "Stop it",
+    title: `Stop ${row.label}?`,
+    help: `${row.price_of_stop} It ends now, and cannot go on later.`,
+    verb: row.price_of_stop ? "Stop it all the same" : "Stop it",
     request: () => ({ kind: "stop", trial: row.number }),
   });
 }
@@ -72,10 +84,19 @@ function openCopy(row) {
   openForm({
     title: `Try trial ${row.number} with changes`,
     help: "It starts as soon as a worker is free. A number may lie outside its range.",
-    fields: search.overview.space.map((param) =>
+    fields: search.overview.settings.space.map((param) =>
       ({ name: param.key, label: label(param), value: row.settings[param.key]?.typed, choices: param.choices })),
     verb: "Try it",
     request: (values) => ({ kind: "add", like: row.number, values }),
+  });
+}
+
+// A field holds the value that the waiting requests will give it, and says so.
+function withWaiting(fieldsOf) {
+  const now = new Map(fieldsOf(search.overview.settings_now).map(({ name, value }) => [name, value]));
+  return fieldsOf(search.overview.settings).map((field) => {
+    const before = now.get(field.name);
+    return field.value === before ? field : { ...field, hint: `This waits for a driver. Until then it is ${before ?? "not set"}.` };
   });
 }
 
@@ -84,7 +105,7 @@ function openBudget() {
   openForm({
     title: "Change the budget",
     help: "Each is for the whole search. The first that is reached stops new trials. Empty is the default.",
-    fields: Object.entries(labels).map(([key, label]) => ({ name: `search.${key}`, label, value: search.overview.budget[key] })),
+    fields: withWaiting(({ budget }) => Object.entries(labels).map(([key, label]) => ({ name: `search.${key}`, label, value: budget[key] }))),
     verb: "Change it",
     request: (values) => ({ kind: "set", values }),
   });
@@ -97,7 +118,7 @@ function openRanges() {
   openForm({
     title: "Change a range",
     help: "Earlier trials stay, and still teach the sampler.",
-    fields: search.overview.space.flatMap(fieldsOf),
+    fields: withWaiting(({ space }) => space.flatMap(fieldsOf)),
     verb: "Change it",
     request: (values) => ({ kind: "set", values }),
   });

@@ -1,31 +1,30 @@
 """Supplies the page's data. It follows the record, and sends each reader only what that reader has not seen."""
 
-import json
+import contextlib
 import uuid
 from pathlib import Path
 from typing import Any
 
+from tuner.errors import InputError
 from tuner.lock import is_locked
 from tuner.record.events import TrialEvent
 from tuner.record.folder import RUN_FILE, RunFolder
 from tuner.record.log import EventLog
 from tuner.record.trial import Trial
-from tuner.result import Result
-from tuner.search.budget import epoch_limit, most_trials
-from tuner.search.constraints import violation
-from tuner.search.ranking import leader
-from tuner.space.changes import BUDGET_KEYS
+from tuner.search import pending
+from tuner.space.changes import BUDGET_KEYS, with_settings
 from tuner.space.params import Param
+from tuner.space.spec import Spec
 from tuner.steering.inbox import Inbox
-from tuner.views.history import history
-from tuner.views.leaderboard import note_of, settings_of, shown_metrics, tally
+from tuner.steering.requests import Add, Set
+from tuner.steering.wording import price_of_stop
+from tuner.views import page
+from tuner.views.page import Row, cell
 from tuner.views.plots import figures
-from tuner.views.plots.curves import curve_of
 from tuner.views.plots.style import Figure
-from tuner.views.status import Status
-from tuner.views.text import duration, printable, show
+from tuner.views.status import Status, phase_of_driver
+from tuner.views.text import printable
 
-Row = dict[str, Any]
 _LOG_BYTES = 200_000
 
 
@@ -70,7 +69,8 @@ class Feed:
         if (columns := list(self.run.spec.space)) != self._columns:
             self._columns = columns
             self._stale |= dict.fromkeys(record.by_id.values())
-        facts = (self._is_live, len(record.steering), record.is_finishing, Inbox(self._path).waiting())
+        phase = phase_of_driver(self.run) if self._is_live else None
+        facts = (phase, len(record.steering), len(record.scorings), len(record.soups), Inbox(self._path).waiting())
         if self._stale or facts != self._facts:
             self._version += 1
             self._facts = facts
@@ -88,68 +88,25 @@ class Feed:
         return news
 
     def figures(self) -> list[Figure]:
-        result = Status.of(self.run, self._is_live).result
+        status = Status.of(self.run, self._is_live)
         curves = [row["curve"] for _, row in self._rows.values() if row["curve"]]
-        return figures.of_progress(self.run, self._leader(result), result.front, curves)
-
-    def _leader(self, result: Result) -> Trial | None:
-        """Return the leading trial. While the search itself goes on, that may be a running trial."""
-        record = self.run.record
-        if result.best and all(trial.has_ended for trial in record.trials):
-            return record.trials[result.best.trial]
-        return leader(self.run.spec, record)
+        return figures.of_progress(self.run, status.leader, status.result.front, curves)
 
     def _row(self, trial: Trial) -> Row:
-        run = self.run
-        names = [run.spec.metric, "perplexity", *run.spec.side_metrics]
-        settings = settings_of(run, trial)
-        is_confirmation = trial.role == "confirmation"
-        return {
-            "name": trial.name,
-            "number": trial.number,
-            "state": trial.state,
-            "has_ended": trial.has_ended,
-            "epochs": trial.epochs,
-            "cost": None if trial.is_bad or is_confirmation or violation(run.spec, trial) else trial.cost,
-            "scores": {name: show(float(value)) for name in names if (value := trial.reported(name)) is not None},
-            "settings": {key: _cell(value) for key, value in settings.items()},
-            "note": printable(note_of(run, trial)),
-            "curve": None if is_confirmation else curve_of(run, trial),
-        }
+        return page.row_of(self.run, trial) | {"label": trial.label, "price_of_stop": price_of_stop(self.run, trial)}
 
     def _overview(self) -> dict[str, Any]:
         run = self.run
         status = Status.of(run, self._is_live)
-        first = self._leader(status.result)
         return {
-            "name": printable(run.path.resolve().name),
-            "is_live": status.is_live,
-            "has_ended": status.has_ended,
-            "is_finishing": run.record.is_finishing,
-            "conclusion": printable(status.result.conclusion),
-            "tally": tally(run),
-            "time_left": duration(status.seconds_left) if status.seconds_left else None,
-            "budget_used": self._budget_used(),
-            "leader": first.name if first else None,
-            "baseline": run.record.baseline.name if run.record.baseline else None,
-            "metrics": shown_metrics(run, run.record.trials),
-            "budget": {key: getattr(run.spec.search, key) for key in BUDGET_KEYS},
-            "space": [_range(key, param) for key, param in run.spec.space.items()],
-            "history": history(run.record),
-            "waiting": status.waiting,
+            "phase": status.phase,
+            "warning": status.warning,
+            "parts": page.parts(run, status),
+            "columns": page.columns(run, status),
+            "waiting_rows": _waiting_rows(run, status),
+            "settings": _settings(_after_waiting_requests(run.spec, status)),
+            "settings_now": _settings(run.spec),
         }
-
-    def _budget_used(self) -> float:
-        """Return the used share of whichever budget is nearest to its end."""
-        spec = self.run.spec
-        record = self.run.record
-        shares = [len(record.trials) / most_trials(spec, record)]
-        shares.append(record.epochs_spent() / epoch_limit(spec))
-        if spec.search.epochs:
-            shares.append(record.epochs / spec.search.epochs)
-        if spec.search.time_limit:
-            shares.append(record.seconds / spec.search.time_limit)
-        return min(1, max(shares))
 
     def log(self, name: str, start: int) -> dict[str, Any]:
         """Return a trial's log from byte `start` on, or only its end if that would be too long."""
@@ -166,11 +123,37 @@ class Feed:
         return {"text": printable(text), "start": start, "end": start + len(data)}
 
 
-def _cell(value: Any) -> dict[str, str]:
-    """Return the value as the page shows it, and as one would type it after `KEY=`."""
-    return {"shown": show(value)[:80], "typed": json.dumps(value, ensure_ascii=False)}
+def _after_waiting_requests(spec: Spec, status: Status) -> Spec:
+    for envelope in status.waiting:
+        if isinstance(envelope.request, Set):
+            with contextlib.suppress(InputError):  # the driver will refuse it too
+                spec = with_settings(spec, envelope.request.values)
+    return spec
+
+
+def _waiting_rows(run: RunFolder, status: Status) -> list[Row]:
+    """Return a row for each config that has been added and has not started."""
+    configs = [(config.params, "added; it takes the next free worker") for config in pending.added(run.record)]
+    for envelope in status.waiting:
+        if isinstance(request := envelope.request, Add):
+            like = "the best trial" if request.like is None else f"trial {request.like}"
+            configs.append(
+                (request.values, f"added by {envelope.by}, and otherwise like {like}; it waits for a driver")
+            )
+    blank: Row = dict.fromkeys(("number", "epochs", "best_epoch", "cost"))
+    blank |= {"state": "waiting", "has_ended": False, "is_finished": False, "scores": {}}
+    return [
+        blank | {"name": f"waiting_{index}", "note": note, "settings": {key: cell(values[key]) for key in values}}
+        for index, (values, note) in enumerate(configs)
+    ]
+
+
+def _settings(spec: Spec) -> dict[str, Any]:
+    """Return what the forms can change."""
+    budget = {key: getattr(spec.search, key) for key in BUDGET_KEYS}
+    return {"budget": budget, "space": [_range(key, param) for key, param in spec.space.items()]}
 
 
 def _range(key: str, param: Param) -> dict[str, Any]:
-    choices = param.choices and list(map(_cell, param.choices))
+    choices = param.choices and list(map(cell, param.choices))
     return {"key": key, "low": param.low, "high": param.high, "choices": choices, "when": param.describe_when()}

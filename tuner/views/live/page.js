@@ -1,31 +1,21 @@
-// Asks for news every second or two, and shows it. Whatever comes from the search is put in as text, never as HTML.
+// Asks for news every second or two, and shows it. The server has escaped the parts that come as HTML.
 const POLL_MS = 1000;
+const MOST_POLL_MS = 2500;
+const PATIENCE_MS = 20_000;  // for an answer, after which the server counts as lost
 // Of the time. The browser may share its cores with the trials, so a large search is refreshed less often.
 const SHARE_FOR_NEWS = 0.02;
 const SHARE_FOR_PLOTS = 0.02;
-const MOST_POLL_MS = 2500;
 
 const token = new URLSearchParams(location.search).get("token");
-const search = { edition: "", version: 0, rows: new Map(), overview: null, isReachable: false, alarm: "", pollMs: POLL_MS };
-const plots = { version: null, dueAt: 0, figures: [] };
-
-function byId(id) {
-  return document.getElementById(id);
-}
-
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-function withCode(text) {
-  return text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
-}
+const search = { edition: "", version: 0, rows: new Map(), overview: null, heardAt: null, isReachable: false, isFinal: false };
+const plots = { version: null, leader: null, drawnAt: null, dueAt: 0, figures: [] };
+const shown = { parts: {}, alarm: "", state: "" };
+let pollMs = POLL_MS;
+let awaitsTheEnd = false;
 
 class Refusal extends Error {}
 
-async function ask(route, query = {}, options = {}) {
+async function ask(route, query = {}, options = { signal: AbortSignal.timeout(PATIENCE_MS) }) {
   const response = await fetch(`${route}?${new URLSearchParams({ ...query, token })}`, options);
   if (response.status === 403) throw new Error("another server has this address now");
   const answer = await response.json();
@@ -34,19 +24,15 @@ async function ask(route, query = {}, options = {}) {
 }
 
 async function refresh() {
+  if (search.isFinal) return;
   try {
     const began = performance.now();
     const news = await ask("news", { edition: search.edition, version: search.version });
+    if (search.isFinal) return;
     search.isReachable = true;
-    if (news.edition !== search.edition) search.rows.clear();
-    for (const row of news.rows ?? []) search.rows.set(row.name, row);
-    Object.assign(search, { edition: news.edition, version: news.version, overview: news.overview ?? search.overview });
-    if (news.overview) {
-      showOverview(news.overview);
-      showTrials();
-    }
-    showState();
-    search.pollMs = Math.min(MOST_POLL_MS, Math.max(POLL_MS, (performance.now() - began) / SHARE_FOR_NEWS));
+    showNews(news);
+    pollMs = Math.min(MOST_POLL_MS, Math.max(POLL_MS, (performance.now() - began) / SHARE_FOR_NEWS));
+    awaitTheEnd();
     await Promise.all([refreshPlots(), refreshLog()]);
   } catch (error) {
     search.isReachable = false;
@@ -54,74 +40,104 @@ async function refresh() {
   }
 }
 
+// The server of `tuner run` ends with its search. It answers this request first, so a tab in the background, whose
+// timers the browser holds up, still gets the result.
+async function awaitTheEnd() {
+  if (awaitsTheEnd) return;
+  awaitsTheEnd = true;
+  try {
+    let last = null;
+    while (!last) last = await ask("end", {}, {});
+    Object.assign(search, { isFinal: true, isReachable: false });
+    showNews(last.news);
+    await showPlots(last.figures);
+  } catch {
+    awaitsTheEnd = false;  // the next news asks again
+  }
+}
+
+function showNews({ edition, version, rows, overview }) {
+  if (edition !== search.edition) search.rows.clear();
+  for (const row of rows ?? []) search.rows.set(row.name, row);
+  Object.assign(search, { edition, version, overview: overview ?? search.overview, heardAt: new Date() });
+  if (overview) {
+    for (const [id, html] of Object.entries(overview.parts)) {
+      if (html !== shown.parts[id]) byId(id).innerHTML = html;  // or a selection would be lost
+    }
+    shown.parts = overview.parts;
+    showTable([...search.rows.values(), ...overview.waiting_rows], overview.columns);
+  }
+  showState();
+}
+
+const currentVersion = () => `${search.edition} ${search.version}`;
+const hasDriver = () => search.isReachable && !["interrupted", "ended"].includes(search.overview.phase);
+
 async function refreshPlots() {
-  const version = `${search.edition} ${search.version}`;
-  const isDue = performance.now() > plots.dueAt || !search.overview.is_live;
-  if (!window.Plotly || version === plots.version || !isDue) return;
-  const isFirst = !plots.figures.length;
+  const isDue = performance.now() > plots.dueAt || !hasDriver() || plots.leader !== search.overview.columns.leader;
+  if (!window.Plotly || currentVersion() === plots.version || !isDue) return;
+  const isWarmUp = !plots.figures.length && search.rows.size < 100;  // Plotly's first plot is slow, whatever it holds
   const began = performance.now();
-  plots.version = version;
-  plots.figures = await ask("figures");
-  await draw();
-  const isWarmUp = isFirst && search.rows.size < 100;  // Plotly's first plot is slow, whatever it holds
+  const figures = await ask("figures");
+  if (search.isFinal) return;
+  await showPlots(figures);
   plots.dueAt = performance.now() + (isWarmUp ? 5000 : (performance.now() - began) / SHARE_FOR_PLOTS);
 }
 
+async function showPlots(figures) {
+  Object.assign(plots, { figures, version: currentVersion(), leader: search.overview.columns.leader, drawnAt: new Date() });
+  await draw();
+  showAgeOfPlots();
+}
+
 async function draw() {
-  const curves = [...search.rows.values()].map((row) => row.curve).filter(Boolean);
-  await drawPlots(document.querySelector(".plots"), plots.figures, curves);
+  if (!window.Plotly) return;
+  await drawPlots(document.querySelector(".plots"), plots.figures, [...search.rows.values()]);
   if (plots.figures.length) performance.mark("drawn");
 }
 
+function showAgeOfPlots() {
+  const isStale = plots.figures.length > 0 && plots.version !== currentVersion();
+  byId("plots-age").classList.toggle("stale", isStale);
+  const seconds = Math.round((new Date() - plots.drawnAt) / 1000);
+  byId("plots-age").firstElementChild.textContent = isStale ? `These plots are ${seconds} s old.` : "";
+}
+
 function showState(problem) {
-  const { is_live, has_ended, is_finishing } = search.overview ?? {};
-  const hasDriver = search.isReachable && is_live;
-  const isOver = has_ended && !is_live;
-  const state = hasDriver ? (is_finishing ? "finishing" : "live") : isOver ? "ended" : "no driver";
-  Object.assign(byId("state"), { textContent: state, className: `badge ${state}` });
-  if (!hasDriver) byId("time-left").textContent = "";
+  const { phase, warning } = search.overview ?? {};
+  const isLost = !search.isReachable && !search.isFinal;
+  const state = isLost && phase !== "ended" ? "no server" : phase;
+  if (state !== shown.state && (isLost || shown.state !== "live" || state !== "finishing")) showReply("");
+  shown.state = byId("state").textContent = byId("state").dataset.phase = state;
+  document.body.classList.toggle("final", search.isFinal);
 
-  const sentences = [];
-  if (!hasDriver && !isOver) sentences.push("The driver has gone. The same `tuner run` command goes on from here.");
-  if (!search.isReachable) sentences.push("This page is no longer updated. `tuner serve` gives a new link.");
-  if (!search.isReachable && isOver) sentences.unshift("The search has ended.");
-  const alarm = problem ?? sentences.join(" ");
-  if (alarm !== search.alarm) byId("alarm").replaceChildren(...withCode(alarm));  // or it would be read out every second
+  const since = search.heardAt ? `, and shows the search as it was at ${search.heardAt.toLocaleTimeString()}` : "";
+  const lost = `This page has lost its server${since}. The search may well be going on. If the page does not come back, \`tuner serve\` gives a new link.`;
+  const alarm = problem ?? (state === "no server" ? lost : warning ?? "");
+  if (alarm !== shown.alarm) byId("alarm").replaceChildren(...withCode(alarm));  // or it would be read out every second
   byId("alarm").hidden = !alarm;
-  search.alarm = alarm;
+  shown.alarm = alarm;
 
-  for (const button of document.querySelectorAll("[data-needs]")) {
-    button.disabled = button.dataset.needs === "driver" ? !hasDriver : !search.isReachable;
-  }
-  if (is_finishing) byId("finish").disabled = true;
+  document.querySelectorAll("[data-needs]").forEach(enableIfUsable);
+  if (phase === "finishing") byId("finish").disabled = true;
+  showAgeOfPlots();
 }
 
-function showOverview(overview) {
-  document.title = `${overview.name} · tuner`;
-  byId("name").textContent = overview.name;
-  byId("budget").value = overview.budget_used;
-  byId("time-left").textContent = overview.time_left ? `about ${overview.time_left} left` : "";
-  byId("tally").textContent = `${Math.round(100 * overview.budget_used)}% of the budget: ${overview.tally}`;
-  byId("conclusion").replaceChildren(...withCode(overview.conclusion));
-  showLeader(overview);
-  const waiting = overview.waiting.map((request) => ["waiting", "", request]);
-  const entries = [...overview.history.map(({ when, who, what }) => [when, who, what]), ...waiting];
-  byId("steering").hidden = !entries.length;
-  byId("history").replaceChildren(...entries.map(([when, who, what]) =>
-    element("tr", {}, element("td", {}, when), element("td", {}, who), element("td", { className: "reason" }, what))));
+function enableIfUsable(button) {
+  button.disabled = button.dataset.needs === "driver" ? !hasDriver() : !search.isReachable;
+  return button;
 }
 
-function showLeader({ leader, baseline, metrics, space }) {
-  const line = (title, name) => {
-    const row = search.rows.get(name);
-    const cells = [row.state, ...metrics.map((metric) => row.scores[metric]), ...space.map(({ key }) => row.settings[key]?.shown)];
-    return element("tr", {}, element("th", {}, `${title} (trial ${row.number})`), ...cells.map((text) => element("td", {}, text ?? "")));
-  };
-  const lines = [];
-  if (leader) lines.push(line(leader === baseline ? "The baseline leads" : "Leader", leader));
-  if (baseline && baseline !== leader) lines.push(line("Baseline", baseline));
-  const heading = ["", "state", ...metrics, ...space.map(({ key }) => key)].map((name) => element("th", {}, name));
-  byId("best").replaceChildren(...(lines.length ? [element("thead", {}, element("tr", {}, ...heading)), element("tbody", {}, ...lines)] : []));
+function withCode(text) {
+  return text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+}
+
+function buttonsOfTrial(latestRow) {
+  return [["Log", "server", openLog], ["Copy", "server", openCopy], ["Stop", "driver", openStop]].map(([label, needs, act]) => {
+    const button = element("button", { className: label.toLowerCase(), onclick: () => act(latestRow()) }, label);
+    button.dataset.needs = needs;
+    return enableIfUsable(button);
+  });
 }
 
 // One refresh at a time, so that an old answer never follows a newer one.
@@ -133,11 +149,15 @@ function refreshSoon() {
 
 async function poll() {
   if (!document.hidden || !search.overview) await refreshSoon();
-  setTimeout(poll, search.pollMs);
+  if (!search.isFinal) setTimeout(poll, pollMs);
 }
 
-connectTrials();
+connectTable(buttonsOfTrial);
 connectDialogs();
-byId("plotly").addEventListener("load", refreshSoon);
+byId("redraw").addEventListener("click", () => {
+  plots.dueAt = 0;
+  refreshSoon();
+});
+byId("plotly").addEventListener("load", () => (search.isFinal ? draw() : refreshSoon()));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 poll();

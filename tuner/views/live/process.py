@@ -12,7 +12,7 @@ from pathlib import Path
 from tuner.errors import InputError
 
 _USUAL_PORT = 8280
-_END_SECONDS = 5
+_END_SECONDS = 15  # for an open page to be sent the result
 
 
 def new_token() -> str:

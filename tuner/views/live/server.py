@@ -1,10 +1,9 @@
 """Serves the page's routes."""
 
 import asyncio
-import math
+import contextlib
 import socket
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,11 +20,13 @@ from tuner.steering.requests import Add, Request, Set
 from tuner.views.live import guard
 from tuner.views.live.feed import Feed
 from tuner.views.live.process import link, listen, new_token
+from tuner.views.page import templates
 
 _VIEWS = Path(__file__).parents[1]
-_FILES = ["plots/theme.css", "plots/plots.js", "live/page.css", "live/page.js", "live/trials.js", "live/dialogs.js"]
+_FILES = ["page/theme.css", "page/plots.js", "page/table.js", "live/page.css", "live/page.js", "live/dialogs.js"]
 _REQUEST: pydantic.TypeAdapter[Request] = pydantic.TypeAdapter(Request)
-_LAST_POLL_SECONDS = 3  # an open page asks more often than this
+_HOLD_SECONDS = 120  # browsers give up on a request after five minutes
+_LAST_ANSWER_SECONDS = 10
 
 
 class Server:
@@ -33,7 +34,7 @@ class Server:
         self._path = path
         self._token = token
         self._feed = Feed(path)
-        self._asked_at = -math.inf
+        self.is_ending = asyncio.Event()
         self._files = {Path(name).name: (_VIEWS / name).read_text("utf-8") for name in _FILES}
         self._files["plotly.js"] = plotly.offline.get_plotlyjs()
         self.app = web.Application(middlewares=[guard.gate(token), _errors_as_answers])
@@ -43,14 +44,16 @@ class Server:
                 web.get("/files/{name}", self._file),
                 web.get("/news", self._news),
                 web.get("/figures", self._figures),
+                web.get("/end", self._end),
                 web.get("/log", self._log),
                 web.post("/requests", self._request),
             ]
         )
 
     async def _page(self, request: web.Request) -> web.Response:
-        page = (_VIEWS / "live/page.html").read_text("utf-8")
-        return web.Response(text=page.replace("{{ token }}", self._token), content_type="text/html")
+        template = templates().get_template("live/page.html")
+        page = template.render(name=self._path.resolve().name, token=self._token, parts={})
+        return web.Response(text=page, content_type="text/html")
 
     async def _file(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]
@@ -62,11 +65,17 @@ class Server:
         )
 
     async def _news(self, request: web.Request) -> web.Response:
-        self._asked_at = time.monotonic()
         return _json(self._feed.news(request.query.get("edition", ""), _number(request, "version")))
 
     async def _figures(self, request: web.Request) -> web.Response:
         return _json(self._feed.figures())
+
+    async def _end(self, request: web.Request) -> web.Response:
+        """Hold the request until the server ends, and then answer with all that the page is to keep."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.is_ending.wait(), _HOLD_SECONDS)
+            return _json({"news": self._feed.news("", 0), "figures": self._feed.figures()})
+        return _json(None)
 
     async def _log(self, request: web.Request) -> web.Response:
         return _json(self._feed.log(request.query.get("trial", ""), _number(request, "start")))
@@ -82,15 +91,6 @@ class Server:
         if isinstance(asked, Set):
             guard.check_settings(self._feed.run.spec, asked.values)
         return _json({"text": await asyncio.to_thread(client.send, self._path, asked, "live page")})
-
-    async def let_pages_look_once_more(self) -> None:
-        """Wait for an open page to poll once more, so that it shows how the search ended."""
-        ended_at = time.monotonic()
-        last = self._asked_at
-        while self._asked_at < ended_at and time.monotonic() < last + _LAST_POLL_SECONDS:
-            await asyncio.sleep(0.05)
-        if self._asked_at > ended_at:
-            await asyncio.sleep(0.5)  # it goes on to ask for the figures
 
 
 @web.middleware
@@ -125,9 +125,9 @@ def serve_here(path: Path, port: int | None, say: Callable[[str], None]) -> None
 
 async def serve_until_stdin_ends(listener: socket.socket, path: Path, token: str) -> None:
     server = Server(path, token)
-    runner = web.AppRunner(server.app, access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(server.app, access_log=None, shutdown_timeout=_LAST_ANSWER_SECONDS)
     await runner.setup()
     await web.SockSite(runner, listener).start()
     await asyncio.to_thread(sys.stdin.read)
-    await server.let_pages_look_once_more()
+    server.is_ending.set()
     await runner.cleanup()

@@ -1,1 +1,1 @@
-"""Builds the plots of report.html and of the live page, as plain Plotly data. `plots.js` draws them in both."""
+"""Builds the plots of report.html and of the live page, as plain Plotly data. `page/plots.js` draws them in both."""

@@ -1,5 +1,6 @@
 """Chooses the plots that a page has, and their order."""
 
+from tuner.rates import sets_the_rate
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.views.plots import by_config, over_time
@@ -11,7 +12,8 @@ def of_progress(run: RunFolder, winner: Trial | None, front: list[int] | None, c
     """Return the plots of the live page. The report opens with them too."""
     if not any(trial.value is not None for trial in run.record.trials):
         return []
-    figures = [over_time.best_so_far(run), *curve_figures(run, winner, curves)]
+    figures = [by_config.by_parameter(run, winner, _main_key(run)), over_time.best_so_far(run)]
+    figures += curve_figures(run, winner, curves)
     if front is not None:
         figures.append(by_config.tradeoff(run, winner, front))
     return [figure for figure in figures if figure["data"]]
@@ -19,5 +21,9 @@ def of_progress(run: RunFolder, winner: Trial | None, front: list[int] | None, c
 
 def of_findings(run: RunFolder, winner: Trial | None, shares: dict[str, float]) -> list[Figure]:
     figures = [over_time.schedules(run, winner), by_config.importance(shares)]
-    figures += [by_config.by_parameter(run, winner, key) for key in run.spec.space]
+    figures += [by_config.by_parameter(run, winner, key) for key in run.spec.space if key != _main_key(run)]
     return [figure for figure in figures if figure["data"]]
+
+
+def _main_key(run: RunFolder) -> str:
+    return next(filter(sets_the_rate, run.spec.space), next(iter(run.spec.space)))

@@ -1,6 +1,7 @@
 """Builds the command that widens a range whose best value lies at its edge."""
 
 import json
+import math
 from typing import Any
 
 from tuner.errors import InputError
@@ -8,7 +9,7 @@ from tuner.record.folder import RunFolder
 from tuner.space.changes import with_settings
 from tuner.space.params import Param
 from tuner.training import space_check
-from tuner.views.text import command
+from tuner.views.text import Command
 
 _LEAST_NEW_TRIALS = 5
 _MOST_FACTOR = 10
@@ -28,7 +29,7 @@ def command_to_widen(run: RunFolder, key: str, value: float, is_upward: bool) ->
     except InputError:
         return None
     settings |= _larger_budget(run)
-    return command("set", run.path, *(f"{name}={json.dumps(new)}" for name, new in settings.items()))
+    return Command(["set", run.path, *(f"{name}={json.dumps(new)}" for name, new in settings.items())]).from_anywhere()
 
 
 def _larger_budget(run: RunFolder) -> dict[str, Any]:
@@ -40,6 +41,8 @@ def _larger_budget(run: RunFolder) -> dict[str, Any]:
     settings = {}
     if run.spec.trial_budget < started + more:
         settings["search.trials"] = started + more
+    if budget.trainings:
+        settings["search.trainings"] = math.ceil(budget.trainings * 1.5)
     if budget.epochs:
         settings["search.epochs"] = max(budget.epochs, round(run.record.epochs * growth))
     if budget.time_limit:

@@ -1,5 +1,6 @@
 // Draws the figures of plots/*.py into a container, and reuses what it drew there before.
-function drawPlots(container, figures, curves) {
+function drawPlots(container, figures, rows) {
+  const curves = rows.map((row) => row.curve).filter(Boolean);
   while (container.children.length > figures.length) {
     Plotly.purge(container.lastElementChild.querySelector(".plot"));
     container.lastElementChild.remove();

@@ -1,0 +1,132 @@
+"""The terminal and the pages show one answer, with the step that follows from it."""
+
+import datetime
+import html
+import re
+import shlex
+from pathlib import Path
+
+import optuna
+import pytest
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from tests.helpers.folders import begin
+from tests.helpers.reports import page_of
+from tests.helpers.searches import drive, feed, write_project
+from tuner.record.events import Finishing
+from tuner.record.folder import RunFolder
+from tuner.search.search import Search
+from tuner.space.document import parse_overrides
+from tuner.space.load import load_space
+from tuner.steering.handler import RequestHandler
+from tuner.views.answer import Answer
+from tuner.views.status import Status
+from tuner.views.study import journal
+
+GRID = {"space": {"x": {"choices": list(range(9))}}, "config": {"x": 0}, "asha": False}
+
+
+def begun(folder, **keys):
+    (folder / "run").mkdir()
+    run = RunFolder.begin(folder / "run", load_space(write_project(folder, **GRID | keys)))
+    return run, Search(run.spec, run.record)
+
+
+def answer_of(run, is_live=False):
+    return Answer.of(run, Status.of(run, is_live))
+
+
+def followed(step, cli):
+    """Carry a step's commands out, with the driver's part up to where Ray would start."""
+    *earlier, last = (shlex.split(command.from_anywhere())[1:] for command in step.commands)
+    for words in earlier:
+        assert cli(*words)[0] == 0
+    verb, file, _, out, *flags = last
+    assert verb == "run"
+    run = RunFolder.begin(Path(out), load_space(file, parse_overrides(flags[1::2])))
+    search = Search(run.spec, run.record)
+    RequestHandler(run, search, print).answer_all()
+    return search
+
+
+def test_a_gain_comes_with_the_export_into_the_users_own_file_which_works_from_anywhere(tmp_path, cli, monkeypatch):
+    (tmp_path / "my sft.yaml").write_text("x: 0  # mine\n")
+    run, search = begun(tmp_path, config="my sft.yaml", search={"trials": 3, "sampler": "grid"}, confirm=True)
+    drive(search, lambda trial: [value - 3 * trial.params["x"] + (trial.seed or 0) / 100 for value in (50, 40, 45, 46)])
+    answer = answer_of(RunFolder.read(run.path))
+    assert answer.headline == "Change to trial 2's config."
+    assert [(gain.where, round(gain.size)) for gain in answer.gains] == [("In the search", 6), ("On fresh seeds", 6)]
+    ((command,),) = (step.commands for step in answer.steps)
+    assert command.from_anywhere() in html.unescape(page_of(run))
+    monkeypatch.chdir(run.path)
+    *words, _, output = shlex.split(command.from_anywhere())[1:]
+    assert cli(*words)[1] == "x: 2  # mine\n"
+    assert output == str(run.path / "my sft.tuned.yaml")
+
+
+@pytest.mark.parametrize("is_in_a_trial", [False, True])
+def test_an_interrupted_search_says_so_and_how_to_go_on(tmp_path, cli, is_in_a_trial):
+    run, search = begun(tmp_path)
+    feed(search, [4, 3, 2, 2])
+    feed(search, [4, 3, 1, 1])
+    if is_in_a_trial:
+        search.report(search.next(), {"wer": 5})
+    answer = answer_of(RunFolder.read(run.path))
+    assert answer.headline.startswith("The search was interrupted")
+    assert answer.headline in page_of(RunFolder.read(run.path))
+    (step,) = answer.steps
+    assert followed(step, cli).next().label == "trial 2"
+
+
+@pytest.mark.parametrize("was_set_higher", [False, True])
+def test_after_a_stop_the_command_that_finds_out_only_confirms(tmp_path, cli, was_set_higher):
+    run, search = begun(tmp_path, search={"trials": 2 if was_set_higher else 9})
+    if was_set_higher:
+        cli("set", run.path, "search.trials=9")
+        RequestHandler(run, search, print).answer_all()
+    feed(search, [4, 3, 2, 2])
+    feed(search, [4, 3, 1, 1])
+    run.record.steer(Finishing("me"))
+    search.close()
+    to_find_out, *_, to_go_on = answer_of(RunFolder.read(run.path)).steps
+    assert "finished early" in to_go_on.text
+    assert followed(to_find_out, cli).next().role == "confirmation"
+
+
+def test_a_leader_that_has_not_finished_is_the_one_that_every_part_names(tmp_path):
+    run, _, search = begin(tmp_path, **GRID)
+    feed(search, [4, 3, 2, 2])
+    search.report(search.next(), {"wer": 1})
+    answer = answer_of(run, is_live=True)
+    assert answer.headline == "Trial 1 leads so far."
+    assert "has not finished. Until it has, best_config.yaml holds trial 0." in answer.reasons
+    assert answer.comparison.heading == ["", "Trial 1", "Baseline"]
+
+
+def test_a_winner_without_the_best_value_comes_first_and_says_why(tmp_path, cli):
+    run, search = begun(tmp_path, search={"trials": 2}, confirm={"top": 1})
+    drive(search, lambda trial: [5 + (trial.seed or 0) / 100 + trial.number * (1 if trial.seed else -1)] * 4)
+    why = "Trial 0 comes first. Trial 1 has a better wer, but did not win on fresh seeds."
+    assert why in page_of(run)
+    out = cli("status", run.path)[1]
+    assert why in out
+    assert re.findall(r"(\d) +completed +4", out)[:2] == ["0", "1"]
+
+
+@pytest.mark.parametrize("words", [("add", "lr=0"), ("add", "lr=-1e-3"), ("set", "space.lr.low=0")], ids=str)
+def test_a_rate_of_zero_or_less_is_refused(tmp_path, cli, words):
+    run, _, _ = begin(tmp_path, space={"lr": {"type": "float", "low": 1e-4, "high": 1e-2}})
+    code, _, error = cli(words[0], run.path, words[1])
+    assert code == 2
+    assert "must be above 0" in error
+
+
+def test_a_trial_starts_in_optunas_study_before_its_first_epoch(tmp_path):
+    run, _, search = begin(tmp_path)
+    run.record.clock = lambda: 1000
+    trial = search.next()
+    run.record.clock = lambda: 1060
+    feed(search, [4, 3, 2, 2], trial)
+    (tmp_path / "optuna.log").write_text(journal(run))
+    storage = JournalStorage(JournalFileBackend(str(tmp_path / "optuna.log")))
+    assert optuna.load_study(study_name="tuner", storage=storage).trials[0].duration == datetime.timedelta(seconds=60)

@@ -1,0 +1,170 @@
+"""The answer is what the terminal, the live page and the report all show first. It is put together here alone."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from tuner.published import BEST_CHECKPOINT, SOUP
+from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
+from tuner.record.trial import Trial
+from tuner.result import Result
+from tuner.search.constraints import violation
+from tuner.search.ranking import leaderboard
+from tuner.views.leaderboard import settings_of, shown_metrics
+from tuner.views.status import Status
+from tuner.views.steps import Step, next_steps
+from tuner.views.text import show
+
+_FILES = {
+    BEST_CONFIG: "the config",
+    CHALLENGER_CONFIG: "the best searched config, which did not replace yours",
+    BEST_CHECKPOINT: "its model",
+    SOUP: "the model with averaged weights",
+}
+
+
+class Grid(NamedTuple):
+    """This is a small table of texts. Each row begins with its name."""
+
+    heading: list[str]
+    rows: list[list[str]]
+
+
+class Gain(NamedTuple):
+    """This is one measure of the gain over the baseline, in the metric's units. Positive is better in either mode."""
+
+    where: str
+    how: str
+    size: float
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    headline: str
+    reasons: str
+    steps: list[Step]
+    files: dict[Path, str]
+    """It maps what the user takes away to a few words on each."""
+    comparison: Grid | None
+    """It has the settings and scores of the leader, and those of the baseline."""
+    scores: Grid | None
+    challenger: Trial | None
+    """The gains are this trial's."""
+    gains: list[Gain]
+    why_first: str
+    """It says why the leader heads the table, where another trial has a better value."""
+
+    @classmethod
+    def of(cls, run: RunFolder, status: Status) -> Self:
+        result, first = status.result, status.leader
+        number = result.confirmation.challenger if result.confirmation else None
+        challenger = first if number is None or (first and not first.is_baseline) else run.record.trials[number]
+        return cls(
+            *_in_words(run, status),
+            steps=list(next_steps(run, status)),
+            files=_files(run, first) if first and status.phase == "ended" else {},
+            comparison=_comparison(run, first) if first else None,
+            scores=_scores(result),
+            challenger=challenger,
+            gains=[gain for gain in _gains(run, result, challenger) if math.isfinite(gain.size)] if challenger else [],
+            why_first=_why_first(run, first) if first and first.has_ended else "",
+        )
+
+
+def _in_words(run: RunFolder, status: Status) -> tuple[str, str]:
+    """Return the headline and its reasons. Until the search has ended, they say only how it stands."""
+    result, first = status.result, status.leader
+    what_to_do, full_stop, reasons = result.conclusion.partition(". ")
+    has_failed = not first and run.record.trials and all(trial.has_ended for trial in run.record.trials)
+    if status.phase == "ended" or (has_failed and not status.is_live):
+        return what_to_do + full_stop.strip(), reasons
+    headline = "The search was interrupted, and has no final answer."
+    if first is None:
+        return "No trial leads yet." if status.is_live else headline, result.conclusion
+    name = "The baseline" if first.is_baseline else f"Trial {first.number}"
+    if not (result.best and result.best.trial == first.number):
+        held = f" Until it has, {BEST_CONFIG} holds trial {result.best.trial}." if result.best else ""
+        standing = "was stopped early, so any that finishes goes before it" if first.has_ended else "has not finished"
+        reasons = f"{name} has {result.metric} {show(first.value)} at epoch {first.best_epoch}, but {standing}."
+        reasons += "" if first.has_ended else held
+    return f"{name} leads so far." if status.is_live else headline, reasons
+
+
+def _files(run: RunFolder, winner: Trial) -> dict[Path, str]:
+    files = {run.path / name: words for name, words in _FILES.items() if (run.path / name).exists()}
+    if run.spec.command and any(run.trial_dir(winner).glob("*")):
+        files[run.trial_dir(winner)] = "what the program itself wrote"
+    return files
+
+
+def _comparison(run: RunFolder, first: Trial) -> Grid:
+    baseline = run.record.baseline
+    trials = [first, baseline] if baseline and baseline is not first else [first]
+    values = [settings_of(run, trial) for trial in trials]
+    rows = [
+        [key, *(show(one[key])[:80] if key in one else "" for one in values)]
+        for key in run.spec.space
+        if any(key in one for one in values)
+    ]
+    rows += [[name, *(_figure(trial.reported(name)) for trial in trials)] for name in shown_metrics(run, trials)]
+    return Grid(["", *("Baseline" if trial.is_baseline else f"Trial {trial.number}" for trial in trials)], rows)
+
+
+def _scores(result: Result) -> Grid | None:
+    if result.scores is None:
+        return None
+    scores = [(name, getattr(result.scores, name)) for name in ("untuned", "baseline", "best", "soup")]
+    rows = [[name, _figure(score.dev), _figure(score.test)] for name, score in scores if score]
+    columns = 3 if any(test for _, _, test in rows) else 2
+    return Grid([result.metric, "dev", "test"][:columns], [row[:columns] for row in rows])
+
+
+def front_of(run: RunFolder, result: Result) -> Grid | None:
+    """Return the trials that no other beats on both objectives."""
+    if not (run.spec.tradeoff and result.front):
+        return None
+    names = [run.spec.metric, run.spec.tradeoff.metric]
+    rows = []
+    for trial in sorted((run.record.trials[number] for number in result.front), key=lambda trial: trial.cost):
+        values = settings_of(run, trial)
+        settings = [show(values[key])[:80] if key in values else "" for key in run.spec.space]
+        rows.append([str(trial.number), *(_figure(trial.reported(name)) for name in names), *settings])
+    return Grid(["trial", *names, *run.spec.space], rows)
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else show(float(value))
+
+
+def _gains(run: RunFolder, result: Result, trial: Trial) -> Iterator[Gain]:
+    baseline, found, cost = run.record.baseline, result.confirmation, run.spec.goal.cost
+    if baseline is None or baseline is trial or not baseline.is_finished:
+        return
+    yield Gain("In the search", "one run each, picked as the best", baseline.cost - trial.cost)
+    if found and found.challenger == trial.number and found.gain is not None:
+        yield Gain("On fresh seeds", f"mean and {found.confidence:.0%} interval", found.gain, found.interval)
+    if not (result.best and result.best.trial == trial.number):
+        return
+    if noise := result.dev_noise:
+        yield Gain("On the dev set", "95% interval over its examples", noise.gain, noise.interval)
+    if (scores := result.scores) and scores.baseline and (before := scores.baseline.test) is not None:
+        for where, score in (("On the test set", scores.best), ("The soup, on the test set", scores.soup)):
+            if score and score.test is not None:
+                yield Gain(where, "one run each", cost(before) - cost(score.test))
+
+
+def _why_first(run: RunFolder, first: Trial) -> str:
+    ahead = [trial for trial in leaderboard(run.spec, run.record) if trial.cost < first.cost]
+    if not ahead:
+        return ""
+    other = ahead[0]
+    if not other.is_finished:
+        why = "did not finish"
+    elif violation(run.spec, other):
+        why = "breaks a constraint"
+    else:
+        why = "did not win on fresh seeds" if run.record.confirmations else "has yet to be compared"
+    return f"Trial {first.number} comes first. Trial {other.number} has a better {run.spec.metric}, but {why}."

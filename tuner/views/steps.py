@@ -1,0 +1,108 @@
+"""Works out what the user should do next, with the commands that do it."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tuner.record.folder import BEST_CONFIG, RunFolder
+from tuner.result import Result
+from tuner.search.budget import trainings_to_find_out
+from tuner.search.left_out import unconfirmed_leader
+from tuner.views.status import Status
+from tuner.views.text import Command
+
+_USUAL_SEEDS = 10
+_MOST_WORTH_SEEDS = 30
+_SPARE_TRAININGS = 4
+
+
+class Step(NamedTuple):
+    text: str
+    commands: tuple[Command, ...] = ()
+
+
+def next_steps(run: RunFolder, status: Status) -> Iterator[Step]:
+    result = status.result
+    if status.is_live:
+        return
+    if status.phase == "interrupted" or result.best is None:
+        if result.best or not all(trial.has_ended for trial in run.record.trials) or not run.record.trials:
+            yield _run_again(run, "To go on with the search")
+        elif any(trial.state == "failed" for trial in run.record.trials):
+            yield _run_again(run, "Once the cause is mended, to go on")
+        return
+    yield from _to_find_out(run, result)
+    if not run.record.trials[result.best.trial].is_baseline:
+        yield from _to_use_the_config(run)
+    elif run.spec.task:
+        yield Step("To train your config again, as on more data", (Command(["train", run.path / BEST_CONFIG]),))
+    else:
+        yield Step(f"Go on training as you do. {BEST_CONFIG} is your own config")
+    if status.waiting:
+        yield _run_again(run, "To carry out the waiting requests")
+    elif run.record.finished_early and status.seconds_left is None:
+        yield _run_again(run, "It finished early, as asked. To spend the rest of the budget")
+
+
+def _to_use_the_config(run: RunFolder) -> Iterator[Step]:
+    export: list[str | Path] = ["export", run.path]
+    if run.spec.task:
+        yield Step("To train this config again, as on more data", (Command(["train", run.path / BEST_CONFIG]),))
+        yield Step("To take it to the Hugging Face Trainer", (Command([*export, "--to", "hf"]),))
+    elif run.spec.hydra:
+        yield Step("To print the new values as Hydra overrides", (Command([*export, "--to", "hydra"]),))
+    elif name := run.given_as.config_file:
+        own = run.origin / name
+        tuned = run.path / f"{own.stem}.tuned{own.suffix}"
+        yield Step(f"To get a copy of {own.name} with the new values", (Command([*export, "--into", own], tuned),))
+    else:
+        yield Step("To print the config for your own training", (Command([*export, "--to", "yaml"]),))
+
+
+def _run_again(run: RunFolder, text: str, changes: dict[str, object] | None = None) -> Step:
+    changes = changes or {}
+    if run.given_as.file is None:
+        overrides = f", with overrides={changes}" if changes else ""
+        return Step(f"{text}, call `tuner.run` again{overrides}")
+    words: list[str | Path] = ["run", run.origin / run.given_as.file, "--out", run.path]
+    for key, value in ({k: v for k, v in run.given_as.overrides.items() if k not in changes} | changes).items():
+        words += ["--set", f"{key}={json.dumps(value, ensure_ascii=False)}"]
+    # A flag that repeats the last run's value is no edit, so it would not undo a `tuner set`.
+    trials = changes.get("search.trials")
+    if trials and trials == run.given.search.trials != run.spec.search.trials:
+        return Step(text, (Command(["set", run.path, f"search.trials={trials}"]), Command(words)))
+    return Step(text, (Command(words),))
+
+
+def _to_find_out(run: RunFolder, result: Result) -> Iterator[Step]:
+    """Yield the run that would settle an open verdict with more seeds. It starts no new trial."""
+    seeds = _seeds_to_find_out(run, result)
+    trainings = trainings_to_find_out(run.spec, run.record, result.confirmation, seeds)
+    if not (seeds or trainings):
+        return
+    changes: dict[str, object] = {"confirm.max_seeds": seeds} if seeds else {}
+    if run.spec.confirm is None and not run.record.confirmations:
+        changes = {"confirm": True}
+    if trainings:  # confirmation ends by itself if it needs less
+        changes["search.trainings"] = math.ceil(result.trainings.total) + trainings + _SPARE_TRAININGS
+    if run.spec.search.trials != len(run.record.trials):
+        changes["search.trials"] = len(run.record.trials)
+    yield _run_again(run, "To find out", changes)
+
+
+def _seeds_to_find_out(run: RunFolder, result: Result) -> int | None:
+    assert result.best
+    found = result.confirmation
+    winner = run.record.trials[result.best.trial]
+    if found is None:
+        return _USUAL_SEEDS if run.spec.confirm is None and not winner.is_baseline else None
+    most_so_far = max(round_.max_seeds for round_ in run.record.rounds(run.spec.confirm))
+    if run.spec.confirm is None and unconfirmed_leader(run.spec, run.record, winner):
+        return max(most_so_far, _USUAL_SEEDS)
+    is_promising = found.verdict == "unclear" and (found.gain or 0) > 0
+    if not is_promising or found.seeds_needed is None or found.seeds_needed > _MOST_WORTH_SEEDS:
+        return None
+    seeds = max(found.seeds_needed, _USUAL_SEEDS)
+    return seeds if seeds > max(most_so_far, run.spec.confirm.most_seeds if run.spec.confirm else 0) else None
