@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -34,11 +35,10 @@ def configure(folder):
     os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
 
 
-def main(arguments):
-    (folder := Path("slurm").absolute()).mkdir()
+def main(folder, arguments):
     configure(folder)
     subprocess.run(["ip", "address", "add", "127.0.0.9/8", "dev", "lo"], check=True)  # or Slurm resolves no name
-    log = (folder / "log").open("w")
+    log = Path("slurm.log").open("w")
     daemons = [subprocess.Popen([name, "-D"], stdout=log, stderr=log) for name in ("slurmctld", "slurmd")]
     try:
         deadline = time.monotonic() + 420
@@ -47,6 +47,7 @@ def main(arguments):
         job = subprocess.check_output(["sbatch", "--parsable", *arguments], text=True).strip()
         while state := output_of("squeue", "--noheader", "--format=%T"):
             assert time.monotonic() < deadline
+            assert "launch failed" not in output_of("squeue", "--noheader", "--format=%r")
             if state == "PENDING":
                 output_of("scontrol", "update", f"JobId={job}", "StartTime=now")
             time.sleep(1)
@@ -59,4 +60,5 @@ def main(arguments):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # it holds sockets, whose paths have a limit
+        main(Path(short), sys.argv[1:])
