@@ -46,7 +46,7 @@ def test_two_nodes_of_which_one_lacks_the_files_and_dies(tmp_path):
                 while epoch == 3 and not Path(config["signal"]).exists():
                     time.sleep(PAUSE)
                 (folder / "epoch").write_text(str(epoch))
-                tuner.report(wer=1 / epoch, second="SECOND_NODE" in os.environ, checkpoint=folder)
+                tuner.report(wer=config["x"] + 1 / epoch, second="SECOND_NODE" in os.environ, checkpoint=folder)
     """
     keys = {"config": {"signal": str(tmp_path / "signal")}, "asha": False, "search": {"trials": 4}}
     write_project(tmp_path / "project", code, **keys)

@@ -87,7 +87,10 @@ def test_a_real_trainer_is_tuned_from_a_sweep_with_and_without_the_callback(tmp_
 def test_the_callback_reports_each_evaluation_once(tmp_path, save):
     class Listener(list):
         def report(self, metrics, checkpoint):
-            self.append((metrics, checkpoint and checkpoint.name))
+            self.append((metrics, json.loads((checkpoint / "trainer_state.json").read_text())["global_step"]))
+
+        def drafts_folder(self):
+            return tmp_path
 
         def trial_dir(self):
             return tmp_path / "own"
@@ -98,6 +101,6 @@ def test_the_callback_reports_each_evaluation_once(tmp_path, save):
     heard = Listener()
     with session.use(heard):
         hf_script.train(settings, [ReportCallback()]).evaluate()
-    assert [name for _, name in heard] == ([None] * 2 if save == "no" else ["checkpoint-4", "checkpoint-8"])
+    assert [step for _, step in heard] == [4, 8]
     assert {path.parent.name for path in tmp_path.rglob("checkpoint-*")} <= {"own"}
     assert all(metrics["eval_perplexity"] == math.exp(metrics["eval_loss"]) for metrics, _ in heard)

@@ -23,6 +23,10 @@ from tuner.space import yaml_io
 from tuner.space.load import load_space
 
 
+def as_in_format_2(trials):
+    return [{key: value for key, value in trial.items() if key != "metrics"} for trial in trials]
+
+
 def test_a_folder_of_format_1_is_opened_reported_exported_and_resumed(tmp_path, cli, one_ray):
     shutil.copytree(ROOT / "tests/format_1", tmp_path, dirs_exist_ok=True)
     before = summary_of(run := tmp_path / "run")
@@ -35,7 +39,7 @@ def test_a_folder_of_format_1_is_opened_reported_exported_and_resumed(tmp_path, 
     assert "goes on after epoch 2" in out
     assert json.loads((run / "run.json").read_text())["format"] == after["format"] == result.FORMAT
     assert (run / "events.jsonl").read_bytes().startswith((ROOT / "tests/format_1/run/events.jsonl").read_bytes())
-    assert after["trials"][:-1] == before["trials"][:-1]
+    assert as_in_format_2(after["trials"])[:-1] == before["trials"][:-1]
     assert after["trials"][-1]["epochs"] == 4
     assert after["confirmation"]["verdict"] == "better"
     assert (run / "best_checkpoint/epoch").read_text() == str(after["best"]["epoch"])
@@ -44,7 +48,7 @@ def test_a_folder_of_format_1_is_opened_reported_exported_and_resumed(tmp_path, 
 def test_a_folder_of_format_2_opens_with_its_paused_trial_and_its_crash(tmp_path, cli, one_ray):
     shutil.copytree(ROOT / "tests/format_2", tmp_path, dirs_exist_ok=True)
     result = summarize(RunFolder.read(run := tmp_path / "run"))
-    assert json.loads(json.dumps(dataclasses.asdict(result)))["trials"] == summary_of(run)["trials"]
+    assert as_in_format_2(json.loads(json.dumps(dataclasses.asdict(result)))["trials"]) == summary_of(run)["trials"]
     assert [trial.state for trial in result.trials] == ["completed", "completed", "paused", "failed", "running"]
     assert cli("report", run)[0] == 0
     assert "paused" in cli("status", run)[1]

@@ -88,7 +88,7 @@ def test_a_search_ends_with_a_soup_that_loads_and_is_made_once_even_after_a_kill
     scores = summary_of(run := tmp_path / "runs/s")["scores"]
     assert scores["soup"]["dev"] < scores["best"]["dev"]
     assert "Ship soup/." in out
-    assert "best_checkpoint/, soup/" in out
+    assert "runs/s/soup: the model with averaged weights" in out
     assert "<th>soup</th>" in (run / "report.html").read_text()
 
     blocks = tasks.prepare(tasks.parse(summary_of(run)["best"]["config"])).splits["test"].blocks
