@@ -38,8 +38,8 @@ def configure(folder):
 def main(folder, arguments):
     configure(folder)
     subprocess.run(["ip", "address", "add", "127.0.0.9/8", "dev", "lo"], check=True)  # or Slurm resolves no name
-    log = Path("slurm.log").open("w")
-    daemons = [subprocess.Popen([name, "-D"], stdout=log, stderr=log) for name in ("slurmctld", "slurmd")]
+    with Path("slurm.log").open("w") as log:
+        daemons = [subprocess.Popen([name, "-D"], stdout=log, stderr=log) for name in ("slurmctld", "slurmd")]
     try:
         deadline = time.monotonic() + 420
         while "idle" not in output_of("sinfo") and time.monotonic() < deadline:

@@ -149,3 +149,17 @@ wandb.log({"val_loss": wandb.config.x})
     worker = Worker(tmp_path, code, command, metric="val_loss", max_epochs=1, config={"optim": {"beta": 0.9}})
     assert worker.run(params={"x": 1e-5}).curve == [1e-5]
     assert json.loads((tmp_path / "truth.json").read_text()) == {"x": 1e-5, "own": 1, "optim": {"beta": 0.9}}
+
+
+def test_every_run_has_the_same_dev_set_whether_it_splits_with_no_seed_or_with_the_trainings(tmp_path):
+    code = """
+import datasets, sys
+rows = datasets.Dataset.from_dict({"n": list(range(200))})
+splits = [rows.train_test_split(0.05), rows.train_test_split(test_size=0.05, seed=int(sys.argv[1]))]
+print([list(split["test"]["n"]) for split in splits], file=open("dev", "a"))
+print("val_loss=1")
+"""
+    for seed in (None, 5):
+        Worker(tmp_path, code, [sys.executable, "p.py", "${seed}"], confirm=True).run(seed=seed)
+    in_the_search, in_confirmation = (tmp_path / "dev").read_text().splitlines()
+    assert in_the_search == in_confirmation

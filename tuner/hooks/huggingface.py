@@ -227,6 +227,8 @@ def hook_arguments(module: Any) -> None:
     def set_up(original: Any, args: Any) -> None:
         if program.is_in_a_trial():
             _use_trial_dir(args)
+            if hasattr(args, "overwrite_output_dir") and program.may_report():
+                args.overwrite_output_dir = True  # or transformers 4's scripts refuse the folder of a paused trial
             if seed := os.environ.get(program.FRESH_SEED_VARIABLE):
                 args.seed = int(seed)
                 args.data_seed = None if args.data_seed is None else int(seed)

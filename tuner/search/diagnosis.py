@@ -109,11 +109,12 @@ def twin_of(spec: Spec, trial: Trial, trials: Sequence[Trial]) -> Trial | None:
     own = _curve(spec, trial)
     others = [one for one in trials if one.reports and spec.key_of(one.params) != spec.key_of(trial.params)]
     has_loss = own[0][1] is not None
+    has_trained = spec.max_epochs == 1 or trial.reports[0].get("step", 0) > 0  # a first report may come before training
     rates = {one: configured_peak(spec.trial_config(one.params)) for one in (trial, *others)}
     for other in others:
         moves = len(set(own[: other.epochs])) > 1
         if rates[other] != rates[trial] and (
-            moves or (has_loss and len(own) == 1 and len(set(rates.values())) >= _ALIKE)
+            moves or (has_loss and has_trained and len(own) == 1 and len(set(rates.values())) >= _ALIKE)
         ):
             return other
     whole = [other for other in others if other.epochs == trial.epochs == spec.max_epochs]

@@ -68,5 +68,5 @@ FRONTEND = Frontend(
     all_linear={"lora_target_linear": True, "lora_target_modules": None},
     warmup_share_key="warmup_ratio",
     names=_RENAMED,
-    defaults={"num_epochs": 1},
+    defaults={"num_epochs": 1, "lora_dropout": 0.0},
 )

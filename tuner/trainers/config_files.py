@@ -25,6 +25,7 @@ class OwnKeys(NamedTuple):
 
     folder: str
     seed: str
+    more_folders: tuple[str, ...] = ()
 
 
 def frontend_of(config: Config) -> Frontend | None:
@@ -33,7 +34,11 @@ def frontend_of(config: Config) -> Frontend | None:
 
 def own_keys(config: Config) -> OwnKeys | None:
     flat = dotted.flatten(config)
-    if frontend_of(config) or torchtune.is_its_config(flat) or axolotl.SIGNS.prove(set(config)):
+    if torchtune.is_its_config(flat):
+        return OwnKeys(
+            "output_dir", "seed", ("checkpointer.output_dir", "metric_logger.log_dir", "profiler.output_dir")
+        )
+    if frontend_of(config) or axolotl.SIGNS.prove(set(config)):
         return OwnKeys("output_dir", "seed")
     if joeynmt.SIGNS.prove({key.removeprefix("training.") for key in flat if key.startswith("training.")}):
         section = "" if "model_dir" in config else "training."  # JoeyNMT 2.3 has moved both to the top

@@ -30,7 +30,7 @@ FRONTEND = Frontend(
     lora_switch={"finetuning_type": "lora"},
     all_linear={"lora_target": "all"},
     warmup_share_key="warmup_ratio",
-    defaults={"learning_rate": 5e-5, "finetuning_type": "lora"},
+    defaults={"learning_rate": 5e-5, "finetuning_type": "lora", "lora_rank": 8, "lora_dropout": 0.0},
 )
 
 

@@ -1,5 +1,6 @@
 """Implements `tuner init --from`, which writes a space file around a trainer's own config."""
 
+import importlib.metadata
 import math
 import shlex
 from pathlib import Path
@@ -58,6 +59,11 @@ def space_from(path: Path, command: str | None = None) -> Starter:
         )
     if advice := frontend.how_to_give_a_dev_set(config):
         raise InputError(f"{path} has no dev set, and trials are compared on one. {advice} Then run this again.")
+    if isinstance(config.get("resume_from_checkpoint"), str):
+        raise InputError(
+            f"{path} resumes from a checkpoint, whose own learning rate would replace each trial's. "
+            "Remove resume_from_checkpoint. To start from its weights, name it as the model."
+        )
     count, in_trials = _evaluations(config, frontend)
     space, defaults = _ranges(config, frontend, command, path)
     lines = [
@@ -184,7 +190,16 @@ def _warmup_range(config: Config, frontend: Frontend) -> dict[str, str]:
         return {"warmup_ratio": as_share} if steps is None and config.get("warmup_ratio") is not None else {}
     if steps:
         return {"warmup_steps": as_share}
-    return {"warmup_ratio" if "warmup_ratio" in config else frontend.warmup_share_key: as_share}
+    has_ratio = "warmup_ratio" in config or _is_for_transformers_4(config)
+    return {"warmup_ratio" if has_ratio else frontend.warmup_share_key: as_share}
+
+
+def _is_for_transformers_4(config: Config) -> bool:
+    """Say whether the Trainer is of version 4, whose `warmup_steps` takes no share of the run."""
+    installed = next(iter(importlib.metadata.distributions(name="transformers")), None)
+    return bool({"evaluation_strategy", "overwrite_output_dir"} & config.keys()) or (
+        installed is not None and installed.version.startswith("4.")
+    )
 
 
 def _lora_lines(config: Config, frontend: Frontend) -> list[str]:

@@ -15,6 +15,9 @@ _KEYS_OF_METHOD = {
     "dpo": {"beta", "precompute_ref_log_probs", "max_prompt_length", "sync_ref_model", "f_divergence_type"},
     "sft": {"packing", "dataset_text_field", "assistant_only_loss", "completion_only_loss"},
 }
+_COMMANDS = {*_KEYS_OF_METHOD, "rloo"}
+_OTHER_METHODS = {"orpo", "cpo", "simpo", "gkd", "ppo", "online", "xpo", "nash", "bco", "prm"}  # these have scripts
+_LOSSES_OF_SFT = ("nll", "dft", "chunked_nll")
 _DATA_SUFFIXES = {".jsonl", ".json", ".csv", ".parquet", ".arrow", ".txt"}
 # The words by which `datasets` assigns a folder's files to a split.
 _WORDS_OF_SPLIT = {"test": "test|testing|eval|evaluation", "validation": "validation|valid|dev|val"}
@@ -26,17 +29,23 @@ def _is_its_config(config: Config) -> bool:
 
 
 def _command(config: Config, path: Path) -> str | None:
-    return None if path.suffix == ".json" else f"trl {_method(config, path)} --config ${{config}}"
+    method = None if path.suffix == ".json" else _method(config, path)
+    return f"trl {method} --config ${{config}}" if method in _COMMANDS else None
 
 
-def _method(config: Config, path: Path) -> str:
-    """Tell the kind of training by the file's name, else by its keys, else by the columns of its data."""
-    words = re.findall("[a-z]+", path.stem.lower())
-    named = [method for method in (*_KEYS_OF_METHOD, "rloo") if method in words]
+def _method(config: Config, path: Path) -> str | None:
+    """Tell the kind of training by the file's name or its folder's, else by its keys, else by its data's columns."""
+    words = (re.findall("[a-z]+", name.lower()) for name in (path.stem, path.parent.name))
+    named = next(filter(None, ({*_COMMANDS, *_OTHER_METHODS}.intersection(some) for some in words)), set())
     if len(named) == 1:
-        return named[0]
-    by_keys = next((method for method, keys in _KEYS_OF_METHOD.items() if keys & config.keys()), None)
-    return by_keys or ("dpo" if "rejected" in _columns(config) else "sft")
+        return named.pop()
+    if named & _OTHER_METHODS or "teacher_model_name_or_path" in config:
+        return None
+    if by_keys := next((method for method, keys in _KEYS_OF_METHOD.items() if keys & config.keys()), None):
+        return by_keys
+    if "rejected" in _columns(config):
+        return "dpo"
+    return None if named or config.get("loss_type", "nll") not in _LOSSES_OF_SFT else "sft"
 
 
 def _local_files(config: Config) -> list[Path]:
@@ -80,4 +89,5 @@ FRONTEND = Frontend(
     lora_keys={"rank": "lora_r", "alpha": "lora_alpha", "dropout": "lora_dropout", "modules": "lora_target_modules"},
     lora_switch={"use_peft": True},
     all_linear={"lora_target_modules": "all-linear"},
+    defaults={"lora_r": 16, "lora_alpha": 32, "lora_dropout": 0.05},
 )

@@ -45,3 +45,10 @@ def test_a_tie_does_not(tmp_path, space, curve):
     result = result_of(tmp_path / "run", curve, space=space)
     assert result.best
     assert [trial.state for trial in result.trials] == ["completed"] * 6
+
+
+def test_nor_does_an_evaluation_before_training(tmp_path):
+    run, _, search = begin(tmp_path, space=RATES, metric="loss", asha=False)
+    for trial in [search.next() for _ in range(5)]:
+        search.report(trial, {"loss": 3.21, "epoch": 0})
+    assert [trial.state for trial in run.record.trials] == ["running"] * 5

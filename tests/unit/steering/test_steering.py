@@ -315,7 +315,7 @@ def test_stopping_a_confirmation_run_withdraws_its_config_alone(start):
 def test_a_search_that_was_killed_between_trials_has_not_ended(start, cli):
     driver = start(search={"trials": 2})
     feed(driver.search, [1])
-    assert "To go on with the search: " in cli("status", driver.folder)[1]
+    assert "To go on with the search" in cli("status", driver.folder)[1]
     feed(driver.search, [1])
     assert json.loads(cli("status", driver.folder, "--json")[1])["seconds_left"] == 0
 

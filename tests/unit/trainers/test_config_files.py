@@ -81,6 +81,9 @@ def test_a_script_needs_its_command_and_keeps_its_own_evaluations_and_metric(ini
         (AXOLOTL | {"val_set_size": 0}, "val_set_size: 0.05"),
         (TRL | {"dataset_name": "data"}, "data/test.jsonl"),
         (TRL | {"lr_scheduler_type": "reduce_lr_on_plateau"}, "counts its evaluations"),
+        (FACTORY | {"resume_from_checkpoint": "saves/checkpoint-500"}, "Remove resume_from_checkpoint"),
+        (TRL | {"loss_type": "sigmoid"}, "--command"),
+        (TRL | {"teacher_model_name_or_path": "t"}, "--command"),
     ],
 )
 def test_a_file_that_cannot_be_searched_is_told_what_it_lacks(init, tmp_path, config, advice):
@@ -203,3 +206,44 @@ def test_a_plateau_is_seen_through_rounded_rates(cli, tmp_path, factor):
     (tmp_path / "validations.txt").write_text("".join(lines))
     found = json.loads(cli("inspect", "validations.txt", "--json")[1])["schedule"]
     assert (found["name"], found["learning_rate"], found["lr_decay"]) == ("plateau", 2e-4, factor)
+
+
+@pytest.mark.parametrize(
+    ("name", "method"), [("dpo/config.yaml", "dpo"), ("dpo_from_sft.yaml", None), ("orpo.yaml", None)]
+)
+def test_trls_method_is_never_a_guess_between_two(init, tmp_path, name, method):
+    (tmp_path / "dpo").mkdir()
+    if method:
+        assert init(TRL, name=name).command[1] == method
+    else:
+        assert "--command" in init(TRL, name=name, expect=2)
+
+
+def test_a_file_for_transformers_4_has_its_warmup_searched_as_a_ratio(init):
+    assert "warmup_ratio" in init(TRL | {"evaluation_strategy": "no"}).space
+
+
+@pytest.mark.parametrize("curve", [[3, 1, 2, 2], [3, 2, 1, 1]])
+def test_the_exported_run_keeps_its_best_model_if_the_winner_ended_worse(cli, tmp_path, curve):
+    (tmp_path / "c.yaml").write_text(yaml_io.dump(TRL))
+    keys = {"train": None, "command": "t", "config": TRL, "only_in_trials": EIGHT, "metric": "wer"}
+    x = feed(begin(tmp_path / "run", **keys)[2], curve).params["x"]
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "wer", "greater_is_better": False}
+    keeping = EIGHT | best | {"save_strategy": "steps", "save_steps": 0.125} if curve[-1] == 2 else {}
+    assert yaml.safe_load(cli("export", "run", "--into", "c.yaml")[1]) == TRL | {"x": x} | keeping
+
+
+def test_loras_defaults_carry_over_to_another_trainer(export, tmp_path):
+    (tmp_path / "c.yaml").write_text(yaml_io.dump(TRL | {"use_peft": True, "lora_r": 16, "lora_alpha": 128}))
+    config = FACTORY | {"learning_rate": 1e-4, "lr_scheduler_type": "cosine"}
+    got = yaml.safe_load(export(config, "--into", tmp_path / "c.yaml", tuned=["learning_rate"])[0])
+    assert (got["lora_r"], got["lora_alpha"], got["lora_dropout"]) == (8, 16, 0)
+
+
+def test_torchtunes_checkpointer_writes_into_the_trials_folder(tmp_path):
+    folders = {"checkpointer": {"output_dir": "/models/llama"}, "metric_logger": {"log_dir": "${output_dir}/logs"}}
+    (tmp_path / "c.yaml").write_text(yaml_io.dump(TORCHTUNE | folders))
+    Worker(tmp_path, SHOWS, [sys.executable, "p.py", "${config}"], config="c.yaml").run()
+    got = yaml.safe_load((tmp_path / "got.yaml").read_text())
+    assert got["checkpointer"]["output_dir"] == str(tmp_path / "trial/checkpointer")
+    assert got["metric_logger"] == folders["metric_logger"]

@@ -163,6 +163,14 @@ NO_ARGUMENTS = (
         ("qwen3", {"prompt": "a", "response": "b", "input": "c"}, "`input` would go unused"),
         ("qwen3", {"prompt": "a", "response": "b", "system": "c"}, "`system` would go unused"),
         ("qwen3", {"prompt": "a", "chosen": "b", "rejected": "c"}, "preference data.*tuner init --from"),
+        ("qwen3", {"prompt": "2+2=", "completion": "5", "label": 0}, "bad answer"),
+        ("qwen3", {"question": "Why?", "input": "", "output": "So."}, "no instruction"),
+        (
+            "qwen3",
+            {"messages": [PLAIN[0], turn("assistant", [{"type": "text", "text": "a", "train": False}])]},
+            "in part",
+        ),
+        ("deepseekv3", {"messages": [PLAIN[0], turn("assistant", "<think>Hm</think>A")]}, "leaves out the reasoning"),
         ("qwen3", {"messages": PLAIN, "label": False}, "bad answer.*tuner init --from"),
     ],
 )
@@ -198,6 +206,15 @@ def test_an_instruction_that_is_named_as_the_prompt_keeps_its_input(saved):
     path = saved({"instruction": "Translate.", "input": "Cat", "output": "Chat"})
     (block,), _ = blocks_of(path, tokenizer := tokenizer_of("qwen3"), prompt="instruction", response="output")
     assert tokenizer.decode(block.ids[~block.predicted].tolist()) == "Translate.\nCat"
+
+
+@pytest.mark.parametrize("name", ["llama3_1", "qwen3", "gptoss"])
+def test_an_assistant_may_speak_first(saved, name):
+    chat = [turn("system", "S"), turn("assistant", "Hi"), turn("user", "U"), turn("assistant", "A")]
+    (block,), _ = blocks_of(saved({"messages": chat}), tokenizer := tokenizer_of(name))
+    greeting, _ = learnt(tokenizer, block.ids, block.predicted)
+    assert "Hi<|" in greeting
+    assert "S<|" not in greeting
 
 
 def test_rows_that_are_too_long_are_refused_skipped_or_cut_and_counted(saved):

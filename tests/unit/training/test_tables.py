@@ -1,10 +1,15 @@
 """Tables are read as spreadsheets save them."""
 
+import datetime
+
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 from tuner.errors import InputError
 from tuner.training.tasks.asr import manifest
 from tuner.training.tasks.asr.clip import Findings
+from tuner.training.tasks.lm import texts
 from tuner.training.tasks.seq2seq.corpus import Columns, Reader
 
 
@@ -69,3 +74,39 @@ def test_a_manifest_without_a_header(tmp_path, row):
 def test_a_manifest_that_can_be_read_in_two_ways_is_refused(tmp_path, text, words):
     with pytest.raises(InputError, match=words):
         clips_of(tmp_path, text)
+
+
+def texts_of(path):
+    examples = texts.read_examples(str(path), "train", texts.Columns())
+    return [one.body if isinstance(one, texts.Text) else f"{one.prompt}|{one.response}" for one in examples]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("t.csv", b'text\r\n"Hi, you\nHello"\r\nBye\r\n', ["Hi, you\nHello", "Bye"]),
+        ("t.csv", b'text\n"Hi," she said\n', ['"Hi," she said']),
+        ("t.csv", b'"Topic, area",prompt,response,author\nsea,Tide?,Now.,Ann\n', ["Tide?|Now."]),
+        ("t.csv", b"prompt,completion\nThe sky is, blue.\n", ["The sky is| blue."]),
+        ("t.csv", b'prompt, response\nWhy?, "So, then."\n', ["Why?|So, then."]),
+        ("t.csv", b"My corpus,\n,\nid,text\n1,Hello\n", ["Hello"]),
+        ("t.txt", "prompt\tresponse\r\nTide?\tNow.\r\n".encode("utf-16"), ["Tide?|Now."]),
+        ("t.txt", b"\tOnce\ntext\n", ["\tOnce\ntext\n"]),
+    ],
+    ids=range(8),
+)
+def test_text_for_a_language_model(tmp_path, name, content, expected):
+    (tmp_path / name).write_bytes(content)
+    assert texts_of(tmp_path / name) == expected
+
+
+def test_a_date_that_arrow_has_made_of_text_is_that_text_again(tmp_path):
+    table = pyarrow.table({"prompt": ["When?"], "completion": [datetime.datetime(2024, 5, 1)]})
+    pyarrow.parquet.write_table(table, tmp_path / "t.parquet")
+    assert texts_of(tmp_path / "t.parquet") == ["When?|2024-05-01"]
+
+
+def test_half_of_an_emoji_is_refused_with_its_row(tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"text": "\\ud83d\\ude00"}\n{"text": "cut \\ud83d"}\n')
+    with pytest.raises(InputError, match=r"t.jsonl:2: has half of a character"):
+        texts_of(tmp_path / "t.jsonl")

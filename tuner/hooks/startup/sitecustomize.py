@@ -17,6 +17,7 @@ _HOOKS = {
     "wandb": "loggers.hook_wandb",
     "torch.utils.tensorboard.writer": "loggers.hook_tensorboard",
     "tensorboardX.writer": "loggers.hook_tensorboard",
+    "datasets.arrow_dataset": "splits.hook_datasets",
     "transformers.training_args": "huggingface.hook_arguments",
     "transformers.trainer": "huggingface.hook_trainer",
     "lightning.pytorch.trainer.trainer": "lightning.hook_trainer",

@@ -44,6 +44,9 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
         output_file = _move_output(
             config, keys.folder, output_file, is_file="config" in used and job.config_text is not None
         )
+        for key in keys.more_folders:
+            if "${" not in str(dotted.get(config, key, "${")):  # which is absent, or follows `output_dir`
+                dotted.put(config, key, f"${{trial_dir}}/{key.partition('.')[0]}")
     digest = hashlib.sha256(repr((config, seed)).encode()).hexdigest()
     config = arguments.fill(config, values)
     sent = config

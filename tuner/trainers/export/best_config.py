@@ -116,6 +116,14 @@ def export(
         values = frontends.in_its_names(frontend, values, removals)
         if not is_same_trainer:
             values |= frontends.lora_values(frontend, own_file.data, config, bool(spec.task))
+    winner = run.record.trials[best.trial]
+    last = winner.reports[-1][spec.metric]
+    if is_same_trainer and spec.command and last != best.value and not config.get("load_best_model_at_end"):
+        values |= frontends.to_keep_the_best(spec, config)
+        notes.append(
+            f"The winner had {spec.metric} {best.value:.4g} at evaluation {best.epoch} and {last:.4g} at its end, "
+            "so the run is set to keep its best model."
+        )
     has_divided_the_batch = any("--devices" in note for note in notes)
     if devices and not has_divided_the_batch:
         notes.append("--devices changes nothing here: the batch size is given as the search had it.")

@@ -4,9 +4,12 @@ from typing import Any
 
 from tuner.errors import InputError
 from tuner.space.document import validate
+from tuner.space.spec import Spec
 from tuner.trainers.config_files import frontend_of
 from tuner.trainers.frontend import Config, Frontend
 from tuner.training.config import Lora
+
+_LOGGING_STEPS = 500  # the Trainer's default, at which it evaluates too
 
 
 def in_its_names(frontend: Frontend, values: dict[str, Any], removals: list[str]) -> dict[str, Any]:
@@ -17,6 +20,21 @@ def in_its_names(frontend: Frontend, values: dict[str, Any], removals: list[str]
         removals.append("warmup_steps")
     removals[:] = [key for key in removals if key not in renamed]
     return renamed
+
+
+def to_keep_the_best(spec: Spec, config: Config) -> dict[str, Any]:
+    """Return the settings by which a run evaluates as a trial did, and ends with the model of its best evaluation."""
+    values = dict(spec.only_in_trials)
+    as_in_trials = {**config, **values}
+    values["save_strategy"] = as_in_trials.get("eval_strategy") or as_in_trials.get("evaluation_strategy") or "steps"
+    if values["save_strategy"] == "steps":
+        values["save_steps"] = as_in_trials.get("eval_steps") or as_in_trials.get("logging_steps") or _LOGGING_STEPS
+    return values | {
+        "saves_per_epoch": None,
+        "load_best_model_at_end": True,
+        "metric_for_best_model": spec.metric.replace("perplexity", "loss"),  # the Trainer itself has no perplexity
+        "greater_is_better": spec.goal.mode == "max",
+    }
 
 
 def lora_values(frontend: Frontend, into: Config, config: Config, is_built_in: bool) -> dict[str, Any]:
@@ -42,13 +60,16 @@ def lora_values(frontend: Frontend, into: Config, config: Config, is_built_in: b
 
 
 def _lora_of(config: Config, source: Frontend | None) -> dict[str, Any] | None:
-    """Return the LoRA settings under our names. Of another front end's, only those that its config sets are known."""
+    """Return the LoRA settings under our names."""
     if source is None:
         given = config.get("lora")
         return None if given in (None, False) else validate(Lora, {} if given is True else given).model_dump()
     if not source.uses_lora(config):
         return None
-    given = {name: config[key] for name, key in source.lora_keys.items() if config.get(key) is not None}
+    known = {**source.defaults, **{key: value for key, value in config.items() if value is not None}}
+    given = {name: known[key] for name, key in source.lora_keys.items() if key in known}
+    if "rank" in given:
+        given.setdefault("alpha", 2 * given["rank"])  # as LLaMA-Factory has it
     if all(config.get(key) == value for key, value in source.all_linear.items()):
         given["modules"] = None
     return validate(Lora, given).model_dump(exclude_unset=True)

@@ -1,5 +1,6 @@
 """Reads the rows of a Parquet file or a dataset as Arrow, so that audio needs no decoder from `datasets`."""
 
+import datetime
 import glob
 from collections.abc import Iterator
 from pathlib import Path
@@ -51,7 +52,9 @@ def _of_column(cell: Any) -> Any:
 
 
 def _as_saved(cell: Any) -> Any:
-    """Drop the nulls that Arrow gives each mapping in a column for the keys of the others."""
+    """Drop the nulls that Arrow gives each mapping in a column for the keys of the others. Make dates text again."""
+    if isinstance(cell, datetime.date):
+        return str(cell).removesuffix(" 00:00:00")
     if isinstance(cell, list) and cell and isinstance(cell[0], tuple):  # Arrow's map type
         cell = dict(cell)
     if isinstance(cell, dict):

@@ -20,6 +20,10 @@ _QUOTED_OVER_LINES = re.compile(r'(?:^|(?<=\t))"(?:[^"]|"")*+"(?=\t|$)', re.MULT
 _TOTAL = re.compile(
     r"(grand |sub)?(totals?|sum|count|summe|gesamt|totale|totaal|somme)\W*(\d+( \w+)?\)?)?", re.IGNORECASE
 )
+_PADDED_QUOTE = re.compile(r'[,;] +"(?![",;]|$)')
+_HALF_A_PAIR = re.compile("[\ud800-\udfff]")
+_MOST_TITLE_ROWS = 19
+_LONGEST_HEADER = 100_000  # characters. The csv module takes no longer cell
 _FIGURE = re.compile(r"[-+\d\s.,:%]*")
 
 
@@ -27,12 +31,17 @@ class NoHeaderError(InputError):
     pass
 
 
-def split_rows(path: Path, lines: Sequence[str], delimiter: str, notes: list[str], is_raw: bool = False) -> list[Row]:
-    """Return the line number and the cells of each row that is not empty. With `is_raw`, a quote is always text."""
+def split_rows(
+    path: Path, lines: Sequence[str], delimiter: str, notes: list[str], is_raw: bool = False, is_padded: bool = True
+) -> list[Row]:
+    """Return the line number and the cells of each row that is not empty.
+
+    With `is_raw`, a quote is always text. With `is_padded`, a space after a separator is no part of the cell.
+    """
     if is_raw or (delimiter == "\t" and not _is_quoted(path, lines, notes)):
         rows = [(number, line.split(delimiter)) for number, line in enumerate(lines, 1) if line.strip(f"{delimiter} ")]
     else:
-        rows = _csv_rows(path, lines, delimiter)
+        rows = _csv_rows(path, lines, delimiter, is_padded)
     if len(rows) > 1 and _is_total(rows[-1][1]):
         notes.append(f"{path}:{rows.pop()[0]} is taken for a row of totals, and left out.")
     return rows
@@ -50,9 +59,10 @@ def _is_quoted(path: Path, lines: Sequence[str], notes: list[str]) -> bool:
     quoted = [cell for cell in cells if '"' in cell]
     if not quoted:
         return False
-    if not all(_QUOTED.fullmatch(cell) for cell in quoted):  # then only a cell of several lines can explain them
+    is_csv = path.suffix.lower() == ".csv" and len(cells) == len(rows)  # of one column, which shows no separator
+    if is_csv or not all(map(_QUOTED.fullmatch, quoted)):  # then only a cell of several lines can explain them
         is_ragged = len(set(map(len, rows))) > 1
-        return is_ragged and '"' not in _QUOTED_OVER_LINES.sub("", "\n".join(lines))
+        return (is_csv or is_ragged) and '"' not in _QUOTED_OVER_LINES.sub("", "\n".join(lines))
     if len(quoted) * 2 > len(cells) or any('""' in cell[1:-1] for cell in quoted):
         return True
     # Excel wraps just the cells that hold a comma, or in some countries a semicolon. A quotation is wrapped too.
@@ -67,8 +77,8 @@ def _is_quoted(path: Path, lines: Sequence[str], notes: list[str]) -> bool:
     return is_excels
 
 
-def _csv_rows(path: Path, lines: Sequence[str], delimiter: str) -> list[Row]:
-    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+def _csv_rows(path: Path, lines: Sequence[str], delimiter: str, is_padded: bool) -> list[Row]:
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=is_padded, strict=True)
     rows = []
     start = 1
     try:
@@ -122,9 +132,12 @@ def json_records(path: Path, lines: Sequence[str]) -> Iterator[TableRow]:
     else:
         filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
         places = ((f"{path}:{number}", _parsed(path, number, line)) for number, line in filled)
+    has_escapes = any("\\ud" in line or "\\uD" in line for line in lines)
     for place, row in places:
         if not isinstance(row, dict):
             raise InputError(f"{place}: not a JSON object. Write one {{...}} on each line.")
+        if has_escapes and _HALF_A_PAIR.search(json.dumps(row, ensure_ascii=False)):
+            raise InputError(f"{place}: has half of a character, as when an emoji is cut in two. Remove its \\ud…")
         yield TableRow(place, {column_name(key): value for key, value in row.items()})
 
 
@@ -138,24 +151,40 @@ def _parsed(path: Path, first_line: int, text: str) -> Any:
 
 
 def read_records(
-    path: Path, wanted: Sequence[Sequence[str]], notes: list[str], title_rows: int = 19
+    path: Path, wanted: Sequence[Sequence[str]], notes: list[str], is_table: bool = True, keeps_spaces: bool = False
 ) -> Iterable[TableRow]:
-    """Read a table's rows by column name. Its header is the first row with a name from each of `wanted`."""
+    """Read a table's rows by column name. Its header is the first row with a name from each of `wanted`.
+
+    Args:
+        path: A CSV, TSV or JSON file.
+        wanted: For each column that is needed, the names that it may have.
+        notes: This gets what the user should know of how the file was read.
+        is_table: If false, the file may be plain text, and so only titles may stand above a header.
+        keeps_spaces: Whether a cell may begin with a space, as a completion does.
+    """
     lines = read_lines(path, notes)
     first_line = next((line for line in lines if line.strip()), "")
     if first_line.lstrip().startswith(("{", "[")):
         return json_records(path, lines)
-    for index, line in enumerate(lines[: title_rows + 1]):
+    for index, line in enumerate(lines[: _MOST_TITLE_ROWS + 1]):
         for delimiter in "\t,;|":
-            names = [column_name(cell) for cell in line.split(delimiter)]
-            if all(set(names) & set(map(column_name, options)) for options in wanted):
+            names = [column_name(cell) for cell in _split(line, delimiter)]
+            if not all(set(names) & set(map(column_name, options)) for options in wanted):
+                continue
+            filled_above = [sum(map(bool, _split(above, delimiter))) for above in lines[:index]]
+            if is_table or max(filled_above, default=0) <= (len(names) > 1):
                 # The lines down to the header are blanked, not dropped, so that rows keep their line numbers.
-                below_header = [""] * (index + 1) + lines[index + 1 :]
-                body = split_rows(path, below_header, delimiter, notes, is_raw=line.startswith("client_id\t"))
+                below = [""] * (index + 1) + lines[index + 1 :]
+                is_padded = not keeps_spaces or f"{delimiter} " in line or any(map(_PADDED_QUOTE.search, below))
+                body = split_rows(path, below, delimiter, notes, line.startswith("client_id\t"), is_padded)
                 return [TableRow(f"{path}:{number}", _cells(path, number, names, cells)) for number, cells in body]
     needs = " and one of ".join(", ".join(options) for options in wanted)
     found = f"The first line is {lines[0]!r:.80}" if lines else "The file is empty"
     raise NoHeaderError(f"{path}:1: no header row names one of {needs}. {found}. For other names, set data.columns.")
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line[:_LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True), [])
 
 
 def _cells(path: Path, number: int, names: list[str], cells: list[str]) -> dict[str, str]:

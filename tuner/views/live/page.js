@@ -36,6 +36,7 @@ async function refresh() {
     await Promise.all([refreshPlots(), refreshLog()]);
   } catch (error) {
     search.isReachable = false;
+    if (!(error instanceof Refusal)) awaitsTheEnd = false;  // that request may hang on the connection that was cut
     showState(error instanceof Refusal ? error.message : null);
   }
 }

@@ -58,7 +58,9 @@ class EncodedChat:
             if turn["content"].strip() and (index, "c") not in self._marks:
                 what = "the text beside the tool call" if "tool_calls" in turn else f"the {turn['role']}'s text"
                 raise ChatError(f"the model's template leaves out {what} in turn {index + 1}")
-            if turn.get("reasoning", "").strip() and (index, "r") not in self._marks:
+            inline = turn["content"].rpartition("</think>")[0].rpartition("<think>")[2].strip()
+            has_lost_inline = turn["role"] == "assistant" and inline not in self._text
+            if has_lost_inline or (turn.get("reasoning", "").strip() and (index, "r") not in self._marks):
                 if index == len(self._turns) - 1:
                     raise ChatError(f"the model's template leaves out the reasoning in turn {index + 1}")
                 self.has_lost_reasoning = True
@@ -89,7 +91,7 @@ class EncodedChat:
     def _start(self, before: int) -> int:
         """Return the character at which the assistant begins to write, after the turn with this index."""
         header, prompt = self._template.opening_after(self._role(before))
-        place = self._marks.get((before, "c"), 0) if self._role(before) in ("user", "tool") else 0
+        place = self._marks.get((before, "c"), 0) if self._role(before) != "assistant" else 0
         # GLM's header may be the token that ended the turn before.
         earliest = max(place, self._cursor - (len(header) if self._role(before) == "assistant" else 0))
         found = self._text.find(header, earliest, self._next_turn(earliest))

@@ -1,6 +1,7 @@
 """Reads what a language model learns from: running text, records, prompts with responses, and chats."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -163,15 +164,24 @@ def _records(source: Dataset | str, role: str, columns: Columns, notes: list[str
         raise InputError(f"{path} is a folder. Name a file, or for a dataset write {{dataset: {path.name}}}.")
     if path.suffix.lower() in _JSON:
         return json_records(path, read_lines(path))
+    read = functools.partial(read_records, path, notes=notes, keeps_spaces=True)
     if columns.form:
-        return read_records(path, [[name] for name in columns.model_dump(exclude={"ignore"}).values() if name], notes)
-    if path.suffix.lower() not in _TABLES:
-        return None
+        return read([[name] for name in columns.model_dump(exclude={"ignore"}).values() if name])
+    is_table = path.suffix.lower() in _TABLES
     with contextlib.suppress(NoHeaderError):
-        return read_records(path, [["text", "output", "chosen", *_NAMES["response"], *_NAMES["messages"]]], notes, 0)
-    with contextlib.suppress(NoHeaderError):  # two names show a header also below a title
-        return read_records(path, [["prompt", "instruction"], ["output", *_NAMES["response"]]], notes)
+        if is_table:
+            return read([["text", "output", "chosen", *_NAMES["response"], *_NAMES["messages"]]], is_table=False)
+    with contextlib.suppress(NoHeaderError):  # two names show a header below any title
+        if is_table or _has_a_tab_at_its_start(path):
+            return read([["prompt", "instruction"], ["output", *_NAMES["response"]]], is_table=is_table)
     return None
+
+
+def _has_a_tab_at_its_start(path: Path) -> bool:
+    """Say whether the file may be Excel's tab-delimited text, which it saves as .txt."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return b"\t" in file.readline(2000)
+    return False
 
 
 class _Row:
@@ -201,7 +211,8 @@ class _Row:
         record = self._record
         if not self._columns.form and record.get("chosen", "rejected") is not None:
             raise InputError(f"{self._place}: `chosen` and `rejected` are preference data. {_OF_PREFERENCES}")
-        if str(record.get("label", "kto_tag")).lower() == "false" and self.form != "text":
+        label = str(record.get("label", "kto_tag")).lower()
+        if self.form != "text" and (label == "false" or (label == "0" and record.has("completion"))):
             raise InputError(f"{self._place}: its label is false, which marks a bad answer. {_OF_PREFERENCES}")
 
     def example(self) -> Example | None:
@@ -277,7 +288,9 @@ class _Row:
 
     def _instruction(self) -> Chat:
         """Read Alpaca's form as LLaMA-Factory does: the instruction and the input are one turn, a line apart."""
-        request = "\n".join(filter(None, [self._take_text("instruction"), self._take_text("input")]))
+        parts = [self._take_text("instruction", is_needed=bool(self._columns.instruction)), self._take_text("input")]
+        if not (request := "\n".join(filter(None, parts))).strip():
+            raise ChatError("it has no instruction. If another column holds it, name that as data.columns.instruction")
         history = parsed(self._take("history")) or []
         if not (isinstance(history, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in history)):
             raise ChatError("`history` must be a list of [question, answer]")

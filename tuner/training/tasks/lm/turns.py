@@ -52,6 +52,9 @@ def _turn(given: dict[str, Any]) -> Turn:
     if role not in _ROLES:
         raise ChatError(f"has the role '{role}', and not system, user, assistant or tool")
     content = given.get("content", given.get("value", ""))
+    parts = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+    if given.get("train_detail") or any(part.get(key) == 0 for part in parts for key in _WEIGHTS):
+        raise ChatError("is to be learnt only in part, and a turn is learnt whole or not at all")
     if role in _CALLING_ROLES and not calls:
         calls, content = parsed(content), ""
     turn: Turn = {"role": _ROLES[role], "content": _text_of(content, is_result=_ROLES[role] == "tool")}

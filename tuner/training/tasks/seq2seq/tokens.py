@@ -74,7 +74,7 @@ class Tokens:
             raise SettingError(("new_languages",), f"{self._source} cannot take '{code}'. Spell it like {related}.")
         tokenizer.add_special_tokens({"extra_special_tokens": [code]}, replace_extra_special_tokens=False)
         new, old = tokenizer.convert_tokens_to_ids([code, related])
-        self.new_rows[new] = old
+        self.new_rows[new] = self.new_rows.get(old, old)
 
     def _loadable(self, source_language: str, new_languages: Mapping[str, str]) -> str:
         """Return the code for the sources. mBART-50's tokenizer does not load again with a new one there."""
