@@ -27,3 +27,4 @@ space:
 
 search: {trainings: 8}        # the most that it spends, confirmation too, in whole trainings
 confirm: true                 # train the best again on fresh seeds, until luck is ruled out
+soup: true                    # also average the best runs' weights, where the dev set gains

@@ -1,4 +1,4 @@
-"""Defines `tuner.run`, `load_best` and `load_result`. Each imports what it needs only when it is called."""
+"""This module defines `tuner.run`, `load_best` and `load_result`. Each imports what it needs only when it is called."""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,6 @@
-"""Finds a learning curve's best epoch, its ceiling and when patience runs out, for searches, runs and old logs."""
+"""This module finds a learning curve's best epoch, its ceiling and when patience runs out, for searches,
+runs and old logs.
+"""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""Defines the exceptions that tuner raises on purpose, and helpers for their messages."""
+"""This module defines the exceptions that tuner raises on purpose, and helpers for their messages."""
 
 import difflib
 import errno

@@ -1,4 +1,6 @@
-"""Reads text however an editor saved it, and writes files so that a crash leaves either the old or the new version."""
+"""This module reads text however an editor saved it,
+and writes files so that a crash leaves either the old or the new version.
+"""
 
 import contextlib
 import errno

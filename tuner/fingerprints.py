@@ -1,4 +1,6 @@
-"""Tells whether files have changed: by their bytes where there is time to read them, and else by size and time."""
+"""This module tells whether files have changed: by their bytes where there is time to read them,
+and else by size and time.
+"""
 
 import contextlib
 import hashlib

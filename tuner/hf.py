@@ -1,13 +1,15 @@
 """Report from a Hugging Face `Trainer`: `Trainer(..., callbacks=[tuner.hf.ReportCallback()])`."""
 
 from tuner.errors import require
-from tuner.hooks.huggingface import Reporter
+from tuner.hooks.huggingface import Reporter, keep_off_the_hub
 
 require("hf", "tuner.hf", "transformers")
 
-from transformers import TrainerCallback  # noqa: E402
+from transformers import Trainer, TrainerCallback  # noqa: E402
 
 __all__ = ["ReportCallback"]
+
+keep_off_the_hub(Trainer)
 
 
 class ReportCallback(Reporter, TrainerCallback):

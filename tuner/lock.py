@@ -1,4 +1,4 @@
-"""Locks a folder so that it has only one writer."""
+"""This module locks a folder so that it has only one writer."""
 
 import contextlib
 import errno

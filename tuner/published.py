@@ -1,4 +1,6 @@
-"""Writes the files that a user takes away, and never deletes or overwrites what the user has changed in them."""
+"""This module writes the files that a user takes away,
+and never deletes or overwrites what the user has changed in them.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Finds the learning rate in a trainer's reports, under any of its names, and detects warmup from it."""
+"""This module finds the learning rate in a trainer's reports, under any of its names, and detects warmup from it."""
 
 import decimal
 import functools

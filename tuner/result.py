@@ -1,4 +1,4 @@
-"""Defines the result of a search. `summary.json` holds the same fields."""
+"""This module defines the result of a search. `summary.json` holds the same fields."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -133,14 +133,14 @@ class Result:
         """Return a table with a row for each trial of the search, and a column for each parameter and each score.
 
         The scores are those of the trial's best epoch. One that is named like a parameter, as the learning rate often
-        is, gets the prefix `reported_`. A parameter that is named like a fixed column gets `param_`.
+        is, gets the prefix `reported.`. A parameter that is named like a fixed column gets `param.`.
         """
         import pandas
 
         fixed = ("trial", "state", "reason", "epochs", "best_epoch", "value")
-        params = {key: f"param_{key}" if key in fixed else key for trial in self.trials for key in trial.params}
+        params = {key: f"param.{key}" if key in fixed else key for trial in self.trials for key in trial.params}
         scores = {
-            key: f"reported_{key}" if key in params or key in fixed else key
+            key: f"reported.{key}" if key in params or key in fixed else key
             for trial in self.trials
             for key in trial.metrics
         }

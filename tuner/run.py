@@ -1,11 +1,13 @@
-"""Runs one search, from a space file to a finished run folder. The command line and `tuner.run` both call this.
+"""This module runs one search, from a space file to a finished run folder.
 
+The command line and `tuner.run` both call this.
 `import tuner` loads this module, so each step imports what it needs. Bad input is then refused before Ray has loaded.
 """
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import signal
 from collections.abc import Callable, Iterable, Mapping
@@ -44,7 +46,7 @@ class Options:
     accept_changes: bool = False
 
 
-class _Checked(NamedTuple):
+class _Preflight(NamedTuple):
     warm_start: list[Trial]
     found: Checked
 
@@ -101,6 +103,7 @@ def run_search(source: Source, options: Options) -> Result:
         # The page outlasts the lock, so that it can show that the search is over.
         with contextlib.ExitStack() as page, locked(out), Heartbeat(out) as heartbeat:
             changed = inputs.changed_code(out) + inputs.changed_data(out)
+            space.given_as = dataclasses.replace(space.given_as, address=options.address)
             run = RunFolder.begin(out, space, [] if options.accept_changes else changed)
             leave_job_folder(out)
             inputs.begin(run.record)
@@ -133,7 +136,7 @@ def _load(source: Source, options: Options) -> Space:
         raise
 
 
-def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[str] = ()) -> _Checked:
+def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[str] = ()) -> _Preflight:
     """Refuse bad input. The modules of `preload` are imported meanwhile, if there is a wait."""
     from tuner.record.warm_start import warm_start_trials
     from tuner.runtime import function
@@ -147,13 +150,13 @@ def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[s
         found = preflight.check(space, is_local, preload)
     for note in found.notes:
         terminal.say(f"Note: {note}")
-    return _Checked(warm_start, found)
+    return _Preflight(warm_start, found)
 
 
 def _search(
     space: Space,
     run: RunFolder,
-    checked: _Checked,
+    checked: _Preflight,
     inputs: Inputs,
     has_changed: bool,
     options: Options,
@@ -163,7 +166,7 @@ def _search(
 ) -> Result:
     from tuner.checkpoints.retention import Retention
     from tuner.runtime.driver.cluster import chosen_address
-    from tuner.runtime.driver.scoring import to_average, to_score
+    from tuner.search.final_steps import to_average, to_score
     from tuner.search.search import Search
     from tuner.space.changes import Changes
     from tuner.steering.handler import RequestHandler
@@ -177,7 +180,7 @@ def _search(
 
     with space.document.blame():
         retention = Retention(run, note)
-    outputs = Outputs(run, retention)
+    outputs = Outputs(run, retention, before_a_copy=lambda: heartbeat.beat("copying"))
     progress = terminal.follow(run)
     if run.record.trials:
         terminal.say(f"Going on with {run.path}: {tally(run)}")

@@ -1,4 +1,5 @@
-"""Implements `tuner.report` and the checkpoint functions, through which a training function talks to its runner.
+"""This module implements `tuner.report` and the checkpoint functions,
+through which a training function talks to its runner.
 
 The hooks load this module in a program's own environment, so it keeps to the standard library of Python 3.9.
 """

@@ -33,9 +33,9 @@ TRAINER = f"""{WITHOUT_TUNER}
 import json, os, transformers
 from tests.helpers.hf_script import trainer_of
 
-def make(**keys):
+def make(folder="out", **keys):
     usual = {{"learning_rate": 1e-2, "num_train_epochs": 3, "eval_strategy": "epoch", "use_cpu": True}}
-    return trainer_of(transformers.TrainingArguments("out", **usual | keys))
+    return trainer_of(transformers.TrainingArguments(folder, **usual | keys))
 
 def tell(trainer):
     losses = [row["eval_loss"] for row in trainer.state.log_history if "eval_loss" in row]

@@ -192,8 +192,10 @@ def test_a_frozen_raylet_ends_the_search(tmp_path, presses_ctrl_c):
 
 
 def test_the_final_scoring_has_a_time_limit(tmp_path, parallel_text):
-    write_project(tmp_path, train="seq2seq", config=parallel_text, max_epochs=1, space={"grad_clip": {"choices": [2]}})
-    limits = [f"tuner.runtime.driver.scoring.{name} = 0" for name in ("_LEAST_SECONDS", "_EPOCHS_PER_SET")]
-    output = subprocess.check_output(impatient(*limits), cwd=tmp_path, text=True, timeout=200)
+    keys = {"max_epochs": 1, "space": {"grad_clip": {"choices": [2]}}, "search": {"trial_timeout": 600}}
+    write_project(tmp_path, train="seq2seq", config=parallel_text, **keys)
+    limits = "tuner.runtime.driver.scoring.time_limit.__defaults__ = (0,)"
+    output = subprocess.check_output(impatient(limits), cwd=tmp_path, text=True, timeout=200)
     assert "could not be scored (it took over" in output
+    assert "have yet to be made. To make them: " in output
     assert (tmp_path / "runs/s/best_checkpoint/model.safetensors").exists()

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -47,6 +48,7 @@ tell(trainer)
 
 def test_evaluations_are_spread_evenly_and_each_is_saved_under_the_best_strategy_and_a_fresh_seed(tmp_path):
     code = """
+print("Before training: val_loss=9")
 trainer = make(eval_strategy="steps", eval_steps=0.2, save_strategy="best", metric_for_best_model="loss", seed=7,
                learning_rate=3, load_best_model_at_end=True)
 trainer.train(resume_from_checkpoint=True)
@@ -76,10 +78,10 @@ def test_a_single_evaluation_after_training_has_its_model_and_a_second_training_
     tmp_path,
 ):
     code = """
-for _ in range(2):
-    trainer = make(eval_strategy="no", num_train_epochs=1)
+for fold in range(2):
+    trainer = make(f"fold{fold}", eval_strategy="no", num_train_epochs=1)
     trainer.train()
-    print("step", trainer.state.global_step, file=open("ledger", "a"))
+    print(trainer.args.output_dir, file=open("ledger", "a"))
     trainer.evaluate()
 tell(trainer)
 """
@@ -87,6 +89,16 @@ tell(trainer)
     assert worker.curve[-1:] == worker.truth["losses"]
     assert all((folder / "model.safetensors").exists() for folder in worker.checkpoints)
     assert not worker.can_resume
+    assert (tmp_path / "ledger").read_text().split() == [str(tmp_path / "trial"), str(tmp_path / "trial/fold1-1")]
+
+
+def test_the_report_file_moves_with_an_output_folder_that_the_script_names_itself(tmp_path):
+    code = """
+import os, transformers
+folder = transformers.TrainingArguments("out", use_cpu=True).output_dir
+print("epoch 1 val_loss=3", file=open(os.path.join(folder, "log.txt"), "w"))
+"""
+    assert Worker(tmp_path, code, output={"file": "out/log.txt"}, max_epochs=1).run().curve == [3]
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
@@ -122,7 +134,10 @@ def test_a_lightning_script_is_paused_and_promoted_and_writes_nothing_of_the_use
 import json, os, lightning
 from tests.helpers.lightning_script import fit
 saver = lightning.pytorch.callbacks.ModelCheckpoint("out", "model", enable_version_counter=False)
-truth = fit(lightning, callbacks=[saver], enable_checkpointing=True, devices={ranks})
+lightning.LightningModule.configure_callbacks = lambda self: [saver] if {ranks} == 1 else []
+truth = fit(lightning, callbacks=[saver] if {ranks} == 2 else [], enable_checkpointing=True, devices={ranks})
+assert os.environ.get("LOCAL_RANK", "0") != "0" or os.path.exists(saver.best_model_path)
+assert "trial" in saver.best_model_path.split("/")
 if os.environ.get("LOCAL_RANK", "0") == "0":
     json.dump(truth, open("truth.json", "w"))
 """
@@ -131,6 +146,16 @@ if os.environ.get("LOCAL_RANK", "0") == "0":
     assert [report["learning_rate"] for report in worker.reports] == [0.1, 0.05, 0.025]
     assert files_in(tmp_path / "out") == mine
     assert not (tmp_path / "lightning_logs").exists()
+
+
+def test_a_lightning_script_that_imports_tuner_but_never_reports_has_its_epochs(tmp_path):
+    code = """
+import json, lightning, tuner.torch
+from tests.helpers.lightning_script import fit
+json.dump(fit(lightning, enable_progress_bar=False), open("truth.json", "w"))
+"""
+    worker = Worker(tmp_path, code, metric="val_loss", max_epochs=3).run()
+    assert worker.curve == worker.truth
 
 
 def test_wandb_config_holds_the_trials_values(tmp_path, monkeypatch):
@@ -146,20 +171,26 @@ json.dump(dict(wandb.config), open("truth.json", "w"))
 wandb.log({"val_loss": wandb.config.x})
 """
     command = [*loopback_only(), sys.executable, "p.py"]
-    worker = Worker(tmp_path, code, command, metric="val_loss", max_epochs=1, config={"optim": {"beta": 0.9}})
+    monkeypatch.setenv("HF_TOKEN", "hf_notForTheCloud0123")
+    config = {"optim": {"beta": 0.9, "token": "${envvar:HF_TOKEN}"}}
+    worker = Worker(tmp_path, code, command, metric="val_loss", max_epochs=1, config=config)
     assert worker.run(params={"x": 1e-5}).curve == [1e-5]
     assert json.loads((tmp_path / "truth.json").read_text()) == {"x": 1e-5, "own": 1, "optim": {"beta": 0.9}}
 
 
-def test_every_run_has_the_same_dev_set_whether_it_splits_with_no_seed_or_with_the_trainings(tmp_path):
+def test_every_run_has_the_dev_set_of_the_users_own_run_however_the_split_is_seeded(tmp_path):
     code = """
-import datasets, sys
+import datasets, numpy, sys
 rows = datasets.Dataset.from_dict({"n": list(range(200))})
 splits = [rows.train_test_split(0.05), rows.train_test_split(test_size=0.05, seed=int(sys.argv[1]))]
-print([list(split["test"]["n"]) for split in splits], file=open("dev", "a"))
+numpy.random.seed(int(sys.argv[1]))
+splits.append(rows.train_test_split(0.05))
+print(*([*split["test"]["n"]] for split in splits), sep=";", file=open("dev", "a"))
 print("val_loss=1")
 """
     for seed in (None, 5):
         Worker(tmp_path, code, [sys.executable, "p.py", "${seed}"], confirm=True).run(seed=seed)
-    in_the_search, in_confirmation = (tmp_path / "dev").read_text().splitlines()
+    subprocess.run([sys.executable, "p.py", "0"], cwd=tmp_path, check=True)
+    in_the_search, in_confirmation, alone = (line.split(";") for line in (tmp_path / "dev").read_text().splitlines())
     assert in_the_search == in_confirmation
+    assert in_the_search[1:] == alone[1:]

@@ -181,7 +181,7 @@ def test_a_page_in_the_background_keeps_the_answer_when_its_server_ends_with_the
         expect(page.locator("#steps")).to_contain_text(f"export {run} --to yaml")
         expect(page.locator("#files")).to_contain_text(f"{run}/best_config.yaml")
         expect(page.locator("#gain")).to_contain_text("+0.4")
-        expect(page.locator(".legend").first).to_contain_text("winner")
+        expect(page.locator(".legend").first).to_contain_text("best")
         expect(page.locator("#trials .leader")).to_have_id("trial_0001")
         expect(page.locator("#alarm")).to_be_hidden()
         on_the_live_page = page.inner_text("#answer")

@@ -1,4 +1,4 @@
-"""Runs the command line, and turns errors into messages and exit codes."""
+"""This package runs the command line, and turns errors into messages and exit codes."""
 
 import io
 import sys

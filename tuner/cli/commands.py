@@ -1,4 +1,7 @@
-"""Defines the commands and their flags. Each imports what it needs when it runs, so that --help is quick."""
+"""This module defines the commands and their flags.
+
+Each imports what it needs when it runs, so that --help is quick.
+"""
 
 import contextlib
 import dataclasses
@@ -145,7 +148,7 @@ def status(
     run: Run,
     json: Annotated[bool, typer.Option("--json", help="Print the summary, `live` and `seconds_left` as JSON.")] = False,
 ) -> None:
-    """Show the leaderboard of a live or finished search."""
+    """Show the answer and the trials of a live or finished search."""
     from tuner.record.folder import RunFolder
     from tuner.views.status import Status
     from tuner.views.terminal import Terminal

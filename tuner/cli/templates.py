@@ -1,4 +1,4 @@
-"""Finds the ready-made space files that `tuner init` copies."""
+"""This module finds the ready-made space files that `tuner init` copies."""
 
 import shlex
 import sys

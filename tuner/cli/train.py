@@ -1,4 +1,4 @@
-"""Implements `tuner train`, which makes a production run from a config file."""
+"""This module implements `tuner train`, which makes a production run from a config file."""
 
 import os
 from collections.abc import Mapping

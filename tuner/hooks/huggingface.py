@@ -16,6 +16,7 @@ from .. import session
 from . import program
 
 _WORST_LOSS = 300
+_USUAL_OUTPUT_DIR = "trainer_output"
 # Scripts save their model and its parts through `save_pretrained` of these classes.
 _SAVERS = {
     "transformers.modeling_utils": "PreTrainedModel",
@@ -26,6 +27,8 @@ _SAVERS = {
 }
 _trainings = 0
 """This process has called `Trainer.train` so many times."""
+_output_dirs: dict[Path, list[Path]] = {}
+"""It holds the output folders that each trial's Trainers have asked for, in order."""
 
 
 class Reporter:
@@ -52,9 +55,6 @@ class Reporter:
         args.save_only_model = False
         if args.save_strategy == "best":  # under which the Trainer overrules a callback's wish to save
             args.save_strategy = type(args.save_strategy)("steps")
-
-    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, optimizer: Any = None, **kwargs: Any) -> None:
-        self._rate = float(optimizer.param_groups[0]["lr"])
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         self._norm.update(session.numbers_in({"grad_norm": (logs or {}).get("grad_norm")}))
@@ -90,8 +90,9 @@ class Reporter:
         self._send(args, state, folder, moves=is_ours)
 
     # The Trainer saves after it evaluates, so a report waits for the save, or else for whatever comes next.
-    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_step_begin(self, args: Any, state: Any, control: Any, optimizer: Any = None, **kwargs: Any) -> None:
         self._send(args, state, None)
+        self._rate = float(optimizer.param_groups[0]["lr"])
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._is_training = False
@@ -114,7 +115,7 @@ class Reporter:
             raise session.TrialStopped
 
 
-class _Uninvited(Reporter):
+class _HookReporter(Reporter):
     """The hook's callback. It reports only if the Trainer's evaluations hold the search's metric."""
 
     def __init__(self, trainer: Any) -> None:
@@ -131,6 +132,8 @@ class _Uninvited(Reporter):
         if _evaluates(args) == "steps" and math.isclose(args.eval_steps * count, 1) and count > 1:
             # The Trainer rounds this share of the run up to whole steps, and so may evaluate less often.
             self._evaluation_steps = {math.ceil(number * state.max_steps / count) for number in range(1, count + 1)}
+        if self._is_first:
+            program.begin_training()
         if _evaluates(args) != "no":
             program.hold_output()
 
@@ -211,11 +214,35 @@ def _as_on_first_rank(args: Any, answer: bool) -> bool:
 
 def _use_trial_dir(args: Any) -> None:
     """Keep trials out of each other's folder, and out of the folder and the repository of the user's own model."""
-    if not (args.output_dir and program.is_the_trials(args.output_dir)):
-        args.output_dir = str(session.trial_dir())
+    args.output_dir = _own_output_dir(args.output_dir or _USUAL_OUTPUT_DIR)
     if getattr(args, "logging_dir", None) and not program.is_the_trials(args.logging_dir):
         args.logging_dir = str(session.trial_dir() / "runs")
     args.push_to_hub = False
+
+
+def _own_output_dir(asked: str) -> str:
+    """Return the trial's folder for the first output folder, and one inside it for each other, as for each fold."""
+    root = session.trial_dir()
+    wanted = Path(asked).expanduser().resolve()
+    known = _output_dirs.setdefault(root, [])
+    is_own = program.is_the_trials(wanted)
+    if wanted not in known and not (is_own and known):
+        known.append(wanted)
+    if is_own:
+        return asked
+    number = known.index(wanted)
+    return str(root / f"{wanted.name}-{number}" if number else root)
+
+
+def keep_off_the_hub(owner: Any) -> None:
+    """Make the class's `push_to_hub` do nothing in a trial."""
+
+    def push(original: Any, *arguments: Any, **options: Any) -> Any:
+        if not session.is_in_a_search():
+            return original(*arguments, **options)
+        return session.note("no push", "The training pushes its model to the Hub. A trial does not.")
+
+    program.wrap(owner, "push_to_hub", push)
 
 
 # The hooks
@@ -226,7 +253,9 @@ def hook_arguments(module: Any) -> None:
 
     def set_up(original: Any, args: Any) -> None:
         if program.is_in_a_trial():
+            asked = args.output_dir or _USUAL_OUTPUT_DIR
             _use_trial_dir(args)
+            program.tell_of_move(asked, args.output_dir)
             if hasattr(args, "overwrite_output_dir") and program.may_report():
                 args.overwrite_output_dir = True  # or transformers 4's scripts refuse the folder of a paused trial
             if seed := os.environ.get(program.FRESH_SEED_VARIABLE):
@@ -248,14 +277,14 @@ def hook_trainer(module: Any) -> None:
             _keep_saves_in_trial(module.Trainer)
         if program.may_report():
             callbacks = trainer.callback_handler.callbacks
-            callbacks[:] = [callback for callback in callbacks if not isinstance(callback, _Uninvited)]
-            trainer.add_callback(type("TunerCallback", (_Uninvited, module.TrainerCallback), {})(trainer))
+            callbacks[:] = [callback for callback in callbacks if not isinstance(callback, _HookReporter)]
+            trainer.add_callback(type("TunerCallback", (_HookReporter, module.TrainerCallback), {})(trainer))
             if _trainings == 1:
                 resume_from_checkpoint = _start_of(trainer.args, resume_from_checkpoint)
         return original(trainer, resume_from_checkpoint, *rest, **options)
 
     program.wrap(module.Trainer, "train", train)
-    program.wrap(module.Trainer, "push_to_hub", _push_nothing)
+    keep_off_the_hub(module.Trainer)
 
 
 def _keep_saves_in_trial(trainer_class: Any) -> None:
@@ -265,11 +294,7 @@ def _keep_saves_in_trial(trainer_class: Any) -> None:
         if module in sys.modules:
             saver = getattr(sys.modules[module], name)
             program.save_into_trial(saver, "save_pretrained")
-            program.wrap(saver, "push_to_hub", _push_nothing)
-
-
-def _push_nothing(*arguments: Any, **options: Any) -> None:
-    session.note("no push", "The program pushes its model to the Hub. A trial does not.")
+            keep_off_the_hub(saver)
 
 
 def _start_of(args: Any, asked: Any) -> Any:

@@ -8,7 +8,7 @@ import inspect
 from typing import Any
 
 from .. import session
-from . import program
+from . import loggers, program
 
 CHECKPOINT_FILE = "lightning.ckpt"
 _fits = 0
@@ -72,7 +72,7 @@ class Reporter:
         trainer.save_checkpoint(trainer.strategy.broadcast(str(folder / CHECKPOINT_FILE)))  # every rank must call it
 
 
-class _Uninvited(Reporter):
+class _HookReporter(Reporter):
     """The hook's reporter. It is no callback, since a program may replace those, or save their names."""
 
     def __init__(self) -> None:
@@ -92,13 +92,23 @@ class _Uninvited(Reporter):
             program.mark_as_no_start(folder)
 
 
+class _Listener(Reporter):
+    """It only passes the figures on as a logger's, where the hook may not report: the program might do so itself."""
+
+    def _is_wanted(self, trainer: Any, metrics: dict[str, float]) -> bool:
+        position = {"epoch": trainer.current_epoch, "step": trainer.global_step}
+        if trainer.is_global_zero:
+            loggers.copy_figures("Lightning", metrics | position)
+        return False
+
+
 def hook_trainer(module: Any) -> None:
     if not program.is_in_a_trial():
         return
     program.wrap(module.Trainer, "__init__", _with_trial_dir)
     program.wrap(module.Trainer, "fit", _fit)
     program.save_into_trial(module.Trainer, "save_checkpoint")
-    program.wrap(importlib.import_module(f"{module.__package__}.call"), "_call_callback_hooks", _after_callbacks)
+    program.wrap(importlib.import_module(f"{module.__package__}.call"), "_call_callback_hooks", _around_callbacks)
 
 
 def _with_trial_dir(original: Any, trainer: Any, *arguments: Any, **options: Any) -> None:
@@ -110,18 +120,16 @@ def _with_trial_dir(original: Any, trainer: Any, *arguments: Any, **options: Any
 
 def _fit(original: Any, trainer: Any, *arguments: Any, **options: Any) -> Any:
     global _fits
-    for number, saver in enumerate(trainer.checkpoint_callbacks):
-        if not (program.knows_tuner() or (getattr(saver, "dirpath", None) and program.is_the_trials(saver.dirpath))):
-            saver.dirpath = str(session.trial_dir() / f"checkpoints{number or ''}")
     is_a_finder = any(getattr(callback, "_early_exit", False) for callback in trainer.callbacks)  # as `lr_find` is
-    trainer.tuner_reporter = None
+    trainer.tuner_reporter = None if is_a_finder else _Listener()
     if is_a_finder or trainer.num_nodes > 1 or not program.may_report():
         return original(trainer, *arguments, **options)
     _fits += 1
-    trainer.tuner_reporter = _Uninvited()  # which goes with the trainer to ranks that are spawned
+    trainer.tuner_reporter = _HookReporter()  # which goes with the trainer to ranks that are spawned
     call = inspect.signature(original).bind(trainer, *arguments, **options)
     if _fits == 1:
         _resume(call)
+        program.begin_training()
     program.hold_output()
     return original(*call.args, **call.kwargs)
 
@@ -133,7 +141,15 @@ def _resume(call: inspect.BoundArguments) -> None:
             call.arguments["weights_only"] = False  # the program's own hyperparameters may be objects
 
 
-def _after_callbacks(original: Any, trainer: Any, hook_name: str, *arguments: Any, **options: Any) -> Any:
+def _move_checkpoints(trainer: Any) -> None:
+    for number, saver in enumerate(trainer.checkpoint_callbacks):
+        if not (getattr(saver, "dirpath", None) and program.is_the_trials(saver.dirpath)):
+            saver.dirpath = str(session.trial_dir() / f"checkpoints{number or ''}")
+
+
+def _around_callbacks(original: Any, trainer: Any, hook_name: str, *arguments: Any, **options: Any) -> Any:
+    if hook_name == "setup" and not program.knows_tuner():  # by then the module has added its own callbacks
+        _move_checkpoints(trainer)
     result = original(trainer, hook_name, *arguments, **options)
     method = getattr(getattr(trainer, "tuner_reporter", None), hook_name, None)
     if method and options.get("monitoring_callbacks") is not False:  # an epoch's end comes twice

@@ -7,58 +7,48 @@ import functools
 import json
 import netrc
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-_FILE = os.environ.get("TUNER_HOOK_FILE")
+from .. import session
+from . import program
+
 _KEY_LENGTH = 40  # of the shortest W&B key
 
 
-def _write(source: str, values: Any, step: Any = None, folder: Any = "") -> None:
+def copy_figures(source: str, values: Any, step: Any = None, folder: Any = "") -> None:
+    path = os.environ.get(program.LOGGED_VARIABLE)
     is_first_rank = all(os.environ.get(name, "0") in ("0", "-1") for name in ("RANK", "LOCAL_RANK"))
-    if not (_FILE and is_first_rank):
+    if not (path and is_first_rank):
         return
     with contextlib.suppress(Exception):  # listening must never fail the program
-        row = {"source": source, "values": _numbers(values), "step": _numbers({"step": step}).get("step")}
+        row = {"source": source, "values": session.numbers_in(values), "step": session.as_number(step)}
         row["folder"] = os.path.basename(os.path.normpath(folder))
-        with open(_FILE, "ab", buffering=0) as file:
+        with open(path, "ab", buffering=0) as file:
             file.write(json.dumps(row).encode() + b"\n")
-
-
-def _numbers(values: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
-    found = {}
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            found.update(_numbers(value, f"{prefix}{name}/"))
-        elif not isinstance(value, (str, bytes)):  # an older Python has no `|` here
-            with contextlib.suppress(Exception):
-                found[f"{prefix}{name}"] = float(value.item() if hasattr(value, "item") else value)
-    return found
 
 
 def _after(owner: Any, name: str, listen: Callable[..., None]) -> None:
     """Wrap `owner.name` so that each call is followed by a call of `listen` with the same arguments."""
-    original = getattr(owner, name)
 
-    @functools.wraps(original)
-    def call(*arguments: Any, **options: Any) -> Any:
+    def call(original: Any, *arguments: Any, **options: Any) -> Any:
         result = original(*arguments, **options)
         with contextlib.suppress(Exception):
             listen(*arguments, **options)
         return result
 
-    setattr(owner, name, call)
+    program.wrap(owner, name, call)
 
 
 def hook_tensorboard(module: ModuleType) -> None:
     def on_scalar(writer: Any, tag: str, scalar_value: Any, global_step: Any = None, *_: Any, **__: Any) -> None:
-        _write("TensorBoard", {tag: scalar_value}, global_step, _folder_of(writer))
+        copy_figures("TensorBoard", {tag: scalar_value}, global_step, _folder_of(writer))
 
     def on_scalars(
         writer: Any, main_tag: str, tag_scalar_dict: Any, global_step: Any = None, *_: Any, **__: Any
     ) -> None:
-        _write("TensorBoard", {main_tag: tag_scalar_dict}, global_step, _folder_of(writer))
+        copy_figures("TensorBoard", {main_tag: tag_scalar_dict}, global_step, _folder_of(writer))
 
     _after(module.SummaryWriter, "add_scalar", on_scalar)
     _after(module.SummaryWriter, "add_scalars", on_scalars)
@@ -111,7 +101,7 @@ def hook_wandb(wandb: Any) -> None:
             options["mode"] = os.environ["WANDB_MODE"]
         run = init(*arguments, **options)
         with contextlib.suppress(Exception):
-            _after(run, "log", lambda data, step=None, *_, **__: _write("W&B", data, step))
+            _after(run, "log", lambda data, step=None, *_, **__: copy_figures("W&B", data, step))
             if wandb.run is run:
                 wandb.log = run.log
         return run

@@ -16,6 +16,8 @@ from .. import session
 REPORTS_VARIABLE = "TUNER_HOOK_REPORTS"
 FRESH_SEED_VARIABLE = "TUNER_FRESH_SEED"
 MAX_EPOCHS_VARIABLE = "TUNER_MAX_EPOCHS"
+LOGGED_VARIABLE = "TUNER_HOOK_FILE"
+UNSHARED_VARIABLE = "TUNER_RUN_FOLDER_IS_UNSHARED"
 _NO_RESUME_FILE = ".no_resume"
 
 
@@ -34,6 +36,16 @@ def may_report() -> bool:
     ranks = os.environ.get("WORLD_SIZE", "1")
     is_on_one_machine = os.environ.get("LOCAL_WORLD_SIZE", os.environ.get("LOCAL_SIZE", ranks)) == ranks
     return bool(os.environ.get(REPORTS_VARIABLE)) and is_on_one_machine and is_in_a_trial() and not knows_tuner()
+
+
+def begin_training() -> None:
+    """Tell the worker that a score which has been printed so far is of the untrained model."""
+    session.ask_worker({"training_begins": True})
+
+
+def tell_of_move(asked: Any, own: Any) -> None:
+    """Tell the worker that the trial has its own folder in place of this one, as `output.file` may lie in it."""
+    session.ask_worker({"moved": [str(Path(folder).expanduser().resolve()) for folder in (asked, own)]})
 
 
 def hold_output() -> None:

@@ -14,7 +14,7 @@ from typing import Any
 from .. import session
 from . import program
 
-_USUAL_SEED = 42
+_USUAL_SEED = 42  # where nodes cannot tell each other theirs
 
 
 def hook_datasets(module: Any) -> None:
@@ -24,21 +24,29 @@ def hook_datasets(module: Any) -> None:
 
     def split(original: Any, *arguments: Any, **options: Any) -> Any:
         seed_is_by_place = len(arguments) > list(inspect.signature(original).parameters).index("seed")
-        if not seed_is_by_place and options.get("generator") is None:
+        if not seed_is_by_place and options.get("generator") is None and options.get("shuffle", True):
             options["seed"] = _seed_of_split(next(numbers), options.get("seed"))
         return original(*arguments, **options)
 
     program.wrap(module.Dataset, "train_test_split", split)
 
 
-def _seed_of_split(number: int, asked: Any) -> Any:
-    """Return the seed that the search's own trials had for this split. They leave it beside their folders."""
-    if asked is None:
-        return _USUAL_SEED
-    file = session.trial_dir().with_name(f".seed_of_split_{number}")
-    with contextlib.suppress(OSError, ValueError):
-        if os.environ.get(program.FRESH_SEED_VARIABLE):
-            return int(file.read_text())
-        if not file.exists():
-            file.write_text(str(asked))
-    return asked
+def _seed_of_split(number: int, asked: Any) -> int:
+    """Return the seed that the first trial had for this split. Trials leave theirs beside their folders."""
+    own = _drawn_seed() if asked is None else int(asked)
+    with contextlib.suppress(OSError), session.trial_dir().with_name(f".seed_of_split_{number}").open("a+") as file:
+        if not file.tell():
+            print(own, file=file, flush=True)  # of two that begin together, the first line counts for both
+        file.seek(0)
+        return int(file.readline())
+    return own
+
+
+def _drawn_seed() -> int:
+    """Return the seed that `datasets` would take from NumPy's state, so a program that seeds NumPy keeps its split."""
+    import numpy as np
+
+    state: Any = np.random.get_state()
+    np.random.random()
+    keys, position = state[1:3]
+    return _USUAL_SEED if os.environ.get(program.UNSHARED_VARIABLE) else int(keys[position % len(keys)])

@@ -1,1 +1,1 @@
-"""Finds the epochs in what a program prints or logs, for programs that do not call `tuner.report`."""
+"""This package finds the epochs in what a program prints or logs, for programs that do not call `tuner.report`."""

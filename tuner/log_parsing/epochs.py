@@ -1,4 +1,7 @@
-"""Decides which lines of one source are epochs. A later line may show that earlier ones must be read another way."""
+"""This module decides which lines of one source are epochs.
+
+A later line may show that earlier ones must be read another way.
+"""
 
 import itertools
 import time
@@ -6,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from tuner.curves import find_key
-from tuner.log_parsing.line import Kind, Likeness, Line, Match, is_bare_loss, is_marked_held_out, matches
+from tuner.log_parsing.line import Kind, Line, Match, MatchRank, is_bare_loss, is_marked_held_out, matches
 
 NO_POSITION = "it names no epoch or step, and others do"
 HAS_A_VALUE = "its epoch has a value already"
@@ -73,7 +76,7 @@ class EpochFinder:
     def add(self, line: Line) -> None:
         self._has_ended |= line.kind is Kind.CLOSING
         found = matches(self.metric, line)
-        is_of_training = not found or line.kind is Kind.PARTIAL or found[0].likeness is Likeness.OF_TRAINING
+        is_of_training = not found or line.kind is Kind.PARTIAL or found[0].rank is MatchRank.OF_TRAINING
         if is_of_training:
             if len(self.others) < _MOST_OTHERS or line.values.keys() <= self.others.keys():
                 self.others |= {name: value for name, value in line.values.items() if not find_key(self.metric, [name])}
@@ -132,7 +135,7 @@ class EpochFinder:
         if line.kind is Kind.PARTIAL:
             return
         best = candidate.matches[0]
-        is_likelier = self.match is None or best.likeness < self.match.likeness
+        is_likelier = self.match is None or best.rank < self.match.rank
         is_likelier |= best == self._usual_match and self.match not in candidate.matches
         # One score after training does not outweigh a curve.
         is_too_late = candidate.is_after_the_end and 1 < len(self.epochs) <= self.max_epochs
@@ -229,12 +232,12 @@ class EpochFinder:
         """Say whether to report the epochs now. If not, they wait, because a likelier match may yet come."""
         if self.match is None or not self.epochs:
             return False
-        if self.match.likeness is Likeness.OF_TRAINING or self._may_be_training_loss(self.match, is_printed):
+        if self.match.rank is MatchRank.OF_TRAINING or self._may_be_training_loss(self.match, is_printed):
             first = self.epochs[0].line.epoch
             last = self.candidates[-1].line.epoch
             # An evaluation would have come within a whole epoch.
             return first is not None and last is not None and last >= first + 2
-        return self.match.likeness is not Likeness.OF_TEST or len(self.epochs) > 2
+        return self.match.rank is not MatchRank.OF_TEST or len(self.epochs) > 2
 
     def _may_be_training_loss(self, match: Match, is_printed: bool) -> bool:
         if not is_bare_loss(match.key):

@@ -1,4 +1,4 @@
-"""Parses a printed line according to the format of the trainer that printed it."""
+"""This module parses a printed line according to the format of the trainer that printed it."""
 
 import re
 from collections.abc import Callable

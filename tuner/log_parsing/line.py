@@ -1,4 +1,4 @@
-"""Holds the values of one line of a log, and tells which of them may be the search's metric."""
+"""This module holds the values of one line of a log, and tells which of them may be the search's metric."""
 
 import enum
 import functools
@@ -73,7 +73,7 @@ def _named(pattern: re.Pattern[str], values: dict[str, float], otherwise: float 
     return otherwise
 
 
-class Likeness(enum.IntEnum):
+class MatchRank(enum.IntEnum):
     """Ranks how well a name matches the metric. A match counts only while the program has shown no lower-ranked one."""
 
     NAMED = 0
@@ -85,7 +85,7 @@ class Likeness(enum.IntEnum):
 
 class Match(NamedTuple):
     key: str
-    likeness: Likeness
+    rank: MatchRank
 
 
 @functools.lru_cache(maxsize=4096)
@@ -101,14 +101,14 @@ def matches(metric: str, line: Line) -> list[Match]:
     spelt = {_side_first(name): name for name in line.values}
     named = [name for turned, name in spelt.items() if find_key(wanted, [turned])]
     if metric in named:
-        return [Match(name, Likeness.NAMED) for name in dict.fromkeys([metric, *named])]
+        return [Match(name, MatchRank.NAMED) for name in dict.fromkeys([metric, *named])]
     if named:  # of several spellings, none is likelier
-        return [Match(named[0], Likeness.NAMED)] if len(named) == 1 else []
+        return [Match(named[0], MatchRank.NAMED)] if len(named) == 1 else []
     of_sets = [name for turned, name in spelt.items() if _is_of_one_set(turned, plain_name(wanted))]
-    found = [Match(name, Likeness.OF_ONE_SET) for name in of_sets]
-    for names, likeness in ((line.of_test, Likeness.OF_TEST), (line.of_training, Likeness.OF_TRAINING)):
+    found = [Match(name, MatchRank.OF_ONE_SET) for name in of_sets]
+    for names, rank in ((line.of_test, MatchRank.OF_TEST), (line.of_training, MatchRank.OF_TRAINING)):
         if key := find_key(metric, names):
-            found.append(Match(names[key], likeness))
+            found.append(Match(names[key], rank))
     return found
 
 

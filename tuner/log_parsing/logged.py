@@ -1,4 +1,4 @@
-"""Turns what a program logs to W&B or TensorBoard into lines."""
+"""This module turns what a program logs to W&B or TensorBoard into lines."""
 
 import contextlib
 import json
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tuner.log_parsing.line import Line
 
+LIGHTNING = "Lightning"
 WANDB = "W&B"
 TENSORBOARD = "TensorBoard"
 EVENT_FILES = "TensorBoard's files"

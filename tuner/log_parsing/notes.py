@@ -1,11 +1,13 @@
-"""Writes notes for the user on how a program's log was parsed, with the pattern that would settle each doubt."""
+"""This module writes notes for the user on how a program's log was parsed,
+with the pattern that would settle each doubt.
+"""
 
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tuner.log_parsing.epochs import HAS_A_VALUE, NO_POSITION, Candidate, EpochFinder
-from tuner.log_parsing.line import Kind, Likeness, Match, is_marked_held_out
+from tuner.log_parsing.line import Kind, Match, MatchRank, is_marked_held_out
 
 _VALUE = r"\W+?([-+.\de]*\d|nan)"
 _WORD = re.compile(r"[^\W\d]{2,}")
@@ -49,9 +51,9 @@ def _on_name(finder: EpochFinder, match: Match) -> Iterator[Remark]:
             fix = f"`metric: {rival}`, or {fix}"
         yield Remark("name", f"{taken}, but {rival} is reported too. For that, write {fix}.")
         return
-    if match.likeness is Likeness.OF_ONE_SET:
+    if match.rank is MatchRank.OF_ONE_SET:
         yield Remark("name", f"{taken}, as nothing has that very name.")
-    elif match.likeness is not Likeness.NAMED and not is_marked_held_out(match.key):
+    elif match.rank is not MatchRank.NAMED and not is_marked_held_out(match.key):
         yield Remark("name", f"{taken}: the program reports no such figure of a dev set.")
 
 
@@ -59,9 +61,9 @@ def _is_rival(other: Match, chosen: Match) -> bool:
     """Say whether the user may have meant the other name."""
     if other.key == chosen.key:
         return False
-    if other.likeness >= Likeness.OF_TEST:
+    if other.rank >= MatchRank.OF_TEST:
         return other.key == "train/loss"  # the Hugging Face Trainer prints it as plain `loss`
-    return other.likeness == chosen.likeness
+    return other.rank == chosen.rank
 
 
 def _on_position(finder: EpochFinder, key: str) -> Iterator[Remark]:

@@ -1,4 +1,4 @@
-"""Finds the named numbers in a piece of text."""
+"""This module finds the named numbers in a piece of text."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Parses all the sources of one run of a program, and reports the epochs of one of them."""
+"""This module parses all the sources of one run of a program, and reports the epochs of one of them."""
 
 from collections.abc import Hashable, Iterable
 from typing import Protocol
@@ -6,12 +6,12 @@ from typing import Protocol
 from tuner.curves import find_key
 from tuner.log_parsing import logged, notes
 from tuner.log_parsing.epochs import Candidate, EpochFinder, KnownFormat
-from tuner.log_parsing.line import Likeness, Line, Position, is_marked_held_out
+from tuner.log_parsing.line import Line, MatchRank, Position, is_marked_held_out
 from tuner.log_parsing.printed import LONGEST_LINE, Printed
 from tuner.space.spec import Spec
 
 PRINTED = "its output"
-_BY_TRUST = [PRINTED, logged.WANDB, logged.TENSORBOARD, logged.EVENT_FILES]
+_BY_TRUST = [logged.LIGHTNING, PRINTED, logged.WANDB, logged.TENSORBOARD, logged.EVENT_FILES]
 _LAUNCHERS = {
     "torchrun",
     "accelerate",
@@ -147,13 +147,13 @@ class LogParser:
 
     def _counts_of_likeliest(self, is_over: bool) -> dict[str, int]:
         """Count the epochs of each source that has the likeliest match for the metric."""
-        likenesses = {
-            source: finder.match.likeness
+        ranks = {
+            source: finder.match.rank
             for source, finder in self.finders.items()
             if finder.match and finder.epochs and (is_over or finder.is_credible(source == PRINTED))
         }
-        best = min(likenesses.values(), default=Likeness.NAMED)
-        return {source: len(self.finders[source].epochs) for source in likenesses if likenesses[source] == best}
+        best = min(ranks.values(), default=MatchRank.NAMED)
+        return {source: len(self.finders[source].epochs) for source in ranks if ranks[source] == best}
 
     def _pass_on(self, is_over: bool) -> None:
         self.source = self._choose(is_over)

@@ -11,7 +11,7 @@ from tuner.errors import listing
 from tuner.record.events import Changed, Confirming
 from tuner.record.record import Record
 from tuner.record.trial import SAME_CURVE
-from tuner.space import dotted, yaml_io
+from tuner.space import dotted
 from tuner.space.changes import Changes
 from tuner.space.conditions import Conditions
 from tuner.space.document import validate
@@ -88,24 +88,12 @@ def differences(old: Spec, new: Spec) -> list[str]:
     """Return a line for each change that makes old and new trials incomparable."""
     before = _identity(old)
     after = _identity(new)
-    if old.command:
-        before["config"] = _as_the_program_read_it(before["config"], after["config"])
     lines = dotted.differences(before, after)
     conditions = Conditions({key: param for key, param in old.space.items() if key not in new.space} | new.space)
     for key in old.space:
         if key not in new.space and conditions.can_hold(key):
             lines.append(f"space.{key}: was searched, now is not. To hold it still, leave it one choice.")
     return lines
-
-
-def _as_the_program_read_it(stored: Any, now: Any) -> Any:
-    """Return the stored config as the program read it.
-
-    A folder of format 2 holds `use_amp: no` of a program's own file as text, which the program took as false.
-    """
-    if isinstance(stored, dict) and isinstance(now, dict):
-        return {key: _as_the_program_read_it(value, now.get(key)) for key, value in stored.items()}
-    return now if isinstance(stored, str) and yaml_io.pyyaml_scalar(stored) == now else stored
 
 
 def _identity(spec: Spec) -> dict[str, Any]:

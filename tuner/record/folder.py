@@ -16,7 +16,7 @@ from tuner.errors import InputError, SettingError, listing
 from tuner.files import set_aside, strict_json, write_atomic
 from tuner.lock import is_locked
 from tuner.published import BEST_CHECKPOINT
-from tuner.record import comparable, origin
+from tuner.record import comparable, format_2, origin
 from tuner.record.events import Added, Changed, Restarted
 from tuner.record.log import EventLog
 from tuner.record.record import Record
@@ -79,7 +79,9 @@ class RunFolder:
         try:
             facts = json.loads((path / RUN_FILE).read_bytes())
             spec = validate(Spec, facts["spec"])
-            given_as = GivenAs(facts.get("space_file"), facts.get("overrides", {}), facts.get("config_file"))
+            given_as = GivenAs(
+                facts.get("space_file"), facts.get("overrides", {}), facts.get("config_file"), facts.get("address")
+            )
             return cls(path, spec, Record(spec.goal), origin.origin_now(facts, path), facts["id"], given_as=given_as)
         except (ValueError, SettingError, KeyError, TypeError) as error:
             raise InputError(f"{path / RUN_FILE} is damaged ({error}). Restore it from a copy.") from None
@@ -132,9 +134,12 @@ class RunFolder:
             trial.deleted = set()  # so that `Retention` finds it out again, and puts it on record
         rounds = record.rounds(earlier.given.confirm)
         searched = {*space.spec.space, *earlier.spec.space}
-        spec = comparable.with_earlier_config(earlier.given, space.spec, searched)
+        stored, spec = earlier.given, space.spec
+        if space.config_file and any(trial.format < 3 for trial in record.trials):
+            stored, spec = format_2.with_one_reading(stored, spec)
+        spec = comparable.with_earlier_config(stored, spec, searched)
         spec = comparable.with_earlier_seed_key(spec, rounds)
-        differences = comparable.differences(earlier.given, spec)
+        differences = comparable.differences(stored, spec)
         edits = comparable.edits_between(earlier.given, spec, record)
         has_new_ranges_before_any_epoch = edits.space and not any(trial.reports for trial in record.trials)
         if has_new_ranges_before_any_epoch or ((differences or changed_inputs) and comparable.is_a_repair(record)):
@@ -192,6 +197,7 @@ class RunFolder:
             **origin.facts_of(self.origin, self.path, self.given_as.file),
             "overrides": self.given_as.overrides,
             "config_file": self.given_as.config_file,
+            "address": self.given_as.address,
             "spec": self.given.model_dump(),
         }
         write_atomic(self.path / RUN_FILE, json.dumps(facts, indent=1) + "\n")

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from tuner.files import write_atomic
+from tuner.lock import is_locked
 
-Activity = Literal["starting", "searching", "scoring", "saving"]
+Activity = Literal["starting", "searching", "copying", "scoring", "saving"]
 
 _FILE = ".heartbeat"
 _PERIOD_SECONDS = 2
@@ -50,3 +51,8 @@ def last_beat(run_path: Path) -> Beat:
         return Beat((run_path / _FILE).read_text(), time.time() - (run_path / _FILE).stat().st_mtime)
     except OSError:
         return Beat("searching", 0)
+
+
+def takes_requests(run_path: Path) -> bool:
+    """Say whether a driver is there, and still has its trials ahead of it or under way."""
+    return is_locked(run_path) and last_beat(run_path).activity not in ("scoring", "saving")

@@ -4,7 +4,6 @@ A config also names the files that its trials write. Those are told apart by cha
 """
 
 import contextlib
-import hashlib
 import json
 import os
 import time
@@ -15,6 +14,7 @@ from typing import Any
 from tuner import fingerprints
 from tuner.files import strict_json, write_atomic
 from tuner.fingerprints import Fingerprints
+from tuner.record import format_2
 from tuner.record.closure import Closure
 from tuner.record.events import Ended, Started, TrialEvent
 from tuner.record.folder import INPUTS_FILE
@@ -179,9 +179,7 @@ class Inputs:
         for name in digests.keys() & {*self._code, *self._data}:
             path = self._path_of(name)
             may_be_output = not self._space.spec.task and path.suffix != ".py"
-            if _digest_of_format_2(path) != digests[name] and not (
-                may_be_output and began < path.stat().st_mtime <= ended
-            ):
+            if format_2.digest(path) != digests[name] and not (may_be_output and began < path.stat().st_mtime <= ended):
                 changed.append(name)
         return sorted(changed)
 
@@ -192,15 +190,3 @@ def _read(file: Path) -> dict[str, Any]:
 
 def _joined(name: str, file: str) -> str:
     return file if name == _RECORDINGS else os.path.normpath(os.path.join(name, file))
-
-
-def _digest_of_format_2(path: Path) -> str:
-    """Digest as format 2 did: a folder by its files' names and sizes, a file by its size and 16 MB of each end."""
-    if path.is_dir():
-        sizes = sorted((name, file.stat().st_size) for name, file in fingerprints.data_files(path).items())
-        return hashlib.sha256(repr(sizes).encode(errors="replace")).hexdigest()
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        start = file.read(2**24)
-        file.seek(max(2**24, size - 2**24))
-        return hashlib.sha256(str(size).encode() + start + file.read()).hexdigest()

@@ -16,7 +16,7 @@ from tuner.record.events import EndState, Metrics, Role, Suggestion, TrialId
 # `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
 # `paused` gave its worker up, and goes on only if it is promoted.
 State = Literal["running", "cut off", "paused"] | EndState
-# How the reasons begin that leave a search without a result.
+# These begin the reasons that leave a search without a result. Run folders hold them, so they are part of the format.
 CUT_SHORT = "cut short"
 SAME_CURVE = "gave the very same curve"
 

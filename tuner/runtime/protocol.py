@@ -28,7 +28,7 @@ class Stop:
 
 
 @dataclass(frozen=True)
-class Heartbeat:
+class KeepAlive:
     """The trial is still training."""
 
 
@@ -97,7 +97,7 @@ class StorageFailed:
 
 
 Exit = Returned | Failed | Killed | Crashed | DiskFull | StorageFailed
-Message = Heartbeat | Note | Report | Rewind | Exit
+Message = KeepAlive | Note | Report | Rewind | Exit
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from tuner.space.spec import Spec
 
 _GIVE_UP_AFTER = 5  # first trials that all fail the same way
 _MOST_WITHOUT_EPOCH = 25  # trials in a row, which no budget of epochs would ever stop
-OUT_OF_BUDGET = "search.trainings has too little left to finish it"
+OUT_OF_BUDGET = "search.trainings has too little left to finish it"  # run folders hold it, so it is part of the format
 _SHARE_TO_CONFIRM = 0.25
 _MOST_RUNS_HELD_BACK = 12
 _LEAST_TO_SEARCH = 3  # trainings. With fewer left, confirmation gets none
@@ -68,6 +68,8 @@ def runs_held_back(spec: Spec, record: Record) -> int:
 
 
 class Budget:
+    """A budget answers, from the record, what the limits of `search` still allow."""
+
     def __init__(self, spec: Spec, record: Record) -> None:
         self.spec = spec
         self._record = record
@@ -94,6 +96,12 @@ class Budget:
         if limits.epochs and self._record.epochs >= limits.epochs:
             return False
         return not (limits.time_limit and self._record.seconds >= limits.time_limit)
+
+    def owes_a_whole_trial(self) -> bool:
+        """Say whether a limit on time or epochs has come while every searched config has had only its first epochs."""
+        searched = [trial for trial in self._record.trials if trial.role == "search"]
+        has_one = any(trial.is_finished or trial.state == "running" for trial in searched)
+        return not (has_one or self._record.is_finishing or self._is_void or self.allows_promotion())
 
     def _can_afford_a_new_trial(self) -> bool:
         """The first trial may also take what is held back, since there is no search without it."""
@@ -161,6 +169,10 @@ class Budget:
         """Say whether a config that a person added may start. No limit but `search.trainings` holds it back."""
         return self._left_for_trials() >= self._whole_run()
 
+    def is_whole_run(self, trial: Trial) -> bool:
+        """Say whether the trial has as many epochs as each that ended by itself, and so is about to end too."""
+        return {other.epochs for other in self._record.trials if other.state == "completed"} == {trial.epochs}
+
     def _whole_run(self) -> int:
         """Return the epochs that a trial is taken to need: `max_epochs`, or fewer if the training ends by itself."""
         lengths = [trial.epochs for trial in self._record.trials if trial.state == "completed"]
@@ -185,7 +197,7 @@ class Budget:
         Args:
             but: A running trial. The answer is then as it was before that trial started.
         """
-        if not self.spec.search.trainings:
+        if not (self.spec.search.trainings and self.allows_promotion()):
             return False
         probes = sum(trial.role == "search" and trial is not but for trial in self._record.trials)
         left = self._left_for_trials(but)
@@ -199,12 +211,15 @@ class Budget:
         """Return the reason why no more trials start although there is budget left, or None."""
         if self._ended_without_epoch >= _MOST_WITHOUT_EPOCH:
             return f"{self._ended_without_epoch} trials in a row failed before their first epoch"
-        if any(trial.has_ended and trial.state != "failed" for trial in self._record.trials):
-            return None
-        reasons = [_NUMBER.sub("#", trial.reason) for trial in self._record.trials if trial.state == "failed"]
-        if len(reasons) >= self._give_up_at and len(set(reasons)) == 1:
-            return "the first trials all failed alike"
-        return None
+        return "the first trials all failed alike" if have_failed_alike(self._record, self._give_up_at) else None
+
+
+def have_failed_alike(record: Record, at_least: int = _GIVE_UP_AFTER) -> bool:
+    """Say whether all the trials that have ended failed for one reason, and are enough to give up on."""
+    if any(trial.has_ended and trial.state != "failed" for trial in record.trials):
+        return False
+    reasons = [_NUMBER.sub("#", trial.reason) for trial in record.trials if trial.state == "failed"]
+    return len(reasons) >= at_least and len(set(reasons)) == 1
 
 
 def trainings_to_find_out(spec: Spec, record: Record, found: Confirmation | None, seeds: int | None = None) -> int:
@@ -220,7 +235,9 @@ def trainings_to_find_out(spec: Spec, record: Record, found: Confirmation | None
         return 0
     budget = Budget(spec, record)
     due = len(rounds.missing_trials(spec, record))
-    if budget.allows_new_trial() or not (seeds or (due and not budget.allows_runs(due))):
+    if (budget.allows_new_trial() and not record.finished_early) or not (
+        seeds or (due and not budget.allows_runs(due))
+    ):
         return 0
     needed = seeds or (found.seeds_needed if found else None) or 0
     if not seeds and (round_ := rounds.next_round(spec, record)):

@@ -86,7 +86,7 @@ def _what_to_do(spec: Spec, record: Record, winner: Trial, evidence: rounds.Evid
         return f"Use trial {winner.number}'s config."
     if confirmation.verdict == "better":
         return f"Change to trial {winner.number}'s config."
-    if rounds.has_fallen(spec, record, baseline):
+    if rounds.has_broken_down(spec, record, baseline):
         return f"Change to trial {winner.number}'s config, as yours did not hold up."
     if confirmation.gain is None:
         return f"Compare trial {winner.number}'s config with yours before you change: yours has no whole run."

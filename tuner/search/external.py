@@ -1,4 +1,4 @@
-"""Mirrors a search that another tool runs, so that our own sampler and pruner can answer for it."""
+"""This module mirrors a search that another tool runs, so that our own sampler and pruner can answer for it."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence

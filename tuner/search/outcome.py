@@ -13,6 +13,7 @@ from tuner.search.budget import trainings_spent
 from tuner.search.conclusion import conclusion
 from tuner.search.confirmation import rounds
 from tuner.search.ranking import checkpoint_for, ranked
+from tuner.space.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,7 @@ class Outcome:
 
 def outcome_of(run: RunFolder) -> Outcome:
     spec, record = run.spec, run.record
-    is_void = any(trial.voids_the_search for trial in record.trials)
-    evidence = None if is_void else rounds.conclude(spec, record)
-    out = rounds.ruled_out(spec, record)
-    able = [] if is_void else [trial for trial in ranked(spec, record.trials) if trial.number not in out]
-    winner = _winner(record, able, evidence)
+    winner, able, evidence = _standings(spec, record)
     front = constraints.front(spec, able) if spec.tradeoff else []
     scored = _scoring_of(record, winner)
     soup = next(
@@ -63,6 +60,24 @@ def outcome_of(run: RunFolder) -> Outcome:
 
 def summarize(run: RunFolder) -> Result:
     return outcome_of(run).result
+
+
+def leader(spec: Spec, record: Record) -> Trial | None:
+    """Return the winner so far, unless a trial that has not ended is ahead of it."""
+    winner = _standings(spec, record)[0]
+    under_way = [trial for trial in record.trials if not trial.has_ended and trial.value is not None]
+    able = [trial for trial in under_way if not constraints.violation(spec, trial)]
+    return min([winner, *able] if winner else able, key=lambda trial: trial.rank, default=None)
+
+
+def _standings(spec: Spec, record: Record) -> tuple[Trial | None, list[Trial], rounds.Evidence | None]:
+    """Return the winner, all the trials that could win, and what confirmation has shown."""
+    if any(trial.voids_the_search for trial in record.trials):
+        return None, [], None
+    evidence = rounds.conclude(spec, record)
+    out = rounds.ruled_out(spec, record)
+    able = [trial for trial in ranked(spec, record.trials) if trial.number not in out]
+    return _winner(record, able, evidence), able, evidence
 
 
 def _winner(record: Record, able: list[Trial], evidence: rounds.Evidence | None) -> Trial | None:

@@ -87,10 +87,3 @@ def leaderboard(spec: Spec, record: Record) -> list[Trial]:
     placed = set(first)
     rest = [trial for trial in record.trials if trial not in placed]
     return first + sorted(rest, key=lambda trial: trial.cost)
-
-
-def leader(spec: Spec, record: Record) -> Trial | None:
-    """Return the best trial so far, even if it is still running."""
-    scored = [trial for trial in record.trials if trial.value is not None and not trial.is_bad]
-    able = [trial for trial in scored if not violation(spec, trial)]
-    return min(able, key=lambda trial: trial.rank, default=None)

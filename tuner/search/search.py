@@ -34,7 +34,7 @@ from tuner.search.diagnosis import CRASHED, curves_differ, twin_of
 from tuner.search.forecast.forecaster import Forecaster, likely_winners
 from tuner.search.pruners import create_pruner
 from tuner.search.pruners.base import Action, Decision
-from tuner.search.pruners.forecast import MOST_PAUSED, ForecastPruner
+from tuner.search.pruners.forecast import MOST_PAUSED
 from tuner.search.pruners.patience import PatiencePruner
 from tuner.search.samplers import create_sampler
 from tuner.space.spec import Spec
@@ -173,15 +173,16 @@ class Search:
         return self._resume(trial) if trial else None
 
     def _trial_to_promote(self) -> Trial | None:
-        if not (isinstance(self.pruner, ForecastPruner) and self.budget.allows_promotion()):
+        allows_any = self.budget.allows_promotion()
+        if not (allows_any or self.budget.owes_a_whole_trial()):
             return None
         may_start = self._may_start()
-        if may_start and self.budget.is_probing():
+        if self.pruner is None or (may_start and self.budget.is_probing()):
             return None
         favourite = self._favourite()
         if favourite and favourite.state == "paused" and self._can_resume(favourite):
             return favourite
-        return next(filter(self._can_resume, self.pruner.trials_to_promote(can_start_another=may_start)), None)
+        return next(filter(self._can_resume, self.pruner.trials_to_promote(may_start) if allows_any else []), None)
 
     def _favourite(self) -> Trial | None:
         """Return the trial for whose end `search.trainings` holds epochs back: the likely winner, if it can end."""
@@ -203,7 +204,10 @@ class Search:
         return bool(self.spec.command) and trial.state == "cut off" and not trial.checkpoints
 
     def _can_resume(self, trial: Trial) -> bool:
-        starts_over = trial.can_resume is False and not self._may_resume_itself(trial)
+        if self._may_resume_itself(trial):  # with no epoch left to train, only a start from nothing would cost any
+            starts_over = trial.epochs >= self.spec.max_epochs
+        else:
+            starts_over = trial.can_resume is False
         return self.budget.allows_epoch(
             trial, self._favourite(), 0 if starts_over else self._epochs_to_go_on_from(trial)
         )
@@ -213,10 +217,14 @@ class Search:
         return trial
 
     def _prune_paused(self, keep: int) -> None:
-        if isinstance(self.pruner, ForecastPruner):
-            for trial, reason in self.pruner.paused_beyond(keep):
-                is_unaffordable = not self._can_resume(trial) and trial in likely_winners(self.spec, self.forecaster)
-                self._end(trial, "pruned", OUT_OF_BUDGET if is_unaffordable else reason)
+        for trial, reason in self.pruner.paused_beyond(keep) if self.pruner else []:
+            is_likely = trial in likely_winners(self.spec, self.forecaster)
+            if is_likely and not self._can_resume(trial):
+                self._end(trial, "pruned", OUT_OF_BUDGET)
+            elif is_likely and not self.budget.allows_promotion():
+                self._end(trial, "pruned", "the search ended while it was paused", blamed=False)
+            else:
+                self._end(trial, "pruned", reason)
 
     def _may_start(self) -> bool:
         is_allowed = not self._is_space_used_up and self.budget.allows_new_trial()
@@ -336,7 +344,9 @@ class Search:
         can_pause = bool(trial.can_resume) and trial.last_saved_epoch == trial.epochs
         decision = self._ask_pruner(trial, can_pause) if may_prune else Decision(Action.CONTINUE, "it has yet to save")
         if decision.goes_on and not self.budget.allows_epoch(trial, self._favourite()):
-            is_worth_pausing = can_pause and trial.role == "search" and isinstance(self.pruner, ForecastPruner)
+            if trial in self._running and self.budget.is_whole_run(trial):
+                return self._complete(trial, "search.trainings ran out at its last epoch")
+            is_worth_pausing = can_pause and trial.role == "search" and self.pruner and self.pruner.promotes
             decision = Decision(Action.PAUSE if is_worth_pausing else Action.STOP, OUT_OF_BUDGET)
         if decision.action is Action.STOP:
             self._end(trial, "pruned", decision.reason, blamed=trial.role == "search")
@@ -357,8 +367,7 @@ class Search:
         if not is_probe and trial is self._favourite() and not self._may_start():
             return Decision(Action.CONTINUE, "it is the likely winner, and no other trial can start")
         decision = self.pruner.prune(trial, can_pause)
-        may_wait = decision.goes_on and is_probe and can_pause
-        if may_wait and isinstance(self.pruner, ForecastPruner) and self.pruner.can_tell_apart(trial):
+        if decision.goes_on and is_probe and can_pause and self.pruner.can_tell_apart(trial):
             return Decision(Action.PAUSE, "other configs get their first epochs before any is finished")
         return decision
 

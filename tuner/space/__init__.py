@@ -1,1 +1,1 @@
-"""Reads, checks and edits space files."""
+"""This package reads, checks and edits space files."""

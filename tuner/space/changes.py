@@ -1,4 +1,6 @@
-"""Handles the settings that may change while a search keeps its trials: its budget, concurrency and ranges."""
+"""This module handles the settings that may change while a search keeps its trials: its budget,
+concurrency and ranges.
+"""
 
 import difflib
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,7 @@
-"""Checks the configs that a user chose, in `search.enqueue` or with `tuner add`. They may leave keys to the sampler."""
+"""This module checks the configs that a user chose, in `search.enqueue` or with `tuner add`.
+
+They may leave keys to the sampler.
+"""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,6 @@
-"""Evaluates `when` conditions, which decide the parameters that a config has, and so the configs that a space holds."""
+"""This module evaluates `when` conditions, which decide the parameters that a config has,
+and so the configs that a space holds.
+"""
 
 import graphlib
 import math

@@ -1,4 +1,4 @@
-"""Defines what a search asks of a trial besides its metric: constraints, and a second objective."""
+"""This module defines what a search asks of a trial besides its metric: constraints, and a second objective."""
 
 import math
 from typing import Self

@@ -1,4 +1,6 @@
-"""Lists the DeepSpeed keys that may be "auto", which the Hugging Face Trainer fills in from its own arguments."""
+"""This module lists the DeepSpeed keys that may be "auto",
+which the Hugging Face Trainer fills in from its own arguments.
+"""
 
 FILLED_BY_THE_TRAINER = {
     "optimizer.params.lr": "learning_rate",

@@ -1,4 +1,4 @@
-"""Reads settings and remembers where each key was written, so that an error can point at it."""
+"""This module reads settings and remembers where each key was written, so that an error can point at it."""
 
 import contextlib
 import typing

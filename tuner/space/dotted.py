@@ -1,4 +1,4 @@
-"""Reads and sets dotted keys, such as `training.learning_rate`, in nested settings."""
+"""This module reads and sets dotted keys, such as `training.learning_rate`, in nested settings."""
 
 import copy
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Changes values in a user's own YAML or JSON file, and leaves every other character as it is."""
+"""This module changes values in a user's own YAML or JSON file, and leaves every other character as it is."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Formats settings as command-line arguments, in each style that programs take."""
+"""This module formats settings as command-line arguments, in each style that programs take."""
 
 import decimal
 import json

@@ -1,4 +1,4 @@
-"""Composes a Hydra `config` as the program would compose it. The program then gets only overrides."""
+"""This module composes a Hydra `config` as the program would compose it. The program then gets only overrides."""
 
 import importlib.util
 import re

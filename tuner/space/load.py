@@ -1,4 +1,4 @@
-"""Loads a space file, or a dict, into a checked Spec."""
+"""This module loads a space file, or a dict, into a checked Spec."""
 
 import copy
 import json
@@ -27,6 +27,8 @@ class GivenAs:
     overrides: dict[str, Any] = field(default_factory=dict)
     config_file: str | None = None
     """This is the path of the file that `config` names, from the same folder."""
+    address: str | None = None
+    """The command named this Ray cluster."""
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Finds and rewrites the paths in the config of a built-in task."""
+"""This module finds and rewrites the paths in the config of a built-in task."""
 
 import os
 from collections.abc import Callable

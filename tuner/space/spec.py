@@ -1,4 +1,4 @@
-"""Defines the keys of a space file, with their defaults."""
+"""This module defines the keys of a space file, with their defaults."""
 
 import functools
 import math

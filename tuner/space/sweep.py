@@ -1,4 +1,4 @@
-"""Reads a Weights & Biases sweep file as a space file."""
+"""This module reads a Weights & Biases sweep file as a space file."""
 
 import math
 import os

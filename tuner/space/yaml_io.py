@@ -1,4 +1,4 @@
-"""Reads and writes YAML.
+"""This module reads and writes YAML.
 
 In our own files `1e-5` is a number, `no` is text, and a repeated key is an error.
 A file that belongs to another program is read as PyYAML reads it, so there `no` is false.

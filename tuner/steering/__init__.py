@@ -1,1 +1,1 @@
-"""Delivers, checks and carries out requests that reach a search from outside its driver."""
+"""This package delivers, checks and carries out requests that reach a search from outside its driver."""

@@ -1,4 +1,4 @@
-"""Sends a request to a search's driver, and waits for the answer."""
+"""This module sends a request to a search's driver, and waits for the answer."""
 
 import contextlib
 import getpass
@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 
 from tuner.errors import InputError
-from tuner.lock import is_locked
 from tuner.record.folder import RunFolder
+from tuner.record.heartbeat import takes_requests
 from tuner.steering.inbox import Inbox, new_id
-from tuner.steering.requests import Add, Answer, Envelope, Request, Set
+from tuner.steering.requests import Add, Envelope, Reply, Request, Set
 
 _PATIENCE_SECONDS = 30
 _POLL_SECONDS = 0.05
@@ -34,14 +34,14 @@ def _user() -> str:
         return "someone"
 
 
-def _ask_driver(path: Path, envelope: Envelope) -> Answer | None:
-    if not is_locked(path):
+def _ask_driver(path: Path, envelope: Envelope) -> Reply | None:
+    if not takes_requests(path):
         return None
     inbox = Inbox(path)
     inbox.post(envelope)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     try:
-        while is_locked(path) and time.monotonic() < deadline:
+        while takes_requests(path) and time.monotonic() < deadline:
             if answer := inbox.take_answer(envelope.id):
                 return answer
             time.sleep(_POLL_SECONDS)
@@ -54,8 +54,8 @@ def _leave_for_the_next_driver(path: Path, envelope: Envelope) -> str:
     """Queue a request that no driver answered. It is checked now, as if those queued before it had been granted."""
     from tuner.steering import rules, wording  # slow to load, and a live driver has them
 
-    is_live = is_locked(path)
-    why = f"The driver gave no answer in {_PATIENCE_SECONDS} s" if is_live else f"No search is running in {path}"
+    is_live = takes_requests(path)
+    why = f"The driver gave no answer in {_PATIENCE_SECONDS} s" if is_live else f"No trials are running in {path}"
     if not isinstance(envelope.request, Add | Set):
         raise InputError(f"{why}, so nothing was stopped.")
     run = RunFolder.read(path)  # its record writes nothing

@@ -1,4 +1,4 @@
-"""Takes requests from the inbox, carries them out and answers them, in the driver."""
+"""This module takes requests from the inbox, carries them out and answers them, in the driver."""
 
 import contextlib
 import dataclasses
@@ -13,7 +13,7 @@ from tuner.record.folder import RunFolder
 from tuner.search.search import Search
 from tuner.steering import rules, wording
 from tuner.steering.inbox import Inbox
-from tuner.steering.requests import Add, Answer, Envelope, Finish, Set, StopTrial
+from tuner.steering.requests import Add, Envelope, Finish, Reply, Set, StopTrial
 
 _POLL_SECONDS = 0.1
 
@@ -41,12 +41,12 @@ class RequestHandler:
             except FileNotFoundError:
                 continue
             except (ValueError, OSError) as error:
-                self._inbox.answer(request_id, Answer(False, f"The request cannot be read: {first_line(error)}"))
+                self._inbox.answer(request_id, Reply(False, f"The request cannot be read: {first_line(error)}"))
                 continue
             try:
-                answer = Answer(True, self._carry_out(envelope))
+                answer = Reply(True, self._carry_out(envelope))
             except InputError as error:
-                answer = Answer(False, str(error))
+                answer = Reply(False, str(error))
             self._say(f"{envelope.by}: {answer.text}" if answer.is_granted else f"Refused {envelope.by}: {answer.text}")
             self._inbox.answer(request_id, answer)
             self._search.adopt(self._run.spec)  # after the answer, as it may read every trial again
@@ -76,7 +76,7 @@ class RequestHandler:
 
     @contextlib.contextmanager
     def in_background(self) -> Iterator[None]:
-        """Answer while the caller waits for something else. The caller must leave the search alone meanwhile."""
+        """Reply while the caller waits for something else. The caller must leave the search alone meanwhile."""
         is_over = threading.Event()
 
         def serve() -> None:

@@ -1,4 +1,6 @@
-"""Manages `requests/` in a run folder, which has a file for each pending request and then one for its answer."""
+"""This module manages `requests/` in a run folder,
+which has a file for each pending request and then one for its answer.
+"""
 
 import contextlib
 import dataclasses
@@ -11,7 +13,7 @@ import pydantic
 
 from tuner.files import write_atomic
 from tuner.record.folder import REQUESTS
-from tuner.steering.requests import Answer, Envelope
+from tuner.steering.requests import Envelope, Reply
 
 _ENVELOPE = pydantic.TypeAdapter(Envelope)
 _ANSWER_SECONDS = 600  # after which nobody is waiting for it
@@ -47,15 +49,15 @@ class Inbox:
     def remove(self, request_id: str) -> None:
         (self._folder / f"{request_id}.json").unlink(missing_ok=True)
 
-    def answer(self, request_id: str, answer: Answer) -> None:
+    def answer(self, request_id: str, answer: Reply) -> None:
         write_atomic(self._folder / f"{request_id}.answer", json.dumps(dataclasses.asdict(answer)))
         self.remove(request_id)
 
-    def take_answer(self, request_id: str) -> Answer | None:
+    def take_answer(self, request_id: str) -> Reply | None:
         path = self._folder / f"{request_id}.answer"
         if not path.exists():
             return None
-        answer = Answer(**json.loads(path.read_bytes()))
+        answer = Reply(**json.loads(path.read_bytes()))
         path.unlink()
         return answer
 

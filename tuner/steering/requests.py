@@ -1,4 +1,4 @@
-"""Defines the requests that a search accepts. The command line and the live page send the same ones."""
+"""This module defines the requests that a search accepts. The command line and the live page send the same ones."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -45,6 +45,6 @@ class Envelope:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Reply:
     is_granted: bool
     text: str

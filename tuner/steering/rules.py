@@ -1,4 +1,4 @@
-"""Checks whether a request can be granted, and turns it into an event. Nothing here changes the search."""
+"""This module checks whether a request can be granted, and turns it into an event. Nothing here changes the search."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +9,7 @@ from tuner.record.events import Added, Changed
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search import pending
-from tuner.search.ranking import leader
+from tuner.search.outcome import leader
 from tuner.space import chosen
 from tuner.space.changes import Changes, with_settings
 from tuner.space.params import Param, is_number
@@ -34,13 +34,18 @@ def trials_to_stop(run: RunFolder, number: int) -> list[Trial]:
 def event_of(run: RunFolder, envelope: Envelope, request: Add | Set) -> Added | Changed:
     if isinstance(request, Add):
         return Added(_config_to_add(run, request), envelope.by, envelope.id)
-    spec = with_settings(run.spec, request.values)
+    return Changed(checked_changes(run, request.values), envelope.by, envelope.id)
+
+
+def checked_changes(run: RunFolder, settings: dict[str, Any]) -> Changes:
+    """Return what these settings would change, or raise InputError."""
+    spec = with_settings(run.spec, settings)
     changes = Changes.between(run.spec, spec)
     for key in filter(sets_the_rate, changes.space):
         _refuse_rates(key, _numbers_in(spec.space[key]) - _numbers_in(run.spec.space.get(key)))
     if spec.task and changes.space:
         space_check.check_ranges(spec, run.origin)
-    return Changed(changes, envelope.by, envelope.id)
+    return changes
 
 
 def _numbers_in(param: Param | None) -> set[float]:

@@ -1,4 +1,4 @@
-"""Describes what a granted request did."""
+"""This module describes what a granted request did."""
 
 import math
 from typing import assert_never
@@ -39,7 +39,7 @@ def price_of_stop(run: RunFolder, trial: Trial) -> str:
         return ""
     if run.record.trials[trial.number].is_baseline:
         return "The baseline is then out of the confirmation, so no gain over it can be confirmed."
-    return "Its config is out of the confirmation for good, with all its seeds, and so cannot win."
+    return "Its config gets no more seeds, for good, so a gain of its may never be confirmed."
 
 
 def with_caveats(run: RunFolder, event: Added | Changed) -> str:

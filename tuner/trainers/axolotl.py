@@ -1,4 +1,4 @@
-"""Knows Axolotl: its config files, and how their schedule differs from the Hugging Face Trainer's."""
+"""This module knows Axolotl: its config files, and how their schedule differs from the Hugging Face Trainer's."""
 
 import dataclasses
 import functools

@@ -1,4 +1,4 @@
-"""Tells which trainer a config file is for, and where that trainer takes its output folder and its seed."""
+"""This module tells which trainer a config file is for, and where that trainer takes its output folder and its seed."""
 
 from typing import NamedTuple
 
@@ -26,6 +26,8 @@ class OwnKeys(NamedTuple):
     folder: str
     seed: str
     more_folders: tuple[str, ...] = ()
+    may_be_added: bool = True
+    """It is false of a script of the user's own, which may refuse a key that its file lacks."""
 
 
 def frontend_of(config: Config) -> Frontend | None:
@@ -38,8 +40,9 @@ def own_keys(config: Config) -> OwnKeys | None:
         return OwnKeys(
             "output_dir", "seed", ("checkpointer.output_dir", "metric_logger.log_dir", "profiler.output_dir")
         )
-    if frontend_of(config) or axolotl.SIGNS.prove(set(config)):
-        return OwnKeys("output_dir", "seed")
+    frontend = axolotl.FRONTEND if axolotl.SIGNS.prove(set(config)) else frontend_of(config)
+    if frontend:
+        return OwnKeys("output_dir", "seed", may_be_added=frontend is not SCRIPT)
     if joeynmt.SIGNS.prove({key.removeprefix("training.") for key in flat if key.startswith("training.")}):
         section = "" if "model_dir" in config else "training."  # JoeyNMT 2.3 has moved both to the top
         return OwnKeys(f"{section}model_dir", f"{section}random_seed")

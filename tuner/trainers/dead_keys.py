@@ -1,4 +1,4 @@
-"""Finds the searched keys that the user's trainer is known to ignore."""
+"""This module finds the searched keys that the user's trainer is known to ignore."""
 
 import re
 from collections.abc import Sequence

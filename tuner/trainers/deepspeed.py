@@ -1,4 +1,4 @@
-"""Knows DeepSpeed: the keys of its config, and the export to them."""
+"""This module knows DeepSpeed: the keys of its config, and the export to them."""
 
 import math
 import re

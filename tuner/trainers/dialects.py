@@ -1,4 +1,4 @@
-"""Recognizes which trainer a config is for, and reads it as a `Recipe`."""
+"""This module recognizes which trainer a config is for, and reads it as a `Recipe`."""
 
 import re
 from collections.abc import Mapping
@@ -41,6 +41,8 @@ def _dialect_of(keys: set[str]) -> Dialect:
 
     The key that names the schedule decides how its value is meant. Any other key alone may be borrowed.
     """
+    if axolotl.SIGNS.prove(keys):  # its files hold many of the Trainer's keys too
+        return "axolotl"
     for dialect, signs in SIGNS.items():
         names_schedule = signs.schedule_key in keys and "schedule" not in keys
         if names_schedule or signs.prove(keys):
@@ -73,7 +75,8 @@ def recognize(config: Mapping[str, Any]) -> Recipe:
         return torchtune.read(flat)
     recipe = Recipe(_dialect_of(keys), keys)
     recipe.has_trainers_defaults = recipe.dialect in SIGNS and SIGNS[recipe.dialect].prove(keys)
-    recipe.native_to = {dialect for dialect in SIGNS if dialect != "axolotl" and _reads_them_all(dialect, keys)}
+    if recipe.dialect != "axolotl":
+        recipe.native_to = {dialect for dialect in ("joeynmt", "hf") if _reads_them_all(dialect, keys)}
     _collect(recipe, flat)
     settings = recipe.settings
     warmup = settings.get("warmup_steps")

@@ -28,9 +28,15 @@ class Frontend:
     """It maps the Trainer's arguments to its keys, where they differ."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """It takes these values where the file is silent."""
+    list_of_modules: Callable[[list[str]], Any] = list
+    """It writes the names of the layers that get an adapter."""
 
     def key(self, argument: str) -> str:
         return self.names.get(argument, argument)
 
     def uses_lora(self, config: Config) -> bool:
         return all(config.get(key, self.defaults.get(key)) in (on, "qlora") for key, on in self.lora_switch.items())
+
+
+def eval_strategy(config: Config) -> str | None:
+    return config.get("eval_strategy") or config.get("evaluation_strategy")  # its name before transformers 4.41

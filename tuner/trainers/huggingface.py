@@ -1,4 +1,6 @@
-"""Knows the Hugging Face Trainer: its arguments, the export to them, `trainer_state.json`, and a starter space."""
+"""This module knows the Hugging Face Trainer: its arguments, the export to them, `trainer_state.json`,
+and a starter space.
+"""
 
 import dataclasses
 import functools

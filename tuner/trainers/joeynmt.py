@@ -1,4 +1,6 @@
-"""Knows JoeyNMT 1 and 2: its `training:` keys, the export to them, `validations.txt`, and a space around a run."""
+"""This module knows JoeyNMT 1 and 2: its `training:` keys, the export to them, `validations.txt`,
+and a space around a run.
+"""
 
 import math
 import re
@@ -238,7 +240,7 @@ def starter_space(log: Log, found: Diagnosis) -> str:
 
 def _starter_keys(peak: float) -> list[str]:
     return [
-        line("config", "config.yaml", "that run's config, with model_dir: ${trial_dir}/model"),
+        line("config", "config.yaml", "that run's config"),
         "",
         "space:",
         f"  training.learning_rate: {rate_range(peak)}  # FILL IN: under noam, search learning_rate_factor instead",

@@ -1,4 +1,4 @@
-"""Knows LLaMA-Factory: its config files, and its `trainer_log.jsonl`."""
+"""This module knows LLaMA-Factory: its config files, and its `trainer_log.jsonl`."""
 
 import json
 from pathlib import Path
@@ -31,6 +31,7 @@ FRONTEND = Frontend(
     all_linear={"lora_target": "all"},
     warmup_share_key="warmup_ratio",
     defaults={"learning_rate": 5e-5, "finetuning_type": "lora", "lora_rank": 8, "lora_dropout": 0.0},
+    list_of_modules=",".join,
 )
 
 

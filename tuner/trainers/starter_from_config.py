@@ -1,4 +1,4 @@
-"""Implements `tuner init --from`, which writes a space file around a trainer's own config."""
+"""This module implements `tuner init --from`, which writes a space file around a trainer's own config."""
 
 import importlib.metadata
 import math
@@ -13,13 +13,12 @@ from tuner.space.document import Document
 from tuner.space.params import is_number
 from tuner.trainers import axolotl, trl
 from tuner.trainers.config_files import SCRIPT, frontend_of
-from tuner.trainers.frontend import Config, Frontend
+from tuner.trainers.frontend import Config, Frontend, eval_strategy
 from tuner.trainers.inspect.starter import rate_range
 
 _EVALUATIONS = 8  # a run, unless the file's own number suits
 _SUITABLE_EVALUATIONS = range(4, 21)  # enough to prune by, and not so many that saving at each takes long
 _COUNTS_EVALUATIONS = ("early_stopping_patience", "early_stopping_steps")
-_TRL_RATES = {"sft": 2e-5, "reward": 1e-4}  # its other trainers have 1e-6
 
 
 class Starter(NamedTuple):
@@ -84,10 +83,16 @@ def space_from(path: Path, command: str | None = None) -> Starter:
         "# resources: {gpus: 2}  # a trial has one GPU. Give it as many as your own runs have, or its batch differs",
     ]
     notes = []
-    if in_trials and _strategy(config) == "no" and frontend in (trl.FRONTEND, SCRIPT):
-        how = "names its split as dataset_test_split" if frontend is trl.FRONTEND else "gives the Trainer eval_dataset"
-        notes.append(f"{path} never evaluates, and trials must. They need a dev set: see that your set-up {how}.")
+    if in_trials and eval_strategy(config) in (None, "no") and (advice := _unseen_dev_set(config, frontend)):
+        notes.append(f"{path} never evaluates, and trials must. {advice}")
     return Starter("\n".join([*lines, ""]), notes)
+
+
+def _unseen_dev_set(config: Config, frontend: Frontend) -> str | None:
+    """Say where trials will look for their dev set, unless the file shows that there is one."""
+    if frontend is SCRIPT:
+        return "See that your script gives the Trainer an eval_dataset."
+    return trl.unseen_dev_set(config) if frontend is trl.FRONTEND else None
 
 
 def _line(key: str, value: Any, comment: str = "") -> str:
@@ -120,16 +125,12 @@ def _goal(config: Config, command: str) -> list[str]:
     return [_line("metric", f"eval_{metric}"), _line("mode", "max" if is_greater else "min")]
 
 
-def _strategy(config: Config) -> str:
-    return config.get("eval_strategy") or config.get("evaluation_strategy") or "no"
-
-
 def _own_evaluations(config: Config, frontend: Frontend) -> int | None:
     """Return how often the file's run evaluates, if that does not depend on the size of its data."""
     steps, every = config.get("max_steps") or -1, config.get("eval_steps")
-    if _strategy(config) == "epoch" and steps < 0:
+    if eval_strategy(config) == "epoch" and steps < 0:
         return math.ceil({**frontend.defaults, **config}.get(frontend.key("num_train_epochs"), 3))
-    if _strategy(config) == "steps" and steps > 0 and is_number(every) and every >= 1:
+    if eval_strategy(config) == "steps" and steps > 0 and is_number(every) and every >= 1:
         return math.ceil(steps / every)
     return None
 
@@ -163,7 +164,7 @@ def _ranges(config: Config, frontend: Frontend, command: str, path: Path) -> tup
     """Return the range of each searched key, and the trainer's default for those that the file does not set."""
     default_rate = frontend.defaults.get("learning_rate") if frontend.is_its_config(config) else None
     if frontend is trl.FRONTEND:
-        default_rate = next((rate for method, rate in _TRL_RATES.items() if method in command.split()), 1e-6)
+        default_rate = trl.default_rate(command)
     defaults: dict[str, Any] = {"learning_rate": default_rate, "max_grad_norm": 1.0}
     rate = config.get("learning_rate", default_rate)
     if not is_number(rate) or rate <= 0:

@@ -1,4 +1,4 @@
-"""Knows the keys of a torchtune recipe's config."""
+"""This module knows the keys of a torchtune recipe's config."""
 
 from collections.abc import Mapping
 from typing import Any

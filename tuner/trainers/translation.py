@@ -1,4 +1,4 @@
-"""Holds what the export targets have in common."""
+"""This module holds what the export targets have in common."""
 
 import dataclasses
 import math

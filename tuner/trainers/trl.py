@@ -1,4 +1,4 @@
-"""Knows the config files of TRL's command line, as in `trl sft --config sft.yaml`."""
+"""This module knows the config files of TRL's command line, as in `trl sft --config sft.yaml`."""
 
 import contextlib
 import itertools
@@ -17,6 +17,7 @@ _KEYS_OF_METHOD = {
 }
 _COMMANDS = {*_KEYS_OF_METHOD, "rloo"}
 _OTHER_METHODS = {"orpo", "cpo", "simpo", "gkd", "ppo", "online", "xpo", "nash", "bco", "prm"}  # these have scripts
+_RATES = {"sft": 2e-5, "reward": 1e-4}  # its other trainers have 1e-6
 _LOSSES_OF_SFT = ("nll", "dft", "chunked_nll")
 _DATA_SUFFIXES = {".jsonl", ".json", ".csv", ".parquet", ".arrow", ".txt"}
 # The words by which `datasets` assigns a folder's files to a split.
@@ -79,6 +80,18 @@ def _how_to_give_a_dev_set(config: Config) -> str | None:
     if other := next(filter(has, _WORDS_OF_SPLIT), None):
         return f"Add `dataset_test_split: {other}`, which {config['dataset_name']} has."
     return f"Move a few hundred rows out of the training data, into {config['dataset_name']}/{split}.jsonl."
+
+
+def unseen_dev_set(config: Config) -> str | None:
+    """Say which split is the dev set, if the dataset's files are not here to show that it has one."""
+    if config.get("datasets") or _local_files(config):
+        return None
+    split = config.get("dataset_test_split", "test")
+    return f"They use the split `{split}` of {config['dataset_name']}. For another, set dataset_test_split."
+
+
+def default_rate(command: str) -> float:
+    return next((rate for method, rate in _RATES.items() if method in command.split()), 1e-6)
 
 
 FRONTEND = Frontend(

@@ -1,4 +1,4 @@
-"""Keeps a running average of a model's weights, whose horizon grows with the run."""
+"""This module keeps a running average of a model's weights, whose horizon grows with the run."""
 
 import contextlib
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Holds a batch of examples as tensors, and moves batches to the device."""
+"""This module holds a batch of examples as tensors, and moves batches to the device."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence

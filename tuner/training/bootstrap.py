@@ -1,4 +1,6 @@
-"""Expresses a metric as sums over examples, and bootstraps a confidence interval for the gap between two models."""
+"""This module expresses a metric as sums over examples,
+and bootstraps a confidence interval for the gap between two models.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

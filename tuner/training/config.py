@@ -1,4 +1,4 @@
-"""Defines the keys that every built-in task has, with their defaults."""
+"""This module defines the keys that every built-in task has, with their defaults."""
 
 import re
 from typing import Annotated, Any, Literal, Self

@@ -1,4 +1,4 @@
-"""Scores a whole split. Each example is seen once, on one rank."""
+"""This module scores a whole split. Each example is seen once, on one rank."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,6 @@
-"""Scores the untuned model, the baseline and the winner on the dev and test sets, once a search has ended."""
+"""This module scores the untuned model, the baseline and the winner on the dev and test sets,
+once a search has ended.
+"""
 
 import math
 from pathlib import Path

@@ -1,4 +1,6 @@
-"""Finds hypotheses that have fallen into a loop, so that decoding can stop them and no few of them decide a score."""
+"""This module finds hypotheses that have fallen into a loop,
+so that decoding can stop them and no few of them decide a score.
+"""
 
 import math
 from collections.abc import Collection, Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Computes the loss of a batch as a sum over tokens."""
+"""This module computes the loss of a batch as a sum over tokens."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple

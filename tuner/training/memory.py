@@ -1,4 +1,4 @@
-"""Hands memory that torch has freed back to the system."""
+"""This module hands memory that torch has freed back to the system."""
 
 import ctypes
 import time

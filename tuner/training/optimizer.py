@@ -1,4 +1,4 @@
-"""Builds the parameter groups and the optimizer, and clips gradients."""
+"""This module builds the parameter groups and the optimizer, and clips gradients."""
 
 import math
 import re

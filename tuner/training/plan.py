@@ -1,4 +1,7 @@
-"""Plans which examples each update sees, and when to validate. All of it follows from the seed and the step."""
+"""This module plans which examples each update sees, and when to validate.
+
+All of it follows from the seed and the step.
+"""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Chooses the floating-point format that a run computes in."""
+"""This module chooses the floating-point format that a run computes in."""
 
 import torch
 

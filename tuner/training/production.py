@@ -1,4 +1,6 @@
-"""Trains one whole run outside a search, with early stopping, the best checkpoints, logs and a final decode."""
+"""This module trains one whole run outside a search, with early stopping, the best checkpoints,
+logs and a final decode.
+"""
 
 import contextlib
 import csv

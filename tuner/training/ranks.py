@@ -1,4 +1,4 @@
-"""Joins data-parallel ranks and sums over them. With one process the sums change nothing."""
+"""This module joins data-parallel ranks and sums over them. With one process the sums change nothing."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Computes WER, CER, BLEU and chrF over a whole set, and normalises transcripts."""
+"""This module computes WER, CER, BLEU and chrF over a whole set, and normalises transcripts."""
 
 import re
 import unicodedata

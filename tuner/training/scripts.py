@@ -1,4 +1,4 @@
-"""Detects writing systems that put no spaces between words, and adapts scoring to them."""
+"""This module detects writing systems that put no spaces between words, and adapts scoring to them."""
 
 import importlib.util
 import os

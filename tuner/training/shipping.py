@@ -1,4 +1,6 @@
-"""Turns a checkpoint into the model that users take away: one that needs no peft, with Whisper's whole window."""
+"""This module turns a checkpoint into the model that users take away: one that needs no peft,
+with Whisper's whole window.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Averages the weights of several fine-tunings of one model, and keeps each only if the dev set gains.
+"""This module averages the weights of several fine-tunings of one model, and keeps each only if the dev set gains.
 
 This is the greedy soup of Wortsman and others (2022), "Model soups". Weights are averaged from file to file, so memory
 holds one model and one more tensor meanwhile.
@@ -20,8 +20,7 @@ from tuner.training.config import TrainConfig
 from tuner.training.final_scores import Scorer
 from tuner.training.pretrained import hub
 from tuner.training.shipping import holds_adapters
-
-_TRAINERS_FILES = "tuner_*"
+from tuner.training.trainer import TRAINERS_FILES
 
 
 class Soup(NamedTuple):
@@ -78,7 +77,7 @@ def _dev_if_better(
 
 
 def _weight_files(checkpoint: Path) -> list[str]:
-    return sorted(path.name for path in checkpoint.glob("*.safetensors") if not path.match(_TRAINERS_FILES))
+    return sorted(path.name for path in checkpoint.glob("*.safetensors") if not path.match(TRAINERS_FILES))
 
 
 def _is_factor(name: str) -> bool:
@@ -103,7 +102,7 @@ def average(checkpoints: Sequence[Path], folder: Path) -> None:
     For LoRA it is the mean of the adapters' products. That is exactly one adapter with all their factors side by side.
     """
     first = checkpoints[0]
-    link_tree(first, folder, without=["*.safetensors", _TRAINERS_FILES, hub.ADAPTER_CONFIG])
+    link_tree(first, folder, without=["*.safetensors", TRAINERS_FILES, hub.ADAPTER_CONFIG])
     scales: list[float] = []
     if holds_adapters(first):
         settings = [json.loads((checkpoint / hub.ADAPTER_CONFIG).read_bytes()) for checkpoint in checkpoints]

@@ -1,4 +1,4 @@
-"""Checks that a built-in task accepts the configs of a search space."""
+"""This module checks that a built-in task accepts the configs of a search space."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Manages the folder of `tuner train`: which run it holds, and where that run's checkpoints are."""
+"""This module manages the folder of `tuner train`: which run it holds, and where that run's checkpoints are."""
 
 import json
 import shutil

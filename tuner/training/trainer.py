@@ -1,4 +1,4 @@
-"""Implements the one training loop. Tasks plug into it, and it reports as a user's function would."""
+"""This module implements the one training loop. Tasks plug into it, and it reports as a user's function would."""
 
 import itertools
 import json
@@ -27,6 +27,8 @@ from tuner.training.schedule import RAW_PREFIX, watched_value
 from tuner.training.update import UpdateFigures, Updater
 
 DIVERGED_AFTER = 10  # updates in a row whose loss is not finite
+TRAINERS_FILES = "tuner_*"
+"""A checkpoint holds these beside its model, to resume from."""
 STATE_FILE = "tuner_state.json"
 _OPTIMIZER_FILE = "tuner_optimizer.safetensors"
 _RAW_WEIGHTS_FILE = "tuner_raw_weights.safetensors"

@@ -1,4 +1,7 @@
-"""Makes one update of the weights. No value is read back from the device meanwhile, so the device never idles."""
+"""This module makes one update of the weights.
+
+No value is read back from the device meanwhile, so the device never idles.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self

@@ -1,1 +1,1 @@
-"""Shows the record of a search in several ways. None of them decides anything."""
+"""This package shows the record of a search in several ways. None of them decides anything."""

@@ -19,9 +19,9 @@ from tuner.views.text import show
 
 _FILES = {
     BEST_CONFIG: "the config",
-    CHALLENGER_CONFIG: "the best searched config, which did not replace yours",
     BEST_CHECKPOINT: "its model",
     SOUP: "the model with averaged weights",
+    CHALLENGER_CONFIG: "the best searched config, which did not replace yours",
 }
 
 
@@ -70,7 +70,7 @@ class Answer:
             scores=_scores(result),
             challenger=challenger,
             gains=[gain for gain in _gains(run, result, challenger) if math.isfinite(gain.size)] if challenger else [],
-            why_first=_why_first(run, first) if first and first.has_ended else "",
+            why_first=_why_first(run, result, first) if first and first.has_ended else "",
         )
 
 
@@ -87,9 +87,8 @@ def _in_words(run: RunFolder, status: Status) -> tuple[str, str]:
     name = "The baseline" if first.is_baseline else f"Trial {first.number}"
     if not (result.best and result.best.trial == first.number):
         held = f" Until it has, {BEST_CONFIG} holds trial {result.best.trial}." if result.best else ""
-        standing = "was stopped early, so any that finishes goes before it" if first.has_ended else "has not finished"
-        reasons = f"{name} has {result.metric} {show(first.value)} at epoch {first.best_epoch}, but {standing}."
-        reasons += "" if first.has_ended else held
+        reasons = f"{name} has {result.metric} {show(first.value)} at epoch {first.best_epoch}, but has not finished."
+        reasons += held
     return f"{name} leads so far." if status.is_live else headline, reasons
 
 
@@ -156,7 +155,7 @@ def _gains(run: RunFolder, result: Result, trial: Trial) -> Iterator[Gain]:
                 yield Gain(where, "one run each", cost(before) - cost(score.test))
 
 
-def _why_first(run: RunFolder, first: Trial) -> str:
+def _why_first(run: RunFolder, result: Result, first: Trial) -> str:
     ahead = [trial for trial in leaderboard(run.spec, run.record) if trial.cost < first.cost]
     if not ahead:
         return ""
@@ -165,6 +164,8 @@ def _why_first(run: RunFolder, first: Trial) -> str:
         why = "did not finish"
     elif violation(run.spec, other):
         why = "breaks a constraint"
+    elif result.confirmation and any(one.trial == other.number for one in result.confirmation.runs):
+        why = "did not win on fresh seeds"
     else:
-        why = "did not win on fresh seeds" if run.record.confirmations else "has yet to be compared"
+        why = "has not been compared on fresh seeds"
     return f"Trial {first.number} comes first. Trial {other.number} has a better {run.spec.metric}, but {why}."

@@ -1,4 +1,4 @@
-"""Says in words what a search can cost, and what it has spent."""
+"""This module says in words what a search can cost, and what it has spent."""
 
 import math
 

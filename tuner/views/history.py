@@ -1,4 +1,4 @@
-"""Lists who did what to a search."""
+"""This module lists who did what to a search."""
 
 import datetime
 

@@ -1,4 +1,4 @@
-"""Lays the trials out as a table, for the terminal and for `trials.csv`."""
+"""This module lays the trials out as a table, for the terminal and for `trials.csv`."""
 
 import csv
 import io

@@ -1,7 +1,8 @@
-"""Keeps the files that derive from the record fresh while a search runs."""
+"""This module keeps the files that derive from the record fresh while a search runs."""
 
 import dataclasses
 import time
+from collections.abc import Callable
 from typing import Protocol
 
 from tuner.files import strict_json, write_atomic
@@ -35,9 +36,12 @@ class Checkpoints(Protocol):
 class Outputs:
     """Writes the result files: at once when the winner changes, and otherwise every few seconds."""
 
-    def __init__(self, run: RunFolder, checkpoints: Checkpoints) -> None:
+    def __init__(
+        self, run: RunFolder, checkpoints: Checkpoints, before_a_copy: Callable[[], None] = lambda: None
+    ) -> None:
         self.run = run
         self._checkpoints = checkpoints
+        self._before_a_copy = before_a_copy
         self._curves = Curves(run)
         self._changed = set(run.record.by_id.values())
         self._due = time.monotonic()
@@ -102,6 +106,8 @@ class Outputs:
             self._checkpoints.published.put_text(name, None if config is None else yaml_io.dump(config))
         write_atomic(self.run.path / "summary.json", strict_json(dataclasses.asdict(result)))
         write_atomic(self.run.path / "trials.csv", trials_csv(self.run))
+        if outcome.checkpoint != self._checkpoints.published.source:
+            self._before_a_copy()
         self._checkpoints.publish(outcome.checkpoint)
         self._written = outcome
         return outcome

@@ -1,4 +1,6 @@
-"""Shows a running search in the terminal: a live table, or one line for each event where that cannot be drawn."""
+"""This module shows a running search in the terminal: a live table,
+or one line for each event where that cannot be drawn.
+"""
 
 import contextlib
 import math

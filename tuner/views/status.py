@@ -1,4 +1,4 @@
-"""Says where a search stands: its phase, its leader, and the requests that wait for a driver."""
+"""This module says where a search stands: its phase, its leader, and the requests that wait for a driver."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -9,9 +9,8 @@ from tuner.record.heartbeat import last_beat
 from tuner.record.trial import Trial
 from tuner.result import Result
 from tuner.search import pending
-from tuner.search.budget import Budget
-from tuner.search.outcome import summarize
-from tuner.search.ranking import leader
+from tuner.search.budget import Budget, have_failed_alike
+from tuner.search.outcome import leader, summarize
 from tuner.search.time_left import seconds_left
 from tuner.steering.inbox import Inbox
 from tuner.steering.requests import Add, Envelope, Set
@@ -20,7 +19,7 @@ from tuner.views.text import duration, settings
 Phase = Literal["starting", "live", "finishing", "scoring", "saving", "not responding", "interrupted", "ended"]
 
 # The seconds without a beat that are still usual. Ray's start and the saving of a large model give none.
-_PATIENCE = {"starting": 60, "searching": 30, "scoring": 30, "saving": 600}
+_PATIENCE = {"starting": 60, "searching": 30, "copying": 600, "scoring": 30, "saving": 600}
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,13 @@ class Status:
     @classmethod
     def of(cls, run: RunFolder, is_live: bool, result: Result | None = None) -> Self:
         result = result or summarize(run)
-        first = leader_of(run, result)
+        first = leader(run.spec, run.record)
         if is_live:
             phase, warning = phase_of_driver(run)
-            waiting = _waiting_requests(run) if warning else []
+            waiting = _waiting_requests(run) if warning or phase in ("scoring", "saving") else []
             return cls(result, phase, first, seconds_left(run.spec, run.record), waiting, warning)
         is_idle = all(trial.has_ended for trial in run.record.by_id.values())
-        is_done = is_idle and not _has_more_to_start(run)
+        is_done = is_idle and (have_failed_alike(run.record) or not _has_more_to_start(run))
         has_ended = is_done or (is_idle and run.record.finished_early)
         return cls(
             result, "ended" if has_ended else "interrupted", first, 0 if is_done else None, _waiting_requests(run)
@@ -64,14 +63,6 @@ class Status:
         return dataclasses.asdict(self.result) | {"live": self.is_live, "seconds_left": left}
 
 
-def leader_of(run: RunFolder, result: Result | None = None) -> Trial | None:
-    """Return the winner once the search's own trials have ended. Until then a trial that is under way may lead."""
-    if all(trial.has_ended for trial in run.record.trials):
-        best = (result or summarize(run)).best
-        return run.record.trials[best.trial] if best else None
-    return leader(run.spec, run.record)
-
-
 def phase_of_driver(run: RunFolder) -> tuple[Phase, str]:
     """Return what the driver that holds the lock is doing, and a warning if it has been silent for too long."""
     activity, seconds = last_beat(run.path)
@@ -81,7 +72,7 @@ def phase_of_driver(run: RunFolder) -> tuple[Phase, str]:
         return "starting", f"Ray has not started in {lateness}. The driver's terminal may say why." if is_late else ""
     if is_late:
         return "not responding", f"The driver has given no sign of life for {lateness}. It may hang: see its terminal."
-    if activity == "searching":
+    if activity in ("searching", "copying"):
         return "finishing" if run.record.is_finishing else "live", ""
     return "scoring" if activity == "scoring" else "saving", ""
 

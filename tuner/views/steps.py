@@ -1,4 +1,4 @@
-"""Works out what the user should do next, with the commands that do it."""
+"""This module works out what the user should do next, with the commands that do it."""
 
 import json
 import math
@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tuner.record.folder import BEST_CONFIG, RunFolder
+from tuner.record.comparable import is_a_repair
+from tuner.record.folder import BEST_CONFIG, CHECKPOINTS, RunFolder
 from tuner.result import Result
 from tuner.search.budget import trainings_to_find_out
+from tuner.search.final_steps import to_average, to_score
 from tuner.search.left_out import unconfirmed_leader
 from tuner.views.status import Status
 from tuner.views.text import Command
@@ -16,6 +18,7 @@ from tuner.views.text import Command
 _USUAL_SEEDS = 10
 _MOST_WORTH_SEEDS = 30
 _SPARE_TRAININGS = 4
+_ARGUMENTS = ("trainings", "trials")  # of `tuner.run`
 
 
 class Step(NamedTuple):
@@ -30,9 +33,11 @@ def next_steps(run: RunFolder, status: Status) -> Iterator[Step]:
     if status.phase == "interrupted" or result.best is None:
         if result.best or not all(trial.has_ended for trial in run.record.trials) or not run.record.trials:
             yield _run_again(run, "To go on with the search")
-        elif any(trial.state == "failed" for trial in run.record.trials):
+        elif _can_go_on_once_mended(run):
             yield _run_again(run, "Once the cause is mended, to go on")
         return
+    if _lacks_final_steps(run):
+        yield _run_again(run, "The final scores or the soup have yet to be made. To make them")
     yield from _to_find_out(run, result)
     if not run.record.trials[result.best.trial].is_baseline:
         yield from _to_use_the_config(run)
@@ -44,6 +49,19 @@ def next_steps(run: RunFolder, status: Status) -> Iterator[Step]:
         yield _run_again(run, "To carry out the waiting requests")
     elif run.record.finished_early and status.seconds_left is None:
         yield _run_again(run, "It finished early, as asked. To spend the rest of the budget")
+
+
+def _can_go_on_once_mended(run: RunFolder) -> bool:
+    trials = run.record.trials
+    needs_a_new_folder = any(trial.was_cut_short for trial in trials) and not is_a_repair(run.record)
+    return any(trial.state == "failed" for trial in trials) and not needs_a_new_folder
+
+
+def _lacks_final_steps(run: RunFolder) -> bool:
+    def is_stored(name: str) -> bool:
+        return bool(run.spec.search.storage) or (run.path / CHECKPOINTS / name).exists()
+
+    return bool(to_score(run, is_stored) or to_average(run, is_stored))
 
 
 def _to_use_the_config(run: RunFolder) -> Iterator[Step]:
@@ -63,11 +81,15 @@ def _to_use_the_config(run: RunFolder) -> Iterator[Step]:
 
 def _run_again(run: RunFolder, text: str, changes: dict[str, object] | None = None) -> Step:
     changes = changes or {}
+    overrides = {key: value for key, value in run.given_as.overrides.items() if key not in changes} | changes
     if run.given_as.file is None:
-        overrides = f", with overrides={changes}" if changes else ""
-        return Step(f"{text}, call `tuner.run` again{overrides}")
+        # These arguments go before `overrides`, so the new value must take the place of an old one.
+        named = [f"{key}={overrides.pop(f'search.{key}')}" for key in _ARGUMENTS if f"search.{key}" in changes]
+        arguments = " and ".join([*named, *([f"overrides={overrides}"] if overrides else [])])
+        return Step(f"{text}, call `tuner.run` again" + (f", with {arguments}" if changes else ""))
     words: list[str | Path] = ["run", run.origin / run.given_as.file, "--out", run.path]
-    for key, value in ({k: v for k, v in run.given_as.overrides.items() if k not in changes} | changes).items():
+    words += ["--address", run.given_as.address] if run.given_as.address else []
+    for key, value in overrides.items():
         words += ["--set", f"{key}={json.dumps(value, ensure_ascii=False)}"]
     # A flag that repeats the last run's value is no edit, so it would not undo a `tuner set`.
     trials = changes.get("search.trials")

@@ -1,4 +1,4 @@
-"""Writes the search as an Optuna study, in a journal file that optuna-dashboard opens."""
+"""This module writes the search as an Optuna study, in a journal file that optuna-dashboard opens."""
 
 import datetime
 import json

@@ -1,4 +1,4 @@
-"""Writes TensorBoard curves and HParams, in one folder for each trial."""
+"""This module writes TensorBoard curves and HParams, in one folder for each trial."""
 
 import io
 import json

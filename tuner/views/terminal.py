@@ -1,4 +1,4 @@
-"""Prints the output of `tuner run` and `tuner status`."""
+"""This module prints the output of `tuner run` and `tuner status`."""
 
 from pathlib import Path
 

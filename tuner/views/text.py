@@ -1,4 +1,4 @@
-"""Formats values for people to read, and makes a console that prints users' text literally."""
+"""This module formats values for people to read, and makes a console that prints users' text literally."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Shows a production run in the terminal."""
+"""This module shows a production run in the terminal."""
 
 import contextlib
 import time

@@ -165,3 +165,32 @@ def test_the_first_move_is_the_rate_toward_the_middle_and_evidence_overrules_the
     trials = drive(search, lambda trial: [1 + (math.log10(trial.params["lr"]) + 1.2) ** 2] * 4)
     assert 3e-4 <= trials[1].params["lr"] < 1e-3
     assert min(trials, key=lambda trial: trial.cost).params["lr"] == pytest.approx(0.063, rel=0.5)
+
+
+def test_a_trial_whose_own_last_epoch_is_the_budgets_last_is_whole():
+    search = search_of(max_epochs=10, asha=False, search={"trainings": 4})
+    trials = drive(search, lambda trial: [20 - trial.number - epoch for epoch in range(8)])
+    assert [(trial.state, trial.epochs) for trial in trials] == [("completed", 8)] * 5
+
+
+def test_a_program_that_was_cut_off_after_its_last_epoch_starts_again_only_if_a_whole_run_is_left(tmp_path):
+    keys = {"train": None, "command": "t", "search": {"trainings": 1}}
+    search = begin(tmp_path, **keys)[2]
+    trial = search.next()
+    for wer in (4, 3, 2, 1):
+        search.report(trial, {"wer": wer})
+    search = begin(tmp_path, **keys)[2]
+    assert search.next() is None
+    assert search.record.trials[0].state == "completed"
+
+
+def test_a_limit_that_comes_while_configs_have_their_first_epochs_leaves_the_best_a_whole_run():
+    search = search_of(max_epochs=12, config={"x": 0.9}, search={"trainings": 12, "epochs": 22})
+    while trial := search.next():
+        for epoch in range(trial.epochs + 1, 13):
+            if not search.report(trial, {"wer": 50 * trial.params["x"] + 9 / epoch}, f"{trial.name}-{epoch}").goes_on:
+                break
+        else:
+            search.finish(trial)
+    assert any(trial.was_paused for trial in search.record.trials)
+    assert min(search.record.trials, key=lambda trial: trial.params["x"]).state == "completed"

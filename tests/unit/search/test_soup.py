@@ -7,7 +7,7 @@ from tests.helpers.searches import space_of
 from tuner.errors import InputError
 from tuner.record.events import Averaged, Scored
 from tuner.result import Score, Scores
-from tuner.runtime.driver.scoring import to_average, to_score
+from tuner.search.final_steps import to_average, to_score
 from tuner.search.outcome import summarize
 from tuner.space import yaml_io
 from tuner.space.load import load_space
@@ -111,3 +111,13 @@ def test_a_soup_needs_a_built_in_task_on_a_pretrained_model(cli, parallel_text, 
     code, _, error = cli("run", "s.yaml", "--dry-run")
     assert code == 2
     assert "soup: averages fine-tunings of one pretrained model" in error
+
+
+def test_a_baseline_that_never_finished_is_not_scored_against(tmp_path):
+    driver = Driver(tmp_path / "run", **KEYS | {"max_epochs": 2})
+    baseline = driver.search.next()
+    driver.search.report(baseline, {"wer": 90}, driver.save("baseline"))
+    driver.search.stop(baseline, "me")
+    driver.train("winner", 30)
+    best, against = to_score(driver.run, driver.retention.is_stored)
+    assert (best.checkpoint, against) == ("winner", None)

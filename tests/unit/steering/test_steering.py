@@ -109,7 +109,7 @@ def test_a_bad_request_exits_2_with_the_cause_and_changes_nothing(start, cli, wo
     else:
         code, _, error = cli(command, driver.folder, *rest)
         assert code == 2
-        assert ("No search is running" if command == "stop" else cause) in error
+        assert ("No trials are running" if command == "stop" else cause) in error
     assert (driver.run.events.read_bytes(), driver.search.spec) == before
     assert not list(driver.folder.glob("requests/*"))
 
@@ -304,7 +304,7 @@ def test_stopping_a_confirmation_run_withdraws_its_config_alone(start):
     for value in (3, 1, 2):
         feed(driver.search, [value])
     assert driver.search.next().number == 1
-    assert "out of the confirmation" in driver.ask("stop", 1)
+    assert "gets no more seeds" in driver.ask("stop", 1)
     drive(driver.search, lambda trial: [(3 if trial.number == 0 else 2) + trial.seed / 100])
     result = summarize(driver.run)
     assert result.best.trial == 2

@@ -105,7 +105,8 @@ JOEY = {"model_dir": "out", "training": {"scheduling": "plateau", "validation_fr
 
 @pytest.mark.parametrize(
     ("config", "folder", "seed"),
-    [(config, "output_dir", "seed") for config in (TRL, FACTORY, AXOLOTL, SCRIPT, TORCHTUNE)]
+    [(config, "output_dir", "seed") for config in (TRL, FACTORY, AXOLOTL, TORCHTUNE)]
+    + [(SCRIPT | {"output_dir": "out", "seed": 1}, "output_dir", "seed")]
     + [(JOEY, "model_dir", "random_seed")],
 )
 def test_a_trial_gets_its_own_folder_and_a_fresh_seed(tmp_path, config, folder, seed):
@@ -247,3 +248,22 @@ def test_torchtunes_checkpointer_writes_into_the_trials_folder(tmp_path):
     got = yaml.safe_load((tmp_path / "got.yaml").read_text())
     assert got["checkpointer"]["output_dir"] == str(tmp_path / "trial/checkpointer")
     assert got["metric_logger"] == folders["metric_logger"]
+
+
+def test_a_home_made_trainers_file_gets_no_key_that_it_lacks(tmp_path):
+    (tmp_path / "c.yaml").write_text(yaml_io.dump(SCRIPT))
+    Worker(tmp_path, SHOWS, [sys.executable, "p.py", "${config}"], config="c.yaml", confirm=True).run(seed=5)
+    assert not {"output_dir", "seed"} & yaml.safe_load((tmp_path / "got.yaml").read_text()).keys()
+
+
+def test_axolotls_schedule_is_its_own_beside_the_trainers_keys(export):
+    config = AXOLOTL | {"learning_rate": 1e-4, "lr_scheduler": "cosine", "save_strategy": "epoch", "output_dir": "o"}
+    assert json.loads(export(config, "--to", "hf", tuned=["learning_rate"])[0])["lr_scheduler_type"] == "cosine"
+
+
+def test_llamafactorys_warmup_rank_and_length_go_into_trls_keys(export, tmp_path):
+    (tmp_path / "c.yaml").write_text(yaml_io.dump(TRL | {"use_peft": True, "warmup_steps": 50, "max_steps": 900}))
+    config = FACTORY | {"learning_rate": 1e-4, "warmup_ratio": 0.2, "lr_scheduler_type": "cosine"}
+    got = yaml.safe_load(export(config, "--into", tmp_path / "c.yaml", tuned=["warmup_ratio", "lora_rank"])[0])
+    assert (got["warmup_steps"], got["lora_r"], got["num_train_epochs"]) == (0.2, 8, 3)
+    assert not {"warmup_ratio", "lora_rank", "max_steps"} & got.keys()

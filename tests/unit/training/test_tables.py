@@ -30,8 +30,10 @@ from tuner.training.tasks.seq2seq.corpus import Columns, Reader
             "p.csv:4 is taken for a row of totals",
         ),
         ("p.csv", b"source,target\nNo,Non\nTotal,Somme\n", ["Non", "Somme"], ""),
+        ("p.csv", b"input,output\nall,SELECT *;\none,SELECT 1;\n", ["SELECT *;", "SELECT 1;"], ""),
+        ("p.csv", b"target_text,source_text\nNon,No\nVa,Go\n", ["Non", "Va"], "the source is source_text"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_parallel_text(tmp_path, name, content, targets, note):
     (tmp_path / name).write_bytes(content)
@@ -39,6 +41,13 @@ def test_parallel_text(tmp_path, name, content, targets, note):
     assert [pair.target for pair in pairs[-2:]] == targets
     assert note in "".join(notes)
     assert bool(notes) == bool(note)
+
+
+@pytest.mark.parametrize("header", ["english_sentence,german_sentence", "eng,deu", "English,Text"])
+def test_the_languages_say_which_column_is_the_source(tmp_path, header):
+    (tmp_path / "p.csv").write_text(f"{header}\nGood night,Gute Nacht\n")
+    (pair,) = Reader(Columns(), ("deu_Latn", "eng_Latn")).pairs((str(tmp_path / "p.csv"),), "train", None, [])
+    assert (pair.source, pair.target) == ("Gute Nacht", "Good night")
 
 
 def clips_of(folder, text):
@@ -69,6 +78,7 @@ def test_a_manifest_without_a_header(tmp_path, row):
     [
         ("wavs/a.wav|good night|gute Nacht\n", "several columns could be the transcript"),
         ("wavs/a.wav,good\nwavs/a.wav,so, go\n", "metadata.csv:2: has 3 cells"),
+        ("audio,start,end,text\nwavs/a.wav,0,2,good\nwavs/a.wav,2,4,night\n", "`offset` and `duration`"),
     ],
 )
 def test_a_manifest_that_can_be_read_in_two_ways_is_refused(tmp_path, text, words):
@@ -92,12 +102,29 @@ def texts_of(path):
         ("t.csv", b"My corpus,\n,\nid,text\n1,Hello\n", ["Hello"]),
         ("t.txt", "prompt\tresponse\r\nTide?\tNow.\r\n".encode("utf-16"), ["Tide?|Now."]),
         ("t.txt", b"\tOnce\ntext\n", ["\tOnce\ntext\n"]),
+        ("t.txt", b"[10:02]\tAnn: hi\n", ["[10:02]\tAnn: hi\n"]),
+        ("t.csv", b"id,text\n1," + b"word " * 40_000 + b"\n", ["word " * 40_000]),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_text_for_a_language_model(tmp_path, name, content, expected):
     (tmp_path / name).write_bytes(content)
     assert texts_of(tmp_path / name) == expected
+
+
+def test_a_table_of_unknown_columns_is_not_trained_on_as_running_text(tmp_path):
+    (tmp_path / "t.csv").write_text('question,answer\nTide?,"Now, go."\n')
+    with pytest.raises(InputError, match=r"Name your columns in data\.columns"):
+        texts_of(tmp_path / "t.csv")
+
+
+def test_a_system_prompt_that_a_pair_has_no_place_for_is_refused_with_the_way_to_use_it(tmp_path):
+    (tmp_path / "t.csv").write_text("q,a,persona\nTide?,Now.,A sailor\n")
+    path = str(tmp_path / "t.csv")
+    (fault,) = texts.read_examples(path, "train", texts.Columns(prompt="q", response="a", system="persona"))
+    assert "name the prompt as data.columns.instruction" in fault.message
+    (chat,) = texts.read_examples(path, "train", texts.Columns(instruction="q", response="a", system="persona"))
+    assert [turn["content"] for turn in chat.turns] == ["A sailor", "Tide?", "Now."]
 
 
 def test_a_date_that_arrow_has_made_of_text_is_that_text_again(tmp_path):

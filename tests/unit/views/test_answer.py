@@ -1,5 +1,6 @@
 """The terminal and the pages show one answer, with the step that follows from it."""
 
+import dataclasses
 import datetime
 import html
 import re
@@ -13,13 +14,16 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from tests.helpers.folders import begin
 from tests.helpers.reports import page_of
 from tests.helpers.searches import drive, feed, write_project
+from tuner.lock import locked
 from tuner.record.events import Finishing
 from tuner.record.folder import RunFolder
+from tuner.record.heartbeat import Heartbeat
 from tuner.search.search import Search
 from tuner.space.document import parse_overrides
 from tuner.space.load import load_space
 from tuner.steering.handler import RequestHandler
 from tuner.views.answer import Answer
+from tuner.views.report.widening import command_to_widen
 from tuner.views.status import Status
 from tuner.views.study import journal
 
@@ -130,3 +134,52 @@ def test_a_trial_starts_in_optunas_study_before_its_first_epoch(tmp_path):
     (tmp_path / "optuna.log").write_text(journal(run))
     storage = JournalStorage(JournalFileBackend(str(tmp_path / "optuna.log")))
     assert optuna.load_study(study_name="tuner", storage=storage).trials[0].duration == datetime.timedelta(seconds=60)
+
+
+def test_a_trial_that_lost_on_fresh_seeds_does_not_lead_when_the_search_is_extended(tmp_path, cli):
+    run, search = begun(tmp_path, search={"trials": 2}, confirm={"top": 1})
+    drive(search, lambda trial: [5 + (trial.seed or 0) / 100 + trial.number * (1 if trial.seed else -1)] * 4)
+    cli("set", run.path, "search.trials=3")
+    RequestHandler(run, search, print).answer_all()
+    search.report(search.next(), {"wer": 9})
+    assert answer_of(run, is_live=True).headline == "The baseline leads so far."
+
+
+def test_after_a_stop_the_command_that_finds_out_brings_the_trainings_that_it_needs(tmp_path, cli):
+    run, search = begun(tmp_path, search={"trainings": 3})
+    feed(search, [4, 3, 2, 2])
+    feed(search, [4, 3, 1, 1])
+    run.record.steer(Finishing("me"))
+    search.close()
+    assert followed(answer_of(RunFolder.read(run.path)).steps[0], cli).next().role == "confirmation"
+
+
+def test_the_way_to_go_on_keeps_the_cluster_and_names_the_arguments_of_a_python_call(tmp_path):
+    space = load_space(write_project(tmp_path, **GRID))
+    space.given_as = dataclasses.replace(space.given_as, address="auto")
+    (tmp_path / "run").mkdir()
+    RunFolder.begin(tmp_path / "run", space)
+    assert "--address auto" in answer_of(RunFolder.read(tmp_path / "run")).steps[0].commands[0].from_here()
+
+    run, _, search = begin(tmp_path / "dict", **GRID)
+    feed(search, [4, 3, 2, 2])
+    feed(search, [4, 3, 1, 1])
+    run.record.steer(Finishing("me"))
+    search.close()
+    assert "with trials=2 and overrides={'confirm': True}" in answer_of(run).steps[0].text
+
+
+def test_a_request_to_a_driver_that_is_scoring_waits_in_view_for_the_next(tmp_path, cli):
+    run, _ = begun(tmp_path, search={"trials": 3})
+    with locked(run.path), Heartbeat(run.path) as heartbeat:
+        heartbeat.beat("scoring")
+        assert "waits for the next `tuner run`" in cli("set", run.path, "search.trials=5")[1]
+        assert len(Status.of(run, is_live=True).waiting) == 1
+
+
+def test_the_command_that_widens_a_rate_downward_is_accepted(tmp_path, cli):
+    run, _, search = begin(tmp_path, space={"lr": {"type": "float", "low": 1e-4, "high": 1e-3}})
+    feed(search, [4, 3, 2, 2])
+    words = shlex.split(command_to_widen(run, "lr", 1e-4, is_upward=False))
+    assert "space.lr.low=1e-05" in words
+    assert cli(*words[1:])[0] == 0

@@ -8,10 +8,11 @@ from typing import Any
 
 import yaml
 
-from tuner.hooks.program import FRESH_SEED_VARIABLE
+from tuner.hooks.program import FRESH_SEED_VARIABLE, UNSHARED_VARIABLE
 from tuner.runtime.command import arguments
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment
+from tuner.runtime.secrets import Masker
 from tuner.space import dotted, edit, flags, yaml_io
 from tuner.trainers.config_files import own_keys
 
@@ -39,11 +40,10 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
     output_file = spec.output.file
     has_fresh_seed = assignment.trial.seed is not None and spec.confirm and spec.confirm.seed_key == "seed"
     if keys := own_keys(config):
-        if has_fresh_seed and "config" in used:
+        if has_fresh_seed and "config" in used and (keys.may_be_added or keys.seed in config):
             dotted.put(config, keys.seed, seed)
-        output_file = _move_output(
-            config, keys.folder, output_file, is_file="config" in used and job.config_text is not None
-        )
+        may_add = keys.may_be_added and "config" in used and job.config_text is not None
+        output_file = _move_output(config, keys.folder, output_file, may_add)
         for key in keys.more_folders:
             if "${" not in str(dotted.get(config, key, "${")):  # which is absent, or follows `output_dir`
                 dotted.put(config, key, f"${{trial_dir}}/{key.partition('.')[0]}")
@@ -72,11 +72,21 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
         # Hydra names its folder after the second at which it starts, so trials would share one.
         words += flags.overrides({"hydra.run.dir": str(trial_dir)}, [], is_forced=False)
     swept = config if job.config_text is None else {key: dotted.get(config, key) for key in assignment.params}
-    hidden = {"WANDB_SWEEP_PARAM_PATH": _write_for_wandb(swept, private)}
+    hidden = {"WANDB_SWEEP_PARAM_PATH": _write_for_wandb(_without_secrets(swept, job.masker), private)}
+    if spec.search.storage:
+        hidden[UNSHARED_VARIABLE] = "1"
     if has_fresh_seed:
         hidden[FRESH_SEED_VARIABLE] = str(seed)
     report_file = Path(arguments.fill(output_file, values)) if output_file else None
     return Invocation(words, variables, trial_dir, report_file, digest, hidden)
+
+
+def _without_secrets(values: dict[str, Any], masker: Masker) -> dict[str, Any]:
+    return {
+        key: _without_secrets(value, masker) if isinstance(value, dict) else value
+        for key, value in values.items()
+        if isinstance(value, dict) or masker.mask(str(value)) == str(value)
+    }
 
 
 def _write_for_wandb(values: dict[str, Any], folder: Path) -> str:
@@ -86,10 +96,10 @@ def _write_for_wandb(values: dict[str, Any], folder: Path) -> str:
     return str(path)
 
 
-def _move_output(config: dict[str, Any], key: str, output_file: str | None, is_file: bool) -> str | None:
+def _move_output(config: dict[str, Any], key: str, output_file: str | None, may_add: bool) -> str | None:
     """Point the trainer's output folder at the trial's own. Return the report file, which moves with it."""
     own = dotted.get(config, key, None)
-    if "${trial_dir}" in str(own) or not (own or is_file):  # a program may refuse a flag that it does not know
+    if "${trial_dir}" in str(own) or not (own or may_add):  # a program may refuse a flag that it does not know
         return output_file
     moved = "${trial_dir}" if key == "output_dir" else "${trial_dir}/model"  # JoeyNMT refuses a folder that exists
     dotted.put(config, key, moved)

@@ -147,7 +147,10 @@ class _Program:
 
     def _answer(self) -> None:
         with self._server.accept()[0] as connection, connection.makefile("rb") as stream:
-            answer = self._reports.answer(json.loads(stream.readline() or "{}"))
+            question = json.loads(stream.readline() or "{}")
+            if "moved" in question:
+                self._sources.follow_move(*map(Path, question["moved"]))
+            answer = self._reports.answer(question)
             with contextlib.suppress(ConnectionError):  # it has died meanwhile
                 connection.sendall(json.dumps(answer).encode() + b"\n")
 

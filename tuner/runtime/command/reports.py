@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.curves import find_key
-from tuner.log_parsing.line import Likeness, Line, Position, is_marked_held_out, matches
+from tuner.log_parsing.line import Line, MatchRank, Position, is_marked_held_out, matches
 from tuner.runtime.command.continuation import Continuation, ProgramSession
 from tuner.space.spec import Spec
 
@@ -20,6 +20,8 @@ class Reports:
         self._trial = trial
         self._continuation = continuation
         self._has_read_an_epoch = False
+        self._has_read_in_training = False
+        """It leaves out what was printed before a hook said that the training begins."""
         self._held: list[Callable[[], None]] | None = None
         """This is what the parser has found while a hook may yet report the same."""
         self._hooks_key: str | None = None
@@ -47,7 +49,8 @@ class Reports:
             call()
 
     def _report_read(self, metrics: dict[str, float], position: Position | None) -> None:
-        self._has_read_an_epoch |= find_key(self._spec.metric, metrics) is not None
+        if find_key(self._spec.metric, metrics):
+            self._has_read_an_epoch = self._has_read_in_training = True
         self._send(metrics, None, position)
 
     def _send(self, metrics: dict[str, float], checkpoint: Path | None, position: Position | None) -> None:
@@ -71,7 +74,9 @@ class Reports:
                 self._trial.note(kind, text)
             case {"cannot_resume": _}:
                 self._trial.refuse_to_resume()
-            case {"hold": True} if self.reads_output and not self._has_read_an_epoch:
+            case {"training_begins": _}:
+                self._has_read_in_training = False
+            case {"hold": True} if self.reads_output and not self._has_read_in_training:
                 self._held = self._held or []
             case {"hold": False}:
                 self.release()
@@ -83,11 +88,9 @@ class Reports:
         """Say whether a hook's scores are epochs. They are not if the program prints something that they lack."""
         if self._hooks_key:
             return self._hooks_key in scores
-        found = [
-            match.key for match in matches(self._spec.metric, Line("", scores)) if match.likeness < Likeness.OF_TEST
-        ]
+        found = [match.key for match in matches(self._spec.metric, Line("", scores)) if match.rank < MatchRank.OF_TEST]
         has_side_metrics = all(find_key(name, scores) for name in self._spec.side_metrics)
-        if not (found and has_side_metrics and self.reads_output) or self._has_read_an_epoch:
+        if not (found and has_side_metrics and self.reads_output) or self._has_read_in_training:
             return False
         held_out = [key for key in found if is_marked_held_out(key)]
         self._hooks_key = (held_out or found)[0]
@@ -104,10 +107,10 @@ class Reports:
             metrics = metrics | {metric: metrics[self._hooks_key]}
         if self.reads_output and find_key(metric, metrics):
             self._stop_reading()
-            if self._has_read_an_epoch:  # it prints what it reports, and that must not count twice
-                self._continuation.reread()
         self._send(metrics, checkpoint, Line("", metrics).position)
 
     def _stop_reading(self) -> None:
         self.reads_output = False
         self._held = None
+        if self._has_read_an_epoch:  # which must not count beside what is reported
+            self._continuation.reread()

@@ -37,10 +37,15 @@ class Sources:
         paths = os.pathsep.join(filter(None, [str(_HOOKS), environment.get("PYTHONPATH")]))
         return {
             "PYTHONPATH": paths,
-            "TUNER_HOOK_FILE": str(self._hook_file.path) if self._hook_file else "",
+            program.LOGGED_VARIABLE: str(self._hook_file.path) if self._hook_file else "",
             program.REPORTS_VARIABLE: "1" if self._hook_file else "",
             program.MAX_EPOCHS_VARIABLE: str(self._max_epochs),
         }
+
+    def follow_move(self, asked: Path, own: Path) -> None:
+        """Read `output.file` in the trial's own folder, if it lay in the one that a hook has replaced."""
+        if self._tail and self._tail.path.is_relative_to(asked) and not self._tail.path.is_relative_to(own):
+            self._tail = Tail(own / self._tail.path.relative_to(asked))
 
     def on_output(self, stream: int, data: bytes) -> None:
         if not self._tail:
@@ -71,7 +76,7 @@ class Tail:
     """A tail reads what is new in a file that a program appends to, or writes again."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path.resolve()
         self._size = 0
         self._modified_at = 0
         self._seen = b""
@@ -83,14 +88,14 @@ class Tail:
     def read(self) -> list[bytes]:
         """Return what is new since the last call, as pieces for `LogParser.feed_output`."""
         try:
-            status = self._path.stat()
+            status = self.path.stat()
             # Once only its end is read, `_seen` cannot tell what is new, so only a new size counts.
             is_read_by_size = len(self._seen) < self._size
             if status.st_size == self._size and (is_read_by_size or status.st_mtime_ns == self._modified_at):
                 return []
             if _LARGE_BYTES < self._size < status.st_size:
                 return [self._appended(status.st_size)]
-            data = self._path.read_bytes()
+            data = self.path.read_bytes()
         except OSError:
             return []
         self._size = len(data)
@@ -108,7 +113,7 @@ class Tail:
         return pieces
 
     def _appended(self, size: int) -> bytes:
-        with self._path.open("rb") as file:
+        with self.path.open("rb") as file:
             file.seek(self._size)
             data = file.read(size - self._size)
         self._size = size

@@ -15,9 +15,9 @@ from tuner.record.events import Ended, TrialEvent
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.runtime import dashboard_logs
+from tuner.search.outcome import leader
 from tuner.search.time_left import seconds_left
 from tuner.views.leaderboard import tally
-from tuner.views.status import leader_of
 
 _LIST = "trials.txt"
 _REWRITE_SECONDS = 1
@@ -70,7 +70,7 @@ class Dashboard:
         self._paused.set(sum(trial.state == "paused" for trial in record.trials))
         link = [f"Curves, and buttons to steer: {self._live_page}"] if self._live_page else []
         written = f"Written at {time.strftime('%Y-%m-%d %H:%M:%S %Z')}. Press Refresh above for what came since."
-        first = leader_of(self._run)
+        first = leader(self._run.spec, self._run.record)
         trials = [
             line + " | baseline" * trial.is_baseline + " | LEADER" * (trial is first)
             for trial, line in reversed(self._lines.items())

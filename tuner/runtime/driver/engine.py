@@ -26,7 +26,7 @@ from tuner.runtime.protocol import (
     DiskFull,
     Exit,
     Failed,
-    Heartbeat,
+    KeepAlive,
     Killed,
     Note,
     Report,
@@ -109,7 +109,7 @@ class Engine:
         self._log(slot.trial, update.output)
         if isinstance(update.message, Note):
             self.search.note(update.message.kind, self.job.masker.mask(update.message.text))
-        elif slot.phase is Phase.TRAINING and not isinstance(update.message, Heartbeat):
+        elif slot.phase is Phase.TRAINING and not isinstance(update.message, KeepAlive):
             self._answer(slot, update.message)
         if slot.phase is Phase.LEAVING and update.needs_replacing:
             self._kill(slot)

@@ -1,4 +1,4 @@
-"""Starts a Ray that stays on this machine, and leaves nothing behind."""
+"""This module starts a Ray that stays on this machine, and leaves nothing behind."""
 
 import contextlib
 import functools

@@ -32,7 +32,7 @@ from tuner.runtime.protocol import (
     DiskFull,
     Exit,
     Failed,
-    Heartbeat,
+    KeepAlive,
     Killed,
     Message,
     Note,
@@ -248,7 +248,7 @@ class Attempt:
         if self._stops_raised > _MOST_SWALLOWED:
             self.note("swallowed", "The function catches the SystemExit that stops it, so its worker is replaced.")
             self._process.mark_for_replacement()
-            self.messages.put(Heartbeat())
+            self.messages.put(KeepAlive())
             threading.Event().wait()  # for ever: the driver kills this worker
         if self._rendezvous:
             self._rendezvous.call_off()

@@ -3,24 +3,21 @@
 import dataclasses
 import uuid
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from tuner.record.events import Averaged, Scored
 from tuner.result import Score
 from tuner.runtime.job import Job
 from tuner.runtime.worker.process import WorkerProcess
 from tuner.search.constraints import breaches_in
-
-
-class Saved(NamedTuple):
-    params: dict[str, Any]
-    checkpoint: str
+from tuner.search.final_steps import Saved
 
 
 def _fetched(job: Job, process: WorkerProcess, saved: Saved) -> Path:
+    from tuner.training.trainer import TRAINERS_FILES
+
     folder = process.scratch / saved.checkpoint
     job.store.get(saved.checkpoint, folder, link=True)
-    for file in folder.glob("tuner_*"):  # the optimizer's state is twice the size of the weights
+    for file in folder.glob(TRAINERS_FILES):  # the optimizer's state is twice the size of the weights
         file.unlink()
     return folder
 

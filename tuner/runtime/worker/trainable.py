@@ -13,7 +13,7 @@ from tuner.curves import find_key
 from tuner.errors import is_disk_full
 from tuner.runtime import dashboard_logs
 from tuner.runtime.job import Job
-from tuner.runtime.protocol import Assignment, DiskFull, Heartbeat, Killed, Message, Report, Rewind, Stop, Update
+from tuner.runtime.protocol import Assignment, DiskFull, KeepAlive, Killed, Message, Report, Rewind, Stop, Update
 from tuner.runtime.reaper import GRACE_SECONDS
 from tuner.runtime.secrets import OVERLAP_BYTES, Masker
 from tuner.runtime.worker.attempt import Attempt
@@ -75,11 +75,11 @@ class Worker(tune.Trainable):
             return self._attempt.messages.get(timeout=_HEARTBEAT_SECONDS)
         except queue.Empty:
             failure = self._ranks.failure() if self._ranks else None
-            return failure or Heartbeat()
+            return failure or KeepAlive()
 
     def _watch_the_gpu(self, message: Message) -> None:
         is_epoch = isinstance(message, Report) and find_key(self._process.job.spec.metric, message.metrics)
-        if isinstance(message, Heartbeat):
+        if isinstance(message, KeepAlive):
             self._gpu_use.poll()
         elif is_epoch and self._gpu_use.is_idle():
             self._attempt.note("idle GPU", _IDLE_GPU)

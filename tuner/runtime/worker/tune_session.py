@@ -21,7 +21,6 @@ class TuneSession:
         self.trial_id = self.trial_name = name
         self.experiment_name = process.job.run_path.name
         self._session = session
-        self._process = process
 
     def report(self, metrics: Mapping[str, Any], checkpoint: Any = None) -> None:
         with checkpoint.as_directory() if checkpoint else contextlib.nullcontext() as folder:
@@ -34,9 +33,7 @@ class TuneSession:
 
     @property
     def trial_dir(self) -> str:
-        folder = self._process.job.trial_dir(self.trial_name, self._process.scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        return str(folder)
+        return str(self._session.trial_dir())
 
     @property
     def trial_resources(self) -> Any:

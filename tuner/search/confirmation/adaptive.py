@@ -25,7 +25,7 @@ _RISK_OF_A_CHANGE = 0.1  # that luck alone is enough to replace the baseline
 _HOPELESS = 0.03  # the chance of being shown better by the last seed
 
 
-class Duel:
+class Comparison:
     """A duel is what the runs so far show of one challenger against the baseline.
 
     Args:

@@ -143,7 +143,7 @@ def _supersedes(later: _Comparison, earlier: _Comparison) -> bool:
     return True
 
 
-def has_fallen(spec: Spec, record: Record, trial: Trial) -> bool:
+def has_broken_down(spec: Spec, record: Record, trial: Trial) -> bool:
     """Say whether the config made a run diverge, fail or break a constraint. Lost or stopped runs do not count."""
     runs = [trial, *(run for run in record.confirmations if run.number == trial.number)]
     if any(run.is_bad and run.blamed for run in runs):
@@ -163,7 +163,7 @@ def _winner(spec: Spec, record: Record, found: Finding) -> int | None:
     if found.gain is not None or baseline is None or not baseline.is_finished:
         return found.winner
     is_able = baseline in ranked(spec, record.trials) and baseline.number not in ruled_out(spec, record)
-    has_successor = found.winner is not None and has_fallen(spec, record, baseline)
+    has_successor = found.winner is not None and has_broken_down(spec, record, baseline)
     return baseline.number if is_able and not has_successor else found.winner
 
 
@@ -244,10 +244,10 @@ class _AdaptiveRound:
         if trial.number in self._out or len(fresh) < adaptive.FIRST_SEEDS:
             return None
         theirs = [baseline.cost, *self._costs(baseline)]
-        has_successor = has_fallen(self._spec, self._record, baseline)
+        has_successor = has_broken_down(self._spec, self._record, baseline)
         if len(theirs) < adaptive.FIRST_SEEDS:
             return Finding("unclear", trial.number, trial.number) if has_successor else None
-        duel = adaptive.Duel(trial.cost, fresh, theirs, self._turns.index(trial.number), len(self._seeds))
+        duel = adaptive.Comparison(trial.cost, fresh, theirs, self._turns.index(trial.number), len(self._seeds))
         found = duel.finding(trial.number, baseline.number)
         return dataclasses.replace(found, winner=trial.number, still_open=[]) if has_successor else found
 
@@ -256,7 +256,7 @@ class _AdaptiveRound:
             return []
         is_under_way = any(not run.has_ended for runs in self._runs.values() for run in runs)
         confirmed = [trial for trial, found in findings.items() if found.verdict == "better"]
-        if has_fallen(self._spec, self._record, baseline):
+        if has_broken_down(self._spec, self._record, baseline):
             to_beat = min((statistics.fmean(self._costs(trial)) for trial in findings), default=math.inf)
         else:
             rivals = [[baseline.cost, *self._costs(baseline)], *map(self._costs, confirmed)]

@@ -1,4 +1,4 @@
-"""Every pruner has one method, `prune`, which answers a trial's latest epoch with a decision."""
+"""A pruner's main method, `prune`, answers a trial's latest epoch with a decision."""
 
 import abc
 import enum
@@ -26,6 +26,9 @@ class Decision:
 
 
 class Pruner(abc.ABC):
+    promotes = False
+    """Only a pruner that pauses and promotes trials needs more than `prune`."""
+
     @abc.abstractmethod
     def prune(self, trial: Trial, can_pause: bool = False) -> Decision:
         """Decide whether a trial goes on after its latest epoch. Asking changes neither the trial nor the answer.
@@ -34,3 +37,15 @@ class Pruner(abc.ABC):
             trial: A running trial with at least one epoch, whose metric is finite.
             can_pause: Whether the trial could go on from this epoch later. If not, the answer is never `PAUSE`.
         """
+
+    def can_tell_apart(self, trial: Trial) -> bool:
+        """Say whether the trial has come far enough to be compared with others, and so may wait for them."""
+        return False
+
+    def trials_to_promote(self, can_start_another: bool) -> list[Trial]:
+        """Return the paused trials that should go on, best first."""
+        return []
+
+    def paused_beyond(self, count: int) -> list[tuple[Trial, str]]:
+        """Return all paused trials but the best `count`, each with the reason to stop it."""
+        return []

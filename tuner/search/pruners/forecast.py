@@ -32,6 +32,8 @@ MOST_PAUSED = 8  # each holds up to two checkpoints
 
 
 class ForecastPruner(Pruner):
+    promotes = True
+
     def __init__(self, spec: Spec, settings: AshaSettings, forecaster: Forecaster) -> None:
         self._spec = spec
         self._strictness = settings.reduction_factor / 2
@@ -75,7 +77,6 @@ class ForecastPruner(Pruner):
         return [trial for trial, worth in self._paused_best_first().items() if worth >= bar]
 
     def paused_beyond(self, count: int) -> list[tuple[Trial, str]]:
-        """Return all paused trials but the best `count`, each with the reason to stop it."""
         if sum(trial.state == "paused" for trial in self._rungs.trials) <= count:
             return []
         trials = list(self._paused_best_first())[count:]

@@ -1,1 +1,1 @@
-"""Implements `tuner export`, which gives the best config in another trainer's terms."""
+"""This package implements `tuner export`, which gives the best config in another trainer's terms."""

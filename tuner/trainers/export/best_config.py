@@ -1,4 +1,4 @@
-"""Exports the best config in a trainer's own terms. What cannot be carried over is refused or named."""
+"""This module exports the best config in a trainer's own terms. What cannot be carried over is refused or named."""
 
 import codecs
 import json
@@ -90,6 +90,8 @@ def export(
         values = {key: dotted.get(config, key) for key in sorted(tuned)}
     elif target in recognize(config).native_to:
         values, removals = passed_on(config, target, tuned, own_keys, notes)
+        if frontend and own_file and not is_same_trainer and (source := frontend_of(config)):
+            values = frontends.from_another(source, config, own_file.data, values)
     else:
         if spec.task:
             implied = _IMPLIED | ({"normalize_loss"} if target == "joeynmt" else set())

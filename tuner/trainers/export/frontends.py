@@ -1,4 +1,4 @@
-"""Fits the Trainer's arguments to a file of TRL, LLaMA-Factory or Axolotl: their names, and LoRA's keys."""
+"""This module fits the Trainer's arguments to a file of TRL, LLaMA-Factory or Axolotl: their names, and LoRA's keys."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ from tuner.errors import InputError
 from tuner.space.document import validate
 from tuner.space.spec import Spec
 from tuner.trainers.config_files import frontend_of
-from tuner.trainers.frontend import Config, Frontend
+from tuner.trainers.frontend import Config, Frontend, eval_strategy
 from tuner.training.config import Lora
 
+_EPOCHS = 3  # the Trainer's default
 _LOGGING_STEPS = 500  # the Trainer's default, at which it evaluates too
 
 
@@ -22,11 +23,21 @@ def in_its_names(frontend: Frontend, values: dict[str, Any], removals: list[str]
     return renamed
 
 
+def from_another(source: Frontend, config: Config, into: Config, values: dict[str, Any]) -> dict[str, Any]:
+    """Return the values that a front end's config passes on, without its own keys and with the length of its run."""
+    kept = {key: value for key, value in values.items() if key not in source.lora_keys.values()}
+    if source.warmup_share_key in kept and source.warmup_share_key not in into:  # transformers 5 has no such argument
+        kept["warmup_steps"] = kept.pop(source.warmup_share_key)
+    if config.get("max_steps", -1) > 0:
+        return kept | {"max_steps": config["max_steps"]}
+    return kept | {"max_steps": None, "num_train_epochs": config.get("num_train_epochs", _EPOCHS)}
+
+
 def to_keep_the_best(spec: Spec, config: Config) -> dict[str, Any]:
     """Return the settings by which a run evaluates as a trial did, and ends with the model of its best evaluation."""
     values = dict(spec.only_in_trials)
     as_in_trials = {**config, **values}
-    values["save_strategy"] = as_in_trials.get("eval_strategy") or as_in_trials.get("evaluation_strategy") or "steps"
+    values["save_strategy"] = eval_strategy(as_in_trials) or "steps"
     if values["save_strategy"] == "steps":
         values["save_steps"] = as_in_trials.get("eval_steps") or as_in_trials.get("logging_steps") or _LOGGING_STEPS
     return values | {
@@ -50,9 +61,7 @@ def lora_values(frontend: Frontend, into: Config, config: Config, is_built_in: b
     values = {} if frontend.uses_lora(into) else dict(frontend.lora_switch)
     values |= {frontend.lora_keys[name]: value for name, value in lora.items() if name != "modules"}
     if modules := lora.get("modules"):
-        values[frontend.lora_keys["modules"]] = (
-            ",".join(modules) if frontend.lora_keys["modules"] == "lora_target" else modules
-        )
+        values[frontend.lora_keys["modules"]] = frontend.list_of_modules(modules)
         values |= {key: None for key in frontend.all_linear if key not in values}
     elif "modules" in lora:
         values |= frontend.all_linear

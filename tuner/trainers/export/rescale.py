@@ -1,4 +1,4 @@
-"""Stretches a schedule to a run of another length, for `--steps`."""
+"""This module stretches a schedule to a run of another length, for `--steps`."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""Picks the values that an export holds, and notes what is left out.
+"""This module picks the values that an export holds, and notes what is left out.
 
 A config that is in the target's own terms is passed on. Any other goes through the target's translation.
 """

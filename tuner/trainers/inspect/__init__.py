@@ -1,1 +1,3 @@
-"""Implements `tuner inspect`, which says what happened in a past run and writes a space file to search around it."""
+"""This package implements `tuner inspect`,
+which says what happened in a past run and writes a space file to search around it.
+"""

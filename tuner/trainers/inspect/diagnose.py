@@ -1,4 +1,4 @@
-"""Works out what happened in a past run."""
+"""This module works out what happened in a past run."""
 
 import math
 import re

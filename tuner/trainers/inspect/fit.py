@@ -1,4 +1,5 @@
-"""Fits every schedule to logged learning rates, by least squares, and then tries each fit with round numbers.
+"""This module fits every schedule to logged learning rates, by least squares,
+and then tries each fit with round numbers.
 
 The length of each phase is searched. Once those are set, the rates are linear in the peak and the final rate.
 """

@@ -1,4 +1,4 @@
-"""Infers the schedule behind logged learning rates. What the log does not settle is None."""
+"""This module infers the schedule behind logged learning rates. What the log does not settle is None."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""Tells which trainer wrote a log, and has that trainer's module read it or write a space around it."""
+"""This module tells which trainer wrote a log, and has that trainer's module read it or write a space around it."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Puts a diagnosis into plain words."""
+"""This module puts a diagnosis into plain words."""
 
 from collections.abc import Iterator
 

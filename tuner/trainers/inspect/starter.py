@@ -1,4 +1,4 @@
-"""Writes a space file around a past run, with that run as its baseline."""
+"""This module writes a space file around a past run, with that run as its baseline."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""Writes a space file for a built-in task, with a past run's schedule as its baseline."""
+"""This module writes a space file for a built-in task, with a past run's schedule as its baseline."""
 
 import math
 
@@ -64,7 +64,7 @@ def task_space_around(log: Log, found: Diagnosis, task: str) -> str:
         f"  warmup_steps: {{type: int, low: 1, high: {longest_warmup}, log: true}}",
         f"  grad_clip: {CLIP_RANGE}",
         "",
-        "search: {trials: 16}",
+        "search: {trainings: 8}",
         CONFIRM,
     ]
     return "\n".join([*lines, ""])

@@ -1,4 +1,6 @@
-"""Reads the rows of a Parquet file or a dataset as Arrow, so that audio needs no decoder from `datasets`."""
+"""This module reads the rows of a Parquet file or a dataset as Arrow,
+so that audio needs no decoder from `datasets`.
+"""
 
 import datetime
 import glob

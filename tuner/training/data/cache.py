@@ -1,4 +1,4 @@
-"""Caches what is slow to compute from the data in files, so that each machine computes it once."""
+"""This module caches what is slow to compute from the data in files, so that each machine computes it once."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""Stores rows of unequal length in one memory-mapped file."""
+"""This module stores rows of unequal length in one memory-mapped file."""
 
 import array
 import contextlib

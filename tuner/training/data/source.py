@@ -1,4 +1,4 @@
-"""Describes where a split comes from: a file, a folder, or a dataset of the `datasets` library."""
+"""This module describes where a split comes from: a file, a folder, or a dataset of the `datasets` library."""
 
 import contextlib
 import os

@@ -1,6 +1,9 @@
-"""Reads the rows of CSV, TSV and JSON-lines files as programs and spreadsheets save them, with line numbers."""
+"""This module reads the rows of CSV, TSV and JSON-lines files as programs and spreadsheets save them,
+with line numbers.
+"""
 
 import csv
+import itertools
 import json
 import math
 import re
@@ -14,7 +17,10 @@ from tuner.files import read_lines
 from tuner.space import dotted
 from tuner.space.dotted import MISSING
 
+csv.field_size_limit(2**31 - 1)  # a cell may hold a book
+
 Row = tuple[int, list[str]]
+JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 _QUOTED = re.compile(r'"([^"]|"")*"')
 _QUOTED_OVER_LINES = re.compile(r'(?:^|(?<=\t))"(?:[^"]|"")*+"(?=\t|$)', re.MULTILINE)
 _TOTAL = re.compile(
@@ -23,7 +29,6 @@ _TOTAL = re.compile(
 _PADDED_QUOTE = re.compile(r'[,;] +"(?![",;]|$)')
 _HALF_A_PAIR = re.compile("[\ud800-\udfff]")
 _MOST_TITLE_ROWS = 19
-_LONGEST_HEADER = 100_000  # characters. The csv module takes no longer cell
 _FIGURE = re.compile(r"[-+\d\s.,:%]*")
 
 
@@ -164,7 +169,7 @@ def read_records(
     """
     lines = read_lines(path, notes)
     first_line = next((line for line in lines if line.strip()), "")
-    if first_line.lstrip().startswith(("{", "[")):
+    if first_line.lstrip().startswith(("{", "[")) and (is_table or "\t" not in first_line):
         return json_records(path, lines)
     for index, line in enumerate(lines[: _MOST_TITLE_ROWS + 1]):
         for delimiter in "\t,;|":
@@ -183,8 +188,19 @@ def read_records(
     raise NoHeaderError(f"{path}:1: no header row names one of {needs}. {found}. For other names, set data.columns.")
 
 
+def has_several_columns(path: Path) -> bool:
+    """Say whether a separator divides each of the file's first rows into the same number of cells."""
+    lines = read_lines(path, [])
+    for delimiter in "\t,;":
+        rows = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter)
+        widths = [len(cells) for cells in itertools.islice(filter(None, rows), _MOST_TITLE_ROWS)]
+        if len(widths) > 1 and min(widths) == max(widths) > 1:
+            return True
+    return False
+
+
 def _split(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line[:_LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True), [])
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
 def _cells(path: Path, number: int, names: list[str], cells: list[str]) -> dict[str, str]:

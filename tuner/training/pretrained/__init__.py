@@ -1,1 +1,1 @@
-"""Loads Hugging Face models, shares their weights within a worker, and adds LoRA."""
+"""This package loads Hugging Face models, shares their weights within a worker, and adds LoRA."""

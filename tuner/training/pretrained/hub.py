@@ -1,4 +1,7 @@
-"""Reads a model's files, by Hub name or from a folder. Files on this machine are used without asking the Hub."""
+"""This module reads a model's files, by Hub name or from a folder.
+
+Files on this machine are used without asking the Hub.
+"""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Adds LoRA adapters through peft, and saves, loads and merges them."""
+"""This module adds LoRA adapters through peft, and saves, loads and merges them."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,6 @@
-"""Implements what the tasks on a transformers model share: LoRA, gradient checkpointing, saving and loading."""
+"""This module implements what the tasks on a transformers model share: LoRA, gradient checkpointing,
+saving and loading.
+"""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path

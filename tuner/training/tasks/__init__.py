@@ -1,4 +1,4 @@
-"""Defines the interface between the training loop and a task, and lists the tasks.
+"""This package defines the interface between the training loop and a task, and lists the tasks.
 
 A task is a package with two modules. `data` has `Config` and `prepare(config, thorough)`, and imports no torch;
 `task` has `build(config, data, device)`.

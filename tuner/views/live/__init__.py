@@ -1,1 +1,1 @@
-"""Serves the live page. Like any other command, it reads the run folder and leaves requests there."""
+"""This package serves the live page. Like any other command, it reads the run folder and leaves requests there."""

@@ -1,4 +1,6 @@
-"""Runs the page as a process beside the driver, which holds its standard input open and sends the token through it."""
+"""This module runs the page as a process beside the driver,
+which holds its standard input open and sends the token through it.
+"""
 
 import asyncio
 import os

@@ -1,4 +1,7 @@
-"""Supplies the page's data. It follows the record, and sends each reader only what that reader has not seen."""
+"""This module supplies the page's data.
+
+It follows the record, and sends each reader only what that reader has not seen.
+"""
 
 import contextlib
 import uuid

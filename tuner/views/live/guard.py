@@ -1,4 +1,4 @@
-"""Decides who may open the page, and what the page may ask for."""
+"""This module decides who may open the page, and what the page may ask for."""
 
 import re
 import secrets

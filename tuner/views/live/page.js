@@ -72,7 +72,7 @@ function showNews({ edition, version, rows, overview }) {
 }
 
 const currentVersion = () => `${search.edition} ${search.version}`;
-const hasDriver = () => search.isReachable && !["interrupted", "ended"].includes(search.overview.phase);
+const hasDriver = () => search.isReachable && !["scoring", "saving", "interrupted", "ended"].includes(search.overview.phase);
 
 async function refreshPlots() {
   const isDue = performance.now() > plots.dueAt || !hasDriver() || plots.leader !== search.overview.columns.leader;

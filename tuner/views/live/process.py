@@ -1,4 +1,6 @@
-"""Gives the page an address, and starts it as a separate process, so that it can neither slow nor end the driver."""
+"""This module gives the page an address, and starts it as a separate process,
+so that it can neither slow nor end the driver.
+"""
 
 import contextlib
 import os

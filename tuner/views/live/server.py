@@ -1,4 +1,4 @@
-"""Serves the page's routes."""
+"""This module serves the page's routes."""
 
 import asyncio
 import contextlib

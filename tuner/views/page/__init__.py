@@ -1,4 +1,6 @@
-"""Holds what the live page and the report share: the answer and the cost as HTML, and the rows of the table."""
+"""This package holds what the live page and the report share: the answer and the cost as HTML,
+and the rows of the table.
+"""
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""Builds the plots with a dot for each trial, and the plot of parameter importance."""
+"""This module builds the plots with a dot for each trial, and the plot of parameter importance."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from tuner.record.trial import Trial
 from tuner.search.constraints import violation
 from tuner.space.params import is_number
 from tuner.views.leaderboard import settings_of
-from tuner.views.plots.style import LOOKS, Figure, escaped, fit_y, leaders_of, log_axis, new_figure, new_line
+from tuner.views.plots.style import STATE_STYLES, Figure, escaped, fit_y, highlights, log_axis, new_figure, new_line
 from tuner.views.text import show
 
 
@@ -80,11 +80,12 @@ def _dots(run: RunFolder, winner: Trial | None, places: Mapping[Trial, Any]) -> 
     size = 8 if len(places) < 300 else 4
     out = {trial: None for trial in places if violation(run.spec, trial)}
     traces = [trace("breaks a constraint", list(out), "failed", "cross-thin-open", size)]
-    for state, (_, symbol) in LOOKS.items():
+    for state, (_, symbol) in STATE_STYLES.items():
         trials = [trial for trial in places if trial.result_state == state and trial not in out]
         traces.append(trace(state, trials, state, symbol, size))
     symbols = {"winner": "star", "baseline": "hexagon-open"}
-    for leader in leaders_of(run, winner):
+    for leader in highlights(run, winner):
         if leader.trial in places:
-            traces.append(trace(leader.colour, [leader.trial], leader.colour, symbols[leader.colour], 16))
+            name = "best" if leader.colour == "winner" else "baseline"
+            traces.append(trace(name, [leader.trial], leader.colour, symbols[leader.colour], 16))
     return [trace for trace in traces if trace["x"]]

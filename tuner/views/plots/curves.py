@@ -1,4 +1,7 @@
-"""Plots the curves of all trials. Points are sent apart from the figures, so the live page can fetch only new ones."""
+"""This module plots the curves of all trials.
+
+Points are sent apart from the figures, so the live page can fetch only new ones.
+"""
 
 import math
 from typing import Any
@@ -8,7 +11,7 @@ from tuner.rates import rate_in
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.forecast.rungs import rung_levels
-from tuner.views.plots.style import LOOKS, Figure, fit_y, leaders_of, new_figure, new_line
+from tuner.views.plots.style import STATE_STYLES, Figure, fit_y, highlights, new_figure, new_line
 
 _RATE = "learning rate"
 _MOST_POINTS = 60_000  # in one plot
@@ -50,14 +53,14 @@ def _figure(run: RunFolder, winner: Trial | None, name: str, curves: list[Curve]
     """Build the figure of one value. Each trace says whose points it takes: one state's trials, or one trial."""
     states = {curve["state"] for curve in curves}
     data = []
-    for state, (dash, symbol) in LOOKS.items():
+    for state, (dash, symbol) in STATE_STYLES.items():
         if state in states:  # one trace a state, with gaps: thousands of traces would be slow
             dash = dash if len(curves) <= _MOST_DASHED else "solid"
             width = 2.2 if state == "running" else 1.2
             trace = new_line(state, [], [], state, dash, width, opacity=0.8, takes={"state": state})
             trace["marker"]["symbol"] = symbol
             data.append(trace)
-    for label, trial, colour, dash in leaders_of(run, winner):
+    for label, trial, colour, dash in highlights(run, winner):
         data.append(new_line(label, [], [], colour, dash, takes={"number": trial.number}))
     rungs = [] if name == _RATE else rung_levels(run.spec.max_epochs, run.spec.asha)[:12]
     later = "; a trial in warmup reaches them later" if run.spec.warmup_aware else ""

@@ -1,4 +1,4 @@
-"""Chooses the plots that a page has, and their order."""
+"""This module chooses the plots that a page has, and their order."""
 
 from tuner.rates import sets_the_rate
 from tuner.record.folder import RunFolder

@@ -1,4 +1,4 @@
-"""Plots the best value as the search went on, and the schedules of the winner and the baseline."""
+"""This module plots the best value as the search went on, and the schedules of the winner and the baseline."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from tuner.record.trial import Trial
 from tuner.search.constraints import violation
 from tuner.training import tasks
 from tuner.training.schedule import ScheduleConfig, watched_value
-from tuner.views.plots.style import Figure, fit_y, leaders_of, new_figure, new_line
+from tuner.views.plots.style import Figure, fit_y, highlights, new_figure, new_line
 
 
 def best_so_far(run: RunFolder) -> Figure:
@@ -41,7 +41,7 @@ def best_so_far(run: RunFolder) -> Figure:
 
 def schedules(run: RunFolder, winner: Trial | None) -> Figure:
     data = [
-        new_line(label, *_rates(run, trial), colour, dash) for label, trial, colour, dash in leaders_of(run, winner)
+        new_line(label, *_rates(run, trial), colour, dash) for label, trial, colour, dash in highlights(run, winner)
     ]
     figure = new_figure("The best schedule", [line for line in data if line["x"]], "epoch", "learning rate")
     figure["layout"]["yaxis"]["rangemode"] = "tozero"

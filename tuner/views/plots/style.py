@@ -1,4 +1,4 @@
-"""Holds what all plots share. Colours are names, which the page fills in for its theme."""
+"""This module holds what all plots share. Colours are names, which the page fills in for its theme."""
 
 import html
 import math
@@ -13,7 +13,7 @@ from tuner.views.text import printable
 Figure = dict[str, Any]
 
 # Each state differs in line and marker as well as in colour.
-LOOKS = {
+STATE_STYLES = {
     "pruned": ("dot", "x-thin-open"),
     "failed": ("longdash", "square-open"),
     "diverged": ("dashdot", "triangle-up-open"),
@@ -70,7 +70,7 @@ class Highlight(NamedTuple):
     dash: str
 
 
-def leaders_of(run: RunFolder, winner: Trial | None) -> list[Highlight]:
+def highlights(run: RunFolder, winner: Trial | None) -> list[Highlight]:
     baseline = run.record.baseline
     leaders = []
     if baseline and baseline is not winner:

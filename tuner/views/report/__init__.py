@@ -1,4 +1,4 @@
-"""Writes report.html, a single file that works offline."""
+"""This package writes report.html, a single file that works offline."""
 
 import datetime
 import json

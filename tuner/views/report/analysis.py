@@ -1,4 +1,4 @@
-"""Works out what the trials of a search say about its parameters and its rungs."""
+"""This module works out what the trials of a search say about its parameters and its rungs."""
 
 import functools
 from collections.abc import Sequence

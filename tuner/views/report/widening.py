@@ -1,14 +1,14 @@
-"""Builds the command that widens a range whose best value lies at its edge."""
+"""This module builds the command that widens a range whose best value lies at its edge."""
 
 import json
 import math
 from typing import Any
 
 from tuner.errors import InputError
+from tuner.rates import sets_the_rate
 from tuner.record.folder import RunFolder
-from tuner.space.changes import with_settings
 from tuner.space.params import Param
-from tuner.training import space_check
+from tuner.steering.rules import checked_changes
 from tuner.views.text import Command
 
 _LEAST_NEW_TRIALS = 5
@@ -20,12 +20,12 @@ def command_to_widen(run: RunFolder, key: str, value: float, is_upward: bool) ->
     param = run.spec.space[key]
     widen = _more_choices if param.choices else _wider_range
     settings = {f"space.{key}.{part}": new for part, new in widen(param, value, is_upward).items()}
+    if sets_the_rate(key) and settings.get(f"space.{key}.low") == 0:
+        settings[f"space.{key}.low"] = min(param.bounds[0], value) / _MOST_FACTOR
     if not settings:
         return None
     try:
-        spec = with_settings(run.spec, settings)
-        if spec.task:
-            space_check.check_ranges(spec, run.origin)
+        checked_changes(run, settings)
     except InputError:
         return None
     settings |= _larger_budget(run)

@@ -1,4 +1,4 @@
-"""Reads recordings as mono samples."""
+"""This module reads recordings as mono samples."""
 
 import os
 

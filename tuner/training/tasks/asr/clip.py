@@ -1,4 +1,6 @@
-"""Defines a clip, which is a recording with its transcript, and the problems found while reading a list of clips."""
+"""This module defines a clip, which is a recording with its transcript,
+and the problems found while reading a list of clips.
+"""
 
 import math
 import unicodedata

@@ -1,4 +1,4 @@
-"""Trains CTC models: wav2vec2 and its relatives, MMS and w2v-BERT."""
+"""This module trains CTC models: wav2vec2 and its relatives, MMS and w2v-BERT."""
 
 import unicodedata
 from typing import Any

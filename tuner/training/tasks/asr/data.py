@@ -1,4 +1,4 @@
-"""Defines the keys of `train: asr`, and reads and checks its recordings and transcripts."""
+"""This module defines the keys of `train: asr`, and reads and checks its recordings and transcripts."""
 
 import functools
 import math

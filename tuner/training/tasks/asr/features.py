@@ -1,4 +1,4 @@
-"""Caches each clip's input features, which are computed once for all the workers of a machine."""
+"""This module caches each clip's input features, which are computed once for all the workers of a machine."""
 
 import contextlib
 import math

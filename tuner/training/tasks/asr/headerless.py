@@ -1,4 +1,6 @@
-"""Reads a list of recordings with no header, such as LJSpeech's `id|text|normalized text` or `file|speaker|text`."""
+"""This module reads a list of recordings with no header,
+such as LJSpeech's `id|text|normalized text` or `file|speaker|text`.
+"""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Reads a Kaldi data folder: wav.scp, text, and perhaps segments."""
+"""This module reads a Kaldi data folder: wav.scp, text, and perhaps segments."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Encodes transcripts as the tokens of a Whisper or a CTC model."""
+"""This module encodes transcripts as the tokens of a Whisper or a CTC model."""
 
 import itertools
 import json

@@ -1,4 +1,4 @@
-"""Finds the recordings of a manifest that was written for another folder or machine."""
+"""This module finds the recordings of a manifest that was written for another folder or machine."""
 
 import os
 import unicodedata

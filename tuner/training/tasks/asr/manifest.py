@@ -1,4 +1,6 @@
-"""Reads lists of recordings: NeMo, Common Voice, Kaldi, an audiofolder, a dataset, or any table with such columns."""
+"""This module reads lists of recordings: NeMo, Common Voice, Kaldi, an audiofolder, a dataset,
+or any table with such columns.
+"""
 
 import itertools
 import json
@@ -23,6 +25,7 @@ from tuner.training.tasks.asr.locate import located
 _AUDIO = ("audio_filepath", "file_name", "path", "audio")
 _STORED_AUDIO = ("audio", "audio_filepath", "file_name", "path")
 _TEXT = ("text", "sentence", "transcription", "transcript")
+_STARTS = ("start", "start_time", "start_sec", "start_ms", "begin", "begin_time")
 _IN_FOLDER = ("wav.scp", "metadata.csv", "metadata.jsonl", "metadata.tsv")
 
 
@@ -83,6 +86,7 @@ def _manifest_in(path: Path) -> Path:
 def _clips(
     records: Iterable[TableRow], audio_names: tuple[str, ...], text_names: tuple[str, ...], faults: list[str]
 ) -> Iterator[Clip]:
+    segmented: set[str] = set()
     for record in records:
         audio = record.get(*audio_names)
         if isinstance(audio, dict):
@@ -98,6 +102,13 @@ def _clips(
             continue
         offset = record.get("offset")
         duration = record.get("duration")
+        if offset is None and record.get(*_STARTS) is not None:
+            if audio in segmented:  # a clip that is cut already may only note where it came from
+                raise InputError(
+                    f"{record.place}: several rows are parts of {audio}, and the unit of their start and end is not "
+                    "known. Give each part's `offset` and `duration`, in seconds."
+                )
+            segmented.add(audio)
         try:  # NeMo's duration is only a note, unless an offset makes the clip part of a longer file
             start = as_seconds(offset or 0)
             seconds = None if offset is None or duration is None else as_seconds(duration)
@@ -123,6 +134,7 @@ def _unpacked(
                 del cells["audio"]  # the file's folder differs from one process to the next
             else:
                 cells |= {"offset": record.get("offset"), "duration": record.get("duration")}
+                cells["start"] = record.get(*_STARTS)
             rows.append((record.place, cells))
         (folder / "rows.json").write_text(json.dumps(rows, default=str))
 

@@ -1,4 +1,6 @@
-"""Implements what Whisper and CTC models share: cached features, and a frozen encoder that is run only once."""
+"""This module implements what Whisper and CTC models share: cached features,
+and a frozen encoder that is run only once.
+"""
 
 import abc
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Builds the Whisper or CTC task, whichever fits the data's labels."""
+"""This module builds the Whisper or CTC task, whichever fits the data's labels."""
 
 import torch
 

@@ -1,4 +1,7 @@
-"""Trains Whisper. Clips may be trained on a short window, but the model is scored and saved with its own."""
+"""This module trains Whisper.
+
+Clips may be trained on a short window, but the model is scored and saved with its own.
+"""
 
 import copy
 from typing import Any

@@ -1,1 +1,1 @@
-"""Trains causal language models."""
+"""This package trains causal language models."""

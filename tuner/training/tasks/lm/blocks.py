@@ -1,4 +1,4 @@
-"""Turns examples into blocks of tokens."""
+"""This module turns examples into blocks of tokens."""
 
 import collections
 import functools

@@ -1,4 +1,5 @@
-"""Encodes a chat with the model's own template, finds which tokens are the assistant's, and checks that none is lost.
+"""This module encodes a chat with the model's own template, finds which tokens are the assistant's,
+and checks that none is lost.
 
 The chat is rendered as it is, and again with a numbered mark at the end of each turn's text. The marks show where each
 turn stands, or that the template left it out. The template's header and stop token then bound the assistant's turns.

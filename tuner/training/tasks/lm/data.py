@@ -1,4 +1,6 @@
-"""Defines the keys of `train: lm`, and stores its text as blocks of tokens in files that the workers share."""
+"""This module defines the keys of `train: lm`,
+and stores its text as blocks of tokens in files that the workers share.
+"""
 
 import functools
 import itertools

@@ -1,4 +1,4 @@
-"""Adapts a causal language model and its data to the training loop."""
+"""This module adapts a causal language model and its data to the training loop."""
 
 from typing import Any
 

@@ -1,4 +1,6 @@
-"""Renders a chat with the model's own template, and learns from small chats how that template frames a turn."""
+"""This module renders a chat with the model's own template,
+and learns from small chats how that template frames a turn.
+"""
 
 import contextlib
 import functools

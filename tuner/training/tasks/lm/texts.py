@@ -1,4 +1,4 @@
-"""Reads what a language model learns from: running text, records, prompts with responses, and chats."""
+"""This module reads what a language model learns from: running text, records, prompts with responses, and chats."""
 
 import contextlib
 import functools
@@ -13,14 +13,21 @@ from tuner.files import read_lines, read_text
 from tuner.space.document import Settings
 from tuner.training.data.arrow import arrow_records, is_arrow
 from tuner.training.data.source import Dataset, name_of
-from tuner.training.data.tables import NoHeaderError, TableRow, column_name, json_records, read_records
+from tuner.training.data.tables import (
+    JSON_SUFFIXES,
+    NoHeaderError,
+    TableRow,
+    column_name,
+    has_several_columns,
+    json_records,
+    read_records,
+)
 from tuner.training.tasks.lm.turns import ChatError, Turn, is_chat, name_results, parsed, read_tools, read_turns
 
 _PIECE = 2**16  # characters. A tokenizer takes some 200 bytes for each that it is given at once
 _CONTEXT = 32
 # Where no tokenizer joins the two sides: between words, after a single line end, or before Chinese punctuation.
 _SEAM = re.compile(r"(?<=\w)(?= \w|[，。、])|(?<=\S\n)(?=\w)")
-_JSON = (".jsonl", ".json", ".ndjson")
 _TABLES = (".csv", ".tsv")
 # These are the usual names of each column.
 _NAMES = {
@@ -37,6 +44,7 @@ _NAMES = {
 }
 _COMPANIONS = ("system", "history", "tools", "instruction", "input")  # these add to a form, and the others are one
 _MEDIA = ("images", "image", "videos", "video", "audios", "audio")
+_NAME_THEM = "Name the row's parts in data.columns"
 _OF_PREFERENCES = (
     "Training on that as text would teach the bad answers too. For DPO or KTO, write a config for TRL, "
     "and run `tuner init --from` on it."
@@ -139,7 +147,7 @@ def read_examples(
 
 def reading_notes(source: Dataset | str, role: str, columns: Columns) -> list[str]:
     """Return notes on a source that the user may have meant to be read in another way."""
-    if not is_arrow(source) and Path(name_of(source)).suffix.lower() not in (*_JSON, *_TABLES):
+    if not is_arrow(source) and Path(name_of(source)).suffix.lower() not in (*JSON_SUFFIXES, *_TABLES):
         return []
     records = _records(source, role, columns, [])
     if records is None:
@@ -162,7 +170,7 @@ def _records(source: Dataset | str, role: str, columns: Columns, notes: list[str
     path = Path(name_of(source))
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file, or for a dataset write {{dataset: {path.name}}}.")
-    if path.suffix.lower() in _JSON:
+    if path.suffix.lower() in JSON_SUFFIXES:
         return json_records(path, read_lines(path))
     read = functools.partial(read_records, path, notes=notes, keeps_spaces=True)
     if columns.form:
@@ -174,6 +182,11 @@ def _records(source: Dataset | str, role: str, columns: Columns, notes: list[str
     with contextlib.suppress(NoHeaderError):  # two names show a header below any title
         if is_table or _has_a_tab_at_its_start(path):
             return read([["prompt", "instruction"], ["output", *_NAMES["response"]]], is_table=is_table)
+    if is_table and has_several_columns(path):
+        raise InputError(
+            f"{path}:1: no header names a text, or a prompt and a response. Name your columns in data.columns, "
+            "as in {prompt: question, response: answer}. To train on the file as plain text, call it .txt."
+        )
     return None
 
 
@@ -243,14 +256,17 @@ class _Row:
         """Raise if a column that holds a part of the example is left over. One that repeats the others may be."""
         kinds = _COMPANIONS if self._columns.form else _NAMES
         known = {*_MEDIA, *(name for kind in kinds for name in _NAMES[kind])}
+        known |= {column_name(name) for kind in kinds for name in self._columns.names(kind)}
         for name in known.intersection(self.unread()):
             left = "\n".join(_texts_in(parsed(self._record.get(name)))).strip()
             taken = [text.strip() for cell in self._taken.values() for text in _texts_in(parsed(cell))]
             is_in_the_rest = all(text.strip() in "\n".join(taken) for text in _texts_in(parsed(self._record.get(name))))
             holds_the_rest = name == "text" and all(text in left for text in taken)  # as Alpaca's own `text` does
             if (name in _MEDIA and self._record.get(name)) or not (is_in_the_rest or holds_the_rest):
+                is_system = self.form == "pair" and name in map(column_name, self._columns.names("system"))
+                fix = "For a chat, name the prompt as data.columns.instruction" if is_system else _NAME_THEM
                 raise InputError(
-                    f"{self._place}: its `{name}` would go unused. Name the row's parts in data.columns, "
+                    f"{self._place}: its `{name}` would go unused. {fix}, "
                     f"or leave it out with data.columns.ignore: [{name}]"
                 )
 

@@ -1,4 +1,6 @@
-"""Reads a chat's turns and tools in OpenAI's, ShareGPT's or TRL's terms, and gives them one form for the template."""
+"""This module reads a chat's turns and tools in OpenAI's, ShareGPT's or TRL's terms,
+and gives them one form for the template.
+"""
 
 import contextlib
 import json

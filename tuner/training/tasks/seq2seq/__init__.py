@@ -1,1 +1,1 @@
-"""Trains a transformer from scratch, or a pretrained encoder-decoder, on parallel text."""
+"""This package trains a transformer from scratch, or a pretrained encoder-decoder, on parallel text."""

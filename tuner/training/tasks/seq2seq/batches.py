@@ -1,4 +1,4 @@
-"""Makes batches of sentence pairs, and limits the length of their translations."""
+"""This module makes batches of sentence pairs, and limits the length of their translations."""
 
 import numpy as np
 

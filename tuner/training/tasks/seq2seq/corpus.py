@@ -1,4 +1,4 @@
-"""Reads parallel text from two aligned files, a table, a dataset, or the example words."""
+"""This module reads parallel text from two aligned files, a table, a dataset, or the example words."""
 
 import importlib.metadata
 import itertools
@@ -16,8 +16,8 @@ from tuner.space.document import Settings
 from tuner.space.paths import EXAMPLE_PREFIX
 from tuner.training.data.arrow import arrow_records, is_arrow
 from tuner.training.data.source import Dataset, name_of
-from tuner.training.data.tables import Row, TableRow, column_name, json_records, split_rows
-from tuner.training.tasks.seq2seq.header import headings_in, spellings_of
+from tuner.training.data.tables import JSON_SUFFIXES, Row, TableRow, column_name, json_records, split_rows
+from tuner.training.tasks.seq2seq.header import headings_in, names_the_target_first, spellings_of
 
 Corpus = Dataset | tuple[str, ...]
 """A corpus is a dataset, one table, or a file for each side."""
@@ -78,7 +78,7 @@ class Reader:
         if second:
             return _aligned(path, Path(name_of(second[0])), notes)
         lines = read_lines(path, notes)
-        if path.suffix.lower() in (".jsonl", ".json", ".ndjson"):
+        if path.suffix.lower() in JSON_SUFFIXES:
             return self._from_records(json_records(path, lines))
         return self._from_table(path, lines, notes)
 
@@ -109,7 +109,7 @@ class Reader:
             yield Pair(source, target, record.place, record.place)
 
     def _from_table(self, path: Path, lines: list[str], notes: list[str]) -> Iterator[Pair]:
-        delimiter = _delimiter(path, lines)
+        delimiter = _delimiter(path, lines, self._namings())
         rows = split_rows(path, lines, delimiter, notes)
         layout = self._layout(path, rows, notes)
         for number, cells in rows[layout.first_row :]:
@@ -140,6 +140,8 @@ class Reader:
         number, first = rows[index]
         columns = headings_in(first, [cells for _, cells in rows[index + 1 : 100]])
         if len(columns) == 2:
+            if names_the_target_first((first[columns[0]], first[columns[1]]), self.languages):
+                columns.reverse()
             source, target = (first[column] for column in columns)
             notes.append(f"{path}:{number} is taken for a header: the source is {source}, and the target {target}.")
             return _Layout(index + 1, columns[0], columns[1], len(first))
@@ -152,10 +154,13 @@ def sources_of(corpus: Corpus | None) -> tuple[Dataset | str, ...]:
     return (corpus,) if isinstance(corpus, Dataset) else corpus or ()
 
 
-def _delimiter(path: Path, lines: list[str]) -> str:
-    """Choose the delimiter. For CSV it is, of those that most lines have, the one that is rarest in text."""
+def _delimiter(path: Path, lines: list[str], namings: list[tuple[str, str]]) -> str:
+    """Choose the delimiter. For CSV it is the header's, or of those that most lines have the one rarest in text."""
     if path.suffix.lower() != ".csv":
         return "\t"
+    for line, mark, naming in itertools.product(lines[:10], _DELIMITERS, namings):
+        if set(map(column_name, naming)) <= set(map(column_name, line.split(mark))):
+            return mark
     sample = [line for line in lines[:50] if line.strip()]
     return next((mark for mark in _DELIMITERS if sum(mark in line for line in sample) > len(sample) / 2), ",")
 

@@ -1,4 +1,6 @@
-"""Defines the keys of `train: seq2seq`, and stores its data as token ids in files that the workers share."""
+"""This module defines the keys of `train: seq2seq`,
+and stores its data as token ids in files that the workers share.
+"""
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""Recognises language names and codes in a table's header."""
+"""This module recognises language names and codes in a table's header."""
 
 import functools
 import re
@@ -8,7 +8,8 @@ from tuner.training.data.tables import column_name
 
 # de, en-US, eng_Latn. Three letters alone are too often a word.
 _CODE = re.compile(r"[a-z]{2}|[a-z]{2,3}_(?:[a-z]{2}|[a-z]{4})")
-_LABELS = {"sentence", "text", "translation", "original", "source", "target", "src", "tgt", "trg", "lang", "language"}
+_SIDES = ({"source", "src", "original"}, {"target", "tgt", "trg"})
+_LABELS = {"sentence", "text", "translation", "lang", "language", *_SIDES[0], *_SIDES[1]}
 
 
 @functools.cache
@@ -19,13 +20,23 @@ def _languages() -> dict[str, str]:
     return {code: column_name(name) for code, name in Locale("en").languages.items()}
 
 
-def spellings_of(language: str) -> tuple[str, str, str]:
-    """Return three spellings of a language, such as deu_Latn, de and german."""
+def spellings_of(language: str) -> tuple[str, str, str, str]:
+    """Return four spellings of a language, such as deu_Latn, deu, de and german."""
     from babel.core import get_global
 
-    code = language.partition("_")[0]
-    code = get_global("language_aliases").get(code, code)
-    return language, code, _languages().get(code, code)
+    own = language.partition("_")[0]
+    code = get_global("language_aliases").get(own, own)
+    return language, own, code, _languages().get(code, code)
+
+
+def names_the_target_first(headings: tuple[str, str], languages: tuple[str | None, str | None]) -> bool:
+    """Say whether two headings show the target on the left, by the languages that are set or by the sides' names."""
+    left, right = ({column_name(cell), *re.split(r"[\W\d_]+", column_name(cell))} for cell in headings)
+    source, target = ({*map(column_name, spellings_of(one))} if one else set() for one in languages)
+    for sources, targets in ((source - target, target - source), _SIDES):
+        if (left | right) & (sources | targets):
+            return bool(left & targets or right & sources)
+    return False
 
 
 def _is_heading(cell: str, codes_count: bool) -> bool:

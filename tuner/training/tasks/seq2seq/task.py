@@ -1,4 +1,4 @@
-"""Builds the from-scratch or pretrained task, whichever fits the data's tokens."""
+"""This module builds the from-scratch or pretrained task, whichever fits the data's tokens."""
 
 import torch
 

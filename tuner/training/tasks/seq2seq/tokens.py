@@ -1,4 +1,4 @@
-"""Tokenizes pairs for a pretrained encoder-decoder: T5, Marian, mBART, NLLB and their relatives."""
+"""This module tokenizes pairs for a pretrained encoder-decoder: T5, Marian, mBART, NLLB and their relatives."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Adapts a pretrained encoder-decoder and its data to the training loop."""
+"""This module adapts a pretrained encoder-decoder and its data to the training loop."""
 
 from typing import Any
 

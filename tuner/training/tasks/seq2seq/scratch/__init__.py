@@ -1,1 +1,1 @@
-"""Trains a transformer from scratch, with a vocabulary that is learnt from the text."""
+"""This package trains a transformer from scratch, with a vocabulary that is learnt from the text."""

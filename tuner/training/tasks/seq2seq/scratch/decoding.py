@@ -1,4 +1,7 @@
-"""Decodes by greedy or beam search. Each sentence has its own length limit, so its batch changes nothing."""
+"""This module decodes by greedy or beam search.
+
+Each sentence has its own length limit, so its batch changes nothing.
+"""
 
 import math
 

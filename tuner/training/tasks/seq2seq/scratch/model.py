@@ -1,4 +1,4 @@
-"""Implements a pre-norm encoder-decoder transformer, with a key-value cache for decoding."""
+"""This module implements a pre-norm encoder-decoder transformer, with a key-value cache for decoding."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Adapts the from-scratch seq2seq model and its data to the training loop."""
+"""This module adapts the from-scratch seq2seq model and its data to the training loop."""
 
 import json
 from pathlib import Path

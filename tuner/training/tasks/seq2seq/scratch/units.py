@@ -1,4 +1,4 @@
-"""Converts text to token ids and back, by words, characters or SentencePiece."""
+"""This module converts text to token ids and back, by words, characters or SentencePiece."""
 
 import io
 import json
