@@ -88,7 +88,7 @@ class Round:
             self._driver.kill()
             self._driver.wait()
         self._driver = None
-        self.counts["processes left"] += _strays(self._marker, family)
+        self.counts["processes left"] += strays(self._marker, family)
         self._copier.wait()
         self._take_stock()
 
@@ -127,7 +127,7 @@ class Round:
         self.counts["finished trials repeated"] += sum(starts[x] > n for x, n in self._starts_when_finished.items())
 
 
-def _strays(marker: str, family: set[psutil.Process]) -> int:
+def strays(marker: str, family: set[psutil.Process]) -> int:
     """Processes of the search that are still there ten seconds after it. They are then ended."""
     deadline = time.monotonic() + 10
     while True:

@@ -1,7 +1,4 @@
-"""The cost of an epoch of whisper-tiny, with its validation and its checkpoint. Each side is a `tuner train`.
-
-`frozen` sets a frozen encoder against another copy of tuner, and `lora` sets LoRA against full fine-tuning.
-"""
+"""The cost of an epoch of whisper-tiny, with its validation and checkpoint: in full, with LoRA, and frozen."""
 
 import argparse
 import csv
@@ -16,18 +13,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).parents[2]
 
-
-def measure(name: str, config: dict[str, Any], source: Path = ROOT) -> float:
-    """Prints its figures, and returns the median seconds of the epochs after the first."""
+def measure(name: str, config: dict[str, Any]) -> None:
+    """Run `tuner train`, and print the median seconds of the epochs after the first."""
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "out")
         Path(folder, "config.json").write_text(json.dumps(config | {"keep_checkpoints": config["max_epochs"]}))
         words = [sys.executable, "-m", "tuner", "train", "config.json", "--out", out]
         began = time.time()
-        environment = os.environ | {"PYTHONPATH": str(source.absolute())}
-        process = subprocess.Popen(words, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+        process = subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"{name} failed")
@@ -42,15 +36,12 @@ def measure(name: str, config: dict[str, Any], source: Path = ROOT) -> float:
         f"peak {usage.ru_maxrss / 1e6:.2f} GB; a checkpoint {size / 1e6:.0f} MB; WER {wers}",
         flush=True,
     )
-    return seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["frozen", "lora"])
     parser.add_argument("train", type=Path)
     parser.add_argument("dev", type=Path)
-    parser.add_argument("--against", type=Path, help="for frozen: a folder that holds another version of tuner/")
     parser.add_argument("--short-window", action="store_true")
     parser.add_argument("--language", default="it")
     parser.add_argument("--clips", type=int, help="to train on")
@@ -71,15 +62,9 @@ def main() -> None:
         "beam_size": 1,
         "threads": args.threads,
     }
-    if args.what == "lora":
-        measure("full", config)
-        measure("LoRA", config | {"lora": {"rank": 16}, "learning_rate": 1e-3})
-    elif args.against:
-        before = measure("the other version", config | {"freeze_encoder": True}, args.against)
-        now = measure("this one", config | {"freeze_encoder": True})
-        print(f"{before / now:.1f} times as fast")
-    else:
-        parser.error("frozen needs --against")
+    measure("full", config)
+    measure("LoRA", config | {"lora": {"rank": 16}, "learning_rate": 1e-3})
+    measure("frozen encoder", config | {"freeze_encoder": True})
 
 
 if __name__ == "__main__":
