@@ -18,6 +18,7 @@ from tuner.trainers.inspect.starter import rate_range
 
 _EVALUATIONS = 8  # a run, unless the file's own number suits
 _SUITABLE_EVALUATIONS = range(4, 21)  # enough to prune by, and not so many that saving at each takes long
+_NUMBERS = ("learning_rate", "warmup_steps", "warmup_ratio", "max_grad_norm", "max_steps", "num_train_epochs")
 _COUNTS_EVALUATIONS = ("early_stopping_patience", "early_stopping_steps")
 
 
@@ -63,6 +64,8 @@ def space_from(path: Path, command: str | None = None) -> Starter:
             f"{path} resumes from a checkpoint, whose own learning rate would replace each trial's. "
             "Remove resume_from_checkpoint. To start from its weights, name it as the model."
         )
+    if quoted := [key for key in _NUMBERS if isinstance(config.get(key), str)]:
+        raise InputError(f"{path}: {quoted[0]} must be a number, but is the text {config[quoted[0]]!r}.")
     count, in_trials = _evaluations(config, frontend)
     space, defaults = _ranges(config, frontend, command, path)
     lines = [

@@ -82,6 +82,7 @@ def test_a_script_needs_its_command_and_keeps_its_own_evaluations_and_metric(ini
         (TRL | {"dataset_name": "data"}, "data/test.jsonl"),
         (TRL | {"lr_scheduler_type": "reduce_lr_on_plateau"}, "counts its evaluations"),
         (FACTORY | {"resume_from_checkpoint": "saves/checkpoint-500"}, "Remove resume_from_checkpoint"),
+        (TRL | {"warmup_steps": "20"}, "warmup_steps must be a number"),
         (TRL | {"loss_type": "sigmoid"}, "--command"),
         (TRL | {"teacher_model_name_or_path": "t"}, "--command"),
     ],

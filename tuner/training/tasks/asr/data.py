@@ -1,5 +1,6 @@
 """This module defines the keys of `train: asr`, and reads and checks its recordings and transcripts."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -107,17 +108,16 @@ class Data(tasks.Data):
         train = self.splits["train"]
         first = train.clips[0]
         assert isinstance(first, Clip)
-        shown = [(first.place, f"{first.path.name} → {self._spelt(train)}")]
+        shown = [(first.place, f"{first.path.name} → {self._decoded(train)}")]
         if self.joined:
-            shown.append(("clips that are joined, with timestamps", self._spelt(self.joined)))
+            shown.append(("clips that are joined, with timestamps", self._decoded(self.joined)))
         return shown
 
-    def _spelt(self, split: Split) -> str:
+    def _decoded(self, split: Split) -> str:
         options = {"decode_with_timestamps": True} if self.window else {"group_tokens": False}
-        prompt, labels = (
-            self.labeller.tokenizer.decode(ids, clean_up_tokenization_spaces=False, **options)
-            for ids in (*(split.prompts or [[]])[:1], split.labels[0])
-        )
+        tokenizer = copy.copy(self.labeller.tokenizer)
+        tokenizer.clean_up_tokenization_spaces = False  # as an argument, it does not reach the text between timestamps
+        prompt, labels = (tokenizer.decode(ids, **options) for ids in (*(split.prompts or [[]])[:1], split.labels[0]))
         return prompt + tasks.in_the_loss(labels)
 
 
