@@ -92,11 +92,13 @@ tell(trainer)
     assert (tmp_path / "ledger").read_text().split() == [str(tmp_path / "trial"), str(tmp_path / "trial/fold1-1")]
 
 
-def test_the_report_file_moves_with_an_output_folder_that_the_script_names_itself(tmp_path):
-    code = """
+@pytest.mark.parametrize("folder", ["args.output_dir", "'out'"])
+def test_the_report_file_is_read_whether_or_not_it_moves_with_the_output_folder(tmp_path, folder):
+    (tmp_path / "out").mkdir()
+    code = f"""
 import os, transformers
-folder = transformers.TrainingArguments("out", use_cpu=True).output_dir
-print("epoch 1 val_loss=3", file=open(os.path.join(folder, "log.txt"), "w"))
+args = transformers.TrainingArguments("out", use_cpu=True)
+print("epoch 1 val_loss=3", file=open(os.path.join({folder}, "log.txt"), "w"))
 """
     assert Worker(tmp_path, code, output={"file": "out/log.txt"}, max_epochs=1).run().curve == [3]
 
@@ -129,13 +131,15 @@ if trainer.is_world_process_zero():
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_lightning_script_is_paused_and_promoted_and_writes_nothing_of_the_users(tmp_path, ranks, monkeypatch):
     monkeypatch.setenv("MASTER_PORT", free_port())
-    mine = users_model(tmp_path)
+    users_model(tmp_path)
+    (tmp_path / "out/last.ckpt").write_text("mine, which no trial may load")
+    mine = files_in(tmp_path / "out")
     code = f"""{WITHOUT_TUNER}
 import json, os, lightning
 from tests.helpers.lightning_script import fit
 saver = lightning.pytorch.callbacks.ModelCheckpoint("out", "model", enable_version_counter=False)
 lightning.LightningModule.configure_callbacks = lambda self: [saver] if {ranks} == 1 else []
-truth = fit(lightning, callbacks=[saver] if {ranks} == 2 else [], enable_checkpointing=True, devices={ranks})
+truth = fit(lightning, "last", callbacks=[saver] if {ranks} == 2 else [], enable_checkpointing=True, devices={ranks})
 assert os.environ.get("LOCAL_RANK", "0") != "0" or os.path.exists(saver.best_model_path)
 assert "trial" in saver.best_model_path.split("/")
 if os.environ.get("LOCAL_RANK", "0") == "0":

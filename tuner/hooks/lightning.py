@@ -30,7 +30,7 @@ class Reporter:
     def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
         """Record this update's learning rate, because the scheduler has moved on by the end of the epoch."""
         rates = [group["lr"] for optimizer in trainer.optimizers for group in optimizer.param_groups]
-        self._rate = max(map(float, rates), default=None)
+        self._rate = max((float(rate) for rate in rates if rate is not None), default=None)  # Adafactor has none
 
     def on_validation_end(self, trainer: Any, *_: Any) -> None:
         if trainer.state.fn != "fit" or trainer.sanity_checking:
@@ -120,6 +120,7 @@ def _with_trial_dir(original: Any, trainer: Any, *arguments: Any, **options: Any
 
 def _fit(original: Any, trainer: Any, *arguments: Any, **options: Any) -> Any:
     global _fits
+    _move_checkpoints(trainer)  # before Lightning looks for "last" there
     is_a_finder = any(getattr(callback, "_early_exit", False) for callback in trainer.callbacks)  # as `lr_find` is
     trainer.tuner_reporter = None if is_a_finder else _Listener()
     if is_a_finder or trainer.num_nodes > 1 or not program.may_report():
@@ -142,13 +143,13 @@ def _resume(call: inspect.BoundArguments) -> None:
 
 
 def _move_checkpoints(trainer: Any) -> None:
-    for number, saver in enumerate(trainer.checkpoint_callbacks):
+    for number, saver in enumerate([] if program.knows_tuner() else trainer.checkpoint_callbacks):
         if not (getattr(saver, "dirpath", None) and program.is_the_trials(saver.dirpath)):
             saver.dirpath = str(session.trial_dir() / f"checkpoints{number or ''}")
 
 
 def _around_callbacks(original: Any, trainer: Any, hook_name: str, *arguments: Any, **options: Any) -> Any:
-    if hook_name == "setup" and not program.knows_tuner():  # by then the module has added its own callbacks
+    if hook_name == "setup":  # by then the module has added its own callbacks
         _move_checkpoints(trainer)
     result = original(trainer, hook_name, *arguments, **options)
     method = getattr(getattr(trainer, "tuner_reporter", None), hook_name, None)

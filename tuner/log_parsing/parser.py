@@ -64,7 +64,11 @@ class LogParser:
 
     def feed_entries(self, entries: Iterable[logged.Entry]) -> None:
         for source, line in logged.lines_of(entries):
-            self._add_line(source, line)
+            lacks_one = source == logged.LIGHTNING and not all(
+                find_key(name, line.values) for name in self._spec.side_metrics
+            )
+            if not lacks_one:  # the program may print what its module does not log
+                self._add_line(source, line)
 
     def close(self, has_ended_well: bool, is_whole: bool = True) -> None:
         """Report what is left. A run that was resumed is not whole, so its count of epochs says nothing."""

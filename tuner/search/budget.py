@@ -169,9 +169,10 @@ class Budget:
         """Say whether a config that a person added may start. No limit but `search.trainings` holds it back."""
         return self._left_for_trials() >= self._whole_run()
 
-    def is_whole_run(self, trial: Trial) -> bool:
-        """Say whether the trial has as many epochs as each that ended by itself, and so is about to end too."""
-        return {other.epochs for other in self._record.trials if other.state == "completed"} == {trial.epochs}
+    def ends_with(self, trial: Trial) -> bool:
+        """Say whether the budget is spent just as the trial reaches the length at which the others all ended."""
+        lengths = [other.epochs for other in self._record.trials if other.state == "completed"]
+        return len(lengths) > 1 and set(lengths) == {trial.epochs} and self._left(trial) < 1
 
     def _whole_run(self) -> int:
         """Return the epochs that a trial is taken to need: `max_epochs`, or fewer if the training ends by itself."""

@@ -344,7 +344,7 @@ class Search:
         can_pause = bool(trial.can_resume) and trial.last_saved_epoch == trial.epochs
         decision = self._ask_pruner(trial, can_pause) if may_prune else Decision(Action.CONTINUE, "it has yet to save")
         if decision.goes_on and not self.budget.allows_epoch(trial, self._favourite()):
-            if trial in self._running and self.budget.is_whole_run(trial):
+            if may_prune and trial in self._running and self.budget.ends_with(trial):
                 return self._complete(trial, "search.trainings ran out at its last epoch")
             is_worth_pausing = can_pause and trial.role == "search" and self.pruner and self.pruner.promotes
             decision = Decision(Action.PAUSE if is_worth_pausing else Action.STOP, OUT_OF_BUDGET)

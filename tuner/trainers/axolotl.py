@@ -22,7 +22,7 @@ SIGNS = Signs(
     schedule_key="lr_scheduler",
     distinctive={"sequence_len", "sample_packing", "val_set_size", "evals_per_epoch", "saves_per_epoch"},
     common={"base_model", "micro_batch_size"},
-    contrary={"schedule", "scheduling", "lr_scheduler_type"},
+    contrary={"schedule", "scheduling", *_RENAMED},
 )
 _USUAL_WARMUP = 0.03
 _LONGEST_USUAL_WARMUP = 100

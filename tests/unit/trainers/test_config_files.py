@@ -268,3 +268,8 @@ def test_llamafactorys_warmup_rank_and_length_go_into_trls_keys(export, tmp_path
     got = yaml.safe_load(export(config, "--into", tmp_path / "c.yaml", tuned=["warmup_ratio", "lora_rank"])[0])
     assert (got["warmup_steps"], got["lora_r"], got["num_train_epochs"]) == (0.2, 8, 3)
     assert not {"warmup_ratio", "lora_rank", "max_steps"} & got.keys()
+
+
+def test_a_trainer_script_that_borrows_axolotls_keys_keeps_the_trainers_schedule(export):
+    config = SCRIPT | {"base_model": "m", "val_set_size": 100, "learning_rate": 1e-4}
+    assert "cosine" not in export(config, "--to", "hf", tuned=["learning_rate"])[0]

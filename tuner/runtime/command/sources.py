@@ -24,7 +24,7 @@ class Sources:
     def __init__(self, spec: Spec, invocation: Invocation, parser: LogParser, private: Path) -> None:
         self.parser = parser
         self._words = [word for name in (spec.metric, *spec.side_metrics) for word in words_for(name)]
-        self._tail = Tail(invocation.output_file) if invocation.output_file else None
+        self._tails = [Tail(invocation.output_file)] if invocation.output_file else []
         # Whoever sets `output` has said where the reports are.
         self._hook_file = HookFile(private / "logged") if spec.output == OutputSettings() else None
         self._event_files = EventFiles(invocation.trial_dir)
@@ -43,12 +43,16 @@ class Sources:
         }
 
     def follow_move(self, asked: Path, own: Path) -> None:
-        """Read `output.file` in the trial's own folder, if it lay in the one that a hook has replaced."""
-        if self._tail and self._tail.path.is_relative_to(asked) and not self._tail.path.is_relative_to(own):
-            self._tail = Tail(own / self._tail.path.relative_to(asked))
+        """Read `output.file` in the trial's own folder too, if it lies in the one that a hook has replaced."""
+        if (
+            len(self._tails) == 1
+            and (path := self._tails[0].path).is_relative_to(asked)
+            and not path.is_relative_to(own)
+        ):
+            self._tails.append(Tail(own / path.relative_to(asked)))
 
     def on_output(self, stream: int, data: bytes) -> None:
-        if not self._tail:
+        if not self._tails:
             self.parser.feed_output(stream, data)
 
     def poll(self, is_last: bool = False) -> None:
@@ -56,9 +60,9 @@ class Sources:
         if now < self._polled_at + _POLL_SECONDS and not is_last:
             return
         self._polled_at = now
-        if self._tail:
-            for data in self._tail.read():
-                self.parser.feed_output(self._tail, data)
+        for tail in self._tails:
+            for data in tail.read():
+                self.parser.feed_output(tail, data)
         if self._hook_file is None:
             return
         self.parser.feed_entries(self._hook_file.read(self._words))

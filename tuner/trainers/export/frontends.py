@@ -25,9 +25,10 @@ def in_its_names(frontend: Frontend, values: dict[str, Any], removals: list[str]
 
 def from_another(source: Frontend, config: Config, into: Config, values: dict[str, Any]) -> dict[str, Any]:
     """Return the values that a front end's config passes on, without its own keys and with the length of its run."""
-    kept = {key: value for key, value in values.items() if key not in source.lora_keys.values()}
-    if source.warmup_share_key in kept and source.warmup_share_key not in into:  # transformers 5 has no such argument
-        kept["warmup_steps"] = kept.pop(source.warmup_share_key)
+    kept = {key: value for key, value in values.items() if key in into or key not in source.lora_keys.values()}
+    if source.warmup_share_key == "warmup_ratio" and "warmup_ratio" in kept.keys() - into.keys():
+        share = kept.pop("warmup_ratio")  # transformers 5 has no such argument
+        kept["warmup_steps"] = kept.get("warmup_steps") or share
     if config.get("max_steps", -1) > 0:
         return kept | {"max_steps": config["max_steps"]}
     return kept | {"max_steps": None, "num_train_epochs": config.get("num_train_epochs", _EPOCHS)}
