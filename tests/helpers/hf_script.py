@@ -30,6 +30,7 @@ if __name__ == "__main__":
     if "--callback=True" in rest:
         import tuner.hf
 
+        parsed.weight_decay = 1e-3  # a search whose trials agree to the last digit has no result
         train(parsed, [tuner.hf.ReportCallback()])
     else:
         train(parsed)

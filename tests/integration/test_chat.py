@@ -102,7 +102,7 @@ def test_a_thought_is_learnt_whole_and_a_turn_without_weight_is_not(tmp_path):
 
 
 def test_what_could_be_read_in_two_ways_is_read_as_text_with_a_note(llama, tmp_path):
-    (tmp_path / "a.tsv").write_text("go\tto\ntext\tb\n")
+    (tmp_path / "a.tsv").write_text("go\tto\ntext\tb\nno more\n")
     rows = jsonl(tmp_path, {"text": "go to", "prompt": "go", "completion": " to"})
     for source, words in {str(tmp_path / "a.tsv"): "read as plain text", rows: "read by its `text`"}.items():
         config = config_of(llama, source)

@@ -192,9 +192,8 @@ def test_a_frozen_raylet_ends_the_search(tmp_path, presses_ctrl_c):
 
 
 def test_the_final_scoring_has_a_time_limit(tmp_path, parallel_text):
-    keys = {"max_epochs": 1, "space": {"grad_clip": {"choices": [2]}}, "search": {"trial_timeout": 600}}
-    write_project(tmp_path, train="seq2seq", config=parallel_text, **keys)
-    limits = "tuner.runtime.driver.scoring.time_limit.__defaults__ = (0,)"
+    write_project(tmp_path, train="seq2seq", config=parallel_text, max_epochs=1, space={"grad_clip": {"choices": [2]}})
+    limits = "tuner.runtime.driver.scoring.time_limit = lambda *_: 0"
     output = subprocess.check_output(impatient(limits), cwd=tmp_path, text=True, timeout=200)
     assert "could not be scored (it took over" in output
     assert "have yet to be made. To make them: " in output
