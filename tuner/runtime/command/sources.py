@@ -44,11 +44,10 @@ class Sources:
 
     def follow_move(self, asked: Path, own: Path) -> None:
         """Read `output.file` in the trial's own folder too, if it lies in the one that a hook has replaced."""
-        if (
-            len(self._tails) == 1
-            and (path := self._tails[0].path).is_relative_to(asked)
-            and not path.is_relative_to(own)
-        ):
+        if len(self._tails) != 1:
+            return
+        path = self._tails[0].path.resolve()
+        if path.is_relative_to(asked) and not path.is_relative_to(own):
             self._tails.append(Tail(own / path.relative_to(asked)))
 
     def on_output(self, stream: int, data: bytes) -> None:
@@ -80,7 +79,7 @@ class Tail:
     """A tail reads what is new in a file that a program appends to, or writes again."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path.resolve()
+        self.path = path
         self._size = 0
         self._modified_at = 0
         self._seen = b""

@@ -29,7 +29,7 @@ def from_another(source: Frontend, config: Config, into: Config, values: dict[st
     if source.warmup_share_key == "warmup_ratio" and "warmup_ratio" in kept.keys() - into.keys():
         share = kept.pop("warmup_ratio")  # transformers 5 has no such argument
         kept["warmup_steps"] = kept.get("warmup_steps") or share
-    if config.get("max_steps", -1) > 0:
+    if (config.get("max_steps") or -1) > 0:
         return kept | {"max_steps": config["max_steps"]}
     return kept | {"max_steps": None, "num_train_epochs": config.get("num_train_epochs", _EPOCHS)}
 
