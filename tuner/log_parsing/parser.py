@@ -64,10 +64,8 @@ class LogParser:
 
     def feed_entries(self, entries: Iterable[logged.Entry]) -> None:
         for source, line in logged.lines_of(entries):
-            lacks_one = source == logged.LIGHTNING and not all(
-                find_key(name, line.values) for name in self._spec.side_metrics
-            )
-            if not lacks_one:  # the program may print what its module does not log
+            # The program may print what its Lightning module does not log.
+            if source != logged.LIGHTNING or self._spec.has_side_metrics(line.values):
                 self._add_line(source, line)
 
     def close(self, has_ended_well: bool, is_whole: bool = True) -> None:

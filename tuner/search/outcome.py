@@ -62,9 +62,12 @@ def summarize(run: RunFolder) -> Result:
     return outcome_of(run).result
 
 
-def leader(spec: Spec, record: Record) -> Trial | None:
-    """Return the winner so far, unless a trial that has not ended is ahead of it."""
-    winner = _standings(spec, record)[0]
+def leader(spec: Spec, record: Record, result: Result | None = None) -> Trial | None:
+    """Return the winner so far, unless a trial that has not ended is ahead of it. A `result` spares finding that."""
+    if result is None:
+        winner = _standings(spec, record)[0]
+    else:
+        winner = record.trials[result.best.trial] if result.best else None
     under_way = [trial for trial in record.trials if not trial.has_ended and trial.value is not None]
     able = [trial for trial in under_way if not constraints.violation(spec, trial)]
     return min([winner, *able] if winner else able, key=lambda trial: trial.rank, default=None)

@@ -173,11 +173,13 @@ class Search:
         return self._resume(trial) if trial else None
 
     def _trial_to_promote(self) -> Trial | None:
+        if not (self.pruner and self.pruner.promotes):
+            return None
         allows_any = self.budget.allows_promotion()
         if not (allows_any or self.budget.owes_a_whole_trial()):
             return None
         may_start = self._may_start()
-        if self.pruner is None or (may_start and self.budget.is_probing()):
+        if may_start and self.budget.is_probing():
             return None
         favourite = self._favourite()
         if favourite and favourite.state == "paused" and self._can_resume(favourite):

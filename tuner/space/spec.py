@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
-from tuner.curves import Goal, Mode, known_mode
+from tuner.curves import Goal, Mode, find_key, known_mode
 from tuner.errors import SettingError
 from tuner.space import dotted
 from tuner.space.conditions import Conditions
@@ -326,6 +326,10 @@ class Spec(Settings):
         """Say whether the sampler could have drawn this config."""
         values = self.values_of(params)
         return not self.conditions.missing(values) and all(self.space[key].holds(v) for key, v in values.items())
+
+    def has_side_metrics(self, values: Mapping[str, float]) -> bool:
+        """Say whether a report holds every value that the constraints and the second objective need."""
+        return all(find_key(name, values) for name in self.side_metrics)
 
     @property
     def side_metrics(self) -> list[str]:

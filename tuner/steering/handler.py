@@ -76,7 +76,7 @@ class RequestHandler:
 
     @contextlib.contextmanager
     def in_background(self) -> Iterator[None]:
-        """Reply while the caller waits for something else. The caller must leave the search alone meanwhile."""
+        """Answer while the caller waits for something else. The caller must leave the search alone meanwhile."""
         is_over = threading.Event()
 
         def serve() -> None:

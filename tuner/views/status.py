@@ -37,7 +37,7 @@ class Status:
     @classmethod
     def of(cls, run: RunFolder, is_live: bool, result: Result | None = None) -> Self:
         result = result or summarize(run)
-        first = leader(run.spec, run.record)
+        first = leader(run.spec, run.record, result)
         if is_live:
             phase, warning = phase_of_driver(run)
             waiting = _waiting_requests(run) if warning or phase in ("scoring", "saving") else []

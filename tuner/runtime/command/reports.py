@@ -89,8 +89,7 @@ class Reports:
         if self._hooks_key:
             return self._hooks_key in scores
         found = [match.key for match in matches(self._spec.metric, Line("", scores)) if match.rank < MatchRank.OF_TEST]
-        has_side_metrics = all(find_key(name, scores) for name in self._spec.side_metrics)
-        if not (found and has_side_metrics and self.reads_output) or self._has_read_in_training:
+        if not (found and self._spec.has_side_metrics(scores) and self.reads_output) or self._has_read_in_training:
             return False
         held_out = [key for key in found if is_marked_held_out(key)]
         self._hooks_key = (held_out or found)[0]

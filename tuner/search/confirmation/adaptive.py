@@ -25,8 +25,8 @@ _RISK_OF_A_CHANGE = 0.1  # that luck alone is enough to replace the baseline
 _HOPELESS = 0.03  # the chance of being shown better by the last seed
 
 
-class Comparison:
-    """A duel is what the runs so far show of one challenger against the baseline.
+class ChallengerRuns:
+    """These are the runs so far of one challenger and of the baseline, and what they show.
 
     Args:
         own: The challenger's cost in the search.

@@ -247,8 +247,8 @@ class _AdaptiveRound:
         has_successor = has_broken_down(self._spec, self._record, baseline)
         if len(theirs) < adaptive.FIRST_SEEDS:
             return Finding("unclear", trial.number, trial.number) if has_successor else None
-        duel = adaptive.Comparison(trial.cost, fresh, theirs, self._turns.index(trial.number), len(self._seeds))
-        found = duel.finding(trial.number, baseline.number)
+        runs = adaptive.ChallengerRuns(trial.cost, fresh, theirs, self._turns.index(trial.number), len(self._seeds))
+        found = runs.finding(trial.number, baseline.number)
         return dataclasses.replace(found, winner=trial.number, still_open=[]) if has_successor else found
 
     def _wanted(self, baseline: Trial, findings: dict[Trial, Finding]) -> list[TrialId]:
