@@ -1,17 +1,20 @@
 """This module changes the process's variables and signal handlers for a while, and finds a temp folder for Ray."""
 
 import contextlib
+import math
 import os
 import re
 import shutil
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 
 from tuner.errors import Interrupted, TunerError
 
 _USUAL = ("/tmp", "/var/tmp", "/dev/shm")
 _LEAST_FREE_BYTES = 100 * 2**20
+_SAME_MOMENT_SECONDS = 0.1
 # A Unix socket's whole path has 103 bytes, of which our folder and Ray's leave 20. Ray gives it to a shell unquoted.
 _SHORT_AND_PLAIN = re.compile(r"[\w/.+-]{1,20}", re.ASCII)
 
@@ -42,10 +45,16 @@ def _interrupt(number: int) -> None:
 def on_signals(handle: Callable[[int], None] = _interrupt) -> Iterator[None]:
     """Call `handle` on SIGINT and SIGTERM. Python allows that in the main thread only."""
     received: list[int] = []
+    handled_at = -math.inf
 
     def on_signal(number: int, frame: object) -> None:
-        received.append(number)
-        handle(number)
+        nonlocal handled_at
+        # Two signals that waited for one call into Ray are handled back to back.
+        # The second would be raised at the start of the first one's clean-up, and so skip all of it.
+        if time.monotonic() - handled_at > _SAME_MOMENT_SECONDS:
+            handled_at = time.monotonic()
+            received.append(number)
+            handle(number)
 
     numbers = (signal.SIGINT, signal.SIGTERM) if _is_main_thread() else ()
     before = {number: signal.signal(number, on_signal) for number in numbers}

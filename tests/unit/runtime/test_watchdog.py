@@ -1,6 +1,8 @@
 """Ray's death is reported as that, whatever the driver was doing when it was noticed."""
 
 import socket
+import subprocess
+import sys
 import threading
 import time
 from types import SimpleNamespace
@@ -61,3 +63,21 @@ def test_a_ray_that_might_reach_out_is_not_started(monkeypatch, name, replacemen
     monkeypatch.setattr(ray, "init", lambda **options: pytest.fail("it was started"))
     with pytest.raises(TunerError, match=words), local_ray(dashboard=False, threads=1, verbose=False, say=print):
         pass
+
+
+def test_two_signals_at_once_skip_no_clean_up():
+    """As when SIGTERM ends Ray too, and the watchdog's SIGINT follows, both during one call into Ray."""
+    code = """if True:
+        import contextlib, signal
+        from tuner.runtime.environment import on_signals
+
+        both = (signal.SIGINT, signal.SIGTERM)
+        with contextlib.suppress(KeyboardInterrupt), on_signals(), contextlib.ExitStack() as stack:
+            stack.callback(print, "cleaned up")
+            signal.pthread_sigmask(signal.SIG_BLOCK, both)
+            for number in both:
+                signal.raise_signal(number)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, both)
+            print("not interrupted")
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "cleaned up\n"
