@@ -71,6 +71,19 @@ def test_an_audio_column_gives_the_same_samples(tmp_path, form):
         manifest.read_clips(source, "dev", manifest.Columns(), None, Findings())
 
 
+def test_an_offset_cuts_a_stored_recording_unless_that_is_cut_already(tmp_path):
+    ramp = np.linspace(0, 0.8, 8 * 16_000)
+    sounds = {"whole": ramp, "cut": ramp[3 * 16_000 : 5 * 16_000]}
+    rows = [
+        {"audio": {"array": sound.tolist(), "sampling_rate": 16_000}, "text": name, "offset": 3, "duration": 2}
+        for name, sound in sounds.items()
+    ]
+    parquet.write_table(pa.Table.from_pylist(rows), source := str(tmp_path / "a.parquet"))
+    whole, cut = manifest.read_clips(source, "dev", manifest.Columns(), None, Findings())
+    np.testing.assert_allclose(audio.read(whole), sounds["cut"], atol=1e-6)
+    np.testing.assert_allclose(audio.read(cut), sounds["cut"], atol=1e-6)
+
+
 def test_an_audiofolder_with_splits_is_a_dataset(tmp_path):
     for split in ("train", "validation"):
         tiny.tone(tmp_path / split / "a.wav")

@@ -27,6 +27,7 @@ _STORED_AUDIO = ("audio", "audio_filepath", "file_name", "path")
 _TEXT = ("text", "sentence", "transcription", "transcript")
 _STARTS = ("start", "start_time", "start_sec", "start_ms", "begin", "begin_time")
 _IN_FOLDER = ("wav.scp", "metadata.csv", "metadata.jsonl", "metadata.tsv")
+_MOST_PADDING_SECONDS = 1  # around a clip that was cut from a longer recording
 
 
 class Columns(Settings):
@@ -130,17 +131,28 @@ def _unpacked(
                 if not record.has(*names):
                     raise InputError(f"{record.lacking(what, names)}.")
             cells = {"audio": record.get(*audio_names), "text": record.get(*text_names)}
+            part = {"offset": record.get("offset"), "duration": record.get("duration")}
             if _write_sound(cells["audio"], folder / str(number)):
                 del cells["audio"]  # the file's folder differs from one process to the next
+                cells |= part if _is_uncut(folder / str(number), **part) else {}
             else:
-                cells |= {"offset": record.get("offset"), "duration": record.get("duration")}
-                cells["start"] = record.get(*_STARTS)
+                cells |= part | {"start": record.get(*_STARTS)}
             rows.append((record.place, cells))
         (folder / "rows.json").write_text(json.dumps(rows, default=str))
 
     folder = cache.cached(("recordings", source, role, limit, audio_names, text_names, stamp(source)), fill)
     for number, (place, cells) in enumerate(json.loads((folder / "rows.json").read_text())):
         yield TableRow(place, {"audio": str(folder / str(number))} | cells)
+
+
+def _is_uncut(path: Path, offset: Any, duration: Any) -> bool:
+    """Say whether a row stores a whole recording. If it stores only its part, `offset` notes where that came from."""
+    import soundfile
+
+    try:
+        return offset is not None and soundfile.info(path).duration > as_seconds(duration) + _MOST_PADDING_SECONDS
+    except (ValueError, soundfile.SoundFileError):  # a damaged sound is named when it is measured
+        return False
 
 
 def _write_sound(audio: Any, path: Path) -> bool:
