@@ -111,7 +111,7 @@ def translate(request: Request) -> Translation:
     ]
     result.notes.append("DeepSpeed's warmup and linear decay run one update behind ours, and warm up for at least 2.")
     if not request.is_by_tokens:
-        settings = settings | request.batch_per_device(result.notes)
+        settings = settings | request.batch_per_device(result)
     result.rename(settings, {"gradient_clipping": "grad_clip", "gradient_accumulation_steps": "accumulate"})
     result.carry_precision(settings, {"bf16": "bf16.enabled", "fp16": "fp16.enabled"}, request.into)
     _carry_optimizer(request, schedule.peak, result)

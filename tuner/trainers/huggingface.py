@@ -240,7 +240,7 @@ def _carry_others(request: Request, result: Translation) -> None:
     settings = request.recipe.settings
     _check_loss(request)
     if not request.is_by_tokens:
-        settings = settings | request.batch_per_device(result.notes)
+        settings = settings | request.batch_per_device(result)
     result.carry_precision(settings, {"bf16": "bf16", "fp16": "fp16"}, request.into)
     result.rename(settings, {"gradient_checkpointing": "gradient_checkpointing"})
     names = {theirs: ours for theirs, ours in NAMES.items() if ours not in {*SCHEDULE_KEYS, "max_steps"}}

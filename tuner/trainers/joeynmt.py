@@ -124,7 +124,7 @@ def translate(request: Request) -> Translation:
 
     names = {theirs: ours for theirs, ours in NAMES.items() if ours not in {*SCHEDULE_KEYS, "max_steps"}}
     if request.into.get("use_ddp"):  # else it splits a batch over its devices by itself
-        settings = settings | request.batch_per_device(result.notes)
+        settings = settings | request.batch_per_device(result)
     elif total := request.total_batch():
         settings = settings | {"batch_size": total}
     result.rename(settings, names, "training.")

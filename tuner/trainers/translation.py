@@ -49,7 +49,7 @@ class Request:
         is_for_one_device = re.search("per_(device|gpu)", self.recipe.key_of("batch_size") or "")
         return size * self.workers if is_for_one_device else size
 
-    def batch_per_device(self, notes: list[str]) -> dict[str, int]:
+    def batch_per_device(self, result: "Translation") -> dict[str, int]:
         """Return `batch_size` and `accumulate` for one device, such that an update keeps its number of examples."""
         total = self.total_batch()
         if total is None:
@@ -62,7 +62,10 @@ class Request:
             )
         per_device = update // self.devices
         batches = math.gcd(accumulate, per_device)  # fewer, if a batch would be less than whole
-        notes.append(f"The batch size is per device. With --devices {self.devices}, an update has {update} examples.")
+        result.uses_devices = True
+        result.notes.append(
+            f"The batch size is per device. With --devices {self.devices}, an update has {update} examples."
+        )
         sizes = {"batch_size": per_device // batches}
         if "accumulate" in self.recipe.settings:
             sizes["accumulate"] = batches
@@ -93,6 +96,8 @@ class Translation:
     removals: list[str] = field(default_factory=list)
     """These keys must be removed from the user's own file."""
     notes: list[str] = field(default_factory=list)
+    uses_devices: bool = False
+    """It is true if the batch was divided among the production run's devices."""
 
     def carry_precision(self, settings: Mapping[str, Any], keys: Mapping[str, str], into: Mapping[str, Any]) -> None:
         """Carry over the precision, unless it is `auto`, which depends on the device.

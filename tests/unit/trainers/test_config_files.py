@@ -273,3 +273,10 @@ def test_llamafactorys_warmup_rank_and_length_go_into_trls_keys(export, tmp_path
 def test_a_trainer_script_that_borrows_axolotls_keys_keeps_the_trainers_schedule(export):
     config = SCRIPT | {"base_model": "m", "val_set_size": 100, "learning_rate": 1e-4}
     assert "cosine" not in export(config, "--to", "hf", tuned=["learning_rate"])[0]
+
+
+def test_a_null_max_steps_is_no_length(export, tmp_path):
+    (tmp_path / "c.yaml").write_text(yaml_io.dump(TRL))
+    config = FACTORY | {"learning_rate": 1e-4, "max_steps": None, "num_train_epochs": 2}
+    got = yaml.safe_load(export(config, "--into", tmp_path / "c.yaml")[0])
+    assert (got.get("max_steps"), got["num_train_epochs"], got["learning_rate"]) == (None, 2, 1e-4)

@@ -86,6 +86,7 @@ def export(
     own_file = Document.read(into, yaml_io.scalar if is_our_own_kind else yaml_io.pyyaml_scalar) if into else None
     own_keys = dotted.flatten(own_file.data) if own_file else None
     removals: list[str] = []
+    uses_devices = False
     if target == "yaml":
         values = {key: dotted.get(config, key) for key in sorted(tuned)}
     elif target in recognize(config).native_to:
@@ -114,6 +115,7 @@ def export(
             request, translation, config, tuned, notes, has_lora_keys=bool(frontend and frontend.lora_keys)
         )
         removals = translation.removals
+        uses_devices = translation.uses_devices
     if frontend and own_file and target == "hf":
         values = frontends.in_its_names(frontend, values, removals)
         if not is_same_trainer:
@@ -126,8 +128,7 @@ def export(
             f"The winner had {spec.metric} {best.value:.4g} at evaluation {best.epoch} and {last:.4g} at its end, "
             "so the run is set to keep its best model."
         )
-    has_divided_the_batch = any("--devices" in note for note in notes)
-    if devices and not has_divided_the_batch:
+    if devices and not uses_devices:
         notes.append("--devices changes nothing here: the batch size is given as the search had it.")
     if own_file:
         return Export(edited(own_file, values, removals, notes), notes)

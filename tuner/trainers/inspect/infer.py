@@ -30,6 +30,7 @@ class Inferred:
     """Another peak and warmup give the logged rates too."""
     peak_without_warmup: float | None = None
     """Where the peak is not known, this one would give the logged rates, had there been no warmup."""
+    ends_in_warmup: bool = False
 
 
 def infer(logged: dict[int, float], total: int | None) -> Inferred:
@@ -38,7 +39,8 @@ def infer(logged: dict[int, float], total: int | None) -> Inferred:
     if len(steps) < 3 or max(rates) <= 0:
         return Inferred(total_steps=total, remark="too few rates were logged")
     if rising_epochs(rates) == len(rates):
-        return Inferred(total_steps=total, remark=f"the rate was still rising at step {steps[-1]}: warmup never ended")
+        remark = f"the rate was still rising at step {steps[-1]}: warmup never ended"
+        return Inferred(total_steps=total, remark=remark, ends_in_warmup=True)
     if len(set(rates)) == 1:
         remark = f"the rate never moved, so any warmup ended by step {steps[0]} and no decay came"
         return Inferred("constant", rates[0], None, total, remark=remark)

@@ -55,7 +55,7 @@ def warmup_of(log: Log, found: Diagnosis) -> tuple[int, str]:
     schedule = found.schedule
     if schedule.warmup_steps is not None:
         return schedule.warmup_steps, schedule.remark if schedule.is_guess else ""
-    if "still rising" in schedule.remark:  # which goes with the highest logged rate
+    if schedule.ends_in_warmup:  # which goes with the highest logged rate
         return max(log.rates), f"{UNSEEN}; it lasted at least this long"
     return 0, UNSEEN
 
