@@ -125,6 +125,9 @@ def _variables_for_ray(home: Path, threads: int) -> dict[str, str]:
     defaults = {
         "RAY_GRAFANA_HOST": "DISABLED",
         "RAY_worker_niceness": "0",
+        # Ray would start an idle worker for each core, and Tune's trials cannot use those.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
     }
