@@ -199,6 +199,7 @@ def _search(
 
     try:
         handler.answer_all()
+        search.prune_leftovers()
         if search.has_work() or to_score(run, retention.is_stored) or to_average(run, retention.is_stored):
             from tuner.runtime.driver.launch import launch
 

@@ -51,6 +51,7 @@ def test_a_folder_of_format_2_opens_with_its_paused_trial_and_its_crash(tmp_path
     assert as_in_format_2(json.loads(json.dumps(dataclasses.asdict(result)))["trials"]) == summary_of(run)["trials"]
     assert [trial.state for trial in result.trials] == ["completed", "completed", "paused", "failed", "running"]
     assert cli("report", run)[0] == 0
+    assert "1 trial crashed on every try" in (run / "report.html").read_text()
     assert "paused" in cli("status", run)[1]
     run_tuner("run", "space.yaml", "--out", run, "--no-dashboard", cwd=tmp_path, env=one_ray)
     assert [trial["state"] for trial in summary_of(run)["trials"][2:]] == ["pruned", "failed", "completed"]

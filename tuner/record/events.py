@@ -7,6 +7,7 @@ from tuner.result import DevNoise, Score, Scores
 from tuner.space.changes import Changes
 
 EndState = Literal["completed", "converged", "pruned", "diverged", "failed"]
+EndCause = Literal["cut short", "same curve", "out of budget", "crashed", "out of GPU memory"]
 Role = Literal["baseline", "search", "confirmation"]
 Metrics = dict[str, int | float]
 
@@ -135,6 +136,8 @@ class Ended:
     """It names the person who stopped the trial, if one did."""
     epochs_past_the_end: int = 0
     """The training went on for this many epochs after `max_epochs`. They are spent, but decide nothing."""
+    cause: EndCause | None = None
+    """It names an ending that later decisions depend on. The `reason` is only for people to read."""
 
 
 @dataclass(frozen=True)

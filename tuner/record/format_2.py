@@ -7,11 +7,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tuner.record.events import EndCause, Ended
 from tuner.space import yaml_io
 from tuner.space.spec import Spec
 
 _MOST_FILES = 20_000  # of a folder
 _END_BYTES = 2**24
+_CAUSES: dict[str, EndCause] = {"crashed ": "crashed", "ran out of GPU memory": "out of GPU memory"}
+
+
+def cause_of(event: Ended) -> EndCause | None:
+    """Return the cause of a failure, which these formats told only by the first words of its reason."""
+    return next((cause for words, cause in _CAUSES.items() if event.reason.startswith(words)), None)
 
 
 def digest(path: Path) -> str:

@@ -8,6 +8,7 @@ from typing import Self, assert_never
 
 from tuner.curves import Goal
 from tuner.errors import InputError
+from tuner.record import format_2
 from tuner.record.events import (
     Added,
     Averaged,
@@ -244,6 +245,7 @@ def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused |
         case Ended():
             trial.state = event.state
             trial.reason = event.reason
+            trial.cause = event.cause or (format_2.cause_of(event) if trial.format < 3 else None)
             trial.blamed = event.blamed
             trial.stopped_by = event.by
             trial.epochs_spent += event.epochs_past_the_end

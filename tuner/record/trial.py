@@ -11,14 +11,11 @@ from typing import Any, Literal
 
 from tuner import result
 from tuner.curves import Goal, lookup, tie_break
-from tuner.record.events import EndState, Metrics, Role, Suggestion, TrialId
+from tuner.record.events import EndCause, EndState, Metrics, Role, Suggestion, TrialId
 
 # `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
 # `paused` gave its worker up, and goes on only if it is promoted.
 State = Literal["running", "cut off", "paused"] | EndState
-# These begin the reasons that leave a search without a result. Run folders hold them, so they are part of the format.
-CUT_SHORT = "cut short"
-SAME_CURVE = "gave the very same curve"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -31,6 +28,7 @@ class Trial:
     """If a person chose the config, this is the id of their request or the entry of `search.enqueue`."""
     state: State = "running"
     reason: str = ""
+    cause: EndCause | None = None
     blamed: bool = True
     """It is true if the ending counts against the config, and false if the config was not at fault."""
     stopped_by: str | None = None
@@ -107,6 +105,7 @@ class Trial:
             self.checkpoints.popitem()
         self.extras = {}
         self.reason = ""
+        self.cause = None
         self.blamed = True
         self.stopped_by = None
 
@@ -190,14 +189,9 @@ class Trial:
         return self.state in ("diverged", "failed")
 
     @property
-    def was_cut_short(self) -> bool:
-        """Say whether the training was longer than `max_epochs`, so that its end was never seen."""
-        return self.state == "failed" and self.reason.startswith(CUT_SHORT)
-
-    @property
     def voids_the_search(self) -> bool:
         """Say whether the trial has shown a fault of the set-up, under which no trial can be called the best."""
-        return self.state == "failed" and self.reason.startswith((CUT_SHORT, SAME_CURVE))
+        return self.cause in ("cut short", "same curve")
 
     @property
     def result_state(self) -> result.State:

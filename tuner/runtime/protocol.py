@@ -9,7 +9,7 @@ A pause is a `Stop` too: a promoted trial comes back as a new `Assignment`, with
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.record.events import Metrics, TrialId
+from tuner.record.events import EndCause, Metrics, TrialId
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,7 @@ class Returned:
 class Failed:
     reason: str
     traceback: str = ""
+    cause: EndCause | None = None
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from tuner.space.spec import Spec
 
 _GIVE_UP_AFTER = 5  # first trials that all fail the same way
 _MOST_WITHOUT_EPOCH = 25  # trials in a row, which no budget of epochs would ever stop
-OUT_OF_BUDGET = "search.trainings has too little left to finish it"  # run folders hold it, so it is part of the format
 _SHARE_TO_CONFIRM = 0.25
 _MOST_RUNS_HELD_BACK = 12
 _LEAST_TO_SEARCH = 3  # trainings. With fewer left, confirmation gets none
@@ -80,7 +79,7 @@ class Budget:
 
     def count_ending(self, trial: Trial) -> None:
         self._ended_without_epoch = 0 if trial.reports else self._ended_without_epoch + 1
-        self._is_void |= trial.voids_the_search
+        self._is_void |= trial.voids_the_search and trial.role != "confirmation"
 
     def allows_new_trial(self) -> bool:
         started = len(self._record.trials)

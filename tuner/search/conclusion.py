@@ -1,7 +1,9 @@
 """The conclusion is a search's answer in words. It opens with what to do, and claims only what the evidence shows."""
 
+import math
 from collections.abc import Iterator
 
+from tuner.curves import MODES, Goal, divergence_in_words, find_metric_loss_divergence, held_out_loss, lookup
 from tuner.published import BEST_CHECKPOINT, SOUP
 from tuner.record.events import Averaged, Scored
 from tuner.record.record import Record
@@ -10,11 +12,11 @@ from tuner.result import Confirmation, Score
 from tuner.search import constraints, left_out
 from tuner.search.budget import trainings_spent, trainings_to_find_out
 from tuner.search.confirmation import rounds
-from tuner.search.diagnosis import describe_metric_loss_divergence
 from tuner.search.ranking import checkpoint_for
 from tuner.space.spec import Spec
 
 _HANDFUL = 5  # errors
+_DECODED = ("wer", "cer", "bleu", "chrf")
 
 
 def conclusion(
@@ -26,9 +28,9 @@ def conclusion(
     scored: Scored | None,
     soup: Averaged | None,
 ) -> str:
-    if cut_short := next((trial for trial in record.trials if trial.was_cut_short), None):
+    if cut_short := next((trial for trial in record.trials if trial.cause == "cut short"), None):
         return _after_cut_short(spec, record, cut_short)
-    if alike := next((trial for trial in record.trials if trial.voids_the_search), None):
+    if alike := next((trial for trial in record.trials if trial.cause == "same curve"), None):
         return _after_same_curves(spec, alike)
     confirmation = evidence.confirmation if evidence else None
     out = sorted(rounds.ruled_out(spec, record))
@@ -44,6 +46,11 @@ def conclusion(
     if words := describe_metric_loss_divergence(winner):
         sentences.append(f"In that trial, {words}")
     sentences += _of_confirmation(spec, record, evidence)
+    if run := next((run for run in record.confirmations if run.cause == "cut short"), None):
+        sentences.append(
+            f"Confirmation stopped, as {run.label} was {run.reason}. "
+            "To confirm, search again with a higher max_epochs and another --out."
+        )
     if scored:
         sentences += _of_the_dev_set(spec, scored)
         sentences += _of_the_scores(spec, scored)
@@ -142,7 +149,7 @@ def _of_confirmation(spec: Spec, record: Record, evidence: rounds.Evidence | Non
 
 
 def _why_unconfirmed(spec: Spec, record: Record) -> str:
-    if spec.confirm is None:
+    if spec.confirm is None or any(run.cause == "cut short" for run in record.confirmations):
         return ""
     if rounds.next_round(spec, record) is None:
         return "; no other trial finished"
@@ -253,3 +260,20 @@ def _verdict(spec: Spec, evidence: rounds.Evidence) -> str:
     if found.seeds_needed is None:
         return f"{unclear} Even 1,000 seeds might not tell."
     return f"{unclear} If that gain is real, it would take {found.seeds_needed} seeds or more to tell."
+
+
+def describe_metric_loss_divergence(trial: Trial) -> str | None:
+    """Describe a WER or BLEU that got worse while the loss fell, or return None."""
+    if trial.epochs < 3:
+        return None
+    name = next((name for name in _DECODED if lookup(trial.reports[-1], name) is not None), None)
+    if name is None:
+        return None
+    reported = [lookup(report, name) for report in trial.reports]
+    values = [math.nan if value is None else value for value in reported]
+    losses = [held_out_loss(report) for report in trial.reports]
+    ends = find_metric_loss_divergence(Goal(name, MODES[name]), values, losses)
+    if ends is None:
+        return None
+    best, last = ends
+    return divergence_in_words(name.upper(), values[best], values[last])

@@ -12,6 +12,7 @@ from tuner.curves import find_key, lookup, plain_name
 from tuner.errors import suggest
 from tuner.rates import is_rate, rate_in
 from tuner.record.events import (
+    EndCause,
     Ended,
     EndState,
     Finished,
@@ -25,22 +26,23 @@ from tuner.record.events import (
     TrialId,
 )
 from tuner.record.record import Record
-from tuner.record.trial import CUT_SHORT, SAME_CURVE, Trial
+from tuner.record.trial import Trial
 from tuner.search import pending
 from tuner.search.attempt_reports import AttemptReports, Save
-from tuner.search.budget import OUT_OF_BUDGET, Budget
+from tuner.search.budget import Budget
 from tuner.search.confirmation import rounds
-from tuner.search.diagnosis import CRASHED, curves_differ, twin_of
 from tuner.search.forecast.forecaster import Forecaster, likely_winners
 from tuner.search.pruners import create_pruner
-from tuner.search.pruners.base import Action, Decision
+from tuner.search.pruners.base import Action, Decision, PausingPruner
 from tuner.search.pruners.forecast import MOST_PAUSED
 from tuner.search.pruners.patience import PatiencePruner
+from tuner.search.same_curves import curves_differ, twin_of
 from tuner.search.samplers import create_sampler
 from tuner.space.spec import Spec
 
 _EPOCHS_PAST_THE_END = 2  # one more is often a last evaluation, of the best checkpoint or of the test set
 _CRASHES_TO_BLAME = 2
+_OUT_OF_BUDGET = "search.trainings has too little left to finish it"
 _STRAY_SAVE = (
     "A checkpoint came between two epochs, and cannot be told to be the model of either, so it is not kept. "
     "Give it to the same tuner.report as the metric, or give both the same `step`."
@@ -103,7 +105,7 @@ class Search:
 
     def _requeue_what_can_now_be_afforded(self) -> None:
         for trial in self.record.by_id.values():
-            if trial.role != "search" and trial.reason == OUT_OF_BUDGET and self.budget.allows_runs(1):
+            if trial.role != "search" and trial.cause == "out of budget" and self.budget.allows_runs(1):
                 self.record.add(Restarted(trial.id, epoch=0, cause="search.trainings was raised"))
 
     def _learn_from_record(self) -> None:
@@ -136,10 +138,15 @@ class Search:
 
     def has_work(self) -> bool:
         """Say whether the search needs a worker."""
-        if self._waiting or self._added() or self._may_start() or self._trial_to_promote():
-            return True
-        self._prune_paused(keep=0)
-        return bool(self.budget.affordable_runs())
+        return self._has_search_trials_left() or bool(self.budget.affordable_runs())
+
+    def _has_search_trials_left(self) -> bool:
+        return bool(self._waiting or self._added() or self._may_start() or self._trial_to_promote())
+
+    def prune_leftovers(self) -> None:
+        """End the paused trials, if no trial will start or go on. Call it while none is running."""
+        if not self._has_search_trials_left():
+            self._prune_paused(keep=0)
 
     def close(self) -> None:
         """Record that a request to finish, if there was one, is done. Call it when there is no work left."""
@@ -165,7 +172,7 @@ class Search:
             if trial.epochs >= self.spec.max_epochs:
                 self._end(trial, "completed", "it was cut off after its last epoch")
             else:
-                self._end(trial, "pruned", OUT_OF_BUDGET, blamed=trial.role == "search")
+                self._end_for_the_budget(trial)
         return None
 
     def _promote(self) -> Trial | None:
@@ -173,7 +180,7 @@ class Search:
         return self._resume(trial) if trial else None
 
     def _trial_to_promote(self) -> Trial | None:
-        if not (self.pruner and self.pruner.promotes):
+        if not isinstance(self.pruner, PausingPruner):
             return None
         allows_any = self.budget.allows_promotion()
         if not (allows_any or self.budget.owes_a_whole_trial()):
@@ -219,10 +226,10 @@ class Search:
         return trial
 
     def _prune_paused(self, keep: int) -> None:
-        for trial, reason in self.pruner.paused_beyond(keep) if self.pruner else []:
+        for trial, reason in self.pruner.paused_beyond(keep) if isinstance(self.pruner, PausingPruner) else []:
             is_likely = trial in likely_winners(self.spec, self.forecaster)
             if is_likely and not self._can_resume(trial):
-                self._end(trial, "pruned", OUT_OF_BUDGET)
+                self._end_for_the_budget(trial)
             elif is_likely and not self.budget.allows_promotion():
                 self._end(trial, "pruned", "the search ended while it was paused", blamed=False)
             else:
@@ -324,7 +331,8 @@ class Search:
         self._track(trial)
         self._note_if_no_rate(trial)
         if trial.role != "confirmation" and (twin := self._twin_of(trial)):
-            return self._end(trial, "failed", f"{SAME_CURVE} as trial {twin.number}, with other values", blamed=False)
+            reason = f"gave the very same curve as trial {twin.number}, with other values"
+            return self._end(trial, "failed", reason, "same curve", blamed=False)
         awaits_save = can_resume and self._saves_late and trial.last_saved_epoch == trial.epochs - 1
         return self._decide(trial, may_prune=not awaits_save)
 
@@ -348,8 +356,9 @@ class Search:
         if decision.goes_on and not self.budget.allows_epoch(trial, self._favourite()):
             if may_prune and trial in self._running and self.budget.ends_with(trial):
                 return self._complete(trial, "search.trainings ran out at its last epoch")
-            is_worth_pausing = can_pause and trial.role == "search" and self.pruner and self.pruner.promotes
-            decision = Decision(Action.PAUSE if is_worth_pausing else Action.STOP, OUT_OF_BUDGET)
+            if not (can_pause and trial.role == "search" and isinstance(self.pruner, PausingPruner)):
+                return self._end_for_the_budget(trial)
+            decision = Decision(Action.PAUSE, _OUT_OF_BUDGET)
         if decision.action is Action.STOP:
             self._end(trial, "pruned", decision.reason, blamed=trial.role == "search")
         elif decision.action is Action.PAUSE:
@@ -369,7 +378,8 @@ class Search:
         if not is_probe and trial is self._favourite() and not self._may_start():
             return Decision(Action.CONTINUE, "it is the likely winner, and no other trial can start")
         decision = self.pruner.prune(trial, can_pause)
-        if decision.goes_on and is_probe and can_pause and self.pruner.can_tell_apart(trial):
+        may_wait = decision.goes_on and is_probe and can_pause
+        if may_wait and isinstance(self.pruner, PausingPruner) and self.pruner.can_tell_apart(trial):
             return Decision(Action.PAUSE, "other configs get their first epochs before any is finished")
         return decision
 
@@ -436,8 +446,8 @@ class Search:
                 self._say_once(f"A trial did not report '{name}', and so {loss}. {suggest(name, trial.best_report)}")
         return self._complete(trial, "")
 
-    def fail(self, trial: Trial, reason: str) -> Decision:
-        return self._end(trial, "failed", reason)
+    def fail(self, trial: Trial, reason: str, cause: EndCause | None = None) -> Decision:
+        return self._end(trial, "failed", reason, cause)
 
     def time_out(self, trial: Trial) -> Decision:
         limit = f"trial_timeout ({self.spec.search.trial_timeout:g} s)"
@@ -463,7 +473,7 @@ class Search:
             return Decision(Action.STOP, "will be retried")
         deaths = trial.workers_lost + 1
         if crashed and trial.crashes == trial.workers_lost and deaths >= _CRASHES_TO_BLAME:
-            return self.fail(trial, f"{CRASHED} {deaths} times: {cause}")
+            return self.fail(trial, f"crashed {deaths} times: {cause}", "crashed")
         return self._end(trial, "failed", f"lost {deaths} times: {cause}", blamed=False)
 
     def requeue(self, epochs: Mapping[Trial, int], cause: str) -> None:
@@ -488,14 +498,26 @@ class Search:
             self.note("stray save", _STRAY_SAVE)
             self.record.add(Noted(trial.id, {}, disowns_checkpoints=True))
         if sign := self._reports_of_attempt[trial].sign_of_longer_training():
-            return self._end(
-                trial, "failed", f"{CUT_SHORT} at max_epochs ({self.spec.max_epochs}): {sign}", blamed=False
-            )
+            reason = f"cut short at max_epochs ({self.spec.max_epochs}): {sign}"
+            return self._end(trial, "failed", reason, "cut short", blamed=False)
         return self._end(trial, "completed", reason)
 
-    def _end(self, trial: Trial, state: EndState, reason: str, blamed: bool = True, by: str | None = None) -> Decision:
+    def _end_for_the_budget(self, trial: Trial) -> Decision:
+        return self._end(trial, "pruned", _OUT_OF_BUDGET, "out of budget", blamed=trial.role == "search")
+
+    def _end(
+        self,
+        trial: Trial,
+        state: EndState,
+        reason: str,
+        cause: EndCause | None = None,
+        blamed: bool = True,
+        by: str | None = None,
+    ) -> Decision:
         extra = len(self._reports_of_attempt[trial].past_the_end) if trial in self._running else 0
-        self.record.add(Ended(trial.id, state, reason, blamed, by, extra if extra >= _EPOCHS_PAST_THE_END else 0))
+        self.record.add(
+            Ended(trial.id, state, reason, blamed, by, extra if extra >= _EPOCHS_PAST_THE_END else 0, cause)
+        )
         if not by:
             self.budget.count_ending(trial)
         self._running.discard(trial)

@@ -1,39 +1,30 @@
-"""This module finds crashes with a common cause, values that change nothing, and a metric that parts from the loss."""
+"""This module finds what the trials that crashed have in common, and says what to change."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tuner.curves import MODES, Goal, divergence_in_words, find_metric_loss_divergence, held_out_loss, lookup
 from tuner.record.trial import Trial
-from tuner.search.forecast.curve import configured_peak
 from tuner.space import dotted
 from tuner.space.params import identity, is_number
 from tuner.space.spec import Spec
 from tuner.training import tasks
 
-# How the reasons begin.
-CRASHED = "crashed"  # its process died on every try
-OUT_OF_GPU_MEMORY = "ran out of GPU memory"
 _TAKES_MEMORY = re.compile(
     r"batch_?size|(^|[_.])(batch|bs|bsz)$|batch_(bins|tokens)|max_(tokens|length|seq_len)|block_size"
 )
-_ALIKE = 4  # trials, where two might agree by chance
-_DECODED = ("wer", "cer", "bleu", "chrf")
 
 
 def crash_patterns(spec: Spec, trials: Sequence[Trial]) -> Iterator[str]:
     """Yield a sentence on each kind of crash, with the parameters that set those trials apart from those that ran."""
-    failed = [trial for trial in trials if trial.state == "failed"]
-    if crashed := [trial for trial in failed if trial.reason.startswith(f"{CRASHED} ")]:
+    if crashed := [trial for trial in trials if trial.cause == "crashed"]:
         advice = _where_to_narrow(spec, crashed, trials) or f"See logs/{crashed[0].name}.log."
         yield f"{_count(crashed)} crashed on every try, as when memory runs out. {advice}"
-    if too_large := [trial for trial in failed if trial.reason.startswith(OUT_OF_GPU_MEMORY)]:
+    if too_large := [trial for trial in trials if trial.cause == "out of GPU memory"]:
         advice = " ".join(filter(None, [_where_to_narrow(spec, too_large, trials), _what_to_lower(spec)]))
         is_shared = 0 < (spec.resources.gpus or 0) < 1
         sharing = " Trials share a GPU, so a higher resources.gpus would help too." if is_shared else ""
-        yield f"{_count(too_large)} {OUT_OF_GPU_MEMORY}. {advice}{sharing}"
+        yield f"{_count(too_large)} ran out of GPU memory. {advice}{sharing}"
 
 
 def _count(trials: Sequence[Trial]) -> str:
@@ -91,53 +82,3 @@ def _what_sets_apart(key: str, crashed: list[Any], sound: list[Any]) -> str | No
         return None
     choices = set(map(identity, crashed))
     return f"{key} {' or '.join(sorted(choices))}" if choices.isdisjoint(map(identity, sound)) else None
-
-
-def curves_differ(spec: Spec, trials: Sequence[Trial]) -> bool:
-    """Say whether any two trials had different scores at one epoch."""
-    curves = [_curve(spec, trial) for trial in trials]
-    longest = max(curves, key=len, default=[])
-    return any(curve != longest[: len(curve)] for curve in curves)
-
-
-def twin_of(spec: Spec, trial: Trial, trials: Sequence[Trial]) -> Trial | None:
-    """Return a trial with other values and the very same curve, if that shows that the values change nothing.
-
-    Counts such as WER may tie, and a clip or a late decay may make no difference. So call this only while no
-    `curves_differ`. They must also agree on enough to rule chance out.
-    """
-    own = _curve(spec, trial)
-    others = [one for one in trials if one.reports and spec.key_of(one.params) != spec.key_of(trial.params)]
-    has_loss = own[0][1] is not None
-    has_trained = spec.max_epochs == 1 or trial.reports[0].get("step", 0) > 0  # a first report may come before training
-    rates = {one: configured_peak(spec.trial_config(one.params)) for one in (trial, *others)}
-    for other in others:
-        moves = len(set(own[: other.epochs])) > 1
-        if rates[other] != rates[trial] and (
-            moves or (has_loss and has_trained and len(own) == 1 and len(set(rates.values())) >= _ALIKE)
-        ):
-            return other
-    whole = [other for other in others if other.epochs == trial.epochs == spec.max_epochs]
-    is_telling = len(set(own)) > 1 or (has_loss and spec.max_epochs == 1)
-    return whole[0] if whole and is_telling and len(whole) + 1 >= min(_ALIKE, spec.most_trials) else None
-
-
-def _curve(spec: Spec, trial: Trial) -> list[tuple[float, float | None]]:
-    return [(report[spec.metric], held_out_loss(report)) for report in trial.reports]
-
-
-def describe_metric_loss_divergence(trial: Trial) -> str | None:
-    """Describe a WER or BLEU that got worse while the loss fell, or return None."""
-    if trial.epochs < 3:
-        return None
-    name = next((name for name in _DECODED if lookup(trial.reports[-1], name) is not None), None)
-    if name is None:
-        return None
-    reported = [lookup(report, name) for report in trial.reports]
-    values = [math.nan if value is None else value for value in reported]
-    losses = [held_out_loss(report) for report in trial.reports]
-    ends = find_metric_loss_divergence(Goal(name, MODES[name]), values, losses)
-    if ends is None:
-        return None
-    best, last = ends
-    return divergence_in_words(name.upper(), values[best], values[last])

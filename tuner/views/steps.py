@@ -53,7 +53,7 @@ def next_steps(run: RunFolder, status: Status) -> Iterator[Step]:
 
 def _can_go_on_once_mended(run: RunFolder) -> bool:
     trials = run.record.trials
-    needs_a_new_folder = any(trial.was_cut_short for trial in trials) and not is_a_repair(run.record)
+    needs_a_new_folder = any(trial.cause == "cut short" for trial in trials) and not is_a_repair(run.record)
     return any(trial.state == "failed" for trial in trials) and not needs_a_new_folder
 
 

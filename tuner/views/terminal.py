@@ -8,9 +8,9 @@ from rich.text import Text
 
 from tuner.record.folder import RunFolder
 from tuner.search.constraints import nearest
-from tuner.search.diagnosis import crash_patterns
 from tuner.views import text
 from tuner.views.answer import Answer, Grid, front_of
+from tuner.views.crashes import crash_patterns
 from tuner.views.leaderboard import board
 from tuner.views.progress import Progress
 from tuner.views.status import Status, describe_request

@@ -70,3 +70,14 @@ def test_trials_that_share_a_file_take_turns():
     keys = {"train": None, "command": "run", "search": {"concurrency": 4}}
     files = ("log.txt", "${trial_dir}/log.txt")
     assert [load_space(space_of(output={"file": file}, **keys)).spec.concurrency for file in files] == [1, 4]
+
+
+def test_a_report_file_that_is_a_link_is_followed_to_each_new_target(tmp_path):
+    (link := tmp_path / "latest").symlink_to("first")
+    tail = Tail(link)
+    (tmp_path / "first").write_text("wer 9\n")
+    assert b"".join(tail.read()) == b"wer 9\n"
+    (tmp_path / "second").write_text("wer 8.5\n")
+    link.unlink()
+    link.symlink_to("second")
+    assert b"".join(tail.read()) == b"wer 8.5\n"

@@ -9,8 +9,8 @@ from tests.helpers.searches import feed, search_of, write_project
 from tuner.runtime import ray_private
 from tuner.runtime.driver import resources
 from tuner.runtime.worker import devices
-from tuner.search.diagnosis import OUT_OF_GPU_MEMORY, crash_patterns
 from tuner.space.spec import Resources
+from tuner.views.crashes import crash_patterns
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,9 @@ def test_the_ending_names_the_searched_key_that_takes_the_memory():
     space = {"x": {"choices": [1, 2]}, "batch_size": {"choices": [8, 64]}}
     search = search_of(space=space, search={"sampler": "grid"}, asha=False)
     while trial := search.next():
-        search.fail(trial, OUT_OF_GPU_MEMORY) if trial.params["batch_size"] > 8 else feed(search, [1], trial)
+        search.fail(trial, "ran out", "out of GPU memory") if trial.params["batch_size"] > 8 else feed(
+            search, [1], trial
+        )
     assert list(crash_patterns(search.spec, search.record.trials)) == [
         "2 trials ran out of GPU memory. Only such trials had batch_size above 8: narrow the space there. "
         "Lower batch_size."

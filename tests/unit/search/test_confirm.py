@@ -167,6 +167,25 @@ def test_a_confirmation_that_compared_nothing_replaces_only_a_baseline_that_fail
     assert "Every seed gave" not in result.conclusion
 
 
+def test_a_confirmation_run_that_outlasts_max_epochs_ends_confirmation_and_says_so(tmp_path):
+    def trains_on(search, trial):
+        return feed(search, [1] * 6, trial, step=range(1, 7), total_steps=[9] * 6)
+
+    result = with_faults(tmp_path, trains_on)
+    assert (result.best.trial, result.confirmation) == (1, None)
+    assert (
+        "This rests on one run of each config. Confirmation stopped, as trial 1 seed 2 was cut short "
+        "at max_epochs (4): it was at step 4 of 9."
+    ) in result.conclusion
+
+
+def test_an_errors_words_decide_nothing(tmp_path):
+    run, _, search = begin(tmp_path, **KEYS)
+    search.fail(search.next(), "cut short by a user's own script, which gave the very same curve")
+    drive(search, lambda trial: [trial.params["x"]] * 4)
+    assert summarize(run).best.trial == 1
+
+
 def test_seeds_on_which_a_machine_failed_are_made_up_for(tmp_path):
     result = with_faults(tmp_path, lambda search, trial: trial.seed < 4 and search.lose(trial, "gone"), max_seeds=10)
     assert result.confirmation.verdict == "better"

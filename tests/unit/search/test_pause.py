@@ -11,10 +11,10 @@ from tuner.record.events import TrialId
 from tuner.runtime.protocol import Assignment
 from tuner.runtime.secrets import Masker
 from tuner.runtime.worker.attempt import Attempt
-from tuner.search.diagnosis import crash_patterns
 from tuner.search.outcome import summarize
 from tuner.search.pruners.base import Action
 from tuner.search.pruners.forecast import MOST_PAUSED
+from tuner.views.crashes import crash_patterns
 
 
 def value(level, epoch):

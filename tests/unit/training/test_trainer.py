@@ -11,7 +11,6 @@ from tests.helpers.searches import curve_of, search_of
 from tests.helpers.training import first_batch, fitted, gradient, read_pairs, trainer_of
 from tuner.curves import perplexity
 from tuner.errors import InputError
-from tuner.search.diagnosis import OUT_OF_GPU_MEMORY, crash_patterns
 from tuner.training import scoring
 from tuner.training.batch import padded
 from tuner.training.config import ClipConfig
@@ -22,6 +21,7 @@ from tuner.training.optimizer import clip
 from tuner.training.tasks.seq2seq.scratch import decoding
 from tuner.training.tasks.seq2seq.scratch.units import END, PAD, START
 from tuner.training.update import UpdateFigures
+from tuner.views.crashes import crash_patterns
 
 STEADY = {"model": {"width": 16, "layers": 2, "heads": 2, "dropout": 0.0}}
 
@@ -209,7 +209,7 @@ def test_only_a_newline_ends_a_line_of_aligned_files(tmp_path):
 def test_the_advice_after_running_out_of_memory_gives_smaller_batches_that_learn_the_same(seq2seq, parallel_text):
     parallel_text["model"]["dropout"] = 0
     search = search_of(train="seq2seq", config=parallel_text, space={"learning_rate": {"choices": [0.01]}})
-    search.fail(search.next(), OUT_OF_GPU_MEMORY)
+    search.fail(search.next(), "ran out", "out of GPU memory")
     (advice,) = crash_patterns(search.spec, search.record.trials)
     advised = {key: int(value) for key, value in re.findall(r"(\w+): (\d+)", advice)}
     assert advised == {"batch_size": 8, "accumulate": 2, "eval_batch_size": 32}

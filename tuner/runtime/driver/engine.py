@@ -179,10 +179,10 @@ class Engine:
                 return self.search.rewind(trial, epoch, is_reread)
             case Returned():
                 return self.search.finish(trial)
-            case Failed(reason, traceback):
+            case Failed(reason, traceback, cause):
                 if self._explain and traceback:
                     self._explain(f"{trial.label} raised:\n{traceback.rstrip()}")
-                return self.search.fail(trial, reason)
+                return self.search.fail(trial, reason, cause)
             case Killed(reason):
                 return self.search.lose(trial, reason)
             case Crashed(reason):

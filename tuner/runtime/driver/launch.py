@@ -73,6 +73,7 @@ def launch(
             _announce_dashboard(connected, say)
         elif dashboard and connected.is_local:
             say("The Ray dashboard did not start. The search goes on without it.")
+        search.prune_leftovers()  # a request to finish may have come while Ray started
         if search.has_work():
             shown = Dashboard(run, live_page)
             engine = Engine(search, job, run, shown, watchdog, on_step, changed_inputs, say if verbose else None)

@@ -45,7 +45,6 @@ from tuner.runtime.worker import devices
 from tuner.runtime.worker.process import WorkerProcess
 from tuner.runtime.worker.rendezvous import Rendezvous
 from tuner.runtime.worker.tune_session import TuneSession
-from tuner.search.diagnosis import OUT_OF_GPU_MEMORY
 
 _SHARED_MEMORY = re.compile("shm|shared memory|</torch_")  # running out of that is the config's fault, not the disk's
 _OF_A_NETWORK_DISK = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.EHOSTDOWN)
@@ -171,9 +170,10 @@ class Attempt:
 
     def _failure(self, reason: str, details: str) -> Failed:
         reason = self._job.masker.mask(reason)
+        masked = self._job.masker.mask(details)
         if devices.is_out_of_memory(details):
-            reason = f"{OUT_OF_GPU_MEMORY} ({reason:.100})"
-        return Failed(reason[:300], self._job.masker.mask(details))
+            return Failed(f"ran out of GPU memory ({reason:.100})", masked, "out of GPU memory")
+        return Failed(reason[:300], masked)
 
     def say(self, line: str) -> None:
         if self._rank == 0:

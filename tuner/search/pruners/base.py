@@ -26,9 +26,6 @@ class Decision:
 
 
 class Pruner(abc.ABC):
-    promotes = False
-    """Only a pruner that pauses and promotes trials needs more than `prune`."""
-
     @abc.abstractmethod
     def prune(self, trial: Trial, can_pause: bool = False) -> Decision:
         """Decide whether a trial goes on after its latest epoch. Asking changes neither the trial nor the answer.
@@ -38,14 +35,18 @@ class Pruner(abc.ABC):
             can_pause: Whether the trial could go on from this epoch later. If not, the answer is never `PAUSE`.
         """
 
+
+class PausingPruner(Pruner):
+    """A pruner that pauses trials also says which of them go on, and which are stopped after all."""
+
+    @abc.abstractmethod
     def can_tell_apart(self, trial: Trial) -> bool:
         """Say whether the trial has come far enough to be compared with others, and so may wait for them."""
-        return False
 
+    @abc.abstractmethod
     def trials_to_promote(self, can_start_another: bool) -> list[Trial]:
         """Return the paused trials that should go on, best first."""
-        return []
 
+    @abc.abstractmethod
     def paused_beyond(self, count: int) -> list[tuple[Trial, str]]:
         """Return all paused trials but the best `count`, each with the reason to stop it."""
-        return []

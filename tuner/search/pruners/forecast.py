@@ -18,7 +18,7 @@ from tuner.search.constraints import violation
 from tuner.search.forecast.forecaster import Forecast, Forecaster
 from tuner.search.forecast.rungs import QUORUM
 from tuner.search.forecast.side_values import SideForecast
-from tuner.search.pruners.base import Action, Decision, Pruner
+from tuner.search.pruners.base import Action, Decision, PausingPruner
 from tuner.space.spec import AshaSettings, Spec
 
 # A trial's worth is its chance of ending best for each epoch that it has left, as a share of a new trial's.
@@ -31,9 +31,7 @@ _DECAYED = 0.25  # of the peak rate
 MOST_PAUSED = 8  # each holds up to two checkpoints
 
 
-class ForecastPruner(Pruner):
-    promotes = True
-
+class ForecastPruner(PausingPruner):
     def __init__(self, spec: Spec, settings: AshaSettings, forecaster: Forecaster) -> None:
         self._spec = spec
         self._strictness = settings.reduction_factor / 2

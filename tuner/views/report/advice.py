@@ -7,10 +7,11 @@ from typing import NamedTuple
 from tuner.curves import lookup, plain_name
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.diagnosis import crash_patterns, describe_metric_loss_divergence
+from tuner.search.conclusion import describe_metric_loss_divergence
 from tuner.search.forecast.encoding import ParamEncoder
 from tuner.search.forecast.rungs import Rungs
 from tuner.space.params import is_number
+from tuner.views.crashes import crash_patterns
 from tuner.views.report.analysis import Surface, agreement
 from tuner.views.report.widening import command_to_widen
 from tuner.views.text import count, show
