@@ -1,16 +1,19 @@
 import json
 import os
 import random
+import runpy
 import subprocess
 import sys
 
 import pytest
 
-from tests.helpers.searches import ROOT
+from tests.helpers.searches import ROOT, python_path
 from tuner.cli import main
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ.pop("RAY_ADDRESS", None)
+os.environ["PYTHONPATH"] = python_path(ROOT / "tests/helpers/startup")
+runpy.run_path(str(ROOT / "tests/helpers/startup/sitecustomize.py"))
 pytest_plugins = [f"tests.helpers.{name}" for name in ("training", "configs", "exports", "reports", "speech")]
 
 

@@ -1,6 +1,7 @@
 """These start searches, drive them and read what they wrote."""
 
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -22,6 +23,11 @@ def shared(name):
     if not (SHARED / name).exists():
         pytest.skip(f"{name} is not here")
     return SHARED / name
+
+
+def python_path(*folders):
+    """PYTHONPATH, with these folders in front."""
+    return os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
 
 
 def space_of(**keys):

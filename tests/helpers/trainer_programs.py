@@ -1,14 +1,13 @@
 """Ordinary programs on the Hugging Face Trainer and on Lightning, and a worker's stand-in that runs one."""
 
 import json
-import os
 import shutil
 import sys
 import threading
 
 import pytest
 
-from tests.helpers.searches import ROOT, space_of
+from tests.helpers.searches import ROOT, python_path, space_of
 from tuner import session
 from tuner.checkpoints.store import Store
 from tuner.curves import lookup
@@ -63,7 +62,7 @@ class Worker:
         (own := self.folder / "trial").mkdir(exist_ok=True)
         with pytest.MonkeyPatch.context() as patch:
             patch.chdir(self.folder)
-            patch.setenv("PYTHONPATH", f"{self.folder}{os.pathsep}{ROOT}")
+            patch.setenv("PYTHONPATH", python_path(self.folder, ROOT))
             patch.setenv("OMP_NUM_THREADS", "1")
             assignment = Assignment(TrialId(0, seed), params or {}, None)
             invocation = prepare(job, assignment, seed or 0, own, self.folder)

@@ -10,7 +10,7 @@ import pytest
 
 import tuner
 from tests.helpers.namespace import loopback_only
-from tests.helpers.searches import ROOT, events_of, summary_of, write_project
+from tests.helpers.searches import ROOT, events_of, python_path, summary_of, write_project
 from tuner.space import yaml_io
 
 pytestmark = pytest.mark.skipif(not loopback_only(), reason="`ray start` reports home unless it cannot reach out")
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(not loopback_only(), reason="`ray start` reports
 def run_script(name, folder):
     (folder / "ray_bootstrap_config.yaml").write_text(yaml_io.dump({"provider": {"type": "local"}}))
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_GRAFANA_HOST": "DISABLED", "RAY_AUTH_MODE": "disabled"}
-    own = {"HOME": str(folder), "PYTHONPATH": str(ROOT), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
+    own = {"HOME": str(folder), "PYTHONPATH": python_path(ROOT), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
     done = subprocess.run(
         [*loopback_only(), sys.executable, "-m", f"tests.helpers.{name}"],
         cwd=folder,

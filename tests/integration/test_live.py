@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tuner
 from tests.helpers.namespace import loopback_only
-from tests.helpers.searches import ROOT, curve_of, events_of, run_tuner, summary_of, write_project
+from tests.helpers.searches import ROOT, curve_of, events_of, python_path, run_tuner, summary_of, write_project
 from tests.helpers.training import validations
 
 FUNCTION = """
@@ -79,6 +79,7 @@ def search(tmp_path_factory):
     trace = ["strace", "-f", "-qq", "--seccomp-bpf", "-e", calls, "-o", str(top / "trace")]
     prefix = [*loopback_only(), *trace] if loopback_only() and shutil.which("strace") else []
     environment = {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(temp), "OMP_NUM_THREADS": "7"}
+    environment["PYTHONPATH"] = python_path()
     done = run_tuner("run", "project/s.yaml", cwd=top, prefix=prefix, env=environment)
     return top, top / "runs/s", done
 

@@ -16,7 +16,7 @@ import tuner.lightning
 from tests.helpers.lightning_script import fit
 from tests.helpers.logs import Parsed
 from tests.helpers.namespace import loopback_only
-from tests.helpers.searches import ROOT, run_tuner, summary_of, write_project
+from tests.helpers.searches import ROOT, python_path, run_tuner, summary_of, write_project
 from tuner import session
 from tuner.checkpoints.store import Store
 from tuner.log_parsing.epochs import KnownFormat
@@ -95,7 +95,7 @@ class Trial(Parsed):
         super().__init__(metric)
         self.folder, self.stopped = folder, threading.Event()
         (folder / "p.py").write_text(WAIT + code)
-        variables = {"HOME": str(folder), "PYTHONPATH": os.pathsep.join([str(folder), str(ROOT)])} | variables
+        variables = {"HOME": str(folder), "PYTHONPATH": python_path(folder, ROOT)} | variables
         words = [*loopback_only(), sys.executable, "p.py"]
         with pytest.MonkeyPatch.context() as patch:
             patch.chdir(folder)

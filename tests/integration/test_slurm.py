@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.helpers.namespace import loopback_only
-from tests.helpers.searches import ROOT, summary_of, write_project
+from tests.helpers.searches import ROOT, python_path, summary_of, write_project
 
 # Each job trains three epochs, and then waits for its wall limit.
 RESUMES_ITSELF = """
@@ -33,7 +33,9 @@ def submit(cli, tmp_path):
     def call(*flags):
         (tmp_path / "s.yaml").rename(tmp_path / "space.yaml")
         words = [*loopback_only(), sys.executable, "-m", "tests.helpers.slurm", *flags, "search.sbatch"]
-        job = subprocess.check_output(words, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)}, text=True)
+        job = subprocess.check_output(
+            words, cwd=tmp_path, env=os.environ | {"PYTHONPATH": python_path(ROOT)}, text=True
+        )
         assert "JobState=COMPLETED" in job, (tmp_path / "tuner-1.log").read_text()
         return job, summary_of(tmp_path / "runs/space")
 
