@@ -16,7 +16,8 @@ let awaitsTheEnd = false;
 class Refusal extends Error {}
 
 async function ask(route, query = {}, options = { signal: AbortSignal.timeout(PATIENCE_MS) }) {
-  const response = await fetch(`${route}?${new URLSearchParams({ ...query, token })}`, options);
+  // The browser's cache would hold a request back behind an equal one, which may hang on a connection that was cut.
+  const response = await fetch(`${route}?${new URLSearchParams({ ...query, token })}`, { ...options, cache: "no-store" });
   if (response.status === 403) throw new Error("another server has this address now");
   const answer = await response.json();
   if (!response.ok) throw new Refusal(answer.text);

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from aiohttp import web
 
 from tuner.errors import InputError, TunerError, first_line
 from tuner.files import strict_json
+from tuner.lock import is_locked
 from tuner.space.document import parse_value
 from tuner.steering import client
 from tuner.steering.requests import Add, Request, Set
@@ -27,6 +29,7 @@ _FILES = ["page/theme.css", "page/plots.js", "page/table.js", "live/page.css", "
 _REQUEST: pydantic.TypeAdapter[Request] = pydantic.TypeAdapter(Request)
 _HOLD_SECONDS = 120  # browsers give up on a request after five minutes
 _LAST_ANSWER_SECONDS = 10
+_UNLOCK_SECONDS = 2
 
 
 class Server:
@@ -129,5 +132,8 @@ async def serve_until_stdin_ends(listener: socket.socket, path: Path, token: str
     await runner.setup()
     await web.SockSite(runner, listener).start()
     await asyncio.to_thread(sys.stdin.read)
+    deadline = time.monotonic() + _UNLOCK_SECONDS
+    while is_locked(path) and time.monotonic() < deadline:  # a killed driver's pipe may close before its lock does
+        await asyncio.sleep(0.05)
     server.is_ending.set()
     await runner.cleanup()
