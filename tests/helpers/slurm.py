@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+CREDENTIAL_SECONDS = 5
+
 
 def output_of(*words):
     return subprocess.run(words, capture_output=True, text=True).stdout.strip()
@@ -25,7 +27,7 @@ def configure(folder):
         "SelectTypeParameters": "CR_CPU",
         "SlurmdParameters": "config_overrides",
         "MailProg": "/bin/true",
-        "AuthInfo": "cred_expire=5",  # a requeued job waits this long
+        "AuthInfo": f"cred_expire={CREDENTIAL_SECONDS}",
         "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=4",
         "PartitionName": "all Nodes=ALL Default=YES",
     }
@@ -48,7 +50,8 @@ def main(folder, arguments):
         while state := output_of("squeue", "--noheader", "--format=%T"):
             assert time.monotonic() < deadline
             assert "launch failed" not in output_of("squeue", "--noheader", "--format=%r")
-            if state == "PENDING":
+            if state == "PENDING" and "Restarts=0" not in output_of("scontrol", "show", "job", job):
+                time.sleep(CREDENTIAL_SECONDS + 2)  # or the node takes the new start for the revoked one
                 output_of("scontrol", "update", f"JobId={job}", "StartTime=now")
             time.sleep(1)
         print(output_of("scontrol", "show", "job", job))
