@@ -111,7 +111,7 @@ class ConfirmSettings(Settings):
 
     @property
     def first_seeds(self) -> int:
-        return self.seeds or 3
+        return self.seeds or min(3, self.max_seeds or 3)
 
     @property
     def most_seeds(self) -> int:
@@ -161,13 +161,13 @@ class Spec(Settings):
     mode: Mode | None = None
     """This says whether to minimize or maximize. It is optional for wer, cer, perplexity, loss, bleu and chrf."""
     max_epochs: int = Field(ge=1, le=10**7)
-    """A trial may make at most this many reports."""
+    """A whole training reports the metric this many times."""
     patience: int = Field(default=0, ge=0)
     """Stop a trial after this many reports without a new best. 0 turns this off."""
     min_delta: float = Field(default=0.0, ge=0)
     """A gain smaller than this does not reset patience."""
     warmup_aware: bool = True
-    """False gives ASHA as published: a fixed share passes each rung, and nothing is paused."""
+    """False gives plain ASHA: a fixed share passes each rung, and nothing is paused."""
     config: dict[Any, Any] = {}
     """Every trial gets these settings. Give a mapping, or the path of a YAML or JSON file."""
     config_defaults: dict[str, Any] = {}
