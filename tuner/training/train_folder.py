@@ -4,6 +4,9 @@ import json
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from tuner import fingerprints, session
 from tuner.errors import InputError, listing
@@ -25,10 +28,21 @@ def as_it_began(out: Path, config: TrainConfig) -> TrainConfig:
     """Return the config with which the folder's run goes on. Defaults that format 3 changed stay as they were."""
     if not ((out / _RUN_FILE).exists() and saved_epochs(out)):
         return config
-    earlier = Document.read(out / _RUN_FILE).data["settings"]
+    earlier = _earlier_run(out)["settings"]
     unset = tasks.as_before_format_3(config.task, config.written())
     had = {key: earlier.get(key, value) for key, value in unset.items()}
+    if (config.precision, earlier["precision"]) == ("auto", "fp32"):
+        had["precision"] = "fp32"
     return config.model_copy(update={key: value for key, value in had.items() if value != getattr(config, key)})
+
+
+def _earlier_run(out: Path) -> dict[str, Any]:
+    earlier = Document.read(out / _RUN_FILE).data
+    if earlier["format"] > FORMAT:
+        raise InputError(f"{out} has format {earlier['format']}, newer than this tuner reads. Upgrade tuner.")
+    if earlier["format"] < 3 and earlier["settings"]["precision"] == "auto" and not torch.cuda.is_available():
+        earlier["settings"]["precision"] = "fp32"  # as `auto` then was on every CPU
+    return earlier
 
 
 def claim(out: Path, config: TrainConfig, recordings: Sequence[Path] = (), accept_changes: bool = False) -> None:
@@ -38,14 +52,15 @@ def claim(out: Path, config: TrainConfig, recordings: Sequence[Path] = (), accep
     data = [fingerprints.take(fingerprints.data_files(Path(path))) for path in paths]
     data.append(fingerprints.take({str(index): path for index, path in enumerate(recordings)}))
     if (out / _RUN_FILE).exists():
-        earlier = Document.read(out / _RUN_FILE).data
-        if earlier["format"] > FORMAT:
-            raise InputError(f"{out} has format {earlier['format']}, newer than this tuner reads. Upgrade tuner.")
+        earlier = _earlier_run(out)
         # A key that is newer than the run had its default there.
         implied = tasks.defaults(config.task, set(settings) - set(earlier["settings"]))
         implied |= tasks.as_before_format_3(config.task, earlier["settings"])
         before = with_moved_paths(implied | earlier["settings"], Path(earlier.get("folder", out)), out.resolve())
-        changes = dotted.differences(before, settings)
+        known = dotted.flatten(before).keys() | dotted.flatten(config.written()).keys()
+        changes = dotted.differences(
+            before, {key: now for key, now in dotted.flatten(settings).items() if key in known}
+        )
         if changes and saved_epochs(out):
             raise InputError(
                 f"{out} holds a different run, and was left as it is:{listing(changes)}\nGive another --out."
