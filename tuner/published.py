@@ -2,6 +2,7 @@
 and never deletes or overwrites what the user has changed in them.
 """
 
+import filecmp
 import hashlib
 import json
 import os
@@ -47,13 +48,17 @@ class Published:
         return self.path.exists() and bool(fingerprints.differing(written, _fingerprints(self.path)))
 
     def adopt(self, source: str | None, original: Path | None) -> None:
-        """Take over a `best_checkpoint/` of format 1 or 2, whose files are hard links to those of `original`."""
+        """Take over a `best_checkpoint/` of format 1 or 2, which began as links to `original` or as a copy of it."""
         for path in fingerprints.all_files(self.path).values():
             if path.stat().st_nlink > 1:
                 draft = self.path.with_name(f".{BEST_CHECKPOINT}.file")
                 shutil.copy2(path, draft)
                 draft.replace(path)
-        self._note(source=source, files=_fingerprints(original) if original else {})
+        files = _fingerprints(original) if original else {}
+        for name, own in _fingerprints(self.path).items():
+            if original and name in files and filecmp.cmp(original / name, self.path / name):
+                files[name] = own  # a large file is known by its time, and a fetched one has another
+        self._note(source=source, files=files)
         self.is_from_format_2 = False
 
     def withdraw(self, is_of_value: bool = False) -> None:

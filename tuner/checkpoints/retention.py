@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -56,7 +57,11 @@ class Retention:
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             best = json.loads((self._run.path / "summary.json").read_bytes())["best"]
             name = self._run.record.trials[best["trial"]].checkpoints[best["checkpoint_epoch"]]
-        self.published.adopt(name, Path(self.store.location, name) if name else None)
+        with tempfile.TemporaryDirectory(prefix=".tune-", dir=self._run.path) as folder:
+            original = Path(folder, "original")
+            if name and name in self.store.names():
+                self.store.get(name, original, link=True)
+            self.published.adopt(name, original)
 
     def is_stored(self, name: str) -> bool:
         return name in self.stored or name in self._soups
