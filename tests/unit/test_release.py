@@ -7,6 +7,7 @@ from unittest import mock
 
 import jsonschema
 import pytest
+import torch
 
 import tuner
 import tuner.hf
@@ -14,9 +15,12 @@ import tuner.lightning
 import tuner.optuna
 import tuner.ray
 import tuner.torch
+from tests.helpers.folders import Driver
 from tests.helpers.names import TEMPLATES, public_names
-from tests.helpers.searches import ROOT, summary_of
-from tests.helpers.training import trainer_of
+from tests.helpers.searches import ROOT, feed, summary_of
+from tests.helpers.training import trainer_of, validations
+from tuner.checkpoints.ownership import own_store
+from tuner.checkpoints.retention import Retention
 from tuner.record.folder import RunFolder
 from tuner.search.outcome import summarize
 from tuner.space import yaml_io
@@ -59,6 +63,51 @@ def test_a_folder_of_format_2_opens_with_its_steering_its_scores_and_its_weights
     kept.restore(run / "best_checkpoint")
     perplexity = evaluate(kept.task, kept.data, "dev", kept.config)[0]["perplexity"]
     assert perplexity == pytest.approx(before["best"]["value"], rel=1e-4)
+
+
+def test_a_search_of_format_2_keeps_its_result_when_a_training_outlasts_max_epochs(tmp_path):
+    shutil.copytree(ROOT / "tests/format_2", tmp_path, dirs_exist_ok=True)
+    driver = Driver(tmp_path / "run", tmp_path / "space.yaml")
+    trial = feed(driver.search, [0.1] * 6, step=range(1, 7), total_steps=[9] * 6)
+    assert (trial.state, summarize(driver.run).best.trial) == ("completed", trial.number)
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_the_model_of_format_2_is_known_by_its_original_in_a_remote_store(tmp_path, is_edited):
+    shutil.copytree(ROOT / "tests/format_2", tmp_path, dirs_exist_ok=True)
+    run = RunFolder.read(tmp_path / "run")
+    run.given = run._spec = run.given.model_copy(
+        update={"search": run.given.search.model_copy(update={"storage": (tmp_path / "far").as_uri()})}
+    )
+    store = own_store(run, print)
+    for folder in (tmp_path / "run/checkpoints").iterdir():
+        store.put(folder, folder.name)
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    if is_edited:
+        (tmp_path / "run/best_checkpoint/epoch").write_text("mine")
+    assert Retention(run).published.is_edited() is is_edited
+
+
+def test_a_training_of_format_2_goes_on_but_not_with_other_settings(tmp_path, cli):
+    shutil.copytree(ROOT / "tests/format_2_trained", tmp_path, dirs_exist_ok=True)
+    before = validations(tmp_path / "out")
+    shutil.rmtree(tmp_path / "out/checkpoints/epoch_0003")
+    config = (tmp_path / "c.yaml").read_text()
+    (tmp_path / "other.yaml").write_text(config.replace("source_units: char", "source_units: char, too_long: skip"))
+    assert "data.too_long" in cli("train", "other.yaml", "--out", "out")[2]
+    assert cli("train", "c.yaml", "--out", "out")[0] == 0
+    after = validations(tmp_path / "out")
+    assert [row["perplexity"] for row in after] == pytest.approx([row["perplexity"] for row in before], rel=1e-4)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="`auto` has changed only on a CPU")
+def test_a_training_of_format_2_goes_on_in_the_precision_that_auto_then_chose(tmp_path, cli):
+    shutil.copytree(ROOT / "tests/format_2_trained", tmp_path, dirs_exist_ok=True)
+    stored = tmp_path / "out/train.json"
+    stored.write_text(stored.read_text().replace('"fp32"', '"auto"'))
+    for _ in range(2):
+        assert cli("train", "c.yaml", "--out", "out", "--set", "precision=auto")[0] == 0
+        assert json.loads(stored.read_text())["settings"]["precision"] == "fp32"
 
 
 def test_a_folder_of_format_3_opens_with_its_adaptive_confirmation_and_what_it_spent(tmp_path, cli):

@@ -135,7 +135,7 @@ class RunFolder:
         rounds = record.rounds(earlier.given.confirm)
         searched = {*space.spec.space, *earlier.spec.space}
         stored, spec = earlier.given, space.spec
-        if space.config_file and any(trial.format < 3 for trial in record.trials):
+        if (space.config_file or space.is_sweep) and record.began_before_format_3:
             stored, spec = format_2.with_one_reading(stored, spec)
         spec = comparable.with_earlier_config(stored, spec, searched)
         spec = comparable.with_earlier_seed_key(spec, rounds)

@@ -44,9 +44,9 @@ def _files_in(folder: Path) -> Iterator[Path]:
 def with_one_reading(stored: Spec, now: Spec) -> tuple[Spec, Spec]:
     """Return both specs with one reading of the user's config file, in which format 2 took `no` and `None` otherwise.
 
-    A program read the file itself, and so as we do now. A function got the stored values, and goes on getting them.
+    A program that read the file itself did so as we do now. Any other got the stored values, and goes on getting them.
     """
-    if now.command:
+    if now.hydra or any("${config}" in word for word in now.command or []):
         return stored.model_copy(update={"config": _as_in(stored.config, now.config, keeps_stored=False)}), now
     return stored, now.model_copy(update={"config": _as_in(stored.config, now.config, keeps_stored=True)})
 

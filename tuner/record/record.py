@@ -108,7 +108,11 @@ class Record:
             return self._rounds
         runs = Counter(run.number for run in self.confirmations)
         if settings and settings.most_seeds >= max(runs.values()):
-            return [Confirming(list(runs), settings.first_seeds, settings.most_seeds, settings.seed_key)]
+            # Those formats weighed only the latest top configs, and forgot the ones that an extension had pushed out.
+            tried = sorted((trial for trial in self.trials if trial.number in runs), key=lambda trial: trial.rank)
+            top = [trial.number for trial in tried if not trial.is_baseline][: settings.configs]
+            top += [trial.number for trial in tried if trial.is_baseline]
+            return [Confirming(top, settings.first_seeds, settings.most_seeds, settings.seed_key)]
         seed_key = (settings or ConfirmSettings()).seed_key
         return [Confirming(list(runs), max(2, min(runs.values())), max(2, *runs.values()), seed_key)]
 
@@ -198,6 +202,11 @@ class Record:
     @property
     def baseline(self) -> Trial | None:
         return self.trials[0] if self.trials and self.trials[0].is_baseline else None
+
+    @property
+    def began_before_format_3(self) -> bool:
+        """Say whether an earlier release began the search, which then goes on by that release's measures."""
+        return bool(self.trials) and self.trials[0].format < 3
 
     @property
     def epochs(self) -> int:

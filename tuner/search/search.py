@@ -497,7 +497,9 @@ class Search:
             self._are_saves_ambiguous = True
             self.note("stray save", _STRAY_SAVE)
             self.record.add(Noted(trial.id, {}, disowns_checkpoints=True))
-        if sign := self._reports_of_attempt[trial].sign_of_longer_training():
+        sign = self._reports_of_attempt[trial].sign_of_longer_training()
+        # Formats 1 and 2 took such trials for whole ones, and their result must not be voided.
+        if sign and not any(other.format < 3 and other.is_finished for other in self.record.trials):
             reason = f"cut short at max_epochs ({self.spec.max_epochs}): {sign}"
             return self._end(trial, "failed", reason, "cut short", blamed=False)
         return self._end(trial, "completed", reason)

@@ -45,6 +45,7 @@ class Space:
     """This is the training function, if a dict gave the function itself as `train`."""
     notes: list[str] = field(default_factory=list)
     given_as: GivenAs = field(default_factory=GivenAs)
+    is_sweep: bool = False
 
 
 def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Space:
@@ -84,7 +85,7 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
         notes += check_conditions(spec.space, spec.config, spec.space)
         chosen.check_enqueued(spec)
     notes += _notes_on_spelling(spec)
-    return Space(spec, folder, document, config_file, function, notes, given_as)
+    return Space(spec, folder, document, config_file, function, notes, given_as, is_sweep)
 
 
 def _assemble(document: Document, folder: Path, overrides: dict[str, Any], notes: list[str]) -> Document | None:

@@ -199,6 +199,13 @@ def test_a_function_of_format_2_goes_on_with_the_values_that_its_config_file_gav
         )
 
 
+@pytest.mark.parametrize(("placeholder", "expected"), [("${args}", "no"), ("${config}", False)])
+def test_a_program_of_format_2_goes_on_with_what_it_was_given(placeholder, expected):
+    keys = {"train": None, "command": f"python p.py {placeholder}"}
+    stored, now = (load_space(space_of(config={"augment": value}, **keys)).spec for value in ("no", False))
+    assert [spec.config["augment"] for spec in format_2.with_one_reading(stored, now)] == [expected] * 2
+
+
 def in_a_cell(code, **names):
     names = {"__name__": "__main__", "np": np, "functools": functools} | names
     exec(textwrap.dedent(code), names)

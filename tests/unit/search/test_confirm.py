@@ -7,12 +7,15 @@ import tuner
 from tests.helpers.folders import begin
 from tests.helpers.searches import drive, feed, write_project
 from tests.helpers.spaces import compare
+from tuner.record.events import Ended, Reported, Started, TrialId
 from tuner.record.folder import RunFolder
+from tuner.search.confirmation.rounds import conclude
 from tuner.search.confirmation.significance import SeedPlan
 from tuner.search.outcome import summarize
 from tuner.search.search import Search
 from tuner.space.document import parse_overrides
 from tuner.space.load import load_space
+from tuner.space.spec import ConfirmSettings
 from tuner.views.outputs import Outputs
 
 
@@ -133,6 +136,10 @@ def test_an_unconfirmed_gain_is_called_so_and_comes_with_the_command_that_confir
     assert Search(again.spec, again.record).next().label == "trial 2 seed 2"
 
 
+def test_max_seeds_below_the_usual_three_is_kept_to(tmp_path):
+    assert load_space(write_project(tmp_path, confirm={"max_seeds": 2})).spec.confirm.most_seeds == 2
+
+
 def test_more_seeds_can_be_asked_of_a_space_that_has_max_seeds(tmp_path):
     assert (
         load_space(write_project(tmp_path, confirm={"max_seeds": 3}), {"confirm.seeds": 5}).spec.confirm.most_seeds == 5
@@ -177,6 +184,21 @@ def test_a_confirmation_run_that_outlasts_max_epochs_ends_confirmation_and_says_
         "This rests on one run of each config. Confirmation stopped, as trial 1 seed 2 was cut short "
         "at max_epochs (4): it was at step 4 of 9."
     ) in result.conclusion
+
+
+def test_an_extended_search_of_format_2_keeps_the_verdict_of_its_last_contenders(tmp_path):
+    """Trial 2 led at first, and had three seeds. Then trial 1 took its place, and the seeds were raised to four."""
+    run, _, search = begin(tmp_path, **KEYS)
+    drive(search, lambda trial: [[9, 1, 2, 3][trial.number]] * 4)
+    for number, values in {2: [2.1, 2.2, 2.3], 1: [10.1, 10.3, 10.2, 10.4], 0: [9.1, 9.2, 9.3, 9.4]}.items():
+        for seed, value in enumerate(values, 2):
+            run_id = TrialId(number, seed)
+            run.record.add(Started(run_id, run.record.trials[number].params))
+            run.record.add(Reported(run_id, 1, {"wer": value}))
+            run.record.add(Ended(run_id, "completed", ""))
+    spec = run.spec.model_copy(update={"confirm": ConfirmSettings(top=1, seeds=4)})
+    found = conclude(spec, run.record).confirmation
+    assert (found.verdict, found.challenger, found.winner) == ("worse", 1, 0)
 
 
 def test_an_errors_words_decide_nothing(tmp_path):

@@ -78,6 +78,8 @@ def is_adaptive(spec: Spec, record: Record) -> bool:
     baseline = record.baseline
     if baseline is None and record.trials:
         return False
+    if record.began_before_format_3:  # it pools the search's runs with fresh ones, which may split the data otherwise
+        return False
     if baseline and baseline.has_ended and (not baseline.is_finished or constraints.violation(spec, baseline)):
         return False
     earlier = record.rounds(spec.confirm)
