@@ -219,6 +219,7 @@ def _search(
                     dashboard=options.dashboard,
                     live_page=open_page(),
                     is_left_to_workers=checked.found.is_left_to_workers,
+                    accept_changes=options.accept_changes,
                     verbose=options.verbose,
                     say=terminal.say,
                     tick=tick,

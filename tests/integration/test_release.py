@@ -57,6 +57,22 @@ def test_a_folder_of_format_2_opens_with_its_paused_trial_and_its_crash(tmp_path
     assert [trial["state"] for trial in summary_of(run)["trials"][2:]] == ["pruned", "failed", "completed"]
 
 
+def test_a_search_of_format_2_goes_on_only_if_its_data_is_read_as_it_was(tmp_path, one_ray):
+    shutil.copytree(ROOT / "tests/format_2_scored", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "run/inputs.json").unlink()  # so that other rows stand for another reading of the same file
+    words = ["run", "space.yaml", "--out", "run", "--no-dashboard", "--trials", 6, "--set", "confirm=false"]
+    before = summary_of(tmp_path / "run")
+    dev = (tmp_path / "dev.tsv").read_text()
+    (tmp_path / "dev.tsv").write_text((tmp_path / "test.tsv").read_text())
+    assert "had a dev loss of" in run_tuner(*words, cwd=tmp_path, env=one_ray, expect=2).stderr
+    assert summary_of(tmp_path / "run")["best"]["value"] == before["best"]["value"]
+    assert len(summary_of(tmp_path / "run")["trials"]) == len(before["trials"])
+    (tmp_path / "run/inputs.json").unlink()
+    (tmp_path / "dev.tsv").write_text(dev)
+    run_tuner(*words, cwd=tmp_path, env=one_ray)
+    assert len(summary_of(tmp_path / "run")["trials"]) == 6
+
+
 def test_a_suggested_command_runs_where_the_environment_is_not_active(cli, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
     words = shlex.split(cli("init", "own_function")[1].partition("then: ")[2])

@@ -12,20 +12,22 @@ from tuner.checkpoints.store import Store
 from tuner.errors import InputError
 from tuner.record.folder import RunFolder
 from tuner.runtime import secrets
-from tuner.runtime.driver import cluster
+from tuner.runtime.driver import cluster, format_2
 from tuner.runtime.driver.connect import connect
 from tuner.runtime.driver.dashboard import Dashboard, trials_page
 from tuner.runtime.driver.engine import Engine
 from tuner.runtime.driver.nodes import await_nodes, probe_nodes
-from tuner.runtime.driver.scoring import score_at_the_end
+from tuner.runtime.driver.scoring import on_a_worker, score_at_the_end, time_limit
 from tuner.runtime.driver.tune_loop import run_on_tune
 from tuner.runtime.driver.watchdog import Watchdog
 from tuner.runtime.job import Job
+from tuner.runtime.worker.scoring import validation_loss
+from tuner.search.final_steps import Saved
 from tuner.search.search import Search
 from tuner.space.load import Space
 from tuner.space.spec import ConfirmSettings
 from tuner.steering.handler import RequestHandler
-from tuner.training import scripts, tasks
+from tuner.training import scripts
 from tuner.training.data import cache
 
 
@@ -40,6 +42,7 @@ def launch(
     dashboard: bool,
     live_page: str | None,
     is_left_to_workers: bool,
+    accept_changes: bool,
     verbose: bool,
     say: Callable[[str], None],
     tick: Callable[[], None],
@@ -54,6 +57,10 @@ def launch(
         if not search.is_over:  # Tune asks for no more trials, so a request is better left to the next driver
             handler.tick()
         tick()
+
+    def loss_now(saved: Saved) -> float:
+        say("Validating a checkpoint again, as an earlier release began this search.")
+        return on_a_worker(job, validation_loss, (saved,), time_limit(run), watchdog.clock, say, tick_while_scoring)
 
     with contextlib.ExitStack() as stack:
         stack.callback(lambda: job.masker.mask_files(run.path.glob("logs/*")))
@@ -73,6 +80,10 @@ def launch(
             _announce_dashboard(connected, say)
         elif dashboard and connected.is_local:
             say("The Ray dashboard did not start. The search goes on without it.")
+        if job.spec.task and run.record.began_before_format_3:
+            job.spec = format_2.as_it_began(job.spec, job.spec.task)
+            if not accept_changes:
+                format_2.check_data_is_read_alike(job, run, retention.is_stored, loss_now)
         search.prune_leftovers()  # a request to finish may have come while Ray started
         if search.has_work():
             shown = Dashboard(run, live_page)
@@ -85,8 +96,6 @@ def _job_of(space: Space, run: RunFolder, store: Store) -> Job:
     spec = run.spec
     if spec.confirm is None and (rounds := run.record.rounds(None)):  # for the confirmation runs that were cut off
         spec = spec.model_copy(update={"confirm": ConfirmSettings(seed_key=rounds[-1].seed_key)})
-    if spec.task and any(trial.format < 3 for trial in run.record.trials):
-        spec = spec.model_copy(update={"config": spec.config | tasks.as_before_format_3(spec.task, spec.config)})
     job = Job(spec, space.folder, run.path.absolute(), store, secrets=secrets.values_of(spec.env))
     job.import_paths = [str(Path(path).absolute()) for path in sys.path]
     if space.config_file:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 
@@ -14,6 +14,7 @@ from tuner.runtime.job import Job
 from tuner.runtime.worker.scoring import make_soup, score
 from tuner.search.final_steps import to_average, to_score, valid_scorings
 
+_Answer = TypeVar("_Answer")
 _SLOW_SECONDS = 300
 _SETS = 6  # three models, each on the dev and the test set
 
@@ -35,7 +36,7 @@ def score_at_the_end(
 
     def record(failure: str, limit: float, function: Callable[..., Scored | Averaged], *arguments: Any) -> None:
         try:
-            run.record.add_scores(_on_a_worker(job, function, arguments, limit, clock, say, tick))
+            run.record.add_scores(on_a_worker(job, function, arguments, limit, clock, say, tick))
         except (ray.exceptions.RayError, TimeoutError) as error:
             cause = job.masker.mask(str(error).strip().splitlines()[-1])
             say(f"Warning: {failure} ({cause}). The same command tries again.")
@@ -49,15 +50,16 @@ def score_at_the_end(
         record("the soup could not be made", time_limit(run, sets), make_soup, *plan, run.record.soups)
 
 
-def _on_a_worker(
+def on_a_worker(
     job: Job,
-    function: Callable[..., Scored | Averaged],
+    function: Callable[..., _Answer],
     arguments: tuple[Any, ...],
     limit: float,
     clock: AwakeClock,
     say: Callable[[str], None],
     tick: Callable[[], None],
-) -> Scored | Averaged:
+) -> _Answer:
+    """Call the function where a trial would run, with the job before the other arguments."""
     need = resources.bundle(job.spec.resources, resources.node_resources())
     task = ray.remote(num_cpus=need["CPU"], num_gpus=need.get("GPU", 0), max_calls=1)(function)
     call = task.remote(job, *arguments)

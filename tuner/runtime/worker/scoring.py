@@ -82,3 +82,19 @@ def make_soup(
         name = f"soup_{uuid.uuid4().hex[:8]}"
         job.store.put(found.folder, name)
     return Averaged(ingredients, tried, name, Score(found.dev, test))
+
+
+def validation_loss(job: Job, saved: Saved) -> float:
+    """Return the loss that a trial would report for this checkpoint now."""
+    process = WorkerProcess(job)
+
+    from tuner.training import precision, ranks, tasks
+    from tuner.training.evaluate import evaluate
+
+    with process.trial("scores", job.spec.search.seed):
+        config = tasks.parse(job.spec.trial_config(saved.params))
+        precision.set_tf32(config, ranks.device())
+        data = tasks.prepare(config)
+        task = tasks.build(config, data, ranks.device())
+        task.load(_fetched(job, process, saved))
+        return evaluate(task, data, data.validated_on, config)[0]["loss"]
