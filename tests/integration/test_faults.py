@@ -191,6 +191,17 @@ def test_a_frozen_raylet_ends_the_search(tmp_path, presses_ctrl_c):
     assert "lost" not in {event["event"] for event in events_of(tmp_path / "runs/s")}
 
 
+def test_a_driver_that_is_slower_to_leave_than_its_ray_still_has_the_last_word(tmp_path):
+    write_project(tmp_path, WAITS, search={"concurrency": 1})
+    command = impatient("ray.shutdown = lambda own=ray.shutdown: (__import__('time').sleep(2), own())")
+    driver = psutil.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True)
+    wait_until_training(tmp_path, driver)
+    driver.terminate()
+    next(child for child in driver.children() if child.name() == "raylet").terminate()  # the head is slower still
+    assert "The same command goes on" in driver.communicate(timeout=200)[0]
+    assert driver.returncode == 143
+
+
 def test_the_final_scoring_has_a_time_limit(tmp_path, parallel_text):
     write_project(tmp_path, train="seq2seq", config=parallel_text, max_epochs=1, space={"grad_clip": {"choices": [2]}})
     limits = "tuner.runtime.driver.scoring.time_limit = lambda *_: 0"

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError, Interrupted
@@ -21,6 +22,8 @@ class Cluster:
     """Each worker sets these variables before the user's code loads."""
     kill: Callable[[], None] | None = None
     """Calling it ends every process of a local Ray at once."""
+    private_folder: Path | None = None
+    """A local Ray's workers can read it, and no other user. It is deleted when Ray ends."""
 
 
 def chosen_address(address: str | None) -> str | None:

@@ -88,7 +88,7 @@ def launch(
         if search.has_work():
             shown = Dashboard(run, live_page)
             engine = Engine(search, job, run, shown, watchdog, on_step, changed_inputs, say if verbose else None)
-            run_on_tune(engine, wind_down=is_borrowed)
+            run_on_tune(engine, connected.private_folder, wind_down=is_borrowed)
         score_at_the_end(job, run, retention.is_stored, watchdog.clock, say, tick_while_scoring)
 
 

@@ -91,6 +91,7 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
                     metrics=f"http://127.0.0.1:{metrics_port}/metrics",
                     trial_variables=users_own,
                     kill=lambda: reaper.kill_marked(marker),
+                    private_folder=home,
                 )
             finally:
                 ray.shutdown()

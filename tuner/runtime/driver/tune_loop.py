@@ -1,17 +1,20 @@
 """This module runs Ray Tune's own loop, with thin adapters that hand each of its questions to the `Engine`."""
 
+import dataclasses
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from ray import tune
+from ray import cloudpickle, tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from tuner.errors import Interrupted, TunerError
-from tuner.runtime import ray_private
+from tuner.runtime import ray_private, secrets
 from tuner.runtime.driver.engine import Engine
 from tuner.runtime.environment import on_signals, variables
+from tuner.runtime.job import Job
 from tuner.runtime.worker.trainable import Worker
 
 _TUNE_SETTINGS = {
@@ -25,11 +28,12 @@ _TUNE_SETTINGS = {
 }
 
 
-def run_on_tune(engine: Engine, wind_down: bool) -> None:
+def run_on_tune(engine: Engine, private_folder: Path | None, wind_down: bool) -> None:
     """Run the search in `Tuner.fit` until it is over.
 
     A signal ends it at once, since the same signal may have ended Ray, which Tune would then wait for.
     With `wind_down`, for a Ray that lives on, Tune first stops its workers.
+    Only a local Ray has a `private_folder`.
     """
     guard = _Guard()
 
@@ -40,7 +44,7 @@ def run_on_tune(engine: Engine, wind_down: bool) -> None:
             raise guard.error
 
     with tempfile.TemporaryDirectory(dir=engine.job.run_path, prefix=".tune-") as folder, variables(_TUNE_SETTINGS):
-        tuner = _tuner(engine, guard, folder)
+        tuner = _tuner(_worker_for(engine.job, private_folder), engine, guard, folder)
         try:
             with on_signals(on_signal), ray_private.memory_kills_as_deaths():
                 tuner.fit()
@@ -67,9 +71,29 @@ class _Guard:
             return None
 
 
-def _tuner(engine: Engine, guard: _Guard, folder: str) -> tune.Tuner:
+def _worker_for(job: Job, private_folder: Path | None) -> type[Worker]:
+    """Return a trainable whose workers have the job.
+
+    A local Ray's workers read it from a file. In the object store, it would be lost when a SIGTERM ends the raylet too,
+    and Ray, as it tries to recover it, may end the driver with no word and an exit code of 1.
+    """
+    if private_folder is None:
+        return tune.with_parameters(Worker, job=job)
+    path = private_folder / "job.pickle"
+    path.write_bytes(cloudpickle.dumps(dataclasses.replace(job, secrets={})))
+
+    class LocalWorker(Worker):
+        def setup(self, config: dict[str, Any]) -> None:  # type: ignore[override]
+            job = cloudpickle.loads(path.read_bytes())
+            job.secrets = secrets.values_of(job.spec.env)  # which it has inherited
+            super().setup(config, job)
+
+    return LocalWorker
+
+
+def _tuner(worker: type[Worker], engine: Engine, guard: _Guard, folder: str) -> tune.Tuner:
     resources = tune.PlacementGroupFactory([engine.capacity.bundle] * engine.job.spec.resources.workers)
-    trainable = tune.with_resources(tune.with_parameters(Worker, job=engine.job), resources)
+    trainable = tune.with_resources(worker, resources)
     trainable.__name__ = trainable.__qualname__ = "Trials"  # as the dashboard shows it
     return tune.Tuner(
         trainable,
