@@ -62,7 +62,8 @@ class Outputs:
             return True
         winner = self.run.record.trials[best.trial]
         has_been_confirmed = bool(self.run.record.confirmations)  # then the winner need not have the best value
-        return has_been_confirmed or not winner.is_finished or trial.cost <= winner.cost
+        is_ahead = trial.value is not None and (trial.rank, trial.number) < (winner.rank, winner.number)
+        return has_been_confirmed or not winner.is_finished or is_ahead
 
     def tick(self) -> None:
         if self._changed and time.monotonic() > self._due:

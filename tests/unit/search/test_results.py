@@ -31,6 +31,19 @@ def searched(folder, report_of, search=None, **keys):
     return outputs.finish()
 
 
+def test_a_tie_has_the_results_written_at_once_only_if_it_changes_the_winner(tmp_path):
+    driver = Driver(tmp_path, search={"sampler": "grid"}, **GRID | {"config": {}})
+    Outputs(driver.run, driver.retention)
+    trials = [driver.search.next() for _ in range(4)]
+    written = []
+    for number, report in [(1, {"loss": 2}), (2, {"loss": 2}), (0, {"loss": 2}), (3, {"loss": 1})]:
+        driver.search.report(trials[number], report | {"wer": 5, "other": number})
+        driver.search.finish(trials[number])
+        summary = summary_of(tmp_path)
+        written.append((summary["best"]["trial"], summary["epochs_trained"]))
+    assert written == [(1, 1), (1, 1), (0, 3), (3, 4)]
+
+
 def x_in(folder):
     return int((folder / "weights").read_text().partition("-")[0])
 
