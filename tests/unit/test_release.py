@@ -26,7 +26,9 @@ from tuner.search.outcome import summarize
 from tuner.space import yaml_io
 from tuner.space.load import load_space
 from tuner.space.schema import schema
+from tuner.training import tasks
 from tuner.training.evaluate import evaluate
+from tuner.training.final_scores import Scorer
 
 
 def test_the_public_names_are_those_listed():
@@ -114,11 +116,23 @@ def test_a_folder_of_format_3_opens_with_its_adaptive_confirmation_and_what_it_s
     shutil.copytree(ROOT / "tests/format_3", tmp_path, dirs_exist_ok=True)
     before = summary_of(run := tmp_path / "run")
     now = json.loads(json.dumps(dataclasses.asdict(summarize(RunFolder.read(run)))))
-    assert [trial.pop("metrics") for trial in now["trials"]][now["best"]["trial"]] == before["best"]["metrics"]
-    for key in ("trials", "best", "trainings"):
+    for key in ("trials", "best", "trainings", "confirmation"):
         assert now[key] == before[key]
-    assert (now["confirmation"]["verdict"], now["confirmation"]["runs"]) == ("better", before["confirmation"]["runs"])
+    assert now["confirmation"]["verdict"] == "better"
     assert cli("report", run)[0] == 0
+
+
+def test_a_folder_of_format_3_opens_with_its_scores_its_adapters_and_its_soup(tmp_path, cli):
+    shutil.copytree(ROOT / "tests/format_3_scored", tmp_path, dirs_exist_ok=True)
+    before = summary_of(run := tmp_path / "run")
+    assert "Starting Ray" not in cli("run", "space.yaml", "--out", "run")[1]
+    for key in ("trials", "scores", "dev_noise", "conclusion"):
+        assert summary_of(run)[key] == before[key]
+    assert not list(run.glob("*-earlier-*"))
+    config = tasks.parse(tuner.load_best(run))
+    for name, folder in {"best": "best_checkpoint", "soup": "soup"}.items():
+        score = Scorer(config, run / folder / "adapter").dev_by_example().score
+        assert score == pytest.approx(before["scores"][name]["dev"], rel=1e-4)
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
@@ -140,7 +154,7 @@ def test_the_shipped_schema_is_current_and_catches_a_typo():
         jsonschema.validate(space | {"patiense": 1}, schema())
 
 
-@pytest.mark.parametrize("fixture", ["format_1", "format_2_scored", "format_3"])
+@pytest.mark.parametrize("fixture", ["format_1", "format_2_scored", "format_3", "format_3_scored"])
 def test_a_past_search_loads_as_a_result_and_as_a_table(fixture):
     result = tuner.load_result(ROOT / "tests" / fixture / "run")
     stored = summary_of(ROOT / "tests" / fixture / "run")
