@@ -1,10 +1,11 @@
-"""A search outlives its terminal, a suspension and an odd temp folder, and notices a worker that never starts."""
+"""A search finds a temp folder and a port that it can use."""
 
 from types import SimpleNamespace
 
 import pytest
 
 from tuner.errors import TunerError
+from tuner.runtime.driver import local
 from tuner.runtime.environment import short_temp_root, temp_root
 
 
@@ -17,3 +18,9 @@ def test_a_full_temp_folder_is_passed_over(tmp_path, monkeypatch):
     full |= {"/var/tmp", "/dev/shm"}
     with pytest.raises(TunerError, match="No temp folder has"):
         temp_root()
+
+
+def test_two_searches_that_start_at_once_get_different_ports_for_their_dashboards(monkeypatch):
+    monkeypatch.setattr(local, "DASHBOARD_PORT", usual := local._free_port(0))
+    with local._dashboard_port(False), local._dashboard_port(True) as first, local._dashboard_port(True) as second:
+        assert first == usual != second

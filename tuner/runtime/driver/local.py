@@ -64,7 +64,7 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
         metrics_port = _free_port(0)
         with variables(_variables_for_driver(token_file)):
             try:
-                with variables(inherited), _plain_interpreter(home):
+                with variables(inherited), _plain_interpreter(home), _dashboard_port(dashboard) as dashboard_port:
                     url = cluster.init(
                         verbose,
                         address="local",
@@ -72,7 +72,7 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
                         num_gpus=0 if is_slurm_job_without_gpus() else None,
                         # None goes on without a dashboard that fails to start; True would raise.
                         include_dashboard=None if dashboard else False,
-                        dashboard_port=_free_port(DASHBOARD_PORT),
+                        dashboard_port=dashboard_port,
                         **ray_private.init_options(home / "ray", metrics_port),
                     )
             except Exception as error:
@@ -183,6 +183,19 @@ def _users_token() -> str | None:
 def _process_token() -> str:
     """Ray remembers the first token that a process gives it, so a file that appears or changes later cannot serve."""
     return _users_token() or secrets.token_hex(32)
+
+
+@contextlib.contextmanager
+def _dashboard_port(dashboard: bool) -> Iterator[int]:
+    """Yield the usual port, or else a free one.
+
+    Ray binds it only seconds later, and if another search has taken it by then, waits a minute and has no dashboard.
+    So whoever holds the UDP port of the same number has the first claim.
+    """
+    with socket.socket(type=socket.SOCK_DGRAM) as claim:
+        with contextlib.suppress(OSError):
+            claim.bind(("127.0.0.1", DASHBOARD_PORT if dashboard else 0))
+        yield _free_port(claim.getsockname()[1])
 
 
 def _free_port(wanted: int) -> int:
