@@ -39,7 +39,7 @@ def price_of_stop(run: RunFolder, trial: Trial) -> str:
         return ""
     if run.record.trials[trial.number].is_baseline:
         return "The baseline is then out of the confirmation, so no gain over it can be confirmed."
-    return "Its config gets no more seeds, for good, so a gain of its may never be confirmed."
+    return "Its config gets no more seeds, for good, so its gain may never be confirmed."
 
 
 def with_caveats(run: RunFolder, event: Added | Changed) -> str:

@@ -3,11 +3,16 @@ import html
 import io
 import re
 
+import pytest
+
 from tests.helpers.folders import begin
 from tests.helpers.reports import NASTY, page_of
-from tests.helpers.searches import X, drive, feed
+from tests.helpers.searches import ROOT, X, drive, feed
 from tuner.lock import locked
+from tuner.record.folder import RunFolder
+from tuner.views import page
 from tuner.views.leaderboard import trials_csv
+from tuner.views.status import Status
 
 
 def advice_of(run):
@@ -66,3 +71,10 @@ def test_advice_follows_the_data(tmp_path):
         search, lambda t: [(t.params["x"] - 0.5) ** 2 + (t.params["idle"] - 0.5) ** 2 + more for more in (3, 2, 1, 2)]
     )
     assert advice_of(run) == ""
+
+
+def test_the_means_of_confirmation_differ_by_the_gain_that_is_stated():
+    run = RunFolder.read(ROOT / "tests/format_3/run")
+    status = Status.of(run, is_live=False)
+    baseline, challenger = map(float, re.findall("<b>(.*?)</b>", page.parts(run, status)["seeds"]))
+    assert baseline - challenger == pytest.approx(status.result.confirmation.gain)
