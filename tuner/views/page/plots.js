@@ -23,7 +23,7 @@ function newFrame() {
 
 function drawPlot(element, figure, curves) {
   const style = getComputedStyle(document.documentElement);
-  const colour = (name) => style.getPropertyValue(`--${name}`).trim();
+  const colour = (name) => style.getPropertyValue(`--${name.replace(" ", "-")}`).trim();
   const themed = (key, value) => (key === "color" ? colour(value) : value);
   const { data, layout } = JSON.parse(JSON.stringify(figure), themed);
   const traces = data.map((trace) => (trace.takes ? withPoints(trace, figure.curve, curves) : trace));

@@ -81,7 +81,7 @@ def _dots(run: RunFolder, winner: Trial | None, places: Mapping[Trial, Any]) -> 
     out = {trial: None for trial in places if violation(run.spec, trial)}
     traces = [trace("breaks a constraint", list(out), "failed", "cross-thin-open", size)]
     for state, (_, symbol) in STATE_STYLES.items():
-        trials = [trial for trial in places if trial.result_state == state and trial not in out]
+        trials = [trial for trial in places if trial.state == state and trial not in out]
         traces.append(trace(state, trials, state, symbol, size))
     symbols = {"winner": "star", "baseline": "hexagon-open"}
     for leader in highlights(run, winner):

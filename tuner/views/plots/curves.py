@@ -28,7 +28,7 @@ def curve_of(run: RunFolder, trial: Trial) -> Curve:
     stride = max(1, math.ceil(trial.epochs / most))
     epochs = sorted({*range(1, trial.epochs, stride), trial.best_epoch or 0, trial.epochs} - {0})
     values = {name: [_value(trial.reports[epoch - 1], name) for epoch in epochs] for name in _names(run, trial)}
-    return {"number": trial.number, "state": trial.result_state, "epochs": epochs, "values": values}
+    return {"number": trial.number, "state": trial.state, "epochs": epochs, "values": values}
 
 
 def _names(run: RunFolder, trial: Trial) -> list[str]:

@@ -18,6 +18,7 @@ STATE_STYLES = {
     "failed": ("longdash", "square-open"),
     "diverged": ("dashdot", "triangle-up-open"),
     "paused": ("longdashdot", "diamond-open"),
+    "cut off": ("dot", "circle-open-dot"),
     "running": ("solid", "circle-open"),
     "converged": ("dash", "diamond"),
     "completed": ("solid", "circle"),
