@@ -36,8 +36,9 @@ _MOMENTS = {
 def prepare(folder: Path) -> None:
     """Pretrain a tiny language model on some pages of the manual, and write a search that fine-tunes it on another."""
     docs = Path(__file__).parents[2] / "docs"
-    new = (docs / "search.md").read_text()
-    texts = {"old": (docs / "tasks.md").read_text(), "train": new[:8000], "dev": new[8000:10000], "test": new[10000:]}
+    old, new = (docs / "tasks.md").read_text(), (docs / "search.md").read_text()
+    # With so little to train on, runs overfit in their own ways, and a soup of them is likely to be kept.
+    texts = {"old": old, "train": new[:2000], "dev": new[2000:6000], "test": new[6000:10000]}
     for name, text in texts.items():
         (folder / f"{name}.txt").write_text(text)
     data = {"train": "old.txt", "dev": "dev.txt", "block_size": _BLOCK, "vocab_size": 300}
