@@ -58,8 +58,9 @@ def claim(out: Path, config: TrainConfig, recordings: Sequence[Path] = (), accep
         implied |= tasks.as_before_format_3(config.task, earlier["settings"])
         before = with_moved_paths(implied | earlier["settings"], Path(earlier.get("folder", out)), out.resolve())
         known = dotted.flatten(before).keys() | dotted.flatten(config.written()).keys()
+        now = dotted.flatten(settings)
         changes = dotted.differences(
-            before, {key: now for key, now in dotted.flatten(settings).items() if key in known}
+            before, {key: now[key] for key in now if any(dotted.is_within(key, outer) for outer in known)}
         )
         if changes and saved_epochs(out):
             raise InputError(

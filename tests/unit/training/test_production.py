@@ -6,7 +6,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.helpers.training import validations
-from tuner.errors import Interrupted
+from tuner.errors import InputError, Interrupted
+from tuner.training import tasks, train_folder
 from tuner.training.update import Updater
 
 
@@ -58,6 +59,16 @@ def test_another_config_does_not_overwrite_a_run(cli, config):
     code, _, error = cli("train", config, "--set", "max_epochs=1", "--set", "learning_rate=0.5")
     assert code == 2
     assert "learning_rate: was 0.01, now 0.5" in error
+
+
+def test_a_section_that_is_switched_on_with_its_defaults_makes_another_run(configs, tmp_path):
+    plain = configs["lm"]
+    (out := tmp_path / "out").mkdir()
+    train_folder.claim(out, tasks.parse(plain))
+    train_folder.checkpoint_of(out, 1).mkdir(parents=True)
+    with pytest.raises(InputError, match=r"lora\.rank: was not set"):
+        train_folder.claim(out, tasks.parse(plain | {"lora": True}))
+    train_folder.claim(out, tasks.parse(plain))
 
 
 def test_divergence_is_an_error(cli, config):
