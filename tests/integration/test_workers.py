@@ -18,6 +18,7 @@ BREAKERS = """
         kind = config["kind"]
         print("token", os.environ["HF_TOKEN"])
         assert os.environ["CUDA_VISIBLE_DEVICES"] == "" and "LOCAL_RANK" not in os.environ
+        assert Path.home().name == "mine"
         socket.create_server((os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))).close()
         tuner.report(wer=1, pid=os.getpid(), port=int(os.environ["MASTER_PORT"]))
         if kind in ("poisons", "poisons in silence"):
@@ -44,9 +45,14 @@ ONE_SEARCH = pytest.mark.xdist_group("workers")  # these tests share it, so they
 def spoilt(tmp_path_factory):
     top = tmp_path_factory.mktemp("spoilt")
     kinds = ["poisons", "poisons in silence", "swallows", "too large", "tells", "sound", "dies"]
-    keys = {"config": {"batch_size": 8}, "asha": False, "resources": {"gpus": 0}, "env": ["HF_TOKEN"]}
+    keys = {"config": {"batch_size": 8}, "asha": False, "resources": {"gpus": 0}, "env": ["HF_TOKEN", "HOME"]}
     write_project(top, BREAKERS, space={"kind": {"choices": kinds}}, search=GRID | {"retries": 0}, **keys)
-    environment = os.environ | {"HF_TOKEN": SECRET, "CUDA_VISIBLE_DEVICES": "0,1", "LOCAL_RANK": "3"}
+    environment = os.environ | {
+        "HF_TOKEN": SECRET,
+        "CUDA_VISIBLE_DEVICES": "0,1",
+        "LOCAL_RANK": "3",
+        "HOME": str(top / "mine"),
+    }
     return top / "runs/s", run_tuner("run", "s.yaml", "--no-dashboard", cwd=top, env=environment).stdout
 
 

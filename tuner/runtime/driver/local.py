@@ -25,6 +25,7 @@ from tuner.runtime.environment import is_slurm_job_without_gpus, short_temp_root
 from tuner.training.data.cache import SCRATCH_VARIABLE
 
 DASHBOARD_PORT = 8265
+REPLACED_VARIABLES = ("HOME", "TMPDIR", "OMP_NUM_THREADS")  # Ray's processes get values of their own for these
 _TRIES = 3  # on a loaded machine Ray's start runs into Ray's own time limits
 _LOG_LINES = 15
 

@@ -13,6 +13,7 @@ from ray.tune.search import Searcher
 from tuner.errors import Interrupted, TunerError
 from tuner.runtime import ray_private, secrets
 from tuner.runtime.driver.engine import Engine
+from tuner.runtime.driver.local import REPLACED_VARIABLES
 from tuner.runtime.environment import on_signals, variables
 from tuner.runtime.job import Job
 from tuner.runtime.worker.trainable import Worker
@@ -80,12 +81,13 @@ def _worker_for(job: Job, private_folder: Path | None) -> type[Worker]:
     if private_folder is None:
         return tune.with_parameters(Worker, job=job)
     path = private_folder / "job.pickle"
-    path.write_bytes(cloudpickle.dumps(dataclasses.replace(job, secrets={})))
+    not_inherited = {name: value for name, value in job.secrets.items() if name in REPLACED_VARIABLES}
+    path.write_bytes(cloudpickle.dumps(dataclasses.replace(job, secrets=not_inherited)))
 
     class LocalWorker(Worker):
         def setup(self, config: dict[str, Any]) -> None:  # type: ignore[override]
             job = cloudpickle.loads(path.read_bytes())
-            job.secrets = secrets.values_of(job.spec.env)  # which it has inherited
+            job.secrets = secrets.values_of(job.spec.env) | job.secrets  # so that no secret is in the file
             super().setup(config, job)
 
     return LocalWorker
