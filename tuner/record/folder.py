@@ -132,7 +132,7 @@ class RunFolder:
         record = earlier.record
         for trial in record.by_id.values() if record.format < 3 else ():
             trial.deleted = set()  # so that `Retention` finds it out again, and puts it on record
-        rounds = record.rounds(earlier.given.confirm)
+        rounds = record.rounds(earlier.given)
         searched = {*space.spec.space, *earlier.spec.space}
         stored, spec = earlier.given, space.spec
         if (space.config_file or space.is_sweep) and record.began_before_format_3:

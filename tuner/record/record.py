@@ -37,7 +37,7 @@ from tuner.record.log import EventLog
 from tuner.record.trial import Trial
 from tuner.result import FORMAT
 from tuner.space.changes import Changes
-from tuner.space.spec import ConfirmSettings
+from tuner.space.spec import ConfirmSettings, Spec
 
 
 class Record:
@@ -99,18 +99,20 @@ class Record:
         if event not in self._rounds[-1:]:
             self._write_and_apply(event)
 
-    def rounds(self, settings: ConfirmSettings | None) -> list[Confirming]:
+    def rounds(self, spec: Spec) -> list[Confirming]:
         """Return the rounds of confirmation, oldest first.
 
-        Formats 1 and 2 recorded the runs alone. Their round is told from the folder's `settings`, or else from them.
+        Formats 1 and 2 recorded the runs alone. Their round is told from the folder's `spec`, or else from them.
         """
         if self._rounds or not self.confirmations:
             return self._rounds
         runs = Counter(run.number for run in self.confirmations)
+        settings = spec.confirm
         if settings and settings.most_seeds >= max(runs.values()):
             # Those formats weighed only the latest top configs, and forgot the ones that an extension had pushed out.
             tried = sorted((trial for trial in self.trials if trial.number in runs), key=lambda trial: trial.rank)
-            top = [trial.number for trial in tried if not trial.is_baseline][: settings.configs]
+            able = [trial for trial in tried if not trial.is_baseline and not trial.excess_over(spec.constraints)]
+            top = [trial.number for trial in able[: settings.configs]]
             top += [trial.number for trial in tried if trial.is_baseline]
             return [Confirming(top, settings.first_seeds, settings.most_seeds, settings.seed_key)]
         seed_key = (settings or ConfirmSettings()).seed_key

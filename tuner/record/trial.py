@@ -6,12 +6,14 @@ discarded them.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tuner import result
 from tuner.curves import Goal, lookup, tie_break
 from tuner.record.events import EndCause, EndState, Metrics, Role, Suggestion, TrialId
+from tuner.space.constraints import Limit
 
 # `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
 # `paused` gave its worker up, and goes on only if it is promoted.
@@ -159,6 +161,9 @@ class Trial:
         """Return a metric from the best epoch, or else from after the last, as for a speed that is measured once."""
         value = lookup(self.best_report, name)
         return lookup(self.extras, name) if value is None else value
+
+    def excess_over(self, limits: Mapping[str, Limit]) -> float:
+        return sum(max(0, limit.excess(self.reported(name))) for name, limit in limits.items())
 
     @property
     def value(self) -> float | None:

@@ -136,7 +136,7 @@ def _of_confirmation(spec: Spec, record: Record, evidence: rounds.Evidence | Non
     elif evidence is None:
         yield f"This rests on one run of each config{_why_unconfirmed(spec, record)}."
     elif evidence.is_seed_ignored:
-        key = record.rounds(spec.confirm)[-1].seed_key
+        key = record.rounds(spec)[-1].seed_key
         yield (
             f"Every seed gave the same value, so the seed did nothing, and trial {evidence.confirmation.challenger} "
             f"may only have been lucky. Seed the training from the config's `{key}`, or set confirm.seed_key to the "

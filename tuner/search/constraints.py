@@ -31,7 +31,7 @@ def side_costs(spec: Spec, trial: Trial) -> SideCosts:
 
 def violation(spec: Spec, trial: Trial) -> float:
     """Return the trial's total excess over its limits. A value that was never reported counts as infinitely far."""
-    return sum(max(0, limit.excess(trial.reported(name))) for name, limit in spec.constraints.items())
+    return trial.excess_over(spec.constraints)
 
 
 def second_cost(spec: Spec, trial: Trial) -> float:

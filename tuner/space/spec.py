@@ -99,7 +99,7 @@ class ConfirmSettings(Settings):
     top: int | None = Field(default=None, ge=1)
     """Train this many of the best searched configs again. With none of these numbers, the evidence decides."""
     seeds: int | None = Field(default=None, ge=2, le=1000)
-    """Train each on this many fresh seeds. Once any number is given, this and `top` default to 3."""
+    """Train each on this many fresh seeds. Once any number is given, the default is 3, or a lower `max_seeds`."""
     max_seeds: int | None = Field(default=None, ge=2, le=1000)
     """Go on with more seeds, up to this many, while the verdict is open."""
     seed_key: str = "seed"

@@ -120,7 +120,7 @@ def _seeds_to_find_out(run: RunFolder, result: Result) -> int | None:
     winner = run.record.trials[result.best.trial]
     if found is None:
         return _USUAL_SEEDS if run.spec.confirm is None and not winner.is_baseline else None
-    most_so_far = max(round_.max_seeds for round_ in run.record.rounds(run.spec.confirm))
+    most_so_far = max(round_.max_seeds for round_ in run.record.rounds(run.spec))
     if run.spec.confirm is None and unconfirmed_leader(run.spec, run.record, winner):
         return max(most_so_far, _USUAL_SEEDS)
     is_promising = found.verdict == "unclear" and (found.gain or 0) > 0

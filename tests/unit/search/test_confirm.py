@@ -9,7 +9,7 @@ from tests.helpers.searches import drive, feed, write_project
 from tests.helpers.spaces import compare
 from tuner.record.events import Ended, Reported, Started, TrialId
 from tuner.record.folder import RunFolder
-from tuner.search.confirmation.rounds import conclude
+from tuner.search.confirmation.rounds import conclude, missing_trials
 from tuner.search.confirmation.significance import SeedPlan
 from tuner.search.outcome import summarize
 from tuner.search.search import Search
@@ -186,11 +186,19 @@ def test_a_confirmation_run_that_outlasts_max_epochs_ends_confirmation_and_says_
     ) in result.conclusion
 
 
-def test_an_extended_search_of_format_2_keeps_the_verdict_of_its_last_contenders(tmp_path):
-    """Trial 2 led at first, and had three seeds. Then trial 1 took its place, and the seeds were raised to four."""
-    run, _, search = begin(tmp_path, **KEYS)
-    drive(search, lambda trial: [[9, 1, 2, 3][trial.number]] * 4)
-    for number, values in {2: [2.1, 2.2, 2.3], 1: [10.1, 10.3, 10.2, 10.4], 0: [9.1, 9.2, 9.3, 9.4]}.items():
+@pytest.mark.parametrize(
+    ("fresh", "constraints", "challenger"),
+    [
+        ({2: [2.1, 2.2, 2.3], 1: [10.1, 10.3, 10.2, 10.4]}, {}, 1),  # trial 1 took the lead, and the seeds were raised
+        ({1: [1.1, 1.2, 1.3], 2: [10.1, 10.3, 10.2, 10.4]}, {"size": {"max": 5}}, 2),  # a new limit put trial 1 out
+    ],
+)
+def test_a_search_of_format_2_keeps_the_verdict_of_its_last_contenders(tmp_path, fresh, constraints, challenger):
+    run, _, search = begin(tmp_path, **KEYS | {"confirm": False, "constraints": constraints})
+    while trial := search.next():
+        feed(search, [[9, 1, 2, 3][trial.number]] * 4, trial, size=[[1, 9, 1, 1][trial.number]] * 4)
+        trial.format = 2
+    for number, values in (fresh | {0: [9.1, 9.2, 9.3, 9.4]}).items():
         for seed, value in enumerate(values, 2):
             run_id = TrialId(number, seed)
             run.record.add(Started(run_id, run.record.trials[number].params))
@@ -198,7 +206,8 @@ def test_an_extended_search_of_format_2_keeps_the_verdict_of_its_last_contenders
             run.record.add(Ended(run_id, "completed", ""))
     spec = run.spec.model_copy(update={"confirm": ConfirmSettings(top=1, seeds=4)})
     found = conclude(spec, run.record).confirmation
-    assert (found.verdict, found.challenger, found.winner) == ("worse", 1, 0)
+    assert (found.verdict, found.challenger, found.winner) == ("worse", challenger, 0)
+    assert missing_trials(spec, run.record) == []
 
 
 def test_an_errors_words_decide_nothing(tmp_path):

@@ -94,7 +94,7 @@ def launch(
 
 def _job_of(space: Space, run: RunFolder, store: Store) -> Job:
     spec = run.spec
-    if spec.confirm is None and (rounds := run.record.rounds(None)):  # for the confirmation runs that were cut off
+    if spec.confirm is None and (rounds := run.record.rounds(spec)):  # for the confirmation runs that were cut off
         spec = spec.model_copy(update={"confirm": ConfirmSettings(seed_key=rounds[-1].seed_key)})
     job = Job(spec, space.folder, run.path.absolute(), store, secrets=secrets.values_of(spec.env))
     job.import_paths = [str(Path(path).absolute()) for path in sys.path]

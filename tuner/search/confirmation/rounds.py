@@ -62,6 +62,8 @@ def next_round(spec: Spec, record: Record) -> Confirming | None:
     able = [trial for trial in ranked(spec, record.trials) if trial.is_finished]
     searched = [trial.number for trial in able if not trial.is_baseline]
     tried = {run.number for run in record.confirmations}
+    if record.began_before_format_3:  # what that format had forgotten is not trained again
+        tried &= {number for round_ in record.rounds(spec) for number in round_.contenders}
     numbers = [number for place, number in enumerate(searched) if place < spec.confirm.configs or number in tried]
     if not numbers:  # the baseline has nothing to be compared with
         return None
@@ -82,7 +84,7 @@ def is_adaptive(spec: Spec, record: Record) -> bool:
         return False
     if baseline and baseline.has_ended and (not baseline.is_finished or constraints.violation(spec, baseline)):
         return False
-    earlier = record.rounds(spec.confirm)
+    earlier = record.rounds(spec)
     return all(round_.is_adaptive for round_ in earlier) if earlier else spec.confirm.max_seeds is None
 
 
@@ -109,7 +111,7 @@ def missing_trials(spec: Spec, record: Record) -> list[tuple[Trial, int]]:
 def conclude(spec: Spec, record: Record) -> Evidence | None:
     """Weigh every round. The answer is None until one has had its first seeds."""
     best: _Comparison | None = None
-    for round_ in record.rounds(spec.confirm):
+    for round_ in record.rounds(spec):
         latest = _state_of(spec, record, round_).latest
         if latest and (best is None or _supersedes(latest, best)):
             best = latest
@@ -364,7 +366,7 @@ def ruled_out(spec: Spec, record: Record) -> set[int]:
     if not spec.constraints:
         return set()
     is_out: dict[int, bool] = {}
-    for round_ in sorted(record.rounds(spec.confirm), key=lambda round_: round_.seeds):  # the most seeds decide
+    for round_ in sorted(record.rounds(spec), key=lambda round_: round_.seeds):  # the most seeds decide
         seeds = _seeds(spec, round_)[: round_.max_seeds if round_.is_adaptive else round_.seeds]
         for trial in _contenders(spec, record, round_):
             runs = [record.by_id.get(TrialId(trial.number, seed)) for seed in seeds]

@@ -36,7 +36,7 @@ def parts(run: RunFolder, status: Status) -> dict[str, str]:
     """Return the HTML of each shared part, by the id of the element that holds it."""
     macros: Any = templates().get_template("page/parts.html").module
     answer = Answer.of(run, status)
-    rounds = run.record.rounds(run.spec.confirm)
+    rounds = run.record.rounds(run.spec)
     time_left = duration(status.seconds_left) if status.seconds_left else None
     waiting = [{"when": "waiting", "who": "", "what": describe_request(envelope)} for envelope in status.waiting]
     return {
