@@ -3,13 +3,11 @@
 import math
 from collections.abc import Callable
 
-import ray
-
 from tuner.errors import InputError, TunerError
 from tuner.record.comparable import refusal_of_changes
 from tuner.record.folder import RunFolder
 from tuner.runtime.driver import resources
-from tuner.runtime.job import Job
+from tuner.runtime.driver.scoring import WorkerError
 from tuner.search.final_steps import Saved
 from tuner.search.ranking import best_checkpoint, by_value
 from tuner.space.spec import Spec
@@ -27,7 +25,7 @@ def as_it_began(spec: Spec, task: str) -> Spec:
 
 
 def check_data_is_read_alike(
-    job: Job, run: RunFolder, is_stored: Callable[[str], bool], loss_now: Callable[[Saved], float]
+    run: RunFolder, is_stored: Callable[[str], bool], loss_now: Callable[[Saved], float]
 ) -> None:
     """Validate a stored checkpoint again, and raise if its loss has moved. Some chats and tables are read anew."""
     if any(trial.format >= 3 for trial in run.record.by_id.values()):  # it has gone on before
@@ -39,8 +37,7 @@ def check_data_is_read_alike(
     then = saved.report["loss"]
     try:
         now = loss_now(Saved(saved.run.params, saved.name))
-    except (ray.exceptions.RayError, TimeoutError) as error:
-        cause = job.masker.mask(str(error).strip().splitlines()[-1])
+    except WorkerError as cause:
         raise TunerError(
             f"{saved.run.label.capitalize()} could not be validated again ({cause}), so it is not known whether this "
             "release reads the data as the search's own did. To go on all the same, add --accept-changes."

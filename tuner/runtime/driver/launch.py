@@ -83,7 +83,7 @@ def launch(
         if job.spec.task and run.record.began_before_format_3:
             job.spec = format_2.as_it_began(job.spec, job.spec.task)
             if not accept_changes:
-                format_2.check_data_is_read_alike(job, run, retention.is_stored, loss_now)
+                format_2.check_data_is_read_alike(run, retention.is_stored, loss_now)
         search.prune_leftovers()  # a request to finish may have come while Ray started
         if search.has_work():
             shown = Dashboard(run, live_page)

@@ -19,6 +19,10 @@ _SLOW_SECONDS = 300
 _SETS = 6  # three models, each on the dev and the test set
 
 
+class WorkerError(Exception):
+    """A call on a worker failed or took too long. The text is its cause in one line, with secrets masked."""
+
+
 def time_limit(run: RunFolder, sets: int = _SETS) -> float:
     """Return the seconds that the scoring may take. Without `trial_timeout` there is none: a test set may be large."""
     return sets * (run.spec.search.trial_timeout or math.inf)
@@ -37,8 +41,7 @@ def score_at_the_end(
     def record(failure: str, limit: float, function: Callable[..., Scored | Averaged], *arguments: Any) -> None:
         try:
             run.record.add_scores(on_a_worker(job, function, arguments, limit, clock, say, tick))
-        except (ray.exceptions.RayError, TimeoutError) as error:
-            cause = job.masker.mask(str(error).strip().splitlines()[-1])
+        except WorkerError as cause:
             say(f"Warning: {failure} ({cause}). The same command tries again.")
 
     if models := to_score(run, is_stored):
@@ -60,17 +63,20 @@ def on_a_worker(
     tick: Callable[[], None],
 ) -> _Answer:
     """Call the function where a trial would run, with the job before the other arguments."""
-    need = resources.bundle(job.spec.resources, resources.node_resources())
-    task = ray.remote(num_cpus=need["CPU"], num_gpus=need.get("GPU", 0), max_calls=1)(function)
-    call = task.remote(job, *arguments)
-    began = clock.now()
-    has_told = False
-    while not ray.wait([call], timeout=1)[0]:
-        tick()
-        if clock.now() - began > limit:
-            ray.cancel(call, force=True)
-            raise TimeoutError(f"it took over {limit:.0f} s, a limit that search.trial_timeout sets")
-        if clock.now() - began > _SLOW_SECONDS and not has_told:
-            has_told = True
-            say(f"The scoring goes on, or waits for {resources.in_words(need)}. Ctrl-C loses nothing else.")
-    return ray.get(call)
+    try:
+        need = resources.bundle(job.spec.resources, resources.node_resources())
+        task = ray.remote(num_cpus=need["CPU"], num_gpus=need.get("GPU", 0), max_calls=1)(function)
+        call = task.remote(job, *arguments)
+        began = clock.now()
+        has_told = False
+        while not ray.wait([call], timeout=1)[0]:
+            tick()
+            if clock.now() - began > limit:
+                ray.cancel(call, force=True)
+                raise TimeoutError(f"it took over {limit:.0f} s, a limit that search.trial_timeout sets")
+            if clock.now() - began > _SLOW_SECONDS and not has_told:
+                has_told = True
+                say(f"The scoring goes on, or waits for {resources.in_words(need)}. Ctrl-C loses nothing else.")
+        return ray.get(call)
+    except (ray.exceptions.RayError, TimeoutError) as error:
+        raise WorkerError(job.masker.mask(str(error).strip().splitlines()[-1])) from None
