@@ -14,6 +14,14 @@ WAITS = """
 RUN = [sys.executable, "-m", "tuner", "run", "s.yaml", "--no-dashboard"]
 
 
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return found
+
+
 def wait_until_training(folder, driver):
     while not (folder / "training").exists():
         assert driver.poll() is None

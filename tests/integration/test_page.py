@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 from tests.helpers.browser import browser_path, open_page
 from tests.helpers.folders import begin
+from tests.helpers.processes import wait_for
 from tests.helpers.reports import NASTY, SPACE
 from tests.helpers.searches import feed, run_tuner, summary_of, write_project
 from tuner.lock import locked
@@ -42,14 +43,6 @@ def started(folder, *words):
     finally:
         process.kill()
         process.wait()
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found
 
 
 def is_gone(process):

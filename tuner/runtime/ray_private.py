@@ -76,8 +76,8 @@ def why_not_local(home: Path) -> str | None:
     return None
 
 
-def init_options(temp_folder: Path, metrics_port: int) -> dict[str, Any]:
-    return {"_temp_dir": str(temp_folder), "_metrics_export_port": metrics_port}
+def init_options(temp_folder: Path) -> dict[str, Any]:
+    return {"_temp_dir": str(temp_folder)}
 
 
 def logs_folder() -> Path:

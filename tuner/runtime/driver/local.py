@@ -62,7 +62,6 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
         token_file = _token_file(home)
         users_own = {"HOME": str(Path.home()), "TMPDIR": temp_root()}
         inherited = _variables_for_ray(home, threads) | {SCRATCH_VARIABLE: caches, marker: "1"}
-        metrics_port = _free_port(0)
         with variables(_variables_for_driver(token_file)):
             try:
                 with variables(inherited), _plain_interpreter(home), _dashboard_port(dashboard) as dashboard_port:
@@ -74,7 +73,7 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
                         # None goes on without a dashboard that fails to start; True would raise.
                         include_dashboard=None if dashboard else False,
                         dashboard_port=dashboard_port,
-                        **ray_private.init_options(home / "ray", metrics_port),
+                        **ray_private.init_options(home / "ray"),
                     )
             except Exception as error:
                 if verbose:
@@ -89,7 +88,7 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
                     is_local=True,
                     dashboard=url,
                     token_file=token_file,
-                    metrics=f"http://127.0.0.1:{metrics_port}/metrics",
+                    metrics=f"http://127.0.0.1:{ray.nodes()[0]['MetricsExportPort']}/metrics",
                     trial_variables=users_own,
                     kill=lambda: reaper.kill_marked(marker),
                     private_folder=home,
