@@ -130,7 +130,7 @@ def print_cost(epochs: int = 12) -> None:
             with tempfile.TemporaryDirectory() as folder:
                 began = time.process_time()
                 trainer._train_epoch(None)
-                trainer._validate()
+                trainer.validate()
                 trainer.save(Path(folder))
                 seconds[flag].append(time.process_time() - began)
                 sizes[flag] = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())

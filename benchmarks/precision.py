@@ -43,7 +43,7 @@ def main() -> None:
                 trainer.task.collator(split)  # which fills the caches
             began = time.process_time()
             trainer._train_epoch(None)
-            loss = trainer._validate()[0]["loss"]
+            loss = trainer.validate()[0]["loss"]
             print(f"{name}, {precision}: {time.process_time() - began:.1f} s, loss {loss:.3f}", flush=True)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import signal
 from collections.abc import Callable, Iterable, Mapping
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from tuner.record.heartbeat import Heartbeat
     from tuner.record.inputs import Inputs
     from tuner.record.trial import Trial
+    from tuner.runtime.driver.launch import RayOptions
     from tuner.runtime.driver.preflight import Checked
     from tuner.space.load import Space
     from tuner.views.terminal import Terminal
@@ -104,7 +106,8 @@ def run_search(source: Source, options: Options) -> Result:
         with contextlib.ExitStack() as page, locked(out), Heartbeat(out) as heartbeat:
             changed = inputs.changed_code(out) + inputs.changed_data(out)
             space.given_as = dataclasses.replace(space.given_as, address=options.address)
-            run = RunFolder.begin(out, space, [] if options.accept_changes else changed)
+            check = functools.partial(_check_before_upgrade, space, checked, options, terminal, heartbeat)
+            run = RunFolder.begin(out, space) if options.accept_changes else RunFolder.begin(out, space, changed, check)
             leave_job_folder(out)
             inputs.begin(run.record)
 
@@ -153,6 +156,29 @@ def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[s
     return _Preflight(warm_start, found)
 
 
+def _ray_options(options: Options, checked: _Preflight) -> RayOptions:
+    from tuner.runtime.driver.cluster import chosen_address
+    from tuner.runtime.driver.launch import RayOptions
+
+    return RayOptions(
+        address=chosen_address(options.address),
+        dashboard=options.dashboard,
+        is_left_to_workers=checked.found.is_left_to_workers,
+        verbose=options.verbose,
+    )
+
+
+def _check_before_upgrade(
+    space: Space, checked: _Preflight, options: Options, terminal: Terminal, heartbeat: Heartbeat, run: RunFolder
+) -> None:
+    if run.spec.task:
+        from tuner.runtime.driver.launch import check_before_upgrade
+
+        tick = functools.partial(heartbeat.beat, "scoring")
+        check_before_upgrade(space, run, _ray_options(options, checked), terminal.say, tick)
+        heartbeat.beat("starting")
+
+
 def _search(
     space: Space,
     run: RunFolder,
@@ -165,7 +191,6 @@ def _search(
     heartbeat: Heartbeat,
 ) -> Result:
     from tuner.checkpoints.retention import Retention
-    from tuner.runtime.driver.cluster import chosen_address
     from tuner.search.final_steps import to_average, to_score
     from tuner.search.search import Search
     from tuner.space.changes import Changes
@@ -206,8 +231,8 @@ def _search(
             if run.record.trials:
                 outputs.refresh()  # an edit of the constraints may have changed the winner
             terminal.say(f"It costs {most_cost(run.spec, run.record)}.")
-            address = chosen_address(options.address)
-            terminal.say(f"{'Joining' if address else 'Starting'} Ray. Results go to {run.path}")
+            ray_options = _ray_options(options, checked)
+            terminal.say(f"{'Joining' if ray_options.address else 'Starting'} Ray. Results go to {run.path}")
             with progress.shown():
                 launch(
                     space,
@@ -215,12 +240,8 @@ def _search(
                     search,
                     handler,
                     retention,
-                    address=address,
-                    dashboard=options.dashboard,
+                    ray_options,
                     live_page=open_page(),
-                    is_left_to_workers=checked.found.is_left_to_workers,
-                    accept_changes=options.accept_changes,
-                    verbose=options.verbose,
                     say=terminal.say,
                     tick=tick,
                     tick_while_scoring=lambda: heartbeat.beat("scoring"),

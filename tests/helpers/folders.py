@@ -39,3 +39,8 @@ class Driver:
         trial = self.search.next()
         self.search.report(trial, {"wer": wer}, self.save(name))
         self.search.finish(trial)
+
+
+def contents_of(folder):
+    """The bytes of each file, but for the lock's."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}

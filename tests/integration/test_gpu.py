@@ -44,4 +44,4 @@ def test_auto_precision_learns_as_fp32_does_and_resumes(configs, kind, lora, tmp
     mixed.save(tmp_path)
     resumed = trainer_of(config, precision="auto")
     resumed.restore(tmp_path)
-    assert resumed._validate()[0]["loss"] == pytest.approx(mixed.reports[-1]["loss"], rel=1e-4)
+    assert resumed.validate()[0]["loss"] == pytest.approx(mixed.reports[-1]["loss"], rel=1e-4)

@@ -80,7 +80,7 @@ def test_the_base_is_read_once_and_shared_and_no_trial_changes_it(configs, kind,
         again = fitted(config | LORA)
     other.task.save(tmp_path)
     other.task.load_to_ship(tmp_path)
-    assert first._validate()[0]["loss"] == first.reports[-1]["loss"]
+    assert first.validate()[0]["loss"] == first.reports[-1]["loss"]
     assert curve_of(again.reports) == curve_of(first.reports)
     assert first.reports[1]["loss"] != first.reports[0]["loss"]
 

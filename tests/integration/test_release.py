@@ -15,6 +15,7 @@ import tuner.lightning
 import tuner.optuna
 import tuner.ray
 import tuner.torch
+from tests.helpers.folders import contents_of
 from tests.helpers.searches import ROOT, run_tuner, summary_of
 from tuner import result
 from tuner.record.folder import RunFolder
@@ -61,13 +62,11 @@ def test_a_search_of_format_2_goes_on_only_if_its_data_is_read_as_it_was(tmp_pat
     shutil.copytree(ROOT / "tests/format_2_scored", tmp_path, dirs_exist_ok=True)
     (tmp_path / "run/inputs.json").unlink()  # so that other rows stand for another reading of the same file
     words = ["run", "space.yaml", "--out", "run", "--no-dashboard", "--trials", 6, "--set", "confirm=false"]
-    before = summary_of(tmp_path / "run")
+    before = contents_of(tmp_path / "run")
     dev = (tmp_path / "dev.tsv").read_text()
     (tmp_path / "dev.tsv").write_text((tmp_path / "test.tsv").read_text())
     assert "had a dev loss of" in run_tuner(*words, cwd=tmp_path, env=one_ray, expect=2).stderr
-    assert summary_of(tmp_path / "run")["best"]["value"] == before["best"]["value"]
-    assert len(summary_of(tmp_path / "run")["trials"]) == len(before["trials"])
-    (tmp_path / "run/inputs.json").unlink()
+    assert contents_of(tmp_path / "run") == before | {tmp_path / "run/logs/scores.log": b""}
     (tmp_path / "dev.tsv").write_text(dev)
     run_tuner(*words, cwd=tmp_path, env=one_ray)
     assert len(summary_of(tmp_path / "run")["trials"]) == 6

@@ -26,7 +26,7 @@ def test_the_scores_are_those_of_training_and_of_the_model_as_it_came(configs, k
     assert scores.baseline.test == -1
     assert abs(noise.gain) == pytest.approx(abs(values[0] - values[1]), abs=1e-3)
     as_it_came = trainer_of(config, lora=None)
-    assert scores.untuned.dev == pytest.approx(as_it_came._validate()[0][as_it_came.config.metric], rel=1e-4)
+    assert scores.untuned.dev == pytest.approx(as_it_came.validate()[0][as_it_came.config.metric], rel=1e-4)
 
 
 def test_a_search_scores_once_at_its_end(tmp_path, parallel_text, one_ray):

@@ -79,7 +79,7 @@ def test_ray_torch_and_optuna_stay_in_their_parts():
 
 
 def test_rays_private_names_stand_in_one_file():
-    private = re.compile(r"\bray[\w.]*\._[a-z]|from ray\S* import _|temporary_state|_temp_dir|_metrics_export_port")
+    private = re.compile(r"\bray[\w.]*\._[a-z]|from ray\S* import _|temporary_state|_temp_dir")
     assert [path.name for path in MODULES.values() if private.search(path.read_text())] == ["ray_private.py"]
 
 

@@ -15,7 +15,7 @@ import tuner.lightning
 import tuner.optuna
 import tuner.ray
 import tuner.torch
-from tests.helpers.folders import Driver
+from tests.helpers.folders import Driver, contents_of
 from tests.helpers.names import TEMPLATES, public_names
 from tests.helpers.searches import ROOT, feed, summary_of
 from tests.helpers.training import trainer_of, validations
@@ -97,9 +97,26 @@ def test_a_training_of_format_2_goes_on_but_not_with_other_settings(tmp_path, cl
     config = (tmp_path / "c.yaml").read_text()
     (tmp_path / "other.yaml").write_text(config.replace("source_units: char", "source_units: char, too_long: skip"))
     assert "data.too_long" in cli("train", "other.yaml", "--out", "out")[2]
-    assert cli("train", "c.yaml", "--out", "out")[0] == 0
+    assert cli("train", "c.yaml", "--out", "out", "--set", "data.too_long=refuse")[0] == 0  # a new key's default
     after = validations(tmp_path / "out")
     assert [row["perplexity"] for row in after] == pytest.approx([row["perplexity"] for row in before], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("file", "share", "sign"), [("dev.tsv", 0.5, "had a dev loss of"), ("train.tsv", 2, "had training data for")]
+)
+def test_a_training_of_format_2_whose_data_is_read_otherwise_is_left_as_it_is(tmp_path, cli, file, share, sign):
+    """That format kept no fingerprints of the data, so more or fewer rows stand for another reading of a file."""
+    shutil.copytree(ROOT / "tests/format_2_trained", tmp_path, dirs_exist_ok=True)
+    rows = (tmp_path / file).read_text().splitlines(keepends=True)
+    (tmp_path / file).write_text("".join((rows * 2)[: int(len(rows) * share)]))
+    before = contents_of(tmp_path / "out")
+    code, _, error = cli("train", "c.yaml", "--out", "out")
+    assert code == 2
+    assert sign in error
+    assert contents_of(tmp_path / "out") == before
+    assert cli("train", "c.yaml", "--out", "out", "--accept-changes")[0] == 0
+    assert json.loads((tmp_path / "out/train.json").read_text())["format"] == 3
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="`auto` has changed only on a CPU")

@@ -1,18 +1,31 @@
 """Each run folder has its own checkpoint store, which a copy of the folder must not share in `search.storage`."""
 
+import contextlib
 import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
 from tuner.checkpoints.store import Store
+from tuner.errors import SettingError, is_disk_full
 from tuner.files import strict_json, write_atomic
 from tuner.record.folder import CHECKPOINTS, STORAGE_FILE, RunFolder
 from tuner.session import DRAFT_PREFIX
+
+
+@contextlib.contextmanager
+def blaming_storage(run: RunFolder) -> Iterator[None]:
+    """Re-raise an error in the first use of `search.storage` as a SettingError at that key."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        if run.spec.search.storage is None or is_disk_full(error):
+            raise
+        raise SettingError(("search", "storage"), f"cannot be used: {error}") from None
 
 
 def own_store(run: RunFolder, say: Callable[[str], None]) -> Store:

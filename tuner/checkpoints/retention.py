@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from tuner.checkpoints.ownership import own_store
-from tuner.errors import SettingError, is_disk_full, listing
+from tuner.checkpoints.ownership import blaming_storage, own_store
+from tuner.errors import listing
 from tuner.files import set_aside
 from tuner.published import SOUP, Published
 from tuner.record.events import Ended, Noted, Reported, Restarted, Started, Stored, TrialEvent
@@ -32,15 +32,11 @@ class Retention:
         self._top = max(run.spec.search.keep_checkpoints, confirm.configs if confirm else 0)
         self._with_large_files = set(filter(self._has_own_folder, run.record.by_id.values()))
         """These trials may have left their models in their own folder."""
-        try:
+        with blaming_storage(run):
             self.store = own_store(run, say)
             self._adopt_best_checkpoint()
             self.sweep()
             unknown = self.store.names() - set(self.stored) - self._soups
-        except (OSError, ValueError) as error:
-            if run.spec.search.storage is None or is_disk_full(error):
-                raise
-            raise SettingError(("search", "storage"), f"cannot be used: {error}") from None
         self.store.retries = run.spec.search.storage is not None  # it has worked once, so an error may pass
         if unknown:
             say(

@@ -7,7 +7,7 @@ import json
 import platform
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -100,13 +100,20 @@ class RunFolder:
         return run
 
     @classmethod
-    def begin(cls, path: Path, space: Space, changed_inputs: Sequence[str] = ()) -> Self:
+    def begin(
+        cls,
+        path: Path,
+        space: Space,
+        changed_inputs: Sequence[str] = (),
+        before_upgrade: Callable[["RunFolder"], None] = lambda run: None,
+    ) -> Self:
         """Start a search here, or go on with the one that is here. The caller holds the lock.
 
         `changed_inputs` describes the code and data that are no longer what the earlier trials had.
+        `before_upgrade` may refuse a folder of an older format, while the release that wrote it can still read it.
         """
         if (path / RUN_FILE).exists():
-            run = cls._resume(path, space, changed_inputs)
+            run = cls._resume(path, space, changed_inputs, before_upgrade)
         elif taken := sorted(_WRITTEN & {entry.name for entry in path.iterdir()}):
             raise InputError(f"{path} is not a run folder, but already holds {taken[0]}. Give another --out.")
         else:
@@ -127,7 +134,9 @@ class RunFolder:
         return run
 
     @classmethod
-    def _resume(cls, path: Path, space: Space, changed_inputs: Sequence[str]) -> Self:
+    def _resume(
+        cls, path: Path, space: Space, changed_inputs: Sequence[str], before_upgrade: Callable[["RunFolder"], None]
+    ) -> Self:
         earlier = cls.read(path)
         record = earlier.record
         for trial in record.by_id.values() if record.format < 3 else ():
@@ -156,6 +165,9 @@ class RunFolder:
             (record.changes | edits).applied_to(spec)
         except SettingError as error:
             raise InputError(f"The space file does not go with what `tuner set` changed in {path}: {error}") from None
+        run = cls(path, spec, record, space.folder, earlier.id, edits)
+        if _format_of(path / RUN_FILE) < FORMAT:
+            before_upgrade(run)
         record.cut_off()
         record.append_to(earlier.events)
         earlier._write_settings()  # in this format, before the record gains an event of it
@@ -167,7 +179,7 @@ class RunFolder:
             for trial in record.confirmations:
                 record.add(Restarted(trial.id, epoch=0, cause="confirm.seed_key changed"))
             record.add_round(dataclasses.replace(rounds[-1], seed_key=spec.confirm.seed_key))
-        return cls(path, spec, record, space.folder, earlier.id, edits)
+        return run
 
     @classmethod
     def _start_over(cls, earlier: "RunFolder", space: Space, edits: Changes) -> Self:
@@ -257,12 +269,15 @@ def with_current_paths(config: dict[str, Any], path: Path) -> dict[str, Any]:
 
 def check_format(path: Path) -> None:
     for name in (RUN_FILE, "summary.json"):
-        try:
-            version = int(json.loads((path / name).read_bytes())["format"])
-        except (OSError, ValueError, KeyError, TypeError):  # whoever needs the file will say so
-            continue
-        if version > FORMAT:
+        if (version := _format_of(path / name)) > FORMAT:
             raise InputError(f"{path} has format {version}, and this tuner reads up to format {FORMAT}. Upgrade tuner.")
+
+
+def _format_of(file: Path) -> int:
+    try:
+        return int(json.loads(file.read_bytes())["format"])
+    except (OSError, ValueError, KeyError, TypeError):  # whoever needs the file will say so
+        return FORMAT
 
 
 def _versions() -> dict[str, str]:

@@ -19,11 +19,11 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from tuner import session
-from tuner.errors import TunerError
+from tuner.errors import InputError, TunerError
 from tuner.files import atomic_folder, link_tree, strict_json, write_atomic
 from tuner.lock import locked
 from tuner.published import Published
-from tuner.training import ranks, shipping, train_folder
+from tuner.training import format_2, ranks, shipping, train_folder
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import evaluate
 from tuner.training.trainer import Figures, Trainer
@@ -46,13 +46,27 @@ def produce(
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         ranks.join(use_nccl=torch.cuda.is_available())
     config = train_folder.as_it_began(out, config)
-    with contextlib.ExitStack() as stack:
-        if ranks.rank() == 0:
-            stack.enter_context(locked(out))
-            train_folder.claim(out, config, recordings, accept_changes)
-        ranks.gather(None)  # rank 0 has claimed it
-        _Production(Trainer(config), out, view).run()
+    with contextlib.ExitStack() as lock:
+        with contextlib.ExitStack() as claim:
+            if ranks.rank() == 0:
+                lock.enter_context(locked(out))
+                claim.enter_context(train_folder.claiming(out, config, recordings, accept_changes))
+            ranks.gather(None)  # rank 0 has checked the folder
+            trainer = Trainer(config)
+            if train_folder.is_from_format_2(out) and not accept_changes:
+                _check_data_is_read_alike(trainer, out, view)
+        _Production(trainer, out, view).run()
     ranks.leave()  # not after an error: this rank would wait for the others, which torchrun ends once it has exited
+
+
+def _check_data_is_read_alike(trainer: Trainer, out: Path, view: View) -> None:
+    if not (saved := train_folder.saved_epochs(out)):
+        return
+    view.say("Validating a checkpoint again, as an earlier release began this run.")
+    trainer.restore(train_folder.checkpoint_of(out, saved[-1]))
+    loss = trainer.validate()[0]["loss"]
+    if sign := format_2.describe_other_reading(trainer.reports[-1], loss, trainer.plan.total):
+        raise InputError(format_2.refusal(out, f"epoch {saved[-1]} {sign}"))
 
 
 class _Production:

@@ -1,8 +1,9 @@
 """This module manages the folder of `tuner train`: which run it holds, and where that run's checkpoints are."""
 
+import contextlib
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from tuner.result import FORMAT
 from tuner.space import dotted, yaml_io
 from tuner.space.document import Document
 from tuner.space.paths import paths_in, with_moved_paths
-from tuner.training import tasks
+from tuner.training import format_2
 from tuner.training.config import TrainConfig
 
 _RUN_FILE = "train.json"
@@ -29,11 +30,16 @@ def as_it_began(out: Path, config: TrainConfig) -> TrainConfig:
     if not ((out / _RUN_FILE).exists() and saved_epochs(out)):
         return config
     earlier = _earlier_run(out)["settings"]
-    unset = tasks.as_before_format_3(config.task, config.written())
+    unset = format_2.earlier_defaults(config.task, config.written())
     had = {key: earlier.get(key, value) for key, value in unset.items()}
     if (config.precision, earlier["precision"]) == ("auto", "fp32"):
         had["precision"] = "fp32"
     return config.model_copy(update={key: value for key, value in had.items() if value != getattr(config, key)})
+
+
+def is_from_format_2(out: Path) -> bool:
+    """Say whether the folder has a run that only releases before format 3 have worked on."""
+    return (out / _RUN_FILE).exists() and _earlier_run(out)["format"] < 3
 
 
 def _earlier_run(out: Path) -> dict[str, Any]:
@@ -45,23 +51,20 @@ def _earlier_run(out: Path) -> dict[str, Any]:
     return earlier
 
 
-def claim(out: Path, config: TrainConfig, recordings: Sequence[Path] = (), accept_changes: bool = False) -> None:
-    """Make the folder this run's, unless it holds another run or someone's files. The caller holds the lock."""
+@contextlib.contextmanager
+def claiming(
+    out: Path, config: TrainConfig, recordings: Sequence[Path] = (), accept_changes: bool = False
+) -> Iterator[None]:
+    """Raise if the folder holds another run or someone's files. It becomes this run's if the block ends without error.
+
+    The caller holds the lock.
+    """
     settings = config.model_dump(mode="json", exclude=_FREE_KEYS)
     paths = paths_in(config.written(), Path.cwd())
     data = [fingerprints.take(fingerprints.data_files(Path(path))) for path in paths]
     data.append(fingerprints.take({str(index): path for index, path in enumerate(recordings)}))
     if (out / _RUN_FILE).exists():
-        earlier = _earlier_run(out)
-        # A key that is newer than the run had its default there.
-        implied = tasks.defaults(config.task, set(settings) - set(earlier["settings"]))
-        implied |= tasks.as_before_format_3(config.task, earlier["settings"])
-        before = with_moved_paths(implied | earlier["settings"], Path(earlier.get("folder", out)), out.resolve())
-        known = dotted.flatten(before).keys() | dotted.flatten(config.written()).keys()
-        now = dotted.flatten(settings)
-        changes = dotted.differences(
-            before, {key: now[key] for key in now if any(dotted.is_within(key, outer) for outer in known)}
-        )
+        changes = _changed_settings(out, config)
         if changes and saved_epochs(out):
             raise InputError(
                 f"{out} holds a different run, and was left as it is:{listing(changes)}\nGive another --out."
@@ -74,9 +77,23 @@ def claim(out: Path, config: TrainConfig, recordings: Sequence[Path] = (), accep
         restore_folder(old.with_name(old.stem.removeprefix(".")))
     for draft in [*out.glob(f"{session.DRAFT_PREFIX}*"), *out.glob("checkpoints/.*")]:
         shutil.rmtree(draft, ignore_errors=True)
+    yield
     write_atomic(out / _RUN_FILE, strict_json({"format": FORMAT, "folder": str(out.resolve()), "settings": settings}))
     write_atomic(out / _DATA_FILE, strict_json(data, indent=None))
     write_atomic(out / "config.yaml", yaml_io.dump(config.written()))
+
+
+def _changed_settings(out: Path, config: TrainConfig) -> list[str]:
+    """Return a line for each setting that the folder's run had otherwise. A key that is newer had its default there."""
+    earlier = _earlier_run(out)
+    settings = format_2.earlier_defaults(config.task, earlier["settings"]) | earlier["settings"]
+    before = with_moved_paths(settings, Path(earlier.get("folder", out)), out.resolve())
+    now = dotted.flatten(config.model_dump(mode="json", exclude=_FREE_KEYS))
+    not_default = dotted.flatten(config.model_dump(mode="json", exclude_defaults=True))
+    compared = dotted.flatten(before).keys() | not_default.keys()
+    return dotted.differences(
+        before, {key: now[key] for key in now if any(dotted.is_within(key, outer) for outer in compared)}
+    )
 
 
 def _refuse_changed_data(out: Path, names: list[str], data: list[fingerprints.Fingerprints]) -> None:

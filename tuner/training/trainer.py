@@ -62,7 +62,7 @@ class Trainer:
             self.restore(folder)
         while not self.is_done():
             figures = self._train_epoch(on_log)
-            scores, hypotheses = self._validate()
+            scores, hypotheses = self.validate()
             # Export needs these to rebuild the schedule.
             figures |= {"step": self.step, "total_steps": self.plan.total}
             if self.schedule.name == "noam":
@@ -78,7 +78,8 @@ class Trainer:
                 self.save(draft)
                 session.report(**self.reports[-1], checkpoint=draft)
 
-    def _validate(self) -> tuple[Figures, list[str]]:
+    def validate(self) -> tuple[Figures, list[str]]:
+        """Return the scores that an epoch would report now, and the hypotheses."""
         config = self.config
         self.updater.optimizer.zero_grad()  # validation can use the gradients' memory
         ranks.share_buffers(self.model)

@@ -62,13 +62,16 @@ def test_another_config_does_not_overwrite_a_run(cli, config):
 
 
 def test_a_section_that_is_switched_on_with_its_defaults_makes_another_run(configs, tmp_path):
+    def claim(config):
+        with train_folder.claiming(out, tasks.parse(config)):
+            train_folder.checkpoint_of(out, 1).mkdir(parents=True, exist_ok=True)
+
     plain = configs["lm"]
     (out := tmp_path / "out").mkdir()
-    train_folder.claim(out, tasks.parse(plain))
-    train_folder.checkpoint_of(out, 1).mkdir(parents=True)
+    claim(plain)
     with pytest.raises(InputError, match=r"lora\.rank: was not set"):
-        train_folder.claim(out, tasks.parse(plain | {"lora": True}))
-    train_folder.claim(out, tasks.parse(plain))
+        claim(plain | {"lora": True})
+    claim(plain)
 
 
 def test_divergence_is_an_error(cli, config):

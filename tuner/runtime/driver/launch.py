@@ -1,12 +1,15 @@
 """Bring up Ray for a search, check that its nodes can do the work, and run the trials."""
 
 import contextlib
+import dataclasses
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from ray import cloudpickle
 
+from tuner.checkpoints.ownership import blaming_storage, own_store
 from tuner.checkpoints.retention import Retention
 from tuner.checkpoints.store import Store
 from tuner.errors import InputError
@@ -21,7 +24,7 @@ from tuner.runtime.driver.scoring import on_a_worker, score_at_the_end, time_lim
 from tuner.runtime.driver.tune_loop import run_on_tune
 from tuner.runtime.driver.watchdog import Watchdog
 from tuner.runtime.job import Job
-from tuner.runtime.worker.scoring import validation_loss
+from tuner.runtime.worker.scoring import loss_and_length
 from tuner.search.final_steps import Saved
 from tuner.search.search import Search
 from tuner.space.load import Space
@@ -31,19 +34,25 @@ from tuner.training import scripts
 from tuner.training.data import cache
 
 
+@dataclass(frozen=True, kw_only=True)
+class RayOptions:
+    address: str | None
+    """This is the cluster to join, or None for a local Ray."""
+    dashboard: bool
+    is_left_to_workers: bool
+    """It is true if the driver lacks an input, so that a node must check those."""
+    verbose: bool
+
+
 def launch(
     space: Space,
     run: RunFolder,
     search: Search,
     handler: RequestHandler,
     retention: Retention,
+    options: RayOptions,
     *,
-    address: str | None,
-    dashboard: bool,
     live_page: str | None,
-    is_left_to_workers: bool,
-    accept_changes: bool,
-    verbose: bool,
     say: Callable[[str], None],
     tick: Callable[[], None],
     tick_while_scoring: Callable[[], None],
@@ -58,38 +67,61 @@ def launch(
             handler.tick()
         tick()
 
-    def loss_now(saved: Saved) -> float:
-        say("Validating a checkpoint again, as an earlier release began this search.")
-        return on_a_worker(job, validation_loss, (saved,), time_limit(run), watchdog.clock, say, tick_while_scoring)
-
     with contextlib.ExitStack() as stack:
         stack.callback(lambda: job.masker.mask_files(run.path.glob("logs/*")))
-        watchdog = stack.enter_context(contextlib.closing(Watchdog(say)))
         with handler.in_background():
-            connected = stack.enter_context(connect(address, dashboard, space.spec.resources.threads, verbose, say))
-            stack.enter_context(watchdog.watching(connected.kill))
-            job.variables = connected.trial_variables | {cache.SEARCH_VARIABLE: cache.search_id()}
-            job.variables[scripts.MECAB_VARIABLE] = scripts.installed_mecab()
-            if not connected.is_local:
-                job.pack()
-                with space.document.blame():
-                    await_nodes(job.spec, say)
-                    for note in probe_nodes(job, checks_inputs=is_left_to_workers):
-                        say(f"Note: {note}")
+            connected, watchdog = stack.enter_context(_ray_for(job, space, run, options, say))
         if connected.dashboard:
             _announce_dashboard(connected, say)
-        elif dashboard and connected.is_local:
+        elif options.dashboard and connected.is_local:
             say("The Ray dashboard did not start. The search goes on without it.")
-        if job.spec.task and run.record.began_before_format_3:
-            job.spec = format_2.as_it_began(job.spec, job.spec.task)
-            if not accept_changes:
-                format_2.check_data_is_read_alike(run, retention.is_stored, loss_now)
         search.prune_leftovers()  # a request to finish may have come while Ray started
         if search.has_work():
             shown = Dashboard(run, live_page)
-            engine = Engine(search, job, run, shown, watchdog, on_step, changed_inputs, say if verbose else None)
+            say_verbosely = say if options.verbose else None
+            engine = Engine(search, job, run, shown, watchdog, on_step, changed_inputs, say_verbosely)
             run_on_tune(engine, connected.private_folder, wind_down=is_borrowed)
         score_at_the_end(job, run, retention.is_stored, watchdog.clock, say, tick_while_scoring)
+
+
+def check_before_upgrade(
+    space: Space, run: RunFolder, options: RayOptions, say: Callable[[str], None], tick: Callable[[], None]
+) -> None:
+    """Raise if a built-in task's search of format 1 or 2 had read its data otherwise. Its record is not touched."""
+    with space.document.blame(), blaming_storage(run):
+        store = own_store(run, say)
+        stored = store.names()
+
+    def on_ray(saved: Saved) -> tuple[float, int]:
+        say("Validating a checkpoint again, as an earlier release began this search.")
+        job = _job_of(space, run, store)
+        with _ray_for(job, space, run, dataclasses.replace(options, dashboard=False), say) as (_, watchdog):
+            return on_a_worker(job, loss_and_length, (saved,), time_limit(run), watchdog.clock, say, tick)
+
+    format_2.check_data_is_read_alike(run, stored, on_ray)
+
+
+@contextlib.contextmanager
+def _ray_for(
+    job: Job, space: Space, run: RunFolder, options: RayOptions, say: Callable[[str], None]
+) -> Iterator[tuple[cluster.Cluster, Watchdog]]:
+    """Connect to a Ray whose nodes can do the job, and fit the job to them."""
+    with (
+        contextlib.closing(Watchdog(say)) as watchdog,
+        connect(options.address, options.dashboard, space.spec.resources.threads, options.verbose, say) as connected,
+        watchdog.watching(connected.kill),
+    ):
+        job.variables = connected.trial_variables | {cache.SEARCH_VARIABLE: cache.search_id()}
+        job.variables[scripts.MECAB_VARIABLE] = scripts.installed_mecab()
+        if not connected.is_local:
+            job.pack()
+            with space.document.blame():
+                await_nodes(job.spec, say)
+                for note in probe_nodes(job, checks_inputs=options.is_left_to_workers):
+                    say(f"Note: {note}")
+        if job.spec.task and run.record.began_before_format_3:
+            job.spec = format_2.as_it_began(job.spec, job.spec.task)
+        yield connected, watchdog
 
 
 def _job_of(space: Space, run: RunFolder, store: Store) -> Job:

@@ -84,12 +84,13 @@ def make_soup(
     return Averaged(ingredients, tried, name, Score(found.dev, test))
 
 
-def validation_loss(job: Job, saved: Saved) -> float:
-    """Return the loss that a trial would report for this checkpoint now."""
+def loss_and_length(job: Job, saved: Saved) -> tuple[float, int]:
+    """Return the dev loss and the run's number of updates that a trial would report with this checkpoint now."""
     process = WorkerProcess(job)
 
     from tuner.training import precision, ranks, tasks
     from tuner.training.evaluate import evaluate
+    from tuner.training.plan import Plan
 
     with process.trial("scores", job.spec.search.seed):
         config = tasks.parse(job.spec.trial_config(saved.params))
@@ -97,4 +98,5 @@ def validation_loss(job: Job, saved: Saved) -> float:
         data = tasks.prepare(config)
         task = tasks.build(config, data, ranks.device())
         task.load(_fetched(job, process, saved))
-        return evaluate(task, data, data.validated_on, config)[0]["loss"]
+        loss = evaluate(task, data, data.validated_on, config)[0]["loss"]
+        return loss, Plan(config, data.splits["train"].lengths).total

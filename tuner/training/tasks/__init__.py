@@ -114,12 +114,6 @@ def defaults(name: str, keys: set[str]) -> dict[str, Any]:
     return _module(name, "data").Config.model_construct().model_dump(mode="json", include=keys)
 
 
-def as_before_format_3(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the settings with which a run of format 1 or 2 goes on as it began, so that its scores stay comparable."""
-    speech = {"timestamps": 0.0, "short_validation": True, "keep_characters": False} if name == "asr" else {}
-    return {key: value for key, value in ({"stop_loops": False} | speech).items() if key not in config}
-
-
 def prepare(config: TrainConfig, thorough: bool = False) -> Data:
     """Read and check the data. A process keeps what it read for its next trials.
 
