@@ -11,6 +11,15 @@ from tests.helpers.processes import WAITS, wait_for, wait_until_training
 from tests.helpers.searches import write_project
 
 
+def text_at(address, token):
+    """What the address serves, or nothing while the part of Ray behind it is still starting."""
+    request = urllib.request.Request(address, headers={"Authorization": f"Bearer {token}"})
+    try:
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).read().decode()
+    except OSError:
+        return ""
+
+
 def test_the_printed_addresses_show_a_running_trial(tmp_path):
     write_project(tmp_path, WAITS, search={"trials": 1})
     words = [sys.executable, "-m", "tuner", "run", "s.yaml"]
@@ -21,13 +30,11 @@ def test_the_printed_addresses_show_a_running_trial(tmp_path):
         wait_until_training(tmp_path, driver)
         printed = (tmp_path / "out").read_text()
         token = Path(re.search(r"its token: cat (.+)\)", printed)[1]).read_text().strip()
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        opener.addheaders = [("Authorization", f"Bearer {token}")]
         metrics = re.search(r"Prometheus metrics: (\S+)", printed)[1]
-        wait_for(lambda: re.search(rb'ray_tuner_trial_epoch\{.*trial="0".*\} 1\.0', opener.open(metrics).read()))
+        wait_for(lambda: re.search(r'ray_tuner_trial_epoch\{.*trial="0".*\} 1\.0', text_at(metrics, token)))
         top, node, name = re.search(r"Trials in it: (\S+)/#\S+nodeId=(\w+)&fileName=(\S+)", printed).groups()
         listed = f"{top}/api/v0/logs/file?node_id={node}&filename={name}"
-        wait_for(lambda: b"trial 0 | epoch 1 | wer 1 | running" in opener.open(listed).read())
+        wait_for(lambda: "trial 0 | epoch 1 | wer 1 | running" in text_at(listed, token))
     finally:
         (tmp_path / "go on").touch()
         code = driver.wait(120)
