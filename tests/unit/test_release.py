@@ -21,7 +21,9 @@ from tests.helpers.searches import ROOT, feed, summary_of
 from tests.helpers.training import trainer_of, validations
 from tuner.checkpoints.ownership import own_store
 from tuner.checkpoints.retention import Retention
+from tuner.errors import InputError
 from tuner.record.folder import RunFolder
+from tuner.runtime.driver.format_2 import check_data_is_read_alike
 from tuner.search.outcome import summarize
 from tuner.space import yaml_io
 from tuner.space.load import load_space
@@ -88,6 +90,15 @@ def test_the_model_of_format_2_is_known_by_its_original_in_a_remote_store(tmp_pa
     if is_edited:
         (tmp_path / "run/best_checkpoint/epoch").write_text("mine")
     assert Retention(run).published.is_edited() is is_edited
+
+
+def test_a_search_of_format_2_is_checked_also_where_no_trial_has_ended(tmp_path):
+    shutil.copytree(ROOT / "tests/format_2_scored", tmp_path, dirs_exist_ok=True)
+    events = (tmp_path / "run/events.jsonl").read_text()
+    (tmp_path / "run/events.jsonl").write_text(events[: events.index('{"event": "end"')])
+    run = RunFolder.read(tmp_path / "run")
+    with pytest.raises(InputError, match="had a dev loss of"):
+        check_data_is_read_alike(run, own_store(run, print).names(), lambda saved: (99.0, 12))
 
 
 def test_a_training_of_format_2_goes_on_but_not_with_other_settings(tmp_path, cli):

@@ -167,7 +167,9 @@ class RunFolder:
             raise InputError(f"The space file does not go with what `tuner set` changed in {path}: {error}") from None
         run = cls(path, spec, record, space.folder, earlier.id, edits)
         if _format_of(path / RUN_FILE) < FORMAT:
-            before_upgrade(run)
+            before_upgrade(
+                dataclasses.replace(run, origin=earlier.origin)
+            )  # not a Ray job's upload, which is temporary
         record.cut_off()
         record.append_to(earlier.events)
         earlier._write_settings()  # in this format, before the record gains an event of it

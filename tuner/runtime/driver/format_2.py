@@ -24,7 +24,8 @@ def check_data_is_read_alike(
     run: RunFolder, stored: Container[str], loss_and_length: Callable[[Saved], tuple[float, int]]
 ) -> None:
     """Validate the best of the `stored` checkpoints again, and raise if that shows another reading of the data."""
-    checkpoints = (best_checkpoint(run.spec, trial) for trial in by_value(run.record.trials))
+    trials = [*by_value(run.record.trials), *run.record.trials]  # all of them may be paused or cut off
+    checkpoints = (best_checkpoint(run.spec, trial) for trial in trials)
     saved = next((saved for saved in checkpoints if saved and saved.name in stored), None)
     if saved is None:
         return

@@ -68,7 +68,6 @@ def launch(
         tick()
 
     with contextlib.ExitStack() as stack:
-        stack.callback(lambda: job.masker.mask_files(run.path.glob("logs/*")))
         with handler.in_background():
             connected, watchdog = stack.enter_context(_ray_for(job, space, run, options, say))
         if connected.dashboard:
@@ -106,11 +105,12 @@ def _ray_for(
     job: Job, space: Space, run: RunFolder, options: RayOptions, say: Callable[[str], None]
 ) -> Iterator[tuple[cluster.Cluster, Watchdog]]:
     """Connect to a Ray whose nodes can do the job, and fit the job to them."""
-    with (
-        contextlib.closing(Watchdog(say)) as watchdog,
-        connect(options.address, options.dashboard, space.spec.resources.threads, options.verbose, say) as connected,
-        watchdog.watching(connected.kill),
-    ):
+    with contextlib.ExitStack() as stack:
+        stack.callback(lambda: job.masker.mask_files(run.path.glob("logs/*")))
+        watchdog = stack.enter_context(contextlib.closing(Watchdog(say)))
+        threads = space.spec.resources.threads
+        connected = stack.enter_context(connect(options.address, options.dashboard, threads, options.verbose, say))
+        stack.enter_context(watchdog.watching(connected.kill))
         job.variables = connected.trial_variables | {cache.SEARCH_VARIABLE: cache.search_id()}
         job.variables[scripts.MECAB_VARIABLE] = scripts.installed_mecab()
         if not connected.is_local:
