@@ -196,8 +196,9 @@ def test_a_driver_that_is_slower_to_leave_than_its_ray_still_has_the_last_word(t
     command = impatient("ray.shutdown = lambda own=ray.shutdown: (__import__('time').sleep(2), own())")
     driver = psutil.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True)
     wait_until_training(tmp_path, driver)
+    raylet = next(child for child in driver.children() if child.name() == "raylet")
     driver.terminate()
-    next(child for child in driver.children() if child.name() == "raylet").terminate()  # the head is slower still
+    raylet.terminate()  # the head is slower still
     assert "The same command goes on" in driver.communicate(timeout=200)[0]
     assert driver.returncode == 143
 

@@ -1,7 +1,6 @@
 """An unchanged program on the Hugging Face Trainer or on Lightning is a whole trial."""
 
 import json
-import socket
 import subprocess
 import sys
 
@@ -9,11 +8,12 @@ import pytest
 import transformers
 
 from tests.helpers.trainer_programs import TRAINER, WITHOUT_TUNER, Worker, files_in
+from tuner.runtime.ports import claimed_port
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return str(probe.getsockname()[1])
+    with claimed_port() as port:
+        return str(port)
 
 
 def users_model(folder):

@@ -1,5 +1,6 @@
 """A search outlives its terminal, a suspension and an odd temp folder, and notices a worker that never starts."""
 
+import contextlib
 import os
 import pty
 import shutil
@@ -15,6 +16,12 @@ from tests.helpers.searches import events_of, summary_of, write_project
 from tuner.record.folder import RunFolder
 
 
+def send(number, processes):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):  # some of Ray's are short-lived
+            process.send_signal(number)
+
+
 def test_a_search_outlives_its_terminal_and_a_suspension(tmp_path):
     write_project(tmp_path, WAITS, asha=False, search={"trials": 2, "trial_timeout": 6, "concurrency": 1})
     terminal, its_end = pty.openpty()
@@ -25,11 +32,9 @@ def test_a_search_outlives_its_terminal_and_a_suspension(tmp_path):
     os.close(terminal)
     os.killpg(driver.pid, signal.SIGHUP)
     family = [driver, *driver.children(recursive=True)]
-    for process in family:
-        process.suspend()
+    send(signal.SIGSTOP, family)
     time.sleep(8)
-    for process in family:
-        process.resume()
+    send(signal.SIGCONT, family)
     time.sleep(0.5)
     (tmp_path / "go on").touch()
     assert driver.wait(120) == 0

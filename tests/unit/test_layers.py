@@ -28,7 +28,7 @@ LAYERS = [
 ]
 RUNTIME_LAYERS = [
     {"secrets"},
-    {"__init__", "protocol", "job", "function", "environment", "reaper", "ray_private"},
+    {"__init__", "protocol", "job", "function", "environment", "ports", "reaper", "ray_private"},
     {"command", "dashboard_logs"},
     {"worker"},
     {"driver"},

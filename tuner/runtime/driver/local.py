@@ -22,6 +22,7 @@ from tuner.runtime.driver import cluster
 from tuner.runtime.driver.cluster import Cluster
 from tuner.runtime.driver.resources import local_resources
 from tuner.runtime.environment import is_slurm_job_without_gpus, short_temp_root, temp_root, variables
+from tuner.runtime.ports import claimed_port
 from tuner.training.data.cache import SCRATCH_VARIABLE
 
 DASHBOARD_PORT = 8265
@@ -62,9 +63,10 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
         token_file = _token_file(home)
         users_own = {"HOME": str(Path.home()), "TMPDIR": temp_root()}
         inherited = _variables_for_ray(home, threads) | {SCRATCH_VARIABLE: caches, marker: "1"}
+        usual_port = DASHBOARD_PORT if dashboard else None
         with variables(_variables_for_driver(token_file)):
             try:
-                with variables(inherited), _plain_interpreter(home), _dashboard_port(dashboard) as dashboard_port:
+                with variables(inherited), _plain_interpreter(home), claimed_port(usual_port) as dashboard_port:
                     url = cluster.init(
                         verbose,
                         address="local",
@@ -183,26 +185,3 @@ def _users_token() -> str | None:
 def _process_token() -> str:
     """Ray remembers the first token that a process gives it, so a file that appears or changes later cannot serve."""
     return _users_token() or secrets.token_hex(32)
-
-
-@contextlib.contextmanager
-def _dashboard_port(dashboard: bool) -> Iterator[int]:
-    """Yield the usual port, or else a free one.
-
-    Ray binds it only seconds later, and if another search has taken it by then, waits a minute and has no dashboard.
-    So whoever holds the UDP port of the same number has the first claim.
-    """
-    with socket.socket(type=socket.SOCK_DGRAM) as claim:
-        with contextlib.suppress(OSError):
-            claim.bind(("127.0.0.1", DASHBOARD_PORT if dashboard else 0))
-        yield _free_port(claim.getsockname()[1])
-
-
-def _free_port(wanted: int) -> int:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", wanted))
-        except OSError:
-            probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

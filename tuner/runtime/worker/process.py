@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import os
-import socket
 import sys
 import tempfile
 import time
@@ -18,6 +17,7 @@ from tuner.runtime import reaper
 from tuner.runtime.environment import temp_root
 from tuner.runtime.function import Function, hide_arguments, load
 from tuner.runtime.job import Job
+from tuner.runtime.ports import claimed_port
 from tuner.runtime.worker import devices
 from tuner.runtime.worker.libraries import Libraries
 from tuner.training.data.cache import SCRATCH_VARIABLE
@@ -103,9 +103,10 @@ class WorkerProcess:
             _garbage_collected(),
             _environment_restored(),
             self._output_to(self.log_path(name)),
+            claimed_port() as port,
             _children_ended(name),
         ):
-            _stand_alone()
+            _stand_alone(str(port))
             yield
 
     @contextlib.contextmanager
@@ -126,15 +127,13 @@ class WorkerProcess:
                 os.dup2(self.ray_log.fileno(), descriptor)
 
 
-def _stand_alone() -> None:
+def _stand_alone(port: str) -> None:
     """Give the trial a torch port of its own, and clear any rank that a launcher gave the driver.
 
     Trials that share a machine must not all take torch's usual port.
     """
     for name in _RANK_VARIABLES:
         os.environ.pop(name, None)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=port, PET_MASTER_PORT=port)  # the last is torchrun's
 
 
