@@ -23,7 +23,8 @@ if ((SLURM_JOB_NUM_NODES > 1)); then
   export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1 # on Linux too, 0 would keep each node to itself
   port=$((20000 + SLURM_JOB_ID % 10000))
   export RAY_ADDRESS=$SLURMD_NODENAME:$port
-  ray=("$python" -m ray.scripts.scripts start --block --disable-usage-stats)
+  # The head shares its machine with a node, so neither may insist on the agent's usual port.
+  ray=("$python" -m ray.scripts.scripts start --block --disable-usage-stats --dashboard-agent-listen-port=0)
   # The head runs no trials. With this file in its home, it asks no cloud metadata server.
   home=$(mktemp -d /tmp/tuner.XXXXXX) # short, as it holds sockets
   trap 'kill $(jobs -p) 2>/dev/null; wait; rm -rf "$home"' EXIT

@@ -1,11 +1,15 @@
 """The addresses that a search prints for Ray's dashboard and metrics show its trials."""
 
+import contextlib
 import os
 import re
+import socket
 import subprocess
 import sys
 import urllib.request
 from pathlib import Path
+
+import pytest
 
 from tests.helpers.processes import WAITS, wait_for, wait_until_training
 from tests.helpers.searches import write_project
@@ -20,7 +24,16 @@ def text_at(address, token):
         return ""
 
 
-def test_the_printed_addresses_show_a_running_trial(tmp_path):
+@pytest.fixture
+def agents_port_taken():
+    """Any other Ray on the machine holds the port that Ray's dashboard agent has by default."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # then one does
+            stack.enter_context(socket.create_server(("127.0.0.1", 52365)))
+        yield
+
+
+def test_the_printed_addresses_show_a_running_trial_beside_another_ray(tmp_path, agents_port_taken):
     write_project(tmp_path, WAITS, search={"trials": 1})
     words = [sys.executable, "-m", "tuner", "run", "s.yaml"]
     environment = os.environ | {"RAY_metrics_report_interval_ms": "1000"}

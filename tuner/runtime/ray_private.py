@@ -5,6 +5,7 @@ and `driver/tune_loop.py`, and the folder of a job in `record/origin.py`.
 """
 
 import contextlib
+import functools
 import ipaddress
 import math
 import pickle
@@ -48,6 +49,19 @@ def loopback_only() -> Iterator[None]:
     from ray._private import ray_constants
 
     with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False, create=True):
+        yield
+
+
+@contextlib.contextmanager
+def agent_on_any_port() -> Iterator[None]:
+    """Let the dashboard's agent take a free port, which `ray.init` has no argument for.
+
+    Where another Ray has the usual one, the start is held up for seconds, and the dashboard then shows no logs.
+    """
+    from ray._private.parameter import RayParams
+
+    on_any_port = functools.partialmethod(RayParams.__init__, dashboard_agent_listen_port=0)
+    with mock.patch.object(RayParams, "__init__", on_any_port):
         yield
 
 

@@ -66,7 +66,12 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
         usual_port = DASHBOARD_PORT if dashboard else None
         with variables(_variables_for_driver(token_file)):
             try:
-                with variables(inherited), _plain_interpreter(home), claimed_port(usual_port) as dashboard_port:
+                with (
+                    variables(inherited),
+                    _plain_interpreter(home),
+                    claimed_port(usual_port) as dashboard_port,
+                    ray_private.agent_on_any_port(),
+                ):
                     url = cluster.init(
                         verbose,
                         address="local",
