@@ -16,7 +16,7 @@ from tests.helpers.training import trainer_of
 from tuner.errors import InputError
 from tuner.files import link_tree
 from tuner.space import yaml_io
-from tuner.training import tasks
+from tuner.training import format_2, tasks
 from tuner.training.tasks.asr import audio
 
 WORDS = {"a": 300, "b": 1200}
@@ -125,7 +125,8 @@ def cut_window(folder):
 @pytest.mark.parametrize("lora", [None, {"rank": 2}])
 def test_a_short_window_that_format_2_saved_gets_its_whole_window_back(asr, cli, tmp_path, lora):
     config = asr | {"short_window": True, "lora": lora}
-    (tmp_path / "old.yaml").write_text(yaml_io.dump(config | tasks.as_before_format_3("asr", {})))
+    earlier_defaults = format_2.earlier_defaults("asr", {})
+    (tmp_path / "old.yaml").write_text(yaml_io.dump(config | earlier_defaults))
     out = tmp_path / "out"
     assert cli("train", "old.yaml", "--out", out)[0] == 0
     whole = {file.name: file.read_bytes() for file in (out / "best_checkpoint").glob("*.*")}
@@ -137,7 +138,7 @@ def test_a_short_window_that_format_2_saved_gets_its_whole_window_back(asr, cli,
         link_tree(out / f"checkpoints/epoch_{json.loads(scores)['best_epoch']:04d}", out / "best_checkpoint")
     (out / ".published.json").unlink()
     run = json.loads((out / "train.json").read_text())
-    settings = {key: value for key, value in run["settings"].items() if key not in tasks.as_before_format_3("asr", {})}
+    settings = {key: value for key, value in run["settings"].items() if key not in earlier_defaults}
     (out / "train.json").write_text(json.dumps(run | {"format": 2, "settings": settings}))
 
     (tmp_path / "c.yaml").write_text(yaml_io.dump(config))

@@ -16,7 +16,7 @@ from tuner.result import FORMAT
 from tuner.space import dotted, yaml_io
 from tuner.space.document import Document
 from tuner.space.paths import paths_in, with_moved_paths
-from tuner.training import format_2
+from tuner.training import format_2, tasks
 from tuner.training.config import TrainConfig
 
 _RUN_FILE = "train.json"
@@ -86,9 +86,11 @@ def claiming(
 def _changed_settings(out: Path, config: TrainConfig) -> list[str]:
     """Return a line for each setting that the folder's run had otherwise. A key that is newer had its default there."""
     earlier = _earlier_run(out)
-    settings = format_2.earlier_defaults(config.task, earlier["settings"]) | earlier["settings"]
-    before = with_moved_paths(settings, Path(earlier.get("folder", out)), out.resolve())
-    now = dotted.flatten(config.model_dump(mode="json", exclude=_FREE_KEYS))
+    settings = config.model_dump(mode="json", exclude=_FREE_KEYS)
+    implied = tasks.defaults(config.task, set(settings) - set(earlier["settings"]))
+    implied |= format_2.earlier_defaults(config.task, earlier["settings"])
+    before = with_moved_paths(implied | earlier["settings"], Path(earlier.get("folder", out)), out.resolve())
+    now = dotted.flatten(settings)
     not_default = dotted.flatten(config.model_dump(mode="json", exclude_defaults=True))
     compared = dotted.flatten(before).keys() | not_default.keys()
     return dotted.differences(
