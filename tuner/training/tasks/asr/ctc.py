@@ -114,7 +114,8 @@ class Ctc(SpeechTask):
 def _new_output_layer(model: Any, labeller: CtcLabeller, keeps_characters: bool) -> torch.nn.Linear:
     """Start from what the model knows of each character. A random layer gives only blanks for hundreds of updates."""
     old = model.lm_head
-    new = torch.nn.Linear(old.in_features, len(labeller.tokenizer), device=old.weight.device)
+    # It is drawn on the CPU, as a GPU gives other numbers for the same seed.
+    new = torch.nn.Linear(old.in_features, len(labeller.tokenizer)).to(old.weight.device)
     for symbol, row in labeller.tokenizer.get_vocab().items() if keeps_characters and labeller.known else ():
         own = model.config.pad_token_id if row == labeller.tokenizer.pad_token_id else labeller.own_row(symbol)
         handicap = 0.0
