@@ -105,7 +105,7 @@ class Reporter:
         if not is_due:
             return
         if args.world_size > 1:
-            args.distributed_state.wait_for_everyone()  # each rank saves a part
+            _wait_for_all_ranks(args)  # each saves a part
         goes_on = not state.is_world_process_zero
         if state.is_world_process_zero:
             with contextlib.suppress(session.TrialStopped):
@@ -204,6 +204,14 @@ def _evaluates(args: Any) -> str:
 
 def _has_evaluated(history: list[dict[str, Any]], after: int) -> bool:
     return any(entry.get("step", 0) > after and key.startswith("eval_") for entry in history for key in entry)
+
+
+def _wait_for_all_ranks(args: Any) -> None:
+    distributed = importlib.import_module("torch.distributed")
+    if distributed.is_initialized() and distributed.get_backend() == "gloo":
+        distributed.barrier()  # accelerate would ask for a GPU for each rank, if the machine has any
+    else:
+        args.distributed_state.wait_for_everyone()
 
 
 def _as_on_first_rank(args: Any, answer: bool) -> bool:
