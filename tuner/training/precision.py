@@ -23,6 +23,7 @@ def autocast(config: TrainConfig, device: torch.device) -> torch.autocast:
 
 
 def set_tf32(config: TrainConfig, device: torch.device) -> None:
-    """Set TF32 for matrix products, which torch leaves off. The setting is process-wide, so every trial sets it."""
+    """Set TF32 for matrix products and convolutions. The setting is process-wide, so every trial sets it."""
     if device.type == "cuda":
         torch.set_float32_matmul_precision("high" if config.tf32 else "highest")
+        torch.backends.cudnn.allow_tf32 = config.tf32
