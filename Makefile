@@ -6,7 +6,7 @@ LOOPBACK_ONLY = unshare --net --map-root-user sh -c 'ip link set lo up && exec "
 OLDEST_PYTEST = .venv/oldest/bin/$(PYTEST) -p no:huggingface_hub
 SHORT = nothing_leaves_loopback or true_state or stock_tuner or the_callback_reports or test_lm or test_chat or whisper_learns or gradient_checkpointing
 
-.PHONY: demo lint quick test test-oldest test-oldest-short
+.PHONY: demo lint quick test test-gpu test-oldest test-oldest-short
 
 demo: .venv/installed-examples
 	$(BIN)/python run_search.py search_spaces/quickstart.yaml
@@ -22,6 +22,9 @@ quick: lint .venv/trainers
 test: lint .venv/trainers
 	$(BIN)/python -m compileall -q tuner  # once, for the hundreds of processes that the tests start
 	$(BIN)/$(PYTEST)
+
+test-gpu: .venv/installed-dev
+	$(BIN)/$(PYTEST) -m gpu
 
 test-oldest: .venv/oldest/installed .venv/trainers
 	$(LOOPBACK_ONLY) $(OLDEST_PYTEST)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from tests.helpers.searches import ROOT, python_path
 from tuner.cli import main
@@ -15,6 +16,12 @@ os.environ.pop("RAY_ADDRESS", None)
 os.environ["PYTHONPATH"] = python_path(ROOT / "tests/helpers/startup")
 runpy.run_path(str(ROOT / "tests/helpers/startup/sitecustomize.py"))
 pytest_plugins = [f"tests.helpers.{name}" for name in ("training", "configs", "exports", "reports", "speech")]
+
+
+def pytest_configure(config):
+    """Only `-m gpu` sees a GPU. The other tests count on the CPU's exact arithmetic, and on several trials at once."""
+    if config.option.markexpr != "gpu" and torch.cuda.device_count():
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 """Run by a test, in a network of loopback alone: two jobs on a head, to which a node with a GPU comes when asked.
 
-Only that node sees `data/`. No GPU is there: Ray is told of one.
+Only that node sees `data/`. No GPU is there: Ray is told of one, by a number that no machine has.
 """
 
 import os
@@ -29,7 +29,7 @@ with tempfile.TemporaryDirectory(dir="/tmp") as temp:
             print(line, end="")
             if "waiting for its autoscaler" in line:
                 ports = ["--dashboard-agent-listen-port=0"]
-                nodes.append(start([f"--address={ADDRESS}", "--num-gpus=1", *ports]))
+                nodes.append(start([f"--address={ADDRESS}", "--num-gpus=1", *ports], CUDA_VISIBLE_DEVICES="99"))
         with open("project/train.tsv", "a") as file:
             file.write("ab\tb a\n")
         print(submit("2").communicate()[0])

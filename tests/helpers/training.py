@@ -27,7 +27,7 @@ def fitted(config, **keys):
 
 
 def first_batch(trainer):
-    return trainer.task.collator("train")(trainer.plan.update(0))
+    return trainer.task.collator("train")(trainer.plan.update(0)).map(lambda tensor: tensor.to(trainer.device))
 
 
 def read_pairs(files, notes=None):

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from tests.helpers.configs import KINDS
-from tests.helpers.training import fitted, trainer_of
-from tuner.training import precision
+from tests.helpers.training import first_batch, fitted, trainer_of
+from tuner.training import precision, ranks
 from tuner.training.batch import Batch, load_batches
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 
 
 def test_batches_come_in_order():
@@ -45,3 +45,29 @@ def test_auto_precision_learns_as_fp32_does_and_resumes(configs, kind, lora, tmp
     resumed = trainer_of(config, precision="auto")
     resumed.restore(tmp_path)
     assert resumed.validate()[0]["loss"] == pytest.approx(mixed.reports[-1]["loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("lora", [None, {"rank": 2}])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_seed_gives_the_weights_and_the_gradient_that_it_gives_on_the_cpu(configs, kind, lora, monkeypatch):
+    found = []
+    for device in (torch.device("cuda", 0), torch.device("cpu")):
+        monkeypatch.setattr(ranks, "device", lambda device=device: device)
+        trainer = trainer_of(configs[kind], lora=lora, tf32=False)
+        trainer.model.eval()
+        trainer.updater.backward([first_batch(trainer)], divisor=1)
+        found.append((trainer.model.state_dict(), [parameter.grad for parameter in trainer.parameters]))
+    (weights, gradients), (cpu_weights, cpu_gradients) = found
+    torch.testing.assert_close(weights, cpu_weights, rtol=0, atol=0, check_device=False)
+    torch.testing.assert_close(gradients, cpu_gradients, rtol=1e-3, atol=1e-3, check_device=False)
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_tf32_holds_for_products_and_convolutions(seq2seq, tf32):
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("this GPU has no TF32")
+    trainer_of(seq2seq, tf32=tf32)
+    for operation, shapes in {torch.matmul: [(256, 256)] * 2, torch.conv1d: [(8, 256, 256), (256, 256, 3)]}.items():
+        inputs = [torch.randn(shape, device="cuda") for shape in shapes]
+        error = operation(*inputs) - operation(*(tensor.double() for tensor in inputs))
+        assert (error.abs().mean().item() > 1e-3) is tf32

@@ -15,7 +15,7 @@ from tests.helpers.training import fitted, validations
 from tuner.runtime.ports import claimed_port
 from tuner.space import yaml_io
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 FIRST_GPU = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
 ONE_GPU = {"CUDA_VISIBLE_DEVICES": FIRST_GPU}
 GRID = {"asha": False, "search": {"sampler": "grid", "retries": 0}}

@@ -174,6 +174,7 @@ def test_the_dry_run_refuses_lora_that_does_not_fit(configs, cli, tmp_path, monk
     assert re.search(words, " ".join(error.split()))
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("lora", [None, {"rank": 2}])
 @pytest.mark.parametrize("kind", KINDS)
 def test_gradient_checkpointing_keeps_less_and_changes_no_result(configs, kind, lora):

@@ -26,6 +26,7 @@ def capped_gemma(folder):
     return str(folder)
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["whisper", "translation", "lm", "scratch", "capped", "gemma3", "marian", "gpt2"])
 def test_the_loss_in_chunks_is_the_same_and_has_few_logits_at_once(configs, seq2seq, lm, kind, tmp_path, monkeypatch):
     torch.manual_seed(0)
@@ -38,7 +39,9 @@ def test_the_loss_in_chunks_is_the_same_and_has_few_logits_at_once(configs, seq2
             configs["translation"] | {"model": tiny_text.marian(tmp_path / "m"), "target_language": "deu"}
         ),
     }
-    trainer = trainer_of(configs.get(kind) or others[kind](), label_smoothing=0.1, gradient_checkpointing=True)
+    trainer = trainer_of(
+        configs.get(kind) or others[kind](), label_smoothing=0.1, gradient_checkpointing=True, tf32=False
+    )
     trainer.model.train()
     sizes = []
     plain = loss.cross_entropy
@@ -89,6 +92,7 @@ def stored_in(dtype, config, folder):
     return config | {"model": str(folder), "lora": {"rank": 2}}
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("computed", ["fp32", "bf16"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("kind", KINDS)

@@ -10,6 +10,7 @@ from tests.helpers.training import fitted, trainer_of
 from tuner.training.final_scores import Model, score_all
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_scores_are_those_of_training_and_of_the_model_as_it_came(configs, kind, tmp_path):
     config = configs[kind] | {"lora": {"rank": 2}}

@@ -152,6 +152,7 @@ def test_a_group_has_its_own_rate(seq2seq):
         trainer_of(seq2seq, param_groups=[{"match": "encodre"}])
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_mixed_precision_unscales_before_it_clips(seq2seq, precision):
     trainers = [trainer_of(seq2seq | STEADY, precision=name, grad_clip=0.5) for name in ("fp32", precision)]
@@ -159,7 +160,7 @@ def test_mixed_precision_unscales_before_it_clips(seq2seq, precision):
     for trainer in trainers:
         outcomes = (update(trainer, 0.0) for _ in range(20))  # fp16 first finds its scale
         norms.append(next(outcome.norm for outcome in outcomes if not outcome.skipped))
-        assert gradient(trainer).norm() == pytest.approx(0.5, rel=1e-3)
+        assert gradient(trainer).norm().item() == pytest.approx(0.5, rel=1e-3)
     assert norms[1] == pytest.approx(norms[0], rel=0.05)
 
 
