@@ -71,7 +71,7 @@ def test_faults_stay_inside_their_trial(tmp_path):
 
 
 def test_a_broken_function_stops_the_search_with_one_traceback(tmp_path, one_ray):
-    write_project(tmp_path, "def train(config): config['typo']", search={"trials": 50})
+    write_project(tmp_path, "def train(config): config['typo']", search={"trials": 50, "concurrency": 2})
     out = run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, env=one_ray, expect=1).stdout
     assert out.count("Traceback") == 1
     assert "stopped early" in out

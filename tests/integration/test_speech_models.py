@@ -150,7 +150,9 @@ def test_a_ctc_model_that_masked_nothing_can_be_made_to(asr):
 
 @pytest.mark.parametrize("family", ["whisper", "w2v_bert"])
 def test_a_frozen_encoder_runs_once_for_the_whole_search_unless_it_is_masked(asr, monkeypatch, family):
-    config = asr(family) | {"freeze_encoder": True, "spec_augment": False, "dropout": 0.1}
+    # In transformers 5.17 each run of the encoder draws a random number, which would shift the last dropout.
+    model_keys = {"final_dropout": 0.0} if family == "w2v_bert" else {}
+    config = asr(family, **model_keys) | {"freeze_encoder": True, "spec_augment": False, "dropout": 0.1}
 
     def run(**keys):
         trainer = trainer_of(config, **keys)
