@@ -152,3 +152,19 @@ def test_lightnings_ranks_share_the_data_and_stop_together_and_accelerate_starts
     first, second = (line.split() for line in sorted(set((tmp_path / "seen-0").read_text().splitlines())))
     assert (first[0], second[0], sorted(first[1:] + second[1:])) == ("0", "1", list("0123"))
     assert not (tmp_path / "seen-2").exists()
+
+
+def test_a_function_with_a_seed_of_its_own_is_not_confirmed_by_rounding_errors(tmp_path, one_ray):
+    code = """
+    import torch
+
+    def train(config):
+        torch.manual_seed(42)
+        tuner.report(wer=20 - config["x"] / 10 + config["seed"] / 1000)
+    """
+    keys = {"config": {"x": 0}, "space": {"x": {"choices": [1]}}, "max_epochs": 1, "confirm": True}
+    write_project(tmp_path, code, search=GRID, **keys)
+    run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, env=one_ray)
+    summary = summary_of(tmp_path / "runs/s")
+    assert (summary["confirmation"]["verdict"], summary["best"]["trial"]) == ("unclear", 0)
+    assert "the seed did nothing" in summary["conclusion"]

@@ -82,6 +82,8 @@ class Reported:
     checkpoint: str | None = None
     can_resume: bool | None = None
     """It says whether the training would go on from a checkpoint. Formats 1 and 2 did not record that."""
+    torch_seed: int | None = None
+    """It is the seed that the worker's torch was last given. Only the first epoch has it."""
 
 
 @dataclass(frozen=True)

@@ -229,6 +229,8 @@ def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused |
         case Reported():
             trial.add_epoch(time, event.metrics)
             trial.can_resume = event.can_resume
+            if event.epoch == 1:
+                trial.torch_seed = event.torch_seed
             if event.checkpoint:
                 trial.add_checkpoint(event.checkpoint)
             trial.note_progress()

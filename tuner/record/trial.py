@@ -54,6 +54,8 @@ class Trial:
     """It holds what was reported without the metric since the last epoch."""
     can_resume: bool | None = None
     """It says whether the training would go on from a checkpoint, and is None while that is not known."""
+    torch_seed: int | None = None
+    """It is the seed that torch had at the end of the first epoch, if that is known."""
     epochs_spent: int = 0
     """It counts all that the trial has trained, void epochs too."""
     was_paused: bool = False

@@ -43,6 +43,8 @@ class Report:
     """It is true if the trial asked for its checkpoint before its first report. If not, a pause starts it over."""
     folder: str | None = None
     """The checkpoint was copied from this folder. It is None if that was the trial's own."""
+    torch_seed: int | None = None
+    """This is the seed that torch was last given, if the worker has imported it."""
 
 
 @dataclass(frozen=True)

@@ -297,6 +297,7 @@ class Search:
         metrics: Mapping[str, float],
         checkpoint: str | None = None,
         can_resume: bool = True,
+        torch_seed: int | None = None,
     ) -> Decision:
         """Take a report, and decide whether the trial goes on.
 
@@ -305,6 +306,7 @@ class Search:
             metrics: What it reports. Without the search's metric they are kept, but are no epoch.
             checkpoint: The name under which it has stored one, if it has.
             can_resume: It is false of a function that would start over after a pause, whatever it has saved.
+            torch_seed: The seed that torch has now, which shows a function that sets one of its own.
         """
         attempt = self._reports_of_attempt[trial]
         key = find_key(self.goal.metric, metrics)
@@ -327,7 +329,8 @@ class Search:
             checkpoint = None
         if had_save and checkpoint is None:
             self.note("stray save", _STRAY_SAVE)
-        self.record.add(Reported(trial.id, trial.epochs + 1, values, checkpoint, can_resume))
+        first_seed = None if trial.epochs else torch_seed
+        self.record.add(Reported(trial.id, trial.epochs + 1, values, checkpoint, can_resume, first_seed))
         self._track(trial)
         self._note_if_no_rate(trial)
         if trial.role != "confirmation" and (twin := self._twin_of(trial)):

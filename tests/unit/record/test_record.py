@@ -29,7 +29,7 @@ SAMPLES = [
     events.Slept(60.5),
     events.Scored("a", None, Scores(None, Score(1.5, None), Score(1.0, 2.0)), DevNoise(3, 0.5, (-1.0, 2.0)), 40),
     events.Started(TrialId(3, seed=0), {"x": [1, None], "y": "nan"}, baseline=True),
-    events.Reported(FIRST, 1, {"wer": 1.0, "step": 64, "high": math.inf, "low": -math.inf}, "saved"),
+    events.Reported(FIRST, 1, {"wer": 1.0, "step": 64, "high": math.inf, "low": -math.inf}, "saved", True, 2**64 - 1),
     events.Averaged(["a"], []),
     events.Averaged(["a", "b"], ["b", "c"], "soup_1", Score(1.0, None)),
     events.Noted(FIRST, {}),

@@ -20,13 +20,14 @@ GRID = {"config": {"x": 0}, "space": {"x": {"choices": [0, 1, 2, 3, 4]}}, "max_e
 _names = itertools.count()
 
 
-def searched(folder, report_of, search=None, **keys):
+def searched(folder, report_of, search=None, torch_seed=lambda seed: None, **keys):
     """Run a search of one epoch a trial to its end. Each checkpoint holds its trial's x."""
     driver = Driver(folder, search={"sampler": "grid"} | (search or {}), **GRID | keys)
     outputs = Outputs(driver.run, driver.retention)
     while trial := driver.search.next():
         x = trial.params["x"]
-        driver.search.report(trial, report_of(x, trial.seed), driver.save(f"{x}-{next(_names)}"))
+        saved = driver.save(f"{x}-{next(_names)}")
+        driver.search.report(trial, report_of(x, trial.seed), saved, torch_seed=torch_seed(trial.seed))
         driver.search.finish(trial)
     return outputs.finish()
 
@@ -113,6 +114,32 @@ def test_runs_that_ignore_their_seed_prove_nothing(tmp_path, jitter):
     assert result.best.params == {"x": 0}
     assert "the seed did nothing" in result.conclusion
     assert max(run.seed for run in result.confirmation.runs) == 3
+
+
+ONE_SEED = [7.105149, 7.104989, 7.105149, 7.105060]  # about as the losses of one seed differ on a GPU
+FOUR_SEEDS = [7.105149, 7.071920, 7.061551, 7.090043]
+
+
+@pytest.mark.parametrize("confirm", [True, {"seeds": 3}])
+@pytest.mark.parametrize("has_loss", [False, True])
+@pytest.mark.parametrize(
+    ("losses", "gain", "torch_seed", "verdict"),
+    [
+        (ONE_SEED, 0.03, lambda seed: 42, "unclear"),
+        (ONE_SEED, 0.03, lambda seed: seed or 0, "better"),
+        (FOUR_SEEDS, 1, lambda seed: 42, "better"),
+    ],
+    ids=["a fixed seed", "seeds that matter little", "a fixed seed for evaluation alone"],
+)
+def test_a_gpus_rounding_does_not_pass_for_fresh_seeds(tmp_path, confirm, has_loss, losses, gain, torch_seed, verdict):
+    def report_of(x, seed):
+        loss = losses[(seed or 0) % 4] - gain * (x == 1)
+        return {"wer": math.exp(loss)} | ({"loss": loss} if has_loss else {})
+
+    result = searched(tmp_path, report_of, {"trials": 2}, torch_seed, confirm=confirm)
+    assert result.confirmation.verdict == verdict
+    assert result.best.params == {"x": int(verdict == "better")}
+    assert ("the seed did nothing" in result.conclusion) is (verdict == "unclear")
 
 
 def test_a_count_that_ties_on_every_seed_is_no_ignored_seed_if_the_loss_moves(tmp_path):

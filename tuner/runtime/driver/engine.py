@@ -174,7 +174,7 @@ class Engine:
         trial = slot.trial
         match message:
             case Report(metrics, checkpoint, can_resume):
-                return self.search.report(trial, metrics, checkpoint, can_resume)
+                return self.search.report(trial, metrics, checkpoint, can_resume, message.torch_seed)
             case Rewind(epoch, is_reread):
                 return self.search.rewind(trial, epoch, is_reread)
             case Returned():

@@ -61,6 +61,12 @@ class Libraries:
         self._torch.manual_seed(self._seed)
 
 
+def torch_seed() -> int | None:
+    """Return the seed that torch was last given. It is the trial's own, unless its function has set another."""
+    torch = sys.modules.get("torch")
+    return torch.initial_seed() if torch else None
+
+
 def _reset_accelerate() -> None:
     """accelerate keeps its settings in the process, and raises if the next trial asks for others."""
     if state := sys.modules.get("accelerate.state"):

@@ -10,21 +10,18 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tuner.curves import held_out_loss, tie_break
+from tuner.curves import tie_break
 from tuner.record.events import Confirming, TrialId
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import Confirmation, ConfirmationRun
 from tuner.search import constraints
 from tuner.search.confirmation import adaptive
+from tuner.search.confirmation.ignored_seed import ignores_its_seed
 from tuner.search.confirmation.significance import Finding, SeedPlan, weigh
 from tuner.search.ranking import ranked
 from tuner.space import dotted
 from tuner.space.spec import Spec
-
-# Runs that agree this closely differ only as a GPU's sums do.
-_SAME_AS_SHARE_OF_VALUE = 1e-4
-_SAME_AS_SHARE_OF_GAIN = 1e-3
 
 
 class Evidence(NamedTuple):
@@ -234,7 +231,7 @@ class _AdaptiveRound:
             return found.verdict != "better", found.winner != trial.number, statistics.fmean(self._costs(trial))
 
         best = findings[min(findings, key=standing)]
-        if _is_seed_ignored(self._spec, self._record, best, self._baseline.number):
+        if ignores_its_seed(self._spec, self._record, best, self._baseline.number):
             unclear = Finding("unclear", best.challenger, self._baseline.number, best.gain)
             return _RoundState([], _Comparison(unclear, runs, adaptive.CONFIDENCE, True))
         return _RoundState(self._wanted(self._baseline, findings), _Comparison(best, runs, adaptive.CONFIDENCE, False))
@@ -311,7 +308,7 @@ def _weigh_each_seed(spec: Spec, record: Record, round_: Confirming, trials: lis
             break
         costs = _costs(record, remaining, seeds[:seed_count], out)
         finding = weigh(costs, baseline, plan, seed_count)
-        is_seed_ignored = _is_seed_ignored(spec, record, finding, baseline)
+        is_seed_ignored = ignores_its_seed(spec, record, finding, baseline)
         if is_seed_ignored:
             finding = Finding(
                 "unclear", finding.challenger, finding.winner if baseline is None else baseline, finding.gain
@@ -336,29 +333,6 @@ def _costs(record: Record, numbers: list[int], seeds: list[int], out: set[int]) 
             costs[run.number].append(run.cost if run.is_finished and run.number not in out else math.inf)
             losses[run.number] += tie_break(run.best_report)
     return {number: costs[number] for number in sorted(numbers, key=losses.__getitem__)}
-
-
-def _is_seed_ignored(spec: Spec, record: Record, finding: Finding, baseline: int | None) -> bool:
-    """Say whether the challenger and the baseline each gave one result on all seeds, and so count as one run each."""
-    if spec.task or finding.challenger is None:  # a built-in task always uses its seed
-        return False
-    for number in {finding.challenger, baseline} - {None}:
-        runs = [run for run in record.by_id.values() if run.number == number and run.is_finished]
-        values = [run.cost for run in runs]
-        losses = [held_out_loss(run.best_report) or 0.0 for run in runs]
-        is_small_beside_gain = not finding.gain or _spread(values) <= _SAME_AS_SHARE_OF_GAIN * abs(finding.gain)
-        scale = abs(finding.gain or 0)
-        if len(runs) < 2 or not (is_small_beside_gain and _are_same(values, scale) and _are_same(losses, scale)):
-            return False
-    return True
-
-
-def _spread(values: Sequence[float]) -> float:
-    return max(values) - min(values)
-
-
-def _are_same(values: Sequence[float], scale: float) -> bool:
-    return _spread(values) <= _SAME_AS_SHARE_OF_VALUE * max(scale, abs(values[0]))
 
 
 def ruled_out(spec: Spec, record: Record) -> set[int]:
