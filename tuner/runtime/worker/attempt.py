@@ -42,7 +42,6 @@ from tuner.runtime.protocol import (
     StorageFailed,
 )
 from tuner.runtime.worker import devices
-from tuner.runtime.worker.libraries import torch_seed
 from tuner.runtime.worker.process import WorkerProcess
 from tuner.runtime.worker.rendezvous import Rendezvous
 from tuner.runtime.worker.tune_session import TuneSession
@@ -206,7 +205,8 @@ class Attempt:
             folder = None if self._is_its_own(checkpoint) else str(checkpoint.resolve())
             self._job.store.put(checkpoint, name)
         self.say(" ".join(f"{key}={value:.6g}" for key, value in metrics.items()))
-        self._send(Report(metrics, name, self._resumes and self._can_be_paused, folder, torch_seed()))
+        can_resume = self._resumes and self._can_be_paused
+        self._send(Report(metrics, name, can_resume, folder, self._process.libraries.torch_seed()))
 
     def _is_its_own(self, folder: Path) -> bool:
         own = (self._job.trial_dir(self._trial.name, self._process.scratch), self._checkpoint_copy)

@@ -42,6 +42,10 @@ class Libraries:
                 self._torch.set_default_dtype(self._default_dtype)
                 self._free_the_device()
 
+    def torch_seed(self) -> int | None:
+        """Return the seed that torch was last given. It is the trial's own, unless its function has set another."""
+        return self._torch.initial_seed() if self._torch else None
+
     def _free_the_device(self) -> None:
         try:
             if self._torch.cuda.is_initialized():
@@ -59,12 +63,6 @@ class Libraries:
         self._default_dtype = self._torch.get_default_dtype()
         self._torch.set_num_threads(self._threads)
         self._torch.manual_seed(self._seed)
-
-
-def torch_seed() -> int | None:
-    """Return the seed that torch was last given. It is the trial's own, unless its function has set another."""
-    torch = sys.modules.get("torch")
-    return torch.initial_seed() if torch else None
 
 
 def _reset_accelerate() -> None:

@@ -49,7 +49,7 @@ class WorkerProcess:
         os.environ.setdefault(SCRATCH_VARIABLE, str(self.scratch))
         devices.hide_unwanted(job.spec.resources)
         self._needs_replacing = False
-        self._libraries = Libraries(job.spec.resources.threads)
+        self.libraries = Libraries(job.spec.resources.threads)
         self.known_format = KnownFormat()
         self._function: Function | None = None
         self._load_error: BaseException | None = None
@@ -85,7 +85,7 @@ class WorkerProcess:
     @property
     def needs_replacing(self) -> bool:
         """Say whether a trial has left this process unfit for another."""
-        return self._needs_replacing or self._libraries.is_device_broken
+        return self._needs_replacing or self.libraries.is_device_broken
 
     def log_path(self, name: str) -> Path:
         """Return the path of a trial's log, which is in the run folder if this node reaches it."""
@@ -99,7 +99,7 @@ class WorkerProcess:
         os.chdir(self.job.folder)
         hide_arguments(self.job.spec.train or "")
         with (
-            self._libraries.fresh(seed),
+            self.libraries.fresh(seed),
             _garbage_collected(),
             _environment_restored(),
             self._output_to(self.log_path(name)),
