@@ -1,5 +1,7 @@
 """These are shared by the tests of processes."""
 
+import os
+import subprocess
 import sys
 import time
 
@@ -26,3 +28,14 @@ def wait_until_training(folder, driver):
     while not (folder / "training").exists():
         assert driver.poll() is None
         time.sleep(0.05)
+
+
+def run_two_ranks(words, cwd, timeout, variables_of):
+    """Run a command as both ranks of a group, each with its `variables_of`, and give their exit codes."""
+    environments = [os.environ | {"WORLD_SIZE": "2", "RANK": rank} | variables_of(rank) for rank in "01"]
+    processes = [subprocess.Popen(words, cwd=cwd, env=environment) for environment in environments]
+    try:
+        return [process.wait(timeout) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()

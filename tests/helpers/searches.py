@@ -82,6 +82,10 @@ def events_of(run):
     return [json.loads(line) for line in (run / "events.jsonl").read_text().splitlines()]
 
 
+def reports_of(run, trial):
+    return [event["metrics"] for event in events_of(run) if event["event"] == "report" and event["trial"] == trial]
+
+
 def curve_of(reports):
     """Reports without the one figure that depends on the clock."""
     return [{key: value for key, value in report.items() if key != "tokens_per_second"} for report in reports]

@@ -1,6 +1,4 @@
 import json
-import os
-import subprocess
 import sys
 
 import pytest
@@ -9,6 +7,7 @@ import torch
 import transformers
 
 from tests.helpers.checkpoints import conformer, recorded
+from tests.helpers.processes import run_two_ranks
 from tests.helpers.searches import ROOT, curve_of
 from tests.helpers.training import ON, trainer_of
 from tuner.training.evaluate import evaluate
@@ -46,13 +45,7 @@ ranks.leave()
 def test_two_ranks_with_batch_norm_score_what_they_save_and_resume_exactly(asr, tmp_path):
     asr |= {"model": conformer(tmp_path / "model"), "batch_size": 4}
     words = [sys.executable, "-c", RANK, tmp_path, json.dumps(asr)]
-    environment = os.environ | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
-    processes = [subprocess.Popen(words, cwd=ROOT, env=environment | {"RANK": rank}) for rank in "01"]
-    try:
-        assert [process.wait(timeout=200) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
+    assert run_two_ranks(words, ROOT, 200, lambda rank: {"GLOO_SOCKET_IFNAME": "lo"}) == [0, 0]
     plain, plain_rest, averaged, averaged_rest = map(curve_of, json.loads((tmp_path / "0.json").read_text()))
     assert plain_rest == plain[1:]
     assert averaged_rest == averaged[1:]

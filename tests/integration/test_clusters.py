@@ -10,7 +10,7 @@ import pytest
 
 import tuner
 from tests.helpers.namespace import loopback_only
-from tests.helpers.searches import ROOT, events_of, python_path, summary_of, write_project
+from tests.helpers.searches import ROOT, events_of, python_path, reports_of, summary_of, write_project
 from tuner.space import yaml_io
 
 pytestmark = pytest.mark.skipif(not loopback_only(), reason="`ray start` reports home unless it cannot reach out")
@@ -54,9 +54,8 @@ def test_two_nodes_of_which_one_lacks_the_files_and_dies(tmp_path):
     run_script("two_nodes", tmp_path)
     assert "does not reach" in (tmp_path / "refusal").read_text()
     assert [(t["state"], t["epochs"]) for t in summary_of(tmp_path / "out")["trials"]] == [("completed", 4)] * 4
-    events = events_of(tmp_path / "out")
-    moved = next(event["trial"] for event in events if event["event"] == "lost")
-    assert [e["metrics"]["second"] for e in events if e["event"] == "report" and e["trial"] == moved] == [1, 1, 0, 0]
+    moved = next(event["trial"] for event in events_of(tmp_path / "out") if event["event"] == "lost")
+    assert [report["second"] for report in reports_of(tmp_path / "out", moved)] == [1, 1, 0, 0]
 
 
 def test_a_submitted_job_waits_for_a_gpu_node_that_alone_has_the_data_and_a_second_job_goes_on(tmp_path, parallel_text):

@@ -6,7 +6,7 @@ import pytest
 import transformers
 
 from tests.helpers import hf_script
-from tests.helpers.searches import ROOT, events_of, run_tuner, summary_of, write_project
+from tests.helpers.searches import ROOT, reports_of, run_tuner, summary_of, write_project
 from tuner import session
 from tuner.hf import ReportCallback
 
@@ -71,7 +71,7 @@ def test_a_real_trainer_is_tuned_from_a_sweep_with_and_without_the_callback(tmp_
     assert called["epochs"] == 3
     assert printed["value"] == pytest.approx(called["value"], rel=1e-3)
     for number in (0, 1):
-        reports = [e["metrics"] for e in events_of(run) if e["event"] == "report" and e["trial"] == number][-3:]
+        reports = reports_of(run, number)[-3:]
         assert [report["learning_rate"] for report in reports] == pytest.approx(
             [0.01, 0.02 * 5 / 6, 0.02 / 6], rel=1e-3
         )

@@ -1,6 +1,5 @@
 """Searches and launchers on a real GPU. These skip without one."""
 
-import contextlib
 import os
 import shutil
 import subprocess
@@ -10,7 +9,8 @@ import pytest
 import torch
 
 import tuner
-from tests.helpers.searches import events_of, run_tuner, summary_of, write_project
+from tests.helpers.processes import run_two_ranks
+from tests.helpers.searches import events_of, reports_of, run_tuner, summary_of, write_project
 from tests.helpers.training import fitted, validations
 from tuner.runtime.ports import claimed_port
 from tuner.space import yaml_io
@@ -25,10 +25,6 @@ NOT_USED = "has not used it"
 def search(folder):
     """Give the run folder and what was printed."""
     return folder / "runs/s", run_tuner("run", "s.yaml", "--no-dashboard", cwd=folder, env=os.environ | ONE_GPU).stdout
-
-
-def reports_of(run, trial):
-    return [event["metrics"] for event in events_of(run) if event["event"] == "report" and event["trial"] == trial]
 
 
 BREAKERS = """
@@ -105,14 +101,9 @@ def test_a_training_goes_on_on_another_device(tmp_path, exact, gpus):
 
 def test_two_nccl_ranks_train_as_one_does(tmp_path, exact):
     words = [sys.executable, "-m", "tuner", "train", "c.yaml", "--out", "out"]
-    with claimed_port() as port, contextlib.ExitStack() as stack:
-        group = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "NCCL_SOCKET_IFNAME": "lo"}
-        ranks = []
-        for rank in "01":
-            own = {"RANK": rank, "NCCL_HOSTID": rank}
-            ranks.append(subprocess.Popen(words, cwd=tmp_path, env=os.environ | ONE_GPU | group | own))
-            stack.callback(ranks[-1].kill)
-        assert [rank.wait(120) for rank in ranks] == [0, 0]
+    with claimed_port() as port:
+        shared = ONE_GPU | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "NCCL_SOCKET_IFNAME": "lo"}
+        assert run_two_ranks(words, tmp_path, 120, lambda rank: shared | {"NCCL_HOSTID": rank}) == [0, 0]
     assert [row["loss"] for row in validations(tmp_path / "out")] == losses(fitted(exact).reports)
 
 

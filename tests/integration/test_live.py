@@ -14,7 +14,15 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tuner
 from tests.helpers.namespace import loopback_only
-from tests.helpers.searches import ROOT, curve_of, events_of, python_path, run_tuner, summary_of, write_project
+from tests.helpers.searches import (
+    ROOT,
+    curve_of,
+    python_path,
+    reports_of,
+    run_tuner,
+    summary_of,
+    write_project,
+)
 from tests.helpers.training import validations
 
 FUNCTION = """
@@ -194,7 +202,7 @@ def test_tuner_train_repeats_the_winning_trial_exactly(tmp_path, parallel_text, 
     run = (tmp_path / "runs/s").rename(tmp_path / "moved")
     best = summary_of(run)["best"]["trial"]
     assert cli("train", run / "best_config.yaml")[0] == 0
-    searched = [event["metrics"] for event in events_of(run) if event["event"] == "report" and event["trial"] == best]
+    searched = reports_of(run, best)
     assert validations(run / "train") == [{"epoch": n} | row for n, row in enumerate(curve_of(searched), 1)]
 
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 
-from tests.helpers.searches import curve_of, events_of, run_tuner, summary_of, write_project
+from tests.helpers.searches import curve_of, reports_of, run_tuner, summary_of, write_project
 from tuner.record.folder import RunFolder
 from tuner.training import tasks
 from tuner.training.trainer import Trainer
@@ -60,7 +60,7 @@ def test_a_trial_that_is_paused_killed_and_promoted_on_ray_has_the_curve_that_it
     assert summary_of(run)["best"]["trial"] == 2
     unpaused = Trainer(tasks.parse(config | {"learning_rate": 1e-4}))
     unpaused.fit()
-    reports = [event["metrics"] for event in events_of(run) if event["event"] == "report" and event["trial"] == 2]
+    reports = reports_of(run, 2)
     assert curve_of(reports) == curve_of(unpaused.reports)
     assert len(list(run.glob("checkpoints/trial_0002-*"))) == 1
 
