@@ -138,7 +138,7 @@ def _of_confirmation(spec: Spec, record: Record, evidence: rounds.Evidence | Non
     elif evidence.is_seed_ignored:
         key = record.rounds(spec)[-1].seed_key
         yield (
-            f"Every seed gave the same value but for rounding, so the seed did nothing, and trial "
+            "Every seed gave the same value but for rounding, so the seed did nothing, and trial "
             f"{evidence.confirmation.challenger} may only have been lucky. "
             f"Seed the training from the config's `{key}`, or set confirm.seed_key to the key that it uses. "
             "If nothing in it is random, one run of each config is exact, and needs no `confirm`."
