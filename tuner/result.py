@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     import pandas
 
-FORMAT = 3
+FORMAT = 4
 
 State = Literal["completed", "converged", "pruned", "diverged", "failed", "running", "paused"]
 Verdict = Literal["better", "unclear", "worse"]

@@ -127,7 +127,7 @@ def test_a_training_of_format_2_whose_data_is_read_otherwise_is_left_as_it_is(tm
     assert sign in error
     assert contents_of(tmp_path / "out") == before
     assert cli("train", "c.yaml", "--out", "out", "--accept-changes")[0] == 0
-    assert json.loads((tmp_path / "out/train.json").read_text())["format"] == 3
+    assert json.loads((tmp_path / "out/train.json").read_text())["format"] == 4
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="`auto` has changed only on a CPU")

@@ -166,7 +166,7 @@ class RunFolder:
         except SettingError as error:
             raise InputError(f"The space file does not go with what `tuner set` changed in {path}: {error}") from None
         run = cls(path, spec, record, space.folder, earlier.id, edits)
-        if _format_of(path / RUN_FILE) < FORMAT:
+        if _format_of(path / RUN_FILE) < 3:
             before_upgrade(
                 dataclasses.replace(run, origin=earlier.origin)
             )  # not a Ray job's upload, which is temporary
