@@ -24,7 +24,7 @@ _WESTERN = "cp1252"
 def read_text(path: Path, limit: int | None = None, is_log: bool = False, notes: list[str] | None = None) -> str:
     """Read a UTF-8, UTF-16 or UTF-32 file as text with `\\n` line ends. Only a log may hold undecodable bytes.
 
-    A caller that takes `notes` also gets Excel's Western encoding, with a note.
+    A caller that takes `notes` also gets Excel's Western encoding, with a note, unless the file is damaged UTF-8.
     """
     import chardet
 
@@ -41,19 +41,35 @@ def read_text(path: Path, limit: int | None = None, is_log: bool = False, notes:
         raise InputError(f"{path}: a Git LFS pointer, not the file itself. Fetch it with `git lfs pull`.")
     if data.startswith((b"PK\x03\x04", b"\x1f\x8b")):
         raise InputError(f"{path}: a compressed file or a workbook, not text. Unpack it, or save it as UTF-8 text.")
-    known = _UNICODE if notes is None else [*_UNICODE, _WESTERN]
+    known = _UNICODE if notes is None or _is_mostly_utf8(data) else [*_UNICODE, _WESTERN]
     encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=known, no_match_encoding=known[-1])[
         "encoding"
     ]
     try:
         text = data.decode(encoding or "utf-8", "replace" if is_log else "strict")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        before = error.object[: error.start].decode(error.encoding)
+        line = _with_line_feeds(before).count("\n") + 1
         raise InputError(f"{path}:{line}: not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
     if notes is not None and "1252" in str(encoding) and (word := re.search(r"\w{0,20}[^\x00-\x7f]\S{0,20}", text)):
         notes.append(
             f"{path} is not Unicode, and is read as {encoding}, as in '{word[0]}'. If that is wrong, save it as UTF-8."
         )
+    return _with_line_feeds(text)
+
+
+def _is_mostly_utf8(data: bytes) -> bool:
+    """Return whether the bytes hold at least as many UTF-8 characters beyond ASCII as faults.
+
+    One such character is not enough, since Western text has a few by chance, as in `Gruß“`.
+    """
+    characters = len(data.decode("utf-8", "ignore"))
+    beyond_ascii = characters - len(data.decode("ascii", "ignore"))
+    faults = len(data.decode("utf-8", "replace")) - characters
+    return beyond_ascii >= faults
+
+
+def _with_line_feeds(text: str) -> str:
     # A lone CR ends lines only in a file without LF: elsewhere it would shift parallel text out of line.
     return re.sub(r"\r+\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
 

@@ -4,7 +4,7 @@ so that audio needs no decoder from `datasets`.
 
 import datetime
 import glob
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +43,20 @@ def arrow_records(source: Dataset | str, role: str) -> Iterator[TableRow]:
     else:
         label, dataset = _chosen_split(source, role)
         tables = dataset.with_format("arrow").iter(_ROWS_AT_ONCE)
-    rows = (row for table in tables for row in table.to_pylist())
-    for number, row in enumerate(rows, 1):
-        yield TableRow(f"{label}, row {number}", {column_name(key): _of_column(cell) for key, cell in row.items()})
+    rows = (row for table in tables for row in _rows_of(table))
+    number = 0
+    try:
+        for number, row in enumerate(rows, 1):
+            yield TableRow(f"{label}, row {number}", {column_name(key): _of_column(cell) for key, cell in row.items()})
+    except UnicodeDecodeError:
+        raise InputError(f"{label}, row {number + 1}: not UTF-8 text. Mend the row, or leave it out.") from None
+
+
+def _rows_of(table: Any) -> Iterable[dict[str, Any]]:
+    try:
+        return table.to_pylist()
+    except UnicodeDecodeError:  # one at a time, so that the error comes at its own row
+        return (table.slice(index, 1).to_pylist()[0] for index in range(len(table)))
 
 
 def _of_column(cell: Any) -> Any:
