@@ -154,8 +154,12 @@ def test_a_folder_of_format_3_opens_with_its_scores_its_adapters_and_its_soup(tm
     shutil.copytree(ROOT / "tests/format_3_scored", tmp_path, dirs_exist_ok=True)
     before = summary_of(run := tmp_path / "run")
     assert "Starting Ray" not in cli("run", "space.yaml", "--out", "run")[1]
-    for key in ("trials", "scores", "dev_noise", "conclusion"):
+    for key in ("trials", "scores", "dev_noise"):
         assert summary_of(run)[key] == before[key]
+    # That release let the test set overrule the soup.
+    conclusion = before["conclusion"].replace("Ship best_checkpoint/, and not soup/.", "Ship soup/.")
+    conclusion = conclusion.replace("set it is no better, with", "set, which had no say in that, it has")
+    assert summary_of(run)["conclusion"] == conclusion
     assert not list(run.glob("*-earlier-*"))
     config = tasks.parse(tuner.load_best(run))
     for name, folder in {"best": "best_checkpoint", "soup": "soup"}.items():

@@ -55,7 +55,7 @@ def conclusion(
         sentences += _of_the_dev_set(spec, scored)
         sentences += _of_the_scores(spec, scored)
     if scored and soup:
-        sentences += _of_the_soup(spec, soup, scored.scores.best)
+        sentences += _of_the_soup(soup, scored.scores.best)
     sentences += left_out.describe(spec, record, winner, front, confirmation)
     return " ".join(sentences)
 
@@ -191,20 +191,19 @@ def _of_the_scores(spec: Spec, scored: Scored) -> Iterator[str]:
     yield f"On the test set, which had no say in that, it has {best.test:.4g}{against}."
 
 
-def _of_the_soup(spec: Spec, soup: Averaged, best: Score) -> Iterator[str]:
+def _of_the_soup(soup: Averaged, best: Score) -> Iterator[str]:
     if soup.score is None:
         why = "no other run's weights helped on the dev set" if soup.tried else "no other run's weights are stored"
         yield f"Ship {BEST_CHECKPOINT}/. There is no soup, as {why}."
         return
     dev, test = soup.score.dev, soup.score.test
-    holds_up = test is None or best.test is None or spec.goal.cost(test) < spec.goal.cost(best.test)
-    yield f"Ship {SOUP}/." if holds_up else f"Ship {BEST_CHECKPOINT}/, and not {SOUP}/."
+    yield f"Ship {SOUP}/."
     yield (
         f"The soup averages {len(soup.ingredients)} runs, and has {dev:.4g} on the dev set against {best.dev:.4g}. "
         "It was chosen there, so that gain flatters it."
     )
     if test is not None and best.test is not None:
-        yield f"On the test set it {'has' if holds_up else 'is no better, with'} {test:.4g} against {best.test:.4g}."
+        yield f"On the test set, which had no say in that, it has {test:.4g} against {best.test:.4g}."
 
 
 def _without_winner(spec: Spec, record: Record) -> str:

@@ -53,11 +53,13 @@ def test_the_winners_best_reruns_come_first_and_no_more_than_three_are_kept(tmp_
     assert len(driver.store.names()) == 3 + 2 * 3
 
 
-@pytest.mark.parametrize(("test", "words"), [(32, "Ship soup/."), (None, "Ship soup/."), (33, "Ship best_checkpoint/")])
-def test_the_conclusion_says_which_model_to_ship(driver, test, words):
+@pytest.mark.parametrize("test", [32, 33, 50, None])
+def test_the_soup_is_shipped_whatever_its_test_score_which_is_still_shown(driver, test):
     result = with_soup(driver, test)
     assert result.scores.soup == Score(28, test)
-    assert words in result.conclusion
+    assert "Ship soup/." in result.conclusion
+    assert "Ship best_checkpoint/" not in result.conclusion
+    assert (f"On the test set, which had no say in that, it has {test} against 33." in result.conclusion) == bool(test)
     assert "has 28 on the dev set against 30. It was chosen there, so that gain flatters it." in result.conclusion
     assert (driver.run.path / "soup/weights").read_text() == "soup_1"
     assert (driver.run.path / "best_checkpoint/weights").read_text() == "winner"
