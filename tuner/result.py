@@ -77,6 +77,15 @@ class Confirmation:
 class Score:
     dev: float | None
     test: float | None
+    dev_unguarded: float | None = None
+    """The dev score as the saved model decodes, with no loop guard. None if it was scored before format 4."""
+    test_unguarded: float | None = None
+    """The test score with no loop guard."""
+
+    @property
+    def depends_on_the_guard(self) -> bool:
+        """Whether the model is known to score otherwise with no loop guard."""
+        return self.dev_unguarded not in (None, self.dev) or self.test_unguarded not in (None, self.test)
 
 
 @dataclass(frozen=True)

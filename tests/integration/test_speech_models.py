@@ -108,7 +108,7 @@ def test_clips_without_words_are_trained_and_noted(asr, tmp_path, family):
     assert trainer.data.notes[0].startswith("2 clips have no words")
     assert [report["skipped_updates"] for report in trainer.reports] == [0, 0]
     heard = [Hypothesis(text) for text in ("open the door", "oh", "")]
-    trainer.task.evaluate = lambda batch, beam: (0, [heard[index] for index in batch.indices])
+    trainer.task.evaluate = lambda batch, beam, stop_loops: (0, [heard[index] for index in batch.indices])
     scores = evaluate(trainer.task, trainer.data, "dev", trainer.config)[0]
     assert scores["insertions"] == 1
     assert scores["wer"] == pytest.approx(100 / 3)

@@ -33,6 +33,11 @@ from tuner.training.evaluate import evaluate
 from tuner.training.final_scores import Scorer
 
 
+def with_nulls_for_unguarded(scores):
+    """The scores of a format before 4, as a summary has them now."""
+    return {name: score and score | {"dev_unguarded": None, "test_unguarded": None} for name, score in scores.items()}
+
+
 def test_the_public_names_are_those_listed():
     """Add new ones to the list. Never take one out: somebody's program uses it."""
     assert set(public_names()) == set((ROOT / "tests/public_names.txt").read_text().splitlines())
@@ -57,7 +62,7 @@ def test_a_folder_of_format_2_opens_with_its_steering_its_scores_and_its_weights
     assert [trial.pop("metrics")["perplexity"] for trial in now["trials"]] == [one["value"] for one in before["trials"]]
     for key in ("trials", "confirmation", "dev_noise"):
         assert now[key] == before[key]
-    assert now["scores"] == before["scores"] | {"soup": None}
+    assert now["scores"] == with_nulls_for_unguarded(before["scores"]) | {"soup": None}
     assert folder.spec.space["learning_rate"].high == 0.1
 
     config = tuner.load_best(run)
@@ -154,8 +159,9 @@ def test_a_folder_of_format_3_opens_with_its_scores_its_adapters_and_its_soup(tm
     shutil.copytree(ROOT / "tests/format_3_scored", tmp_path, dirs_exist_ok=True)
     before = summary_of(run := tmp_path / "run")
     assert "Starting Ray" not in cli("run", "space.yaml", "--out", "run")[1]
-    for key in ("trials", "scores", "dev_noise"):
+    for key in ("trials", "dev_noise"):
         assert summary_of(run)[key] == before[key]
+    assert summary_of(run)["scores"] == with_nulls_for_unguarded(before["scores"])
     # That release let the test set overrule the soup.
     conclusion = before["conclusion"].replace("Ship best_checkpoint/, and not soup/.", "Ship soup/.")
     conclusion = conclusion.replace("set it is no better, with", "set, which had no say in that, it has")

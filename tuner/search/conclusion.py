@@ -54,6 +54,7 @@ def conclusion(
     if scored:
         sentences += _of_the_dev_set(spec, scored)
         sentences += _of_the_scores(spec, scored)
+        sentences += _with_no_loop_guard(scored.scores.best)
     if scored and soup:
         sentences += _of_the_soup(soup, scored.scores.best)
     sentences += left_out.describe(spec, record, winner, front, confirmation)
@@ -204,6 +205,15 @@ def _of_the_soup(soup: Averaged, best: Score) -> Iterator[str]:
     )
     if test is not None and best.test is not None:
         yield f"On the test set, which had no say in that, it has {test:.4g} against {best.test:.4g}."
+    yield from _with_no_loop_guard(soup.score)
+
+
+def _with_no_loop_guard(score: Score) -> Iterator[str]:
+    if not score.depends_on_the_guard:
+        return
+    values = {"dev": score.dev_unguarded, "test": score.test_unguarded}
+    figures = [f"{value:.4g} on the {split} set" for split, value in values.items() if value is not None]
+    yield f"As the saved model decodes, with no loop guard, it has {' and '.join(figures)}."
 
 
 def _without_winner(spec: Spec, record: Record) -> str:

@@ -10,14 +10,16 @@ from tuner.result import DevNoise, Score, Scores
 from tuner.training import bootstrap, precision, ranks, shipping, tasks
 from tuner.training.bootstrap import ByExample
 from tuner.training.config import TrainConfig
-from tuner.training.evaluate import evaluate, evaluated_batches
+from tuner.training.evaluate import Evaluation, evaluated_batches
+
+_LOSSES = ("perplexity", "loss")
 
 
 class Model(NamedTuple):
     config: dict[str, Any]
     checkpoint: Path | None
-    test: float | None = None
-    """The test score, if the model has been scored before."""
+    earlier: Score | None = None
+    """Its score, if the model has been scored before."""
 
 
 class Found(NamedTuple):
@@ -44,7 +46,11 @@ def score_all(best: Model, baseline: Model | None, untuned: Score | None) -> Fou
 def _score(model: Model) -> tuple[Score, ByExample]:
     scorer = Scorer(tasks.parse(model.config), model.checkpoint)
     dev = scorer.dev_by_example()
-    return Score(_finite(dev.score), scorer.test() if model.test is None else model.test), dev
+    if model.earlier and model.earlier.test is not None:
+        test, test_unguarded = model.earlier.test, model.earlier.test_unguarded
+    else:
+        test, test_unguarded = scorer.test_scores()
+    return Score(_finite(dev.score), test, _finite(scorer.unguarded("dev", dev.score)), test_unguarded), dev
 
 
 class Scorer:
@@ -55,22 +61,40 @@ class Scorer:
         self._config = config
         self._data = tasks.prepare(config)
         self._task = shipping.opened(config, checkpoint, ranks.device())
+        self._evaluations: dict[str, Evaluation] = {}
+
+    def _evaluation(self, split: str) -> Evaluation:
+        if split not in self._evaluations:
+            self._evaluations[split] = Evaluation(self._task, self._data, split, self._config)
+        return self._evaluations[split]
 
     def figures(self, split: str) -> dict[str, float]:
-        return evaluate(self._task, self._data, split, self._config)[0]
+        return self._evaluation(split).figures
 
     def test(self) -> float | None:
         return _finite(self.figures("test")[self._config.metric]) if "test" in self._data.splits else None
 
+    def unguarded(self, split: str, guarded: float) -> float:
+        """Return the metric with no loop guard, given its value with one."""
+        metric = self._config.metric
+        if metric in _LOSSES or not self._evaluation(split).loops:
+            return guarded
+        return self._evaluation(split).unguarded_figures()[metric]
+
+    def test_scores(self) -> tuple[float | None, float | None]:
+        """Return the metric on the test set, with the loop guard and with none."""
+        test = self.test()
+        return test, None if test is None else self.unguarded("test", test)
+
     def dev_by_example(self) -> ByExample:
         task, data, config = self._task, self._data, self._config
         split = data.splits["dev"]
-        if config.metric in ("perplexity", "loss"):
+        if config.metric in _LOSSES:
             singly = evaluated_batches(task, data, "dev", config.model_copy(update={"eval_batch_size": 1}))
             losses = {example: loss.item() for (example,), loss, _ in singly}
             in_order = [losses[index] for index in sorted(losses)]
             return bootstrap.of_losses(config.metric, in_order, split.tokens.tolist())
-        hypotheses = evaluate(task, data, "dev", config)[1]
+        hypotheses = self._evaluation("dev").texts
         references, hypotheses = ([data.normalize(text) for text in side] for side in (split.references, hypotheses))
         return bootstrap.of_texts(config.metric, references, hypotheses, config.bleu_tokenizer)
 

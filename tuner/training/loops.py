@@ -72,3 +72,6 @@ def _longest_repetitions(rows: NDArray[np.int64]) -> NDArray[np.int64]:
         stretch = (so_far - at_last_break).max(1) + period
         longest = np.maximum(longest, np.where(stretch >= _REPEATS * period, stretch, 0))
     return longest
+
+
+NO_GUARD = LoopGuard([[]], enabled=False)

@@ -25,7 +25,7 @@ from tuner.lock import locked
 from tuner.published import Published
 from tuner.training import format_2, ranks, shipping, train_folder
 from tuner.training.config import TrainConfig
-from tuner.training.evaluate import evaluate
+from tuner.training.evaluate import Evaluation
 from tuner.training.trainer import Figures, Trainer
 
 
@@ -168,7 +168,9 @@ class _Production:
         if best is not None:
             self.view.say(f"The best checkpoint is that of epoch {best}.")
             trainer.task.load_to_ship(self._folder(best))
-            scores = {split: self._decode(split) for split in ("dev", "test") if split in trainer.data.splits}
+            scores = self._decode("dev")
+            if "test" in trainer.data.splits:
+                scores |= self._decode("test")
             if ranks.rank() == 0:
                 self._publish(best)
                 facts = {"metric": config.metric, "best_epoch": best, "epochs": len(trainer.reports)}
@@ -189,10 +191,16 @@ class _Production:
         published.put(folder.name, functools.partial(shutil.copytree, folder, dirs_exist_ok=True))
         shipping.finish_published(published, self.trainer.config.written(), self.view.say)
 
-    def _decode(self, split: str) -> Figures:
+    def _decode(self, split: str) -> dict[str, Figures]:
+        """Decode a split, and return its entries in `scores.json`."""
         trainer = self.trainer
-        scores, hypotheses = evaluate(trainer.task, trainer.data, split, trainer.config, trainer.config.beam_size)
-        if hypotheses and ranks.rank() == 0:
-            write_atomic(self.out / f"{split}.hyp", "".join(f"{' '.join(text.split())}\n" for text in hypotheses))
-        self.view.scored(split, scores)
-        return scores
+        found = Evaluation(trainer.task, trainer.data, split, trainer.config, trainer.config.beam_size)
+        self.view.scored(split, found.figures)
+        if not found.texts:
+            return {split: found.figures}
+        if ranks.rank() == 0:
+            write_atomic(self.out / f"{split}.hyp", "".join(f"{' '.join(text.split())}\n" for text in found.texts))
+        unguarded = found.unguarded_figures()
+        if found.loops:
+            self.view.scored(f"{split}, no loop guard", unguarded)
+        return {split: found.figures, f"{split}_unguarded": unguarded}

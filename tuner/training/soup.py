@@ -28,6 +28,7 @@ class Soup(NamedTuple):
     ingredients: list[Path]
     """The checkpoints that it averages. The first is the winner's."""
     dev: float
+    dev_unguarded: float | None = None
 
 
 def can_be_mixed(first: TrainConfig, second: TrainConfig) -> bool:
@@ -58,22 +59,29 @@ def greedy_soup(
         if not _have_the_same_tensors(winner.folder, candidate):
             continue
         average(ingredients, folder)
-        dev = _dev_if_better(config, folder, best.dev, is_allowed)
-        loser = folder if dev is None else best.folder
-        if dev is not None:
-            best = Soup(folder, ingredients, dev)
+        better = _soup_if_better(config, folder, ingredients, best.dev, is_allowed)
+        loser = best.folder if better else folder
+        best = better or best
         if loser != winner.folder:
             shutil.rmtree(loser)
     return best
 
 
-def _dev_if_better(
-    config: TrainConfig, folder: Path, to_beat: float, is_allowed: Callable[[dict[str, float]], bool] | None
-) -> float | None:
+def _soup_if_better(
+    config: TrainConfig,
+    folder: Path,
+    ingredients: list[Path],
+    to_beat: float,
+    is_allowed: Callable[[dict[str, float]], bool] | None,
+) -> Soup | None:
     scorer = Scorer(config, folder)
     dev = scorer.dev_by_example().score
     is_better = config.goal.cost(dev) < config.goal.cost(to_beat)
-    return dev if is_better and (is_allowed is None or is_allowed(scorer.figures("dev"))) else None
+    if not is_better:
+        return None
+    if is_allowed and not is_allowed(scorer.figures("dev")):
+        return None
+    return Soup(folder, ingredients, dev, scorer.unguarded("dev", dev))
 
 
 def _weight_files(checkpoint: Path) -> list[str]:

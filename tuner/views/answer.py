@@ -115,10 +115,16 @@ def _comparison(run: RunFolder, first: Trial) -> Grid:
 def _scores(result: Result) -> Grid | None:
     if result.scores is None:
         return None
-    scores = [(name, getattr(result.scores, name)) for name in ("untuned", "baseline", "best", "soup")]
-    rows = [[name, _figure(score.dev), _figure(score.test)] for name, score in scores if score]
-    columns = 3 if any(test for _, _, test in rows) else 2
-    return Grid([result.metric, "dev", "test"][:columns], [row[:columns] for row in rows])
+    named = {name: getattr(result.scores, name) for name in ("untuned", "baseline", "best", "soup")}
+    scores = {name: score for name, score in named.items() if score}
+    splits = ["dev"]
+    if any(score.test is not None for score in scores.values()):
+        splits.append("test")
+    columns = {split: split for split in splits}
+    if any(score.depends_on_the_guard for score in scores.values()):
+        columns |= {f"{split}, no loop guard": f"{split}_unguarded" for split in splits}
+    rows = [[name, *(_figure(getattr(score, field)) for field in columns.values())] for name, score in scores.items()]
+    return Grid([result.metric, *columns], rows)
 
 
 def front_of(run: RunFolder, result: Result) -> Grid | None:

@@ -6,9 +6,12 @@ import pytest
 from tests.helpers.folders import begin
 from tests.helpers.searches import feed
 from tuner.record.events import Scored
+from tuner.record.folder import RunFolder
 from tuner.result import DevNoise, Score, Scores
 from tuner.search.outcome import summarize
 from tuner.training import bootstrap, scoring
+from tuner.views.answer import Answer
+from tuner.views.status import Status
 
 REFERENCES = ["the cat sat on the mat", "", "a dog ran home to its bed", "今日は 晴れ", "birds  sing at dawn"]
 HYPOTHESES = ["the cat sat on a mat", "um", "a dog ran home to its bed", "今日は", ""]
@@ -43,3 +46,32 @@ def test_the_conclusion_tells_of_a_small_gap_and_of_a_useless_fine_tuning_until_
     feed(search, [30])
     assert summarize(run).scores is None
     assert summarize(run).dev_noise is None
+
+
+@pytest.mark.parametrize(
+    ("best", "heading", "row", "words"),
+    [
+        (Score(40, 43), ["dev", "test"], ["40", "43"], None),
+        (Score(40, 43, 40, 43), ["dev", "test"], ["40", "43"], None),
+        (Score(40, None, 55), ["dev", "dev, no loop guard"], ["40", "55"], "it has 55 on the dev set."),
+        (
+            Score(40, 43, 40, 61),
+            ["dev", "test", "dev, no loop guard", "test, no loop guard"],
+            ["40", "43", "40", "61"],
+            "it has 40 on the dev set and 61 on the test set.",
+        ),
+    ],
+    ids=["an earlier format", "no loop", "no test set", "a loop in the test set"],
+)
+def test_the_answer_has_the_scores_with_no_loop_guard_where_they_differ(tmp_path, best, heading, row, words):
+    run, _, search = begin(tmp_path, asha=False)
+    search.report(trial := search.next(), {"wer": 40}, "best")
+    search.finish(trial)
+    run.record.add_scores(Scored("best", None, Scores(None, None, best)))
+    run = RunFolder.read(tmp_path)
+    table = Answer.of(run, Status.of(run, False)).scores
+    assert table.heading == ["wer", *heading]
+    assert [float(cell) for cell in table.rows[0][1:]] == list(map(float, row))
+    result = summarize(run)
+    assert result.scores.best == best
+    assert f"with no loop guard, {words}" in result.conclusion if words else "loop guard" not in result.conclusion

@@ -49,7 +49,7 @@ def score_at_the_end(
         record("the result could not be scored", time_limit(run), score, *models, valid_scorings(run))
     if plan := to_average(run, is_stored):
         say("Averaging the winner's weights with those of other runs, where the dev set gains.")
-        sets = 2 * len(plan.candidates) + 1
+        sets = 2 * len(plan.candidates) + 2
         record("the soup could not be made", time_limit(run, sets), make_soup, *plan, run.record.soups)
 
 

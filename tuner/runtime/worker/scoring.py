@@ -28,13 +28,13 @@ def score(job: Job, best: Saved, baseline: Saved | None, earlier: list[Scored]) 
 
     from tuner.training.final_scores import Model, score_all
 
-    tests = {event.best_checkpoint: event.scores.best.test for event in earlier}
+    known = {event.best_checkpoint: event.scores.best for event in earlier}
     for event in earlier:
         if event.baseline_checkpoint and event.scores.baseline:
-            tests[event.baseline_checkpoint] = event.scores.baseline.test
+            known[event.baseline_checkpoint] = event.scores.baseline
 
     def model_of(saved: Saved) -> Model:
-        return Model(job.spec.trial_config(saved.params), _fetched(job, process, saved), tests.get(saved.checkpoint))
+        return Model(job.spec.trial_config(saved.params), _fetched(job, process, saved), known.get(saved.checkpoint))
 
     with process.trial("scores", job.spec.search.seed):
         best_model = model_of(best)
@@ -77,11 +77,14 @@ def make_soup(
             return dataclasses.replace(stored, tried=tried)
         if found is alone:
             return Averaged(ingredients, tried)
-        tests = [event.score.test for event in earlier if event.score and event.ingredients == ingredients]
-        test = tests[0] if tests else Scorer(config, found.folder).test()
+        known = [event.score for event in earlier if event.score and event.ingredients == ingredients]
+        if known:
+            test, test_unguarded = known[0].test, known[0].test_unguarded
+        else:
+            test, test_unguarded = Scorer(config, found.folder).test_scores()
         name = f"soup_{uuid.uuid4().hex[:8]}"
         job.store.put(found.folder, name)
-    return Averaged(ingredients, tried, name, Score(found.dev, test))
+    return Averaged(ingredients, tried, name, Score(found.dev, test, found.dev_unguarded, test_unguarded))
 
 
 def loss_and_length(job: Job, saved: Saved) -> tuple[float, int]:

@@ -88,7 +88,7 @@ class Task(Protocol):
 
     def loss(self, batch: Batch, smoothing: float) -> Loss: ...
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[Hypothesis]]:
+    def evaluate(self, batch: Batch, beam: int, stop_loops: bool) -> tuple[torch.Tensor, list[Hypothesis]]:
         """Return the summed loss, and a hypothesis for each example if the task decodes."""
 
     def save(self, folder: Path) -> None: ...

@@ -88,7 +88,7 @@ class Ctc(SpeechTask):
         loss = self._forward(batch)[0]
         return Loss(loss, loss.detach())
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[Hypothesis]]:
+    def evaluate(self, batch: Batch, beam: int, stop_loops: bool) -> tuple[torch.Tensor, list[Hypothesis]]:
         losses = []
         texts = []
         for part in self._free_of_padding(batch):

@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from tuner.training.batch import IGNORED, Batch, Collate, padded, real_targets
-from tuner.training.loops import Hypothesis, LoopGuard
+from tuner.training.loops import NO_GUARD, Hypothesis, LoopGuard
 from tuner.training.loss import Loss, chunked_cross_entropy, total
 from tuner.training.plan import Indices
 from tuner.training.pretrained.base import Base, borrowed_model
@@ -42,7 +42,7 @@ class Whisper(SpeechTask):
         longest = max(int(split.lengths.max()) for split in data.splits.values())
         self._most_tokens = min(config.max_output_length or 2 * longest, labeller.room)
         held_out = {name: split for name, split in data.splits.items() if name != "train"}
-        self._guards = {name: LoopGuard(split.labels, config.stop_loops) for name, split in held_out.items()}
+        self._guards = {name: LoopGuard(split.labels) for name, split in held_out.items()}
 
     def _set_generation(self) -> None:
         """Set the generation config. It is saved, so that transformers' pipeline decodes as validation did."""
@@ -117,12 +117,12 @@ class Whisper(SpeechTask):
             return total(self.loss(part, smoothing) for part in batch.parts)
         return self._loss(batch, self._decoded(batch["tokens"], self.encoded(batch)), smoothing)
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[Hypothesis]]:
+    def evaluate(self, batch: Batch, beam: int, stop_loops: bool) -> tuple[torch.Tensor, list[Hypothesis]]:
         encoded = self.encoded(batch)
         cache = transformers.EncoderDecoderCache(transformers.DynamicCache(), transformers.DynamicCache())
         loss = self._loss(batch, self._decoded(batch["tokens"], encoded, cache if beam == 1 else None), 0.0).true
         prompts = batch["tokens"][:, : len(self.labeller.prompt)]
-        guard = self._guards[batch.split]
+        guard = self._guards[batch.split] if stop_loops else NO_GUARD
         if beam == 1:  # it keeps the audio's keys and values, but nothing of the reference
             cache = transformers.EncoderDecoderCache(transformers.DynamicCache(), cache.cross_attention_cache)
             outputs = self._greedy(encoded, prompts, cache, guard).tolist()
@@ -131,11 +131,11 @@ class Whisper(SpeechTask):
         tokenizer = self.labeller.tokenizer
         texts = tokenizer.batch_decode(outputs, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         checked = zip(texts, outputs, guard.are_looping(outputs, [tokenizer.eos_token_id]), strict=True)
-        return loss, [Hypothesis(text.strip(), loops or self._runs_on(row)) for text, row, loops in checked]
+        return loss, [Hypothesis(text.strip(), loops or self._runs_on(row, guard)) for text, row, loops in checked]
 
-    def _runs_on(self, tokens: list[int]) -> bool:
+    def _runs_on(self, tokens: list[int], guard: LoopGuard) -> bool:
         """Say whether a hypothesis outgrew the default limit, which no reference does. That is a loop with changes."""
-        is_watched = self.config.stop_loops and not self.config.max_output_length
+        is_watched = guard.enabled and not self.config.max_output_length
         return is_watched and self.labeller.tokenizer.eos_token_id not in tokens
 
     def _greedy(self, encoded: torch.Tensor, prompts: torch.Tensor, cache: Any, guard: LoopGuard) -> torch.Tensor:

@@ -44,7 +44,7 @@ class LanguageModel(PretrainedTask):
     def loss(self, batch: Batch, smoothing: float) -> Loss:
         return loss_of(self.model, batch, smoothing, input_ids=batch["tokens"])
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[Hypothesis]]:
+    def evaluate(self, batch: Batch, beam: int, stop_loops: bool) -> tuple[torch.Tensor, list[Hypothesis]]:
         return self.loss(batch, 0.0).true, []
 
 

@@ -30,5 +30,5 @@ def output_limits(batch: Batch, data: Data, config: Config) -> list[int]:
     return [config.max_output_length or round(2 * ratio * len(sources[index])) + 5 for index in batch.indices]
 
 
-def loop_guards(data: Data, config: Config) -> dict[str, LoopGuard]:
-    return {name: LoopGuard(data.splits[name].targets, config.stop_loops) for name in data.splits if name != "train"}
+def loop_guards(data: Data) -> dict[str, LoopGuard]:
+    return {name: LoopGuard(data.splits[name].targets) for name in data.splits if name != "train"}

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from tuner.training.batch import Batch, Collate
-from tuner.training.loops import Hypothesis
+from tuner.training.loops import NO_GUARD, Hypothesis
 from tuner.training.loss import Loss
 from tuner.training.pretrained.base import Base, borrowed_model
 from tuner.training.pretrained.task import PretrainedTask, check_tokens, loss_of
@@ -26,7 +26,7 @@ class Translator(PretrainedTask):
         self._pad = data.tokens.tokenizer.pad_token_id
         self._ends = (self._pad, data.tokens.tokenizer.eos_token_id)
         self._prompt = data.tokens.prompt
-        self._guards = loop_guards(data, config)
+        self._guards = loop_guards(data)
         saved = model.generation_config  # so that plain `generate` gives the target language
         saved.decoder_start_token_id = self._prompt[0]
         saved.forced_bos_token_id = self._prompt[1] if len(self._prompt) > 1 else None
@@ -45,13 +45,13 @@ class Translator(PretrainedTask):
     def loss(self, batch: Batch, smoothing: float) -> Loss:
         return self._loss(batch, self._encoded(batch), smoothing)
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[Hypothesis]]:
+    def evaluate(self, batch: Batch, beam: int, stop_loops: bool) -> tuple[torch.Tensor, list[Hypothesis]]:
         encoded = self._encoded(batch)
         loss = self._loss(batch, encoded, 0.0).true
         given = len(self._prompt)
         room = (self.data.tokens.most or torch.inf) - given - 1
         limits = [int(min(limit, room)) for limit in output_limits(batch, self.data, self.config)]
-        guard = self._guards[batch.split]
+        guard = self._guards[batch.split] if stop_loops else NO_GUARD
 
         def is_looping(tokens: torch.Tensor, _scores: Any) -> torch.Tensor:
             is_due = beam == 1 and guard.is_due(tokens.shape[1] - given)  # a beam may still leave its loop behind

@@ -8,7 +8,7 @@ import torch
 
 from tuner.training.batch import Batch, Collate
 from tuner.training.config import Sizes
-from tuner.training.loops import Hypothesis
+from tuner.training.loops import NO_GUARD, Hypothesis
 from tuner.training.loss import Loss, chunked_cross_entropy
 from tuner.training.tasks.seq2seq.batches import loop_guards, output_limits, pair_collator
 from tuner.training.tasks.seq2seq.data import SIZES_FILE, Config, ScratchData
@@ -22,7 +22,7 @@ class Seq2Seq:
         assert isinstance(config.model, Sizes)
         self.config = config
         self.data = data
-        self._guards = loop_guards(data, config)
+        self._guards = loop_guards(data)
         self._sizes = config.model.sizes()
         dropout = config.model.dropout if config.dropout is None else config.dropout
         self.model = Transformer(len(data.source_units), len(data.target_units), **self._sizes, dropout=dropout)
@@ -44,11 +44,11 @@ class Seq2Seq:
     def loss(self, batch: Batch, smoothing: float) -> Loss:
         return self._forward(batch, smoothing)[0]
 
-    def evaluate(self, batch: Batch, beam: int) -> tuple[torch.Tensor, list[Hypothesis]]:
+    def evaluate(self, batch: Batch, beam: int, stop_loops: bool) -> tuple[torch.Tensor, list[Hypothesis]]:
         loss, memory = self._forward(batch, 0.0)
         memory.past = [None] * len(memory.past)
         limits = batch["source"].new_tensor(output_limits(batch, self.data, self.config))
-        guard = self._guards[batch.split]
+        guard = self._guards[batch.split] if stop_loops else NO_GUARD
         if beam == 1:
             outputs = decoding.greedy(self.model, memory, limits, guard)
         else:
