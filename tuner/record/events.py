@@ -9,6 +9,7 @@ from tuner.space.changes import Changes
 EndState = Literal["completed", "converged", "pruned", "diverged", "failed"]
 EndCause = Literal["cut short", "same curve", "out of budget", "crashed", "out of GPU memory"]
 Role = Literal["baseline", "search", "confirmation"]
+SaveOrder = Literal["before", "after", "irregular"]
 Metrics = dict[str, int | float]
 
 
@@ -95,6 +96,8 @@ class Noted:
     checkpoint: str | None = None
     disowns_checkpoints: bool = False
     """It is true if the trial's checkpoints so far have proved to belong to no known epoch."""
+    save_order: SaveOrder | None = None
+    """Where the trial's saves with no step stand to their epochs' reports, if that is news."""
 
 
 @dataclass(frozen=True)

@@ -238,6 +238,9 @@ def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused |
             trial.extras |= event.metrics
             if event.disowns_checkpoints:
                 trial.checkpoints.clear()
+                trial.save_order = None
+            if event.save_order:
+                trial.save_order = event.save_order
             if event.checkpoint:
                 trial.add_checkpoint(event.checkpoint)
                 trial.note_progress()

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from tuner import result
 from tuner.curves import Goal, lookup, tie_break
-from tuner.record.events import EndCause, EndState, Metrics, Role, Suggestion, TrialId
+from tuner.record.events import EndCause, EndState, Metrics, Role, SaveOrder, Suggestion, TrialId
 from tuner.space.constraints import Limit
 
 # `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
@@ -46,6 +46,8 @@ class Trial:
     """It maps epochs to the names of their checkpoints, in order. Only some are still stored."""
     saved_ever: list[str] = field(default_factory=list)
     """It names all the trial's checkpoints, those of void epochs too."""
+    save_order: SaveOrder | None = None
+    """Whether its saves with no step come before or after their epochs' reports. None if it has had none."""
     deleted: set[str] = field(default_factory=set)
     """These checkpoints are known to be gone. The best of the others is always stored."""
     format: int = result.FORMAT
