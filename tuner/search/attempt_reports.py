@@ -1,6 +1,7 @@
 """This module works out which epoch each report of one attempt (one run of a trial on a worker) belongs to.
 
 A report without the metric may bring a checkpoint, from before or after the evaluation that it goes with.
+With no step, only a regular order can show which.
 A restored training may report its last epoch again, and a long one may go on past `max_epochs`.
 """
 
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from tuner.curves import Figures
 from tuner.rates import rate_in
+from tuner.record.events import SaveOrder
 from tuner.record.trial import Trial
 from tuner.search.forecast.curve import configured_lengths
 from tuner.space.spec import Spec
@@ -22,10 +24,6 @@ class Save(NamedTuple):
 
     name: str
     metrics: Figures
-
-    @property
-    def figures(self) -> set[str]:
-        return set(self.metrics) - set(_COUNTERS)
 
 
 def _counters(first: Figures, second: Figures) -> list[tuple[float, float]]:
@@ -45,21 +43,19 @@ def _tells_epochs_apart(reports: Sequence[Figures], name: str) -> bool:
 
 
 class AttemptReports:
-    def __init__(self, spec: Spec, trial: Trial) -> None:
+    def __init__(self, spec: Spec, trial: Trial, is_irregular: bool) -> None:
         self.waiting: Save | None = None
         """It is the latest save that may belong to the next epoch."""
         self.past_the_end: list[Figures] = []
+        self.save_order: SaveOrder | None = "irregular" if is_irregular else trial.save_order
+        """The order that the saves with no step have kept so far."""
         self._spec = spec
         self._trial = trial
         self._epochs = 0
         self._saves_since_epoch = 0
-        self._first_figures: set[str] | None = None
-        """These are the names of the metrics that came with a save before the first epoch, if there was one."""
-        self._saves_late = False
-        self._on_trust: str | None = None
-        """This save followed the first epoch with training figures. It is that epoch's only if all have one."""
-        self._has_own_checkpoint = False
-        """It says whether the last epoch has its checkpoint already."""
+        """The number of saves since the last epoch that are not its own."""
+        self._has_checkpoint = False
+        """Whether the last epoch has its checkpoint already."""
 
     def repeated_epoch(self, metrics: Figures) -> int | None:
         """Return the epoch that a restored training reports again, going by its step and its epoch."""
@@ -76,61 +72,62 @@ class AttemptReports:
     def skip_repeat(self) -> None:
         """Note that the restored model was only validated again, so that its epoch and its checkpoint stay."""
         self._epochs = 1
-        self._has_own_checkpoint = True
+        self._has_checkpoint = self.save_order != "after"  # in that order, it may be saved again too
 
     def add_save(self, save: Save) -> bool:
-        """Say whether the save is the last epoch's. If not, it waits for the next."""
+        """Return whether the save is the last epoch's. If not, it waits for the next."""
         if self._is_of_last_epoch(save):
-            is_unproven = self._epochs == 1 and save.figures and not _counters(self._trial.reports[-1], save.metrics)
-            self._on_trust = save.name if is_unproven else None
-            self._saves_late = self._has_own_checkpoint = True
+            self._has_checkpoint = True
             return True
-        if not self._epochs:
-            self._first_figures = save.figures
         self.waiting = save
         self._saves_since_epoch += 1
         return False
 
     def _is_of_last_epoch(self, save: Save) -> bool:
-        if not self._epochs or self._has_own_checkpoint or self._saves_since_epoch:
+        if not self._epochs or self._has_checkpoint or self.waiting:
             return False
         if (is_same := _is_same_point(self._trial.reports[-1], save.metrics)) is not None:
             return is_same
-        if self._saves_late or save.figures == self._first_figures:
-            return self._saves_late
-        return self._epochs == 1 or not save.figures  # training figures come before a validation
-
-    def take_misplaced_save(self) -> str | None:
-        """Return a save that went to the first epoch but proves to be the second's. Call it when an epoch is over."""
-        if self._on_trust is None or self._epochs < 2:
-            return None
-        name, self._on_trust = self._on_trust, None
-        self._saves_late = False
-        return None if self._has_own_checkpoint else name
-
-    def has_a_save_too_many(self) -> bool:
-        """Say whether similar saves came before and after every epoch, so that none can be matched to its epoch.
-
-        Call it when the attempt ends.
-        """
-        save = self.waiting
-        is_alike = save is not None and save.figures == self._first_figures and not self._has_own_checkpoint
-        return bool(save and is_alike and self._epochs and not _counters(self._trial.reports[-1], save.metrics))
+        if self.save_order is None and self._epochs == 1:
+            self.save_order = "after"
+        return self.save_order == "after"
 
     def add_epoch(self, metrics: Figures, own: str | None) -> str | None:
         """Return the checkpoint that belongs to this epoch: the report's `own`, or else a save from just before it."""
-        save, saves = self.waiting, self._saves_since_epoch
-        was_between_saves = self._has_own_checkpoint
+        checkpoint = own or self._save_from_before(metrics)
+        if self._breaks_the_order(checkpoint):
+            self.save_order = "irregular"
         self.waiting = None
         self._saves_since_epoch = 0
         self._epochs += 1
-        self._has_own_checkpoint = own is not None
-        if own or save is None:
-            return own
-        is_same = _is_same_point(save.metrics, metrics)
-        if is_same is None:  # a training that also saves at other times may have trained on since this one
-            is_same = saves == 1 and not (self._saves_late or was_between_saves)
-        return save.name if is_same else None
+        self._has_checkpoint = checkpoint is not None
+        return checkpoint
+
+    def _save_from_before(self, metrics: Figures) -> str | None:
+        save = self.waiting
+        if save is None:
+            return None
+        if (is_same := _is_same_point(save.metrics, metrics)) is not None:
+            return save.name if is_same else None
+        if self.save_order is None and not self._epochs:
+            self.save_order = "before"
+        if self.save_order == "before" and self._saves_since_epoch == 1:
+            return save.name
+        self.save_order = "irregular"
+        return None
+
+    def _breaks_the_order(self, checkpoint: str | None) -> bool:
+        """Return whether a save was missing or surplus before a new epoch, which has this checkpoint."""
+        if self.save_order == "before":
+            return checkpoint is None
+        if self.save_order == "after":
+            return self.waiting is not None or self._trial.last_saved_epoch < self._trial.epochs
+        return False
+
+    def end(self) -> None:
+        """Note that the training is over. Saves that came before every epoch and after the last may be either's."""
+        if self.save_order == "before" and self._epochs and self.waiting:
+            self.save_order = "irregular"
 
     def sign_of_longer_training(self) -> str | None:
         """Say what shows that `max_epochs` has cut this training short, if anything does.

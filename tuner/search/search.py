@@ -27,7 +27,7 @@ from tuner.record.events import (
 )
 from tuner.record.record import Record
 from tuner.record.trial import Trial
-from tuner.search import pending
+from tuner.search import pending, save_order
 from tuner.search.attempt_reports import AttemptReports, Save
 from tuner.search.budget import Budget
 from tuner.search.confirmation import rounds
@@ -83,7 +83,6 @@ class Search:
         self._reports_of_attempt: dict[Trial, AttemptReports] = {}
         self._saves_late = False
         """It says whether any trial has sent a checkpoint after its epoch's report."""
-        self._are_saves_ambiguous = False
         self._have_curves_differed = bool(spec.task)
         self._say_once = functools.cache(say)
         self._notes: dict[str, str] = {}
@@ -160,9 +159,12 @@ class Search:
             trial = self._promote() or self._start_confirmation()
         if trial:
             self._running.add(trial)
-            self._reports_of_attempt[trial] = AttemptReports(self.spec, trial)
+            self._begin_attempt(trial)
         self.is_over = not self._running
         return trial
+
+    def _begin_attempt(self, trial: Trial) -> None:
+        self._reports_of_attempt[trial] = AttemptReports(self.spec, trial, save_order.is_irregular(self.record))
 
     def _resume_waiting(self) -> Trial | None:
         while self._waiting:
@@ -205,6 +207,8 @@ class Search:
     def _epochs_to_go_on_from(self, trial: Trial) -> int:
         if trial.state == "running" or self._may_resume_itself(trial):
             return trial.epochs
+        if save_order.is_unproven(self.record, trial):
+            return 0
         stored = [epoch for epoch, name in trial.checkpoints.items() if self._is_stored(name)]
         return max(stored, default=0)
 
@@ -319,14 +323,11 @@ class Search:
                 attempt.skip_repeat()
                 return Decision(Action.CONTINUE, f"it has validated the checkpoint of epoch {repeated} again")
             self._restart(trial, repeated - 1)
-        self._move_misplaced_save(trial)
         if trial.epochs >= self.spec.max_epochs:
             return self._report_past_the_end(trial, values)
         had_save = attempt.waiting is not None
-        own = checkpoint
         checkpoint = attempt.add_epoch(metrics, checkpoint)
-        if had_save and self._are_saves_ambiguous and checkpoint != own:
-            checkpoint = None
+        self._record_save_order(trial)
         if had_save and checkpoint is None:
             self.note("stray save", _STRAY_SAVE)
         first_seed = None if trial.epochs else torch_seed
@@ -336,7 +337,8 @@ class Search:
         if trial.role != "confirmation" and (twin := self._twin_of(trial)):
             reason = f"gave the very same curve as trial {twin.number}, with other values"
             return self._end(trial, "failed", reason, "same curve", blamed=False)
-        awaits_save = can_resume and self._saves_late and trial.last_saved_epoch == trial.epochs - 1
+        needs_save = can_resume or trial.save_order == "after"
+        awaits_save = needs_save and self._saves_late and trial.last_saved_epoch == trial.epochs - 1
         return self._decide(trial, may_prune=not awaits_save)
 
     def _twin_of(self, trial: Trial) -> Trial | None:
@@ -352,9 +354,10 @@ class Search:
             if may_prune and trial in self._running and self.budget.stops_trials_at_max_epochs():
                 return self._complete(trial, f"stopped at max_epochs ({self.spec.max_epochs})")
             return Decision(Action.CONTINUE, "that was its last epoch, and it runs on to its own end")
-        if not (decision := self._patience.prune(trial)).goes_on:
+        if not (decision := self._patience.prune(trial)).goes_on and not self._awaits_proof_of_order(trial):
             return self._end(trial, "converged", decision.reason)
-        can_pause = bool(trial.can_resume) and trial.last_saved_epoch == trial.epochs
+        is_saved = trial.last_saved_epoch == trial.epochs and not save_order.is_unproven(self.record, trial)
+        can_pause = bool(trial.can_resume) and is_saved
         decision = self._ask_pruner(trial, can_pause) if may_prune else Decision(Action.CONTINUE, "it has yet to save")
         if decision.goes_on and not self.budget.allows_epoch(trial, self._favourite()):
             if may_prune and trial in self._running and self.budget.ends_with(trial):
@@ -369,6 +372,14 @@ class Search:
             self._running.discard(trial)
             self._prune_paused(keep=MOST_PAUSED)
         return Decision(Action.STOP, trial.reason, decision.details) if trial.has_ended else decision
+
+    def _awaits_proof_of_order(self, trial: Trial) -> bool:
+        """Return whether a running trial should get to its last save, without which its others would not count."""
+        if trial not in self._running or trial.last_saved_epoch == trial.epochs:
+            return False
+        if not save_order.is_unproven(self.record, trial):
+            return False
+        return self.budget.allows_epoch(trial, self._favourite())  # no save may come, but another epoch
 
     def _ask_pruner(self, trial: Trial, can_pause: bool) -> Decision:
         if self.pruner is None:
@@ -391,15 +402,35 @@ class Search:
         is_late_save = False
         if checkpoint and not attempt.past_the_end:
             is_late_save = attempt.add_save(Save(checkpoint, dict(metrics)))
+            self._record_save_order(trial)
         self.record.add(Noted(trial.id, dict(metrics), checkpoint if is_late_save else None))
         if not is_late_save:
             return Decision(Action.CONTINUE, f"a report without {self.goal.metric} is no epoch")
         self._saves_late = True
         return self._decide(trial)
 
-    def _move_misplaced_save(self, trial: Trial) -> None:
-        if name := self._reports_of_attempt[trial].take_misplaced_save():
-            self.record.add(Noted(trial.id, {}, name))
+    def _record_save_order(self, trial: Trial) -> None:
+        order = self._reports_of_attempt[trial].save_order
+        if order == trial.save_order:
+            return
+        if order != "irregular":
+            self.record.add(Noted(trial.id, {}, save_order=order))
+        elif not save_order.is_irregular(self.record):
+            self.note("stray save", _STRAY_SAVE)
+            save_order.give_up(self.record, trial)
+            for attempt in self._reports_of_attempt.values():
+                attempt.save_order = "irregular"
+
+    def _disown_unproven_saves(self, trial: Trial, state: EndState) -> None:
+        """Take the checkpoints from a trial that ends before its order of saves is shown, by itself or another."""
+        if not save_order.is_unproven(self.record, trial):
+            return
+        is_whole = state in ("completed", "converged") or trial.epochs >= self.spec.max_epochs
+        if is_whole and trial.last_saved_epoch == trial.epochs:
+            return
+        if is_whole:
+            self.note("stray save", _STRAY_SAVE)
+        self.record.add(Noted(trial.id, {}, disowns_checkpoints=True))
 
     def _report_past_the_end(self, trial: Trial, metrics: Mapping[str, float]) -> Decision:
         extra = self._reports_of_attempt[trial].past_the_end
@@ -433,7 +464,7 @@ class Search:
     def rewind(self, trial: Trial, epoch: int, is_reread: bool = False) -> Decision:
         """Void what the trial reported after this epoch. With `is_reread`, it is only read again from its output."""
         self._restart(trial, epoch, is_reread)
-        self._reports_of_attempt[trial] = AttemptReports(self.spec, trial)
+        self._begin_attempt(trial)
         return Decision(Action.CONTINUE, f"it goes on from epoch {epoch}")
 
     # How a trial ends
@@ -495,12 +526,12 @@ class Search:
             self.requeue(dict.fromkeys(self.record.confirmations, 0), cause="the code may use the seed now")
 
     def _complete(self, trial: Trial, reason: str) -> Decision:
-        self._move_misplaced_save(trial)
-        if self._reports_of_attempt[trial].has_a_save_too_many():
-            self._are_saves_ambiguous = True
+        attempt = self._reports_of_attempt[trial]
+        attempt.end()
+        self._record_save_order(trial)
+        if attempt.waiting and trial.last_saved_epoch < trial.epochs:
             self.note("stray save", _STRAY_SAVE)
-            self.record.add(Noted(trial.id, {}, disowns_checkpoints=True))
-        sign = self._reports_of_attempt[trial].sign_of_longer_training()
+        sign = attempt.sign_of_longer_training()
         # Formats 1 and 2 took such trials for whole ones, and their result must not be voided.
         if sign and not any(other.format < 3 and other.is_finished for other in self.record.trials):
             reason = f"cut short at max_epochs ({self.spec.max_epochs}): {sign}"
@@ -519,6 +550,7 @@ class Search:
         blamed: bool = True,
         by: str | None = None,
     ) -> Decision:
+        self._disown_unproven_saves(trial, state)
         extra = len(self._reports_of_attempt[trial].past_the_end) if trial in self._running else 0
         self.record.add(
             Ended(trial.id, state, reason, blamed, by, extra if extra >= _EPOCHS_PAST_THE_END else 0, cause)

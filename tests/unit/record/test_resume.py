@@ -128,7 +128,7 @@ def test_a_save_between_epochs_does_not_replace_an_epochs_own(tmp_path):
     trial = search.next()
     for metrics, checkpoint in [({"wer": 1}, "own"), ({"loss": 1}, "later"), ({"wer": 2}, None), ({}, "after")]:
         search.report(trial, metrics, checkpoint)
-    assert trial.checkpoints == {1: "own", 2: "after"}
+    assert trial.checkpoints == {1: "own"}
 
 
 def test_failures_cannot_outlast_a_budget_of_epochs(tmp_path):

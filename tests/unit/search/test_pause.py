@@ -93,7 +93,12 @@ def test_a_paused_trial_keeps_its_checkpoint_through_a_resume(tmp_path):
 
 def test_a_trainer_that_saves_after_its_report_is_paused_at_the_save():
     search = search_of(max_epochs=8)
-    for level in (1, 1.01, 1.5):
+    whole = search.next()  # it shows that every epoch has its save
+    for epoch in range(1, 9):
+        search.report(whole, {"wer": value(1, epoch)})
+        search.report(whole, {}, f"{whole.name}-{epoch}")
+    search.finish(whole)
+    for level in (1.01, 1.5):
         trial = search.next()
         assert search.report(trial, {"wer": value(level, 1)}).goes_on
         decision = search.report(trial, {}, f"{trial.name}-1")

@@ -211,13 +211,14 @@ WER = {"wer": 1}
         pytest.param([({"loss": 1}, "a"), (WER, None), ({"loss": 1}, "b"), (WER, None)], {1: "a", 2: "b"}, id="before"),
         pytest.param([({}, "a"), (WER, None), ({}, "b"), (WER, None)], {1: "a", 2: "b"}, id="bare, before"),
         pytest.param([(WER, None), ({"loss": 1}, "a"), (WER, None), ({"loss": 1}, "b")], {1: "a", 2: "b"}, id="after"),
-        pytest.param([(WER, None), (WER, None), ({"loss": 1}, "c"), (WER, None)], {3: "c"}, id="seldom, before"),
-        pytest.param([(WER, None), (WER, None), ({}, "b"), (WER, None)], {2: "b"}, id="seldom, after"),
+        pytest.param([(WER, None), ({}, "a"), ({}, "end")], {1: "a"}, id="after, and at the end"),
+        pytest.param([(WER, None), (WER, None), ({"loss": 1}, "c"), (WER, None)], {}, id="seldom, before"),
+        pytest.param([(WER, None), (WER, None), ({}, "b"), (WER, None)], {}, id="seldom, after"),
         pytest.param([({}, "0"), (WER, None), ({}, "1"), (WER, None), ({}, "2")], {}, id="before or after"),
-        pytest.param([({"loss": 1}, "a"), (WER, None), ({}, "end")], {1: "end"}, id="before, and at the end"),
+        pytest.param([({"loss": 1}, "a"), (WER, None), ({}, "end")], {}, id="before, and at the end"),
         pytest.param(
             [(WER, None), ({"loss": 1}, "b"), (WER, None), (WER, None), ({"loss": 1}, "d"), (WER, None)],
-            {2: "b", 4: "d"},
+            {},
             id="every other, before",
         ),
         pytest.param(
