@@ -46,10 +46,10 @@ def score_all(best: Model, baseline: Model | None, untuned: Score | None) -> Fou
 def _score(model: Model) -> tuple[Score, ByExample]:
     scorer = Scorer(tasks.parse(model.config), model.checkpoint)
     dev = scorer.dev_by_example()
-    if model.earlier and model.earlier.test is not None:
-        test, test_unguarded = model.earlier.test, model.earlier.test_unguarded
-    else:
+    if model.earlier is None or model.earlier.test is None:
         test, test_unguarded = scorer.test_scores()
+    else:
+        test, test_unguarded = model.earlier.test, model.earlier.test_unguarded
     return Score(_finite(dev.score), test, _finite(scorer.unguarded("dev", dev.score)), test_unguarded), dev
 
 
