@@ -41,6 +41,11 @@ def known_mode(metric: str) -> Mode | None:
     return MODES.get(_kind_of(metric))
 
 
+def depends_on_loss_settings(metric: str) -> bool:
+    """Whether the metric is the loss in some form, as a perplexity and DPO's reward margins are."""
+    return _kind_of(metric) in ("loss", "perplexity", "margins", "chosen", "rejected")
+
+
 def _kind_of(metric: str) -> str:
     """Return the normalised last word of a metric's name, such as `wer` for `dev_clean_WER`."""
     last_word = re.split(r"[_/.]", metric)[-1]

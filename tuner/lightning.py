@@ -11,7 +11,7 @@ from typing import Any
 
 from tuner import session
 from tuner.errors import InputError
-from tuner.hooks.lightning import CHECKPOINT_FILE, Reporter
+from tuner.hooks.lightning.reporter import CHECKPOINT_FILE, Reporter, watch_loaders
 
 __all__ = ["ReportCallback", "last_checkpoint"]
 
@@ -22,6 +22,8 @@ if not _PACKAGES:
     raise InputError("tuner.lightning needs Lightning. Run: pip install lightning")
 _BASES = tuple(importlib.import_module(name).Callback for name in _PACKAGES)
 _Callback: Any = type("Callback", _BASES, {})
+for _name in _PACKAGES:
+    watch_loaders(_name)
 
 
 def last_checkpoint() -> Path | None:

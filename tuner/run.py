@@ -211,7 +211,7 @@ def _search(
         terminal.say(f"Going on with {run.path}: {tally(run)}")
     if steered := Changes.between(run.given, run.spec):
         terminal.say(f"Note: as was set from outside the space file, {steered.describe()}.")
-    search = Search(run.spec, run.record, checked.warm_start, retention.is_stored, note)
+    search = Search(run.spec, run.record, checked.warm_start, retention.is_stored, note, options.accept_changes)
     if has_changed:
         search.redo_runs_that_ignored_their_seed()
     handler = RequestHandler(run, search, terminal.say)
@@ -245,7 +245,7 @@ def _search(
                     say=terminal.say,
                     tick=tick,
                     tick_while_scoring=lambda: heartbeat.beat("scoring"),
-                    changed_inputs=inputs.changed_meanwhile,
+                    inputs=inputs,
                 )
             heartbeat.beat("saving")
             retention.sweep()

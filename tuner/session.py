@@ -18,11 +18,13 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 SOCKET_VARIABLE = "TUNER_SOCKET"
 TRIAL_DIR_VARIABLE = "TUNER_TRIAL_DIR"
 DRAFT_PREFIX = ".saving-"
+NO_RESUME_FILE = ".no_resume"
+"""A checkpoint with this file holds a model, but the training cannot go on from it."""
 
 
 class TrialStopped(SystemExit):
@@ -42,8 +44,11 @@ class Session(Protocol):
 
     def trial_dir(self) -> Path: ...
 
+    def start_over(self, difference: str) -> NoReturn:
+        raise TrialStopped
 
-class _Standalone:
+
+class _Standalone(Session):
     """The session outside a search, which only logs reports."""
 
     def note(self, kind: str, text: str) -> None:
@@ -93,6 +98,10 @@ class _Child:
     def note(self, kind: str, text: str) -> None:
         ask_worker({"note": [kind, text]})
 
+    def start_over(self, difference: str) -> NoReturn:
+        ask_worker({"start_over": difference})
+        raise TrialStopped
+
 
 def ask_worker(question: dict[str, Any]) -> Any:
     """Send a question from a program to the worker that runs it. The answer is None once the trial is stopped."""
@@ -131,6 +140,11 @@ def is_in_a_search() -> bool:
 def note(kind: str, text: str) -> None:
     """Tell the user, once for each kind."""
     _current().note(kind, text)
+
+
+def start_over(difference: str = "") -> NoReturn:
+    """End this attempt, and have the trial train from the start. `difference` is what its resume has changed."""
+    _current().start_over(difference)
 
 
 def as_number(value: Any) -> float | None:

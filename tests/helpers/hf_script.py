@@ -13,8 +13,9 @@ def new_model(trial=None):
 
 def trainer_of(arguments, callbacks=()):
     rows = [dict.fromkeys(("input_ids", "labels"), torch.arange(start, start + 8) % 8) for start in range(32)]
+    dev = [dict.fromkeys(("input_ids", "labels"), torch.arange(start, start + 7) % 8) for start in range(32)]
     return transformers.Trainer(
-        model_init=new_model, args=arguments, train_dataset=rows, eval_dataset=rows, callbacks=list(callbacks)
+        model_init=new_model, args=arguments, train_dataset=rows, eval_dataset=dev, callbacks=list(callbacks)
     )
 
 

@@ -27,8 +27,8 @@ def fit(package, ckpt_path=None, **options):
             return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)]
 
     torch.manual_seed(0)
-    batches = torch.utils.data.DataLoader(torch.randn(32, 4), batch_size=8)
+    train, dev = (torch.utils.data.DataLoader(torch.randn(32, 4), batch_size=8) for _ in range(2))
     options = {"logger": False, "enable_checkpointing": False} | options
     trainer = package.Trainer(max_epochs=3, accelerator="cpu", **options)
-    trainer.fit(Model(), batches, batches, ckpt_path=ckpt_path)
+    trainer.fit(Model(), train, dev, ckpt_path=ckpt_path)
     return truth

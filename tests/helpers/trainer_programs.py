@@ -3,7 +3,10 @@
 import json
 import shutil
 import sys
+import tempfile
 import threading
+import time
+from pathlib import Path
 
 import pytest
 
@@ -52,12 +55,14 @@ class Worker:
             patch.chdir(folder)
             self.space = load_space(space_of(**{"train": None, "command": list(command), "metric": "loss"} | keys))
         self.spec = self.space.spec
-        self.reports, self.checkpoints, self.notes, self.trained = [], [], "", 0
-        self.can_resume = True
+        self.reports, self.checkpoints, self.origins, self.notes, self.trained = [], [], [], "", 0
+        self.setups, self.files, self.patterns, self.differences = [], [], [], []
+        self._scratch = Path(tempfile.mkdtemp(dir=folder.parent))
+        self._began = time.time()
 
     def run(self, stop_after=None, seed=None, params=None):
         self.stopped, self._stop_after, self._first = threading.Event(), stop_after, len(self.reports)
-        job = Job(self.spec, self.folder, self.folder, Store(str(self.folder)))
+        job = Job(self.spec, self.folder, self.folder, Store(str(self.folder)), began=self._began)
         job.config_text = self.space.config_file and self.space.config_file.text
         (own := self.folder / "trial").mkdir(exist_ok=True)
         with pytest.MonkeyPatch.context() as patch:
@@ -65,34 +70,44 @@ class Worker:
             patch.setenv("PYTHONPATH", python_path(self.folder, ROOT))
             patch.setenv("OMP_NUM_THREADS", "1")
             assignment = Assignment(TrialId(0, seed), params or {}, None)
-            invocation = prepare(job, assignment, seed or 0, own, self.folder)
+            invocation = prepare(job, assignment, seed or 0, own, self._scratch)
             try:
                 run_program(invocation, job, self, KnownFormat(), None if any(self.checkpoints) else len(self.reports))
             except session.TrialStopped:
                 assert len(self.reports) == stop_after
         return self
 
-    def report(self, metrics, checkpoint):
+    def report(self, metrics, checkpoint, origin="own"):
         if lookup(metrics, self.spec.metric) is None:
             return
         self.trained += 1
         self.reports.append(metrics)
-        self.checkpoints.append(checkpoint and shutil.copytree(checkpoint, self.folder / f"kept-{self.trained}"))
+        self.origins.append(origin)
+        self.checkpoints.append(checkpoint and shutil.copytree(checkpoint, self._scratch / f"kept-{self.trained}"))
         if len(self.reports) == self._stop_after:
             raise session.TrialStopped
 
-    def last_checkpoint(self):
-        return self.checkpoints[-1] if self.checkpoints else None
+    def set_up(self, setup):
+        self.setups.append(setup)
 
-    def rewind(self, epoch):
+    def has_read(self, files, patterns):
+        self.files += files
+        self.patterns += patterns
+
+    @property
+    def can_resume(self):
+        return not (self.checkpoints[-1] / session.NO_RESUME_FILE).exists()
+
+    def last_checkpoint(self):
+        return self.checkpoints[-1] if any(self.checkpoints) and self.can_resume else None
+
+    def rewind(self, epoch, difference=""):
         self._first = epoch
-        del self.reports[epoch:], self.checkpoints[epoch:]
+        self.differences += filter(None, [difference])
+        del self.reports[epoch:], self.checkpoints[epoch:], self.origins[epoch:]
 
     def reread(self):
         self.rewind(self._first)
-
-    def refuse_to_resume(self):
-        self.can_resume = False
 
     def note(self, kind, text):
         self.notes += f"{text}\n"

@@ -20,6 +20,7 @@ from tests.helpers.searches import ROOT, python_path, run_tuner, summary_of, wri
 from tuner import session
 from tuner.checkpoints.store import Store
 from tuner.log_parsing.epochs import KnownFormat
+from tuner.runtime.command.brief import brief_of
 from tuner.runtime.command.invocation import Invocation
 from tuner.runtime.command.program import run_program
 from tuner.runtime.job import Job
@@ -102,7 +103,8 @@ class Trial(Parsed):
             for name in [name for name in os.environ if name.startswith("WANDB_")]:
                 patch.delenv(name)
             job = Job(self.spec, folder, folder, Store(str(folder)))
-            run_program(Invocation(words, variables, folder / "trial", None), job, self, KnownFormat())
+            brief = brief_of(job, folder / "trial", folder, None, None)
+            run_program(Invocation(words, variables, folder / "trial", None, brief), job, self, KnownFormat())
 
     def say(self, line):
         pass
@@ -112,7 +114,13 @@ class Trial(Parsed):
 
     drafts_folder = last_checkpoint
 
-    def report(self, metrics, checkpoint):
+    def set_up(self, setup):
+        pass
+
+    def has_read(self, files, patterns):
+        pass
+
+    def report(self, metrics, checkpoint, origin="own"):
         super().report(metrics, checkpoint)
         (self.folder / f"heard-{len(self.reports)}").touch()
 

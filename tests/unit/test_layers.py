@@ -16,7 +16,7 @@ from tuner.errors import OLDEST
 LAYERS = [
     {"errors", "rates", "result", "session"},
     {"files", "lock", "curves", "fingerprints", "hooks"},
-    {"space", "published"},
+    {"space", "published", "parts"},
     {"record", "training"},
     {"search"},
     {"steering"},

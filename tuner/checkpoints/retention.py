@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 from tuner.checkpoints.ownership import blaming_storage, own_store
 from tuner.errors import listing
 from tuner.files import set_aside
+from tuner.hooks.overlay import state_folder
+from tuner.parts import add_parts
 from tuner.published import SOUP, Published
 from tuner.record.events import Ended, Noted, Reported, Restarted, Started, Stored, TrialEvent
 from tuner.record.folder import RunFolder, asked_marker, progress_file
@@ -84,6 +87,8 @@ class Retention:
     def _on_event(self, trial: Trial, event: TrialEvent) -> None:
         if isinstance(event, Ended) or (isinstance(event, Restarted) and event.cause):
             progress_file(self._run.trial_dir(trial)).unlink(missing_ok=True)  # so that a new attempt starts clean
+        if isinstance(event, Started | Ended):
+            shutil.rmtree(state_folder(self._run.trial_dir(trial)), ignore_errors=True)
         match event:
             case Started():
                 # After the record was cut off, a new trial has the number of one that it no longer knows.
@@ -129,6 +134,7 @@ class Retention:
                 wanted.add(best.name)
             if not trial.has_ended and trial.checkpoints:
                 wanted.add(trial.checkpoints[trial.last_saved_epoch])
+                wanted.add(trial.checkpoints.get(trial.exportable_epoch or 0, ""))
         for name in set(self.stored) - wanted:
             self._record_what_is_left(self.stored.pop(name))
             self.store.delete(name)
@@ -181,7 +187,12 @@ class Retention:
         """Make `best_checkpoint/` a copy of this checkpoint, or take it away if there is none."""
         self.withdraw_unless(name)
         if name:
-            self.published.put(name, lambda draft: self.store.get(name, draft))
+            self.published.put(name, lambda draft: self._copy_with_parts(name, draft))
+
+    def _copy_with_parts(self, name: str, folder: Path) -> None:
+        self.store.get(name, folder)
+        if name in self.stored:
+            add_parts(self._run.trial_dir(self.stored[name]), folder)
 
     def publish_soup(self, name: str | None) -> None:
         """Make `soup/` a copy of this soup, or take away the one that tuner put there."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
 import netrc
 import os
 from collections.abc import Callable
@@ -14,19 +13,18 @@ from typing import Any
 from .. import session
 from . import program
 
+JOURNAL = "logged"
 _KEY_LENGTH = 40  # of the shortest W&B key
 
 
 def copy_figures(source: str, values: Any, step: Any = None, folder: Any = "") -> None:
-    path = os.environ.get(program.LOGGED_VARIABLE)
     is_first_rank = all(os.environ.get(name, "0") in ("0", "-1") for name in ("RANK", "LOCAL_RANK"))
-    if not (path and is_first_rank):
+    if not (is_first_rank and program.brief().reports):
         return
     with contextlib.suppress(Exception):  # listening must never fail the program
         row = {"source": source, "values": session.numbers_in(values), "step": session.as_number(step)}
         row["folder"] = os.path.basename(os.path.normpath(folder))
-        with open(path, "ab", buffering=0) as file:
-            file.write(json.dumps(row).encode() + b"\n")
+        program.append(JOURNAL, row)
 
 
 def _after(owner: Any, name: str, listen: Callable[..., None]) -> None:

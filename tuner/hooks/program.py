@@ -1,41 +1,89 @@
-"""The hooks for the Hugging Face Trainer and for Lightning share this: whether to act, and where a program may save."""
+"""What every hook needs: the trial's brief, the questions that it asks its worker, and a way to wrap a library."""
 
 from __future__ import annotations
 
 import functools
-import inspect
+import json
 import os
 import sys
-import tempfile
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from .. import session
 
-REPORTS_VARIABLE = "TUNER_HOOK_REPORTS"
-FRESH_SEED_VARIABLE = "TUNER_FRESH_SEED"
-MAX_EPOCHS_VARIABLE = "TUNER_MAX_EPOCHS"
-LOGGED_VARIABLE = "TUNER_HOOK_FILE"
-UNSHARED_VARIABLE = "TUNER_RUN_FOLDER_IS_UNSHARED"
-_NO_RESUME_FILE = ".no_resume"
+BRIEF_VARIABLE = "TUNER_BRIEF"
+SCORES_THE_TRAINING_SET = (
+    "it evaluates on its training data, and would be ranked by how well it learns that by heart. "
+    "Give it a dev set of other rows"
+)
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What the worker tells the hooks of one attempt. It reaches them as a JSON file."""
+
+    project: str
+    run_folder: str
+    scratch: str
+    """The worker's own folder, where a checkpoint of the search's is put to be resumed."""
+    began: float
+    """The time at which `tuner run` began. A file that is older is the user's."""
+    outputs: dict[str, str] = field(default_factory=dict)
+    """The program's output folders that its config names, each with the trial's folder that replaces it."""
+    max_epochs: int = 1
+    metrics: list[str] = field(default_factory=list)
+    searched: dict[str, str] = field(default_factory=dict)
+    """The searched keys, each with the name under which a trainer would have it."""
+    only_in_trials: dict[str, Any] = field(default_factory=dict)
+    own_schedule: dict[str, Any] = field(default_factory=dict)
+    """When the user's own run evaluates and saves, in the Trainer's arguments."""
+    fresh_seed: int | None = None
+    reports: bool = True
+    """Whether hooks report the scores, which they do unless `output` says where those are."""
+    may_hold_out: bool = True
+    may_choose_split: bool = True
+    shares_run_folder: bool = True
 
 
 def is_in_a_trial() -> bool:
-    """Say whether this process can reach the worker, which one on another machine cannot."""
-    return os.path.exists(os.environ.get(session.SOCKET_VARIABLE, ""))
+    """Whether this process can reach the worker, which one on another machine cannot."""
+    return os.path.exists(os.environ.get(BRIEF_VARIABLE, ""))
+
+
+@functools.cache
+def brief() -> Brief:
+    return Brief(**json.loads(Path(os.environ[BRIEF_VARIABLE]).read_bytes()))
+
+
+def journal(name: str) -> Path:
+    """Return a file beside the brief, in which the program's processes leave lines for the worker or each other."""
+    return Path(os.environ[BRIEF_VARIABLE]).with_name(name)
+
+
+def append(name: str, row: Any) -> None:
+    with journal(name).open("ab", buffering=0) as file:
+        file.write(json.dumps(row).encode() + b"\n")
 
 
 def knows_tuner() -> bool:
-    """Say whether the program imports tuner. It then reports and saves as it sees fit."""
+    """Whether the program imports tuner. It then reports and saves as it sees fit."""
     return "tuner" in sys.modules
 
 
-def may_report() -> bool:
-    """Say whether a hook is to report. All ranks must answer alike, since they save and stop together."""
+def is_on_one_machine() -> bool:
     ranks = os.environ.get("WORLD_SIZE", "1")
-    is_on_one_machine = os.environ.get("LOCAL_WORLD_SIZE", os.environ.get("LOCAL_SIZE", ranks)) == ranks
-    return bool(os.environ.get(REPORTS_VARIABLE)) and is_on_one_machine and is_in_a_trial() and not knows_tuner()
+    return os.environ.get("LOCAL_WORLD_SIZE", os.environ.get("LOCAL_SIZE", ranks)) == ranks
+
+
+def checks_resumes() -> bool:
+    """Whether a hook is to look after checkpoints. All ranks must answer alike, since they save and stop together."""
+    return is_on_one_machine() and not knows_tuner()
+
+
+def may_report() -> bool:
+    return brief().reports and checks_resumes()
 
 
 def begin_training() -> None:
@@ -43,9 +91,21 @@ def begin_training() -> None:
     session.ask_worker({"training_begins": True})
 
 
-def tell_of_move(asked: Any, own: Any) -> None:
-    """Tell the worker that the trial has its own folder in place of this one, as `output.file` may lie in it."""
-    session.ask_worker({"moved": [str(Path(folder).expanduser().resolve()) for folder in (asked, own)]})
+def refuse(reason: str) -> NoReturn:
+    """End the search, as this program cannot be ranked. The reason says why, and what to change."""
+    session.ask_worker({"refuse": reason})
+    raise session.TrialStopped
+
+
+def report(metrics: dict[str, float], checkpoint: Path | None, origin: str) -> None:
+    if not session.ask_worker({"metrics": metrics, "checkpoint": checkpoint and str(checkpoint), "origin": origin}):
+        raise session.TrialStopped
+
+
+def tell_setup(setup: dict[str, Any]) -> None:
+    """Send the fields of a `Setup`. The worker ends the program, with all its ranks, if the search refuses them."""
+    if not session.ask_worker({"setup": setup}):
+        raise session.TrialStopped
 
 
 def hold_output() -> None:
@@ -53,63 +113,20 @@ def hold_output() -> None:
     session.ask_worker({"hold": True})
 
 
-def is_an_epoch(scores: dict[str, float]) -> bool:
-    """Ask the worker whether these scores are what the search wants. If so, the program's output no longer counts."""
-    return not knows_tuner() and bool(session.ask_worker({"offer": scores}))
-
-
 def release_output() -> None:
     session.ask_worker({"hold": False})
 
 
-def checkpoint_to_resume() -> Path | None:
-    folder = session.last_checkpoint()
-    if folder and not can_resume_from(folder):
-        refuse_to_resume()
-        return None
-    return folder
+def cost_of(scores: dict[str, float]) -> float | None:
+    """Return the search's metric, turned so that lower is better, or None if these scores are not what it wants.
 
-
-def refuse_to_resume() -> None:
-    """Tell the search that a pause would start this trial over."""
-    session.ask_worker({"cannot_resume": True})
-
-
-def mark_as_no_start(checkpoint: Path) -> None:
-    """Mark a checkpoint that the program's first training could not go on from, such as one of its second."""
-    (checkpoint / _NO_RESUME_FILE).touch()
-
-
-def can_resume_from(checkpoint: Path) -> bool:
-    return not (checkpoint / _NO_RESUME_FILE).exists()
+    Once they are, the program's output no longer counts.
+    """
+    return None if knows_tuner() else session.ask_worker({"offer": scores})
 
 
 def is_the_trials(path: Any) -> bool:
     return Path(path).expanduser().resolve().is_relative_to(session.trial_dir().resolve())
-
-
-def _is_temporary(path: Path) -> bool:
-    root = Path(tempfile.gettempdir()).resolve()
-    if root not in path.parents:
-        return False
-    top = root / path.relative_to(root).parts[0]
-    return top.name.startswith(tempfile.gettempprefix()) and not Path.cwd().is_relative_to(top)
-
-
-def moved_into_trial(path: Any) -> Any:
-    """Return the trial's own place for a path that the program wants to save to."""
-    if not isinstance(path, (str, os.PathLike)) or is_the_trials(path):
-        return path
-    wanted = Path(path).expanduser().resolve()
-    if wanted.name.startswith(session.DRAFT_PREFIX) or wanted.parent.name.startswith(session.DRAFT_PREFIX):
-        return path
-    if _is_temporary(wanted):
-        return path
-    session.note(
-        "moved output",
-        f"The program saves to {os.fspath(path)}. A trial saves to its own folder instead, and yours stays as it is.",
-    )
-    return str(session.trial_dir() / wanted.name)
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -121,16 +138,3 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         return wrapper(original, *arguments, **options)
 
     setattr(owner, name, call)
-
-
-def save_into_trial(owner: Any, method: str) -> None:
-    """Make a method whose first argument is a path save into the trial's own folder."""
-    parameter = list(inspect.signature(getattr(owner, method)).parameters)[1]
-
-    def save(original: Any, self: Any, *arguments: Any, **options: Any) -> Any:
-        if not knows_tuner():
-            arguments = (*map(moved_into_trial, arguments[:1]), *arguments[1:])
-            options.update({name: moved_into_trial(path) for name, path in options.items() if name == parameter})
-        return original(self, *arguments, **options)
-
-    wrap(owner, method, save)

@@ -1,6 +1,6 @@
-"""This hook gives every trial the same dev set, where a program holds one out with `datasets`.
+"""Give every run the same dev set where a program splits one off with `datasets`, and give TRL's the right split.
 
-TRL splits with no seed at all, and LLaMA-Factory with the training's, which confirmation changes.
+TRL splits with no seed at all. LLaMA-Factory and Axolotl go by the training's, which confirmation changes.
 """
 
 from __future__ import annotations
@@ -8,39 +8,59 @@ from __future__ import annotations
 import collections
 import contextlib
 import inspect
-import os
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 from .. import session
 from . import program
 
 _USUAL_SEED = 42  # where nodes cannot tell each other theirs
+_DEV_SPLITS = ("validation", "valid", "dev")
+_counts: collections.Counter[str] = collections.Counter()
+_script_arguments: list[Any] = []
+chosen_split: str | None = None
+"""The split that takes the place of TRL's `test`, if one does."""
 
 
 def hook_datasets(module: Any) -> None:
-    if not program.is_in_a_trial():
-        return
-    counts: collections.Counter[int] = collections.Counter()
+    program.wrap(module.Dataset, "train_test_split", _with_first_seed)
+    program.wrap(module.Dataset, "shuffle", _with_first_seed)
 
-    def split(original: Any, *arguments: Any, **options: Any) -> Any:
-        seed_is_by_place = len(arguments) > list(inspect.signature(original).parameters).index("seed")
-        if not seed_is_by_place and options.get("generator") is None and options.get("shuffle", True):
-            rows = len(arguments[0])  # which tells splits apart where a program caches some of them
-            counts[rows] += 1
-            options["seed"] = _seed_of_split(f"{rows}_{counts[rows]}", options.get("seed"))
+
+def hook_streams(module: Any) -> None:
+    program.wrap(module.IterableDataset, "shuffle", _with_first_seed)
+
+
+def hook_interleaving(module: Any) -> None:
+    program.wrap(module, "interleave_datasets", _with_first_seed)
+
+
+def _with_first_seed(original: Any, *arguments: Any, **options: Any) -> Any:
+    call = inspect.signature(original).bind(*arguments, **options)
+    given = call.arguments
+    is_split = original.__name__ == "train_test_split"
+    takes_a_seed = given.get("generator") is None and given.get("shuffle", True)
+    if original.__name__ == "interleave_datasets":
+        takes_a_seed = given.get("probabilities") is not None
+    if not takes_a_seed:
         return original(*arguments, **options)
+    data = next(iter(given.values()))
+    name = str(getattr(data, "num_rows", "all"))  # which tells splits apart where a program caches some of them
+    name = name if is_split else f"{original.__name__}_{name}"
+    _counts[name] += 1
+    given["seed"] = _first_seed(f"{name}_{_counts[name]}", given.get("seed"))
+    return original(*call.args, **call.kwargs)
 
-    program.wrap(module.Dataset, "train_test_split", split)
 
-
-def _seed_of_split(name: str, asked: Any) -> int:
-    """Return the seed that the first trial had for this split. Trials leave theirs beside their folders."""
+def _first_seed(name: str, asked: Any) -> int:
+    """Return the seed that the first trial had for this call. Trials leave theirs beside their folders."""
     own = _drawn_seed() if asked is None else int(asked)
     with contextlib.suppress(OSError), session.trial_dir().with_name(f".seed_of_split_{name}").open("a+") as file:
         if not file.tell():
             print(own, file=file, flush=True)  # of two that begin together, the first line counts for both
         file.seek(0)
-        if asked is None or os.environ.get(program.FRESH_SEED_VARIABLE):
+        if asked is None or program.brief().fresh_seed is not None:
             return int(file.readline())
     return own
 
@@ -52,4 +72,37 @@ def _drawn_seed() -> int:
     state: Any = np.random.get_state()
     np.random.random()
     keys, position = state[1:3]
-    return _USUAL_SEED if os.environ.get(program.UNSHARED_VARIABLE) else int(keys[position % len(keys)])
+    return int(keys[position % len(keys)]) if program.brief().shares_run_folder else _USUAL_SEED
+
+
+def hook_parser(module: Any) -> None:
+    def parse(original: Any, *arguments: Any, **options: Any) -> Any:
+        parsed = original(*arguments, **options)
+        _script_arguments.extend(one for one in parsed if getattr(one, "dataset_test_split", None) == "test")
+        return parsed
+
+    is_named = any("dataset_test_split" in word for word in sys.argv)
+    if program.brief().may_choose_split and not is_named:
+        program.wrap(module.HfArgumentParser, "parse_args_into_dataclasses", parse)
+        program.wrap(module.HfArgumentParser, "parse_dict", parse)
+
+
+def hook_loading(module: Any) -> None:
+    def load(original: Any, *arguments: Any, **options: Any) -> Any:
+        loaded = original(*arguments, **options)
+        if _script_arguments and isinstance(loaded, Mapping):
+            _choose_split(loaded)
+        return loaded
+
+    program.wrap(module, "load_dataset", load)
+    program.wrap(module, "load_from_disk", load)
+
+
+def _choose_split(splits: Mapping[str, Any]) -> None:
+    global chosen_split
+    trained_on = getattr(_script_arguments[-1], "dataset_train_split", "train")
+    chosen_split = next((name for name in _DEV_SPLITS if name in splits and name not in trained_on), None)
+    if chosen_split:
+        session.note("split", f"Trials are compared on the split `{chosen_split}`, so that `test` has no say.")
+        for arguments in _script_arguments:
+            arguments.dataset_test_split = chosen_split

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tuner.record.setup import Setup
 from tuner.result import DevNoise, Score, Scores
 from tuner.space.changes import Changes
 
 EndState = Literal["completed", "converged", "pruned", "diverged", "failed"]
-EndCause = Literal["cut short", "same curve", "out of budget", "crashed", "out of GPU memory"]
+EndCause = Literal["cut short", "same curve", "out of budget", "crashed", "out of GPU memory", "setup"]
 Role = Literal["baseline", "search", "confirmation"]
 SaveOrder = Literal["before", "after", "irregular"]
+Origin = Literal["own", "added", "probe"]
 Metrics = dict[str, int | float]
 
 
@@ -74,6 +76,14 @@ class Started:
 
 
 @dataclass(frozen=True)
+class SetUp:
+    """A program's trainer is about to make its first update."""
+
+    trial: TrialId
+    setup: Setup
+
+
+@dataclass(frozen=True)
 class Reported:
     """A trial finished an epoch, which here means any report that has the search's metric."""
 
@@ -85,6 +95,8 @@ class Reported:
     """It says whether the training would go on from a checkpoint. Formats 1 and 2 did not record that."""
     torch_seed: int | None = None
     """It is the seed that the worker's torch was last given. Only the first epoch has it."""
+    origin: Origin = "own"
+    """Whose evaluation it is. The hook `added` it, or made it a `probe`, which no exported run could make too."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +140,8 @@ class Restarted:
     """With a cause, the trial first waits for a worker."""
     is_reread: bool = False
     """It is true if the void epochs are only read again from the program's output, and so are not counted twice."""
+    difference: str = ""
+    """What a resume had changed, if that is why the trial starts over."""
 
 
 @dataclass(frozen=True)
@@ -221,6 +235,6 @@ class Finished:
     """A request to finish was carried out, so the next driver may start trials again."""
 
 
-TrialEvent = Started | Reported | Noted | Lost | Paused | Restarted | Ended | Stored
+TrialEvent = Started | SetUp | Reported | Noted | Lost | Paused | Restarted | Ended | Stored
 Steering = Added | Changed | Finishing | Finished
 Event = Opened | Slept | Confirming | Scored | Averaged | TrialEvent | Steering

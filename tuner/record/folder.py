@@ -151,7 +151,12 @@ class RunFolder:
         differences = comparable.differences(stored, spec)
         edits = comparable.edits_between(earlier.given, spec, record)
         has_new_ranges_before_any_epoch = edits.space and not any(trial.reports for trial in record.trials)
-        if has_new_ranges_before_any_epoch or ((differences or changed_inputs) and comparable.is_a_repair(record)):
+        has_mended_a_range = edits.space and any(trial.cause == "setup" for trial in record.trials)
+        if (
+            has_new_ranges_before_any_epoch
+            or has_mended_a_range
+            or ((differences or changed_inputs) and comparable.is_a_repair(record))
+        ):
             return cls._start_over(earlier, space, edits)
         if differences:
             raise InputError(

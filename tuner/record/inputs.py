@@ -1,9 +1,11 @@
 """This module checks that the user's code and data are what earlier trials had, by the fingerprints in `inputs.json`.
 
+They are what the config, the command and the code name, and what trials are seen to import and read.
 A config also names the files that its trials write. Those are told apart by changing while the first trials run.
 """
 
 import contextlib
+import glob
 import json
 import os
 import time
@@ -26,6 +28,7 @@ from tuner.space.load import Space
 _RECORDINGS = "the recordings"
 _HEARTBEAT_SECONDS = 1
 _LAST_WRITES_SECONDS = 5  # for which the trials of a killed driver may live on
+_NEW_BYTES = 2**28  # that are read at once, while trials wait for the driver
 _SHARE_OF_TIME = 0.02  # the most of the driver's that looking at the data may take
 
 
@@ -39,10 +42,15 @@ class Inputs:
         self._space = space
         self._file = out.absolute() / INPUTS_FILE
         self._function = closure.digests | ({"BLEU's tokenizer": bleu_tokenizer} if bleu_tokenizer else {})
-        self._code = sources.code
+        self._out = out.absolute()
+        self._skipped = sources.skipped
+        stored = _read(self._file)
+        earlier = stored if "is_running" in stored else {}  # format 2 has other keys
+        still_there = [name for name in earlier.get("code", {}) if self._path_of(name).is_file()]
+        self._code = {name: self._digest_of(name) for name in still_there} | sources.code
         self._code_stamps = self._stamps_of_code()
         self._recordings = {os.path.relpath(path, space.folder): path for path in recordings}
-        names = [*sources.data, *([_RECORDINGS] if self._recordings else [])]
+        names = [*sources.data, *earlier.get("data", {}), *([_RECORDINGS] if self._recordings else [])]
         self._data = {name: fingerprints.take(files) for name in names if (files := self._files_of(name))}
         self._outputs: dict[str, list[str]] = {}
         """It maps each named path to the files in it that trials have written."""
@@ -55,11 +63,37 @@ class Inputs:
     def _files_of(self, name: str) -> dict[str, Path]:
         if name == _RECORDINGS:
             return self._recordings
-        files = fingerprints.data_files(self._path_of(name))
+        path = self._path_of(name)
+        files = fingerprints.data_files(path)
+        if glob.has_magic(name) and not path.exists():
+            found = glob.glob(os.path.expanduser(name), root_dir=self._space.folder, recursive=True)
+            files = {file: self._path_of(file) for file in found if self._may_be_an_input(self._path_of(file))}
         return {file: path for file, path in files.items() if path.suffix != ".py"}  # which are compared as code
 
     def _path_of(self, name: str) -> Path:
         return self._space.folder / os.path.expanduser(name)
+
+    def _may_be_an_input(self, path: Path) -> bool:
+        is_compared_by_key = os.path.realpath(path) in self._skipped
+        return path.is_file() and not (is_compared_by_key or path.is_relative_to(self._out))
+
+    def _digest_of(self, name: str) -> str:
+        return read_module(self._path_of(name), bool(self._space.spec.command))[0]
+
+    def add(self, files: list[str], patterns: list[str]) -> None:
+        """Fingerprint what a trial has been seen to import, read or look for, unless that is known."""
+        known = {*self._code, *self._data, *(_joined(name, file) for name in self._data for file in self._data[name])}
+        new = [name for name in files if name not in known and not _is_hidden(name)]
+        new = [name for name in new if self._may_be_an_input(self._path_of(name))]
+        code = [name for name in new if name.endswith(".py")]
+        data = fingerprints.take({name: self._path_of(name) for name in new if name not in code}, _NEW_BYTES)
+        patterns = [name for name in patterns if name not in known and name.strip("*/")]
+        self._code |= {name: self._digest_of(name) for name in code}
+        self._code_stamps |= fingerprints.take({name: self._path_of(name) for name in code}, read_bytes=0)
+        self._data |= {name: {"": fingerprint} for name, fingerprint in data.items()}
+        self._data |= {name: fingerprints.take(self._files_of(name), _NEW_BYTES) for name in patterns}
+        if new or patterns:
+            self._save(is_running=True)
 
     def _stamps_of_code(self) -> Fingerprints:
         return fingerprints.take({name: self._path_of(name) for name in self._code}, read_bytes=0)
@@ -132,8 +166,7 @@ class Inputs:
         """Name the code and data that have changed while this driver ran. It is quick enough for every trial."""
         stamps = self._stamps_of_code()
         touched = [name for name in fingerprints.differing(self._code_stamps, stamps) if name in stamps]
-        is_program = bool(self._space.spec.command)
-        changed = [name for name in touched if read_module(self._path_of(name), is_program)[0] != self._code[name]]
+        changed = [name for name in touched if self._digest_of(name) != self._code[name]]
         if not changed:
             self._code_stamps = stamps
         if (began := time.monotonic()) > self._data_due:
@@ -189,4 +222,10 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _joined(name: str, file: str) -> str:
-    return file if name == _RECORDINGS else os.path.normpath(os.path.join(name, file))
+    is_a_pattern = bool(file) and glob.has_magic(name)
+    return file if name == _RECORDINGS or is_a_pattern else os.path.normpath(os.path.join(name, file))
+
+
+def _is_hidden(name: str) -> bool:
+    """Whether a file is a tool's or holds secrets, as those in `.git` and `.env` do."""
+    return not os.path.isabs(name) and any(part.startswith(".") for part in Path(name).parts)

@@ -28,11 +28,13 @@ from tuner.record.events import (
     Reported,
     Restarted,
     Scored,
+    SetUp,
     Slept,
     Started,
     Stored,
     TrialId,
 )
+from tuner.record.setup import Setup
 from tuner.result import DevNoise, Score, Scores
 from tuner.space.changes import Changes
 
@@ -40,6 +42,7 @@ _CLASSES: dict[str, type[Event]] = {
     "open": Opened,
     "slept": Slept,
     "start": Started,
+    "setup": SetUp,
     "report": Reported,
     "note": Noted,
     "lost": Lost,
@@ -119,7 +122,7 @@ def encode(time: float, event: Event) -> str:
             row["trial"] = value.number
             if value.seed is not None:
                 row["seed"] = value.seed
-        elif isinstance(value, Changes | Score | Scores | DevNoise):
+        elif isinstance(value, Changes | Setup | Score | Scores | DevNoise):
             row[field.name] = dataclasses.asdict(value)
         elif field.name == "metrics":  # "nan" and "inf" in quotes keep each line strict JSON
             row["metrics"] = {name: number if math.isfinite(number) else str(number) for name, number in value.items()}

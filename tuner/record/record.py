@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self, assert_never
+from typing import NamedTuple, Self, assert_never
 
 from tuner.curves import Goal
 from tuner.errors import InputError
@@ -26,6 +26,7 @@ from tuner.record.events import (
     Restarted,
     Role,
     Scored,
+    SetUp,
     Slept,
     Started,
     Steering,
@@ -34,10 +35,18 @@ from tuner.record.events import (
     TrialId,
 )
 from tuner.record.log import EventLog
+from tuner.record.setup import Setup
 from tuner.record.trial import Trial
 from tuner.result import FORMAT
 from tuner.space.changes import Changes
 from tuner.space.spec import ConfirmSettings, Spec
+
+
+class Told(NamedTuple):
+    trial: Trial
+    setup: Setup
+    driver: int
+    """Which run of `tuner run` was told, counting from 1."""
 
 
 class Record:
@@ -53,6 +62,11 @@ class Record:
         """It lists what people did, and when."""
         self.changes = Changes()
         """It holds the latest value of each setting that has changed since the search began."""
+        self.setups: list[Told] = []
+        """What the trials' trainers had, in order, but for those that the search refused."""
+        self.drivers = 0
+        self.has_resumed_otherwise = False
+        """Whether a resumed trial has proved not to be the training that was stopped."""
         self.scorings: list[Scored] = []
         self.soups: list[Averaged] = []
         self.format = FORMAT
@@ -145,6 +159,7 @@ class Record:
             case Opened():
                 self._earlier_seconds = self.seconds
                 self._opened_at = time
+                self.drivers += 1
                 self.format = event.format
                 self.finished_early = False
                 self.cut_off()
@@ -157,6 +172,8 @@ class Record:
                     trial.epoch_began = min(time, trial.epoch_began + event.seconds)
             case Started():
                 self._start(time, event)
+            case SetUp():
+                self._set_up(event)
             case Confirming():
                 self._rounds.append(event)
             case Scored():
@@ -178,6 +195,11 @@ class Record:
                 _change(self.by_id[event.trial], time, event)
                 if isinstance(event, Ended) and event.by:
                     self.steering.append((time, event))
+                if isinstance(event, Ended) and event.cause == "setup":
+                    self.setups = [told for told in self.setups if told.trial.id != event.trial]
+                    self.by_id[event.trial].setups.clear()
+                if isinstance(event, Restarted) and event.difference:
+                    self.has_resumed_otherwise = True
         self._latest_at = time
         if isinstance(event, TrialEvent):
             is_running = self.by_id[event.trial].state == "running"
@@ -193,6 +215,12 @@ class Record:
         trial.format = self.format
         trial.started_at = trial.epoch_began = time
         self.by_id[event.trial] = trial
+
+    def _set_up(self, event: SetUp) -> None:
+        trial = self.by_id[event.trial]
+        if event.setup.first_update == 0:  # after a resume, the optimizer's values are the checkpoint's
+            trial.setups[event.setup.training] = event.setup
+        self.setups.append(Told(trial, event.setup, self.drivers))
 
     def trial(self, number: int) -> Trial:
         """Return the trial with a number that a user gave, or raise an `InputError`."""
@@ -227,7 +255,7 @@ class Record:
 def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused | Restarted | Ended | Stored) -> None:
     match event:
         case Reported():
-            trial.add_epoch(time, event.metrics)
+            trial.add_epoch(time, event.metrics, event.origin)
             trial.can_resume = event.can_resume
             if event.epoch == 1:
                 trial.torch_seed = event.torch_seed

@@ -24,6 +24,7 @@ _FOR_OUTPUT = re.compile(
     r"(out(put)?|save|log(ging)?|cache|te?mp|wandb|result|run|tensorboard)s?([_-]?(dir\w*|folder|root))?"
 )
 _WRITES = re.compile(r"save\w*|write\w*|dump\w*|to_(csv|json|parquet|pickle)|makedirs|mkdir|touch")
+_FILE_PATTERN = re.compile(r"[^*/]*\*[^*/]*\.\w+")
 _SCRIPTS = (".sh", ".bash", ".yaml", ".yml", ".toml")  # these name other files
 _SCRIPT_BYTES = 2**20
 _SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr")
@@ -56,7 +57,7 @@ class InputFinder:
         self._out = out.absolute()
         # The settings in these are compared one by one.
         named = [space.given_as.file, space.config_file and space.config_file.name, space.spec.output.file]
-        self._skipped = {os.path.realpath(path) for name in named if name for path in (name, space.folder / name)}
+        self.skipped = {os.path.realpath(path) for name in named if name for path in (name, space.folder / name)}
         self._waiting = list(modules)
         self._outside = 0
         self._follow(space, texts)
@@ -91,6 +92,8 @@ class InputFinder:
             self._waiting += _files_of_module(word, root)
 
     def _add_path(self, text: str, key: str = "", start: Path | None = None) -> None:
+        if _FILE_PATTERN.fullmatch(text) and (start or self._folder) == self._folder:
+            self.data.add(text)
         for path in _paths_meant(text, start or self._folder):
             if not self._is_no_input(path, key):
                 self._add_existing(path)
@@ -107,7 +110,7 @@ class InputFinder:
                     self._add_words(re.findall(r"""[^\s"',;:()\[\]]+""", path.read_text(errors="replace")))
 
     def _is_no_input(self, path: Path, key: str) -> bool:
-        if os.path.realpath(path) in self._skipped or path.is_relative_to(self._out) or is_library(path):
+        if os.path.realpath(path) in self.skipped or path.is_relative_to(self._out) or is_library(path):
             return True
         if not path.is_relative_to(self._folder) and any(path.is_relative_to(system) for system in _SYSTEM):
             return True
@@ -139,7 +142,7 @@ class InputFinder:
             elif (
                 isinstance(node, ast.Constant)
                 and isinstance(node.value, str)
-                and not is_outside
+                and not (is_outside or self._is_program)  # whose hook lists what it really reads
                 and node.value not in written
             ):
                 for start in {self._folder, path.parent}:
@@ -155,7 +158,7 @@ def _paths_meant(text: str, start: Path) -> list[Path]:
     if fixed != text and os.path.dirname(fixed):
         text = os.path.dirname(fixed)
     names = [name for name in (text, text.removesuffix(".")) if os.path.exists(start / name)]
-    if not names and ("/" in text or re.fullmatch(r"[^*]*\*[^*]*\.\w+", text)):
+    if not names and ("/" in text or _FILE_PATTERN.fullmatch(text)):
         names = glob.glob(text if "*" in text else f"{glob.escape(text)}.*", root_dir=start)
     return [Path(os.path.normpath(start / name)) for name in names]
 

@@ -12,7 +12,8 @@ from typing import Any, Literal
 
 from tuner import result
 from tuner.curves import Goal, lookup, tie_break
-from tuner.record.events import EndCause, EndState, Metrics, Role, SaveOrder, Suggestion, TrialId
+from tuner.record.events import EndCause, EndState, Metrics, Origin, Role, SaveOrder, Suggestion, TrialId
+from tuner.record.setup import Setup
 from tuner.space.constraints import Limit
 
 # `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
@@ -42,6 +43,11 @@ class Trial:
     epoch_began: float = 0.0
     best_epochs: list[int | None] = field(default_factory=list)
     """It holds the best epoch as it stood after each one, so that neither a report nor a restart needs a scan."""
+    origins: list[Origin] = field(default_factory=list)
+    exportable_epochs: list[int | None] = field(default_factory=list)
+    """The same as `best_epochs`, without the probes."""
+    setups: dict[int, Setup] = field(default_factory=dict)
+    """What each of the program's trainings began with."""
     checkpoints: dict[int, str] = field(default_factory=dict)
     """It maps epochs to the names of their checkpoints, in order. Only some are still stored."""
     saved_ever: list[str] = field(default_factory=list)
@@ -71,13 +77,11 @@ class Trial:
     crashes: int = 0
     """It counts those of `workers_lost` where the trial's own process crashed."""
 
-    def add_epoch(self, time: float, metrics: Metrics) -> None:
-        cost = self.goal.cost(metrics[self.goal.metric])
-        to_beat = self.cost
-        is_best = cost < to_beat
-        if self.format >= 3 and cost == to_beat < math.inf:  # earlier formats kept the first of equal epochs
-            is_best = tie_break(metrics) < tie_break(self.best_report)
+    def add_epoch(self, time: float, metrics: Metrics, origin: Origin = "own") -> None:
         self.reports.append(metrics)
+        self.origins.append(origin)
+        self.best_epochs.append(self._better_of(self.best_epochs, may_be_the_last=True))
+        self.exportable_epochs.append(self._better_of(self.exportable_epochs, may_be_the_last=origin != "probe"))
         if self.epochs_to_reread:
             self.epochs_to_reread -= 1
         else:
@@ -85,8 +89,20 @@ class Trial:
         self.times.append(time)
         self.durations.append(time - self.epoch_began)
         self.epoch_began = time
-        self.best_epochs.append(self.epochs if is_best else self.best_epoch)
         self.extras = {}
+
+    def _better_of(self, best_so_far: list[int | None], may_be_the_last: bool) -> int | None:
+        """Return the last epoch if it beats the best one before it, and else that one."""
+        best = best_so_far[-1] if best_so_far else None
+        cost = self.goal.cost(self.reports[-1][self.goal.metric])
+        if not may_be_the_last or cost == math.inf:
+            return best
+        if best is None:
+            return self.epochs
+        to_beat = self.goal.cost(self.reports[best - 1][self.goal.metric])
+        if self.format >= 3 and cost == to_beat:  # earlier formats kept the first of equal epochs
+            return self.epochs if tie_break(self.reports[-1]) < tie_break(self.reports[best - 1]) else best
+        return self.epochs if cost < to_beat else best
 
     def add_checkpoint(self, name: str) -> None:
         """Give the latest epoch this checkpoint. The one before may have had it by mistake."""
@@ -105,7 +121,14 @@ class Trial:
 
     def rewind(self, epoch: int) -> None:
         """Void all that came after this epoch, an ending included."""
-        for by_epoch in (self.reports, self.times, self.durations, self.best_epochs):
+        for by_epoch in (
+            self.reports,
+            self.times,
+            self.durations,
+            self.origins,
+            self.best_epochs,
+            self.exportable_epochs,
+        ):
             del by_epoch[epoch:]
         while self.checkpoints and self.last_saved_epoch > epoch:
             self.checkpoints.popitem()
@@ -154,8 +177,14 @@ class Trial:
 
     @property
     def best_epoch(self) -> int | None:
-        """Return the epoch with the best finite value, counting from 1."""
+        """Return the epoch with the best finite value, counting from 1. Once the trial is whole, no probe counts."""
+        if self.is_finished and self.exportable_epoch:
+            return self.exportable_epoch
         return self.best_epochs[-1] if self.best_epochs else None
+
+    @property
+    def exportable_epoch(self) -> int | None:
+        return self.exportable_epochs[-1] if self.exportable_epochs else None
 
     @property
     def best_report(self) -> Metrics:
@@ -200,7 +229,7 @@ class Trial:
     @property
     def voids_the_search(self) -> bool:
         """Say whether the trial has shown a fault of the set-up, under which no trial can be called the best."""
-        return self.cause in ("cut short", "same curve")
+        return self.cause in ("cut short", "same curve", "setup")
 
     @property
     def result_state(self) -> result.State:

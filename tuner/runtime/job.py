@@ -5,6 +5,7 @@ import io
 import os
 import sys
 import tempfile
+import time
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -39,6 +40,9 @@ class Job:
     files: dict[str, tuple[int, int]] = field(default_factory=dict)
     """It holds the size and the modification time of each file in `archive`."""
     archive: bytes = b""
+    began: float = field(default_factory=time.time)
+    may_choose_dev_set: bool = True
+    """Whether the hooks may replace a program's dev set, which they may not once trials have been scored on it."""
 
     @functools.cached_property
     def masker(self) -> Masker:

@@ -1,7 +1,7 @@
 """The driver and a worker exchange these messages during an attempt, which is one run of a trial on a worker.
 
-The driver starts a trial with an `Assignment`. Each of Tune's steps then brings it one `Update`. After a `Report` or a
-`Rewind` the trial waits for its answer: the next step lets it go on, and a `Stop` ends it.
+The driver starts a trial with an `Assignment`. Each of Tune's steps then brings it one `Update`. After a
+`Question` the trial waits for its answer: the next step lets it go on, and a `Stop` ends it.
 The steps go on until the attempt has ended, so that only a worker which is free and healthy gets another trial.
 A pause is a `Stop` too: a promoted trial comes back as a new `Assignment`, with its checkpoint.
 """
@@ -9,7 +9,8 @@ A pause is a `Stop` too: a promoted trial comes back as a new `Assignment`, with
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.record.events import EndCause, Metrics, TrialId
+from tuner.record.events import EndCause, Metrics, Origin, TrialId
+from tuner.record.setup import Setup
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Report:
     folder: str | None = None
     """The checkpoint was copied from this folder. It is None if that was the trial's own."""
     torch_seed: int | None = None
-    """This is the seed that torch was last given, if the worker has imported it."""
+    """This is the seed that torch was last given, in the worker or in its program."""
+    origin: Origin = "own"
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,15 @@ class Rewind:
 
     epoch: int
     is_reread: bool = False
+    difference: str = ""
+
+
+@dataclass(frozen=True)
+class Read:
+    """The trial has imported or read these files, or looked for files by these patterns."""
+
+    files: list[str]
+    patterns: list[str]
 
 
 @dataclass(frozen=True)
@@ -100,7 +111,8 @@ class StorageFailed:
 
 
 Exit = Returned | Failed | Killed | Crashed | DiskFull | StorageFailed
-Message = KeepAlive | Note | Report | Rewind | Exit
+Question = Setup | Report | Rewind
+Message = KeepAlive | Note | Read | Question | Exit
 
 
 @dataclass(frozen=True)

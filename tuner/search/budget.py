@@ -34,24 +34,33 @@ def most_trials(spec: Spec, record: Record) -> float:
     return min(spec.trial_budget, len(record.trials) + spec.conditions.size() - len(tried))
 
 
-def epoch_limit(spec: Spec) -> float:
+def whole_length(spec: Spec, record: Record) -> int:
+    """Return the epochs of one training: `max_epochs`, or fewer once a program has shown that it ends sooner."""
+    if not (spec.command and any(trial.state == "completed" for trial in record.trials)):
+        return spec.max_epochs
+    planned = (sum(setup.epochs or 0 for setup in trial.setups.values()) for trial in record.trials)
+    return min(spec.max_epochs, max(*planned, *(trial.furthest_epoch for trial in record.by_id.values())))
+
+
+def epoch_limit(spec: Spec, record: Record) -> float:
     """Return the most epochs that may be trained in all."""
     trainings = spec.search.trainings
-    return math.floor(trainings * spec.max_epochs + 1e-9) if trainings else math.inf
+    return math.floor(trainings * whole_length(spec, record) + 1e-9) if trainings else math.inf
 
 
 def most_epochs(spec: Spec, record: Record) -> float:
     """Return the most epochs that the search and its confirmation can take, if nothing is trained twice."""
-    search = most_trials(spec, record) * spec.max_epochs
+    length = whole_length(spec, record)
+    search = most_trials(spec, record) * length
     if spec.search.epochs and spec.concurrency:  # the trials that have started may run to their end
-        search = min(search, spec.search.epochs - 1 + spec.concurrency * spec.max_epochs)
-    confirmation = rounds.fewest_and_most_runs(spec, record)[1] * spec.max_epochs
-    return min(epoch_limit(spec), search + confirmation)
+        search = min(search, spec.search.epochs - 1 + spec.concurrency * length)
+    confirmation = rounds.fewest_and_most_runs(spec, record)[1] * length
+    return min(epoch_limit(spec, record), search + confirmation)
 
 
 def trainings_spent(spec: Spec, record: Record) -> Trainings:
     epochs = (record.epochs_spent("baseline", "search"), record.epochs_spent("confirmation"), record.epochs_spent())
-    return Trainings(*(round(part / spec.max_epochs, 4) for part in epochs))
+    return Trainings(*(round(part / whole_length(spec, record), 4) for part in epochs))
 
 
 def runs_held_back(spec: Spec, record: Record) -> int:
@@ -76,6 +85,10 @@ class Budget:
         self._is_void = any(trial.voids_the_search for trial in record.trials)
         # A second attempt goes a little further than the first, in case those configs really were all bad.
         self._give_up_at = max(_GIVE_UP_AFTER, len(record.trials) + 2)
+
+    @property
+    def _length(self) -> int:
+        return whole_length(self.spec, self._record)
 
     def count_ending(self, trial: Trial) -> None:
         self._ended_without_epoch = 0 if trial.reports else self._ended_without_epoch + 1
@@ -111,22 +124,22 @@ class Budget:
 
     def _needs(self, trial: Trial, is_in_flight: bool) -> int:
         """Return the epochs that the trial needs to reach its end, besides one that it is in."""
-        return max(0, self.spec.max_epochs - trial.epochs - is_in_flight)
+        return max(0, self._length - trial.epochs - is_in_flight)
 
     def _left(self, but: Trial | None = None) -> float:
         """Return the epochs that are neither spent, nor under way, nor owed to a run that is never pruned."""
         if not self.spec.search.trainings:
             return math.inf
-        left = epoch_limit(self.spec) - self._record.epochs_spent()
+        left = epoch_limit(self.spec, self._record) - self._record.epochs_spent()
         for trial in self._in_flight(but):
-            is_training = trial.epochs < self.spec.max_epochs
+            is_training = trial.epochs < self._length
             left -= is_training if trial.role == "search" else self._needs(trial, is_in_flight=False)
         return left
 
     def _left_for_trials(self, but: Trial | None = None) -> float:
         """Return what the sampler's trials may still spend."""
         record = self._record
-        held_back = runs_held_back(self.spec, record) * self.spec.max_epochs
+        held_back = runs_held_back(self.spec, record) * self._length
         baseline = record.baseline
         if baseline and baseline.state == "cut off":
             held_back += self._needs(baseline, is_in_flight=False)
@@ -149,7 +162,7 @@ class Budget:
         return needs <= self._left_for_trials(trial) and self.spares_an_epoch(favourite, but=trial)
 
     def can_finish(self, trial: Trial, from_epoch: int) -> bool:
-        needs = self.spec.max_epochs - from_epoch
+        needs = self._length - from_epoch
         if trial.role == "search":
             needs = min(needs, max(1, self._whole_run() - from_epoch))
         return needs <= self._left(trial)
@@ -162,7 +175,7 @@ class Budget:
     def has_room_for_another(self) -> bool:
         """Say whether one more trial may run beside the others. Half of what is left waits for what they will show."""
         running = sum(trial.role == "search" for trial in self._in_flight()) if self.spec.search.trainings else 0
-        return not running or (running + 1) * self.spec.max_epochs <= self._left_for_trials() / 2 + self.spec.max_epochs
+        return not running or (running + 1) * self._length <= self._left_for_trials() / 2 + self._length
 
     def allows_added_trial(self) -> bool:
         """Say whether a config that a person added may start. No limit but `search.trainings` holds it back."""
@@ -176,11 +189,11 @@ class Budget:
     def _whole_run(self) -> int:
         """Return the epochs that a trial is taken to need: `max_epochs`, or fewer if the training ends by itself."""
         lengths = [trial.epochs for trial in self._record.trials if trial.state == "completed"]
-        return math.ceil(statistics.fmean(lengths)) if lengths else self.spec.max_epochs
+        return math.ceil(statistics.fmean(lengths)) if lengths else self._length
 
     def allows_runs(self, count: int) -> bool:
         """Say whether this many more confirmation runs can be trained to their end."""
-        return count * self.spec.max_epochs <= self._left()
+        return count * self._length <= self._left()
 
     def affordable_runs(self) -> list[tuple[Trial, int]]:
         """Return the confirmation runs that are due, if all can be paid for. Only some of them would show nothing."""

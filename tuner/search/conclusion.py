@@ -12,6 +12,7 @@ from tuner.result import Confirmation, Score
 from tuner.search import constraints, left_out
 from tuner.search.budget import trainings_spent, trainings_to_find_out
 from tuner.search.confirmation import rounds
+from tuner.search.forecast.curve import configured_lengths
 from tuner.search.ranking import checkpoint_for
 from tuner.space.spec import Spec
 
@@ -28,6 +29,8 @@ def conclusion(
     scored: Scored | None,
     soup: Averaged | None,
 ) -> str:
+    if refused := next((trial for trial in record.trials if trial.cause == "setup"), None):
+        return f"There is no result, as {refused.reason}. Then run the same command."
     if cut_short := next((trial for trial in record.trials if trial.cause == "cut short"), None):
         return _after_cut_short(spec, record, cut_short)
     if alike := next((trial for trial in record.trials if trial.cause == "same curve"), None):
@@ -40,6 +43,7 @@ def conclusion(
         return " ".join([opening, *broke, *left_out.describe(spec, record, None, [], None)])
     sentences = [_what_to_do(spec, record, winner, evidence)]
     sentences += _of_the_winner(spec, winner, confirmation)
+    sentences += _of_the_length(spec, winner)
     sentences += _of_the_checkpoint(spec, record, winner)
     sentences += broke
     sentences += _against_baseline(spec, winner, record.baseline, confirmation)
@@ -51,6 +55,8 @@ def conclusion(
             f"Confirmation stopped, as {run.label} was {run.reason}. "
             "To confirm, search again with a higher max_epochs and another --out."
         )
+    if run := next((run for run in record.confirmations if run.cause == "setup"), None):
+        sentences.append(f"Confirmation stopped, as {run.reason}.")
     if scored:
         sentences += _of_the_dev_set(spec, scored)
         sentences += _of_the_scores(spec, scored)
@@ -112,6 +118,29 @@ def _of_the_winner(spec: Spec, winner: Trial, confirmation: Confirmation | None)
         yield f"It was pruned, and wins only because no trial finished{within}."
 
 
+def _of_the_length(spec: Spec, winner: Trial) -> Iterator[str]:
+    """Say so if the run was at its best in its first half."""
+    if not (winner.is_finished and winner.best_epochs[-1]):
+        return
+    best = winner.reports[winner.best_epochs[-1] - 1]  # which may be a probe
+    step, total = best.get("step", 0), best.get("total_steps", 0)
+    if 0 < step <= total / 2 and winner.reports[-1][spec.metric] != best[spec.metric]:
+        yield (
+            f"The run is too long: {spec.metric} was at its best, {best[spec.metric]:.4g}, after {step:,.0f} of "
+            f"{total:,.0f} updates. Try a lower {length_key(spec, winner)}."
+        )
+
+
+def length_key(spec: Spec, trial: Trial) -> str:
+    """Return the user's own key for the length of a training. A program's `max_epochs` only counts its reports."""
+    if not spec.command:
+        return "max_epochs"
+    keys = sorted(configured_lengths(spec.trial_config(trial.params)), key=lambda key: "step" not in key)
+    if not keys and "${max_epochs}" in str([spec.command, spec.config]):
+        return "max_epochs"
+    return keys[0] if keys else "number of passes"
+
+
 def _of_the_checkpoint(spec: Spec, record: Record, winner: Trial) -> Iterator[str]:
     """Say what `best_checkpoint/` holds, if that is not the model whose score was just given."""
     saved = checkpoint_for(spec, record, winner)
@@ -151,7 +180,7 @@ def _of_confirmation(spec: Spec, record: Record, evidence: rounds.Evidence | Non
 
 
 def _why_unconfirmed(spec: Spec, record: Record) -> str:
-    if spec.confirm is None or any(run.cause == "cut short" for run in record.confirmations):
+    if spec.confirm is None or any(run.voids_the_search for run in record.confirmations):
         return ""
     if rounds.next_round(spec, record) is None:
         return "; no other trial finished"

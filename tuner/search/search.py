@@ -18,16 +18,19 @@ from tuner.record.events import (
     Finished,
     Lost,
     Noted,
+    Origin,
     Paused,
     Reported,
     Restarted,
+    SetUp,
     Started,
     Suggestion,
     TrialId,
 )
-from tuner.record.record import Record
+from tuner.record.record import Record, Told
+from tuner.record.setup import Setup
 from tuner.record.trial import Trial
-from tuner.search import pending, save_order
+from tuner.search import pending, save_order, setups
 from tuner.search.attempt_reports import AttemptReports, Save
 from tuner.search.budget import Budget
 from tuner.search.confirmation import rounds
@@ -47,6 +50,10 @@ _STRAY_SAVE = (
     "A checkpoint came between two epochs, and cannot be told to be the model of either, so it is not kept. "
     "Give it to the same tuner.report as the metric, or give both the same `step`."
 )
+_RESUMED_OTHERWISE = (
+    "When {label} resumed, {difference} was not what it had been. "
+    "So it starts over, and from now on no trial is paused."
+)
 _NO_RATE = (
     "No learning rate is reported, so a long warmup or a late decay may count against a trial. "
     "Report it as learning_rate, or under a name such as train/lr."
@@ -62,6 +69,7 @@ class Search:
         warm_start: An earlier search's trials, for the sampler alone.
         is_stored: It says whether a checkpoint is still there.
         say: It tells the user a note.
+        accepts_changes: Whether trials may have other data or libraries than those of earlier drivers had.
     """
 
     def __init__(
@@ -71,6 +79,7 @@ class Search:
         warm_start: Sequence[Trial] = (),
         is_stored: Callable[[str], bool] = lambda checkpoint: True,
         say: Callable[[str], None] = lambda note: None,
+        accepts_changes: bool = False,
     ) -> None:
         self.spec = spec
         self.record = record
@@ -88,6 +97,14 @@ class Search:
         self._notes: dict[str, str] = {}
         self._patience = PatiencePruner(spec)
 
+        self._first_driver_to_compare = record.drivers + 1 if accepts_changes else 0
+        refused = [trial for trial in record.by_id.values() if trial.cause == "setup"]
+        self._overrules_setups = accepts_changes and bool(refused)
+        self._needs_a_witness: bool | None = None
+        """Whether a second trial is to tell its setup before the first trains. It is None until that is in doubt."""
+
+        for trial in refused:
+            record.add(Restarted(trial.id, epoch=0, cause="its setup is checked again"))
         self._requeue_if_all_failed()
         self.budget = Budget(spec, record)
         self._requeue_what_can_now_be_afforded()
@@ -154,7 +171,8 @@ class Search:
 
     def next(self) -> Trial | None:
         """Return a trial to run now. If it has epochs, it goes on from the checkpoint of the last."""
-        trial = self._start_added() or self._resume_waiting() or self._promote() or self._start_new()
+        trial = self._start_witness() or self._start_added() or self._resume_waiting()
+        trial = trial or self._promote() or self._start_new()
         if trial is None:  # the space may just have proved to be used up, which lowers the bar for promotion
             trial = self._promote() or self._start_confirmation()
         if trial:
@@ -165,6 +183,12 @@ class Search:
 
     def _begin_attempt(self, trial: Trial) -> None:
         self._reports_of_attempt[trial] = AttemptReports(self.spec, trial, save_order.is_irregular(self.record))
+
+    def _start_witness(self) -> Trial | None:
+        if not self._needs_a_witness:
+            return None
+        self._needs_a_witness = False
+        return self._start_new()
 
     def _resume_waiting(self) -> Trial | None:
         while self._waiting:
@@ -220,7 +244,7 @@ class Search:
         if self._may_resume_itself(trial):  # with no epoch left to train, only a start from nothing would cost any
             starts_over = trial.epochs >= self.spec.max_epochs
         else:
-            starts_over = trial.can_resume is False
+            starts_over = trial.can_resume is False or self.record.has_resumed_otherwise
         return self.budget.allows_epoch(
             trial, self._favourite(), 0 if starts_over else self._epochs_to_go_on_from(trial)
         )
@@ -295,6 +319,39 @@ class Search:
 
     # What a running trial says
 
+    def changes_in(self, trial: Trial, setup: Setup) -> list[str]:
+        """Name what this setup has otherwise than earlier trials, for no reason of the search's."""
+        return setups.changes(self.spec, self.record, trial, setup, self._earlier_setups(setup))
+
+    def _earlier_setups(self, setup: Setup) -> list[Told]:
+        compared = (told for told in self.record.setups if told.driver >= self._first_driver_to_compare)
+        return [told for told in compared if told.setup.training == setup.training]
+
+    def set_up(self, trial: Trial, setup: Setup) -> Decision:
+        """Take what a program's trainer has before its first update, and decide whether it may train."""
+        earlier = self._earlier_setups(setup)
+        self.record.add(SetUp(trial.id, setup))
+        if not self._overrules_setups and (reason := setups.fault(self.spec, self.record, trial, setup, earlier)):
+            return self._refuse(trial, reason)
+        has_more_to_train = setup.training > 0 and trial.epochs < self.spec.max_epochs
+        if has_more_to_train and not self.budget.allows_epoch(trial, self._favourite()):
+            return self._end_for_the_budget(trial)
+        is_alone = len(self.record.by_id) == 1 and not trial.epochs and self._needs_a_witness is None
+        if is_alone and setups.is_in_doubt(self.spec, self.record, trial):
+            self._needs_a_witness = True
+            self.requeue({trial: 0}, cause="a value is not the one asked for")
+            return Decision(Action.STOP, "it waits for another trial to show whether the values arrive")
+        return Decision(Action.CONTINUE, "its trainer has what it should")
+
+    def _refuse(self, trial: Trial, reason: str) -> Decision:
+        """End a trial whose setup is at fault, and with it all that could not be ranked either."""
+        for other in list(self.record.by_id.values()):
+            is_concerned = other.role == "confirmation" or trial.role != "confirmation"
+            if other is trial or (is_concerned and not other.has_ended):
+                self._end(other, "failed", f"{trial.label} was refused: {reason}", "setup", blamed=False)
+        self._waiting = deque(other for other in self._waiting if not other.has_ended)
+        return Decision(Action.STOP, trial.reason)
+
     def report(
         self,
         trial: Trial,
@@ -302,6 +359,7 @@ class Search:
         checkpoint: str | None = None,
         can_resume: bool = True,
         torch_seed: int | None = None,
+        origin: Origin = "own",
     ) -> Decision:
         """Take a report, and decide whether the trial goes on.
 
@@ -311,6 +369,7 @@ class Search:
             checkpoint: The name under which it has stored one, if it has.
             can_resume: It is false of a function that would start over after a pause, whatever it has saved.
             torch_seed: The seed that torch has now, which shows a function that sets one of its own.
+            origin: Whose evaluation it is.
         """
         attempt = self._reports_of_attempt[trial]
         key = find_key(self.goal.metric, metrics)
@@ -331,7 +390,7 @@ class Search:
         if had_save and checkpoint is None:
             self.note("stray save", _STRAY_SAVE)
         first_seed = None if trial.epochs else torch_seed
-        self.record.add(Reported(trial.id, trial.epochs + 1, values, checkpoint, can_resume, first_seed))
+        self.record.add(Reported(trial.id, trial.epochs + 1, values, checkpoint, can_resume, first_seed, origin))
         self._track(trial)
         self._note_if_no_rate(trial)
         if trial.role != "confirmation" and (twin := self._twin_of(trial)):
@@ -354,10 +413,12 @@ class Search:
             if may_prune and trial in self._running and self.budget.stops_trials_at_max_epochs():
                 return self._complete(trial, f"stopped at max_epochs ({self.spec.max_epochs})")
             return Decision(Action.CONTINUE, "that was its last epoch, and it runs on to its own end")
+        if self._has_made_its_last_update(trial):
+            return Decision(Action.CONTINUE, "its training is over, and it runs on to its own end")
         if not (decision := self._patience.prune(trial)).goes_on and not self._awaits_proof_of_order(trial):
             return self._end(trial, "converged", decision.reason)
         is_saved = trial.last_saved_epoch == trial.epochs and not save_order.is_unproven(self.record, trial)
-        can_pause = bool(trial.can_resume) and is_saved
+        can_pause = bool(trial.can_resume) and is_saved and not self.record.has_resumed_otherwise
         decision = self._ask_pruner(trial, can_pause) if may_prune else Decision(Action.CONTINUE, "it has yet to save")
         if decision.goes_on and not self.budget.allows_epoch(trial, self._favourite()):
             if may_prune and trial in self._running and self.budget.ends_with(trial):
@@ -372,6 +433,10 @@ class Search:
             self._running.discard(trial)
             self._prune_paused(keep=MOST_PAUSED)
         return Decision(Action.STOP, trial.reason, decision.details) if trial.has_ended else decision
+
+    def _has_made_its_last_update(self, trial: Trial) -> bool:
+        report = trial.reports[-1]
+        return bool(trial.setups) and 0 < report.get("total_steps", 0) <= report.get("step", 0)
 
     def _awaits_proof_of_order(self, trial: Trial) -> bool:
         """Return whether a running trial should get to its last save, without which its others would not count."""
@@ -461,9 +526,11 @@ class Search:
         if needs_rate and trial.epochs == 2 and all(rate_in(report) is None for report in trial.reports):
             self._say_once(_NO_RATE)
 
-    def rewind(self, trial: Trial, epoch: int, is_reread: bool = False) -> Decision:
+    def rewind(self, trial: Trial, epoch: int, is_reread: bool = False, difference: str = "") -> Decision:
         """Void what the trial reported after this epoch. With `is_reread`, it is only read again from its output."""
-        self._restart(trial, epoch, is_reread)
+        self._restart(trial, epoch, is_reread, difference)
+        if difference:
+            self.note("resumed otherwise", _RESUMED_OTHERWISE.format(label=trial.label, difference=difference))
         self._begin_attempt(trial)
         return Decision(Action.CONTINUE, f"it goes on from epoch {epoch}")
 
@@ -478,10 +545,12 @@ class Search:
             if trial.value is not None and trial.reported(name) is None:
                 loss = "cannot win" if name in self.spec.constraints else "is not on the front"
                 self._say_once(f"A trial did not report '{name}', and so {loss}. {suggest(name, trial.best_report)}")
-        return self._complete(trial, "")
+        # Only now is it known that no further training of the program takes the values.
+        lost = None if self._overrules_setups else setups.lost_value(self.spec, self.record, trial, has_ended=True)
+        return self._refuse(trial, lost) if lost else self._complete(trial, "")
 
     def fail(self, trial: Trial, reason: str, cause: EndCause | None = None) -> Decision:
-        return self._end(trial, "failed", reason, cause)
+        return self._refuse(trial, reason) if cause == "setup" else self._end(trial, "failed", reason, cause)
 
     def time_out(self, trial: Trial) -> Decision:
         limit = f"trial_timeout ({self.spec.search.trial_timeout:g} s)"
@@ -561,8 +630,8 @@ class Search:
         self._track(trial)
         return Decision(Action.STOP, reason)
 
-    def _restart(self, trial: Trial, epoch: int, is_reread: bool = False) -> None:
-        self.record.add(Restarted(trial.id, epoch, is_reread=is_reread))
+    def _restart(self, trial: Trial, epoch: int, is_reread: bool = False, difference: str = "") -> None:
+        self.record.add(Restarted(trial.id, epoch, is_reread=is_reread, difference=difference))
         self._track(trial)
 
     def _track(self, trial: Trial) -> None:

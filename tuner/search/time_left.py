@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.search import pending
-from tuner.search.budget import epoch_limit, most_trials, runs_held_back
+from tuner.search.budget import epoch_limit, most_trials, runs_held_back, whole_length
 from tuner.search.confirmation import rounds
 from tuner.space.spec import Spec
 
@@ -47,10 +47,10 @@ def seconds_left(spec: Spec, record: Record) -> float | None:
 
     remainders = [_epochs_left(trial, lengths, whole_run) for trial in under_way]
     of_new_trials = _epochs_of_new_trials(spec, record, usual_length, pace.at_once / (pace.epoch_seconds or 1))
-    unpromised = epoch_limit(spec) - record.epochs_spent() - sum(remainders)
-    of_new_trials = max(0, min(of_new_trials, unpromised - runs_held_back(spec, record) * spec.max_epochs))
+    unpromised = epoch_limit(spec, record) - record.epochs_spent() - sum(remainders)
+    of_new_trials = max(0, min(of_new_trials, unpromised - runs_held_back(spec, record) * whole_length(spec, record)))
     runs = _confirmations_to_start(spec, record)
-    if runs * spec.max_epochs > unpromised - of_new_trials + 1e-9:
+    if runs * whole_length(spec, record) > unpromised - of_new_trials + 1e-9:
         runs = 0
     # Both in epochs, end to end. Workers share the search's epochs, but not those of one trial.
     search = max((sum(remainders) + of_new_trials) / pace.at_once, max(remainders, default=0))

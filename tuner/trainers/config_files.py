@@ -1,10 +1,10 @@
 """This module tells which trainer a config file is for, and where that trainer takes its output folder and its seed."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tuner.space import dotted
 from tuner.trainers import axolotl, huggingface, joeynmt, llamafactory, torchtune, trl
-from tuner.trainers.frontend import Config, Frontend
+from tuner.trainers.frontend import Config, Frontend, eval_strategy
 
 # A script of the user's own, whose file holds `TrainingArguments`.
 SCRIPT = Frontend(
@@ -32,6 +32,18 @@ class OwnKeys(NamedTuple):
 
 def frontend_of(config: Config) -> Frontend | None:
     return next((frontend for frontend in _FRONTENDS if frontend.is_its_config(config)), None)
+
+
+def own_schedule(config: Config) -> dict[str, Any]:
+    """Return when a run of this config evaluates and saves, in the Trainer's arguments."""
+    keys = ("eval_steps", "eval_delay", "save_strategy", "save_steps")
+    own = {key: config[key] for key in keys if config.get(key) is not None}
+    strategy = eval_strategy(config)
+    if frontend_of(config) is axolotl.FRONTEND:  # which evaluates wherever it has a dev set
+        if a_pass := config.get("evals_per_epoch"):
+            own["eval_steps"] = min(0.999, 1 / (a_pass * config.get("num_epochs", 1)))
+        strategy = "steps" if "eval_steps" in own else strategy or "epoch"
+    return own | {"eval_strategy": strategy or "no"}
 
 
 def own_keys(config: Config) -> OwnKeys | None:

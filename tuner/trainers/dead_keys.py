@@ -1,14 +1,18 @@
-"""This module finds the searched keys that the user's trainer is known to ignore."""
+"""This module finds the searched keys that the user's trainer is known to ignore, or that change its metric."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from tuner.curves import depends_on_loss_settings
 from tuner.errors import SettingError
+from tuner.hooks.setup import LOSS_SETTINGS
+from tuner.search.setups import changes_the_metric
 from tuner.space import dotted, yaml_io
 from tuner.space.deepspeed_auto import FILLED_BY_THE_TRAINER, why_not_auto
 from tuner.space.spec import Spec
 from tuner.trainers import deepspeed, huggingface, joeynmt
+from tuner.trainers.config_files import SCRIPT, frontend_of
 from tuner.training.space_check import corners
 
 
@@ -20,6 +24,8 @@ def check(spec: Spec) -> list[str]:
     notes = {}
     dead = []
     for key in spec.space:
+        if _is_a_loss_setting(spec, key) and depends_on_loss_settings(spec.metric):
+            raise SettingError(("space", key), f"{changes_the_metric(key, spec.metric)}.")
         if key in overriding:
             raise SettingError(("space", key), f"would do nothing, as the command sets --{key} too. Take that out.")
         if key in flags:
@@ -34,6 +40,12 @@ def check(spec: Spec) -> list[str]:
     if len(dead) == len(spec.space):
         raise SettingError(("space", dead[0]), f"every trial would train alike: {notes[dead[0]]}")
     return list(notes.values())
+
+
+def _is_a_loss_setting(spec: Spec, key: str) -> bool:
+    """Whether the key is known to be one before the trainer is seen. In any other program, `beta` may be Adam's."""
+    is_of_a_known_trainer = frontend_of(spec.config) not in (None, SCRIPT)
+    return bool(spec.command) and key in LOSS_SETTINGS and (is_of_a_known_trainer or key == "label_smoothing_factor")
 
 
 def _words_that_win(command: Sequence[str]) -> Sequence[str]:

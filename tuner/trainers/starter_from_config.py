@@ -2,11 +2,11 @@
 
 import importlib.metadata
 import math
+import re
 import shlex
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tuner.curves import known_mode
 from tuner.errors import InputError
 from tuner.space import yaml_io
 from tuner.space.document import Document
@@ -20,6 +20,18 @@ _EVALUATIONS = 8  # a run, unless the file's own number suits
 _SUITABLE_EVALUATIONS = range(4, 21)  # enough to prune by, and not so many that saving at each takes long
 _NUMBERS = ("learning_rate", "warmup_steps", "warmup_ratio", "max_grad_norm", "max_steps", "num_train_epochs")
 _COUNTS_EVALUATIONS = ("early_stopping_patience", "early_stopping_steps")
+_WORDS_OF_MODE = {
+    "min": {
+        *("loss", "perplexity", "ppl", "nll", "bpc", "bpb", "error", "err", "wer", "cer", "ter", "eer", "der"),
+        *("mse", "rmse", "rmsle", "msle", "mae", "mape", "smape", "brier", "ece", "fid"),
+    },
+    "max": {
+        *("accuracy", "accuracies", "acc", "f1", "precision", "recall", "auc", "auroc", "iou", "dice", "match"),
+        *("bleu", "sacrebleu", "chrf", "rouge", "rougel", "rougelsum", "meteor", "reward", "rewards", "ndcg", "mrr"),
+        *("correlation", "pearson", "pearsonr", "spearman", "spearmanr", "mcc"),
+    },
+}
+_ASK_FOR_MODE = "mode:  # FILL IN: min if a lower value is better, and else max"
 
 
 class Starter(NamedTuple):
@@ -85,7 +97,7 @@ def space_from(path: Path, command: str | None = None) -> Starter:
         "confirm: true  # train the best again on fresh seeds, until luck is ruled out",
         "# resources: {gpus: 2}  # a trial has one GPU. Give it as many as your own runs have, or its batch differs",
     ]
-    notes = []
+    notes = ["The metric's name does not say which way is better. Fill in `mode`."] if _ASK_FOR_MODE in lines else []
     if in_trials and eval_strategy(config) in (None, "no") and (advice := _unseen_dev_set(config, frontend)):
         notes.append(f"{path} never evaluates, and trials must. {advice}")
     return Starter("\n".join([*lines, ""]), notes)
@@ -123,9 +135,15 @@ def _goal(config: Config, command: str) -> list[str]:
     is_rewarded = bool({"grpo", "rloo"} & set(command.split()))
     metric = str(config.get("metric_for_best_model") or ("reward" if is_rewarded else "loss")).removeprefix("eval_")
     is_greater = config.get("greater_is_better")
-    if is_greater is None:
-        is_greater = (known_mode(metric) or ("min" if metric.endswith("loss") else "max")) == "max"
-    return [_line("metric", f"eval_{metric}"), _line("mode", "max" if is_greater else "min")]
+    mode = _mode_by_name(metric) if is_greater is None else "max" if is_greater else "min"
+    return [_line("metric", f"eval_{metric}"), _line("mode", mode) if mode else _ASK_FOR_MODE]
+
+
+def _mode_by_name(metric: str) -> str | None:
+    """Return the direction that the metric's name settles, if it does. The Trainer's own guess is `max` for most."""
+    words = set(re.findall("[a-z]+", metric.lower())) | ({"f1"} if "f1" in metric.lower() else set())
+    modes = {mode for mode, known in _WORDS_OF_MODE.items() if words & known}
+    return modes.pop() if len(modes) == 1 and not words & {"neg", "negative", "minus", "inverse"} else None
 
 
 def _own_evaluations(config: Config, frontend: Frontend) -> int | None:
@@ -145,11 +163,8 @@ def _evaluations(config: Config, frontend: Frontend) -> tuple[int, dict[str, Any
     counts_them = has_plateau or any(map(config.get, _COUNTS_EVALUATIONS))
     if own and (own in _SUITABLE_EVALUATIONS or counts_them):
         return own, {}
-    if counts_them:
-        raise InputError(
-            "This training counts its evaluations, so trials must evaluate as it does, and the file does not show how "
-            "often that is. Set max_steps and eval_steps in it, or eval_strategy: epoch."
-        )
+    if counts_them:  # so trials evaluate as it does, and the hook makes at most so many epochs of that
+        return _EVALUATIONS, {}
     steps = config.get("max_steps") or -1
     count = min(_EVALUATIONS, steps) if steps > 1 else _EVALUATIONS
     key = "evaluation_strategy" if "evaluation_strategy" in config else "eval_strategy"

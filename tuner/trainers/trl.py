@@ -75,7 +75,8 @@ def _how_to_give_a_dev_set(config: Config) -> str | None:
     def has(name: str) -> bool:
         return any(re.search(rf"(?<![a-z])({_WORDS_OF_SPLIT[name]})(?![a-z])", file) for file in files)
 
-    if not files or split not in _WORDS_OF_SPLIT or has(split):
+    takes_validation = "dataset_test_split" not in config and has("validation")  # which the hook sees to
+    if not files or split not in _WORDS_OF_SPLIT or has(split) or takes_validation:
         return None
     if other := next(filter(has, _WORDS_OF_SPLIT), None):
         return f"Add `dataset_test_split: {other}`, which {config['dataset_name']} has."
@@ -86,8 +87,8 @@ def unseen_dev_set(config: Config) -> str | None:
     """Say which split is the dev set, if the dataset's files are not here to show that it has one."""
     if config.get("datasets") or _local_files(config):
         return None
-    split = config.get("dataset_test_split", "test")
-    return f"They use the split `{split}` of {config['dataset_name']}. For another, set dataset_test_split."
+    split = f"`{config['dataset_test_split']}`" if "dataset_test_split" in config else "`validation`, or else `test`,"
+    return f"They use the split {split} of {config['dataset_name']}. For another, set dataset_test_split."
 
 
 def default_rate(command: str) -> float:

@@ -69,7 +69,7 @@ def _check_data_is_read_alike(trainer: Trainer, out: Path, view: View) -> None:
         raise InputError(format_2.refusal(out, f"epoch {saved[-1]} {sign}"))
 
 
-class _Production:
+class _Production(session.Session):
     """One run of `tuner train`. It also serves as the trainer's `session.Session`."""
 
     def __init__(self, trainer: Trainer, out: Path, view: View) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from tuner.parts import command_to_merge
 from tuner.published import BEST_CHECKPOINT, SOUP
 from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.record.trial import Trial
@@ -94,6 +95,8 @@ def _in_words(run: RunFolder, status: Status) -> tuple[str, str]:
 
 def _files(run: RunFolder, winner: Trial) -> dict[Path, str]:
     files = {run.path / name: words for name, words in _FILES.items() if (run.path / name).exists()}
+    if command_to_merge(run.path / BEST_CHECKPOINT):
+        files[run.path / BEST_CHECKPOINT] = "its shards, which load only once they are merged"
     if run.spec.command and any(run.trial_dir(winner).glob("*")):
         files[run.trial_dir(winner)] = "what the program itself wrote"
     return files

@@ -3,7 +3,7 @@
 import math
 
 from tuner.record.record import Record
-from tuner.search.budget import epoch_limit, most_epochs, most_trials, trainings_spent
+from tuner.search.budget import epoch_limit, most_epochs, most_trials, trainings_spent, whole_length
 from tuner.search.confirmation import rounds
 from tuner.search.time_left import Pace
 from tuner.space.spec import Spec
@@ -15,7 +15,7 @@ def most_cost(spec: Spec, record: Record) -> str:
     epochs = most_epochs(spec, record)
     if epochs == math.inf:
         return _without_a_bound(spec, record)
-    cost = f"at most {_trainings(epochs / spec.max_epochs)} ({count(epochs, 'epoch')})"
+    cost = f"at most {_trainings(epochs / whole_length(spec, record))} ({count(epochs, 'epoch')})"
     cost += ", confirmation included" if spec.confirm else ""
     if pace := Pace.of(spec, record):
         seconds = max(0, epochs - record.epochs_spent()) * pace.epoch_seconds
@@ -24,7 +24,7 @@ def most_cost(spec: Spec, record: Record) -> str:
 
 
 def _without_a_bound(spec: Spec, record: Record) -> str:
-    limits = [f"{_trainings(spec.search.epochs / spec.max_epochs)}"] if spec.search.epochs else []
+    limits = [f"{_trainings(spec.search.epochs / whole_length(spec, record))}"] if spec.search.epochs else []
     limits += [duration(spec.search.time_limit)] if spec.search.time_limit else []
     runs = rounds.fewest_and_most_runs(spec, record)[1]
     confirmation = f", and then up to {_trainings(runs)} to confirm" if runs else ""
@@ -41,7 +41,7 @@ def spent(spec: Spec, record: Record) -> str:
 
 def share_used(spec: Spec, record: Record) -> float:
     """Return the used share of whichever budget is nearest to its end."""
-    shares = [len(record.trials) / most_trials(spec, record), record.epochs_spent() / epoch_limit(spec)]
+    shares = [len(record.trials) / most_trials(spec, record), record.epochs_spent() / epoch_limit(spec, record)]
     if spec.search.epochs:
         shares.append(record.epochs / spec.search.epochs)
     if spec.search.time_limit:

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.live import Live
 
 from tuner.curves import lookup
-from tuner.record.events import Ended, Lost, Noted, Paused, Reported, Restarted, Started, Stored, TrialEvent
+from tuner.record.events import Ended, Lost, Noted, Paused, Reported, Restarted, SetUp, Started, Stored, TrialEvent
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.time_left import Pace, seconds_left
@@ -73,7 +73,7 @@ def _describe(trial: Trial, event: TrialEvent) -> str | None:
             figures = {name: lookup(event.metrics, name) for name in (metric, "perplexity")}
             known = {name: value for name, value in figures.items() if value is not None}
             return f"epoch {trial.epochs}: {settings(known)}"
-        case Noted() | Stored():
+        case Noted() | SetUp() | Stored():
             return None
         case Ended():
             reason = f" ({trial.reason})" if trial.reason else ""

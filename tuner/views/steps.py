@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tuner.parts import command_to_merge
+from tuner.published import BEST_CHECKPOINT
 from tuner.record.comparable import is_a_repair
 from tuner.record.folder import BEST_CONFIG, CHECKPOINTS, RunFolder
 from tuner.result import Result
@@ -38,6 +40,8 @@ def next_steps(run: RunFolder, status: Status) -> Iterator[Step]:
         return
     if _lacks_final_steps(run):
         yield _run_again(run, "The final scores or the soup have yet to be made. To make them")
+    if merge := command_to_merge(run.path / BEST_CHECKPOINT):
+        yield Step(f"To make a model of the shards in {BEST_CHECKPOINT}/", (Command(merge, is_tuners=False),))
     yield from _to_find_out(run, result)
     if not run.record.trials[result.best.trial].is_baseline:
         yield from _to_use_the_config(run)

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tuner.record.folder import RunFolder
+from tuner.search.budget import whole_length
 from tuner.search.constraints import nearest
 from tuner.views import text
 from tuner.views.answer import Answer, Grid, front_of
@@ -42,9 +43,10 @@ class Terminal:
         for pattern in crash_patterns(run.spec, run.record.trials):
             self.say(pattern)
         stopped = [trial for trial in run.record.trials if trial.state in ("pruned", "converged")]
-        if saved := sum(run.spec.max_epochs - trial.epochs for trial in stopped):
+        if saved := sum(whole_length(run.spec, run.record) - trial.epochs for trial in stopped):
             self.say(f"Stopping early saved {saved:,} of the trials' {count(saved + run.record.epochs, 'epoch')}.")
-        if status.result.best is None and nearest(run.spec, run.record.trials) is None:
+        is_refused = any(trial.cause == "setup" for trial in run.record.trials)  # and the answer has said why
+        if status.result.best is None and nearest(run.spec, run.record.trials) is None and not is_refused:
             self._first_failure(run)
         self._next(answer, {run.path / "report.html": "all this, with plots"})
 

@@ -75,11 +75,12 @@ def count(number: float, noun: str) -> str:
 
 
 class Command(NamedTuple):
-    """This is a `tuner` command for the user to run."""
+    """A command for the user to run. One of `tuner`'s is given without that word."""
 
     words: Sequence[str | Path]
     output: Path | None = None
     """What it prints is to be saved in this file."""
+    is_tuners: bool = True
 
     def from_anywhere(self) -> str:
         return self._spelt(lambda path: path.resolve())
@@ -91,6 +92,6 @@ class Command(NamedTuple):
     def _spelt(self, place: Callable[[Path], Path]) -> str:
         script = Path(sysconfig.get_path("scripts"), "tuner")
         is_off_the_path = script.exists() and not shutil.which("tuner") and script.parent != Path.cwd()  # `make demo`
-        words = [script if is_off_the_path else "tuner", *self.words]
+        words = [script if is_off_the_path else "tuner", *self.words] if self.is_tuners else self.words
         line = shlex.join(str(place(word)) if isinstance(word, Path) else word for word in words)
         return f"{line} > {shlex.quote(str(place(self.output)))}" if self.output else line

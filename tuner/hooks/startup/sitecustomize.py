@@ -12,28 +12,45 @@ from types import ModuleType
 from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-# Each library's module has the name of our module and function that hook it.
+# Each library's module has the names of our modules and functions that hook it.
 _HOOKS = {
-    "wandb": "loggers.hook_wandb",
-    "torch.utils.tensorboard.writer": "loggers.hook_tensorboard",
-    "tensorboardX.writer": "loggers.hook_tensorboard",
-    "datasets.arrow_dataset": "splits.hook_datasets",
-    "transformers.training_args": "huggingface.hook_arguments",
-    "transformers.trainer": "huggingface.hook_trainer",
-    "lightning.pytorch.trainer.trainer": "lightning.hook_trainer",
-    "pytorch_lightning.trainer.trainer": "lightning.hook_trainer",
+    "wandb": ["loggers.hook_wandb"],
+    "torch.utils.tensorboard.writer": ["loggers.hook_tensorboard"],
+    "tensorboardX.writer": ["loggers.hook_tensorboard"],
+    "torch.optim.optimizer": ["files.hook_optimizers"],
+    "http.client": ["hub.hook_http"],
+    "httpx": ["hub.hook_httpx"],
+    "httpx2": ["hub.hook_httpx"],
+    "huggingface_hub.hf_api": ["hub.hook_api"],
+    "datasets.arrow_dataset": ["splits.hook_datasets", "hub.hook_pushers"],
+    "datasets.iterable_dataset": ["splits.hook_streams", "hub.hook_pushers"],
+    "datasets.dataset_dict": ["hub.hook_pushers"],
+    "datasets.combine": ["splits.hook_interleaving"],
+    "datasets.data_files": ["files.hook_data_files"],
+    "datasets.load": ["splits.hook_loading"],
+    "transformers.utils.hub": ["hub.hook_pushers"],
+    "transformers.hf_argparser": ["splits.hook_parser"],
+    "transformers.training_args": ["huggingface.hook.hook_arguments"],
+    "transformers.trainer": ["huggingface.hook.hook_trainer"],
+    "lightning.pytorch.trainer.trainer": ["lightning.hook.hook_trainer"],
+    "pytorch_lightning.trainer.trainer": ["lightning.hook.hook_trainer"],
 }
 
 
-def _hook(library: ModuleType, hook: str) -> None:
+def _ours(name: str) -> Any:
     if "_tuner" not in sys.modules:  # our package, without the imports of its `__init__`
         package = sys.modules["_tuner"] = ModuleType("_tuner")
         package.__path__ = [os.path.dirname(os.path.dirname(_HERE))]
-    module, function = hook.split(".")
-    try:
-        getattr(importlib.import_module(f"_tuner.hooks.{module}"), function)(library)
-    except Exception:  # a version that we do not know. What the program prints is still read
-        traceback.print_exc()
+    return importlib.import_module(f"_tuner.hooks.{name}")
+
+
+def _hook(library: ModuleType) -> None:
+    for hook in _HOOKS[library.__name__]:
+        module, function = hook.rsplit(".", 1)
+        try:
+            getattr(_ours(module), function)(library)
+        except Exception:  # a version that we do not know. What the program prints is still read
+            traceback.print_exc()
 
 
 class _Finder:
@@ -51,7 +68,7 @@ class _Finder:
 
             def execute_and_hook(module: ModuleType) -> None:
                 execute(module)
-                _hook(module, _HOOKS[name])
+                _hook(module)
 
             spec.loader.exec_module = execute_and_hook  # type: ignore[method-assign]
         return spec
@@ -66,5 +83,10 @@ def _run_the_one_that_this_hides() -> None:
         spec.loader.exec_module(module)
 
 
-sys.meta_path.insert(0, _Finder())
+if _ours("program").is_in_a_trial():
+    _ours("files").install()
+    _HOOKS.update({name: ["files.hook_native"] for name in _ours("files").NATIVE})
+    sys.meta_path.insert(0, _Finder())
+    for _name in _HOOKS.keys() & sys.modules.keys():  # which a `.pth` file has imported
+        _hook(sys.modules[_name])
 _run_the_one_that_this_hides()

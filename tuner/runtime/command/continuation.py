@@ -12,7 +12,9 @@ from typing import NamedTuple, Protocol
 
 from tuner import session
 from tuner.log_parsing.line import Position
+from tuner.record.events import Origin
 from tuner.record.folder import progress_file
+from tuner.record.setup import Setup
 
 _NO_POSITION = (
     "A trial starts over, as its program does not say which epoch or step a score is of. "
@@ -27,17 +29,24 @@ class ProgramSession(session.Session, Protocol):
 
     def say(self, line: str) -> None: ...
 
-    def rewind(self, epoch: int) -> None:
+    def rewind(self, epoch: int, difference: str = "") -> None:
         """Void what came after this epoch, since the program trains on from there."""
 
     def reread(self) -> None:
         """Void the epochs of this attempt, which are about to be read in another way."""
 
-    def refuse_to_resume(self) -> None: ...
+    def report(self, metrics: dict[str, float], checkpoint: Path | None, origin: Origin = "own") -> None: ...
+
+    def set_up(self, setup: Setup) -> None: ...
+
+    def has_read(self, files: list[str], patterns: list[str]) -> None: ...
 
 
 class CannotGoOn(Exception):
     """What the program left behind is in its way, so it must run again in an empty folder."""
+
+    def __init__(self, difference: str = "") -> None:
+        self.difference = difference
 
 
 class _Epoch(NamedTuple):
@@ -71,9 +80,9 @@ class Continuation:
         if not self.is_resumed:
             self.start_over(is_untrained=not epochs)
 
-    def start_over(self, is_untrained: bool = False) -> None:
+    def start_over(self, is_untrained: bool = False, difference: str = "") -> None:
         if not is_untrained:
-            self._trial.rewind(0)
+            self._trial.rewind(0, difference)
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(parents=True, exist_ok=True)
         self.is_resumed = False
@@ -82,13 +91,18 @@ class Continuation:
         self._save()
 
     def report(
-        self, metrics: dict[str, float], checkpoint: Path | None, position: Position | None, value: float
+        self,
+        metrics: dict[str, float],
+        checkpoint: Path | None,
+        position: Position | None,
+        value: float,
+        origin: Origin,
     ) -> None:
         """Report an epoch, whose metric has this value."""
         is_doubtful = not self._is_placed and self._place(position, value)
         self._new.append(_Epoch(position, value))
         self._save()
-        self._trial.report(metrics, checkpoint)
+        self._trial.report(metrics, checkpoint, origin)
         if is_doubtful:
             raise CannotGoOn
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
-from tuner.hooks.program import FRESH_SEED_VARIABLE, UNSHARED_VARIABLE
+from tuner.hooks.program import Brief
 from tuner.runtime.command import arguments
+from tuner.runtime.command.brief import brief_of
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment
 from tuner.runtime.secrets import Masker
@@ -24,6 +25,7 @@ class Invocation:
     trial_dir: Path
     output_file: Path | None
     """The program writes its reports to this file. It is None if the program prints them."""
+    brief: Brief
     digest: str = ""
     """It stands for the trial's config and seed."""
     own_variables: dict[str, str] = field(default_factory=dict)
@@ -73,12 +75,10 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
         words += flags.overrides({"hydra.run.dir": str(trial_dir)}, [], is_forced=False)
     swept = config if job.config_text is None else {key: dotted.get(config, key) for key in assignment.params}
     hidden = {"WANDB_SWEEP_PARAM_PATH": _write_for_wandb(_without_secrets(swept, job.masker), private)}
-    if spec.search.storage:
-        hidden[UNSHARED_VARIABLE] = "1"
-    if has_fresh_seed:
-        hidden[FRESH_SEED_VARIABLE] = str(seed)
+    own_folder = dotted.get(config, keys.folder, None) if keys else None
+    brief = brief_of(job, trial_dir, private, seed if has_fresh_seed else None, own_folder)
     report_file = Path(arguments.fill(output_file, values)) if output_file else None
-    return Invocation(words, variables, trial_dir, report_file, digest, hidden)
+    return Invocation(words, variables, trial_dir, report_file, brief, digest, hidden)
 
 
 def _without_secrets(values: dict[str, Any], masker: Masker) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 from tuner import session
+from tuner.hooks.hub import git_variables
 from tuner.log_parsing.epochs import KnownFormat
 from tuner.log_parsing.parser import LogParser
 from tuner.runtime.command import arguments
@@ -26,6 +27,11 @@ from tuner.runtime.reaper import GRACE_SECONDS
 
 _STDERR_BYTES = 2000
 _PIPE_BYTES = 2**18
+_NO_PYTHON = (
+    "The program is not Python, so it writes wherever it does on its own. "
+    "Give it ${trial_dir} for its output, or trials replace your files and each other's."
+)
+_READS_SECONDS = 1  # between two lists of the files that it has read
 _GATHER_SECONDS = 0.002  # a reader that waits at the pipe makes each small write of the program wake it
 
 
@@ -60,9 +66,9 @@ def run_program(
         continuation.begin(epochs)
     try:
         run()
-    except CannotGoOn:
+    except CannotGoOn as refusal:
         trial.say("It does not go on from what it left, so it starts over in an empty folder.")
-        continuation.start_over()
+        continuation.start_over(difference=refusal.difference)
         run()
 
 
@@ -86,7 +92,7 @@ class _Program:
 
     def run(self, invocation: Invocation) -> None:
         environment = os.environ | {"PATH": arguments.search_path(), "PYTHONUNBUFFERED": "1"} | invocation.variables
-        environment |= invocation.own_variables
+        environment |= invocation.own_variables | git_variables(environment)
         environment |= self._sources.variables(environment) | {session.SOCKET_VARIABLE: self._server.getsockname()}
         environment[session.TRIAL_DIR_VARIABLE] = str(invocation.trial_dir)
         process = subprocess.Popen(
@@ -106,15 +112,22 @@ class _Program:
                 self._follow(process)
             finally:
                 self._end_group(process)
+                self._trial.has_read(*self._sources.new_reads())
+        if not self._sources.has_run_python:
+            self._trial.note("no Python", _NO_PYTHON)
         if process.returncode >= 0:  # a signal is no refusal of the folder
             self._continuation.check_ending(process.returncode > 0, self._job.spec.max_epochs)
         if process.returncode:
             raise CommandError(process.returncode, self._job.masker.mask(self._stderr_end).decode(errors="replace"))
 
     def _follow(self, process: subprocess.Popen[bytes]) -> None:
+        reads_due = time.monotonic() + _READS_SECONDS
         while process.poll() is None:
             if self._trial.stopped.is_set():
                 raise session.TrialStopped
+            if time.monotonic() > reads_due:
+                self._trial.has_read(*self._sources.new_reads())
+                reads_due = time.monotonic() + _READS_SECONDS
             size = self._pump(timeout=0.1)
             if 0 < size < _PIPE_BYTES // 8:
                 time.sleep(_GATHER_SECONDS)
@@ -148,8 +161,6 @@ class _Program:
     def _answer(self) -> None:
         with self._server.accept()[0] as connection, connection.makefile("rb") as stream:
             question = json.loads(stream.readline() or "{}")
-            if "moved" in question:
-                self._sources.follow_move(*map(Path, question["moved"]))
             answer = self._reports.answer(question)
             with contextlib.suppress(ConnectionError):  # it has died meanwhile
                 connection.sendall(json.dumps(answer).encode() + b"\n")

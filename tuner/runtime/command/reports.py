@@ -5,10 +5,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pydantic
+
 from tuner.curves import find_key
 from tuner.log_parsing.line import Line, MatchRank, Position, is_marked_held_out, matches
-from tuner.runtime.command.continuation import Continuation, ProgramSession
+from tuner.record.events import Origin
+from tuner.record.setup import Setup
+from tuner.runtime.command.continuation import CannotGoOn, Continuation, ProgramSession
 from tuner.space.spec import Spec
+
+_SETUP = pydantic.TypeAdapter(Setup)
+
+
+class Refused(Exception):
+    """A hook has found that the program cannot be ranked as it is."""
 
 
 class Reports:
@@ -53,9 +63,11 @@ class Reports:
             self._has_read_an_epoch = self._has_read_in_training = True
         self._send(metrics, None, position)
 
-    def _send(self, metrics: dict[str, float], checkpoint: Path | None, position: Position | None) -> None:
+    def _send(
+        self, metrics: dict[str, float], checkpoint: Path | None, position: Position | None, origin: Origin = "own"
+    ) -> None:
         if key := find_key(self._spec.metric, metrics):
-            self._continuation.report(metrics, checkpoint, position, metrics[key])
+            self._continuation.report(metrics, checkpoint, position, metrics[key], origin)
         else:
             self._trial.report(metrics, checkpoint)
 
@@ -65,15 +77,19 @@ class Reports:
         """Answer a call of `tuner.report` or its neighbours, or a question of `hooks/program.py`."""
         match question:
             case {"metrics": metrics, "checkpoint": checkpoint}:
-                self._report_own(metrics, checkpoint and Path(checkpoint))
+                self._report_own(metrics, checkpoint and Path(checkpoint), question.get("origin", "own"))
             case {"last_checkpoint": _}:
                 return str(self._trial.last_checkpoint() or "")
             case {"drafts_folder": _}:
                 return str(self._trial.drafts_folder() or "")
             case {"note": [kind, text]}:
                 self._trial.note(kind, text)
-            case {"cannot_resume": _}:
-                self._trial.refuse_to_resume()
+            case {"setup": fields}:
+                self._trial.set_up(_SETUP.validate_python(fields | {"follows_a_score": self._hooks_key is not None}))
+            case {"refuse": reason}:
+                raise Refused(reason)
+            case {"start_over": difference}:
+                raise CannotGoOn(difference)
             case {"training_begins": _}:
                 self._has_read_in_training = False
             case {"hold": True} if self.reads_output and not self._has_read_in_training:
@@ -81,7 +97,7 @@ class Reports:
             case {"hold": False}:
                 self.release()
             case {"offer": scores}:
-                return self._accepts(scores)
+                return self._spec.goal.cost(scores[str(self._hooks_key)]) if self._accepts(scores) else None
         return True
 
     def _accepts(self, scores: dict[str, float]) -> bool:
@@ -96,7 +112,7 @@ class Reports:
         self._stop_reading()
         return True
 
-    def _report_own(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
+    def _report_own(self, metrics: dict[str, float], checkpoint: Path | None, origin: Origin) -> None:
         metric = self._spec.metric
         if self._hooks_key in metrics and find_key(metric, metrics) != self._hooks_key:
             if not find_key(metric, [self._hooks_key]):
@@ -106,7 +122,7 @@ class Reports:
             metrics = metrics | {metric: metrics[self._hooks_key]}
         if self.reads_output and find_key(metric, metrics):
             self._stop_reading()
-        self._send(metrics, checkpoint, Line("", metrics).position)
+        self._send(metrics, checkpoint, Line("", metrics).position, origin)
 
     def _stop_reading(self) -> None:
         self.reads_output = False

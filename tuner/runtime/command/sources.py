@@ -1,18 +1,21 @@
 """This module reads every source in which a running program's metrics may turn up, each as often as it is worth."""
 
 import collections
+import dataclasses
+import json
 import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
 import tuner.hooks
-from tuner.hooks import program
+from tuner.hooks import files, loggers, program
+from tuner.hooks.overlay import Overlay
 from tuner.log_parsing.line import words_for
 from tuner.log_parsing.logged import TENSORBOARD, EventFiles, HookFile
 from tuner.log_parsing.parser import LogParser
 from tuner.runtime.command.invocation import Invocation
-from tuner.space.spec import OutputSettings, Spec
+from tuner.space.spec import Spec
 
 _HOOKS = Path(tuner.hooks.__file__).parent / "startup"
 _POLL_SECONDS = 0.1
@@ -24,34 +27,40 @@ class Sources:
     def __init__(self, spec: Spec, invocation: Invocation, parser: LogParser, private: Path) -> None:
         self.parser = parser
         self._words = [word for name in (spec.metric, *spec.side_metrics) for word in words_for(name)]
-        self._tails = [Tail(invocation.output_file)] if invocation.output_file else []
-        # Whoever sets `output` has said where the reports are.
-        self._hook_file = HookFile(private / "logged") if spec.output == OutputSettings() else None
+        self._invocation = invocation
+        self._tail = Tail(self._output_file()) if invocation.output_file else None
+        self._brief_file = private / "brief.json"
+        self._brief_file.write_text(json.dumps(dataclasses.asdict(invocation.brief)))
+        self._hook_file = HookFile(private / loggers.JOURNAL) if invocation.brief.reports else None
+        self._reads = Tail(private / files.READS_JOURNAL)
+        self._part_of_a_line = b""
         self._event_files = EventFiles(invocation.trial_dir)
         collections.deque(self._event_files.read(), maxlen=0)  # skip an earlier attempt's
-        self._max_epochs = spec.max_epochs
         self._polled_at = self._walked_at = time.monotonic()
 
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """Return the environment variables that have Python run our `sitecustomize` as it starts."""
         paths = os.pathsep.join(filter(None, [str(_HOOKS), environment.get("PYTHONPATH")]))
-        return {
-            "PYTHONPATH": paths,
-            program.LOGGED_VARIABLE: str(self._hook_file.path) if self._hook_file else "",
-            program.REPORTS_VARIABLE: "1" if self._hook_file else "",
-            program.MAX_EPOCHS_VARIABLE: str(self._max_epochs),
-        }
+        return {"PYTHONPATH": paths, program.BRIEF_VARIABLE: str(self._brief_file)}
 
-    def follow_move(self, asked: Path, own: Path) -> None:
-        """Read `output.file` in the trial's own folder too, if it lies in the one that a hook has replaced."""
-        if len(self._tails) != 1:
-            return
-        path = self._tails[0].path.resolve()
-        if path.is_relative_to(asked) and not path.is_relative_to(own):
-            self._tails.append(Tail(own / path.relative_to(asked)))
+    def _output_file(self) -> Path:
+        """Return where `output.file` lies for this trial, which may have a version of its own."""
+        brief = self._invocation.brief
+        view = Overlay(brief.project, str(self._invocation.trial_dir), brief.began)
+        return Path(view.find(os.path.realpath(str(self._invocation.output_file))))
+
+    @property
+    def has_run_python(self) -> bool:
+        return self._reads.path.exists()
+
+    def new_reads(self) -> tuple[list[str], list[str]]:
+        """Return the files and the patterns that the program's hook has listed since the last call."""
+        *lines, self._part_of_a_line = b"".join([self._part_of_a_line, *self._reads.read()]).split(b"\n")
+        rows = [json.loads(line) for line in lines]
+        return [path for kind, path in rows if kind == "file"], [path for kind, path in rows if kind == "pattern"]
 
     def on_output(self, stream: int, data: bytes) -> None:
-        if not self._tails:
+        if not self._tail:
             self.parser.feed_output(stream, data)
 
     def poll(self, is_last: bool = False) -> None:
@@ -59,9 +68,10 @@ class Sources:
         if now < self._polled_at + _POLL_SECONDS and not is_last:
             return
         self._polled_at = now
-        for tail in self._tails:
-            for data in tail.read():
-                self.parser.feed_output(tail, data)
+        if self._tail:
+            self._tail.path = self._output_file()
+            for data in self._tail.read():
+                self.parser.feed_output(self._tail, data)
         if self._hook_file is None:
             return
         self.parser.feed_entries(self._hook_file.read(self._words))
@@ -104,7 +114,7 @@ class Tail:
         self._size = len(data)
         self._modified_at = status.st_mtime_ns
         if data == self._seen:
-            pieces = []
+            pieces = [b"", data] if self._is_earlier else []
         elif data.startswith(self._seen):
             pieces = [data[len(self._seen) :]]
         elif self._seen.startswith(data) and not self._is_earlier:  # caught while the same lines are written again

@@ -12,6 +12,8 @@ from tuner.errors import InputError, StorageError, TunerError, first_line
 from tuner.record.comparable import refusal_of_changes
 from tuner.record.events import Changed
 from tuner.record.folder import RunFolder
+from tuner.record.inputs import Inputs
+from tuner.record.setup import Setup
 from tuner.record.trial import Trial
 from tuner.runtime import ray_private
 from tuner.runtime.driver import resources
@@ -29,6 +31,8 @@ from tuner.runtime.protocol import (
     KeepAlive,
     Killed,
     Note,
+    Question,
+    Read,
     Report,
     Returned,
     Rewind,
@@ -54,7 +58,7 @@ class Engine:
         dashboard: Dashboard,
         watchdog: Watchdog,
         tick: Callable[[], None],
-        changed_inputs: Callable[[], list[str]],
+        inputs: Inputs,
         explain: Callable[[str], None] | None,
     ) -> None:
         """`explain` is told each decision, and each traceback. `tick` may end trials, and change the spec."""
@@ -64,7 +68,7 @@ class Engine:
         self.capacity = Capacity(job)
         self._run = run
         self._tick = tick
-        self._changed_inputs = changed_inputs
+        self._inputs = inputs
         self._explain = explain
         self._shared_folders = SharedFolders()
         self._dashboard = dashboard
@@ -87,7 +91,7 @@ class Engine:
 
     def _is_held_back(self, is_idle: bool) -> bool:
         """No trial starts on other code or data than the earlier ones had. Those that run may end."""
-        changed = self._changed_inputs()
+        changed = self._inputs.changed_meanwhile()
         if changed and not is_idle:
             self.search.note("changed", f"{changed[0]} has changed, so no new trial starts unless that is undone.")
         elif changed and self.search.has_work():
@@ -109,6 +113,8 @@ class Engine:
         self._log(slot.trial, update.output)
         if isinstance(update.message, Note):
             self.search.note(update.message.kind, self.job.masker.mask(update.message.text))
+        elif isinstance(update.message, Read):
+            self._inputs.add(update.message.files, update.message.patterns)
         elif slot.phase is Phase.TRAINING and not isinstance(update.message, KeepAlive):
             self._answer(slot, update.message)
         if slot.phase is Phase.LEAVING and update.needs_replacing:
@@ -124,7 +130,7 @@ class Engine:
             self._shared_folders.end(slot.trial)
         return slot
 
-    def _answer(self, slot: Slot, message: Report | Rewind | Exit) -> None:
+    def _answer(self, slot: Slot, message: Question | Exit) -> None:
         trial = slot.trial
         epochs_before = (trial.epochs, trial.epochs_spent)
         self._leave_out_sleep()
@@ -134,6 +140,8 @@ class Engine:
             slot.unrecorded.update(filter(None, [message.checkpoint]))
             if message.folder and self._shared_folders.is_shared(trial, message.folder):
                 self._take_turns(message.folder)
+        if trial.has_ended and slot.phase is not Phase.KILLED:  # by what another trial has shown
+            self._kill(slot)
         if slot.phase is Phase.KILLED:
             return
         decision = self._decide(slot, message)
@@ -170,13 +178,17 @@ class Engine:
             self.job.store.delete(name)
         slot.unrecorded = waiting
 
-    def _decide(self, slot: Slot, message: Report | Rewind | Exit) -> Decision:
+    def _decide(self, slot: Slot, message: Question | Exit) -> Decision:
         trial = slot.trial
         match message:
+            case Setup():
+                if changed := self.search.changes_in(trial, message):
+                    raise InputError(refusal_of_changes(self._run.path, changed))
+                return self.search.set_up(trial, message)
             case Report(metrics, checkpoint, can_resume):
-                return self.search.report(trial, metrics, checkpoint, can_resume, message.torch_seed)
-            case Rewind(epoch, is_reread):
-                return self.search.rewind(trial, epoch, is_reread)
+                return self.search.report(trial, metrics, checkpoint, can_resume, message.torch_seed, message.origin)
+            case Rewind(epoch, is_reread, difference):
+                return self.search.rewind(trial, epoch, is_reread, difference)
             case Returned():
                 return self.search.finish(trial)
             case Failed(reason, traceback, cause):

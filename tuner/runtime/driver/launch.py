@@ -14,6 +14,7 @@ from tuner.checkpoints.retention import Retention
 from tuner.checkpoints.store import Store
 from tuner.errors import InputError
 from tuner.record.folder import RunFolder
+from tuner.record.inputs import Inputs
 from tuner.runtime import secrets
 from tuner.runtime.driver import cluster, format_2
 from tuner.runtime.driver.connect import connect
@@ -56,7 +57,7 @@ def launch(
     say: Callable[[str], None],
     tick: Callable[[], None],
     tick_while_scoring: Callable[[], None],
-    changed_inputs: Callable[[], list[str]],
+    inputs: Inputs,
 ) -> None:
     """Run the search on Ray. `say` tells the user a line, and `tick` is called several times a second."""
     job = _job_of(space, run, retention.store)
@@ -78,7 +79,7 @@ def launch(
         if search.has_work():
             shown = Dashboard(run, live_page)
             say_verbosely = say if options.verbose else None
-            engine = Engine(search, job, run, shown, watchdog, on_step, changed_inputs, say_verbosely)
+            engine = Engine(search, job, run, shown, watchdog, on_step, inputs, say_verbosely)
             run_on_tune(engine, connected.private_folder, wind_down=is_borrowed)
         score_at_the_end(job, run, retention.is_stored, watchdog.clock, say, tick_while_scoring)
 
@@ -129,6 +130,7 @@ def _job_of(space: Space, run: RunFolder, store: Store) -> Job:
     if spec.confirm is None and (rounds := run.record.rounds(spec)):  # for the confirmation runs that were cut off
         spec = spec.model_copy(update={"confirm": ConfirmSettings(seed_key=rounds[-1].seed_key)})
     job = Job(spec, space.folder, run.path.absolute(), store, secrets=secrets.values_of(spec.env))
+    job.may_choose_dev_set = not any(trial.format < 4 and trial.reports for trial in run.record.trials)
     job.import_paths = [str(Path(path).absolute()) for path in sys.path]
     if space.config_file:
         job.config_text = space.config_file.text

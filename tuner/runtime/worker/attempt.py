@@ -18,14 +18,19 @@ import traceback
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NoReturn
 
 from tuner import session
 from tuner.curves import find_key
 from tuner.errors import StorageError, is_disk_full
+from tuner.parts import add_parts
+from tuner.record.events import Origin
 from tuner.record.folder import asked_marker
+from tuner.record.setup import Setup
 from tuner.runtime import ray_private
 from tuner.runtime.command.invocation import prepare
 from tuner.runtime.command.program import CommandError, run_program
+from tuner.runtime.command.reports import Refused
 from tuner.runtime.protocol import (
     Assignment,
     Crashed,
@@ -36,6 +41,8 @@ from tuner.runtime.protocol import (
     Killed,
     Message,
     Note,
+    Question,
+    Read,
     Report,
     Returned,
     Rewind,
@@ -49,6 +56,10 @@ from tuner.runtime.worker.tune_session import TuneSession
 _SHARED_MEMORY = re.compile("shm|shared memory|</torch_")  # running out of that is the config's fault, not the disk's
 _OF_A_NETWORK_DISK = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.EHOSTDOWN)
 _MOST_SWALLOWED = 3  # stops. A `finally` block may report once more
+
+
+class _StartedOver(BaseException):
+    """A function's resume has failed its check. `except Exception` lets this pass."""
 
 
 class Attempt:
@@ -70,7 +81,7 @@ class Attempt:
         self._checkpoint_copy = process.scratch / "resumed"
         self._resumes = False
         """It is true if the function asked for its checkpoint before its first report."""
-        self._can_be_paused = True
+        self._programs_seed: int | None = None
         self._first_epoch = assignment.epochs
         """This attempt trains on from that epoch."""
         self._has_reported = False
@@ -128,6 +139,10 @@ class Attempt:
             self.report(session.numbers_in(output), None)
 
     def _ending_of(self, error: BaseException) -> Exit:
+        if isinstance(error, _StartedOver):
+            return Killed("it could not be resumed")
+        if isinstance(error, Refused):
+            return Failed(self._job.masker.mask(str(error)), cause="setup")
         if self.stopped.is_set() or (isinstance(error, SystemExit) and not error.code):
             return Returned()
         if is_disk_full(error) and not _SHARED_MEMORY.search(str(error)):
@@ -185,44 +200,61 @@ class Attempt:
             self.say(f"Note: {text}")
             self.messages.put(Note(kind, text))
 
-    def report(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
+    def set_up(self, setup: Setup) -> None:
+        if setup.training == 0:
+            self._programs_seed = setup.seed
+        self._send(setup)
+
+    def has_read(self, files: list[str], patterns: list[str]) -> None:
+        """Tell the driver of the user's files that the trial depends on. The project's are named from its folder."""
+        project = f"{self._job.folder.resolve()}/"
+        if files or patterns:
+            self.messages.put(Read(*([name.removeprefix(project) for name in names] for names in (files, patterns))))
+
+    def report(self, metrics: dict[str, float], checkpoint: Path | None, origin: Origin = "own") -> None:
         """Send a report to the driver and wait for its answer. Raise `TrialStopped` if the trial is not to go on."""
         self._raise_if_stopped()
         self._has_reported = True
         is_epoch = self._rendezvous is not None and find_key(self._job.spec.metric, metrics) is not None
         if self._rank == 0:
-            self._report_to_driver(metrics, checkpoint)
+            self._report_to_driver(metrics, checkpoint, origin)
         if self._rendezvous and is_epoch and not self._rendezvous.goes_on():
             self.stopped.set()
             self._raise_if_stopped()
 
-    def _report_to_driver(self, metrics: dict[str, float], checkpoint: Path | None) -> None:
-        if self._checkpoint and not self._resumes:  # so it is training from the start
+    def _report_to_driver(self, metrics: dict[str, float], checkpoint: Path | None, origin: Origin) -> None:
+        if self._checkpoint and (self._is_no_start() or not self._resumes):  # so it is training from the start
             self.rewind(0)
+        self.has_read(self._process.new_modules(), [])
         name = folder = None
+        can_resume = self._resumes
         if checkpoint:
+            can_resume &= not (checkpoint / session.NO_RESUME_FILE).exists()
+            if not self._job.sees_run_folder():  # else the driver adds them, with those that are saved later
+                add_parts(self._job.trial_dir(self._trial.name, self._process.scratch), checkpoint)
             name = f"{self._trial.name}-{uuid.uuid4().hex[:8]}"
             folder = None if self._is_its_own(checkpoint) else str(checkpoint.resolve())
             self._job.store.put(checkpoint, name)
         self.say(" ".join(f"{key}={value:.6g}" for key, value in metrics.items()))
-        can_resume = self._resumes and self._can_be_paused
-        self._send(Report(metrics, name, can_resume, folder, self._process.libraries.torch_seed()))
+        seed = self._programs_seed if self._job.spec.command else self._process.libraries.torch_seed()
+        self._send(Report(metrics, name, can_resume, folder, seed, origin))
 
     def _is_its_own(self, folder: Path) -> bool:
         own = (self._job.trial_dir(self._trial.name, self._process.scratch), self._checkpoint_copy)
         return folder.name.startswith(session.DRAFT_PREFIX) or any(folder.is_relative_to(path) for path in own)
 
-    def rewind(self, epoch: int) -> None:
+    def rewind(self, epoch: int, difference: str = "") -> None:
         self._checkpoint = None
         self._first_epoch = epoch
-        self._send(Rewind(epoch))
+        self._send(Rewind(epoch, difference=difference))
 
     def reread(self) -> None:
         self._send(Rewind(self._first_epoch, is_reread=True))
 
-    def refuse_to_resume(self) -> None:
-        self._can_be_paused = False
-        self._resumes &= self._has_reported
+    def start_over(self, difference: str) -> NoReturn:
+        if self._rank == 0:
+            self.rewind(0, difference)
+        raise _StartedOver
 
     def last_checkpoint(self) -> Path | None:
         if not self._has_reported:
@@ -231,12 +263,15 @@ class Attempt:
             return None
         if not self._checkpoint_copy.exists():  # the stored one may be deleted, and must not be changed
             self._job.store.get(self._checkpoint, self._checkpoint_copy)
-        return self._checkpoint_copy
+        return None if self._is_no_start() else self._checkpoint_copy
+
+    def _is_no_start(self) -> bool:
+        return (self._checkpoint_copy / session.NO_RESUME_FILE).exists()
 
     def drafts_folder(self) -> Path:
         return self._job.store.drafts_folder() or self._process.scratch
 
-    def _send(self, message: Report | Rewind) -> None:
+    def _send(self, message: Question) -> None:
         self._raise_if_stopped()
         self.messages.put(message)
         self._go_on.acquire()

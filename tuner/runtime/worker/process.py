@@ -8,11 +8,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 import psutil
 from ray import cloudpickle
 
 from tuner.log_parsing.epochs import KnownFormat
+from tuner.record.sources import is_library
 from tuner.runtime import reaper
 from tuner.runtime.environment import temp_root
 from tuner.runtime.function import Function, hide_arguments, load
@@ -51,6 +53,7 @@ class WorkerProcess:
         self._needs_replacing = False
         self.libraries = Libraries(job.spec.resources.threads)
         self.known_format = KnownFormat()
+        self._modules = set(sys.modules)
         self._function: Function | None = None
         self._load_error: BaseException | None = None
         output = self.scratch / "import.log"
@@ -78,6 +81,19 @@ class WorkerProcess:
         if self._load_error:
             raise self._load_error
         return self._function
+
+    def new_modules(self) -> list[str]:
+        """Return the files of the user's modules that a function has imported since the last call."""
+        if self.job.spec.task or len(sys.modules) == len(self._modules):
+            return []
+        modules = sys.modules.copy()
+        new = [
+            vars(module).get("__file__")
+            for name, module in modules.items()
+            if name not in self._modules and isinstance(module, ModuleType)
+        ]
+        self._modules = set(modules)
+        return [os.path.realpath(file) for file in new if file and file.endswith(".py") and not is_library(file)]
 
     def mark_for_replacement(self) -> None:
         self._needs_replacing = True

@@ -13,7 +13,7 @@ from tuner.curves import find_key
 from tuner.errors import is_disk_full
 from tuner.runtime import dashboard_logs
 from tuner.runtime.job import Job
-from tuner.runtime.protocol import Assignment, DiskFull, KeepAlive, Killed, Message, Report, Rewind, Stop, Update
+from tuner.runtime.protocol import Assignment, DiskFull, KeepAlive, Killed, Message, Question, Report, Stop, Update
 from tuner.runtime.reaper import GRACE_SECONDS
 from tuner.runtime.secrets import OVERLAP_BYTES, Masker
 from tuner.runtime.worker.attempt import Attempt
@@ -62,7 +62,7 @@ class Worker(tune.Trainable):
         elif self._awaits_answer:  # a Stop would have come before this step
             self._attempt.go_on()
         message = self._next_message()
-        self._awaits_answer = isinstance(message, Report | Rewind)
+        self._awaits_answer = isinstance(message, Question)
         self._watch_the_gpu(message)
         output = self._log.new_output()
         if output:

@@ -21,6 +21,7 @@ from tuner.trainers import axolotl, deepspeed, huggingface, joeynmt
 from tuner.trainers.config_files import frontend_of
 from tuner.trainers.dialects import recognize
 from tuner.trainers.export import frontends
+from tuner.trainers.export.ending import to_end_with_the_best
 from tuner.trainers.export.rescale import rescaled
 from tuner.trainers.export.values import passed_on, translated_values
 from tuner.trainers.recipe import Recipe
@@ -120,14 +121,12 @@ def export(
         values = frontends.in_its_names(frontend, values, removals)
         if not is_same_trainer:
             values |= frontends.lora_values(frontend, own_file.data, config, bool(spec.task))
-    winner = run.record.trials[best.trial]
-    last = winner.reports[-1][spec.metric]
-    if is_same_trainer and spec.command and last != best.value and not config.get("load_best_model_at_end"):
-        values |= frontends.to_keep_the_best(spec, config)
-        notes.append(
-            f"The winner had {spec.metric} {best.value:.4g} at evaluation {best.epoch} and {last:.4g} at its end, "
-            "so the run is set to keep its best model."
-        )
+    if is_same_trainer and spec.command:
+        values |= to_end_with_the_best(spec, run.record.trials[best.trial], config, notes)
+    elif spec.command and frontend_of(config) and not into:
+        ending = to_end_with_the_best(spec, run.record.trials[best.trial], config, notes)
+        values |= ending
+        config = {key: value for key, value in (config | ending).items() if key not in ending or value is not None}
     if devices and not uses_devices:
         notes.append("--devices changes nothing here: the batch size is given as the search had it.")
     if own_file:

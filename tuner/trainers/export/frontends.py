@@ -4,13 +4,11 @@ from typing import Any
 
 from tuner.errors import InputError
 from tuner.space.document import validate
-from tuner.space.spec import Spec
 from tuner.trainers.config_files import frontend_of
-from tuner.trainers.frontend import Config, Frontend, eval_strategy
+from tuner.trainers.frontend import Config, Frontend
 from tuner.training.config import Lora
 
 _EPOCHS = 3  # the Trainer's default
-_LOGGING_STEPS = 500  # the Trainer's default, at which it evaluates too
 
 
 def in_its_names(frontend: Frontend, values: dict[str, Any], removals: list[str]) -> dict[str, Any]:
@@ -32,21 +30,6 @@ def from_another(source: Frontend, config: Config, into: Config, values: dict[st
     if (config.get("max_steps") or -1) > 0:
         return kept | {"max_steps": config["max_steps"]}
     return kept | {"max_steps": None, "num_train_epochs": config.get("num_train_epochs", _EPOCHS)}
-
-
-def to_keep_the_best(spec: Spec, config: Config) -> dict[str, Any]:
-    """Return the settings by which a run evaluates as a trial did, and ends with the model of its best evaluation."""
-    values = dict(spec.only_in_trials)
-    as_in_trials = {**config, **values}
-    values["save_strategy"] = eval_strategy(as_in_trials) or "steps"
-    if values["save_strategy"] == "steps":
-        values["save_steps"] = as_in_trials.get("eval_steps") or as_in_trials.get("logging_steps") or _LOGGING_STEPS
-    return values | {
-        "saves_per_epoch": None,
-        "load_best_model_at_end": True,
-        "metric_for_best_model": spec.metric.replace("perplexity", "loss"),  # the Trainer itself has no perplexity
-        "greater_is_better": spec.goal.mode == "max",
-    }
 
 
 def lora_values(frontend: Frontend, into: Config, config: Config, is_built_in: bool) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tuner.curves import lookup, plain_name
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.conclusion import describe_metric_loss_divergence
+from tuner.search.conclusion import describe_metric_loss_divergence, length_key
 from tuner.search.forecast.encoding import ParamEncoder
 from tuner.search.forecast.rungs import Rungs
 from tuner.space.params import is_number
@@ -100,7 +100,8 @@ def _clipping(run: RunFolder, winner: Trial) -> Iterator[str]:
 
 def _still_improving(run: RunFolder, winner: Trial) -> Iterator[str]:
     if winner.state == "completed" and winner.best_epoch == winner.epochs > 1:
-        yield "The winner was still improving at its last epoch. A longer run (max_epochs) may do better."
+        key = length_key(run.spec, winner)
+        yield f"The winner was still improving at its last epoch. A longer run ({key}) may do better."
 
 
 def _disagreement(run: RunFolder, winner: Trial) -> Iterator[str]:

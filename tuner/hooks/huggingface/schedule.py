@@ -1,0 +1,111 @@
+"""When a trial evaluates: wherever the user's own run does, and where `only_in_trials` adds an evaluation."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+from .. import program
+from . import arguments
+
+_DEFAULTS = {"eval_delay": 0, "save_strategy": "steps", "save_steps": 500}
+
+
+class Schedule:
+    def __init__(self, args: Any) -> None:
+        """Give the Trainer back the user's own schedule, if `only_in_trials` has replaced it."""
+        self.added_every: int | None = None
+        """The updates between two evaluations of ours."""
+        self.count: int | None = None
+        """All the evaluations of a whole training."""
+        self._asked = _asked_for(args) if program.may_report() else None
+        self._total = 0
+        if self._asked:
+            _restore_own(args)
+
+    def plan(self, args: Any, state: Any, loader: Any) -> None:
+        self._total = total = state.max_steps
+        a_pass = math.ceil(len(loader) / args.gradient_accumulation_steps) if _has_length(loader) else total
+        strategy = arguments.eval_strategy(args)
+        own: set[int] = set()
+        if strategy != "no":
+            own = _every(a_pass if strategy == "epoch" else _updates(args.eval_steps, total), total)
+        epochs = program.brief().max_epochs
+        if self._asked and len(own) < epochs:
+            self.added_every = a_pass if self._asked == "epoch" else _updates(self._asked, total)
+            is_a_share = self._asked != "epoch" and math.isclose(self._asked * epochs, 1)
+            if is_a_share and len(_every(self.added_every, total)) < epochs:
+                self.added_every = max(1, total // epochs)
+            own |= _every(self.added_every, total)
+        self.count = len(own)
+
+    def adds_one_at(self, step: int) -> bool:
+        return self.added_every is not None and (step % self.added_every == 0 or step == self._total)
+
+    def ends_an_epoch(self, step: int, epochs: int) -> bool:
+        """Whether the evaluation at this step completes the epoch after `epochs`.
+
+        Where a training has more evaluations than `max_epochs`, several make one epoch, and the best stands for them.
+        """
+        most = program.brief().max_epochs
+        return (self.count or 0) <= most or step * most >= (epochs + 1) * self._total
+
+
+def _every(interval: int, total: int) -> set[int]:
+    return {*range(interval, total, interval), total}
+
+
+def _updates(eval_steps: float, total: int) -> int:
+    return max(1, int(eval_steps) if eval_steps >= 1 else math.ceil(eval_steps * total))
+
+
+def _has_length(loader: Any) -> bool:
+    try:
+        return len(loader) > 0
+    except TypeError:
+        return False
+
+
+def _asked_for(args: Any) -> Any:
+    """Return the `eval_steps` of `only_in_trials`, or its `epoch`, if that has reached the Trainer."""
+    given = program.brief().only_in_trials
+    strategy = arguments.eval_strategy(args)
+    if strategy == "steps" and given.get("eval_steps") == args.eval_steps:
+        return args.eval_steps
+    is_by_epoch = "epoch" in (given.get("eval_strategy"), given.get("evaluation_strategy"))
+    return "epoch" if strategy == "epoch" and is_by_epoch else None
+
+
+def _restore_own(args: Any) -> None:
+    brief = program.brief()
+    own: dict[str, Any] = _DEFAULTS | {"eval_steps": args.logging_steps} | brief.own_schedule
+    arguments.set_eval_strategy(args, own["eval_strategy"])
+    args.eval_steps = own["eval_steps"]
+    for key in _DEFAULTS.keys() & brief.only_in_trials.keys():
+        setattr(args, key, type(args.save_strategy)(own[key] or "no") if key == "save_strategy" else own[key])
+
+
+class Draws:
+    """Whether an evaluation would change the training, by taking random numbers that the training would have had."""
+
+    def __init__(self, args: Any, has_drawn: bool) -> None:
+        self._torch = sys.modules["torch"]
+        self._is_watched = args.device.type == "cpu"  # a GPU has a generator of its own, and repeats no run exactly
+        self.matter = has_drawn or (self._is_watched and args.dataloader_num_workers > 0)
+        self._expected: Any = None
+
+    def begin_pass(self) -> None:
+        """Expect the one draw that a loader makes as it starts."""
+        generator = self._torch.Generator()
+        generator.set_state(self._torch.get_rng_state())
+        self._torch.empty((), dtype=self._torch.int64).random_(generator=generator)
+        self._expected = generator.get_state()
+
+    def expect_none(self) -> None:
+        self._expected = self._torch.get_rng_state()
+
+    def check(self) -> None:
+        if self._is_watched and not self.matter and self._expected is not None:
+            self.matter = not self._torch.equal(self._expected, self._torch.get_rng_state())
+        self.expect_none()

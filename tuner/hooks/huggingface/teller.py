@@ -1,0 +1,106 @@
+"""The callback that tells the search what a Trainer really trains with, before its first update."""
+
+from __future__ import annotations
+
+import enum
+import re
+from typing import Any
+
+from .. import program, setup, splits
+from .schedule import Schedule
+from .sets import DevSets
+
+# Each of the Trainer's parts reads these arguments, unless the program has made that part itself.
+_READ_BY = {"lr_scheduler": re.compile("warmup|scheduler"), "optimizer": re.compile("adam_|optim")}
+_SYNONYMS = {
+    "epochs": "num_train_epochs",
+    "num_epochs": "num_train_epochs",
+    "batch_size": "per_device_train_batch_size",
+}
+_OF_THE_LENGTH = re.compile("epochs|max_steps|batch")
+
+
+class Teller:
+    def __init__(self, trainer: Any, number: int, schedule: Schedule, dev_sets: DevSets) -> None:
+        """`number` counts the program's trainings before this one."""
+        self._trainer = trainer
+        self._number = number
+        self._schedule = schedule
+        self._dev_sets = dev_sets
+        self._own_parts = [part for part in _READ_BY if _is_the_programs(trainer, part)]
+        self._setup: dict[str, Any] = {}
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
+        self._schedule.plan(args, state, train_dataloader)
+        if self._number == 0:
+            program.begin_training()
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if not self._setup and args.process_index == 0:
+            self._setup = self._describe(args, state)
+            self.tell()
+
+    def tell(self) -> None:
+        """Send the setup, with the dev set as far as it is known."""
+        if self._setup:
+            sets = {"train": self._dev_sets.found["train"], "dev": self._dev_sets.fingerprints}
+            program.tell_setup(self._setup | sets)
+
+    def _describe(self, args: Any, state: Any) -> dict[str, Any]:
+        trainer = self._trainer
+        schedule = f"{_plain(args.lr_scheduler_type)}, warmup {args.get_warmup_steps(state.max_steps)}"
+        searched = program.brief().searched
+        scorers = (args, trainer.data_collator)
+        return {
+            "training": self._number,
+            "versions": setup.versions_of(trainer),
+            "rates": setup.rates_of([trainer.optimizer]),
+            "schedule": type(trainer.lr_scheduler).__name__ if "lr_scheduler" in self._own_parts else schedule,
+            "updates": state.max_steps,
+            "first_update": state.global_step,
+            "batch": self._batch(),
+            "ranks": args.world_size,
+            "seed": setup.torch_seed(),
+            "values": {key: places for key, name in searched.items() if (places := self._places_of(name))},
+            "loss_keys": [
+                key
+                for key, name in searched.items()
+                if name in setup.LOSS_SETTINGS and any(hasattr(scorer, name) for scorer in scorers)
+            ],
+            "epochs": self._schedule.count if program.may_report() else None,
+            "added_every": self._schedule.added_every,
+            "dev_split": splits.chosen_split,
+        }
+
+    def _batch(self) -> int:
+        args = self._trainer.args
+        return self._trainer._train_batch_size * args.gradient_accumulation_steps * args.world_size
+
+    def _places_of(self, name: str) -> list[Any]:
+        """Return what the Trainer has wherever a setting of this name would show, or nothing if it may show nowhere."""
+        trainer = self._trainer
+        if any(_READ_BY[part].search(name) for part in self._own_parts):
+            return []
+        in_the_optimizer = setup.places_of(name, [trainer.optimizer], [trainer.lr_scheduler])
+        if name == "learning_rate":
+            return in_the_optimizer
+        name = _SYNONYMS.get(name, name)
+        if not hasattr(trainer.args, name):
+            return []
+        updates = trainer.state.max_steps
+        effects = [updates] if _OF_THE_LENGTH.search(name) else []
+        effects += [trainer.args.get_warmup_steps(updates)] if "warmup" in name else []
+        effects += [self._batch()] if "batch" in name else []
+        return [_plain(getattr(trainer.args, name)), *in_the_optimizer, *effects]
+
+
+def _is_the_programs(trainer: Any, part: str) -> bool:
+    makers = (f"create_{part.removeprefix('lr_')}", "create_optimizer_and_scheduler")
+    has_a_maker = any(not getattr(trainer, maker).__module__.startswith("transformers.") for maker in makers)
+    is_given = getattr(trainer, part) is not None or getattr(trainer, f"{part}_cls_and_kwargs", None)
+    return bool(is_given) or has_a_maker or trainer.is_deepspeed_enabled
+
+
+def _plain(value: Any) -> Any:
+    value = value.value if isinstance(value, enum.Enum) else value
+    return value if value is None or isinstance(value, (int, float, str)) else str(value)

@@ -1,0 +1,1 @@
+"""Make a trial of a Lightning `Trainer`, through `tuner.lightning.ReportCallback` or through the hook."""

@@ -1,0 +1,51 @@
+"""Write the `Brief` that tells the hooks inside a program what their trial is."""
+
+import collections
+import os
+from pathlib import Path
+
+from tuner.hooks.program import Brief
+from tuner.rates import sets_the_rate
+from tuner.runtime.job import Job
+from tuner.space import dotted
+from tuner.space.spec import OutputSettings, Spec
+from tuner.trainers.config_files import own_keys, own_schedule
+
+
+def brief_of(job: Job, trial_dir: Path, scratch: Path, fresh_seed: int | None, own_folder: str | None) -> Brief:
+    """`own_folder` is the trial's folder that has replaced the output folder of the user's config, if one has."""
+    spec = job.spec
+    keys = own_keys(spec.config)
+    asked = dotted.get(spec.config, keys.folder, None) if keys else None
+    outputs = {}
+    if own_folder and isinstance(asked, str) and "${" not in asked:
+        outputs[str(job.folder / os.path.expanduser(asked))] = own_folder
+    names_a_split = "dataset_test_split" in {*spec.config, *spec.only_in_trials}
+    return Brief(
+        project=str(job.folder),
+        run_folder=str(job.run_path if job.sees_run_folder() else trial_dir.parent),
+        scratch=str(scratch),
+        began=job.began,
+        outputs=outputs,
+        max_epochs=spec.max_epochs,
+        metrics=[spec.metric, *spec.side_metrics],
+        searched=_names_in_a_trainer(spec),
+        only_in_trials=spec.only_in_trials,
+        own_schedule=own_schedule(spec.config),
+        fresh_seed=fresh_seed,
+        reports=spec.output == OutputSettings(),  # whoever sets `output` has said where the reports are
+        may_hold_out=job.may_choose_dev_set,
+        may_choose_split=job.may_choose_dev_set and not names_a_split,
+        shares_run_folder=not spec.search.storage,
+    )
+
+
+def _names_in_a_trainer(spec: Spec) -> dict[str, str]:
+    """Name each searched key as a trainer would. Of two keys with one name, as two models' rates, neither is named."""
+    names = {key: _name_of(key) for key in (*dotted.flatten(spec.config), *spec.space)}
+    counts = collections.Counter(names.values())
+    return {key: names[key] for key in spec.space if counts[names[key]] == 1}
+
+
+def _name_of(key: str) -> str:
+    return "learning_rate" if sets_the_rate(key) else key.rpartition(".")[2].replace("-", "_")
