@@ -15,7 +15,7 @@ from tuner.errors import OLDEST
 # Lowest first. A part imports from itself and from lower layers, never sideways.
 LAYERS = [
     {"errors", "rates", "result", "session"},
-    {"files", "lock", "curves", "fingerprints", "hooks"},
+    {"files", "lock", "curves", "fingerprints", "masking", "hooks"},
     {"space", "published"},
     {"record", "training"},
     {"search"},

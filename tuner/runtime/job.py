@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from tuner.checkpoints.store import Store
+from tuner.masking import Masker
 from tuner.record.folder import RUN_FILE, TRIAL_FILES
-from tuner.runtime.secrets import Masker
 from tuner.space.spec import Spec
 
 _FILE_BYTES = 20 * 2**20

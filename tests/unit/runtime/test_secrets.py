@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers.searches import write_project
 from tests.helpers.spaces import SECRETS
-from tuner.runtime.secrets import Masker
+from tuner.masking import Masker
 from tuner.runtime.worker.trainable import TrialLog
 
 WAYS = {

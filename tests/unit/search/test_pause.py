@@ -7,9 +7,9 @@ import pytest
 
 from tests.helpers.folders import begin
 from tests.helpers.searches import feed, search_of
+from tuner.masking import Masker
 from tuner.record.events import TrialId
 from tuner.runtime.protocol import Assignment
-from tuner.runtime.secrets import Masker
 from tuner.runtime.worker.attempt import Attempt
 from tuner.search.outcome import summarize
 from tuner.search.pruners.base import Action

@@ -9,10 +9,10 @@ from typing import Any
 import yaml
 
 from tuner.hooks.program import FRESH_SEED_VARIABLE, UNSHARED_VARIABLE
+from tuner.masking import Masker
 from tuner.runtime.command import arguments
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment
-from tuner.runtime.secrets import Masker
 from tuner.space import dotted, edit, flags, yaml_io
 from tuner.trainers.config_files import own_keys
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import SettingError
+from tuner.masking import Masker
 from tuner.runtime import function, secrets
 from tuner.runtime.command import arguments
 from tuner.space import chosen, dotted
@@ -76,7 +77,7 @@ def check_inputs(
         with contextlib.chdir(folder):
             return _check_task(spec)
     elif spec.train and not has_function:
-        function.check(spec.train, folder, secrets.Masker(secrets.values_of(spec.env)).mask, preload)
+        function.check(spec.train, folder, Masker(secrets.values_of(spec.env)).mask, preload)
     return []
 
 

@@ -11,11 +11,11 @@ from ray import tune
 
 from tuner.curves import find_key
 from tuner.errors import is_disk_full
+from tuner.masking import OVERLAP_BYTES, Masker
 from tuner.runtime import dashboard_logs
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment, DiskFull, KeepAlive, Killed, Message, Report, Rewind, Stop, Update
 from tuner.runtime.reaper import GRACE_SECONDS
-from tuner.runtime.secrets import OVERLAP_BYTES, Masker
 from tuner.runtime.worker.attempt import Attempt
 from tuner.runtime.worker.devices import GpuUse
 from tuner.runtime.worker.process import WorkerProcess
