@@ -1,8 +1,9 @@
 """This module reads settings and remembers where each key was written, so that an error can point at it."""
 
 import contextlib
+import functools
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -11,7 +12,7 @@ import pydantic
 
 from tuner.errors import InputError, KeyPath, SettingError, suggest
 from tuner.files import read_text
-from tuner.space import dotted, yaml_io
+from tuner.space import dotted, secrets, yaml_io
 
 
 class Settings(pydantic.BaseModel):
@@ -101,23 +102,28 @@ class Document:
     @classmethod
     def read(cls, path: Path, scalars: yaml_io.Scalars = yaml_io.scalar) -> Self:
         text = read_text(path, yaml_io.MAX_BYTES)
-        data, lines = yaml_io.parse(text, str(path), scalars)
-        if not isinstance(data, dict):
-            found = "is empty" if data is None else f"holds {data!r:.60}"
-            raise InputError(f"{path}:1: expected lines of `key: value`, but the file {found}.")
+        with secrets.masked_in_errors(lambda: secrets.found_in_file(text)):
+            data, lines = yaml_io.parse(text, str(path), scalars)
+            if not isinstance(data, dict):
+                found = "is empty" if data is None else f"holds {data!r:.60}"
+                raise InputError(f"{path}:1: expected lines of `key: value`, but the file {found}.")
         return cls(data, str(path), {key: f"{path}:{line}" for key, line in lines.items()}, text, scalars)
 
     def set(self, key: str, value: Any) -> None:
         section, is_inside, _ = key.partition(".")
         if is_inside and self.data.get(section) is True:  # as in `confirm: true`, which stands for its defaults
             self.data[section] = {}
-        try:
-            path = dotted.put(self.data, key, value)
-        except SettingError as error:
-            raise InputError(f"--set {error}") from None
+        with secrets.masked_in_errors(self.find_secrets):
+            try:
+                path = dotted.put(self.data, key, value)
+            except SettingError as error:
+                raise InputError(f"--set {error}") from None
         self.places = {known: place for known, place in self.places.items() if known[: len(path)] != path}
         for depth in range(1, len(path) + 1):
             self.places.setdefault(path[:depth], "--set")
+
+    def find_secrets(self) -> Collection[str]:
+        return secrets.found_in(self.data) | secrets.found_in_file(self.text)
 
     def place(self, path: KeyPath) -> str:
         """Return the file and line of the key, or of the nearest key around it."""
@@ -128,11 +134,12 @@ class Document:
 
     @contextlib.contextmanager
     def blame(self) -> Iterator[None]:
-        """Add the file and line to a SettingError that is raised inside the block."""
-        try:
-            yield
-        except SettingError as error:
-            raise InputError(f"{self.place(error.path)}: {error}") from None
+        """Add the file and line to a SettingError that is raised inside the block, and mask the secrets in it."""
+        with secrets.masked_in_errors(self.find_secrets):
+            try:
+                yield
+            except SettingError as error:
+                raise InputError(f"{self.place(error.path)}: {error}") from None
 
 
 def parse_overrides(assignments: Iterable[str], flag: str = "--set ") -> dict[str, Any]:
@@ -140,10 +147,11 @@ def parse_overrides(assignments: Iterable[str], flag: str = "--set ") -> dict[st
     values = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
-        if not equals or not key:
-            example = f", as in {flag}config.learning_rate=3e-4" if flag else ""
-            raise InputError(f"{flag}{assignment}: write KEY=VALUE{example}.")
-        values[key] = parse_value(text, f"{flag}{key}")
+        with secrets.masked_in_errors(functools.partial(secrets.found_in_file, assignment)):
+            if not equals or not key:
+                example = f", as in {flag}config.learning_rate=3e-4" if flag else ""
+                raise InputError(f"{flag}{assignment}: write KEY=VALUE{example}.")
+            values[key] = parse_value(text, f"{flag}{key}")
     return values
 
 

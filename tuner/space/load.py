@@ -4,13 +4,13 @@ import copy
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError, SettingError
 from tuner.session import as_number
-from tuner.space import chosen, dotted, hydra, sweep, yaml_io
+from tuner.space import chosen, dotted, hydra, secrets, sweep, yaml_io
 from tuner.space.conditions import check_conditions
 from tuner.space.document import Document, validate
 from tuner.space.hydra_sweeper import refuse_sweeper_file
@@ -46,6 +46,26 @@ class Space:
     notes: list[str] = field(default_factory=list)
     given_as: GivenAs = field(default_factory=GivenAs)
     is_sweep: bool = False
+
+    def find_secrets(self) -> set[str]:
+        """Return every secret that was given, even one that was overridden or stands in a comment."""
+        in_config_file = self.config_file.find_secrets() if self.config_file else ()
+        return {*self.spec.find_secrets(), *self.document.find_secrets(), *in_config_file}
+
+    def files_with_secrets(self) -> list[str]:
+        """Name the space file and the config file, from `folder`, if there is a secret in either."""
+        names = [self.given_as.file, self.given_as.config_file] if self.find_secrets() else []
+        return [name for name in names if name]
+
+    def masked(self, message: str) -> str:
+        return secrets.masked(message, self.find_secrets())
+
+    def hidden(self) -> "Space":
+        """Return the space as a run folder stores it, with a mark in the place of each secret."""
+        found = self.find_secrets()
+        document = replace(self.document, text=secrets.hidden_in_file(self.document.text, found))
+        given_as = replace(self.given_as, overrides=secrets.hidden(self.given_as.overrides, found))
+        return replace(self, spec=self.spec.hidden(), document=document, given_as=given_as)
 
 
 def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Space:
@@ -84,6 +104,7 @@ def load_space(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ma
         spec = validate(Spec, {key: value for key, value in document.data.items() if value is not None})
         notes += check_conditions(spec.space, spec.config, spec.space)
         chosen.check_enqueued(spec)
+        _check_secrets(spec)
     notes += _notes_on_spelling(spec)
     return Space(spec, folder, document, config_file, function, notes, given_as, is_sweep)
 
@@ -109,6 +130,20 @@ def _assemble(document: Document, folder: Path, overrides: dict[str, Any], notes
     _fill_in_defaults(document)
     _read_choices_of_switches(document.data)
     return config_file
+
+
+def _check_secrets(spec: Spec) -> None:
+    """Refuse a mark that was copied from a run folder, and a secret that would be recorded as a trial's value."""
+    for key, value in dotted.flatten(spec.model_dump()).items():
+        if secrets.MARK in str(value):
+            problem = f"holds {secrets.MARK}, which stands for a token or password that is not stored. Give it again."
+            raise SettingError(tuple(key.split(".")), problem)
+    for key, param in spec.space.items():
+        if secrets.found_in({key: [dotted.get(spec.config, key), *(param.choices or [])]}):
+            problem = (
+                "holds a token or password, and searched values are shown. Move that to a key that is not searched."
+            )
+            raise SettingError(("space", key), problem)
 
 
 def _fill_in_defaults(document: Document) -> None:

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, mo
 
 from tuner.curves import Goal, Mode, find_key, known_mode
 from tuner.errors import SettingError
-from tuner.space import dotted
+from tuner.space import dotted, secrets
 from tuner.space.conditions import Conditions
 from tuner.space.constraints import Limit, Tradeoff, require_mode
 from tuner.space.deepspeed_auto import FILLED_BY_THE_TRAINER, why_not_auto
@@ -21,6 +21,7 @@ from tuner.space.params import Param, identity
 
 DEFAULT_TRIALS = 20
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_MAY_HOLD_SECRETS = ("command", "config", "config_defaults", "only_in_trials")
 
 
 def _seconds(value: Any) -> Any:
@@ -292,6 +293,20 @@ class Spec(Settings):
         if self.confirm and has_fresh_seed:
             keys.append(self.confirm.seed_key)
         return {key: value for key in keys if (value := dotted.get(config, key)) is not dotted.MISSING}
+
+    def find_secrets(self) -> set[str]:
+        return secrets.found_in(self._for_the_trainer())
+
+    def hidden(self) -> Self:
+        """Return a copy with a mark in the place of each secret."""
+        return self.model_copy(update=secrets.hidden(self._for_the_trainer()))
+
+    def restored(self, source: "Spec") -> Self:
+        """Return a copy with the secrets of `source` in the place of the marks."""
+        return self.model_copy(update=secrets.restored(self._for_the_trainer(), source._for_the_trainer()))
+
+    def _for_the_trainer(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in _MAY_HOLD_SECRETS if getattr(self, key)}
 
     @property
     def goal(self) -> Goal:
