@@ -31,7 +31,8 @@ class Best:
     epoch: int
     value: float
     params: dict[str, Any]
-    config: dict[str, Any]
+    config: dict[str, Any] = field(repr=False)
+    """The whole config. Its tokens work in Python and are hidden in `summary.json`, so it is not printed."""
     metrics: dict[str, float]
     checkpoint_epoch: int | None
     """`best_checkpoint/` holds this epoch. It equals `epoch`, unless the trial saved no checkpoint there."""
