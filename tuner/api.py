@@ -78,9 +78,7 @@ def load_best(run_dir: str | os.PathLike[str]) -> dict[str, Any]:
     if (folder / BEST_CONFIG).is_file() and not has_record:  # only the config was taken to production
         check_format(folder)
         return with_current_paths(Document.read(folder / BEST_CONFIG).data, folder)
-    from tuner.search.outcome import summarize
-
-    result = summarize(RunFolder.read(folder))
+    result = load_result(folder)
     if result.best is None:
         raise InputError(f"{folder} has no best config. {result.conclusion}")
     return result.best.config
@@ -98,4 +96,5 @@ def load_result(run_dir: str | os.PathLike[str]) -> Result:
     from tuner.record.folder import RunFolder
     from tuner.search.outcome import summarize
 
-    return summarize(RunFolder.read(Path(run_dir)))
+    folder = RunFolder.read(Path(run_dir))
+    return folder.usable_result(summarize(folder))

@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from tuner.files import atomic_folder, restore_folder, set_aside, strict_json, w
 
 BEST_CHECKPOINT = "best_checkpoint"
 SOUP = "soup"
+OWNER_ONLY = 0o600
 _MANIFESTS = {BEST_CHECKPOINT: ".published.json", SOUP: ".published-soup.json"}
 _READ_BYTES = 2**28  # an edit changes a file's time, so reading serves only to recognise a copy
 
@@ -90,25 +92,38 @@ class Published:
         change(self.path)
         self._note(files=_fingerprints(self.path))
 
-    def put_text(self, name: str, text: str | None) -> None:
+    def put_text(self, name: str, text: str | None, is_private: bool = False) -> None:
         """Write a file beside it, or remove it if `text` is None. What tuner did not write is first set aside."""
         path = self.path.with_name(name)
         wanted = None if text is None else text.encode(errors="backslashreplace")
         found = path.read_bytes() if os.path.isfile(path) else None
         if wanted is not None and _digest(wanted) not in self._manifest["texts"]:
             self._note(texts=[*self._manifest["texts"], _digest(wanted)])
+        if found and is_private:
+            path.chmod(OWNER_ONLY)
         if found == wanted:
             return
         if found and _digest(found) not in self._manifest["texts"] and (aside := set_aside(path)):
             self._say(f"{path} is written anew. The old one is now {aside.name}, as it may hold changes of yours.")
         if wanted is None:
             path.unlink(missing_ok=True)
+        elif is_private:
+            _write_private(path, wanted)
         else:
             write_atomic(path, wanted)
 
     def _note(self, **facts: Any) -> None:
         self._manifest |= facts
         write_atomic(self._manifest_path, strict_json(self._manifest, indent=None))
+
+
+def _write_private(path: Path, content: bytes) -> None:
+    """Write a file that nobody else can read at any time, by way of a folder that nobody else can enter."""
+    with tempfile.TemporaryDirectory(prefix=".tune-", dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        write_atomic(draft, content)
+        draft.chmod(OWNER_ONLY)
+        draft.replace(path)
 
 
 def _fingerprints(folder: Path) -> fingerprints.Fingerprints:

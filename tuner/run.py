@@ -64,7 +64,7 @@ def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
     terminal = Terminal(options.quiet)
     is_local = cluster.chosen_address(options.address) is None
     data = _check(space, is_local, terminal).found.data
-    terminal.say(describe(space.spec))
+    terminal.say(describe(space.spec.hidden()))
     if data:
         terminal.say(describe_data(data))
     try:
@@ -73,7 +73,7 @@ def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
     except SettingError as error:
         terminal.say(f"Warning: {space.document.place(error.path)}: {error}")
     if log:
-        terminal.say("\n".join(["", *preview(space.spec, log)]))
+        terminal.say(space.masked("\n".join(["", *preview(space.spec, log)])))
 
 
 def run_search(source: Source, options: Options) -> Result:
@@ -105,6 +105,8 @@ def run_search(source: Source, options: Options) -> Result:
         # The page outlasts the lock, so that it can show that the search is over.
         with contextlib.ExitStack() as page, locked(out), Heartbeat(out) as heartbeat:
             changed = inputs.changed_code(out) + inputs.changed_data(out)
+            # These may lie in a folder of data. A new token is no change, and their settings are compared one by one.
+            changed = sorted(set(changed).difference(space.files_with_secrets()))
             space.given_as = dataclasses.replace(space.given_as, address=options.address)
             check = functools.partial(_check_before_upgrade, space, checked, options, terminal, heartbeat)
             run = RunFolder.begin(out, space) if options.accept_changes else RunFolder.begin(out, space, changed, check)
@@ -147,12 +149,12 @@ def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[s
 
     function.refuse_while_importing()
     for note in space.notes:
-        terminal.say(f"Note: {note}")
+        terminal.say(f"Note: {space.masked(note)}")
     with space.document.blame():
         warm_start = warm_start_trials(space)
         found = preflight.check(space, is_local, preload)
     for note in found.notes:
-        terminal.say(f"Note: {note}")
+        terminal.say(f"Note: {space.masked(note)}")
     return _Preflight(warm_start, found)
 
 
@@ -252,21 +254,21 @@ def _search(
         search.close()
         result = outputs.finish()
     except (KeyboardInterrupt, RayDied) as interruption:
-        _write_results_so_far(run.path, retention, terminal, interruption)
+        _write_results_so_far(run, retention, terminal, interruption)
         raise
     except Exception:
         with contextlib.suppress(OSError):  # the first error says more
-            _write_results_so_far(run.path, retention, terminal)
+            _write_results_so_far(run, retention, terminal)
         raise
     _finish_models(result, run, retention, terminal)
     if reason := search.budget.gave_up():
         terminal.say(f"The search stopped early: {reason}.")
     terminal.closing(run, Status.at_the_end(run, result))
-    return result
+    return run.usable_result(result)
 
 
 def _write_results_so_far(
-    path: Path, retention: Retention, terminal: Terminal, cause: BaseException | None = None
+    live: RunFolder, retention: Retention, terminal: Terminal, cause: BaseException | None = None
 ) -> None:
     from tuner.record.folder import RunFolder
     from tuner.views.leaderboard import tally
@@ -274,7 +276,8 @@ def _write_results_so_far(
 
     retention.store.retries = False
     # From the file: a signal may have come between writing an event and acting on it.
-    run = RunFolder.read(path)
+    run = RunFolder.read(live.path)
+    run.with_secrets = live.with_secrets
     run.record.cut_off()
     result = Outputs(run, retention).finish(is_interrupted=True)
     if cause:

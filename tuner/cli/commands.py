@@ -307,11 +307,13 @@ def init(
         raise InputError("Give either a template, or --from FILE with an optional --command.")
     then = Command(["run", "space.yaml"]).from_here()
     if from_:
+        from tuner.space.secrets import hidden
         from tuner.trainers.starter_from_config import space_from
 
         starter = space_from(from_, command)
         write_new({Path("space.yaml"): starter.text})
-        _say("\n".join([starter.text, *(f"Note: {note}" for note in starter.notes), f"Wrote space.yaml. Next: {then}"]))
+        shown = hidden(starter.text)  # the command may hold a token
+        _say("\n".join([shown, *(f"Note: {note}" for note in starter.notes), f"Wrote space.yaml. Next: {then}"]))
         return
     files = files_of(template or "quickstart")
     write_new(files)

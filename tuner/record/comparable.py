@@ -10,7 +10,7 @@ from typing import Any
 from tuner.errors import listing
 from tuner.record.events import Changed, Confirming
 from tuner.record.record import Record
-from tuner.space import dotted
+from tuner.space import dotted, secrets
 from tuner.space.changes import Changes
 from tuner.space.conditions import Conditions
 from tuner.space.document import validate
@@ -85,8 +85,11 @@ def edits_between(old: Spec, new: Spec, record: Record) -> Changes:
 
 def differences(old: Spec, new: Spec) -> list[str]:
     """Return a line for each change that makes old and new trials incomparable."""
-    before = _identity(old)
-    after = _identity(new)
+    before = dotted.flatten(_identity(old))
+    after = dotted.flatten(_identity(new))
+    for key, value in [*before.items(), *after.items()]:
+        if value == secrets.MARK:  # a secret may also come, go, or give way to a variable
+            before[key] = after[key] = None
     lines = dotted.differences(before, after)
     conditions = Conditions({key: param for key, param in old.space.items() if key not in new.space} | new.space)
     for key in old.space:

@@ -19,7 +19,7 @@ def make_room(out: Path, space: Space, inputs: Inputs, say: Callable[[str], None
 
     def is_of_this_function(folder: Path) -> bool:
         earlier = RunFolder.unread(folder).given
-        is_alike = (earlier.train, earlier.command) == (space.spec.train, space.spec.command)
+        is_alike = (earlier.train, earlier.command) == (space.spec.train, space.spec.hidden().command)
         return is_alike and not inputs.changed_code(folder)
 
     if not (out / RUN_FILE).exists():

@@ -15,15 +15,16 @@ from typing import Any, Self
 from tuner.errors import InputError, SettingError, listing
 from tuner.files import set_aside, strict_json, write_atomic
 from tuner.lock import is_locked
-from tuner.published import BEST_CHECKPOINT
-from tuner.record import comparable, format_2, origin
+from tuner.published import BEST_CHECKPOINT, OWNER_ONLY
+from tuner.record import comparable, format_2, format_3, origin
 from tuner.record.events import Added, Changed, Restarted
 from tuner.record.log import EventLog
 from tuner.record.record import Record
 from tuner.record.trial import Trial
-from tuner.result import FORMAT
+from tuner.result import FORMAT, Result
+from tuner.space import secrets
 from tuner.space.changes import Changes
-from tuner.space.document import validate
+from tuner.space.document import Document, validate
 from tuner.space.load import GivenAs, Space
 from tuner.space.paths import with_absolute_paths, with_moved_paths
 from tuner.space.spec import Spec
@@ -49,7 +50,7 @@ _WRITTEN = {
 class RunFolder:
     path: Path
     given: Spec
-    """This is the spec as the space file and its flags had it, at the last `tuner run`."""
+    """This is the spec as the space file and its flags had it at the last `tuner run`, with secrets hidden."""
     record: Record
     origin: Path
     """This is the space file's folder."""
@@ -57,6 +58,10 @@ class RunFolder:
     edits: Changes = field(default_factory=Changes)
     """These are the settings that the space file and its flags changed as this driver began."""
     given_as: GivenAs = field(default_factory=GivenAs)
+    with_secrets: Spec | None = field(default=None, repr=False)
+    """The given spec in clear. Only a driver has it, or a reader of a format that stored it so."""
+    was_cleaned: bool = False
+    """Whether this driver took the secrets out of a folder of an older format."""
 
     def __post_init__(self) -> None:
         self._spec = self.given
@@ -79,18 +84,20 @@ class RunFolder:
         try:
             facts = json.loads((path / RUN_FILE).read_bytes())
             spec = validate(Spec, facts["spec"])
-            given_as = GivenAs(
-                facts.get("space_file"), facts.get("overrides", {}), facts.get("config_file"), facts.get("address")
-            )
-            return cls(path, spec, Record(spec.goal), origin.origin_now(facts, path), facts["id"], given_as=given_as)
+            overrides = secrets.hidden(facts.get("overrides", {}), spec.find_secrets())
+            given_as = GivenAs(facts.get("space_file"), overrides, facts.get("config_file"), facts.get("address"))
+            run = cls(path, spec.hidden(), Record(spec.goal), origin.origin_now(facts, path), facts["id"])
         except (ValueError, SettingError, KeyError, TypeError) as error:
             raise InputError(f"{path / RUN_FILE} is damaged ({error}). Restore it from a copy.") from None
+        run.given_as = given_as
+        run.with_secrets = spec if spec.find_secrets() else None
+        return run
 
     @classmethod
     def read(cls, path: Path) -> Self:
         """Open a live or finished search without changing it."""
         run = cls.unread(path)
-        run.record.catch_up(EventLog(run.events))
+        run.record.catch_up(run.event_log())
         if not is_locked(path):
             run.record.cut_off()
         if run.record.format < 3 and run.given.search.storage is None:  # it did not record what was deleted
@@ -112,18 +119,21 @@ class RunFolder:
         `changed_inputs` describes the code and data that are no longer what the earlier trials had.
         `before_upgrade` may refuse a folder of an older format, while the release that wrote it can still read it.
         """
+        hidden = space.hidden()
         if (path / RUN_FILE).exists():
-            run = cls._resume(path, space, changed_inputs, before_upgrade)
+            run = cls._resume(path, hidden, changed_inputs, before_upgrade)
         elif taken := sorted(_WRITTEN & {entry.name for entry in path.iterdir()}):
             raise InputError(f"{path} is not a run folder, but already holds {taken[0]}. Give another --out.")
         else:
-            run = cls._empty(path, space, uuid.uuid4().hex[:12])
+            run = cls._empty(path, hidden, uuid.uuid4().hex[:12])
         for leftover in path.glob(".tune-*"):  # of a search that was killed
             shutil.rmtree(leftover, ignore_errors=True)
         run.origin = origin.lasting_origin(space.folder, path)
-        run.given_as = space.given_as
+        run._keep_job_files_private(space)
+        run.given_as = hidden.given_as
+        run.with_secrets = space.spec
         run._write_settings()
-        write_atomic(path / "space.yaml", space.document.text)
+        write_atomic(path / "space.yaml", hidden.document.text)
         write_atomic(path / "versions.json", strict_json(_versions()))
         return run
 
@@ -170,6 +180,7 @@ class RunFolder:
             before_upgrade(
                 dataclasses.replace(run, origin=earlier.origin)
             )  # not a Ray job's upload, which is temporary
+        run.was_cleaned = earlier._clean(space)
         record.cut_off()
         record.append_to(earlier.events)
         earlier._write_settings()  # in this format, before the record gains an event of it
@@ -185,6 +196,7 @@ class RunFolder:
 
     @classmethod
     def _start_over(cls, earlier: "RunFolder", space: Space, edits: Changes) -> Self:
+        earlier._clean(space)
         if any(trial.reports for trial in earlier.record.trials):
             set_aside(earlier.events)
         earlier.events.unlink(missing_ok=True)
@@ -204,6 +216,21 @@ class RunFolder:
                     changes.applied_to(self.spec)
                     self.record.steer(dataclasses.replace(event, changes=changes))
 
+    def _clean(self, space: Space) -> bool:
+        """Take out the secrets that an older format stored, and return whether there were any."""
+        stored = self.find_secrets()
+        if stored:
+            format_3.clean(self.path, stored | space.find_secrets())
+        return bool(stored)
+
+    def _keep_job_files_private(self, space: Space) -> None:
+        """Let only their owner read the copies of a Ray job's settings, if those hold a secret."""
+        copies = (self.path / origin.JOB_FILES).resolve()
+        for name in space.files_with_secrets():
+            file = (self.origin / name).resolve()
+            if file.is_relative_to(copies) and file.is_file():
+                file.chmod(OWNER_ONLY)
+
     def _write_settings(self) -> None:
         facts = {
             "format": FORMAT,
@@ -220,6 +247,12 @@ class RunFolder:
     def events(self) -> Path:
         return self.path / _EVENTS
 
+    def event_log(self) -> EventLog:
+        return format_3.MaskedLog(self.events, self.find_secrets())
+
+    def find_secrets(self) -> set[str]:
+        return self.with_secrets.find_secrets() if self.with_secrets else set()
+
     def log(self, trial: Trial) -> Path:
         return self.path / "logs" / f"{trial.name}.log"
 
@@ -227,8 +260,28 @@ class RunFolder:
         return self.path / TRIAL_FILES / trial.name
 
     def config_of(self, trial: Trial) -> dict[str, Any]:
-        """Return the whole config that it takes to train this trial again, from any working directory."""
-        config = self.spec.trial_config(trial.params)
+        """Return the whole config that it takes to train this trial again, from any working directory.
+
+        Its secrets are hidden, and `usable` puts them back.
+        """
+        return self._taken_away(self.spec.trial_config(trial.params))
+
+    def usable(self, config: dict[str, Any]) -> dict[str, Any]:
+        """Put the secrets back into a trial's config. One that this user cannot read is left out."""
+        if self.with_secrets:
+            config = secrets.restored(config, self._taken_away(self.with_secrets.config))
+        if secrets.MARK in str(config):
+            with contextlib.suppress(InputError):
+                config = secrets.restored(config, Document.read(self.path / BEST_CONFIG).data)
+        return secrets.without_marks(config)
+
+    def usable_result(self, result: Result) -> Result:
+        if result.best is None:
+            return result
+        best = dataclasses.replace(result.best, config=self.usable(result.best.config))
+        return dataclasses.replace(result, best=best)
+
+    def _taken_away(self, config: dict[str, Any]) -> dict[str, Any]:
         if self.spec.command:
             return _for_production(config, {"seed": self.spec.search.seed, "max_epochs": self.spec.max_epochs})
         return with_absolute_paths(config, self.origin) if self.spec.task else config

@@ -14,6 +14,7 @@ from typing import Any
 from tuner.checkpoints.store import Store
 from tuner.masking import Masker
 from tuner.record.folder import RUN_FILE, TRIAL_FILES
+from tuner.space.secrets import found_in_file
 from tuner.space.spec import Spec
 
 _FILE_BYTES = 20 * 2**20
@@ -42,7 +43,7 @@ class Job:
 
     @functools.cached_property
     def masker(self) -> Masker:
-        return Masker(self.secrets)
+        return Masker(self.secrets, self.spec.find_secrets() | found_in_file(self.config_text or ""))
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the masker out, as each process has secrets of its own in its environment."""

@@ -12,7 +12,7 @@ from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.record.trial import Trial
 from tuner.result import Result
 from tuner.search.outcome import Outcome, outcome_of
-from tuner.space import yaml_io
+from tuner.space import secrets, yaml_io
 from tuner.views.leaderboard import trials_csv
 from tuner.views.report import REPORT, write_report
 from tuner.views.status import Status
@@ -102,9 +102,11 @@ class Outputs:
             outcome = outcome_of(self.run)  # that model may have been the last copy of a checkpoint
         self._checkpoints.publish_soup(outcome.soup.checkpoint if outcome.soup else None)
         result = outcome.result
-        configs = {BEST_CONFIG: result.best and result.best.config, CHALLENGER_CONFIG: outcome.challenger_config}
+        best_config = result.best.config if result.best else None
+        configs = {BEST_CONFIG: best_config, CHALLENGER_CONFIG: outcome.challenger_config}
         for name, config in configs.items():
-            self._checkpoints.published.put_text(name, None if config is None else yaml_io.dump(config))
+            text = None if config is None else yaml_io.dump(self.run.usable(config))
+            self._checkpoints.published.put_text(name, text, is_private=secrets.MARK in str(config))
         write_atomic(self.run.path / "summary.json", strict_json(dataclasses.asdict(result)))
         write_atomic(self.run.path / "trials.csv", trials_csv(self.run))
         if outcome.checkpoint != self._checkpoints.published.source:

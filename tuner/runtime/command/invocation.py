@@ -13,7 +13,7 @@ from tuner.masking import Masker
 from tuner.runtime.command import arguments
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment
-from tuner.space import dotted, edit, flags, yaml_io
+from tuner.space import dotted, edit, flags, secrets, yaml_io
 from tuner.trainers.config_files import own_keys
 
 
@@ -47,7 +47,7 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
         for key in keys.more_folders:
             if "${" not in str(dotted.get(config, key, "${")):  # which is absent, or follows `output_dir`
                 dotted.put(config, key, f"${{trial_dir}}/{key.partition('.')[0]}")
-    digest = hashlib.sha256(repr((config, seed)).encode()).hexdigest()
+    digest = hashlib.sha256(repr((secrets.hidden(config), seed)).encode()).hexdigest()
     config = arguments.fill(config, values)
     sent = config
     if spec.hydra:

@@ -15,7 +15,7 @@ from tuner.checkpoints.store import Store
 from tuner.errors import InputError
 from tuner.record.folder import RunFolder
 from tuner.runtime import secrets
-from tuner.runtime.driver import cluster, format_2
+from tuner.runtime.driver import cluster, format_2, format_3
 from tuner.runtime.driver.connect import connect
 from tuner.runtime.driver.dashboard import Dashboard, trials_page
 from tuner.runtime.driver.engine import Engine
@@ -60,6 +60,8 @@ def launch(
 ) -> None:
     """Run the search on Ray. `say` tells the user a line, and `tick` is called several times a second."""
     job = _job_of(space, run, retention.store)
+    if run.was_cleaned:
+        format_3.renew_digests(job, run)
     is_borrowed = cluster.is_running()
 
     def on_step() -> None:
@@ -125,7 +127,7 @@ def _ray_for(
 
 
 def _job_of(space: Space, run: RunFolder, store: Store) -> Job:
-    spec = run.spec
+    spec = run.spec.restored(space.spec)
     if spec.confirm is None and (rounds := run.record.rounds(spec)):  # for the confirmation runs that were cut off
         spec = spec.model_copy(update={"confirm": ConfirmSettings(seed_key=rounds[-1].seed_key)})
     job = Job(spec, space.folder, run.path.absolute(), store, secrets=secrets.values_of(spec.env))

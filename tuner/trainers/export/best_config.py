@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError
-from tuner.record.folder import RunFolder
+from tuner.record.folder import BEST_CONFIG, RunFolder
 from tuner.result import Best
 from tuner.search.outcome import at_its_best, summarize
-from tuner.space import dotted, edit, flags, yaml_io
+from tuner.space import dotted, edit, flags, secrets, yaml_io
 from tuner.space.document import Document
 from tuner.space.params import is_number
 from tuner.space.spec import Spec
@@ -62,7 +62,7 @@ def export(
         )
     spec = run.spec
     best = _chosen(run, trial)
-    config = best.config
+    config = secrets.without_marks(best.config) if into else run.usable(best.config)
     frontend = frontend_of(Document.read(into, yaml_io.pyyaml_scalar).data) if into else None
     is_same_trainer = frontend and not spec.task and frontend is frontend_of(config)
     if target is None:
@@ -70,7 +70,7 @@ def export(
     elif target == "hf" and is_same_trainer and frontend is axolotl.FRONTEND:
         target = "yaml"
     tuned = {*best.params, *spec.values_of(best.params)}
-    notes: list[str] = []
+    notes = [] if into else _notes_on_lost_secrets(best.config, config)
     total = int(best.metrics.get("total_steps", 0)) or None
     if steps:
         scaled = rescaled(recognize(config), total, steps, bool(spec.task), config, notes)
@@ -131,10 +131,15 @@ def export(
     if devices and not uses_devices:
         notes.append("--devices changes nothing here: the batch size is given as the search had it.")
     if own_file:
-        return Export(edited(own_file, values, removals, notes), notes)
+        return Export(edited(own_file, secrets.without_marks(values), removals, notes), notes)
     if target == "yaml":
         return Export(yaml_io.dump(config), notes)
     return Export(_new_file(target, values), notes)
+
+
+def _notes_on_lost_secrets(hidden: dict[str, Any], usable: dict[str, Any]) -> list[str]:
+    lost = dotted.flatten(hidden).keys() - dotted.flatten(usable).keys()
+    return [f"{key} is left out: only {BEST_CONFIG} keeps it, and it cannot be read there." for key in sorted(lost)]
 
 
 def _passes(spec: Spec, config: dict[str, Any]) -> float | None:

@@ -12,9 +12,9 @@ from tuner.errors import InputError
 from tuner.lock import is_locked
 from tuner.record.events import TrialEvent
 from tuner.record.folder import RUN_FILE, RunFolder
-from tuner.record.log import EventLog
 from tuner.record.trial import Trial
 from tuner.search import pending
+from tuner.space import secrets
 from tuner.space.changes import BUDGET_KEYS, with_settings
 from tuner.space.params import Param
 from tuner.space.spec import Spec
@@ -40,7 +40,7 @@ class Feed:
     def _start_over(self) -> None:
         self._settings_written_at = self._stamp()
         self.run = RunFolder.unread(self._path)
-        self._log = EventLog(self.run.events)
+        self._log = self.run.event_log()
         self._edition = uuid.uuid4().hex
         """The edition changes whenever all rows are rebuilt."""
         self._version = 0
@@ -123,6 +123,7 @@ class Feed:
             file.seek(start)
             data = file.read(_LOG_BYTES)
         text = data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+        text = secrets.masked(text, self.run.find_secrets())
         return {"text": printable(text), "start": start, "end": start + len(data)}
 
 
