@@ -15,8 +15,8 @@ from tuner.errors import OLDEST
 # Lowest first. A part imports from itself and from lower layers, never sideways.
 LAYERS = [
     {"errors", "rates", "result", "session"},
-    {"files", "lock", "curves", "fingerprints", "hooks"},
-    {"space", "published", "parts"},
+    {"files", "lock", "curves", "fingerprints", "masking", "parts", "hooks"},
+    {"space", "published"},
     {"record", "training"},
     {"search"},
     {"steering"},
