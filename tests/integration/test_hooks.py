@@ -41,7 +41,7 @@ tell(trainer)
     transformers.AutoModelForCausalLM.from_pretrained(worker.checkpoints[-1])
     assert files_in(tmp_path / "out") == mine
     assert not (tmp_path / "final").exists()
-    assert (tmp_path / "trial/final/model.safetensors").exists()
+    assert (tmp_path / "trial/project_files/final/model.safetensors").exists()
     assert not list(tmp_path.glob("trial/checkpoint-*"))  # the search has its copies
     assert "A trial does not" in worker.notes
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tuner.checkpoints.ownership import blaming_storage, own_store
 from tuner.errors import listing
 from tuner.files import set_aside
-from tuner.hooks.overlay import state_folder
+from tuner.hooks.files.overlay import state_folder
 from tuner.parts import add_parts
 from tuner.published import SOUP, Published
 from tuner.record.events import Ended, Noted, Reported, Restarted, Started, Stored, TrialEvent

@@ -22,8 +22,9 @@ _CHANGES = re.compile(
 )
 _READS = re.compile(r"/paths-info\b|/whoami")  # which the Hub takes as POST too
 _NOTE = "The training pushes to the Hub. A trial does not."
-# These classes read the repository that they have just made, and would fail for lack of it.
+# These classes ask the Hub more as they push, such as what the repository holds that they have just made.
 _PUSHERS = {
+    "huggingface_hub.repocard": ["RepoCard"],
     "transformers.utils.hub": ["PushToHubMixin"],
     "datasets.arrow_dataset": ["Dataset"],
     "datasets.dataset_dict": ["DatasetDict", "IterableDatasetDict"],

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import session
-from . import files
+from .files import paths
 
 # Under these names, a trainer's settings change what its held-out loss means.
 LOSS_SETTINGS = {
@@ -53,7 +53,7 @@ def _numbers(values: Iterable[Any]) -> list[float]:
 
 def versions_of(trainer: Any) -> dict[str, str]:
     """Return the version of each library that the trainer's class comes from, and the commit of each Hub model."""
-    found = dict(files.hub_commits)
+    found = dict(paths.hub_commits)
     for base in type(trainer).__mro__:
         package = base.__module__.partition(".")[0]
         if "-packages" in (getattr(sys.modules.get(package), "__file__", None) or ""):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -80,7 +81,9 @@ class EventFiles:
         self._loaders: dict[Path, Any] = {}
 
     def read(self) -> Iterator[Entry]:
-        paths = [self._folder] if self._folder.is_file() else sorted(self._folder.rglob("*tfevents*"))
+        # Unlike `rglob`, `os.walk` passes over a folder that the program deletes meanwhile.
+        found = (Path(parent, name) for parent, _, names in os.walk(self._folder) for name in names)
+        paths = [self._folder] if self._folder.is_file() else sorted(path for path in found if "tfevents" in path.name)
         for path in filter(Path.is_file, paths):
             yield from self._entries(path)
 

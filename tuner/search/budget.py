@@ -35,11 +35,10 @@ def most_trials(spec: Spec, record: Record) -> float:
 
 
 def whole_length(spec: Spec, record: Record) -> int:
-    """Return the epochs of one training: `max_epochs`, or fewer once a program has shown that it ends sooner."""
+    """Return the epochs of one training: `max_epochs`, or those of a program's longest run once one has ended."""
     if not (spec.command and any(trial.state == "completed" for trial in record.trials)):
         return spec.max_epochs
-    planned = (sum(setup.epochs or 0 for setup in trial.setups.values()) for trial in record.trials)
-    return min(spec.max_epochs, max(*planned, *(trial.furthest_epoch for trial in record.by_id.values())))
+    return max(trial.furthest_epoch for trial in record.by_id.values())
 
 
 def epoch_limit(spec: Spec, record: Record) -> float:

@@ -124,7 +124,8 @@ def _of_the_length(spec: Spec, winner: Trial) -> Iterator[str]:
         return
     best = winner.reports[winner.best_epochs[-1] - 1]  # which may be a probe
     step, total = best.get("step", 0), best.get("total_steps", 0)
-    if 0 < step <= total / 2 and winner.reports[-1][spec.metric] != best[spec.metric]:
+    last = winner.reports[-1]
+    if 0 < step <= total / 2 < last.get("step", 0) and last[spec.metric] != best[spec.metric]:
         yield (
             f"The run is too long: {spec.metric} was at its best, {best[spec.metric]:.4g}, after {step:,.0f} of "
             f"{total:,.0f} updates. Try a lower {length_key(spec, winner)}."

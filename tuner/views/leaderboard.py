@@ -12,6 +12,8 @@ from rich.console import Group, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
+from tuner.curves import lookup, plain_name
+from tuner.record.events import Metrics
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.budget import most_trials
@@ -68,9 +70,14 @@ def _cells(run: RunFolder, trial: Trial, metrics: list[str]) -> list[str]:
 
 
 def shown_metrics(run: RunFolder, trials: list[Trial]) -> list[str]:
-    has_perplexity = any(trial.reported("perplexity") is not None for trial in trials)
-    perplexity = ["perplexity"] if has_perplexity else []
-    return list(dict.fromkeys([run.spec.metric, *perplexity, *run.spec.side_metrics]))
+    loss = loss_to_show(run.spec.metric, [trial.best_report for trial in trials])
+    return list(dict.fromkeys([run.spec.metric, *loss, *run.spec.side_metrics]))
+
+
+def loss_to_show(metric: str, reports: list[Metrics]) -> list[str]:
+    """Return `perplexity` if it is reported, or else the held-out loss where the metric is another."""
+    names = ["perplexity"] if plain_name(metric) == "loss" else ["perplexity", "eval_loss"]
+    return [name for name in names if any(lookup(report, name) is not None for report in reports)][:1]
 
 
 def settings_of(run: RunFolder, trial: Trial) -> dict[str, Any]:

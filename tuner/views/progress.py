@@ -17,7 +17,7 @@ from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.time_left import Pace, seconds_left
 from tuner.views.cost import most_cost
-from tuner.views.leaderboard import board, tally
+from tuner.views.leaderboard import board, loss_to_show, tally
 from tuner.views.text import printable, settings, show
 
 _REDRAW_SECONDS = 0.5
@@ -70,7 +70,7 @@ def _describe(trial: Trial, event: TrialEvent) -> str | None:
             role = "" if trial.role == "search" else f" ({trial.role})"
             return f"starts{role}: {settings(trial.params)}"
         case Reported():
-            figures = {name: lookup(event.metrics, name) for name in (metric, "perplexity")}
+            figures = {name: lookup(event.metrics, name) for name in (metric, *loss_to_show(metric, [event.metrics]))}
             known = {name: value for name, value in figures.items() if value is not None}
             return f"epoch {trial.epochs}: {settings(known)}"
         case Noted() | SetUp() | Stored():

@@ -46,6 +46,14 @@ def test_a_trial_that_is_behind_is_paused_and_promoted_once_the_leaders_are_out(
     assert trial.reason == ""
 
 
+def test_once_a_resume_has_proved_to_be_another_training_no_trial_is_paused():
+    search, leaders = two_leaders()
+    search.rewind(leaders[1], 0, difference="the model")
+    one_epoch(search, 1.01, leaders[1])
+
+    assert one_epoch(search, 1.5)[1].action != Action.PAUSE
+
+
 @pytest.mark.parametrize("keys", [{"warmup_aware": False}, {"asha": False}, {}])
 def test_nothing_is_paused_under_other_rules_or_without_a_checkpoint_to_go_on_from(keys):
     search, _ = two_leaders(**keys)

@@ -280,3 +280,36 @@ def test_a_null_max_steps_is_no_length(export, tmp_path):
     config = FACTORY | {"learning_rate": 1e-4, "max_steps": None, "num_train_epochs": 2}
     got = yaml.safe_load(export(config, "--into", tmp_path / "c.yaml")[0])
     assert (got.get("max_steps"), got["num_train_epochs"], got["learning_rate"]) == (None, 2, 1e-4)
+
+
+@pytest.mark.parametrize(("metric", "mode"), [("rmse", "min"), ("eval_mae", "min"), ("macro_f1", "max")])
+def test_the_direction_is_taken_from_a_name_that_settles_it(init, metric, mode):
+    assert init(SCRIPT | {"metric_for_best_model": metric}, "--command", "python p.py").mode == mode
+
+
+@pytest.mark.parametrize("metric", ["score", "neg_mse", "accuracy_error"])
+def test_any_other_direction_is_asked_for_and_never_guessed(cli, tmp_path, metric):
+    (tmp_path / "c.yaml").write_text(yaml_io.dump(SCRIPT | {"metric_for_best_model": metric}))
+    assert "Fill in `mode`" in cli("init", "--from", "c.yaml", "--command", "python p.py")[1]
+
+    code, _, error = cli("run", "space.yaml", "--dry-run")
+
+    assert code == 2
+    assert "mode" in error
+
+
+@pytest.mark.parametrize(
+    ("config", "key", "metric", "is_refused"),
+    [
+        (TRL, "beta", "eval_loss", True),
+        (TRL, "max_length", "eval_perplexity", True),
+        (SCRIPT, "label_smoothing_factor", "eval_loss", True),
+        (TRL, "beta", "eval_rewards/accuracies", False),
+        ({}, "beta", "val_loss", False),
+    ],
+)
+def test_a_searched_key_that_changes_what_the_metric_means_is_refused(cli, tmp_path, config, key, metric, is_refused):
+    space = {"command": "echo", "metric": metric, "mode": "min", "max_epochs": 1, "config": config}
+    (tmp_path / "s.yaml").write_text(yaml_io.dump(space | {"space": {key: {"choices": [1, 2]}}}))
+
+    assert (f"{key} is searched, and changes what" in cli("run", "s.yaml", "--dry-run")[2]) == is_refused

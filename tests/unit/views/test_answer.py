@@ -183,3 +183,33 @@ def test_the_command_that_widens_a_rate_downward_is_accepted(tmp_path, cli):
     words = shlex.split(command_to_widen(run, "lr", 1e-4, is_upward=False))
     assert "space.lr.low=1e-05" in words
     assert cli(*words[1:])[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("pytorch_model_fsdp_0/__0_0.distcp", "accelerate merge-weights"),
+        ("zero_to_fp32.py", "zero_to_fp32.py"),
+        ("lightning.ckpt/__0_0.distcp", "consolidate_checkpoint"),
+    ],
+)
+def test_shards_are_not_called_a_model_until_they_are_merged(tmp_path, file, command):
+    run, search = begun(tmp_path, search={"trials": 1})
+    feed(search, [1, 1, 1, 1])
+    (shard := run.path / "best_checkpoint" / file).parent.mkdir(parents=True)
+    shard.touch()
+
+    answer = answer_of(run)
+    assert "model" not in answer.files[run.path / "best_checkpoint"]
+    assert command in answer.steps[0].commands[0].from_here()
+
+    (run.path / "best_checkpoint/model.safetensors").touch()
+    assert answer_of(run).files[run.path / "best_checkpoint"] == "its model"
+
+
+def test_a_run_that_peaks_early_is_called_too_long_in_the_users_own_key(tmp_path):
+    keys = {"train": None, "command": "python f.py", "config": {"x": 0, "num_train_epochs": 48}}
+    run, search = begun(tmp_path, **keys, search={"trials": 1})
+    feed(search, [2, 3, 4, 5], step=[10, 20, 30, 40], total_steps=[40] * 4)
+
+    assert "after 10 of 40 updates. Try a lower num_train_epochs." in answer_of(run).reasons

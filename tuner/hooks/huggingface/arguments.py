@@ -41,7 +41,6 @@ def save_all_at_any_step(trainer: Any) -> None:
     args = trainer.args
     if args.save_strategy == "best":  # under which the Trainer overrules a callback's wish to save
         args.save_strategy = type(args.save_strategy)("steps")
-    args.ignore_data_skip = False
     is_sharded = trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled
     if args.save_only_model and not is_sharded:
         args.save_only_model = False

@@ -6,7 +6,8 @@ import itertools
 from typing import Any
 
 from ... import session
-from .. import files, hub, program, resuming
+from .. import hub, program, resuming
+from ..files import paths
 from . import arguments
 from .hook_reporter import HookReporter
 from .schedule import Schedule
@@ -58,7 +59,7 @@ def hook_trainer(module: Any) -> None:
 def _move_output(args: Any) -> None:
     asked = args.output_dir or arguments.USUAL_OUTPUT_DIR
     arguments.use_trial_dir(args)
-    files.replace_output(asked, args.output_dir)
+    paths.replace_output(asked, args.output_dir)
 
 
 def _dev_sets_of(trainer: Any) -> DevSets:
@@ -74,11 +75,11 @@ def _start_of(args: Any, asked: Any, is_first: bool) -> str | None:
     """Return the checkpoint to resume from, which is always one that this trial has saved."""
     if is_first and program.checks_resumes() and (asked or program.may_report()):
         if asked and asked is not True:
-            files.own_checkpoint(asked)
+            paths.own_checkpoint(asked)
         return _latest_start(args)
     if asked is True:
         asked = arguments.last_checkpoint_in(args.output_dir)
-    return files.own_checkpoint(asked) if asked else None
+    return paths.own_checkpoint(asked) if asked else None
 
 
 def _latest_start(args: Any) -> str | None:

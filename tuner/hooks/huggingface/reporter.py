@@ -67,6 +67,7 @@ class Reporter:
 
     def _snapshot_of(self, start: Any) -> resuming.Snapshot | None:
         args = self._trainer.args
+        args.ignore_data_skip = False
         folder = arguments.last_checkpoint_in(args.output_dir) if start is True else Path(start)
         snapshot = resuming.load(folder, args.process_index) if folder else None
         self._epochs = snapshot["epochs"] if snapshot else 0

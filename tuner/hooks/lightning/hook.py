@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ... import session
-from .. import files, loggers, program, resuming
+from .. import loggers, program, resuming
+from ..files import paths
 from .reporter import CHECKPOINT_FILE, Reporter, updates_in_all, watch_loaders
 from .teller import Teller
 
@@ -67,9 +68,9 @@ def hook_trainer(module: Any) -> None:
 def _with_trial_dir(original: Any, trainer: Any, *arguments: Any, **options: Any) -> None:
     root = options.get("default_root_dir")
     if root:
-        files.replace_output(root, session.trial_dir())
+        paths.replace_output(root, session.trial_dir())
     else:
-        files.earlier_outputs.extend(os.path.realpath(name) for name in ("lightning_logs", "checkpoints"))
+        paths.earlier_outputs.extend(os.path.realpath(name) for name in ("lightning_logs", "checkpoints"))
     if not (root and program.is_the_trials(root)):
         options["default_root_dir"] = str(session.trial_dir())
     original(trainer, *arguments, **options)
@@ -99,8 +100,8 @@ def _fit(original: Any, trainer: Any, *arguments: Any, **options: Any) -> Any:
 def _own_checkpoint(trainer: Any, asked: Any) -> str | None:
     for logger in trainer.loggers:
         if logger.save_dir:
-            files.earlier_outputs.append(os.path.realpath(os.path.join(logger.save_dir, logger.name or "")))
-    return files.own_checkpoint(asked)
+            paths.earlier_outputs.append(os.path.realpath(os.path.join(logger.save_dir, logger.name or "")))
+    return paths.own_checkpoint(asked)
 
 
 def _resume(call: inspect.BoundArguments) -> None:
@@ -119,7 +120,7 @@ def _move_checkpoints(trainer: Any) -> None:
         if not (asked and program.is_the_trials(asked)):
             saver.dirpath = str(session.trial_dir() / f"checkpoints{number or ''}")
         if asked:
-            files.replace_output(asked, saver.dirpath)
+            paths.replace_output(asked, saver.dirpath)
 
 
 def _around_callbacks(original: Any, trainer: Any, hook_name: str, *arguments: Any, **options: Any) -> Any:

@@ -146,6 +146,7 @@ def _callbacks(trainer: Any) -> list[Any]:
 
 def _restore_schedules(trainer: Any, snapshot: resuming.Snapshot) -> None:
     """Put back the rates, since a plateau scheduler acts only after the checkpoint has been saved."""
+    trainer.fit_loop._restarting = False  # or it would not act at the end of this pass
     for config, state in zip(trainer.lr_scheduler_configs, snapshot["schedulers"]):
         config.scheduler.load_state_dict(state)
     for optimizer, rates in zip(trainer.optimizers, snapshot["rates"]):

@@ -17,16 +17,17 @@ _HOOKS = {
     "wandb": ["loggers.hook_wandb"],
     "torch.utils.tensorboard.writer": ["loggers.hook_tensorboard"],
     "tensorboardX.writer": ["loggers.hook_tensorboard"],
-    "torch.optim.optimizer": ["files.hook_optimizers"],
+    "torch.optim.optimizer": ["files.natives.hook_optimizers"],
     "http.client": ["hub.hook_http"],
     "httpx": ["hub.hook_httpx"],
     "httpx2": ["hub.hook_httpx"],
     "huggingface_hub.hf_api": ["hub.hook_api"],
+    "huggingface_hub.repocard": ["hub.hook_pushers"],
     "datasets.arrow_dataset": ["splits.hook_datasets", "hub.hook_pushers"],
     "datasets.iterable_dataset": ["splits.hook_streams", "hub.hook_pushers"],
     "datasets.dataset_dict": ["hub.hook_pushers"],
     "datasets.combine": ["splits.hook_interleaving"],
-    "datasets.data_files": ["files.hook_data_files"],
+    "datasets.data_files": ["files.natives.hook_data_files"],
     "datasets.load": ["splits.hook_loading"],
     "transformers.utils.hub": ["hub.hook_pushers"],
     "transformers.hf_argparser": ["splits.hook_parser"],
@@ -84,8 +85,8 @@ def _run_the_one_that_this_hides() -> None:
 
 
 if _ours("program").is_in_a_trial():
-    _ours("files").install()
-    _HOOKS.update({name: ["files.hook_native"] for name in _ours("files").NATIVE})
+    _ours("files.functions").install()
+    _HOOKS.update({name: ["files.natives.hook_native"] for name in _ours("files.natives").NATIVE})
     sys.meta_path.insert(0, _Finder())
     for _name in _HOOKS.keys() & sys.modules.keys():  # which a `.pth` file has imported
         _hook(sys.modules[_name])

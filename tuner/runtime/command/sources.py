@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import tuner.hooks
-from tuner.hooks import files, loggers, program
-from tuner.hooks.overlay import Overlay
+from tuner.hooks import loggers, program
+from tuner.hooks.files.overlay import Overlay
+from tuner.hooks.files.paths import READS_JOURNAL
 from tuner.log_parsing.line import words_for
 from tuner.log_parsing.logged import TENSORBOARD, EventFiles, HookFile
 from tuner.log_parsing.parser import LogParser
@@ -32,7 +33,7 @@ class Sources:
         self._brief_file = private / "brief.json"
         self._brief_file.write_text(json.dumps(dataclasses.asdict(invocation.brief)))
         self._hook_file = HookFile(private / loggers.JOURNAL) if invocation.brief.reports else None
-        self._reads = Tail(private / files.READS_JOURNAL)
+        self._reads = Tail(private / READS_JOURNAL)
         self._part_of_a_line = b""
         self._event_files = EventFiles(invocation.trial_dir)
         collections.deque(self._event_files.read(), maxlen=0)  # skip an earlier attempt's

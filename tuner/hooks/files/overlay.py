@@ -86,8 +86,8 @@ class Overlay:
         is_there = os.path.lexists(path) and not self._is_deleted(path)
         if is_there and os.path.isdir(path) and os.path.isdir(own):
             return path
-        has_own = bool(self._names_in(own)) if path in self.outputs else os.path.lexists(own)
-        if has_own:
+        is_unused = path in self.outputs and os.path.isdir(own) and not self._names_in(own)
+        if os.path.lexists(own) and not is_unused:
             return own
         return os.path.join(self._state, "nothing") if self._is_deleted(path) else path
 
@@ -126,12 +126,16 @@ class Overlay:
 
     def _own_place(self, path: str) -> str:
         """Return the trial's own path, in a folder that is there."""
-        folder = os.path.dirname(path)
-        if folder not in self.outputs and not os.path.isdir(self.find(folder)):
-            raise _error(errno.ENOENT, path)
+        self._check_folder_of(path)
         own = self.own(path)
         os.makedirs(os.path.dirname(own), exist_ok=True)
         return own
+
+    def _check_folder_of(self, path: str) -> None:
+        folder = os.path.dirname(path)
+        is_the_trainers = folder in self.outputs and not self._is_deleted(folder)  # which it makes under another name
+        if not (is_the_trainers or os.path.isdir(self.find(folder))):
+            raise _error(errno.ENOENT, path)
 
     def for_update(self, path: str) -> str:
         """Return the path at which to change a file that keeps its content, as in appending."""
@@ -176,6 +180,7 @@ class Overlay:
             return
         if os.path.lexists(self.find(path)):
             raise _error(errno.EEXIST, path)
+        self._check_folder_of(path)
         if os.path.isdir(path):
             _unlink(self._mark_of(path))
         elif path in self.outputs or not (is_model or self._is_private(path)):
@@ -212,10 +217,13 @@ class Overlay:
         else:
             os.rmdir(path)
 
-    def move_in(self, source: str, path: str, is_model: bool = False) -> None:
-        """Move a file that is not the user's to this path."""
+    def check_room_for_a_file(self, path: str) -> None:
         if _is_folder(self.find(path)):
             raise _error(errno.EISDIR, path)
+        self._own_place(path)
+
+    def move_in(self, source: str, path: str, is_model: bool = False) -> None:
+        """Move a file that is not the user's to this path."""
         if is_model or self._is_private(path):
             shutil.move(source, self._own_place(path))
         else:
