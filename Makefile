@@ -4,7 +4,7 @@ PYTEST = python -m pytest --numprocesses 2 --dist loadgroup
 LOOPBACK_ONLY = unshare --net --map-root-user sh -c 'ip link set lo up && exec "$$@"' sh
 # The tested huggingface_hub names a pytest plugin that the oldest one lacks.
 OLDEST_PYTEST = .venv/oldest/bin/$(PYTEST) -p no:huggingface_hub
-SHORT = nothing_leaves_loopback or true_state or stock_tuner or the_callback_reports or test_lm or test_chat or whisper_learns or gradient_checkpointing
+SHORT = nothing_leaves_loopback or true_state or stock_tuner or the_callback_reports or test_lm or test_chat or whisper_learns or gradient_checkpointing or lora_dpo
 
 .PHONY: demo lint quick test test-gpu test-oldest test-oldest-short
 

@@ -1,12 +1,18 @@
-"""This module defines the exceptions that tuner raises on purpose, and helpers for their messages."""
+"""This module defines the exceptions that tuner raises on purpose, and helpers for their messages.
+
+The hooks load it in a program's own environment, so it keeps to Python 3.9.
+"""
+
+from __future__ import annotations
 
 import difflib
 import errno
 import importlib.util
 import os
 from collections.abc import Iterable
+from typing import Union
 
-KeyPath = tuple[str | int, ...]
+KeyPath = tuple[Union[str, int], ...]  # noqa: UP007
 # As in pyproject.toml. pip holds to that only when the extra is asked for, and many have these installed already.
 OLDEST = {"transformers": "5.17", "peft": "0.20", "datasets": "5.0"}
 

@@ -90,9 +90,9 @@ class Worker:
     def set_up(self, setup):
         self.setups.append(setup)
 
-    def has_read(self, files, patterns):
-        self.files += files
-        self.patterns += patterns
+    def has_used(self, used):
+        self.files += used.files
+        self.patterns += used.patterns
 
     @property
     def can_resume(self):

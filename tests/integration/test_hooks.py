@@ -46,7 +46,7 @@ tell(trainer)
     assert "A trial does not" in worker.notes
 
 
-def test_evaluations_are_spread_evenly_and_each_is_saved_under_the_best_strategy_and_a_fresh_seed(tmp_path):
+def test_evaluations_are_added_to_make_max_epochs_and_each_is_saved_under_the_best_strategy_and_a_fresh_seed(tmp_path):
     code = """
 print("Before training: val_loss=9")
 trainer = make(eval_strategy="steps", eval_steps=0.2, save_strategy="best", metric_for_best_model="loss", seed=7,
@@ -54,8 +54,10 @@ trainer = make(eval_strategy="steps", eval_steps=0.2, save_strategy="best", metr
 trainer.train(resume_from_checkpoint=True)
 tell(trainer)
 """
-    worker = Worker(tmp_path, TRAINER + code, max_epochs=5, confirm=True).run(seed=123)
-    assert [report["step"] for report in worker.reports] == [3, 5, 8, 10, 12]  # the Trainer's own would be four
+    only_in_trials = {"eval_strategy": "steps", "eval_steps": 0.2}
+    worker = Worker(tmp_path, TRAINER + code, max_epochs=5, confirm=True, only_in_trials=only_in_trials).run(seed=123)
+    steps = [report["step"] for report in worker.reports]
+    assert steps in ([2, 6, 8, 10, 12], [4, 6, 8, 10, 12])  # the Trainer would round that share to four evaluations
     assert all(worker.checkpoints)
     assert worker.truth["seed"] == 123
 
@@ -193,8 +195,9 @@ splits.append(rows.train_test_split(0.05))
 print(*([*split["test"]["n"]] for split in splits), sep=";", file=open("dev", "a"))
 print("val_loss=1")
 """
+    worker = Worker(tmp_path, code, [sys.executable, "p.py", "${seed}"], confirm=True)
     for seed in (None, 5):
-        Worker(tmp_path, code, [sys.executable, "p.py", "${seed}"], confirm=True).run(seed=seed)
+        worker.run(seed=seed)
     subprocess.run([sys.executable, "p.py", "0"], cwd=tmp_path, check=True)
     in_the_search, in_confirmation, alone = (line.split(";") for line in (tmp_path / "dev").read_text().splitlines())
     assert in_the_search == in_confirmation

@@ -80,7 +80,7 @@ def test_no_route_changes_the_hub_and_the_program_runs_to_its_end(tmp_path, requ
     errors_of_pushes, errors_of_raw_requests = worker.truth
     assert errors_of_pushes == [None] * 10
     assert all(errors_of_raw_requests)
-    assert [one for one in requests_to_the_hub if not one.startswith("GET") or "receive-pack" in one] == []
+    assert [one for one in requests_to_the_hub if not one.startswith(("GET", "HEAD")) or "receive-pack" in one] == []
     assert requests_to_the_hub[-1] == "GET /me/model/resolve/main/config.json"
     assert not any(b"hf_madeUp" in path.read_bytes() for path in worker.checkpoints[-1].iterdir())
 

@@ -117,7 +117,7 @@ class Trial(Parsed):
     def set_up(self, setup):
         pass
 
-    def has_read(self, files, patterns):
+    def has_used(self, used):
         pass
 
     def report(self, metrics, checkpoint, origin="own"):

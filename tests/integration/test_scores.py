@@ -7,6 +7,7 @@ import pytest
 from tests.helpers.configs import KINDS
 from tests.helpers.searches import events_of, run_tuner, summary_of, write_project
 from tests.helpers.training import fitted, trainer_of
+from tuner.result import Score
 from tuner.training.final_scores import Model, score_all
 
 
@@ -22,7 +23,7 @@ def test_the_scores_are_those_of_training_and_of_the_model_as_it_came(configs, k
         trainer.save(tmp_path / name)
         models.append(Model(config | {"learning_rate": rate}, tmp_path / name))
         values.append(trainer.reports[-1][trainer.config.metric])
-    scores, noise, _ = score_all(models[0], models[1]._replace(test=-1), None)
+    scores, noise, _ = score_all(models[0], models[1]._replace(earlier=Score(None, -1, None, -1)), None)
     assert (scores.best.dev, scores.best.test, scores.baseline.dev) == pytest.approx([values[0], *values], rel=1e-4)
     assert scores.baseline.test == -1
     assert abs(noise.gain) == pytest.approx(abs(values[0] - values[1]), abs=1e-3)
@@ -40,7 +41,7 @@ def test_a_search_scores_once_at_its_end(tmp_path, parallel_text, one_ray):
     assert [event["event"] for event in events_of(tmp_path / "runs/s")][-2:] == ["end", "scores"]
     values = {name: pytest.approx(summary[name]["value"], rel=1e-4) for name in ("baseline", "best")}
     assert summary["scores"] == {"untuned": None, "soup": None} | {
-        name: {"dev": v, "test": v} for name, v in values.items()
+        name: dict.fromkeys(("dev", "test", "dev_unguarded", "test_unguarded"), v) for name, v in values.items()
     }
     noise = summary["dev_noise"]
     assert noise["examples"] == 23

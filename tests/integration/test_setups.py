@@ -90,7 +90,8 @@ def test_the_training_set_is_never_the_dev_set(tmp_path):
     code = """
 import torch
 def rows(first, count):
-    return [dict.fromkeys(("input_ids", "labels"), torch.tensor([n // 8, n % 8, 1])) for n in range(first, first + count)]
+    tokens = [torch.tensor([n // 8, n % 8, 1]) for n in range(first, first + count)]
+    return [{"input_ids": row, "labels": row} for row in tokens]
 sizes = []
 for dev in (rows(0, 10), {"seen": rows(0, 10), "unseen": rows(40, 10)}):
     trainer = make(num_train_epochs=1)
@@ -186,7 +187,7 @@ trainer.train()
 
 def test_a_programs_imports_and_patterns_refuse_a_resume_and_its_usual_output_folder_does_not(tmp_path, one_ray):
     project = tmp_path / "experiment"
-    write_project(project, train=None, command="python f.py ${args} --out ${trial_dir}", max_epochs=1)
+    write_project(project, train=None, command="python f.py ${args} --out ${trial_dir} --log all.txt", max_epochs=1)
     (tmp_path / "model.py").write_text("OFFSET = 0")
     (project / "shard-1.txt").write_text("1")
     (project / "f.py").write_text("""
@@ -196,7 +197,9 @@ import model
 parser = argparse.ArgumentParser()
 parser.add_argument("--x", type=float, default=0)
 parser.add_argument("--out", default="checkpoints")
+parser.add_argument("--log", default="all.txt")
 args = parser.parse_args()
+print(args.x, file=open(args.log, "a"))
 pathlib.Path(args.out).mkdir(exist_ok=True)
 pathlib.Path(args.out, "model.txt").write_text(str(args.x))
 print("wer:", args.x + model.OFFSET + sum(int(open(name).read()) for name in glob.glob("shard-*.txt")))
@@ -213,3 +216,41 @@ print("wer:", args.x + model.OFFSET + sum(int(open(name).read()) for name in glo
     (project / "shard-2.txt").write_text("-1")
 
     assert f"{tmp_path}/model.py\n  shard-2.txt\n" in run(3, expect=2).stderr
+
+
+def test_a_warmup_by_hand_a_sparse_batch_and_a_counter_that_does_not_pickle_are_no_fault(tmp_path):
+    code = """
+import collections, lightning, torch
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(4, 1)
+        self.seen = collections.defaultdict(lambda: [])
+    def training_step(self, batch, index):
+        self.trainer.optimizers[0].param_groups[0]["lr"] = 0.3 * min(1, self.global_step / 2)
+        return self.layer(batch.to_dense()).square().mean()
+    def validation_step(self, batch, index):
+        self.log("val_loss", self.layer(batch.to_dense()).square().mean(), batch_size=2)
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.3)
+def loader():
+    return torch.utils.data.DataLoader(torch.randn(4, 4), 2, collate_fn=lambda rows: torch.stack(rows).to_sparse())
+lightning.Trainer(max_epochs=2, logger=False, accelerator="cpu").fit(Model(), loader(), loader())
+"""
+    worker = Worker(tmp_path, code, metric="val_loss", max_epochs=2, space=RATE).run()
+
+    assert len(worker.curve) == 2
+    assert worker.setups[0].values == {"learning_rate": [0.3]}
+
+
+def test_a_model_that_cannot_be_saved_is_still_scored(tmp_path):
+    code = """
+def fail(*_, **__):
+    raise RuntimeError("Some tensors share memory")
+transformers.Trainer._save = fail
+make(save_strategy="no").train()
+"""
+    worker = Worker(tmp_path, TRAINER + code, max_epochs=3).run()
+
+    assert worker.checkpoints == [None] * 3
+    assert "trials keep none" in worker.notes

@@ -20,6 +20,8 @@ from typing import Any
 _SAMPLE = 1024  # values of a weight or of an optimizer's state
 _TRAINING_ROWS = 1000  # from the start of a training set, and as many from all over the rest
 _TRAINING_VALUES = 2**22
+_DEV_ROWS = 10_000
+_DEV_VALUES = 2**24
 _ROWS_READ_TWICE = 16
 _SECONDS = 60
 _NEARLY_ALL = 0.9
@@ -76,17 +78,14 @@ def _as_array(value: Any) -> Any:
     """Return a number, a flat list of numbers, a tensor or an image as a NumPy array, and anything else as None."""
     import numpy as np
 
-    if isinstance(value, sys.modules["torch"].Tensor):
-        value = value.detach().cpu()
-        value = (value.double() if value.is_floating_point() else value).numpy()
-    first = value[0] if isinstance(value, (list, tuple)) and value else value
-    is_numeric = isinstance(first, numbers.Number) or (first is value and hasattr(value, "__array_interface__"))
-    if not is_numeric:
-        return None
-    with contextlib.suppress(ValueError, TypeError, RuntimeError):
-        array = np.asarray(value)
-        if array.dtype.kind in "biuf":
-            return array
+    with contextlib.suppress(ValueError, TypeError, RuntimeError):  # as for a sparse tensor
+        if isinstance(value, sys.modules["torch"].Tensor):
+            value = value.detach().cpu()
+            value = (value.double() if value.is_floating_point() else value).numpy()
+        first = value[0] if isinstance(value, (list, tuple)) and value else value
+        if isinstance(first, numbers.Number) or (first is value and hasattr(value, "__array_interface__")):
+            array = np.asarray(value)
+            return array if array.dtype.kind in "biuf" else None
     return None
 
 
@@ -109,7 +108,7 @@ def of_data(train: Any, devs: Mapping[str, Any]) -> dict[str, Any]:
     found = {
         "train": {"rows": _length(train)},
         "dev": {name: {"rows": _length(dev)} for name, dev in devs.items()},
-        "seen": [name for name, dev in devs.items() if dev is train],
+        "seen": [name for name, dev in devs.items() if dev is train and _length(dev) != 1],  # one graph has masks
     }
     reader, writer = os.pipe()
     with warnings.catch_warnings():
@@ -135,7 +134,7 @@ def _read_into(found: dict[str, Any], train: Any, devs: Mapping[str, Any]) -> No
     sys.modules["torch"].set_num_threads(1)
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     training_rows = _read(train, found["train"], is_sampled=True) if _is_indexed(train) else []
-    known = {row.exact for row in training_rows}
+    known = {row.exact for row in training_rows if row.size > 1}  # a bare number may be an index
     has_distinct_rows = len(known) >= _NEARLY_ALL * len(training_rows)  # or a dev row may be among them by chance
     is_whole = len(training_rows) == found["train"]["rows"]
     for name, dev in devs.items():
@@ -166,21 +165,26 @@ def _read(dataset: Any, fingerprint: dict[str, Any], is_sampled: bool) -> list[D
 
 
 def _digests(dataset: Any, is_sampled: bool) -> Iterator[Digest]:
+    """Yield the digests of the rows, up to a limit that keeps this quick beside one evaluation."""
+    size = 0
+    for row in map(Digest, itertools.islice(_rows(dataset, is_sampled), _DEV_ROWS)):
+        yield row
+        size += row.size
+        if size > (_TRAINING_VALUES if is_sampled else _DEV_VALUES):
+            return
+
+
+def _rows(dataset: Any, is_sampled: bool) -> Iterator[Any]:
     if not _is_indexed(dataset):
-        if iter(dataset) is not dataset:  # one that can be read only once is the training's
-            yield from map(Digest, dataset)
+        if not isinstance(dataset, Iterator):  # what can be read only once is the training's
+            yield from dataset
         return
     places: Iterable[int] = range(len(dataset))
     if is_sampled:
         rest = range(_TRAINING_ROWS, len(dataset), max(1, len(dataset) // _TRAINING_ROWS))
         places = itertools.chain(range(min(len(dataset), _TRAINING_ROWS)), rest)
-    size = 0
     for place in places:
-        row = Digest(dataset[place])
-        yield row
-        size += row.size
-        if is_sampled and size > _TRAINING_VALUES:
-            return
+        yield dataset[place]
 
 
 def _is_indexed(dataset: Any) -> bool:

@@ -42,6 +42,7 @@ class Brief:
     fresh_seed: int | None = None
     reports: bool = True
     """Whether hooks report the scores, which they do unless `output` says where those are."""
+    trusts_dev_set: bool = False
     may_hold_out: bool = True
     may_choose_split: bool = True
     shares_run_folder: bool = True

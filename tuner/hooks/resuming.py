@@ -48,6 +48,10 @@ def set_random_state(state: dict[str, Any]) -> None:
 
 
 def _is_plain(value: Any) -> bool:
+    if isinstance(value, collections.defaultdict) and not isinstance(
+        value.default_factory, type
+    ):  # it would not pickle
+        return False
     if isinstance(value, dict):
         return all(map(_is_plain, [*value, *value.values()]))
     if isinstance(value, (list, tuple, set, collections.deque)):
@@ -145,7 +149,7 @@ def load(checkpoint: Path, rank: int) -> Snapshot | None:
     """Return this rank's snapshot, or None if the checkpoint has no whole one."""
     try:
         return pickle.loads(_file(checkpoint, rank).read_bytes())
-    except (OSError, EOFError, pickle.UnpicklingError):
+    except Exception:  # as when it was cut off, or names a class that is gone
         return None
 
 

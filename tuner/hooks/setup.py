@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import session
-from .files import paths
+from .files import natives, paths
 
 # Under these names, a trainer's settings change what its held-out loss means.
 LOSS_SETTINGS = {
@@ -37,13 +37,13 @@ def places_of(name: str, optimizers: list[Any], schedulers: list[Any]) -> list[f
     if name != "learning_rate":
         return _numbers(group.get(name) for optimizer in optimizers for group in optimizer.param_groups)
     rates = rates_of(optimizers)
-    found: list[Any] = list(rates)
+    found: list[Any] = [*rates, *natives.first_rates]
     for scheduler in schedulers:
         attributes = vars(getattr(scheduler, "scheduler", scheduler))  # accelerate wraps it
         found += [value for key, value in attributes.items() if _OF_THE_RATE.search(key)]
         if set(rates) == {1}:  # the schedule is then the rate itself, as Noam's is often written
             found += [rule(1) for rule in attributes.get("lr_lambdas", [])]
-    return _numbers(found)
+    return [rate for rate in _numbers(found) if rate]  # a warmup from 0 shows nothing
 
 
 def _numbers(values: Iterable[Any]) -> list[float]:

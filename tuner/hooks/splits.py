@@ -75,16 +75,15 @@ def _drawn_seed() -> int:
     return int(keys[position % len(keys)]) if program.brief().shares_run_folder else _USUAL_SEED
 
 
-def hook_parser(module: Any) -> None:
-    def parse(original: Any, *arguments: Any, **options: Any) -> Any:
-        parsed = original(*arguments, **options)
-        _script_arguments.extend(one for one in parsed if getattr(one, "dataset_test_split", None) == "test")
-        return parsed
+def hook_trl(module: Any) -> None:
+    def make(original: Any, script_arguments: Any, *arguments: Any, **options: Any) -> None:
+        original(script_arguments, *arguments, **options)
+        if script_arguments.dataset_test_split == "test":
+            _script_arguments.append(script_arguments)
 
     is_named = any("dataset_test_split" in word for word in sys.argv)
     if program.brief().may_choose_split and not is_named:
-        program.wrap(module.HfArgumentParser, "parse_args_into_dataclasses", parse)
-        program.wrap(module.HfArgumentParser, "parse_dict", parse)
+        program.wrap(module.ScriptArguments, "__init__", make)
 
 
 def hook_loading(module: Any) -> None:

@@ -142,6 +142,8 @@ class Restarted:
     """It is true if the void epochs are only read again from the program's output, and so are not counted twice."""
     difference: str = ""
     """What a resume had changed, if that is why the trial starts over."""
+    overrules: bool = False
+    """Whether the user has overruled the refusal of its setup. No setup is refused from then on."""
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,9 @@ class Inputs:
         self._recordings = {os.path.relpath(path, space.folder): path for path in recordings}
         names = [*sources.data, *earlier.get("data", {}), *([_RECORDINGS] if self._recordings else [])]
         self._data = {name: fingerprints.take(files) for name in names if (files := self._files_of(name))}
+        self._written: set[str] = set(earlier.get("written", []))
+        """The files that a program has been seen to write, in its own copy or for real."""
+        self._named = {*sources.code, *sources.data, _RECORDINGS}
         self._outputs: dict[str, list[str]] = {}
         """It maps each named path to the files in it that trials have written."""
         self._settled: set[str] = set()
@@ -80,8 +83,9 @@ class Inputs:
     def _digest_of(self, name: str) -> str:
         return read_module(self._path_of(name), bool(self._space.spec.command))[0]
 
-    def add(self, files: list[str], patterns: list[str]) -> None:
-        """Fingerprint what a trial has been seen to import, read or look for, unless that is known."""
+    def add(self, files: list[str], patterns: list[str], outputs: list[str]) -> None:
+        """Fingerprint what a trial has been seen to import, read or look for, unless that is known or its output."""
+        self._written.update(outputs)
         known = {*self._code, *self._data, *(_joined(name, file) for name in self._data for file in self._data[name])}
         new = [name for name in files if name not in known and not _is_hidden(name)]
         new = [name for name in new if self._may_be_an_input(self._path_of(name))]
@@ -92,7 +96,7 @@ class Inputs:
         self._code_stamps |= fingerprints.take({name: self._path_of(name) for name in code}, read_bytes=0)
         self._data |= {name: {"": fingerprint} for name, fingerprint in data.items()}
         self._data |= {name: fingerprints.take(self._files_of(name), _NEW_BYTES) for name in patterns}
-        if new or patterns:
+        if new or patterns or outputs:
             self._save(is_running=True)
 
     def _stamps_of_code(self) -> Fingerprints:
@@ -129,7 +133,8 @@ class Inputs:
 
     def _differing(self, name: str, before: Fingerprints, now: Fingerprints) -> list[str]:
         outputs = set(self._outputs.get(name, []))
-        return [file for file in fingerprints.differing(before, now) if file not in outputs]
+        differing = fingerprints.differing(before, now)
+        return [file for file in differing if file not in outputs and _joined(name, file) not in self._written]
 
     def _may_be_written(self, name: str, is_new: bool) -> bool:
         """Say whether a change below this path, while trials run, may be their own doing."""
@@ -139,6 +144,10 @@ class Inputs:
         """Keep the fingerprints as those of this search, whose trials are about to run."""
         if not record.trials:
             self._settled.clear()
+            self._written.clear()
+            self._code = {name: digest for name, digest in self._code.items() if name in self._named}
+            self._data = {name: files for name, files in self._data.items() if name in self._named}
+            self._code_stamps = self._stamps_of_code()
         record.listeners.append(self._on_event)
         self._save(is_running=True)
 
@@ -197,7 +206,7 @@ class Inputs:
 
     def _save(self, is_running: bool) -> None:
         facts = {"code": self._code, "function": self._function, "data": self._data, "outputs": self._outputs}
-        state = {"settled": sorted(self._settled), "is_running": is_running}
+        state = {"settled": sorted(self._settled), "written": sorted(self._written), "is_running": is_running}
         write_atomic(self._file, strict_json(facts | state, indent=None))
 
     def _changed_since_format_2(self, folder: Path, digests: dict[str, str]) -> list[str]:

@@ -65,6 +65,7 @@ class Record:
         self.setups: list[Told] = []
         """What the trials' trainers had, in order, but for those that the search refused."""
         self.drivers = 0
+        self.are_setups_overruled = False
         self.has_resumed_otherwise = False
         """Whether a resumed trial has proved not to be the training that was stopped."""
         self.scorings: list[Scored] = []
@@ -198,8 +199,9 @@ class Record:
                 if isinstance(event, Ended) and event.cause == "setup":
                     self.setups = [told for told in self.setups if told.trial.id != event.trial]
                     self.by_id[event.trial].setups.clear()
-                if isinstance(event, Restarted) and event.difference:
-                    self.has_resumed_otherwise = True
+                if isinstance(event, Restarted):
+                    self.has_resumed_otherwise |= bool(event.difference)
+                    self.are_setups_overruled |= event.overrules
         self._latest_at = time
         if isinstance(event, TrialEvent):
             is_running = self.by_id[event.trial].state == "running"

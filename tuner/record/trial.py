@@ -80,8 +80,11 @@ class Trial:
     def add_epoch(self, time: float, metrics: Metrics, origin: Origin = "own") -> None:
         self.reports.append(metrics)
         self.origins.append(origin)
-        self.best_epochs.append(self._better_of(self.best_epochs, may_be_the_last=True))
-        self.exportable_epochs.append(self._better_of(self.exportable_epochs, may_be_the_last=origin != "probe"))
+        best, exportable = (epochs[-1] if epochs else None for epochs in (self.best_epochs, self.exportable_epochs))
+        self.best_epochs.append(self._better_of(best))
+        if origin != "probe":
+            exportable = self.best_epochs[-1] if exportable == best else self._better_of(exportable)
+        self.exportable_epochs.append(exportable)
         if self.epochs_to_reread:
             self.epochs_to_reread -= 1
         else:
@@ -91,11 +94,10 @@ class Trial:
         self.epoch_began = time
         self.extras = {}
 
-    def _better_of(self, best_so_far: list[int | None], may_be_the_last: bool) -> int | None:
-        """Return the last epoch if it beats the best one before it, and else that one."""
-        best = best_so_far[-1] if best_so_far else None
+    def _better_of(self, best: int | None) -> int | None:
+        """Return the last epoch if it beats this one, and else this one."""
         cost = self.goal.cost(self.reports[-1][self.goal.metric])
-        if not may_be_the_last or cost == math.inf:
+        if cost == math.inf:
             return best
         if best is None:
             return self.epochs

@@ -42,6 +42,7 @@ class Job:
     """It holds the size and the modification time of each file in `archive`."""
     archive: bytes = b""
     began: float = field(default_factory=time.time)
+    are_setups_overruled: bool = False
     may_choose_dev_set: bool = True
     """Whether the hooks may replace a program's dev set, which they may not once trials have been scored on it."""
 

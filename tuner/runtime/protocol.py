@@ -6,7 +6,7 @@ The steps go on until the attempt has ended, so that only a worker which is free
 A pause is a `Stop` too: a promoted trial comes back as a new `Assignment`, with its checkpoint.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.record.events import EndCause, Metrics, Origin, TrialId
@@ -59,11 +59,12 @@ class Rewind:
 
 
 @dataclass(frozen=True)
-class Read:
-    """The trial has imported or read these files, or looked for files by these patterns."""
+class Used:
+    """The trial has imported or read these `files`, looked for files by `patterns`, and written `outputs`."""
 
-    files: list[str]
-    patterns: list[str]
+    files: list[str] = field(default_factory=list)
+    patterns: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ class StorageFailed:
 
 Exit = Returned | Failed | Killed | Crashed | DiskFull | StorageFailed
 Question = Setup | Report | Rewind
-Message = KeepAlive | Note | Read | Question | Exit
+Message = KeepAlive | Note | Used | Question | Exit
 
 
 @dataclass(frozen=True)

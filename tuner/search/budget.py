@@ -35,8 +35,9 @@ def most_trials(spec: Spec, record: Record) -> float:
 
 
 def whole_length(spec: Spec, record: Record) -> int:
-    """Return the epochs of one training: `max_epochs`, or those of a program's longest run once one has ended."""
-    if not (spec.command and any(trial.state == "completed" for trial in record.trials)):
+    """Return the epochs of one training: `max_epochs`, or a program's longest run once its baseline has ended."""
+    references = [record.baseline] if record.baseline else record.trials
+    if not (spec.command and any(trial.state == "completed" for trial in references)):
         return spec.max_epochs
     return max(trial.furthest_epoch for trial in record.by_id.values())
 

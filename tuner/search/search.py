@@ -98,13 +98,12 @@ class Search:
         self._patience = PatiencePruner(spec)
 
         self._first_driver_to_compare = record.drivers + 1 if accepts_changes else 0
-        refused = [trial for trial in record.by_id.values() if trial.cause == "setup"]
-        self._overrules_setups = accepts_changes and bool(refused)
         self._needs_a_witness: bool | None = None
         """Whether a second trial is to tell its setup before the first trains. It is None until that is in doubt."""
 
-        for trial in refused:
-            record.add(Restarted(trial.id, epoch=0, cause="its setup is checked again"))
+        for trial in record.by_id.values():
+            if trial.cause == "setup":
+                record.add(Restarted(trial.id, epoch=0, cause="its setup was refused", overrules=accepts_changes))
         self._requeue_if_all_failed()
         self.budget = Budget(spec, record)
         self._requeue_what_can_now_be_afforded()
@@ -331,7 +330,7 @@ class Search:
         """Take what a program's trainer has before its first update, and decide whether it may train."""
         earlier = self._earlier_setups(setup)
         self.record.add(SetUp(trial.id, setup))
-        if not self._overrules_setups and (reason := setups.fault(self.spec, self.record, trial, setup, earlier)):
+        if reason := setups.fault(self.spec, self.record, trial, setup, earlier):
             return self._refuse(trial, reason)
         has_more_to_train = setup.training > 0 and trial.epochs < self.spec.max_epochs
         if has_more_to_train and not self.budget.allows_epoch(trial, self._favourite()):
@@ -546,7 +545,7 @@ class Search:
                 loss = "cannot win" if name in self.spec.constraints else "is not on the front"
                 self._say_once(f"A trial did not report '{name}', and so {loss}. {suggest(name, trial.best_report)}")
         # Only now is it known that no further training of the program takes the values.
-        lost = None if self._overrules_setups else setups.lost_value(self.spec, self.record, trial, has_ended=True)
+        lost = setups.lost_value(self.spec, self.record, trial, has_ended=True)
         return self._refuse(trial, lost) if lost else self._complete(trial, "")
 
     def fail(self, trial: Trial, reason: str, cause: EndCause | None = None) -> Decision:

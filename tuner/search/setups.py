@@ -61,6 +61,8 @@ def _have_other_rows(first: dict[str, Any], second: dict[str, Any]) -> bool:
 
 def fault(spec: Spec, record: Record, trial: Trial, setup: Setup, earlier: list[Told]) -> str | None:
     """Return why this trial cannot be ranked with the others, and what to do about it."""
+    if record.are_setups_overruled:
+        return None
     if setup.loss_keys and depends_on_loss_settings(spec.metric):
         return changes_the_metric(setup.loss_keys[0], spec.metric)
     return _other_fold(trial, setup) or _other_dev_set(spec, trial, setup, earlier) or lost_value(spec, record, trial)
@@ -102,6 +104,8 @@ def lost_value(spec: Spec, record: Record, trial: Trial, has_ended: bool = False
 
     A value that merely differs from the one asked for may have been scaled on its way, as a rate by the batch.
     """
+    if record.are_setups_overruled:
+        return None
     if not (trial.setups and (has_ended or _has_shown_all(spec, record, trial))):
         return None
     asked = spec.values_of(trial.params)

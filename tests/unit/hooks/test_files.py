@@ -5,9 +5,11 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from tests.helpers import file_steps
 from tests.helpers.trainer_programs import Worker, files_in
+from tuner.runtime.command.reports import Refused
 
 
 def write(folder, files):
@@ -61,7 +63,7 @@ def test_a_new_file_is_where_the_program_put_it_but_another_trials_version_is_no
     code = """
 open("hypotheses.txt", "w").write("this trial's")
 assert subprocess.check_output("cat < hyp*.txt", shell=True, executable="bash") == b"this trial's"
-os.system("echo another > new.tmp && mv new.tmp hyp''otheses.txt")
+os.system("sh -c 'echo another > new.tmp && mv new.tmp hypotheses.txt'")
 assert open("hypotheses.txt").read() == "this trial's"
 """
     run(tmp_path, code)
@@ -113,14 +115,15 @@ def test_a_lock_file_of_the_users_still_keeps_trials_apart(tmp_path):
     code = """
 import filelock
 with filelock.FileLock("cache.lock"):
-    assert os.system("flock --nonblock cache''.lock true")
+    assert os.system("flock --nonblock cache.lock true")
 """
     run(tmp_path, code)
 
 
-def test_a_report_file_that_the_user_has_too_is_read_from_the_trials_copy(tmp_path):
-    mine = write(tmp_path, {"log.txt": "epoch 1 val_loss=9\n"})
-    worker = run(tmp_path, "print('epoch 1 val_loss=3', file=open('log.txt', 'a'))", output={"file": "log.txt"})
+@pytest.mark.parametrize(("old", "mode"), [(9, "a"), (9, "w"), (3, "w")])
+def test_a_report_file_that_the_user_has_too_is_read_from_the_trials_copy(tmp_path, old, mode):
+    mine = write(tmp_path, {"log.txt": f"epoch 1 val_loss={old}\n"})
+    worker = run(tmp_path, f"print('epoch 1 val_loss=3', file=open('log.txt', '{mode}'))", output={"file": "log.txt"})
     assert worker.curve == [3]
     assert is_untouched(mine)
 
@@ -147,3 +150,85 @@ def test_what_the_program_really_imports_and_reads_is_listed(tmp_path, code, fil
     worker = run(tmp_path / "project", code)
     assert [name for name in worker.files if str(tmp_path) in name] == [str(tmp_path / name) for name in files]
     assert worker.patterns == [str(tmp_path / name) for name in patterns]
+
+
+def test_a_temporary_file_in_the_project_can_be_written_again_by_its_name(tmp_path):
+    code = """
+import tempfile
+with tempfile.NamedTemporaryFile(dir=".") as file:
+    with open(file.name, "w") as again:
+        again.write("1")
+    assert file.read() == b"1"
+"""
+    run(tmp_path, code)
+
+
+def test_a_loop_of_ones_own_may_take_the_users_weights_but_not_resume_their_training(tmp_path):
+    optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))])
+    torch.save({"weights": torch.ones(1), "optimizer": optimizer.state_dict()}, tmp_path / "last.pt")
+    code = """
+import torch
+optimizer = torch.optim.SGD([torch.nn.Parameter(torch.load("last.pt")["weights"])])
+torch.save(optimizer.state_dict(), "own.pt")
+optimizer.load_state_dict(torch.load("own.pt"))
+optimizer.load_state_dict(torch.load("last.pt")["optimizer"])
+"""
+    with pytest.raises(Refused, match=r"resumes from last\.pt"):
+        run(tmp_path, code)
+
+
+def test_shell_commands_go_through_the_overlay_also_in_a_folder_with_a_space(tmp_path):
+    files = {"My": "a neighbour", "My Project/out/a.txt": "mine", "My Project/b.txt": "mine", "My Project/c": "mine"}
+    mine = write(tmp_path, files)
+    code = """
+open("b.txt", "w").write("new")
+assert not os.system("cat 'b.txt' > c && rm -rf out; rm -f b.txt")
+assert not (os.path.exists("out") or os.path.exists("b.txt"))
+subprocess.run(["mv", "c", "b.txt"], check=True)
+subprocess.run("cp b.txt c", shell=True, check=True)
+assert open("c").read() == open("b.txt").read() == "new"
+"""
+    run(tmp_path / "My Project", code)
+    assert is_untouched(mine)
+
+
+def test_a_link_that_the_trial_replaces_leads_to_its_own_target(tmp_path):
+    mine = write(tmp_path, {"old/model": "mine"})
+    (tmp_path / "latest").symlink_to("old")
+    code = """
+os.mkdir("new")
+open("new/model", "w").write("the trial's")
+os.remove("latest")
+os.symlink("new", "latest")
+assert open("latest/model").read() == "the trial's"
+"""
+    run(tmp_path, code)
+    assert is_untouched(mine)
+    assert (tmp_path / "latest/model").read_text() == "mine"
+
+
+def test_a_tokenizer_is_trained_on_the_trials_text_and_saved_as_its_own(tmp_path):
+    mine = write(tmp_path, {"text.txt": "old old", "words/vocab.json": "mine", "words/merges.txt": "mine"})
+    code = """
+import tokenizers
+open("text.txt", "w").write("new new")
+tokenizer = tokenizers.ByteLevelBPETokenizer()
+tokenizer.train(["text.txt"], min_frequency=1)
+assert "new" in tokenizers.ByteLevelBPETokenizer.from_file(*tokenizer.save_model("words")).get_vocab()
+"""
+    run(tmp_path, code)
+    assert is_untouched(mine)
+
+
+def test_a_tracker_writes_to_its_own_store_but_does_not_uncover_what_it_wraps(tmp_path):
+    tracker = "import numpy\ndef log(): open('store', 'a').write('!')\ndef save(name): numpy.save(name, [1])"
+    write(tmp_path, {"site-packages/clearml.py": tracker, "store": "runs", "best.npy": "mine"})
+    code = """
+import sys
+sys.path.append(os.path.abspath("site-packages"))
+import clearml
+clearml.log()
+clearml.save("best")
+"""
+    run(tmp_path, code)
+    assert [(tmp_path / name).read_text() for name in ("store", "best.npy")] == ["runs!", "mine"]

@@ -14,6 +14,7 @@ from tuner.record.events import TrialId
 from tuner.record.folder import RunFolder
 from tuner.record.log import decode, encode
 from tuner.record.record import Record
+from tuner.record.setup import DataFingerprint, Setup
 from tuner.result import DevNoise, Score, Scores
 from tuner.search.pruners.base import Action, Decision
 from tuner.search.search import Search
@@ -27,6 +28,7 @@ SAMPLES = [
     events.Stored(FIRST, []),
     events.Confirming([2, 0], 3, 10, "seed"),
     events.Slept(60.5),
+    events.SetUp(FIRST, Setup(rates=[0.1], dev={"": DataFingerprint(3, "a1", 0.5)}, values={"lr": [0.1]})),
     events.Scored("a", None, Scores(None, Score(1.5, None), Score(1.0, 2.0)), DevNoise(3, 0.5, (-1.0, 2.0)), 40),
     events.Started(TrialId(3, seed=0), {"x": [1, None], "y": "nan"}, baseline=True),
     events.Reported(FIRST, 1, {"wer": 1.0, "step": 64, "high": math.inf, "low": -math.inf}, "saved", True, 2**64 - 1),

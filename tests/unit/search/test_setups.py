@@ -37,7 +37,7 @@ def open_search(folder, accepts_changes=False, **keys):
 
 
 def test_a_rate_that_is_written_in_ends_the_search_before_the_second_training(tmp_path):
-    run, search = open_search(tmp_path)
+    _, search = open_search(tmp_path)
     baseline, second = search.next(), search.next()
     assert search.set_up(baseline, setup_of(baseline)).goes_on
 
@@ -156,3 +156,14 @@ def test_a_whole_training_is_billed_as_one_although_max_epochs_is_higher():
 
     assert [trial.epochs for trial in search.record.trials] == [4, 4, 4]
     assert trainings_spent(search.spec, search.record).total == 3
+
+
+def test_a_refusal_that_was_overruled_stays_so(tmp_path):
+    search = open_search(tmp_path)[1]
+    train(search)
+    trial = search.next()
+    assert not search.set_up(trial, setup_of(trial, values={"lr": [0.01]})).goes_on
+
+    train(open_search(tmp_path, accepts_changes=True)[1], values={"lr": [0.01]})
+
+    assert train(open_search(tmp_path)[1], values={"lr": [0.01]}).is_finished

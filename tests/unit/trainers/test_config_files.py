@@ -80,7 +80,6 @@ def test_a_script_needs_its_command_and_keeps_its_own_evaluations_and_metric(ini
         (FACTORY | {"val_size": 0}, "val_size: 0.05"),
         (AXOLOTL | {"val_set_size": 0}, "val_set_size: 0.05"),
         (TRL | {"dataset_name": "data"}, "data/test.jsonl"),
-        (TRL | {"lr_scheduler_type": "reduce_lr_on_plateau"}, "counts its evaluations"),
         (FACTORY | {"resume_from_checkpoint": "saves/checkpoint-500"}, "Remove resume_from_checkpoint"),
         (TRL | {"warmup_steps": "20"}, "warmup_steps must be a number"),
         (TRL | {"loss_type": "sigmoid"}, "--command"),
@@ -313,3 +312,8 @@ def test_a_searched_key_that_changes_what_the_metric_means_is_refused(cli, tmp_p
     (tmp_path / "s.yaml").write_text(yaml_io.dump(space | {"space": {key: {"choices": [1, 2]}}}))
 
     assert (f"{key} is searched, and changes what" in cli("run", "s.yaml", "--dry-run")[2]) == is_refused
+
+
+def test_a_training_that_counts_its_evaluations_gets_no_others(init):
+    spec = init(TRL | {"lr_scheduler_type": "reduce_lr_on_plateau", "eval_strategy": "steps", "eval_steps": 50})
+    assert (spec.max_epochs, spec.only_in_trials) == (8, {})

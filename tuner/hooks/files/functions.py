@@ -10,7 +10,6 @@ import importlib.machinery
 import io
 import os
 import pathlib
-import re
 import shutil
 import stat
 import subprocess
@@ -19,10 +18,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import program
-from . import paths
+from . import commands, paths
 from .overlay import is_within
-
-_WORD = re.compile(r"""[^\s"'<>|;&=]+""")
 
 
 def _open(original: Any, file: Any, mode: str = "r", *rest: Any, **options: Any) -> Any:
@@ -56,7 +53,7 @@ def _change(original: Any, path: Any, *rest: Any, **options: Any) -> Any:
 def _names(path: Any) -> list[str] | None:
     name = paths.in_view(path)
     if name and paths.is_the_programs_own_listing():
-        paths.list_read("pattern", os.path.join(glob.escape(name), "*"))
+        paths.list_use("pattern", os.path.join(glob.escape(name), "*"))
     if name is None and isinstance(path, (str, os.PathLike)) and os.path.realpath(path) == paths.view.trial_dir:
         name = paths.view.trial_dir
     if name is None or isinstance(path, bytes) or program.knows_tuner():
@@ -144,7 +141,7 @@ def _mkdir(original: Any, path: Any, mode: int = 0o777, *, dir_fd: int | None = 
 def _unlink(original: Any, path: Any, *, dir_fd: int | None = None) -> None:
     if name := paths.to_change(path, dir_fd):
         paths.view.remove(name)
-        paths.note_if_users(name, path)
+        paths.note_change(name, path)
     else:
         original(path, dir_fd=dir_fd)
 
@@ -174,7 +171,7 @@ def _rename(original: Any, src: Any, dst: Any, *, src_dir_fd: Any = None, dst_di
     taken = paths.view.take(source) if source else src
     if target:
         paths.view.move_in(taken, target, is_model)
-        paths.note_if_users(target, dst)
+        paths.note_change(target, dst)
     else:
         shutil.move(taken, dst)
 
@@ -215,32 +212,6 @@ def _glob(original: Any, pattern: Any, *rest: Any, **options: Any) -> Any:
         return original(pattern, *rest, **options)
 
 
-def _for_another_program(word: Any) -> Any:
-    """Return the trial's own version of a file that a command names, since only Python sees the overlay."""
-    name = paths.in_view(word)
-    if name in paths.view.outputs and paths.view.find(name) == name:
-        return (
-            paths.view.own(name) if os.path.isdir(paths.view.own(name)) and os.listdir(paths.view.own(name)) else word
-        )
-    found = paths.to_open(word, "r") if name else word
-    return found if found != word and os.path.exists(found) else word
-
-
-def _command(command: Any) -> Any:
-    if isinstance(command, str):
-        return _WORD.sub(lambda match: _for_another_program(match[0]), command)
-    if isinstance(command, (list, tuple)):
-        return [_for_another_program(word) for word in command]
-    return command
-
-
-def _popen(original: Any, self: Any, args: Any, *rest: Any, **options: Any) -> None:
-    if not options.get("cwd"):
-        with paths.unhooked():
-            args = _command(args)
-    original(self, args, *rest, **options)
-
-
 # Installing
 
 
@@ -271,14 +242,14 @@ def install() -> None:
     wrappers |= {"rename": _rename, "replace": _rename, "link": _link, "symlink": _link}
     wrappers |= dict.fromkeys(("stat", "lstat", "access", "readlink", "chdir", "listxattr", "getxattr"), _look)
     wrappers |= dict.fromkeys(("chmod", "chown", "utime", "truncate", "setxattr"), _change)
-    wrappers["system"] = lambda original, command: original(_command(command))
+    wrappers["system"] = lambda original, command: original(commands.for_the_trial(command))
     functions = [_Function(os, name, wrapper) for name, wrapper in wrappers.items() if hasattr(os, name)]
     functions += [_Function(io, "open", _open), _Function(glob, "iglob", _glob)]
     _replace_everywhere({id(function._original): function for function in functions})
     os.supports_follow_symlinks.update(one for one in functions if one._original in os.supports_follow_symlinks)
 
     vars(shutil).update(_use_fd_functions=False, _rmtree_impl=vars(shutil)["_rmtree_unsafe"])  # so it goes by paths
-    program.wrap(subprocess.Popen, "__init__", _popen)
+    program.wrap(subprocess.Popen, "__init__", commands.start)
     program.wrap(pathlib.Path, "glob", functools.partial(_path_glob, ""))
     program.wrap(pathlib.Path, "rglob", functools.partial(_path_glob, "**"))
     program.wrap(importlib.machinery.SourceFileLoader, "get_code", _get_code)
@@ -304,5 +275,5 @@ def _path_glob(depth: str, original: Any, folder: Any, pattern: Any, **options: 
 def _get_code(original: Any, loader: Any, module: str) -> Any:
     with paths.unhooked():
         if name := paths.in_view(loader.path):
-            paths.list_read("file", name)
+            paths.list_use("file", name)
     return original(loader, module)

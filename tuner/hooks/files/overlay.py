@@ -22,6 +22,7 @@ from pathlib import Path
 
 COPIES = "project_files"
 _OUTSIDE = "_outside"
+_MOST_LINKS = 40
 
 
 def state_folder(trial_dir: Path) -> Path:
@@ -40,6 +41,8 @@ class Overlay:
         self.outputs: dict[str, str] = {}
         """The program's output folders, each with the trial's folder that replaces it."""
         self._began = began
+        self._held: set[str] = set()
+        """The shared files that this process has opened to change, and may still have open."""
         self._copies = os.path.join(self.trial_dir, COPIES)
         self._state = str(state_folder(Path(self.trial_dir)))
         with contextlib.suppress(FileNotFoundError, ValueError):
@@ -79,6 +82,21 @@ class Overlay:
         return min(status.st_mtime, status.st_ctime) < self._began
 
     # Reading
+
+    def resolve(self, path: str, follows: bool = True) -> str:
+        """Return the absolute path without links, as the trial sees them. Without `follows`, the last may be one."""
+        done = os.sep
+        names = [name for name in path.split(os.sep) if name not in ("", ".")]
+        links = 0
+        while names:
+            done = os.path.normpath(os.path.join(done, names.pop(0)))
+            may_be_a_link = (names or follows) and links < _MOST_LINKS and os.path.islink(done)
+            if may_be_a_link and os.path.islink(link := self.find(done)):
+                links += 1
+                target = os.readlink(link)
+                names[:0] = [name for name in target.split(os.sep) if name not in ("", ".")]
+                done = os.sep if os.path.isabs(target) else os.path.dirname(done)
+        return done
 
     def find(self, path: str) -> str:
         """Return the path at which to read. Nothing is there if the trial has deleted it."""
@@ -141,6 +159,7 @@ class Overlay:
         """Return the path at which to change a file that keeps its content, as in appending."""
         found = self.find(path)
         if os.path.isdir(found) or not self._is_private(path):
+            self._held.add(path)
             return found
         own = self._own_place(path)
         if os.path.isfile(found) and os.path.exists(path) and os.path.samefile(found, path):
@@ -159,8 +178,10 @@ class Overlay:
             if os.path.exists(own) and os.stat(own).st_nlink > 1:
                 _unlink(own)
             return own
+        if may_link and os.path.exists(own) and os.path.exists(path) and _is_one_file(own, path):
+            return path
         _unlink(own)
-        if may_link and is_within(path, self.project):
+        if may_link and is_within(path, self.project) and path not in self._held:
             draft = _draft_of(path)
             with contextlib.suppress(OSError):  # the program's own call then says what is wrong
                 Path(draft).touch()

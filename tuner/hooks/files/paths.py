@@ -11,18 +11,20 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 from ... import session
 from .. import program
 from .overlay import Overlay, is_within
 
-READS_JOURNAL = "reads"
-_MOST_READS = 20_000  # that one process lists
-_SYSTEM = ("/dev", "/etc", "/proc", "/sys", "/usr")
+USES_JOURNAL = "uses"
+_MOST_USES = 20_000  # that one process lists
+_SYSTEM = ("/dev", "/etc", "/proc", "/run", "/sys", "/usr")
 _CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME", "XDG_CACHE_HOME", "TRITON_CACHE_DIR")
 # What these packages write is meant to be shared.
 _SHARERS = {"filelock", "wandb", "mlflow", "comet_ml", "clearml", "aim", "neptune", "swanlab", "trackio", "optuna"}
+_SHARERS |= {"sqlalchemy"}  # through which some of them write
+_TEMPORARY = ("tmp", "pymp-", "torchinductor")  # how such a folder's name begins
 _SAVERS = {"save_pretrained", "save_checkpoint"}
 _PYTHON = os.path.dirname(os.__file__)
 _TUNER = os.path.dirname(os.path.abspath(session.__file__))
@@ -44,7 +46,7 @@ def begin() -> None:
     view = Overlay(brief.project, str(session.trial_dir()), brief.began)
     for asked, own in brief.outputs.items():
         replace_output(asked, own)
-    program.journal(READS_JOURNAL).open("a").close()
+    program.journal(USES_JOURNAL).open("a").close()
     tempfile.gettempdir()  # which tries a file the first time
 
 
@@ -78,9 +80,10 @@ def _is_left_alone(path: str) -> bool:
     if view.output_around(path):
         return False
     folders = [*_shared_folders(), *(os.environ[name] for name in _CACHE_VARIABLES if os.environ.get(name))]
-    for parent, prefix in ((os.path.expanduser("~"), "."), (tempfile.gettempdir(), tempfile.gettempprefix())):
-        if path.startswith(os.path.join(parent, prefix)):
-            folders.append(os.path.join(parent, path[len(parent) :].strip(os.sep).partition(os.sep)[0]))
+    for parent, prefixes in ((os.path.expanduser("~"), (".",)), (tempfile.gettempdir(), _TEMPORARY)):
+        top = path[len(parent) :].strip(os.sep).partition(os.sep)[0]
+        if is_within(path, parent) and top.startswith(prefixes):
+            folders.append(os.path.join(parent, top))
     is_in_the_project = is_within(path, view.project)  # which may itself lie in one of them
     return any(is_within(path, one) and not (is_in_the_project and is_within(view.project, one)) for one in folders)
 
@@ -88,8 +91,8 @@ def _is_left_alone(path: str) -> bool:
 @functools.cache
 def _shared_folders() -> list[str]:
     brief = program.brief()
-    of_the_search = (brief.run_folder, brief.scratch, program.journal(READS_JOURNAL).parent)
-    return [*_SYSTEM, *map(os.path.realpath, of_the_search)]
+    of_the_search = [brief.run_folder, brief.scratch, str(program.journal(USES_JOURNAL).parent)]
+    return [os.path.realpath(folder) for folder in (*_SYSTEM, *of_the_search, sys.prefix, sys.base_prefix)]
 
 
 def in_view(path: Any, dir_fd: int | None = None, follows: bool = True) -> str | None:
@@ -100,14 +103,10 @@ def in_view(path: Any, dir_fd: int | None = None, follows: bool = True) -> str |
     if not name or "\0" in name or _is_library(name):
         return None
     if dir_fd is not None:
-        name = os.path.join(f"/proc/self/fd/{dir_fd}", name)
-    elif name.startswith(("/dev/", "/proc/")) and not is_within(name, view.project):  # as /dev/stdout, which is a link
+        name = os.path.join(os.path.realpath(f"/proc/self/fd/{dir_fd}"), name)
+    if _is_left_alone(os.path.abspath(name)):  # before it is resolved, as a cache is often a link
         return None
-    folder, last = os.path.split(name.rstrip(os.sep))
-    if follows or last in ("", ".", ".."):
-        name = os.path.realpath(name)
-    else:
-        name = os.path.join(os.path.realpath(folder), last)
+    name = view.resolve(os.path.join(os.getcwd(), name), follows)
     return None if _is_library(name) or _is_left_alone(name) else name
 
 
@@ -118,40 +117,44 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def libraries_calling() -> set[str]:
-    """Return the installed packages that stand between the user's own code and this call."""
-    packages = set()
+def _libraries_calling() -> Iterator[str]:
+    """Yield the installed packages that stand between this call and the user's own code."""
     for frame in _frames():
         file = frame.f_code.co_filename
         if not _is_library(file):
-            break
+            return
         if "-packages/" in file and not file.startswith(_TUNER):
-            packages.add(frame.f_globals.get("__name__", "").partition(".")[0])
-    return packages
+            yield frame.f_globals.get("__name__", "").partition(".")[0]
+
+
+def _is_a_sharers_call() -> bool:
+    """Whether a tracker makes this call itself, and does not merely wrap the library that does."""
+    return next(_libraries_calling(), None) in _SHARERS
 
 
 def may_redirect() -> bool:
-    return not program.knows_tuner() and not _SHARERS & libraries_calling()
+    return not (program.knows_tuner() or _is_a_sharers_call())
 
 
 def is_saving_a_model() -> bool:
     return any(frame.f_code.co_name in _SAVERS for frame in _frames())
 
 
-def list_read(kind: str, path: str) -> None:
-    if (kind, path) in _listed or len(_listed) >= _MOST_READS:
+def list_use(kind: str, path: str) -> None:
+    """Tell the worker of a `file` that is read, a `pattern` that is looked for, or an `output`."""
+    if (kind, path) in _listed or len(_listed) >= _MOST_USES:
         return
     if kind == "pattern" and view.output_around(path):  # where a program looks for its last checkpoint
         return
     _listed.add((kind, path))
-    if not _SHARERS & libraries_calling():
-        program.append(READS_JOURNAL, [kind, path])
+    if not _is_a_sharers_call():
+        program.append(USES_JOURNAL, [kind, path])
 
 
 def list_pattern(pattern: str) -> None:
     name = in_view(pattern)
-    if name and not libraries_calling():
-        list_read("pattern", name)
+    if name and not any(_libraries_calling()):
+        list_use("pattern", name)
 
 
 # Where an operation goes
@@ -159,8 +162,12 @@ def list_pattern(pattern: str) -> None:
 
 def to_read(path: Any, dir_fd: int | None = None, follows: bool = True) -> Any:
     name = in_view(path, dir_fd, follows)
-    found = name and _find(name)
-    return path if found == name else found
+    return path if name is None else _as_given(path, _find(name))
+
+
+def _as_given(path: Any, target: str) -> Any:
+    """Keep the program's own spelling where it means the same, since a file object shows it."""
+    return path if target == os.path.abspath(os.fsdecode(path)) else target
 
 
 def _find(name: str) -> str:
@@ -178,22 +185,25 @@ def to_open(path: Any, mode: str, dir_fd: int | None = None, may_link: bool = Fa
     is_a_file = os.path.isfile(target)
     keeps_content = not ("w" in mode or mode == "save")
     if keeps_content and target == name and is_a_file and view.is_users(name) and not mode.startswith(("a", "x")):
-        list_read("file", name)
+        list_use("file", name)
     is_special = os.path.exists(target) and not is_a_file
     if is_special or not re.search("[wax+]", mode):
-        return path if target == name else target
-    if not may_redirect():
+        return _as_given(path, target)
+    if program.knows_tuner() or (mode != "save" and _is_a_sharers_call()):
         return path
     if keeps_content:
         target = view.for_update(name)
     else:
         is_model = is_saving_a_model() or (mode == "save" and has_an_optimizer)  # sooner, tensors are a cache
         target = view.for_writing(name, is_model, may_link)
-    note_if_users(name, path)
-    return path if target == name else target
+    if "r" not in mode:
+        note_change(name, path)
+    return _as_given(path, target)
 
 
-def note_if_users(name: str, path: Any) -> None:
+def note_change(name: str, path: Any) -> None:
+    """List a file as the program's output, and tell the user if it is one of theirs."""
+    list_use("output", name)
     if os.path.isfile(name) and view.is_users(name) and ("changed", "") not in _listed:
         _listed.add(("changed", ""))
         session.note(
@@ -233,6 +243,13 @@ def replace_output(asked: Any, own: Any) -> None:
             view.add_output(folder, os.fspath(own))
 
 
+def refuse_checkpoint(path: Any) -> NoReturn:
+    program.refuse(
+        f"it resumes from {os.fspath(path)}, whose own learning rate and schedule would replace each trial's. "
+        "Move that away, or to start from its weights, load them as the model and resume nothing"
+    )
+
+
 def own_checkpoint(path: Any) -> str | None:
     """Return where a checkpoint lies that the program wants to resume from, if this trial has saved it.
 
@@ -245,9 +262,6 @@ def own_checkpoint(path: Any) -> str | None:
             return found
         is_an_output = view.output_around(found) or any(is_within(found, folder) for folder in earlier_outputs)
     if not (is_an_output and program.is_on_one_machine()):
-        program.refuse(
-            f"it resumes from {os.fspath(path)}, whose own learning rate and schedule would replace each trial's. "
-            "To start from those weights, load them as the model, and resume nothing"
-        )
+        refuse_checkpoint(path)
     session.note("not resumed", f"The program would resume from {os.fspath(path)}. A trial starts afresh instead.")
     return None

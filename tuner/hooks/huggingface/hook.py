@@ -66,9 +66,12 @@ def _dev_sets_of(trainer: Any) -> DevSets:
     dev_sets = DevSets(trainer)
     if not (program.may_report() and dev_sets.are_training_data):
         return dev_sets
-    if not (program.brief().may_hold_out and dev_sets.hold_out()):
+    if program.brief().may_hold_out and dev_sets.hold_out():
+        return DevSets(trainer)
+    if not program.brief().trusts_dev_set:
         program.refuse(program.SCORES_THE_TRAINING_SET)
-    return DevSets(trainer)
+    dev_sets.found["seen"].clear()
+    return dev_sets
 
 
 def _start_of(args: Any, asked: Any, is_first: bool) -> str | None:

@@ -97,8 +97,9 @@ class HookReporter(Reporter):
         if not self._is_on_dev and not self._dev_sets.fingerprints:
             self._cost_of(self._figures(metrics))  # so that the training set's score is not read from the output
         elif self._is_training:
-            self._evaluations += self._pending is None and self._is_on_dev
+            was_pending = self._pending is not None
             super().on_evaluate(args, state, control, metrics)
+            self._evaluations += self._pending is not None and not was_pending
         elif not self._epochs:
             self._report_only_evaluation(metrics)
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ... import session
+from ...errors import first_line, is_disk_full
 from .. import program, resuming
 from . import arguments
 from .sets import DevSets
@@ -48,7 +49,9 @@ class Reporter:
 
     def attach(self, trainer: Any, start: Any, ignore_keys: Any = None, dev_sets: DevSets | None = None) -> None:
         """Begin a call of `Trainer.train`, which resumes from the checkpoint `start` if there is one."""
-        evaluate, training_step = vars(trainer).setdefault("unwrapped", (trainer.evaluate, trainer.training_step))
+        methods = (trainer.evaluate, trainer.training_step, trainer._save_checkpoint)
+        evaluate, training_step, save = vars(trainer).setdefault("unwrapped", methods)
+        trainer._save_checkpoint = functools.partial(self._save, save)
         trainer.evaluate = functools.partial(self._evaluate, evaluate)
         trainer.training_step = functools.partial(self._train_on, training_step)
         self._evaluate_dev = functools.partial(trainer.evaluate, ignore_keys=ignore_keys)
@@ -101,11 +104,11 @@ class Reporter:
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         self._norm.update(session.numbers_in({"grad_norm": (logs or {}).get("grad_norm")}))
 
-    def _evaluate(self, original: Any, eval_dataset: Any = None, *rest: Any, **options: Any) -> Any:
-        self._is_on_dev = self._dev_sets.counts(eval_dataset)
+    def _evaluate(self, original: Any, *given: Any, **options: Any) -> Any:
+        self._is_on_dev = self._dev_sets.counts(given[0] if given else options.get("eval_dataset"))
         if self._pending is None:
             self._before_evaluating = resuming.random_state()
-        return original(eval_dataset, *rest, **options)
+        return original(*given, **options)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any = None, **kwargs: Any) -> None:
         # The others come before the first update, or score the best checkpoint.
@@ -116,6 +119,16 @@ class Reporter:
         if self._needs_a_checkpoint(self._pending) and not control.should_save:
             self._is_own_save = not self._folder().exists()
             control.should_save = True
+
+    def _save(self, original: Any, *given: Any, **options: Any) -> None:
+        """Save. Where only we have asked, go on without if the model cannot be saved, which may be why it never is."""
+        try:
+            original(*given, **options)
+        except (RuntimeError, ValueError, TypeError) as error:
+            if not self._is_own_save or is_disk_full(error) or self._trainer.args.world_size > 1:
+                raise
+            shutil.rmtree(self._folder(), ignore_errors=True)
+            session.note("cannot save", f"The model cannot be saved ({first_line(error):.150}), so trials keep none.")
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if session.is_in_a_search():

@@ -31,7 +31,8 @@ class Teller:
         trains = [_dataset_of(loader) for loader in _loaders(trainer.train_dataloader)]
         devs = {str(number): _dataset_of(loader) for number, loader in enumerate(_loaders(trainer.val_dataloaders))}
         found = digests.of_data(trains[0], devs if trainer.enable_validation else {})
-        if found["dev"] and set(found["dev"]) == set(found["seen"]) and program.may_report():
+        is_training_data = found["dev"] and set(found["dev"]) == set(found["seen"])
+        if is_training_data and program.may_report() and not program.brief().trusts_dev_set:
             program.refuse(program.SCORES_THE_TRAINING_SET)
         self._setup |= {"train": found["train"], "dev": found["dev"]}
         program.tell_setup(self._setup)

@@ -17,6 +17,8 @@ _HOOKS = {
     "wandb": ["loggers.hook_wandb"],
     "torch.utils.tensorboard.writer": ["loggers.hook_tensorboard"],
     "tensorboardX.writer": ["loggers.hook_tensorboard"],
+    "torch.serialization": ["files.natives.hook_loading"],
+    "tokenizers": ["files.natives.hook_vocabularies"],
     "torch.optim.optimizer": ["files.natives.hook_optimizers"],
     "http.client": ["hub.hook_http"],
     "httpx": ["hub.hook_httpx"],
@@ -30,7 +32,7 @@ _HOOKS = {
     "datasets.data_files": ["files.natives.hook_data_files"],
     "datasets.load": ["splits.hook_loading"],
     "transformers.utils.hub": ["hub.hook_pushers"],
-    "transformers.hf_argparser": ["splits.hook_parser"],
+    "trl.scripts.utils": ["splits.hook_trl"],
     "transformers.training_args": ["huggingface.hook.hook_arguments"],
     "transformers.trainer": ["huggingface.hook.hook_trainer"],
     "lightning.pytorch.trainer.trainer": ["lightning.hook.hook_trainer"],
@@ -86,7 +88,8 @@ def _run_the_one_that_this_hides() -> None:
 
 if _ours("program").is_in_a_trial():
     _ours("files.functions").install()
-    _HOOKS.update({name: ["files.natives.hook_native"] for name in _ours("files.natives").NATIVE})
+    for _name in _ours("files.natives").NATIVE:
+        _HOOKS.setdefault(_name, []).append("files.natives.hook_native")
     sys.meta_path.insert(0, _Finder())
     for _name in _HOOKS.keys() & sys.modules.keys():  # which a `.pth` file has imported
         _hook(sys.modules[_name])

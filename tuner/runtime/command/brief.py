@@ -34,6 +34,7 @@ def brief_of(job: Job, trial_dir: Path, scratch: Path, fresh_seed: int | None, o
         own_schedule=own_schedule(spec.config),
         fresh_seed=fresh_seed,
         reports=spec.output == OutputSettings(),  # whoever sets `output` has said where the reports are
+        trusts_dev_set=job.are_setups_overruled,
         may_hold_out=job.may_choose_dev_set,
         may_choose_split=job.may_choose_dev_set and not names_a_split,
         shares_run_folder=not spec.search.storage,

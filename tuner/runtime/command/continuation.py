@@ -15,6 +15,7 @@ from tuner.log_parsing.line import Position
 from tuner.record.events import Origin
 from tuner.record.folder import progress_file
 from tuner.record.setup import Setup
+from tuner.runtime.protocol import Used
 
 _NO_POSITION = (
     "A trial starts over, as its program does not say which epoch or step a score is of. "
@@ -39,7 +40,7 @@ class ProgramSession(session.Session, Protocol):
 
     def set_up(self, setup: Setup) -> None: ...
 
-    def has_read(self, files: list[str], patterns: list[str]) -> None: ...
+    def has_used(self, used: Used) -> None: ...
 
 
 class CannotGoOn(Exception):

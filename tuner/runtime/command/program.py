@@ -31,7 +31,7 @@ _NO_PYTHON = (
     "The program is not Python, so it writes wherever it does on its own. "
     "Give it ${trial_dir} for its output, or trials replace your files and each other's."
 )
-_READS_SECONDS = 1  # between two lists of the files that it has read
+_USES_SECONDS = 1  # between two lists of the files that it has used
 _GATHER_SECONDS = 0.002  # a reader that waits at the pipe makes each small write of the program wake it
 
 
@@ -112,7 +112,7 @@ class _Program:
                 self._follow(process)
             finally:
                 self._end_group(process)
-                self._trial.has_read(*self._sources.new_reads())
+                self._trial.has_used(self._sources.new_uses())
         if not self._sources.has_run_python:
             self._trial.note("no Python", _NO_PYTHON)
         if process.returncode >= 0:  # a signal is no refusal of the folder
@@ -121,13 +121,13 @@ class _Program:
             raise CommandError(process.returncode, self._job.masker.mask(self._stderr_end).decode(errors="replace"))
 
     def _follow(self, process: subprocess.Popen[bytes]) -> None:
-        reads_due = time.monotonic() + _READS_SECONDS
+        uses_due = time.monotonic() + _USES_SECONDS
         while process.poll() is None:
             if self._trial.stopped.is_set():
                 raise session.TrialStopped
-            if time.monotonic() > reads_due:
-                self._trial.has_read(*self._sources.new_reads())
-                reads_due = time.monotonic() + _READS_SECONDS
+            if time.monotonic() > uses_due:
+                self._trial.has_used(self._sources.new_uses())
+                uses_due = time.monotonic() + _USES_SECONDS
             size = self._pump(timeout=0.1)
             if 0 < size < _PIPE_BYTES // 8:
                 time.sleep(_GATHER_SECONDS)

@@ -1,6 +1,7 @@
 """This module reads every source in which a running program's metrics may turn up, each as often as it is worth."""
 
 import collections
+import contextlib
 import dataclasses
 import json
 import os
@@ -11,11 +12,12 @@ from pathlib import Path
 import tuner.hooks
 from tuner.hooks import loggers, program
 from tuner.hooks.files.overlay import Overlay
-from tuner.hooks.files.paths import READS_JOURNAL
+from tuner.hooks.files.paths import USES_JOURNAL
 from tuner.log_parsing.line import words_for
 from tuner.log_parsing.logged import TENSORBOARD, EventFiles, HookFile
 from tuner.log_parsing.parser import LogParser
 from tuner.runtime.command.invocation import Invocation
+from tuner.runtime.protocol import Used
 from tuner.space.spec import Spec
 
 _HOOKS = Path(tuner.hooks.__file__).parent / "startup"
@@ -33,7 +35,7 @@ class Sources:
         self._brief_file = private / "brief.json"
         self._brief_file.write_text(json.dumps(dataclasses.asdict(invocation.brief)))
         self._hook_file = HookFile(private / loggers.JOURNAL) if invocation.brief.reports else None
-        self._reads = Tail(private / READS_JOURNAL)
+        self._uses = Tail(private / USES_JOURNAL)
         self._part_of_a_line = b""
         self._event_files = EventFiles(invocation.trial_dir)
         collections.deque(self._event_files.read(), maxlen=0)  # skip an earlier attempt's
@@ -52,13 +54,13 @@ class Sources:
 
     @property
     def has_run_python(self) -> bool:
-        return self._reads.path.exists()
+        return self._uses.path.exists()
 
-    def new_reads(self) -> tuple[list[str], list[str]]:
-        """Return the files and the patterns that the program's hook has listed since the last call."""
-        *lines, self._part_of_a_line = b"".join([self._part_of_a_line, *self._reads.read()]).split(b"\n")
+    def new_uses(self) -> Used:
+        """Return what the program's hook has listed since the last call."""
+        *lines, self._part_of_a_line = b"".join([self._part_of_a_line, *self._uses.read()]).split(b"\n")
         rows = [json.loads(line) for line in lines]
-        return [path for kind, path in rows if kind == "file"], [path for kind, path in rows if kind == "pattern"]
+        return Used(*([path for kind, path in rows if kind == wanted] for wanted in ("file", "pattern", "output")))
 
     def on_output(self, stream: int, data: bytes) -> None:
         if not self._tail:
@@ -70,7 +72,7 @@ class Sources:
             return
         self._polled_at = now
         if self._tail:
-            self._tail.path = self._output_file()
+            self._tail.move_to(self._output_file())
             for data in self._tail.read():
                 self.parser.feed_output(self._tail, data)
         if self._hook_file is None:
@@ -99,6 +101,16 @@ class Tail:
         self.read()
         self._is_earlier = bool(self._seen)  # an earlier trial's
 
+    def move_to(self, path: Path) -> None:
+        """Go on in the trial's own version of the file, which a copy for appending has begun with the same lines."""
+        if path == self.path:
+            return
+        self.path = path
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            if status.st_size == self._size and status.st_mtime_ns != self._modified_at:  # so it is written anew
+                self._seen, self._size = b"", 0
+
     def read(self) -> list[bytes]:
         """Return what is new since the last call, as pieces for `LogParser.feed_output`."""
         try:
@@ -115,7 +127,7 @@ class Tail:
         self._size = len(data)
         self._modified_at = status.st_mtime_ns
         if data == self._seen:
-            pieces = [b"", data] if self._is_earlier else []
+            pieces = []
         elif data.startswith(self._seen):
             pieces = [data[len(self._seen) :]]
         elif self._seen.startswith(data) and not self._is_earlier:  # caught while the same lines are written again

@@ -32,13 +32,13 @@ from tuner.runtime.protocol import (
     Killed,
     Note,
     Question,
-    Read,
     Report,
     Returned,
     Rewind,
     Stop,
     StorageFailed,
     Update,
+    Used,
 )
 from tuner.search.pruners.base import Action, Decision
 from tuner.search.search import Search
@@ -113,8 +113,8 @@ class Engine:
         self._log(slot.trial, update.output)
         if isinstance(update.message, Note):
             self.search.note(update.message.kind, self.job.masker.mask(update.message.text))
-        elif isinstance(update.message, Read):
-            self._inputs.add(update.message.files, update.message.patterns)
+        elif isinstance(update.message, Used):
+            self._inputs.add(update.message.files, update.message.patterns, update.message.outputs)
         elif slot.phase is Phase.TRAINING and not isinstance(update.message, KeepAlive):
             self._answer(slot, update.message)
         if slot.phase is Phase.LEAVING and update.needs_replacing:

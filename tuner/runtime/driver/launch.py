@@ -132,6 +132,7 @@ def _job_of(space: Space, run: RunFolder, store: Store) -> Job:
     if spec.confirm is None and (rounds := run.record.rounds(spec)):  # for the confirmation runs that were cut off
         spec = spec.model_copy(update={"confirm": ConfirmSettings(seed_key=rounds[-1].seed_key)})
     job = Job(spec, space.folder, run.path.absolute(), store, secrets=secrets.values_of(spec.env))
+    job.are_setups_overruled = run.record.are_setups_overruled
     job.may_choose_dev_set = not any(trial.format < 4 and trial.reports for trial in run.record.trials)
     job.import_paths = [str(Path(path).absolute()) for path in sys.path]
     if space.config_file:

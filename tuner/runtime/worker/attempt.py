@@ -17,6 +17,7 @@ import threading
 import traceback
 import uuid
 from collections.abc import Mapping
+from dataclasses import astuple
 from pathlib import Path
 from typing import NoReturn
 
@@ -42,11 +43,11 @@ from tuner.runtime.protocol import (
     Message,
     Note,
     Question,
-    Read,
     Report,
     Returned,
     Rewind,
     StorageFailed,
+    Used,
 )
 from tuner.runtime.worker import devices
 from tuner.runtime.worker.process import WorkerProcess
@@ -205,11 +206,11 @@ class Attempt:
             self._programs_seed = setup.seed
         self._send(setup)
 
-    def has_read(self, files: list[str], patterns: list[str]) -> None:
-        """Tell the driver of the user's files that the trial depends on. The project's are named from its folder."""
-        project = f"{self._job.folder.resolve()}/"
-        if files or patterns:
-            self.messages.put(Read(*([name.removeprefix(project) for name in names] for names in (files, patterns))))
+    def has_used(self, used: Used) -> None:
+        """Tell the driver of the user's files that the trial has used. The project's are named from its folder."""
+        if used != Used():
+            project = f"{self._job.folder.resolve()}/"
+            self.messages.put(Used(*([name.removeprefix(project) for name in names] for names in astuple(used))))
 
     def report(self, metrics: dict[str, float], checkpoint: Path | None, origin: Origin = "own") -> None:
         """Send a report to the driver and wait for its answer. Raise `TrialStopped` if the trial is not to go on."""
@@ -225,7 +226,7 @@ class Attempt:
     def _report_to_driver(self, metrics: dict[str, float], checkpoint: Path | None, origin: Origin) -> None:
         if self._checkpoint and (self._is_no_start() or not self._resumes):  # so it is training from the start
             self.rewind(0)
-        self.has_read(self._process.new_modules(), [])
+        self.has_used(Used(self._process.new_modules()))
         name = folder = None
         can_resume = self._resumes
         if checkpoint:

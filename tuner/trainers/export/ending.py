@@ -63,8 +63,11 @@ def _to_keep_the_best(spec: Spec, trial: Trial, config: Config) -> dict[str, Any
     if strategy == "steps":
         values["save_steps"] = schedule.get("eval_steps") or config.get("logging_steps") or _LOGGING_STEPS
     metric, is_greater = _trainers_metric(spec, trial), spec.goal.mode == "max"
-    own_metric = f"eval_{str(config.get('metric_for_best_model') or 'loss').removeprefix('eval_')}"
-    goes_by_it = own_metric == metric and config.get("greater_is_better", not metric.endswith("loss")) == is_greater
+    own_metric = str(config.get("metric_for_best_model") or "loss").removeprefix("eval_")
+    goes_by_it = (
+        own_metric == metric.removeprefix("eval_")
+        and config.get("greater_is_better", not metric.endswith("loss")) == is_greater
+    )
     if not (goes_by_it and config.get("load_best_model_at_end")):
         values |= {"metric_for_best_model": metric, "greater_is_better": is_greater}
     return {key: value for key, value in values.items() if config.get(key) != value}
@@ -76,4 +79,4 @@ def _trainers_metric(spec: Spec, trial: Trial) -> str:
     equal = [key for key, value in trial.best_report.items() if key.startswith("eval_") and value == trial.value]
     of_one_set = [key for key in equal if key.endswith(f"_{kind}") and not find_key(spec.metric, [key])]
     name = next(iter(of_one_set), find_key(spec.metric, equal) or spec.metric)
-    return f"eval_{name.removeprefix('eval_')}".replace("perplexity", "loss")  # the Trainer itself has no perplexity
+    return name.replace("perplexity", "loss")  # the Trainer itself has no perplexity
