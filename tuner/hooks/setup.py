@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib.metadata
 import math
 import re
 import sys
@@ -56,9 +54,8 @@ def versions_of(trainer: Any) -> dict[str, str]:
     found = dict(paths.hub_commits)
     for base in type(trainer).__mro__:
         package = base.__module__.partition(".")[0]
-        if "-packages" in (getattr(sys.modules.get(package), "__file__", None) or ""):
-            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-                found[package] = importlib.metadata.version(package)
+        if version := getattr(sys.modules.get(package), "__version__", None):
+            found[package] = str(version)
     return found
 
 

@@ -58,6 +58,8 @@ def _names(path: Any) -> list[str] | None:
         name = paths.view.trial_dir
     if name is None or isinstance(path, bytes) or program.knows_tuner():
         return None
+    if paths.view.is_unchanged(name) and name == os.path.realpath(path):
+        return None
     return paths.view.names(name)
 
 

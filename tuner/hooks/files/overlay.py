@@ -45,6 +45,7 @@ class Overlay:
         """The shared files that this process has opened to change, and may still have open."""
         self._copies = os.path.join(self.trial_dir, COPIES)
         self._state = str(state_folder(Path(self.trial_dir)))
+        self._deletions = os.path.join(self._state, "deleted")
         with contextlib.suppress(FileNotFoundError, ValueError):
             self.outputs.update(map(json.loads, Path(self._state, "outputs").read_bytes().splitlines()))
 
@@ -109,6 +110,12 @@ class Overlay:
             return own
         return os.path.join(self._state, "nothing") if self._is_deleted(path) else path
 
+    def is_unchanged(self, folder: str) -> bool:
+        """Whether the folder is sure to hold just what the disk lists, which is far quicker to ask for."""
+        if folder == self.trial_dir or any(os.path.dirname(output) == folder for output in self.outputs):
+            return False
+        return not (os.path.lexists(self.own(folder)) or os.path.exists(self._deletions))
+
     def names(self, folder: str) -> list[str]:
         """Return what a folder holds, in the order in which the disk lists the user's files."""
         found = self.find(folder)
@@ -124,13 +131,13 @@ class Overlay:
         return [name for name in os.listdir(own) if name != COPIES] if os.path.isdir(own) else []
 
     def _mark_of(self, path: str) -> str:
-        return os.path.join(self._state, hashlib.sha256(os.fsencode(path)).hexdigest())
+        return os.path.join(self._deletions, hashlib.sha256(os.fsencode(path)).hexdigest())
 
     def _is_deleted(self, path: str) -> bool:
         return os.path.exists(self._mark_of(path))
 
     def _mark_as_deleted(self, path: str) -> None:
-        os.makedirs(self._state, exist_ok=True)
+        os.makedirs(self._deletions, exist_ok=True)
         Path(self._mark_of(path)).touch()
 
     # Writing
