@@ -1,8 +1,11 @@
 """What a program's checkpoint needs to load as the program's own output does."""
 
+import json
 import os
 import shutil
 from pathlib import Path
+
+from tuner.session import LAST_MODEL_FILE
 
 _SIGNS = ("tokenizer_config.json", "preprocessor_config.json", "processor_config.json", "tokenizer.json")
 _PARTS = (
@@ -10,14 +13,19 @@ _PARTS = (
     *("special_tokens_map.json", "added_tokens.json", "generation_config.json", "alphabet.json", "language_model"),
     *("*.model", "*.spm", "*.tiktoken", "bpe.codes", "tokenization_*.py", "*processing_*.py"),
 )
-_WEIGHTS = ("*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin", "adapter_model.bin")
+_WHOLE_WEIGHTS = ("model*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
+_WEIGHTS = (*_WHOLE_WEIGHTS, "*.safetensors", "adapter_model.bin")
 
 
 def add_parts(trial_dir: Path, checkpoint: Path) -> None:
     """Copy in the tokenizer's and the processor's files that the program has saved apart from its Trainer's."""
     if not (checkpoint / "training_args.bin").exists() and not (checkpoint / "lightning.ckpt").exists():
         return
-    wanted = [path for folder in _folders_with_parts(trial_dir) for pattern in _PARTS for path in folder.glob(pattern)]
+    if merged := _merged_model(trial_dir, checkpoint):
+        _put_in_place_of_adapters(merged, checkpoint)
+    wanted = [
+        path for folder in _folders_with(trial_dir, _SIGNS) for pattern in _PARTS for path in folder.glob(pattern)
+    ]
     if not (checkpoint / "adapter_config.json").exists():  # beside which a model's config would be taken for the model
         wanted += trial_dir.glob("config.json")
     for path in wanted:
@@ -30,12 +38,43 @@ def add_parts(trial_dir: Path, checkpoint: Path) -> None:
             shutil.copytree(path, target)
 
 
-def _folders_with_parts(trial_dir: Path) -> list[Path]:
-    """Return the folders into which a tokenizer or a processor was saved, the nearest first."""
+def _merged_model(trial_dir: Path, checkpoint: Path) -> Path | None:
+    """Return the whole model that the program has made of these very adapters after its training, if it has.
+
+    Adapters alone lack what the program did to their base model, such as new tokens, labels or a pooler.
+    """
+    mark = trial_dir / LAST_MODEL_FILE
+    state = checkpoint / "trainer_state.json"
+    if not (holds_only_adapters(checkpoint) and mark.exists()):
+        return None
+    if state.exists() and str(json.loads(state.read_bytes())["global_step"]) != mark.read_text():
+        return None
+    for folder in _folders_with(trial_dir, ("config.json",)):
+        weights = [path for pattern in _WHOLE_WEIGHTS for path in folder.glob(pattern)]
+        if weights and all(path.stat().st_mtime >= mark.stat().st_mtime for path in weights):
+            return folder
+    return None
+
+
+def _put_in_place_of_adapters(merged: Path, checkpoint: Path) -> None:
+    (checkpoint / "adapter").mkdir()
+    for path in checkpoint.glob("adapter_*"):
+        path.rename(checkpoint / "adapter" / path.name)
+    for pattern in (*_WHOLE_WEIGHTS, "*.index.json", "config.json", "generation_config.json", "*.py"):
+        for path in merged.glob(pattern):
+            shutil.copy(path, checkpoint)
+
+
+def holds_only_adapters(checkpoint: Path) -> bool:
+    return (checkpoint / "adapter_config.json").exists() and (checkpoint / "training_args.bin").exists()
+
+
+def _folders_with(trial_dir: Path, names: tuple[str, ...]) -> list[Path]:
+    """Return the folders that hold one of these files, the nearest first, without the Trainer's checkpoints."""
     found = []
     for parent, folders, files in os.walk(trial_dir):
         folders[:] = sorted(name for name in folders if not name.startswith("checkpoint-"))
-        if not set(files).isdisjoint(_SIGNS):
+        if not set(files).isdisjoint(names):
             found.append(Path(parent))
     return sorted(found, key=lambda folder: len(folder.parts))
 

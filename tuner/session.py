@@ -23,6 +23,8 @@ from typing import Any, NoReturn, Protocol
 SOCKET_VARIABLE = "TUNER_SOCKET"
 TRIAL_DIR_VARIABLE = "TUNER_TRIAL_DIR"
 DRAFT_PREFIX = ".saving-"
+LAST_MODEL_FILE = ".ended_with_step"
+"""In a trial's folder, the step of the model with which the program's training ended."""
 NO_RESUME_FILE = ".no_resume"
 """A checkpoint with this file holds a model, but the training cannot go on from it."""
 

@@ -8,6 +8,7 @@ import pytest
 import transformers
 
 from tests.helpers import tiny_text
+from tests.helpers.searches import events_of, run_tuner, write_project
 from tests.helpers.trainer_programs import TRAINER, Worker
 
 LIGHTNING = """
@@ -145,3 +146,25 @@ json.dump({"losses": losses}, open("truth.json", "w"))
     assert worker.curve == losses_alone(tmp_path)
     assert worker.curve[-1] < worker.curve[0]
     assert bool(worker.differences) == transformers.__version__.startswith("5.17.")
+
+
+def test_a_function_whose_resume_fails_its_check_starts_over_at_once_on_its_worker(tmp_path, one_ray):
+    code = """
+        def train(config):
+            if tuner.last_checkpoint():
+                tuner.session.start_over("the model")  # as the callbacks do
+            for epoch in range(1, 5):
+                with tuner.new_checkpoint() as folder:
+                    tuner.report(wer=1 / epoch, checkpoint=folder)
+                if epoch == 2 and not Path("died").exists():
+                    Path("died").touch()
+                    os._exit(1)
+    """
+    write_project(tmp_path, code, search={"trials": 1})
+
+    out = run_tuner("run", "s.yaml", "--no-dashboard", cwd=tmp_path, env=one_ray).stdout
+
+    events = events_of(tmp_path / "runs/s")
+    assert [event["epoch"] for event in events if event["event"] == "report"] == [1, 2, 1, 2, 3, 4]
+    assert [event["event"] for event in events].count("lost") == 1
+    assert "the model was not what it had been" in " ".join(out.split())

@@ -254,3 +254,27 @@ make(save_strategy="no").train()
 
     assert worker.checkpoints == [None] * 3
     assert "trials keep none" in worker.notes
+
+
+def test_adapters_that_the_program_has_merged_load_as_its_own_output_does(tmp_path):
+    code = """
+import peft
+from tests.helpers.hf_script import new_model
+model = new_model()
+model.save_pretrained("base")
+model.resize_token_embeddings(10)
+trainer = make(num_train_epochs=2)
+trainer = transformers.Trainer(peft.get_peft_model(model, peft.LoraConfig(r=2)), trainer.args,
+                               train_dataset=trainer.train_dataset, eval_dataset=trainer.eval_dataset)
+trainer.label_names = ["labels"]
+trainer.train()
+trainer.model.merge_and_unload().save_pretrained("merged")
+"""
+    earlier, last = Worker(tmp_path, TRAINER + code, max_epochs=2).run().checkpoints
+    for checkpoint in (earlier, last):
+        add_parts(tmp_path / "trial", checkpoint)
+
+    own = tmp_path / "trial/project_files/merged/model.safetensors"
+    assert (last / "model.safetensors").read_bytes() == own.read_bytes()
+    assert transformers.AutoModelForCausalLM.from_pretrained(last).config.vocab_size == 10
+    assert not (earlier / "model.safetensors").exists()  # the merged model is not that epoch's

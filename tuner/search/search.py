@@ -52,7 +52,7 @@ _STRAY_SAVE = (
 )
 _RESUMED_OTHERWISE = (
     "When {label} resumed, {difference} was not what it had been. "
-    "So it starts over, and from now on no trial is paused."
+    "So it can only start over, and from now on no trial is paused."
 )
 _NO_RATE = (
     "No learning rate is reported, so a long warmup or a late decay may count against a trial. "
@@ -527,9 +527,12 @@ class Search:
 
     def rewind(self, trial: Trial, epoch: int, is_reread: bool = False, difference: str = "") -> Decision:
         """Void what the trial reported after this epoch. With `is_reread`, it is only read again from its output."""
-        self._restart(trial, epoch, is_reread, difference)
         if difference:
             self.note("resumed otherwise", _RESUMED_OTHERWISE.format(label=trial.label, difference=difference))
+        if difference and not self.budget.allows_epoch(trial, self._favourite(), from_epoch=0):
+            self._restart(trial, trial.epochs, difference=difference)  # so it keeps the epochs that it has
+            return self._end_for_the_budget(trial)
+        self._restart(trial, epoch, is_reread, difference)
         self._begin_attempt(trial)
         return Decision(Action.CONTINUE, f"it goes on from epoch {epoch}")
 

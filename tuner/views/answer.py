@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from tuner.parts import command_to_merge
+from tuner.parts import command_to_merge, holds_only_adapters
 from tuner.published import BEST_CHECKPOINT, SOUP
 from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.record.trial import Trial
@@ -97,6 +97,8 @@ def _files(run: RunFolder, winner: Trial) -> dict[Path, str]:
     files = {run.path / name: words for name, words in _FILES.items() if (run.path / name).exists()}
     if command_to_merge(run.path / BEST_CHECKPOINT):
         files[run.path / BEST_CHECKPOINT] = "its shards, which load only once they are merged"
+    elif holds_only_adapters(run.path / BEST_CHECKPOINT):
+        files[run.path / BEST_CHECKPOINT] = "its adapters, for the base model as your program prepares it"
     if run.spec.command and any(run.trial_dir(winner).glob("*")):
         files[run.trial_dir(winner)] = "what the program itself wrote"
     return files

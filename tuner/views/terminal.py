@@ -43,7 +43,8 @@ class Terminal:
         for pattern in crash_patterns(run.spec, run.record.trials):
             self.say(pattern)
         stopped = [trial for trial in run.record.trials if trial.state in ("pruned", "converged")]
-        if saved := sum(whole_length(run.spec, run.record) - trial.epochs for trial in stopped):
+        length = whole_length(run.spec, run.record)
+        if saved := sum(max(0, length - trial.epochs_spent) for trial in stopped):
             self.say(f"Stopping early saved {saved:,} of the trials' {count(saved + run.record.epochs, 'epoch')}.")
         is_refused = any(trial.cause == "setup" for trial in run.record.trials)  # and the answer has said why
         if status.result.best is None and nearest(run.spec, run.record.trials) is None and not is_refused:

@@ -83,9 +83,10 @@ assert subprocess.check_output("cat <hypotheses.txt", shell=True) == b"new"
 
 def test_native_writers_leave_the_users_files_alone_and_a_model_is_the_trials_own(tmp_path):
     names = ["best.pt", "model.safetensors", "scores.parquet", "sample.wav", "tokenizer.json", "array.npy"]
+    names += ["table.parquet", "traced.pt", "exported.pt2"]
     mine = write(tmp_path, dict.fromkeys(names, "mine") | {"runs.db": ""})
     code = """
-import sqlite3, numpy, pyarrow, pyarrow.parquet, safetensors.torch, soundfile, tokenizers, torch
+import sqlite3, numpy, pandas, pyarrow, pyarrow.parquet, safetensors.torch, soundfile, tokenizers, torch
 weights = {"w": torch.ones(2)}
 torch.save(weights, "features.pt")
 torch.optim.SGD([torch.nn.Parameter(torch.ones(1))])
@@ -96,6 +97,12 @@ safetensors.torch.save_file(weights, "model.safetensors")
 assert safetensors.torch.load_file("model.safetensors")["w"].sum() == 2
 pyarrow.parquet.write_table(pyarrow.table({"a": [1]}), "scores.parquet")
 assert len(pyarrow.parquet.read_table("scores.parquet")) == 1
+pandas.DataFrame({"a": [1]}).to_parquet("table.parquet")
+assert len(pandas.read_parquet("table.parquet")) == 1
+layer, row = torch.nn.Linear(1, 1), torch.ones(1)
+torch.jit.trace(layer, row).save("traced.pt")
+assert torch.jit.load("traced.pt")(row) == layer(row)
+torch.export.save(torch.export.export(layer, (row,)), "exported.pt2")
 soundfile.write("sample.wav", numpy.zeros(8), 8000)
 assert len(soundfile.read("sample.wav")[0]) == 8
 tokenizers.Tokenizer(tokenizers.models.BPE()).save("tokenizer.json")

@@ -167,3 +167,15 @@ def test_a_refusal_that_was_overruled_stays_so(tmp_path):
     train(open_search(tmp_path, accepts_changes=True)[1], values={"lr": [0.01]})
 
     assert train(open_search(tmp_path)[1], values={"lr": [0.01]}).is_finished
+
+
+def test_a_trial_that_cannot_resume_keeps_its_epochs_if_the_budget_cannot_start_it_over():
+    search = search_of(**PROGRAM, search={"trainings": 2})
+    train(search)
+    trial = search.next()
+    for value in (0.3, 0.2, 0.1):
+        search.report(trial, {"eval_loss": value})
+
+    assert not search.rewind(trial, 0, difference="the next batch").goes_on
+
+    assert (trial.state, trial.cause, trial.value) == ("pruned", "out of budget", 0.1)

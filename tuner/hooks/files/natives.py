@@ -17,7 +17,11 @@ from . import paths
 # These open files from native code. Each has the position and the name of its path argument, and what it does there.
 NATIVE = {
     "torch.serialization": [("save", 1, "f", "save"), ("load", 0, "f", "r")],
-    "torch.jit._script": [("RecursiveScriptModule.save", 1, "f", "save")],
+    "torch.jit._script": [
+        ("torch._C.ScriptModule.save", 1, "filename", "save"),
+        ("torch._C.ScriptFunction.save", 1, "filename", "save"),
+    ],
+    "torch.export": [("save", 1, "f", "save"), ("load", 0, "f", "r")],
     "torch.jit._serialization": [("load", 0, "f", "r")],
     "safetensors": [("serialize_file", 1, "filename", "save"), ("safe_open", 0, "filename", "r")],
     "tokenizers": [
@@ -29,12 +33,18 @@ NATIVE = {
         ("models.WordPiece.read_file", 0, "vocab", "r"),
     ],
     "sentencepiece": [("SentencePieceProcessor.LoadFromFile", 1, "arg", "r")],
-    "pyarrow": [("memory_map", 0, "path", "r"), ("input_stream", 0, "source", "r")],
+    "pyarrow": [
+        ("memory_map", 0, "path", "r"),
+        ("OSFile", 0, "path", "mode"),
+        ("input_stream", 0, "source", "r"),
+        ("output_stream", 0, "source", "w"),
+    ],
     "pyarrow.parquet.core": [
         ("ParquetWriter.__init__", 1, "where", "w"),
         ("ParquetFile.__init__", 1, "source", "r"),
         ("read_table", 0, "source", "r"),
     ],
+    "pyarrow.csv": [("write_csv", 1, "output_file", "w"), ("read_csv", 0, "input_file", "r")],
     "h5py._hl.files": [("File.__init__", 1, "name", "mode")],
     "soundfile": [("SoundFile.__init__", 1, "file", "mode")],
     "sqlite3.dbapi2": [("connect", 0, "database", "r+")],
@@ -49,10 +59,25 @@ def hook_native(module: Any) -> None:
     for name, position, keyword, mode in NATIVE[module.__name__]:
         *classes, function = name.split(".")
         owner = functools.reduce(getattr, classes, module)
-        is_static = isinstance(inspect.getattr_static(owner, function), staticmethod)
+        original = inspect.getattr_static(owner, function)
         program.wrap(owner, function, functools.partial(_call_native, position, keyword, mode))
-        if is_static:
+        if isinstance(original, staticmethod):
             setattr(owner, function, staticmethod(getattr(owner, function)))
+        elif isinstance(original, type):
+            setattr(owner, function, _class_like(original, getattr(owner, function)))
+
+
+def _class_like(original: type, make: Any) -> type:
+    """Return a stand-in for a native class, whose constructor cannot be wrapped in place."""
+
+    class Like(type):
+        def __call__(cls, *arguments: Any, **options: Any) -> Any:
+            return make(*arguments, **options)
+
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, original)
+
+    return Like(original.__name__, (), {})
 
 
 def _call_native(position: int, keyword: str, mode: str, original: Any, *arguments: Any, **options: Any) -> Any:

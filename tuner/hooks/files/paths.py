@@ -106,7 +106,7 @@ def in_view(path: Any, dir_fd: int | None = None, follows: bool = True) -> str |
         name = os.path.join(os.path.realpath(f"/proc/self/fd/{dir_fd}"), name)
     if _is_left_alone(os.path.abspath(name)):  # before it is resolved, as a cache is often a link
         return None
-    name = view.resolve(os.path.join(os.getcwd(), name), follows)
+    name = view.resolve(name if os.path.isabs(name) else os.path.join(os.getcwd(), name), follows)
     return None if _is_library(name) or _is_left_alone(name) else name
 
 

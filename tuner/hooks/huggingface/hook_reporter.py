@@ -41,8 +41,16 @@ class HookReporter(Reporter):
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         super().on_train_end(args, state, control)
         self._send_best()
+        if args.process_index == 0:
+            self._tell_last_model(args, state)
         if program.may_report():
             program.hold_output()
+
+    def _tell_last_model(self, args: Any, state: Any) -> None:
+        """Leave word of which step's model the program has from here on, and so may merge and save."""
+        best = state.best_model_checkpoint if args.load_best_model_at_end else None
+        step = best.rpartition("-")[2] if best else state.global_step
+        (session.trial_dir() / session.LAST_MODEL_FILE).write_text(str(step) if self._is_first else "")
 
     def _is_asked_for_perplexity(self) -> bool:
         return any(re.search("perplexity|ppl", name.lower()) for name in program.brief().metrics)

@@ -58,7 +58,7 @@ class Teller:
 
 def _places_of(name: str, trainer: Any) -> list[Any]:
     """Return what the trainer has wherever a setting of this name would show, or nothing if it may show nowhere."""
-    if name in ("learning_rate", "weight_decay", "momentum"):
+    if name in ("learning_rate", "weight_decay"):
         schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
         return setup.places_of(name, trainer.optimizers, schedulers)
     if name == "batch_size":

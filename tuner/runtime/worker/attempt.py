@@ -57,6 +57,7 @@ from tuner.runtime.worker.tune_session import TuneSession
 _SHARED_MEMORY = re.compile("shm|shared memory|</torch_")  # running out of that is the config's fault, not the disk's
 _OF_A_NETWORK_DISK = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.EHOSTDOWN)
 _MOST_SWALLOWED = 3  # stops. A `finally` block may report once more
+_NOT_RESUMED = Killed("it could not be resumed")  # so that ranks, which cannot start again alone, are retried together
 
 
 class _StartedOver(BaseException):
@@ -90,6 +91,10 @@ class Attempt:
 
     def run(self) -> Exit:
         """Train, and return the message that says how the attempt ended."""
+        ending = self._run_once()
+        return self._run_once() if ending == _NOT_RESUMED and not self._rendezvous else ending
+
+    def _run_once(self) -> Exit:
         spec = self._job.spec
         seed = spec.search.seed if self._trial.seed is None else self._trial.seed
         tune_session = TuneSession(self, self._process, self._trial.name)
@@ -141,7 +146,7 @@ class Attempt:
 
     def _ending_of(self, error: BaseException) -> Exit:
         if isinstance(error, _StartedOver):
-            return Killed("it could not be resumed")
+            return _NOT_RESUMED
         if isinstance(error, Refused):
             return Failed(self._job.masker.mask(str(error)), cause="setup")
         if self.stopped.is_set() or (isinstance(error, SystemExit) and not error.code):

@@ -24,6 +24,7 @@ from tuner.trainers.export import frontends
 from tuner.trainers.export.ending import to_end_with_the_best
 from tuner.trainers.export.rescale import rescaled
 from tuner.trainers.export.values import passed_on, translated_values
+from tuner.trainers.frontend import eval_strategy
 from tuner.trainers.recipe import Recipe
 from tuner.trainers.translation import Request, Translation
 from tuner.training import tasks
@@ -123,10 +124,15 @@ def export(
             values |= frontends.lora_values(frontend, own_file.data, config, bool(spec.task))
     if is_same_trainer and spec.command:
         values |= to_end_with_the_best(spec, run.record.trials[best.trial], config, notes)
-    elif spec.command and frontend_of(config) and not into:
+    elif spec.command and frontend_of(config) and not into and eval_strategy(config | spec.only_in_trials):
         ending = to_end_with_the_best(spec, run.record.trials[best.trial], config, notes)
         values |= ending
         config = {key: value for key, value in (config | ending).items() if key not in ending or value is not None}
+    if own_file and frontend and any(Path(str(own_file.data.get("output_dir"))).glob("checkpoint-*")):
+        notes.append(
+            f"{own_file.data['output_dir']} holds an earlier run's checkpoints. Give this run another output_dir, "
+            "or a script that resumes by itself goes on from those, with the old values."
+        )
     if devices and not uses_devices:
         notes.append("--devices changes nothing here: the batch size is given as the search had it.")
     if own_file:
