@@ -106,9 +106,9 @@ def of_data(train: Any, devs: Mapping[str, Any]) -> dict[str, Any]:
     The rows are read in a forked process, as a loader's worker reads them, since reading may draw random numbers.
     """
     found = {
-        "train": {"rows": _length(train)},
-        "dev": {name: {"rows": _length(dev)} for name, dev in devs.items()},
-        "seen": [name for name, dev in devs.items() if dev is train and _length(dev) != 1],  # one graph has masks
+        "train": {"rows": length_of(train)},
+        "dev": {name: {"rows": length_of(dev)} for name, dev in devs.items()},
+        "seen": [name for name, dev in devs.items() if dev is train and length_of(dev) != 1],  # one graph has masks
     }
     reader, writer = os.pipe()
     with warnings.catch_warnings():
@@ -189,10 +189,11 @@ def _rows(dataset: Any, is_sampled: bool) -> Iterator[Any]:
 
 def _is_indexed(dataset: Any) -> bool:
     is_stream = isinstance(dataset, sys.modules["torch"].utils.data.IterableDataset)
-    return hasattr(dataset, "__getitem__") and _length(dataset) is not None and not is_stream
+    return hasattr(dataset, "__getitem__") and length_of(dataset) is not None and not is_stream
 
 
-def _length(dataset: Any) -> int | None:
+def length_of(dataset: Any) -> int | None:
+    """Return the length of a data set or a loader, or None for a stream."""
     try:
         return len(dataset)
     except (TypeError, NotImplementedError):

@@ -46,8 +46,8 @@ class Inputs:
         self._skipped = sources.skipped
         stored = _read(self._file)
         earlier = stored if "is_running" in stored else {}  # format 2 has other keys
-        still_there = [name for name in earlier.get("code", {}) if self._path_of(name).is_file()]
-        self._code = {name: self._digest_of(name) for name in still_there} | sources.code
+        only_seen = [name for name in earlier.get("code", {}) if name not in sources.code]
+        self._code = {name: self._digest_of(name) for name in only_seen if self._path_of(name).is_file()} | sources.code
         self._code_stamps = self._stamps_of_code()
         self._recordings = {os.path.relpath(path, space.folder): path for path in recordings}
         names = [*sources.data, *earlier.get("data", {}), *([_RECORDINGS] if self._recordings else [])]

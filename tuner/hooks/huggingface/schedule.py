@@ -6,7 +6,7 @@ import math
 import sys
 from typing import Any
 
-from .. import program
+from .. import digests, program
 from . import arguments
 
 _DEFAULTS = {"eval_delay": 0, "save_strategy": "steps", "save_steps": 500}
@@ -26,7 +26,8 @@ class Schedule:
 
     def plan(self, args: Any, state: Any, loader: Any) -> None:
         self._total = total = state.max_steps
-        a_pass = math.ceil(len(loader) / args.gradient_accumulation_steps) if _has_length(loader) else total
+        batches = digests.length_of(loader)
+        a_pass = math.ceil(batches / args.gradient_accumulation_steps) if batches else total
         strategy = arguments.eval_strategy(args)
         own: set[int] = set()
         if strategy != "no":
@@ -58,13 +59,6 @@ def _every(interval: int, total: int) -> set[int]:
 
 def _updates(eval_steps: float, total: int) -> int:
     return max(1, int(eval_steps) if eval_steps >= 1 else math.ceil(eval_steps * total))
-
-
-def _has_length(loader: Any) -> bool:
-    try:
-        return len(loader) > 0
-    except TypeError:
-        return False
 
 
 def _asked_for(args: Any) -> Any:

@@ -229,13 +229,13 @@ class Attempt:
             self._raise_if_stopped()
 
     def _report_to_driver(self, metrics: dict[str, float], checkpoint: Path | None, origin: Origin) -> None:
-        if self._checkpoint and (self._is_no_start() or not self._resumes):  # so it is training from the start
+        if self._checkpoint and not (self._resumes and _can_resume_from(self._checkpoint_copy)):  # so it starts over
             self.rewind(0)
         self.has_used(Used(self._process.new_modules()))
         name = folder = None
         can_resume = self._resumes
         if checkpoint:
-            can_resume &= not (checkpoint / session.NO_RESUME_FILE).exists()
+            can_resume &= _can_resume_from(checkpoint)
             if not self._job.sees_run_folder():  # else the driver adds them, with those that are saved later
                 add_parts(self._job.trial_dir(self._trial.name, self._process.scratch), checkpoint)
             name = f"{self._trial.name}-{uuid.uuid4().hex[:8]}"
@@ -269,10 +269,7 @@ class Attempt:
             return None
         if not self._checkpoint_copy.exists():  # the stored one may be deleted, and must not be changed
             self._job.store.get(self._checkpoint, self._checkpoint_copy)
-        return None if self._is_no_start() else self._checkpoint_copy
-
-    def _is_no_start(self) -> bool:
-        return (self._checkpoint_copy / session.NO_RESUME_FILE).exists()
+        return self._checkpoint_copy if _can_resume_from(self._checkpoint_copy) else None
 
     def drafts_folder(self) -> Path:
         return self._job.store.drafts_folder() or self._process.scratch
@@ -304,3 +301,7 @@ class Attempt:
         """Make the function's current or next report raise `TrialStopped`."""
         self.stopped.set()
         self._go_on.release()
+
+
+def _can_resume_from(checkpoint: Path) -> bool:
+    return not (checkpoint / session.NO_RESUME_FILE).exists()
