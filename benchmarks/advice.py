@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tuner.outcome.summary import summarize
 from tuner.record.folder import RunFolder
 from tuner.record.record import Record
-from tuner.search.outcome import summarize
 from tuner.search.search import Search
 from tuner.space.load import load_space
 from tuner.views.report.advice import advise

@@ -9,7 +9,7 @@ from typing import Any
 
 from tuner.record.record import Record
 from tuner.record.trial import Trial
-from tuner.search.budget import trainings_spent
+from tuner.search.budget import Ledger
 from tuner.search.search import Search
 from tuner.search.time_left import seconds_left
 from tuner.space.load import load_space
@@ -36,7 +36,7 @@ class History:
     @property
     def miscount(self) -> int:
         spec = self.search.spec
-        return abs(self.epochs - round(trainings_spent(spec, self.search.record).total * spec.max_epochs))
+        return abs(self.epochs - round(Ledger(spec, self.search.record).trainings_spent().total * spec.max_epochs))
 
 
 def _space(draw: random.Random) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tuner.record.record import Record
-from tuner.search.confirmation import rounds
+from tuner.search.confirmation import Confirmer
 from tuner.search.search import Search
 from tuner.space.load import load_space
 
@@ -60,8 +60,8 @@ def _rates(new_search: Callable[[], Run], settings: dict[str, int], searches: in
         while trial := search.next():
             search.report(trial, {"wer": run(trial.params["x"], trial.seed or 0)})
             search.finish(trial)
-        if evidence := rounds.conclude(spec, search.record):  # there is none if no config beat the baseline
-            found.append(evidence.confirmation)
+        if result := Confirmer(spec, search.record).result():  # there is none if no config beat the baseline
+            found.append(result)
     return Rates(
         sum(one.verdict == "better" for one in found) / searches,
         sum(one.winner != 0 for one in found) / searches,

@@ -95,7 +95,7 @@ def long_search(count: int) -> None:
     """Without Ray: the proposals and decisions of 50 more trials after this many, and the report."""
     spec = Spec(train="f:f", metric="wer", max_epochs=12, space=SPACE, search={"trials": count + 50})
     search = Search(spec, fill_record(Record(spec.goal), count))
-    search.forecaster.refresh()  # reading the record is part of a resume, not of a proposal
+    search.planner.forecaster.forecasts()  # reading the record is part of a resume, not of a proposal
     seconds: dict[str, list[float]] = {"proposal": [], "decision": []}
 
     def timed_call(kind: str, call: Callable[..., Any], *arguments: Any) -> Any:

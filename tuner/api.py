@@ -93,8 +93,8 @@ def load_result(run_dir: str | os.PathLike[str]) -> Result:
     Raises:
         InputError: The folder is not a readable run folder.
     """
+    from tuner.outcome.summary import summarize
     from tuner.record.folder import RunFolder
-    from tuner.search.outcome import summarize
 
     folder = RunFolder.read(Path(run_dir))
     return folder.usable_result(summarize(folder))

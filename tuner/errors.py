@@ -1,4 +1,4 @@
-"""This module defines the exceptions that tuner raises on purpose, and helpers for their messages.
+"""Define the exceptions that tuner raises on purpose, and recognise those of other libraries.
 
 The hooks load it in a program's own environment, so it keeps to Python 3.9.
 """
@@ -9,12 +9,31 @@ import difflib
 import errno
 import importlib.util
 import os
+import re
 from collections.abc import Iterable
-from typing import Union
+from typing import Literal, Union
 
 KeyPath = tuple[Union[str, int], ...]  # noqa: UP007
 # As in pyproject.toml. pip holds to that only when the extra is asked for, and many have these installed already.
 OLDEST = {"transformers": "5.17", "peft": "0.20", "datasets": "5.0"}
+
+ForeignFault = Literal["full disk", "shared memory", "no memory", "no GPU memory", "broken GPU", "lost peer"]
+_NO_GPU_MEMORY = (
+    r"(CUDA|HIP|MPS backend|XPU)( error:)? out of memory|CUBLAS_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED: Out of memory"
+)
+# safetensors and pyarrow raise types of their own, with the system's words inside. torch.save has words of its own.
+_NO_SPACE = "|".join(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+_SIGNS: dict[ForeignFault, str] = {
+    "full disk": rf"{_NO_SPACE}|unexpected pos \d+ vs \d+|PytorchStreamWriter failed writing",
+    "shared memory": r"\bshm\b|shared memory|</torch_",  # running out of that is the config's fault, not the disk's
+    "no memory": r"\b(_Array)?MemoryError|DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc",
+    "no GPU memory": _NO_GPU_MEMORY,
+    # After these, every CUDA call of the process may raise, or its memory may stay taken.
+    "broken GPU": rf"{_NO_GPU_MEMORY}|\b(CUDA|HIP|cuDNN|NCCL) error|AcceleratorError|CU(BLAS|DNN|FFT|SPARSE)_"
+    r"|device-side assert",
+    "lost peer": r"(?i)gloo|nccl|connection|distnetworkerror",
+}
+_OF_A_NETWORK_DISK = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.EHOSTDOWN)
 
 
 class TunerError(Exception):
@@ -67,11 +86,15 @@ class Interrupted(KeyboardInterrupt):
         self.exit_code = 128 + signal_number  # as a shell reports a death by signal
 
 
+def nearest_word(word: object, valid: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(str(word).lower(), sorted(valid), n=1)), None)
+
+
 def suggest(word: object, valid: Iterable[str]) -> str:
     """Return a hint that suggests the nearest valid word, or else lists all of them."""
     options = sorted(valid)
-    near = difflib.get_close_matches(str(word).lower(), options, n=1)
-    return f"Did you mean '{near[0]}'?" if near else f"Valid: {', '.join(options)}."
+    near = nearest_word(word, options)
+    return f"Did you mean '{near}'?" if near else f"Valid: {', '.join(options)}."
 
 
 def listing(lines: list[str], most: int = 20) -> str:
@@ -84,10 +107,18 @@ def first_line(error: object) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
-def is_disk_full(error: BaseException) -> bool:
-    # safetensors, torch and pyarrow raise their own types, with the system's words inside.
-    words = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), os.strerror(errno.EFBIG))
-    return any(phrase in str(error) for phrase in words)
+def shows(fault: ForeignFault, error: object) -> bool:
+    """Whether another library's error, or a traceback, is of this kind. Nothing else may go by an error's words."""
+    return bool(re.search(_SIGNS[fault], str(error)))
+
+
+def is_disk_full(error: object) -> bool:
+    return shows("full disk", error) and not shows("shared memory", error)
+
+
+def may_be_of_storage(error: BaseException, location: str) -> bool:
+    """Whether the error is one of a network disk, or names this one."""
+    return getattr(error, "errno", None) in _OF_A_NETWORK_DISK or location in str(error)
 
 
 def require(extra: str, purpose: str, *modules: str) -> None:

@@ -55,7 +55,7 @@ class _Preflight(NamedTuple):
 
 def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
     """Check the input, then show the most that the search can cost and how a past `log` would be read."""
-    from tuner.log_parsing.preview import preview
+    from tuner.reports.logs.preview import preview
     from tuner.runtime.driver import cluster, resources
     from tuner.views.dry_run import describe, describe_data
     from tuner.views.terminal import Terminal
@@ -193,7 +193,8 @@ def _search(
     heartbeat: Heartbeat,
 ) -> Result:
     from tuner.checkpoints.retention import Retention
-    from tuner.search.final_steps import to_average, to_score
+    from tuner.outcome.final_steps import to_average, to_score
+    from tuner.search.planner import reason_to_give_up
     from tuner.search.search import Search
     from tuner.space.changes import Changes
     from tuner.steering.handler import RequestHandler
@@ -226,8 +227,9 @@ def _search(
 
     try:
         handler.answer_all()
-        search.prune_leftovers()
-        if search.has_work() or to_score(run, retention.is_stored) or to_average(run, retention.is_stored):
+        if not search.planner.has_work():
+            search.close()
+        if search.planner.has_work() or to_score(run, retention.is_stored) or to_average(run, retention.is_stored):
             from tuner.runtime.driver.launch import launch
 
             if run.record.trials:
@@ -251,7 +253,6 @@ def _search(
                 )
             heartbeat.beat("saving")
             retention.sweep()
-        search.close()
         result = outputs.finish()
     except (KeyboardInterrupt, RayDied) as interruption:
         _write_results_so_far(run, retention, terminal, interruption)
@@ -261,7 +262,7 @@ def _search(
             _write_results_so_far(run, retention, terminal)
         raise
     _finish_models(result, run, retention, terminal)
-    if reason := search.budget.gave_up():
+    if reason := reason_to_give_up(run.spec, run.record):
         terminal.say(f"The search stopped early: {reason}.")
     terminal.closing(run, Status.at_the_end(run, result))
     return run.usable_result(result)

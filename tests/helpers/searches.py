@@ -43,7 +43,7 @@ def feed(search, values, trial=None, **curves):
     """Run one trial through these values of the metric, as far as the search lets it."""
     trial = trial or search.next()
     for index, value in enumerate(values):
-        if not search.report(trial, {search.goal.metric: value} | {k: v[index] for k, v in curves.items()}).goes_on:
+        if not search.report(trial, {search.spec.metric: value} | {k: v[index] for k, v in curves.items()}).goes_on:
             return trial
     search.finish(trial)
     return trial

@@ -3,7 +3,6 @@
 import tuner.optuna
 import tuner.ray
 from tests.helpers.searches import feed
-from tuner.search.confirmation.significance import SeedPlan, weigh
 
 MIXED = {
     "rate": {"type": "float", "low": 1e-5, "high": 1e-2, "log": True},
@@ -25,12 +24,6 @@ def slower_is_better(search):
         x = trial.params["x"]
         feed(search, [20 - 10 * x + 1 / epoch for epoch in range(1, 5)], trial, speed=[100 * (1 - x)] * 4)
     return search.record.trials
-
-
-def compare(costs):
-    """Trial 0 is the baseline, and the count of seeds is fixed."""
-    seeds = len(costs[0])
-    return weigh(costs, 0, SeedPlan(seeds, seeds, len(costs) - 1), seeds)
 
 
 def ours(seed=0, max_epochs=8):

@@ -14,7 +14,7 @@ from tests.helpers.searches import ROOT, python_path, space_of
 from tuner import session
 from tuner.checkpoints.store import Store
 from tuner.curves import lookup
-from tuner.log_parsing.epochs import KnownFormat
+from tuner.reports.logs.epochs import KnownFormat
 from tuner.record.events import TrialId
 from tuner.runtime.command.invocation import prepare
 from tuner.runtime.command.program import run_program

@@ -19,7 +19,7 @@ from tests.helpers.namespace import loopback_only
 from tests.helpers.searches import ROOT, python_path, run_tuner, summary_of, write_project
 from tuner import session
 from tuner.checkpoints.store import Store
-from tuner.log_parsing.epochs import KnownFormat
+from tuner.reports.logs.epochs import KnownFormat
 from tuner.runtime.command.brief import brief_of
 from tuner.runtime.command.invocation import Invocation
 from tuner.runtime.command.program import run_program

@@ -12,7 +12,7 @@ from tests.helpers import tiny_text
 from tests.helpers.searches import ROOT, events_of, python_path, run_tuner, summary_of, write_project
 from tests.helpers.trainer_programs import TRAINER, Worker, files_in
 from tuner.parts import add_parts
-from tuner.runtime.command.reports import Refused
+from tuner.reports.program import Refused
 
 RATE = {"learning_rate": {"type": "float", "low": 1e-3, "high": 0.1}}
 

@@ -8,7 +8,7 @@ def test_no_history_spends_more_than_was_given_and_each_epoch_is_counted():
     assert [seed for seed, history in enumerate(histories) if history.overrun or history.miscount] == []
     trials = [trial for history in histories for trial in history.search.record.by_id.values()]
     assert any(trial.epochs_spent > trial.epochs for trial in trials)
-    assert any(trial.role == "confirmation" for trial in trials)
+    assert any(trial.is_confirmation for trial in trials)
 
 
 def test_without_faults_the_trial_that_leads_at_the_end_is_a_whole_run():

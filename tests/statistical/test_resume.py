@@ -8,8 +8,8 @@ import pytest
 from tests.helpers.folders import begin
 from tests.helpers.searches import feed
 from tuner.record.folder import RunFolder
-from tuner.search.outcome import summarize
-from tuner.search.pruners.forecast import MOST_PAUSED
+from tuner.outcome.summary import summarize
+from tuner.search.search import MOST_PAUSED
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -26,10 +26,10 @@ def test_any_interleaving_of_reports_faults_and_restarts_leaves_the_record_consi
         if roll < 0.04:
             with (folder / "events.jsonl").open("a") as file:
                 file.write('{"event": "rep'[: draw.randrange(14)])
-            before = repr(search.forecaster.forecasts())
+            before = repr(search.planner.forecaster.forecasts())
             run, retention, search = begin(folder, **keys)
             live = []
-            assert repr(search.forecaster.forecasts()) == before
+            assert repr(search.planner.forecaster.forecasts()) == before
         elif len(live) < 3 and (trial := search.next()):
             assert trial.epochs == 0 or trial.checkpoints[trial.epochs] in retention.store.names()
             live.append(trial)

@@ -24,7 +24,7 @@ from tuner.checkpoints.retention import Retention
 from tuner.errors import InputError
 from tuner.record.folder import RunFolder
 from tuner.runtime.driver.format_2 import check_data_is_read_alike
-from tuner.search.outcome import summarize
+from tuner.outcome.summary import summarize
 from tuner.space import yaml_io
 from tuner.space.load import load_space
 from tuner.space.schema import schema

@@ -16,8 +16,7 @@ from tuner.published import SOUP, Published
 from tuner.record.events import Ended, Noted, Reported, Restarted, Started, Stored, TrialEvent
 from tuner.record.folder import RunFolder, asked_marker, progress_file
 from tuner.record.trial import Trial
-from tuner.search import constraints
-from tuner.search.ranking import best_checkpoint, by_value, ranked, reruns_for_soup, unfinished_leaders
+from tuner.search.ranking import best_checkpoint, by_value, front, ranked, reruns_for_soup, unfinished_leaders
 
 _LARGE_BYTES = 2**20
 
@@ -145,7 +144,7 @@ class Retention:
     def _worth_keeping(self, trials: Collection[Trial]) -> set[Trial]:
         """Return the live trials, those that the result offers, and those that it leaves out for something worse."""
         spec, record = self._run.spec, self._run.record
-        searched = sorted((trial for trial in trials if trial.role != "confirmation"), key=lambda trial: trial.number)
+        searched = sorted((trial for trial in trials if not trial.is_confirmation), key=lambda trial: trial.number)
         contenders = {run.number for run in record.confirmations}
         kept = {trial for trial in trials if not trial.has_ended}
         kept.update(trial for trial in searched if trial.is_baseline or trial.number in contenders)
@@ -155,7 +154,7 @@ class Retention:
             kept.update([trial for trial in order if not trial.is_baseline][: self._top])
         kept.update(unfinished_leaders(spec, searched))
         if spec.tradeoff:
-            kept.update(constraints.front(spec, able))
+            kept.update(front(spec, able))
         if spec.soup:
             kept.update(run for number in contenders for run in reruns_for_soup(record, number) if run in trials)
         # Confirmation that was added late may crown a trial whose own checkpoint is gone. Its first rerun serves.

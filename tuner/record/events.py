@@ -4,25 +4,15 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from tuner.record.setup import Setup
-from tuner.result import DevNoise, Score, Scores
+from tuner.result import Confirmation, DevNoise, Score, Scores
 from tuner.space.changes import Changes
 
 EndState = Literal["completed", "converged", "pruned", "diverged", "failed"]
-EndCause = Literal["cut short", "same curve", "out of budget", "crashed", "out of GPU memory", "setup"]
-Role = Literal["baseline", "search", "confirmation"]
+EndCause = Literal["cut short", "same curve", "setup", "out of budget", "crashed", "out of memory", "out of GPU memory"]
 SaveOrder = Literal["before", "after", "irregular"]
 Origin = Literal["own", "added", "probe"]
+Check = Literal["setup", "same curve", "cut short", "dev split"]
 Metrics = dict[str, int | float]
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    """A suggestion says which config to run, and in which role."""
-
-    params: dict[str, Any]
-    role: Role = "search"
-    seed: int | None = None
-    """Only a confirmation run has a seed of its own. All others share `search.seed`."""
 
 
 @dataclass(frozen=True)
@@ -62,17 +52,17 @@ class Slept:
 
 @dataclass(frozen=True)
 class Started:
+    """What to run. Only a confirmation run's `trial` has a seed: all others share `search.seed`."""
+
     trial: TrialId
     params: dict[str, Any]
     baseline: bool = False
     chosen: str | None = None
-    """If a person chose the config, this is the id of their request or the entry of `search.enqueue`."""
-
-    @property
-    def suggestion(self) -> Suggestion:
-        if self.trial.seed is not None:
-            return Suggestion(self.params, "confirmation", self.trial.seed)
-        return Suggestion(self.params, "baseline" if self.baseline else "search")
+    """The id of the request, or the entry of `search.enqueue`, if a person chose the config."""
+    share: float = 1.0
+    """The share of the training data, by which each epoch is charged."""
+    origin: Literal["fresh", "past"] = "fresh"
+    """Whether the search trains it. A past run costs nothing."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +81,8 @@ class Reported:
     epoch: int
     metrics: Metrics
     checkpoint: str | None = None
-    can_resume: bool | None = None
-    """It says whether the training would go on from a checkpoint. Formats 1 and 2 did not record that."""
+    can_resume: bool = True
+    """Whether the training would resume from a checkpoint."""
     torch_seed: int | None = None
     """It is the seed that the worker's torch was last given. Only the first epoch has it."""
     origin: Origin = "own"
@@ -110,6 +100,16 @@ class Noted:
     """It is true if the trial's checkpoints so far have proved to belong to no known epoch."""
     save_order: SaveOrder | None = None
     """Where the trial's saves with no step stand to their epochs' reports, if that is news."""
+    early_save: str | None = None
+    """A checkpoint that is not the latest epoch's, and may be the next one's."""
+
+
+@dataclass(frozen=True)
+class Surplus:
+    """A trial reported the metric once more after `max_epochs`. That is no epoch."""
+
+    trial: TrialId
+    metrics: Metrics
 
 
 @dataclass(frozen=True)
@@ -142,8 +142,6 @@ class Restarted:
     """It is true if the void epochs are only read again from the program's output, and so are not counted twice."""
     difference: str = ""
     """What a resume had changed, if that is why the trial starts over."""
-    overrules: bool = False
-    """Whether the user has overruled the refusal of its setup. No setup is refused from then on."""
 
 
 @dataclass(frozen=True)
@@ -170,14 +168,27 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Confirming:
-    """These trials are compared on fresh seeds, by these settings. Their runs count whatever the settings are later."""
+class Waived:
+    """This check no longer applies to the search."""
 
-    contenders: list[int]
-    seeds: int
+    check: Check
+
+
+@dataclass(frozen=True)
+class Confirming:
+    """Confirmation runs start with these settings. They count whatever the settings are later."""
+
     max_seeds: int
     seed_key: str
     is_adaptive: bool = False
+    """Whether challengers enter one at a time, and not all at the start."""
+
+
+@dataclass(frozen=True)
+class Concluded:
+    """The user has been given this verdict. It stands for as long as the confirmation runs are those that it lists."""
+
+    confirmation: Confirmation
 
 
 @dataclass(frozen=True)
@@ -237,6 +248,6 @@ class Finished:
     """A request to finish was carried out, so the next driver may start trials again."""
 
 
-TrialEvent = Started | SetUp | Reported | Noted | Lost | Paused | Restarted | Ended | Stored
+TrialEvent = Started | SetUp | Reported | Noted | Surplus | Lost | Paused | Restarted | Ended | Stored
 Steering = Added | Changed | Finishing | Finished
-Event = Opened | Slept | Confirming | Scored | Averaged | TrialEvent | Steering
+Event = Opened | Slept | Waived | Confirming | Concluded | Scored | Averaged | TrialEvent | Steering

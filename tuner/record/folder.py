@@ -151,7 +151,7 @@ class RunFolder:
         record = earlier.record
         for trial in record.by_id.values() if record.format < 3 else ():
             trial.deleted = set()  # so that `Retention` finds it out again, and puts it on record
-        rounds = record.rounds(earlier.given)
+        rounds = record.rounds
         searched = {*space.spec.space, *earlier.spec.space}
         stored, spec = earlier.given, space.spec
         if (space.config_file or space.is_sweep) and record.began_before_format_3:
@@ -190,13 +190,11 @@ class RunFolder:
         record.append_to(earlier.events)
         earlier._write_settings()  # in this format, before the record gains an event of it
         if edits:  # an event like any other, so the later of an edit and a `tuner set` holds
-            record.steer(Changed(edits, by="the space file or its flags"))
-        if rounds:
-            record.add_round(rounds[-1])  # an older format has it nowhere but in the settings that are now replaced
+            record.write(Changed(edits, by="the space file or its flags"))
         if rounds and spec.confirm and spec.confirm.seed_key != rounds[-1].seed_key:
             for trial in record.confirmations:
                 record.add(Restarted(trial.id, epoch=0, cause="confirm.seed_key changed"))
-            record.add_round(dataclasses.replace(rounds[-1], seed_key=spec.confirm.seed_key))
+            record.write(dataclasses.replace(rounds[-1], seed_key=spec.confirm.seed_key))
         return run
 
     @classmethod
@@ -214,12 +212,12 @@ class RunFolder:
         """Carry over the earlier record's requests that still go with the space file."""
         for _, event in earlier.steering:
             if isinstance(event, Added):
-                self.record.steer(event)
+                self.record.write(event)
             elif isinstance(event, Changed) and event.request:
                 changes = event.changes.without(self.edits)
                 with contextlib.suppress(SettingError):
                     changes.applied_to(self.spec)
-                    self.record.steer(dataclasses.replace(event, changes=changes))
+                    self.record.write(dataclasses.replace(event, changes=changes))
 
     def _clean(self, space: Space) -> bool:
         """Take out the secrets that an older format stored, and return whether there were any."""

@@ -16,6 +16,7 @@ from tuner.record.events import (
     Added,
     Averaged,
     Changed,
+    Concluded,
     Confirming,
     Ended,
     Event,
@@ -32,10 +33,12 @@ from tuner.record.events import (
     Slept,
     Started,
     Stored,
+    Surplus,
     TrialId,
+    Waived,
 )
 from tuner.record.setup import Setup
-from tuner.result import DevNoise, Score, Scores
+from tuner.result import Confirmation, DevNoise, Score, Scores
 from tuner.space.changes import Changes
 
 _CLASSES: dict[str, type[Event]] = {
@@ -45,12 +48,15 @@ _CLASSES: dict[str, type[Event]] = {
     "setup": SetUp,
     "report": Reported,
     "note": Noted,
+    "surplus": Surplus,
     "lost": Lost,
     "pause": Paused,
     "restart": Restarted,
     "end": Ended,
     "stored": Stored,
+    "waived": Waived,
     "confirming": Confirming,
+    "concluded": Concluded,
     "scores": Scored,
     "soup": Averaged,
     "add": Added,
@@ -122,7 +128,7 @@ def encode(time: float, event: Event) -> str:
             row["trial"] = value.number
             if value.seed is not None:
                 row["seed"] = value.seed
-        elif isinstance(value, Changes | Setup | Score | Scores | DevNoise):
+        elif isinstance(value, Changes | Setup | Confirmation | Score | Scores | DevNoise):
             row[field.name] = dataclasses.asdict(value)
         elif field.name == "metrics":  # "nan" and "inf" in quotes keep each line strict JSON
             row["metrics"] = {name: number if math.isfinite(number) else str(number) for name, number in value.items()}

@@ -1,10 +1,9 @@
 """The record holds every start, report and ending, in order. All else is derived from it."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, Self, assert_never
+from typing import Literal, NamedTuple, Self, assert_never
 
 from tuner.curves import Goal
 from tuner.errors import InputError
@@ -13,6 +12,8 @@ from tuner.record.events import (
     Added,
     Averaged,
     Changed,
+    Check,
+    Concluded,
     Confirming,
     Ended,
     Event,
@@ -24,22 +25,21 @@ from tuner.record.events import (
     Paused,
     Reported,
     Restarted,
-    Role,
     Scored,
     SetUp,
     Slept,
     Started,
-    Steering,
     Stored,
+    Surplus,
     TrialEvent,
     TrialId,
+    Waived,
 )
 from tuner.record.log import EventLog
 from tuner.record.setup import Setup
 from tuner.record.trial import Trial
-from tuner.result import FORMAT
+from tuner.result import FORMAT, Confirmation
 from tuner.space.changes import Changes
-from tuner.space.spec import ConfirmSettings, Spec
 
 
 class Told(NamedTuple):
@@ -58,6 +58,8 @@ class Record:
         self.confirmations: list[Trial] = []
         self.by_id: dict[TrialId, Trial] = {}
         """It holds the search's trials and the confirmation runs, in the order of their starts."""
+        self.unended: dict[TrialId, Trial] = {}
+        """Those of them that are running, paused or cut off."""
         self.steering: list[tuple[float, Added | Changed | Finishing | Ended]] = []
         """It lists what people did, and when."""
         self.changes = Changes()
@@ -65,14 +67,20 @@ class Record:
         self.setups: list[Told] = []
         """What the trials' trainers had, in order, but for those that the search refused."""
         self.drivers = 0
-        self.are_setups_overruled = False
+        self.waived: set[Check] = set()
+        self.saves_late = False
+        """Whether any trial has sent a checkpoint after its epoch's report."""
+        self.saves_irregularly = False
+        """Whether any trial's saves with no step have kept no order."""
         self.has_resumed_otherwise = False
         """Whether a resumed trial has proved not to be the training that was stopped."""
         self.scorings: list[Scored] = []
         self.soups: list[Averaged] = []
         self.format = FORMAT
         """This is the format of the latest events."""
-        self._rounds: list[Confirming] = []
+        self.rounds: list[Confirming] = []
+        """The settings that confirmation has had, oldest first."""
+        self.verdict: Confirmation | None = None
         self.is_finishing = False
         self.finished_early = False
         """It is true if the last driver ended because it was asked to."""
@@ -81,7 +89,6 @@ class Record:
         self._is_open = False
         self._earlier_seconds = 0.0
         self._opened_at = 0.0
-        self._running: set[TrialId] = set()
         self.most_at_once = 0
         """The latest driver has had this many trials running at once."""
         self._latest_at = 0.0
@@ -102,54 +109,27 @@ class Record:
         self._log.drop_torn_line()
 
     def add(self, event: TrialEvent) -> Trial:
-        """Write an event, and only then act on it."""
-        self._write_and_apply(event)
+        """Write a trial's event, and return that trial."""
+        self.write(event)
         return self.by_id[event.trial]
-
-    def steer(self, event: Steering) -> None:
-        self._write_and_apply(event)
-
-    def add_round(self, event: Confirming) -> None:
-        """Record a round of confirmation, unless it is the one that is under way."""
-        if event not in self._rounds[-1:]:
-            self._write_and_apply(event)
-
-    def rounds(self, spec: Spec) -> list[Confirming]:
-        """Return the rounds of confirmation, oldest first.
-
-        Formats 1 and 2 recorded the runs alone. Their round is told from the folder's `spec`, or else from them.
-        """
-        if self._rounds or not self.confirmations:
-            return self._rounds
-        runs = Counter(run.number for run in self.confirmations)
-        settings = spec.confirm
-        if settings and settings.most_seeds >= max(runs.values()):
-            # Those formats weighed only the latest top configs, and forgot the ones that an extension had pushed out.
-            tried = sorted((trial for trial in self.trials if trial.number in runs), key=lambda trial: trial.rank)
-            able = [trial for trial in tried if not trial.is_baseline and not trial.excess_over(spec.constraints)]
-            top = [trial.number for trial in able[: settings.configs]]
-            top += [trial.number for trial in tried if trial.is_baseline]
-            return [Confirming(top, settings.first_seeds, settings.most_seeds, settings.seed_key)]
-        seed_key = (settings or ConfirmSettings()).seed_key
-        return [Confirming(list(runs), max(2, min(runs.values())), max(2, *runs.values()), seed_key)]
-
-    def add_scores(self, event: Scored | Averaged) -> None:
-        self._write_and_apply(event)
 
     def leave_out(self, seconds: float) -> None:
         """Record that the machine has just been suspended for this long, so that the time does not count."""
-        self._write_and_apply(Slept(round(seconds, 3)))
+        self.write(Slept(round(seconds, 3)))
 
     def cut_off(self) -> None:
         """Mark every running trial as cut off, since its driver is gone."""
-        for trial in self.by_id.values():
-            if trial.state == "running":
-                trial.state = "cut off"
+        for trial in self.in_state("running"):
+            trial.state = "cut off"
 
-    def _write_and_apply(self, event: Event) -> None:
+    def in_state(self, state: Literal["running", "paused", "cut off"]) -> list[Trial]:
+        return [trial for trial in self.unended.values() if trial.state == state]
+
+    def write(self, event: Event) -> None:
+        """Write an event, and only then act on it."""
         if not self._is_open:  # not sooner, so that a command with nothing to do changes nothing
             self._is_open = True
-            self._write_and_apply(Opened(FORMAT))
+            self.write(Opened(FORMAT))
         now = round(self.clock(), 3)
         if self._log:
             self._log.append(now, event)
@@ -164,7 +144,6 @@ class Record:
                 self.format = event.format
                 self.finished_early = False
                 self.cut_off()
-                self._running.clear()
                 self.most_at_once = 0
             case Slept():
                 # No more than has been counted: the sleep may have come before this driver's first event.
@@ -175,8 +154,12 @@ class Record:
                 self._start(time, event)
             case SetUp():
                 self._set_up(event)
+            case Waived():
+                self.waived.add(event.check)
             case Confirming():
-                self._rounds.append(event)
+                self.rounds.append(event)
+            case Concluded():
+                self.verdict = event.confirmation
             case Scored():
                 self.scorings.append(event)
             case Averaged():
@@ -201,19 +184,32 @@ class Record:
                     self.by_id[event.trial].setups.clear()
                 if isinstance(event, Restarted):
                     self.has_resumed_otherwise |= bool(event.difference)
-                    self.are_setups_overruled |= event.overrules
+                    self.by_id[event.trial].driver = self.drivers
+                if isinstance(event, Noted):
+                    self.saves_late |= event.checkpoint is not None
+                    self.saves_irregularly |= event.save_order == "irregular"
         self._latest_at = time
         if isinstance(event, TrialEvent):
-            is_running = self.by_id[event.trial].state == "running"
-            (self._running.add if is_running else self._running.discard)(event.trial)
-            self.most_at_once = max(self.most_at_once, len(self._running))
+            trial = self.unended[event.trial] = self.by_id[event.trial]
+            if trial.has_ended:
+                del self.unended[event.trial]
+            self.most_at_once = max(self.most_at_once, len(self.in_state("running")))
             for listener in self.listeners:
-                listener(self.by_id[event.trial], event)
+                listener(trial, event)
 
     def _start(self, time: float, event: Started) -> None:
-        trial = Trial(number=event.trial.number, suggestion=event.suggestion, goal=self.goal)
-        (self.confirmations if trial.role == "confirmation" else self.trials).append(trial)
-        trial.chosen = event.chosen
+        trial = Trial(
+            number=event.trial.number,
+            seed=event.trial.seed,
+            params=event.params,
+            goal=self.goal,
+            is_baseline=event.baseline,
+            chosen=event.chosen,
+            share=event.share,
+            is_past=event.origin == "past",
+            driver=self.drivers,
+        )
+        (self.confirmations if trial.is_confirmation else self.trials).append(trial)
         trial.format = self.format
         trial.started_at = trial.epoch_began = time
         self.by_id[event.trial] = trial
@@ -236,6 +232,16 @@ class Record:
         return self.trials[0] if self.trials and self.trials[0].is_baseline else None
 
     @property
+    def is_void(self) -> bool:
+        """Whether a trial has shown a fault under which none can be called the best."""
+        return any(trial.voids_the_search for trial in self.trials)
+
+    @property
+    def driver(self) -> int:
+        """The number of the driver that would write the next event."""
+        return self.drivers if self._is_open else self.drivers + 1
+
+    @property
     def began_before_format_3(self) -> bool:
         """Say whether an earlier release began the search, which then goes on by that release's measures."""
         return bool(self.trials) and self.trials[0].format < 3
@@ -244,9 +250,10 @@ class Record:
     def epochs(self) -> int:
         return sum(trial.epochs for trial in self.trials)
 
-    def epochs_spent(self, *roles: Role) -> int:
-        """Count every epoch that was trained in these roles, or in any. Void ones count, so the figure never falls."""
-        return sum(trial.epochs_spent for trial in self.by_id.values() if not roles or trial.role in roles)
+    @property
+    def epochs_spent(self) -> int:
+        """Every epoch that was trained. Void ones count, so the figure never falls."""
+        return sum(trial.epochs_spent for trial in self.by_id.values())
 
     @property
     def seconds(self) -> float:
@@ -254,7 +261,9 @@ class Record:
         return self._earlier_seconds + self._latest_at - self._opened_at
 
 
-def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused | Restarted | Ended | Stored) -> None:
+def _change(
+    trial: Trial, time: float, event: Reported | Noted | Surplus | Lost | Paused | Restarted | Ended | Stored
+) -> None:
     match event:
         case Reported():
             trial.add_epoch(time, event.metrics, event.origin)
@@ -274,6 +283,10 @@ def _change(trial: Trial, time: float, event: Reported | Noted | Lost | Paused |
             if event.checkpoint:
                 trial.add_checkpoint(event.checkpoint)
                 trial.note_progress()
+            if event.early_save:
+                trial.early_saves.append((event.early_save, event.metrics))
+        case Surplus():
+            trial.surplus.append(event.metrics)
         case Lost():
             trial.state = "cut off"
             trial.workers_lost += 1

@@ -6,15 +6,13 @@ discarded them.
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tuner import result
 from tuner.curves import Goal, lookup, tie_break
-from tuner.record.events import EndCause, EndState, Metrics, Origin, Role, SaveOrder, Suggestion, TrialId
+from tuner.record.events import EndCause, EndState, Metrics, Origin, SaveOrder, TrialId
 from tuner.record.setup import Setup
-from tuner.space.constraints import Limit
 
 # `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
 # `paused` gave its worker up, and goes on only if it is promoted.
@@ -25,8 +23,17 @@ State = Literal["running", "cut off", "paused"] | EndState
 class Trial:
     number: int
     """A confirmation run has the number of the trial whose config it repeats."""
-    suggestion: Suggestion
+    params: dict[str, Any]
     goal: Goal
+    seed: int | None = None
+    """The fresh seed of a confirmation run."""
+    is_baseline: bool = False
+    share: float = 1.0
+    """The share of the training data."""
+    is_past: bool = False
+    """Whether it was trained before the search, and so costs nothing."""
+    driver: int = 0
+    """The run of `tuner run` that last gave it a worker, counting from 1."""
     chosen: str | None = None
     """If a person chose the config, this is the id of their request or the entry of `search.enqueue`."""
     state: State = "running"
@@ -54,14 +61,20 @@ class Trial:
     """It names all the trial's checkpoints, those of void epochs too."""
     save_order: SaveOrder | None = None
     """Whether its saves with no step come before or after their epochs' reports. None if it has had none."""
+    early_saves: list[tuple[str, Metrics]] = field(default_factory=list)
+    """The checkpoints since the last epoch that are not its own, each with the report that brought it."""
+    surplus: list[Metrics] = field(default_factory=list)
+    """What this attempt has reported after `max_epochs`."""
+    is_restarting: bool = False
+    """Whether it has been restarted, and has had no epoch since."""
     deleted: set[str] = field(default_factory=set)
     """These checkpoints are known to be gone. The best of the others is always stored."""
     format: int = result.FORMAT
     """The trial began in a run folder of this format."""
     extras: Metrics = field(default_factory=dict)
     """It holds what was reported without the metric since the last epoch."""
-    can_resume: bool | None = None
-    """It says whether the training would go on from a checkpoint, and is None while that is not known."""
+    can_resume: bool = True
+    """Whether the training would resume from a checkpoint."""
     torch_seed: int | None = None
     """It is the seed that torch had at the end of the first epoch, if that is known."""
     epochs_spent: int = 0
@@ -93,6 +106,8 @@ class Trial:
         self.durations.append(time - self.epoch_began)
         self.epoch_began = time
         self.extras = {}
+        self.early_saves = []
+        self.is_restarting = False
 
     def _better_of(self, best: int | None) -> int | None:
         """Return the last epoch if it beats this one, and else this one."""
@@ -135,6 +150,9 @@ class Trial:
         while self.checkpoints and self.last_saved_epoch > epoch:
             self.checkpoints.popitem()
         self.extras = {}
+        self.early_saves = []
+        self.surplus = []
+        self.is_restarting = True
         self.reason = ""
         self.cause = None
         self.blamed = True
@@ -145,20 +163,18 @@ class Trial:
         return TrialId(self.number, self.seed)
 
     @property
-    def params(self) -> dict[str, Any]:
-        return self.suggestion.params
+    def is_confirmation(self) -> bool:
+        return self.seed is not None
 
     @property
-    def role(self) -> Role:
-        return self.suggestion.role
+    def is_prunable(self) -> bool:
+        """Whether a pruner may stop it. The baseline and confirmation runs are needed whole."""
+        return not (self.is_baseline or self.is_confirmation)
 
     @property
-    def seed(self) -> int | None:
-        return self.suggestion.seed
-
-    @property
-    def is_baseline(self) -> bool:
-        return self.role == "baseline"
+    def charge(self) -> float:
+        """What it has cost so far, in epochs on all the data."""
+        return 0 if self.is_past else self.share * self.epochs_spent
 
     @property
     def name(self) -> str:
@@ -197,9 +213,6 @@ class Trial:
         value = lookup(self.best_report, name)
         return lookup(self.extras, name) if value is None else value
 
-    def excess_over(self, limits: Mapping[str, Limit]) -> float:
-        return sum(max(0, limit.excess(self.reported(name))) for name, limit in limits.items())
-
     @property
     def value(self) -> float | None:
         return self.best_report.get(self.goal.metric)
@@ -227,6 +240,10 @@ class Trial:
     def is_bad(self) -> bool:
         """Say whether the trial diverged or failed, so that nothing it scored counts."""
         return self.state in ("diverged", "failed")
+
+    @property
+    def may_lack_memory(self) -> bool:
+        return self.cause in ("out of memory", "out of GPU memory", "crashed")
 
     @property
     def voids_the_search(self) -> bool:

@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 
 from tuner.errors import InputError, SettingError
-from tuner.record.events import Suggestion
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.space import dotted
@@ -30,7 +29,7 @@ def warm_start_trials(space: Space) -> list[Trial]:
         config = old.spec.trial_config(trial.params)
         found = {name: dotted.get(config, name) for name in spec.space}
         values = {name: value for name, value in found.items() if value is not dotted.MISSING}
-        trials.append(dataclasses.replace(trial, suggestion=Suggestion(spec.conditions.active(values))))
+        trials.append(dataclasses.replace(trial, params=spec.conditions.active(values), is_baseline=False))
     if trials and all(spec.conditions.missing(trial.params) for trial in trials):
         absent = spec.conditions.missing(trials[-1].params)[0]
         raise SettingError(_KEY, f"that search did not set {absent}, so its trials have no place in this space.")

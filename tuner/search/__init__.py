@@ -1,1 +1,1 @@
-"""This package decides what to try, when to stop and who won. It uses neither Ray nor torch."""
+"""Decide what to run and when to stop it, with neither Ray, torch nor files."""

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tuner.curves import Mode
-from tuner.record.events import Ended, EndState, Metrics, Reported, Restarted, Started, TrialId
+from tuner.record.events import EndCause, Ended, EndState, Metrics, Reported, Restarted, Started, TrialId
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.search.forecast.forecaster import Forecaster
@@ -52,7 +52,9 @@ class ExternalSearch:
             record.add(Reported(trial.id, trial.epochs + 1, report))
         if state:
             has_diverged = bool(reports) and not math.isfinite(reports[-1][self.space.metric])
-            record.add(Ended(trial.id, "diverged" if has_diverged else state, ""))
+            # The other tool does not say why a trial failed, so it may have run out of memory.
+            cause: EndCause | None = "crashed" if state == "failed" and not has_diverged else None
+            record.add(Ended(trial.id, "diverged" if has_diverged else state, "", cause=cause))
         self._forecaster.update(trial)
 
     def prune(self, key: Hashable) -> Decision:

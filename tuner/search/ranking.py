@@ -1,16 +1,66 @@
-"""This module ranks the trials, and picks the checkpoint that stands for each."""
+"""Rank the trials by the metric, the constraints and the second objective, and pick the checkpoint of each."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from tuner.curves import Figures
+from tuner.curves import Figures, lookup
 from tuner.record.record import Record
 from tuner.record.trial import Trial
-from tuner.search.constraints import breaches_in, violation
 from tuner.space.spec import Spec
 
 _RERUNS_FOR_SOUP = 3
+
+
+def violation(spec: Spec, trial: Trial) -> float:
+    """Return the trial's total excess over its limits. A value that was never reported counts as infinitely far."""
+    return sum(max(0, limit.excess(trial.reported(name))) for name, limit in spec.constraints.items())
+
+
+def second_cost(spec: Spec, trial: Trial) -> float:
+    """Return the trial's cost on the second objective, or 0 if there is none."""
+    if spec.tradeoff is None:
+        return 0.0
+    value = trial.reported(spec.tradeoff.metric)
+    return math.inf if value is None else spec.tradeoff.goal.cost(value)
+
+
+def breaches(spec: Spec, trial: Trial) -> str:
+    """Describe each constraint that the trial breaks. The text is empty if it breaks none, or has no result."""
+    return "" if trial.value is None else _describe(spec, {name: trial.reported(name) for name in spec.constraints})
+
+
+def breaches_in(spec: Spec, report: Figures) -> str:
+    """Describe each constraint that one epoch is known to break."""
+    return _describe(spec, {name: value for name in spec.constraints if (value := lookup(report, name)) is not None})
+
+
+def _describe(spec: Spec, values: Mapping[str, float | None]) -> str:
+    clauses = []
+    for name, value in values.items():
+        limit = spec.constraints[name]
+        if limit.excess(value) > 0:
+            found = "is not reported" if value is None else f"is {value:.4g}"
+            clauses.append(f"{name} {found}, and must be {limit.describe()}")
+    return "; ".join(clauses)
+
+
+def nearest(spec: Spec, trials: Iterable[Trial]) -> Trial | None:
+    """Return the trial that breaks the constraints least, of those that ended with a result."""
+    scored = [trial for trial in trials if trial.has_ended and trial.value is not None and not trial.is_bad]
+    return min(scored, key=lambda trial: (violation(spec, trial), not trial.is_finished, trial.cost), default=None)
+
+
+def front(spec: Spec, able: list[Trial]) -> list[Trial]:
+    """Return the Pareto front of the trials that can win: no other is as good on both objectives and better on one."""
+    whole = [trial for trial in able if trial.is_finished] or able
+    costs = {trial: (trial.cost, second_cost(spec, trial)) for trial in whole}
+    kept: list[Trial] = []
+    for trial in sorted(whole, key=costs.__getitem__):  # so each must tie with the last, or beat it on the second
+        last = costs[kept[-1]] if kept else (-math.inf, math.inf)
+        if costs[trial] == last or costs[trial][1] < last[1]:
+            kept.append(trial)
+    return kept
 
 
 def by_value(trials: Iterable[Trial]) -> list[Trial]:
@@ -32,7 +82,7 @@ def unfinished_leaders(spec: Spec, trials: Collection[Trial]) -> list[Trial]:
 
 
 class SavedEpoch(NamedTuple):
-    """It identifies a checkpoint by its run and its epoch."""
+    """A checkpoint, by its run and its epoch."""
 
     run: Trial
     epoch: int
@@ -84,6 +134,4 @@ def soup_candidates(spec: Spec, record: Record, winner: Trial) -> list[SavedEpoc
 def leaderboard(spec: Spec, record: Record) -> list[Trial]:
     """Return every trial: first those that can win, in order, and then the rest by their value so far."""
     first = ranked(spec, record.trials)
-    placed = set(first)
-    rest = [trial for trial in record.trials if trial not in placed]
-    return first + sorted(rest, key=lambda trial: trial.cost)
+    return list(dict.fromkeys([*first, *sorted(record.trials, key=lambda trial: trial.cost)]))

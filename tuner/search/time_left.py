@@ -1,17 +1,16 @@
-"""This module estimates how much longer a search will take, at the pace that it has had.
+"""Estimate how much longer a search will take, at the pace that it has had.
 
-It goes by the record's events alone, so the terminal, the pages and `tuner status` all give the same figure.
+That goes by the record alone, so the terminal, the pages and `tuner status` all give the same figure.
 """
 
 import math
-import statistics
+from statistics import fmean
 from typing import NamedTuple, Self
 
 from tuner.record.record import Record
-from tuner.record.trial import Trial
-from tuner.search import pending
-from tuner.search.budget import epoch_limit, most_trials, runs_held_back, whole_length
-from tuner.search.confirmation import rounds
+from tuner.search.budget import Ledger
+from tuner.search.confirmation import Confirmer
+from tuner.search.planner import added
 from tuner.space.spec import Spec
 
 _RECENT = 50  # trials that stand for those to come
@@ -31,7 +30,7 @@ class Pace(NamedTuple):
         recent = list(record.by_id.values())[-_RECENT:]
         durations = [duration for trial in recent for duration in trial.durations[trial in cold :]]
         durations = durations or [first for trial in cold for first in trial.durations if first > _LONG_EPOCH]
-        return cls(statistics.fmean(durations), at_once) if durations else None
+        return cls(fmean(durations), at_once) if durations else None
 
 
 def seconds_left(spec: Spec, record: Record) -> float | None:
@@ -39,44 +38,31 @@ def seconds_left(spec: Spec, record: Record) -> float | None:
     pace = Pace.of(spec, record)
     if pace is None:
         return None
-    under_way = [trial for trial in record.by_id.values() if trial.state in ("running", "cut off")]
-    searched = [trial for trial in record.trials if trial.role == "search"]
-    lengths = [trial.epochs for trial in searched if trial.has_ended or trial.state == "paused"][-_RECENT:]
-    whole_run = statistics.fmean([trial.epochs for trial in record.trials if trial.is_finished] or [spec.max_epochs])
-    usual_length = statistics.fmean([*lengths, whole_run * (_PRUNED_LENGTH if spec.asha else 1)])
+    ledger = Ledger(spec, record)
+    lengths = [trial.epochs for trial in record.trials if trial.is_prunable and trial.state != "running"][-_RECENT:]
+    remainders = []
+    for trial in record.in_state("running") + record.in_state("cut off"):
+        further = [length for length in lengths if length > trial.epochs and trial.is_prunable]
+        remainders.append(max(0, fmean(further or [ledger.price]) - trial.epochs))
+    left = ledger.limit - ledger.spent - sum(remainders)
 
-    remainders = [_epochs_left(trial, lengths, whole_run) for trial in under_way]
-    of_new_trials = _epochs_of_new_trials(spec, record, usual_length, pace.at_once / (pace.epoch_seconds or 1))
-    unpromised = epoch_limit(spec, record) - record.epochs_spent() - sum(remainders)
-    of_new_trials = max(0, min(of_new_trials, unpromised - runs_held_back(spec, record) * whole_length(spec, record)))
-    runs = _confirmations_to_start(spec, record)
-    if runs * whole_length(spec, record) > unpromised - of_new_trials + 1e-9:
+    confirmer = Confirmer(spec, record)
+    runs = len(confirmer.due()) if record.confirmations else confirmer.fewest_and_most_runs()[0]
+    usual_length = fmean([*lengths, ledger.price * (_PRUNED_LENGTH if spec.asha else 1)])
+    of_new_trials = max(_epochs_allowed(ledger, record, usual_length, pace), len(added(record)) * usual_length)
+    held = runs * ledger.price if ledger.runs_held_back() else 0
+    of_new_trials = min(of_new_trials, left - held) if left - held >= ledger.price else 0
+    if runs * ledger.price > left - of_new_trials + 1e-9:
         runs = 0
     # Both in epochs, end to end. Workers share the search's epochs, but not those of one trial.
     search = max((sum(remainders) + of_new_trials) / pace.at_once, max(remainders, default=0))
-    return (search + math.ceil(runs / pace.at_once) * whole_run) * pace.epoch_seconds
+    return (search + math.ceil(runs / pace.at_once) * ledger.price) * pace.epoch_seconds
 
 
-def _epochs_left(trial: Trial, lengths: list[int], whole_run: float) -> float:
-    """Estimate the epochs that a trial has left, from the trials that came further than it has."""
-    further = [length for length in lengths if length > trial.epochs]
-    is_prunable = trial.role == "search"
-    expected = statistics.fmean(further) if further and is_prunable else whole_run
-    return max(0, expected - trial.epochs)
-
-
-def _epochs_of_new_trials(spec: Spec, record: Record, usual_length: float, epochs_a_second: float) -> float:
-    if record.is_finishing or any(not run.has_ended for run in record.confirmations):
-        return 0
-    limits = [(most_trials(spec, record) - len(record.trials)) * max(1, usual_length)]
-    if spec.search.epochs:
-        limits.append(spec.search.epochs - record.epochs)
-    if spec.search.time_limit:
-        limits.append((spec.search.time_limit - record.seconds) * epochs_a_second)
-    return max(min(limits), len(pending.added(record)) * usual_length)
-
-
-def _confirmations_to_start(spec: Spec, record: Record) -> int:
-    if record.confirmations and all(trial.has_ended for trial in record.trials):
-        return len(rounds.missing_trials(spec, record))
-    return rounds.fewest_and_most_runs(spec, record)[0]
+def _epochs_allowed(ledger: Ledger, record: Record, usual_length: float, pace: Pace) -> float:
+    """Return the epochs of new trials that all limits but `search.trainings` allow."""
+    limits = ledger.spec.search
+    by_trials = (ledger.most_trials - len(record.trials)) * max(1, usual_length)
+    by_epochs = (limits.epochs or math.inf) - record.epochs
+    by_time = ((limits.time_limit or math.inf) - record.seconds) * pace.at_once / (pace.epoch_seconds or 1)
+    return min(by_trials, by_epochs, by_time) if ledger.is_open else 0

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 import pydantic
 
-from tuner.errors import InputError, KeyPath, SettingError, suggest
+from tuner.errors import InputError, KeyPath, SettingError, nearest_word, suggest
 from tuner.files import read_text
 from tuner.space import dotted, secrets, yaml_io
 
@@ -70,8 +70,7 @@ def _hint_for_unknown(model: type[pydantic.BaseModel], path: KeyPath) -> str:
     for section in model.model_fields:
         if key in _keys_at(model, (section,)):
             return f"It goes under `{section}`."
-    has_no_near_key = hint.startswith("Valid")
-    if has_no_near_key and "config" in model.model_fields:
+    if not nearest_word(key, _keys_at(model, ())) and "config" in model.model_fields:
         hint += " A trainer's own settings go under `config`."
     return hint
 

@@ -65,9 +65,9 @@ def _leave_for_the_next_driver(path: Path, envelope: Envelope) -> str:
     for earlier in inbox.envelopes():
         if isinstance(earlier.request, Add | Set) and not rules.is_on_record(run, earlier):
             with contextlib.suppress(InputError):
-                run.record.steer(rules.event_of(run, earlier, earlier.request))
+                run.record.write(rules.event_of(run, earlier, earlier.request))
     event = rules.event_of(run, envelope, envelope.request)
-    run.record.steer(event)
+    run.record.write(event)
     inbox.post(envelope)
     driver = "it" if is_live else "the next `tuner run`"
     return f"{wording.with_caveats(run, event)} {why}, so this waits for {driver}."

@@ -61,7 +61,7 @@ class RequestHandler:
                 return wording.of_stop(self._run, trials)
             case Finish():
                 finishing = Finishing(envelope.by)
-                record.steer(finishing)
+                record.write(finishing)
                 return wording.describe(finishing)
             case Add() | Set():
                 if rules.is_on_record(self._run, envelope):
@@ -69,7 +69,7 @@ class RequestHandler:
                 event = rules.event_of(self._run, envelope, request)
                 if isinstance(event, Changed) and envelope.id in self._older_than_edits:
                     event = dataclasses.replace(event, changes=event.changes.without(self._run.edits))
-                record.steer(event)
+                record.write(event)
                 return wording.with_caveats(self._run, event)
             case _:
                 assert_never(request)

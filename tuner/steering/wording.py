@@ -6,7 +6,7 @@ from typing import assert_never
 from tuner.record.events import Added, Changed, Ended, Finishing
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.budget import Budget
+from tuner.search.budget import Ledger
 from tuner.space.params import listed
 
 
@@ -35,7 +35,7 @@ def price_of_stop(run: RunFolder, trial: Trial) -> str:
     """Say what the result loses by a stop of this trial, if it loses more than the trial."""
     if trial.is_baseline:
         return "That is the baseline, so the result has nothing to be compared with."
-    if trial.role != "confirmation":
+    if not trial.is_confirmation:
         return ""
     if run.record.trials[trial.number].is_baseline:
         return "The baseline is then out of the confirmation, so no gain over it can be confirmed."
@@ -56,7 +56,7 @@ def with_caveats(run: RunFolder, event: Added | Changed) -> str:
                 sentences.append("The number of trials has no limit.")
             else:
                 sentences.append(f"The default of {spec.trial_budget} trials holds.")
-        if not run.record.is_finishing and not Budget(spec, run.record).allows_new_trial():
+        if not run.record.is_finishing and not Ledger(spec, run.record).allows_new_trial():
             sentences.append("The budget is spent, so no new trial starts.")
     if run.record.is_finishing:
         sentences.append("The search is finishing, so this waits for the next `tuner run`.")

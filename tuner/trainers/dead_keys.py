@@ -7,7 +7,7 @@ from typing import Any
 from tuner.curves import depends_on_loss_settings
 from tuner.errors import SettingError
 from tuner.hooks.setup import LOSS_SETTINGS
-from tuner.search.setups import changes_the_metric
+from tuner.reports.setups import changes_the_metric
 from tuner.space import dotted, yaml_io
 from tuner.space.deepspeed_auto import FILLED_BY_THE_TRAINER, why_not_auto
 from tuner.space.spec import Spec

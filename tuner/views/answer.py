@@ -11,8 +11,7 @@ from tuner.published import BEST_CHECKPOINT, SOUP
 from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.record.trial import Trial
 from tuner.result import Result
-from tuner.search.constraints import violation
-from tuner.search.ranking import leaderboard
+from tuner.search.ranking import leaderboard, violation
 from tuner.views.leaderboard import settings_of, shown_metrics
 from tuner.views.status import Status
 from tuner.views.steps import Step, next_steps

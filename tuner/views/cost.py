@@ -3,8 +3,8 @@
 import math
 
 from tuner.record.record import Record
-from tuner.search.budget import epoch_limit, most_epochs, most_trials, trainings_spent, whole_length
-from tuner.search.confirmation import rounds
+from tuner.search.budget import Ledger
+from tuner.search.confirmation import Confirmer
 from tuner.search.time_left import Pace
 from tuner.space.spec import Spec
 from tuner.views.text import count, duration
@@ -12,36 +12,39 @@ from tuner.views.text import count, duration
 
 def most_cost(spec: Spec, record: Record) -> str:
     """Return the most that it can cost in all, and the time of what is left once an epoch's time is known."""
-    epochs = most_epochs(spec, record)
+    ledger = Ledger(spec, record)
+    epochs = ledger.most_epochs
     if epochs == math.inf:
         return _without_a_bound(spec, record)
-    cost = f"at most {_trainings(epochs / whole_length(spec, record))} ({count(epochs, 'epoch')})"
+    cost = f"at most {_trainings(epochs / ledger.training)} ({count(epochs, 'epoch')})"
     cost += ", confirmation included" if spec.confirm else ""
     if pace := Pace.of(spec, record):
-        seconds = max(0, epochs - record.epochs_spent()) * pace.epoch_seconds
+        seconds = max(0, epochs - ledger.spent) * pace.epoch_seconds
         cost += f"; what is left of that would take one worker {duration(seconds)}"
     return cost
 
 
 def _without_a_bound(spec: Spec, record: Record) -> str:
-    limits = [f"{_trainings(spec.search.epochs / whole_length(spec, record))}"] if spec.search.epochs else []
+    limits = [f"{_trainings(spec.search.epochs / Ledger(spec, record).training)}"] if spec.search.epochs else []
     limits += [duration(spec.search.time_limit)] if spec.search.time_limit else []
-    runs = rounds.fewest_and_most_runs(spec, record)[1]
+    runs = Confirmer(spec, record).fewest_and_most_runs()[1]
     confirmation = f", and then up to {_trainings(runs)} to confirm" if runs else ""
     return f"{' or '.join(limits)}, the rest of the trials that are then running{confirmation}"
 
 
 def spent(spec: Spec, record: Record) -> str:
-    trainings = trainings_spent(spec, record)
+    trainings = Ledger(spec, record).trainings_spent()
     limit = spec.search.trainings
     words = f"{_number(trainings.total)} of {_trainings(limit)}" if limit else _trainings(trainings.total)
-    to_confirm = f", {record.epochs_spent('confirmation'):,} of them to confirm" if trainings.confirmation else ""
-    return f"{words} ({count(record.epochs_spent(), 'epoch')}{to_confirm})"
+    epochs = sum(run.epochs_spent for run in record.confirmations)
+    to_confirm = f", {epochs:,} of them to confirm" if epochs else ""
+    return f"{words} ({count(record.epochs_spent, 'epoch')}{to_confirm})"
 
 
 def share_used(spec: Spec, record: Record) -> float:
     """Return the used share of whichever budget is nearest to its end."""
-    shares = [len(record.trials) / most_trials(spec, record), record.epochs_spent() / epoch_limit(spec, record)]
+    ledger = Ledger(spec, record)
+    shares = [len(record.trials) / ledger.most_trials, ledger.spent / ledger.limit]
     if spec.search.epochs:
         shares.append(record.epochs / spec.search.epochs)
     if spec.search.time_limit:

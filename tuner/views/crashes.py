@@ -1,18 +1,14 @@
 """This module finds what the trials that crashed have in common, and says what to change."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tuner.record.trial import Trial
 from tuner.space import dotted
+from tuner.space.keys import is_a_size
 from tuner.space.params import identity, is_number
 from tuner.space.spec import Spec
 from tuner.training import tasks
-
-_TAKES_MEMORY = re.compile(
-    r"batch_?size|(^|[_.])(batch|bs|bsz)$|batch_(bins|tokens)|max_(tokens|length|seq_len)|block_size"
-)
 
 
 def crash_patterns(spec: Spec, trials: Sequence[Trial]) -> Iterator[str]:
@@ -20,6 +16,9 @@ def crash_patterns(spec: Spec, trials: Sequence[Trial]) -> Iterator[str]:
     if crashed := [trial for trial in trials if trial.cause == "crashed"]:
         advice = _where_to_narrow(spec, crashed, trials) or f"See logs/{crashed[0].name}.log."
         yield f"{_count(crashed)} crashed on every try, as when memory runs out. {advice}"
+    if too_large := [trial for trial in trials if trial.cause == "out of memory"]:
+        advice = _where_to_narrow(spec, too_large, trials) or _what_to_lower(spec)
+        yield f"{_count(too_large)} ran out of memory. {advice}"
     if too_large := [trial for trial in trials if trial.cause == "out of GPU memory"]:
         advice = " ".join(filter(None, [_where_to_narrow(spec, too_large, trials), _what_to_lower(spec)]))
         is_shared = 0 < (spec.resources.gpus or 0) < 1
@@ -34,7 +33,7 @@ def _count(trials: Sequence[Trial]) -> str:
 def _what_to_lower(spec: Spec) -> str:
     if spec.task:
         return _settings_that_take_less(spec.task, spec)
-    keys = [key for key in dict.fromkeys([*spec.space, *dotted.flatten(spec.config)]) if _TAKES_MEMORY.search(key)]
+    keys = [key for key in dict.fromkeys([*spec.space, *dotted.flatten(spec.config)]) if is_a_size(key)]
     return f"Lower {' or '.join(keys) or 'the batch size'}."
 
 
@@ -67,7 +66,7 @@ def _where_to_narrow(spec: Spec, crashed: Sequence[Trial], trials: Sequence[Tria
         if len(crashed_values) == len(crashed) and (sign := _what_sets_apart(key, crashed_values, sound_values)):
             signs[key] = sign
     # Among few trials, any parameter may set them apart by chance.
-    likely = [sign for key, sign in signs.items() if _TAKES_MEMORY.search(key)] or list(signs.values())
+    likely = [sign for key, sign in signs.items() if is_a_size(key)] or list(signs.values())
     return f"Only such trials had {' or '.join(likely)}: narrow the space there." if likely else None
 
 

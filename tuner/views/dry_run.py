@@ -5,8 +5,8 @@ import re
 import textwrap
 
 from tuner.record.record import Record
-from tuner.search.budget import runs_held_back
-from tuner.search.confirmation import rounds
+from tuner.search.budget import Ledger
+from tuner.search.confirmation import Confirmer
 from tuner.search.forecast.rungs import rung_levels
 from tuner.space.params import Param
 from tuner.space.spec import Spec
@@ -84,8 +84,8 @@ def _trials(spec: Spec) -> str:
         limits.append(f"no new trial after {duration(spec.search.time_limit)}")
     if spec.confirm:
         record = Record(spec.goal)
-        fewest, most = rounds.fewest_and_most_runs(spec, record)
-        held_back = runs_held_back(spec, record)
+        fewest, most = Confirmer(spec, record).fewest_and_most_runs()
+        held_back = Ledger(spec, record).runs_held_back()
         if spec.search.trainings and most:
             kept = f"{held_back} trainings are held back" if held_back else "too little is left"
             limits.append(f"{kept} to confirm, which takes {fewest} or more")

@@ -16,9 +16,8 @@ from tuner.curves import lookup, plain_name
 from tuner.record.events import Metrics
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.budget import most_trials
-from tuner.search.constraints import breaches
-from tuner.search.ranking import leaderboard
+from tuner.search.budget import Ledger
+from tuner.search.ranking import breaches, leaderboard
 from tuner.views.cost import spent
 from tuner.views.text import count, duration, printable, show
 
@@ -87,7 +86,7 @@ def settings_of(run: RunFolder, trial: Trial) -> dict[str, Any]:
 
 def note_of(run: RunFolder, trial: Trial) -> str:
     parts = []
-    if trial.role == "confirmation":
+    if trial.is_confirmation:
         parts.append(f"seed {trial.seed}")
     if trial.is_baseline:
         parts.append("baseline")
@@ -103,7 +102,7 @@ def note_of(run: RunFolder, trial: Trial) -> str:
 def tally(run: RunFolder, seconds_left: float | None = None) -> str:
     record = run.record
     started = len(record.trials)
-    budget = max(started, most_trials(run.spec, record))
+    budget = max(started, Ledger(run.spec, record).most_trials)
     trials = f"{started:,} of {count(budget, 'trial')}" if budget < math.inf else count(started, "trial")
     states = Counter(trial.state for trial in record.trials)
     if by_state := ", ".join(f"{number} {state}" for state, number in states.most_common()):

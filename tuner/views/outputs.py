@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Protocol
 
 from tuner.files import strict_json, write_atomic
+from tuner.outcome.summary import Outcome, outcome_of
 from tuner.published import Published
 from tuner.record.events import Ended, Restarted, TrialEvent
 from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.record.trial import Trial
 from tuner.result import Result
-from tuner.search.outcome import Outcome, outcome_of
 from tuner.space import secrets, yaml_io
 from tuner.views.leaderboard import trials_csv
 from tuner.views.report import REPORT, write_report
@@ -58,7 +58,7 @@ class Outputs:
 
     def _may_change_the_winner(self, trial: Trial) -> bool:
         best = self._written.result.best if self._written else None
-        if best is None or trial.role != "search" or trial.voids_the_search:
+        if best is None or not trial.is_prunable or trial.voids_the_search:
             return True
         winner = self.run.record.trials[best.trial]
         has_been_confirmed = bool(self.run.record.confirmations)  # then the winner need not have the best value

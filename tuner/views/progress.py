@@ -12,7 +12,19 @@ from rich.console import Console
 from rich.live import Live
 
 from tuner.curves import lookup
-from tuner.record.events import Ended, Lost, Noted, Paused, Reported, Restarted, SetUp, Started, Stored, TrialEvent
+from tuner.record.events import (
+    Ended,
+    Lost,
+    Noted,
+    Paused,
+    Reported,
+    Restarted,
+    SetUp,
+    Started,
+    Stored,
+    Surplus,
+    TrialEvent,
+)
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.time_left import Pace, seconds_left
@@ -67,13 +79,13 @@ def _describe(trial: Trial, event: TrialEvent) -> str | None:
     metric = trial.goal.metric
     match event:
         case Started():
-            role = "" if trial.role == "search" else f" ({trial.role})"
+            role = " (baseline)" * trial.is_baseline + " (confirmation)" * trial.is_confirmation
             return f"starts{role}: {settings(trial.params)}"
         case Reported():
             figures = {name: lookup(event.metrics, name) for name in (metric, *loss_to_show(metric, [event.metrics]))}
             known = {name: value for name, value in figures.items() if value is not None}
             return f"epoch {trial.epochs}: {settings(known)}"
-        case Noted() | SetUp() | Stored():
+        case Surplus() | Noted() | SetUp() | Stored():
             return None
         case Ended():
             reason = f" ({trial.reason})" if trial.reason else ""

@@ -4,13 +4,13 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from tuner.outcome.standings import leader
+from tuner.outcome.summary import summarize
 from tuner.record.folder import RunFolder
 from tuner.record.heartbeat import last_beat
 from tuner.record.trial import Trial
 from tuner.result import Result
-from tuner.search import pending
-from tuner.search.budget import Budget, have_failed_alike
-from tuner.search.outcome import leader, summarize
+from tuner.search.planner import has_runs_to_start
 from tuner.search.time_left import seconds_left
 from tuner.steering.inbox import Inbox
 from tuner.steering.requests import Add, Envelope, Set
@@ -42,8 +42,8 @@ class Status:
             phase, warning = phase_of_driver(run)
             waiting = _waiting_requests(run) if warning or phase in ("scoring", "saving") else []
             return cls(result, phase, first, seconds_left(run.spec, run.record), waiting, warning)
-        is_idle = all(trial.has_ended for trial in run.record.by_id.values())
-        is_done = is_idle and (have_failed_alike(run.record) or not _has_more_to_start(run))
+        is_idle = not run.record.unended
+        is_done = is_idle and not has_runs_to_start(run.spec, run.record)
         has_ended = is_done or (is_idle and run.record.finished_early)
         return cls(
             result, "ended" if has_ended else "interrupted", first, 0 if is_done else None, _waiting_requests(run)
@@ -84,9 +84,3 @@ def describe_request(envelope: Envelope) -> str:
 
 def _waiting_requests(run: RunFolder) -> list[Envelope]:
     return [envelope for envelope in Inbox(run.path).envelopes() if isinstance(envelope.request, Add | Set)]
-
-
-def _has_more_to_start(run: RunFolder) -> bool:
-    budget = Budget(run.spec, run.record)
-    has_added = pending.added(run.record) and budget.allows_added_trial()
-    return bool(budget.allows_new_trial() or has_added or budget.affordable_runs())

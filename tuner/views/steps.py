@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tuner.outcome.final_steps import to_average, to_score
+from tuner.outcome.standings import Standings
 from tuner.parts import command_to_merge
 from tuner.published import BEST_CHECKPOINT
 from tuner.record.comparable import is_a_repair
 from tuner.record.folder import BEST_CONFIG, CHECKPOINTS, RunFolder
 from tuner.result import Result
-from tuner.search.budget import trainings_to_find_out
-from tuner.search.final_steps import to_average, to_score
-from tuner.search.left_out import unconfirmed_leader
 from tuner.views.status import Status
 from tuner.views.text import Command
 
@@ -52,7 +51,7 @@ def next_steps(run: RunFolder, status: Status) -> Iterator[Step]:
     if status.waiting:
         yield _run_again(run, "To carry out the waiting requests")
     elif run.record.finished_early and status.seconds_left is None:
-        yield _run_again(run, "It finished early, as asked. To spend the rest of the budget")
+        yield _run_again(run, "It finished early. To spend the rest of the budget")
 
 
 def _can_go_on_once_mended(run: RunFolder) -> bool:
@@ -104,8 +103,9 @@ def _run_again(run: RunFolder, text: str, changes: dict[str, object] | None = No
 
 def _to_find_out(run: RunFolder, result: Result) -> Iterator[Step]:
     """Yield the run that would settle an open verdict with more seeds. It starts no new trial."""
-    seeds = _seeds_to_find_out(run, result)
-    trainings = trainings_to_find_out(run.spec, run.record, result.confirmation, seeds)
+    standings = Standings(run.spec, run.record)
+    seeds = _seeds_to_find_out(run, standings)
+    trainings = standings.trainings_to_find_out(seeds)
     if not (seeds or trainings):
         return
     changes: dict[str, object] = {"confirm.max_seeds": seeds} if seeds else {}
@@ -118,14 +118,12 @@ def _to_find_out(run: RunFolder, result: Result) -> Iterator[Step]:
     yield _run_again(run, "To find out", changes)
 
 
-def _seeds_to_find_out(run: RunFolder, result: Result) -> int | None:
-    assert result.best
-    found = result.confirmation
-    winner = run.record.trials[result.best.trial]
+def _seeds_to_find_out(run: RunFolder, standings: Standings) -> int | None:
+    found = standings.confirmation
     if found is None:
-        return _USUAL_SEEDS if run.spec.confirm is None and not winner.is_baseline else None
-    most_so_far = max(round_.max_seeds for round_ in run.record.rounds(run.spec))
-    if run.spec.confirm is None and unconfirmed_leader(run.spec, run.record, winner):
+        return _USUAL_SEEDS if run.spec.confirm is None and standings.winner is not run.record.baseline else None
+    most_so_far = max(round_.max_seeds for round_ in run.record.rounds)
+    if run.spec.confirm is None and standings.unconfirmed_leader():
         return max(most_so_far, _USUAL_SEEDS)
     is_promising = found.verdict == "unclear" and (found.gain or 0) > 0
     if not is_promising or found.seeds_needed is None or found.seeds_needed > _MOST_WORTH_SEEDS:

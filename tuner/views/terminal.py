@@ -7,8 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from tuner.record.folder import RunFolder
-from tuner.search.budget import whole_length
-from tuner.search.constraints import nearest
+from tuner.search.budget import Ledger
+from tuner.search.ranking import nearest
 from tuner.views import text
 from tuner.views.answer import Answer, Grid, front_of
 from tuner.views.crashes import crash_patterns
@@ -43,7 +43,7 @@ class Terminal:
         for pattern in crash_patterns(run.spec, run.record.trials):
             self.say(pattern)
         stopped = [trial for trial in run.record.trials if trial.state in ("pruned", "converged")]
-        length = whole_length(run.spec, run.record)
+        length = Ledger(run.spec, run.record).training
         if saved := sum(max(0, length - trial.epochs_spent) for trial in stopped):
             self.say(f"Stopping early saved {saved:,} of the trials' {count(saved + run.record.epochs, 'epoch')}.")
         is_refused = any(trial.cause == "setup" for trial in run.record.trials)  # and the answer has said why

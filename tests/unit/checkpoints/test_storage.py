@@ -167,7 +167,7 @@ def project_with_data(folder, parallel_text, out):
     driver = Driver(out, space)
     driver.train("best", 1)
     checkpoint = driver.run.record.trials[0].checkpoints[1]
-    driver.run.record.add_scores(Scored(checkpoint, None, Scores(None, None, Score(1, None))))  # nothing is left to do
+    driver.run.record.write(Scored(checkpoint, None, Scores(None, None, Score(1, None))))  # nothing is left to do
     Outputs(driver.run, driver.retention).finish()
 
 

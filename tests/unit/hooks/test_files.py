@@ -9,7 +9,7 @@ import torch
 
 from tests.helpers import file_steps
 from tests.helpers.trainer_programs import Worker, files_in
-from tuner.runtime.command.reports import Refused
+from tuner.reports.program import Refused
 
 
 def write(folder, files):

@@ -15,7 +15,7 @@ from tuner.record.folder import RunFolder
 from tuner.record.log import decode, encode
 from tuner.record.record import Record
 from tuner.record.setup import DataFingerprint, Setup
-from tuner.result import DevNoise, Score, Scores
+from tuner.result import Confirmation, ConfirmationRun, DevNoise, Score, Scores
 from tuner.search.pruners.base import Action, Decision
 from tuner.search.search import Search
 from tuner.space.changes import Changes
@@ -26,7 +26,10 @@ SAMPLES = [
     events.Opened(),
     events.Opened(3),
     events.Stored(FIRST, []),
-    events.Confirming([2, 0], 3, 10, "seed"),
+    events.Confirming(10, "seed"),
+    events.Waived("setup"),
+    events.Surplus(FIRST, {"wer": 3.5}),
+    events.Concluded(Confirmation("better", 2.0, (1.0, 3.0), [ConfirmationRun(2, 1, "completed", 4, 5.0)], 2, 2, None)),
     events.Slept(60.5),
     events.SetUp(FIRST, Setup(rates=[0.1], dev={"": DataFingerprint(3, "a1", 0.5)}, values={"lr": [0.1]})),
     events.Scored("a", None, Scores(None, Score(1.5, None), Score(1.0, 2.0)), DevNoise(3, 0.5, (-1.0, 2.0)), 40),
@@ -138,9 +141,9 @@ def test_the_epochs_spent_never_fall_and_count_every_role():
     for _ in range(3):
         search.report(trial, {"wer": 1})
     search.lose(trial, "killed")
-    assert search.record.epochs_spent() == 3
+    assert search.record.epochs_spent == 3
     drive(search, lambda trial: [1] * 4)
-    assert [search.record.epochs_spent(role) for role in ("baseline", "search", "confirmation")] == [7, 4, 16]
+    assert [trial.epochs_spent for trial in search.record.by_id.values()] == [7, 4, 4, 4, 4, 4]
 
 
 @pytest.mark.parametrize(("can_resume", "state"), [(True, "paused"), (False, "pruned")])

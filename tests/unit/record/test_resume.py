@@ -76,7 +76,7 @@ def test_a_dead_worker_is_retried_a_bounded_number_of_times_without_blame(tmp_pa
     assert trial.state == "failed"
     assert not trial.blamed
     search.next()
-    assert observe(search.forecaster).points.tolist() == [[pytest.approx(search.record.trials[1].params["x"])]]
+    assert observe(search.planner.forecaster).points.tolist() == [[pytest.approx(search.record.trials[1].params["x"])]]
 
 
 def test_a_folder_in_use_a_foreign_one_and_a_newer_one_are_refused(cli, tmp_path):

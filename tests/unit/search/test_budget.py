@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers.folders import begin
 from tests.helpers.searches import drive, feed, search_of, write_project
-from tuner.search.outcome import summarize
+from tuner.outcome.summary import summarize
 from tuner.search.samplers.prior import rate_key
 from tuner.search.search import Search
 from tuner.space.load import load_space
@@ -135,7 +135,7 @@ def test_a_training_that_never_ends_is_charged_for_it_and_is_then_stopped_in_tim
         while (trained := trained + 1) and search.report(trial, {"wer": 1 / trained}).goes_on:
             pass
     assert [trial.epochs_spent for trial in search.record.trials] == [6, 4, 4]
-    assert search.record.epochs_spent() == trained
+    assert search.record.epochs_spent == trained
 
 
 def test_many_workers_leave_budget_for_what_the_first_trials_show():

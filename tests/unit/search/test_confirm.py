@@ -6,12 +6,9 @@ import pytest
 import tuner
 from tests.helpers.folders import begin
 from tests.helpers.searches import drive, feed, write_project
-from tests.helpers.spaces import compare
 from tuner.record.events import Ended, Reported, Started, TrialId
 from tuner.record.folder import RunFolder
-from tuner.search.confirmation.rounds import conclude, missing_trials
-from tuner.search.confirmation.significance import SeedPlan
-from tuner.search.outcome import summarize
+from tuner.outcome.summary import summarize
 from tuner.search.search import Search
 from tuner.space.document import parse_overrides
 from tuner.space.load import load_space

@@ -57,8 +57,7 @@ def test_the_signals_of_a_power_law_and_of_a_slow_starter():
     search = search_of(metric="perplexity", max_epochs=64, asha=False)
     feed(search, [100 / math.sqrt(epoch) for epoch in range(1, 65)])
     feed(search, [100 * math.exp(-((epoch / 30) ** 2)) for epoch in range(1, 65)])
-    rungs = search.forecaster.rungs
-    rungs.catch_up()
+    rungs = search.planner.forecaster.rungs
     column = int(np.argmin(abs(rungs.levels - 16)))
     signals = signals_at(rungs, np.arange(2), column, Scale(np.ones(1)), 64)
     assert (signals.metric[0], signals.trend[0]) == pytest.approx((math.log(25), 0.5 * math.log(4)))
@@ -137,7 +136,7 @@ def test_progress_is_a_share_of_the_trials_own_length(key, choices, reported):
     for length in (4, 16):
         trial = search.next()
         search.report(trial, {"wer": 9} | reported | ({"total_steps": 10 * length} if reported else {}))
-        assert search.forecaster.rungs.curves[trial].progress().tolist() == [16 / length]
+        assert search.planner.forecaster.rungs.curves[trial].progress().tolist() == [16 / length]
 
 
 @pytest.mark.parametrize("values", [[0.0] * 4, [-3, -4, -5, -6], [1e300, 1e-300, 1, 1], [5, 0, -5, 0]], ids=str)
@@ -146,13 +145,13 @@ def test_any_finite_values_can_be_forecast(values):
     search = search_of(space=X | {"y": X["x"]}, search={"trials": 12})
     trials = drive(search, lambda trial: values if trial.number % 2 else [4, 3, 2, trial.params["x"]])
     assert len(trials) == 12
-    assert not np.isnan(search.forecaster.forecasts()[0]).any()
+    assert not np.isnan(search.planner.forecaster.forecasts()[0]).any()
 
 
 def test_the_length_of_a_part_of_the_run_is_not_the_runs():
     search = search_of(max_epochs=16, space={"warmup.epochs": {"choices": [2]}})
     search.report(trial := search.next(), {"wer": 9})
-    assert search.forecaster.rungs.curves[trial].progress().tolist() == [1]
+    assert search.planner.forecaster.rungs.curves[trial].progress().tolist() == [1]
 
 
 @pytest.mark.parametrize(
@@ -180,5 +179,5 @@ def test_a_very_long_search_forecasts_only_some_trials_and_still_stops_a_poor_on
     search.report(oldest, {"wer": 95})
     for number in range(40):
         feed(search, [20 + number + 10 / epoch for epoch in range(1, 5)])
-    assert search.forecaster.forecast(oldest).rivals <= 8
+    assert search.planner.forecaster.forecast(oldest).rivals <= 8
     assert not search.report(oldest, {"wer": 94}).goes_on

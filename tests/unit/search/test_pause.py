@@ -11,9 +11,9 @@ from tuner.masking import Masker
 from tuner.record.events import TrialId
 from tuner.runtime.protocol import Assignment
 from tuner.runtime.worker.attempt import Attempt
-from tuner.search.outcome import summarize
+from tuner.outcome.summary import summarize
 from tuner.search.pruners.base import Action
-from tuner.search.pruners.forecast import MOST_PAUSED
+from tuner.search.search import MOST_PAUSED
 from tuner.views.crashes import crash_patterns
 
 
@@ -80,7 +80,7 @@ def test_what_is_still_paused_at_the_end_is_pruned(budget):
         assert paused.state == "paused"
         feed(search, [value(1, epoch) for epoch in range(2, 9)], leader)
     assert search.next() is None
-    assert search.is_over
+    assert not search.planner.has_work()
     assert paused.state == "pruned"
     assert "unlikely to beat" in paused.reason
 

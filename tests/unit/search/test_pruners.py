@@ -12,8 +12,8 @@ from tuner.search.pruners.patience import PatiencePruner
 from tuner.space.spec import AshaSettings
 
 PRUNERS = {
-    "forecast": lambda search: ForecastPruner(search.spec, AshaSettings(), search.forecaster),
-    "asha": lambda search: AshaPruner(search.spec, AshaSettings(), search.forecaster),
+    "forecast": lambda search: ForecastPruner(search.spec, AshaSettings(), search.planner.forecaster),
+    "asha": lambda search: AshaPruner(search.spec, AshaSettings(), search.planner.forecaster),
     "patience": lambda search: PatiencePruner(search.spec.model_copy(update={"patience": 2})),
 }
 

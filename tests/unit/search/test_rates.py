@@ -62,7 +62,7 @@ def test_a_rate_on_an_earlier_line_is_read_and_its_absence_is_noted_once():
     for epoch in range(1, 4):
         search.report(trial, {"lr-AdamW": epoch / 10})
         search.report(trial, {"wer": 9})
-    assert search.forecaster.rungs.curves[trial].rates() == [0.1, 0.2, 0.3]
+    assert search.planner.forecaster.rungs.curves[trial].rates() == [0.1, 0.2, 0.3]
     assert notes == []
     for keys, count in [({}, 1), ({"asha": False}, 0)]:
         search, notes = listening(**keys)

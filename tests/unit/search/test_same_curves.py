@@ -4,7 +4,7 @@ import pytest
 
 from tests.helpers.folders import begin
 from tests.helpers.searches import drive
-from tuner.search.outcome import summarize
+from tuner.outcome.summary import summarize
 
 RATES = {"lr": {"type": "float", "low": 1e-5, "high": 1e-2, "log": True}}
 CLIPS = {"clip": {"choices": [1, 2, 3, 4, 5, 6]}}

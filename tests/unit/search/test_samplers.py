@@ -39,7 +39,7 @@ def test_every_sampler_uses_up_a_finite_space_without_a_repeat(sampler):
     assert sorted((t.params["a"], t.params["b"]) for t in trials) == [
         (a, b) for a in "xyz" for b in (0.1, 0.2, 0.3, 0.4)
     ]
-    assert search.is_over
+    assert not search.planner.has_work()
 
 
 def test_auto_starts_near_the_baseline_and_keeps_running_trials_apart():
@@ -64,7 +64,7 @@ def test_the_first_budget_reached_stops_new_trials():
 def test_every_sampler_keeps_fixed_values_and_fills_in_the_rest(sampler):
     search = search_of(space={"a": {"choices": [1, 2]}, "b": {"choices": [3, 4]}}, search={"sampler": sampler})
     feed(search, [1])
-    suggested = search.sampler.suggest({"a": 7})
+    suggested = search.planner.sampler.suggest({"a": 7})
     assert suggested["a"] == 7
     assert suggested["b"] in (3, 4)
-    assert search.sampler.suggest(search.record.trials[0].params) == search.record.trials[0].params
+    assert search.planner.sampler.suggest(search.record.trials[0].params) == search.record.trials[0].params

@@ -5,8 +5,8 @@ import pytest
 from tests.helpers.searches import feed, search_of, space_of
 from tuner.record.folder import RunFolder
 from tuner.record.setup import DataFingerprint, Setup
-from tuner.search.budget import trainings_spent
-from tuner.search.outcome import summarize
+from tuner.search.budget import Ledger
+from tuner.outcome.summary import summarize
 from tuner.search.search import Search
 from tuner.space.load import load_space
 
@@ -63,7 +63,7 @@ def test_a_first_trial_with_another_rate_waits_for_the_second_to_show_whether_ra
     assert search.set_up(second, setup_of(second, values={"lr": [rate]})).goes_on == is_scaled
 
     assert search.next() is (baseline if is_scaled else None)
-    assert search.record.epochs_spent() == 0
+    assert search.record.epochs_spent == 0
 
 
 def test_a_rate_may_be_for_the_second_of_two_trainings():
@@ -155,7 +155,7 @@ def test_a_whole_training_is_billed_as_one_although_max_epochs_is_higher():
         feed(search, [trial.params["lr"] + 1 / epoch for epoch in range(1, 5)], trial)
 
     assert [trial.epochs for trial in search.record.trials] == [4, 4, 4]
-    assert trainings_spent(search.spec, search.record).total == 3
+    assert Ledger(search.spec, search.record).trainings_spent().total == 3
 
 
 def test_a_refusal_that_was_overruled_stays_so(tmp_path):

@@ -7,8 +7,8 @@ from tests.helpers.searches import space_of
 from tuner.errors import InputError
 from tuner.record.events import Averaged, Scored
 from tuner.result import Score, Scores
-from tuner.search.final_steps import to_average, to_score
-from tuner.search.outcome import summarize
+from tuner.outcome.final_steps import to_average, to_score
+from tuner.outcome.summary import summarize
 from tuner.space import yaml_io
 from tuner.space.load import load_space
 from tuner.views.outputs import Outputs
@@ -17,7 +17,7 @@ KEYS = {"train": "asr", "soup": True, "max_epochs": 1, "config": {"x": 0.5}}
 
 
 def scored(driver, winner):
-    driver.run.record.add_scores(Scored(winner, None, Scores(None, None, Score(30, 33)), at_full_window=True))
+    driver.run.record.write(Scored(winner, None, Scores(None, None, Score(30, 33)), at_full_window=True))
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def driver(tmp_path):
 
 def with_soup(driver, test=32):
     soup = Averaged(["winner", "second"], ["second", "baseline"], driver.save("soup_1"), Score(28, test))
-    driver.run.record.add_scores(soup)
+    driver.run.record.write(soup)
     driver.retention.sweep()
     return Outputs(driver.run, driver.retention).finish()
 
@@ -67,7 +67,7 @@ def test_the_soup_is_shipped_whatever_its_test_score_which_is_still_shown(driver
 
 def test_a_soup_of_one_is_no_soup_and_is_not_tried_again(driver):
     (driver.run.path / "soup").mkdir()  # the user's own
-    driver.run.record.add_scores(Averaged(["winner"], ["second", "baseline"]))
+    driver.run.record.write(Averaged(["winner"], ["second", "baseline"]))
     result = Outputs(driver.run, driver.retention).finish()
     assert result.scores.soup is None
     assert "Ship best_checkpoint/. There is no soup" in result.conclusion
@@ -101,7 +101,7 @@ def test_the_soup_goes_with_its_winner_but_an_edit_stays(driver, is_edited):
 def test_scores_that_format_2_took_on_the_short_window_are_taken_again(tmp_path, has_short_window):
     driver = Driver(tmp_path / "run", **KEYS | {"config": {"x": 0.5, "short_window": has_short_window}})
     driver.train("baseline", 40)
-    driver.run.record.add_scores(Scored("baseline", "baseline", Scores(None, None, Score(40, 41))))
+    driver.run.record.write(Scored("baseline", "baseline", Scores(None, None, Score(40, 41))))
     assert bool(to_score(driver.run, driver.retention.is_stored)) == has_short_window
 
 

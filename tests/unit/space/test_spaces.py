@@ -12,7 +12,7 @@ from tests.helpers.reports import page_of
 from tests.helpers.searches import X, drive, feed, search_of, space_of, summary_of, write_project
 from tests.helpers.spaces import slower_is_better
 from tuner.errors import InputError
-from tuner.search.outcome import summarize
+from tuner.outcome.summary import summarize
 from tuner.space.load import load_space
 from tuner.views.outputs import Outputs
 

@@ -14,7 +14,7 @@ from tests.helpers.searches import X, drive, feed, write_project
 from tuner.errors import InputError
 from tuner.lock import locked
 from tuner.record.folder import RunFolder
-from tuner.search.outcome import summarize
+from tuner.outcome.summary import summarize
 from tuner.search.samplers.observations import observe
 from tuner.search.time_left import seconds_left
 from tuner.space.load import load_space
@@ -58,7 +58,7 @@ def test_a_stopped_trial_is_pruned_by_name_and_teaches_the_sampler_nothing(start
     again = start()
     assert again.run.record.trials[1].state == "pruned"
     assert re.fullmatch(r"stopped by \S+ \(tuner stop\)", again.run.record.trials[1].reason)
-    assert len(observe(again.search.forecaster).points) == 1
+    assert len(observe(again.search.planner.forecaster).points) == 1
     assert re.search(r"\(tuner stop\)</span>.*Stopped trial 1", page_of(again.run))
 
 
@@ -122,7 +122,7 @@ def test_an_added_config_is_next_outlives_its_driver_and_runs_once(start):
     driver.ask("add", "kind=b", "--like", 0)
     search = start(search={"trials": 2}).search
     assert [trial.params for trial in drive(search, bowl)[2:]] == [best.params | {"x": 3}, {"x": 0.5, "kind": "b"}]
-    assert not start(search={"trials": 2}).search.has_work()
+    assert not start(search={"trials": 2}).search.planner.has_work()
 
 
 def test_requests_at_the_same_time_all_count(start):
@@ -189,7 +189,7 @@ def test_a_key_that_had_its_default_can_be_searched(start):
     driver.ask("set", "space.lora.rank={choices: [4, 8]}", "search.trials=10")
     trials = drive(driver.search, bowl)
     assert ["lora.rank" in trial.params for trial in trials] == [False] * 8 + [True] * 2
-    assert len(observe(driver.search.forecaster).points) == 10
+    assert len(observe(driver.search.planner.forecaster).points) == 10
     assert "lora.rank" in page_of(driver.run)
 
 
@@ -221,7 +221,7 @@ def test_the_command_that_the_report_advises_widens_the_range(start, cli, monkey
     assert cli(*shlex.split(html.unescape(re.search("<pre>.*tuner (set .*?)</pre>", page_of(driver.run))[1])))[0] == 0
     again = start(**keys)
     assert again.run.spec.space["my key"].extremes() == wider
-    assert again.search.has_work()
+    assert again.search.planner.has_work()
 
 
 @pytest.mark.parametrize("sampler", ["auto", "tpe", "gp", "random"])

@@ -8,7 +8,7 @@ from tests.helpers.folders import begin
 from tests.helpers.logs import logged, space_from, write_state
 from tests.helpers.searches import feed, shared
 from tests.helpers.training import schedule
-from tuner.search.outcome import summarize
+from tuner.outcome.summary import summarize
 from tuner.space.load import load_space
 from tuner.trainers.inspect.infer import infer
 

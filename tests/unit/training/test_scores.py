@@ -8,7 +8,7 @@ from tests.helpers.searches import feed
 from tuner.record.events import Scored
 from tuner.record.folder import RunFolder
 from tuner.result import DevNoise, Score, Scores
-from tuner.search.outcome import summarize
+from tuner.outcome.summary import summarize
 from tuner.training import bootstrap, scoring
 from tuner.views.answer import Answer
 from tuner.views.status import Status
@@ -40,7 +40,7 @@ def test_the_conclusion_tells_of_a_small_gap_and_of_a_useless_fine_tuning_until_
         search.report(trial := search.next(), {"wer": wer}, name)
         search.finish(trial)
     scores = Scores(Score(39, 38), Score(41, 42), Score(40, 43))
-    run.record.add_scores(Scored("best", "baseline", scores, DevNoise(56, 1, (-2, 4)), dev_words=300))
+    run.record.write(Scored("best", "baseline", scores, DevNoise(56, 1, (-2, 4)), dev_words=300))
     for words in ("might reverse it", "only 3 of 300 words", "no better than the untuned", "43, against 42 for the b"):
         assert words in summarize(run).conclusion
     feed(search, [30])
@@ -67,7 +67,7 @@ def test_the_answer_has_the_scores_with_no_loop_guard_where_they_differ(tmp_path
     run, _, search = begin(tmp_path, asha=False)
     search.report(trial := search.next(), {"wer": 40}, "best")
     search.finish(trial)
-    run.record.add_scores(Scored("best", None, Scores(None, None, best)))
+    run.record.write(Scored("best", None, Scores(None, None, best)))
     run = RunFolder.read(tmp_path)
     table = Answer.of(run, Status.of(run, False)).scores
     assert table.heading == ["wer", *heading]

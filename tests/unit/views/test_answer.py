@@ -90,11 +90,11 @@ def test_after_a_stop_the_command_that_finds_out_only_confirms(tmp_path, cli, wa
         RequestHandler(run, search, print).answer_all()
     feed(search, [4, 3, 2, 2])
     feed(search, [4, 3, 1, 1])
-    run.record.steer(Finishing("me"))
+    run.record.write(Finishing("me"))
     search.close()
     to_find_out, *_, to_go_on = answer_of(RunFolder.read(run.path)).steps
     assert "finished early" in to_go_on.text
-    assert followed(to_find_out, cli).next().role == "confirmation"
+    assert followed(to_find_out, cli).next().is_confirmation
 
 
 def test_a_leader_that_has_not_finished_is_the_one_that_every_part_names(tmp_path):
@@ -149,9 +149,9 @@ def test_after_a_stop_the_command_that_finds_out_brings_the_trainings_that_it_ne
     run, search = begun(tmp_path, search={"trainings": 3})
     feed(search, [4, 3, 2, 2])
     feed(search, [4, 3, 1, 1])
-    run.record.steer(Finishing("me"))
+    run.record.write(Finishing("me"))
     search.close()
-    assert followed(answer_of(RunFolder.read(run.path)).steps[0], cli).next().role == "confirmation"
+    assert followed(answer_of(RunFolder.read(run.path)).steps[0], cli).next().is_confirmation
 
 
 def test_the_way_to_go_on_keeps_the_cluster_and_names_the_arguments_of_a_python_call(tmp_path):
@@ -164,7 +164,7 @@ def test_the_way_to_go_on_keeps_the_cluster_and_names_the_arguments_of_a_python_
     run, _, search = begin(tmp_path / "dict", **GRID)
     feed(search, [4, 3, 2, 2])
     feed(search, [4, 3, 1, 1])
-    run.record.steer(Finishing("me"))
+    run.record.write(Finishing("me"))
     search.close()
     assert "with trials=2 and overrides={'confirm': True}" in answer_of(run).steps[0].text
 

@@ -9,20 +9,23 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from pathlib import Path
+from typing import Protocol
 
 from tuner import session
 from tuner.hooks.hub import git_variables
-from tuner.log_parsing.epochs import KnownFormat
-from tuner.log_parsing.parser import LogParser
+from tuner.reports.continuation import CannotGoOn, Continuation, ProgramSession
+from tuner.reports.logs.epochs import KnownFormat
+from tuner.reports.logs.parser import LogParser
+from tuner.reports.program import Reports
 from tuner.runtime.command import arguments
-from tuner.runtime.command.continuation import CannotGoOn, Continuation, ProgramSession
 from tuner.runtime.command.invocation import Invocation
-from tuner.runtime.command.reports import Reports
 from tuner.runtime.command.sources import Sources
 from tuner.runtime.environment import short_temp_root
 from tuner.runtime.job import Job
+from tuner.runtime.protocol import Used
 from tuner.runtime.reaper import GRACE_SECONDS
 
 _STDERR_BYTES = 2000
@@ -33,6 +36,16 @@ _NO_PYTHON = (
 )
 _USES_SECONDS = 1  # between two lists of the files that it has used
 _GATHER_SECONDS = 0.002  # a reader that waits at the pipe makes each small write of the program wake it
+
+
+class Worker(ProgramSession, Protocol):
+    """What a program needs of the worker that runs it."""
+
+    stopped: threading.Event
+
+    def say(self, line: str) -> None: ...
+
+    def has_used(self, used: Used) -> None: ...
 
 
 class CommandError(Exception):
@@ -48,7 +61,7 @@ class CommandError(Exception):
 
 
 def run_program(
-    invocation: Invocation, job: Job, trial: ProgramSession, known_format: KnownFormat, epochs: int | None = 0
+    invocation: Invocation, job: Job, trial: Worker, known_format: KnownFormat, epochs: int | None = 0
 ) -> None:
     """Run the program to its end. `epochs` are those that the trial has, or None if it has a checkpoint."""
     continuation = Continuation(trial, invocation.trial_dir, invocation.digest)
@@ -75,7 +88,7 @@ def run_program(
 class _Program:
     def __init__(
         self,
-        trial: ProgramSession,
+        trial: Worker,
         job: Job,
         sources: Sources,
         reports: Reports,

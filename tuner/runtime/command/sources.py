@@ -13,9 +13,9 @@ import tuner.hooks
 from tuner.hooks import loggers, program
 from tuner.hooks.files.overlay import Overlay
 from tuner.hooks.files.paths import USES_JOURNAL
-from tuner.log_parsing.line import words_for
-from tuner.log_parsing.logged import TENSORBOARD, EventFiles, HookFile
-from tuner.log_parsing.parser import LogParser
+from tuner.reports.logs.line import words_for
+from tuner.reports.logs.logged import TENSORBOARD, EventFiles, HookFile
+from tuner.reports.logs.parser import LogParser
 from tuner.runtime.command.invocation import Invocation
 from tuner.runtime.protocol import Used
 from tuner.space.spec import Spec

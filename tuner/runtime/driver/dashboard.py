@@ -11,11 +11,11 @@ import ray
 from ray.util.metrics import Gauge
 
 from tuner.curves import lookup
+from tuner.outcome.standings import leader
 from tuner.record.events import Ended, TrialEvent
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.runtime import dashboard_logs
-from tuner.search.outcome import leader
 from tuner.search.time_left import seconds_left
 from tuner.views.leaderboard import tally
 

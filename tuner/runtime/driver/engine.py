@@ -66,7 +66,10 @@ class Engine:
         self.job = job
         self.watchdog = watchdog
         self.capacity = Capacity(job)
+        self.is_over = False
+        """Whether no trial is running and none will start."""
         self._run = run
+        self._notes: dict[str, str] = {}
         self._tick = tick
         self._inputs = inputs
         self._explain = explain
@@ -83,6 +86,7 @@ class Engine:
             return None
         self._leave_out_sleep()
         trial = self.search.next()
+        self.is_over = not self._run.record.in_state("running")
         if trial is None:
             return None
         self._slots[tune_id] = Slot(trial, self.capacity.nodes, self._clock.now())
@@ -93,8 +97,8 @@ class Engine:
         """No trial starts on other code or data than the earlier ones had. Those that run may end."""
         changed = self._inputs.changed_meanwhile()
         if changed and not is_idle:
-            self.search.note("changed", f"{changed[0]} has changed, so no new trial starts unless that is undone.")
-        elif changed and self.search.has_work():
+            self._note("changed", f"{changed[0]} has changed, so no new trial starts unless that is undone.")
+        elif changed and self.search.planner.has_work():
             raise InputError(refusal_of_changes(self._run.path, changed))
         return bool(changed) and not is_idle
 
@@ -112,7 +116,7 @@ class Engine:
         slot = self._slots[tune_trial.trial_id]
         self._log(slot.trial, update.output)
         if isinstance(update.message, Note):
-            self.search.note(update.message.kind, self.job.masker.mask(update.message.text))
+            self._note(update.message.kind, self.job.masker.mask(update.message.text))
         elif isinstance(update.message, Used):
             self._inputs.add(update.message.files, update.message.patterns, update.message.outputs)
         elif slot.phase is Phase.TRAINING and not isinstance(update.message, KeepAlive):
@@ -158,9 +162,9 @@ class Engine:
     def _take_turns(self, folder: str) -> None:
         """Run one trial at a time from now on, and train again what ran side by side."""
         if self.search.spec.concurrency != 1:
-            self._run.record.steer(Changed(Changes({"concurrency": 1}), by="tuner, as trials save to one folder"))
+            self._run.record.write(Changed(Changes({"concurrency": 1}), by="tuner, as trials save to one folder"))
             self.search.adopt(self._run.spec)
-            self.search.note(
+            self._note(
                 "shared folder",
                 f"Several trials save to {folder}, so they now run one at a time, and those that ran side by side "
                 "start again. To run them at once, save into tuner.trial_dir().",
@@ -173,7 +177,8 @@ class Engine:
 
     def _delete_unrecorded(self, slot: Slot) -> None:
         """Delete the checkpoints that the search has found no use for."""
-        waiting = slot.unrecorded & {self.search.waiting_checkpoint(slot.trial)}
+        early_saves = slot.trial.early_saves[-1:] if slot.trial.state == "running" else []
+        waiting = slot.unrecorded & {name for name, _ in early_saves}
         for name in slot.unrecorded - waiting - set(slot.trial.saved_ever[-2:]):
             self.job.store.delete(name)
         slot.unrecorded = waiting
@@ -246,9 +251,7 @@ class Engine:
 
     def _on_slow_start(self, slot: Slot, is_overdue: bool) -> None:
         if resources.is_waiting_for_room():
-            self.search.note(
-                "no room", f"A trial waits for Ray to have {resources.in_words(self.capacity.bundle)} free."
-            )
+            self._note("no room", f"A trial waits for Ray to have {resources.in_words(self.capacity.bundle)} free.")
             slot.since = self._clock.now()
         elif is_overdue:
             raise TunerError(
@@ -256,7 +259,11 @@ class Engine:
                 "may hang there; --verbose shows Ray's own output. No trial is blamed: the same command goes on."
             )
         else:
-            self.search.note("slow start", f"The worker of {slot.trial.label} is still starting, after a minute.")
+            self._note("slow start", f"The worker of {slot.trial.label} is still starting, after a minute.")
+
+    def _note(self, kind: str, text: str) -> None:
+        """Tell the user, unless something of this kind has been told."""
+        self.search.say(self._notes.setdefault(kind, text))
 
     def _leave_out_sleep(self) -> None:
         if seconds := self._clock.take_sleep():

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Container
 
 from tuner.errors import InputError, TunerError
+from tuner.outcome.final_steps import Saved
 from tuner.record.folder import RunFolder
 from tuner.runtime.driver import resources
 from tuner.runtime.driver.scoring import WorkerError
-from tuner.search.final_steps import Saved
 from tuner.search.ranking import best_checkpoint, by_value
 from tuner.space.spec import Spec
 from tuner.training import format_2

@@ -13,6 +13,7 @@ from tuner.checkpoints.ownership import blaming_storage, own_store
 from tuner.checkpoints.retention import Retention
 from tuner.checkpoints.store import Store
 from tuner.errors import InputError
+from tuner.outcome.final_steps import Saved
 from tuner.record.folder import RunFolder
 from tuner.record.inputs import Inputs
 from tuner.runtime import secrets
@@ -26,7 +27,6 @@ from tuner.runtime.driver.tune_loop import run_on_tune
 from tuner.runtime.driver.watchdog import Watchdog
 from tuner.runtime.job import Job
 from tuner.runtime.worker.scoring import loss_and_length
-from tuner.search.final_steps import Saved
 from tuner.search.search import Search
 from tuner.space.load import Space
 from tuner.space.spec import ConfirmSettings
@@ -66,7 +66,7 @@ def launch(
     is_borrowed = cluster.is_running()
 
     def on_step() -> None:
-        if not search.is_over:  # Tune asks for no more trials, so a request is better left to the next driver
+        if not engine.is_over:  # Tune asks for no more trials, so a request is better left to the next driver
             handler.tick()
         tick()
 
@@ -77,12 +77,12 @@ def launch(
             _announce_dashboard(connected, say)
         elif options.dashboard and connected.is_local:
             say("The Ray dashboard did not start. The search goes on without it.")
-        search.prune_leftovers()  # a request to finish may have come while Ray started
-        if search.has_work():
+        if search.planner.has_work():  # a request to finish may have come while Ray started
             shown = Dashboard(run, live_page)
             say_verbosely = say if options.verbose else None
             engine = Engine(search, job, run, shown, watchdog, on_step, inputs, say_verbosely)
             run_on_tune(engine, connected.private_folder, wind_down=is_borrowed)
+        search.close()
         score_at_the_end(job, run, retention.is_stored, watchdog.clock, say, tick_while_scoring)
 
 
@@ -129,10 +129,10 @@ def _ray_for(
 
 def _job_of(space: Space, run: RunFolder, store: Store) -> Job:
     spec = run.spec.restored(space.spec)
-    if spec.confirm is None and (rounds := run.record.rounds(spec)):  # for the confirmation runs that were cut off
+    if spec.confirm is None and (rounds := run.record.rounds):  # for the confirmation runs that were cut off
         spec = spec.model_copy(update={"confirm": ConfirmSettings(seed_key=rounds[-1].seed_key)})
     job = Job(spec, space.folder, run.path.absolute(), store, secrets=secrets.values_of(spec.env))
-    job.are_setups_overruled = run.record.are_setups_overruled
+    job.are_setups_overruled = "setup" in run.record.waived
     job.may_choose_dev_set = not any(trial.format < 4 and trial.reports for trial in run.record.trials)
     job.import_paths = [str(Path(path).absolute()) for path in sys.path]
     if space.config_file:

@@ -82,9 +82,8 @@ def check_inputs(
 
 
 def _may_be_on_workers(error: SettingError) -> bool:
-    """Say whether the error is a missing file or a failed import, which the workers may not share."""
-    is_absent = "no such file" in error.problem or "does not import" in error.problem
-    return is_absent and error.path[:1] in [("config",), ("space",), ("command",), ("train",)]
+    """Whether the error is of the code or the data, which the workers may have although the driver does not."""
+    return error.path[:1] in [("train",), ("command",)] or any(str(key).startswith("data") for key in error.path[1:2])
 
 
 def _notes_on_shared_files(spec: Spec) -> Iterator[str]:

@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 import ray
 
+from tuner.outcome.final_steps import to_average, to_score, valid_scorings
 from tuner.record.events import Averaged, Scored
 from tuner.record.folder import RunFolder
 from tuner.runtime.driver import resources
 from tuner.runtime.driver.watchdog import AwakeClock
 from tuner.runtime.job import Job
 from tuner.runtime.worker.scoring import make_soup, score
-from tuner.search.final_steps import to_average, to_score, valid_scorings
 
 _Answer = TypeVar("_Answer")
 _SLOW_SECONDS = 300
@@ -40,7 +40,7 @@ def score_at_the_end(
 
     def record(failure: str, limit: float, function: Callable[..., Scored | Averaged], *arguments: Any) -> None:
         try:
-            run.record.add_scores(on_a_worker(job, function, arguments, limit, clock, say, tick))
+            run.record.write(on_a_worker(job, function, arguments, limit, clock, say, tick))
         except WorkerError as cause:
             say(f"Warning: {failure} ({cause}). The same command tries again.")
 

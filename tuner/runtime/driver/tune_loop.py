@@ -130,7 +130,7 @@ class _Adapter:
 class _Searcher(_Adapter, Searcher):
     def suggest(self, trial_id: str) -> Any:
         assignment = self.guard.call(self.engine.assign, trial_id)
-        if self.guard.error or self.engine.search.is_over:
+        if self.guard.error or self.engine.is_over:
             return self.FINISHED
         return {"assignment": assignment} if assignment else None
 

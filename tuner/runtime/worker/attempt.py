@@ -6,10 +6,8 @@ calls `go_on`, unless the driver has sent a `Stop`, which makes `report` raise `
 """
 
 import contextlib
-import errno
 import inspect
 import queue
-import re
 import shutil
 import signal
 import sys
@@ -23,15 +21,15 @@ from typing import NoReturn
 
 from tuner import session
 from tuner.curves import find_key
-from tuner.errors import StorageError, is_disk_full
+from tuner.errors import StorageError, is_disk_full, may_be_of_storage, shows
 from tuner.parts import add_parts
 from tuner.record.events import Origin
 from tuner.record.folder import asked_marker
 from tuner.record.setup import Setup
+from tuner.reports.program import Refused
 from tuner.runtime import ray_private
 from tuner.runtime.command.invocation import prepare
 from tuner.runtime.command.program import CommandError, run_program
-from tuner.runtime.command.reports import Refused
 from tuner.runtime.protocol import (
     Assignment,
     Crashed,
@@ -49,13 +47,11 @@ from tuner.runtime.protocol import (
     StorageFailed,
     Used,
 )
-from tuner.runtime.worker import devices
 from tuner.runtime.worker.process import WorkerProcess
 from tuner.runtime.worker.rendezvous import Rendezvous
 from tuner.runtime.worker.tune_session import TuneSession
 
-_SHARED_MEMORY = re.compile("shm|shared memory|</torch_")  # running out of that is the config's fault, not the disk's
-_OF_A_NETWORK_DISK = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.EHOSTDOWN)
+_FULL_BELOW_BYTES = 2**16
 _MOST_SWALLOWED = 3  # stops. A `finally` block may report once more
 _NOT_RESUMED = Killed("it could not be resumed")  # so that ranks, which cannot start again alone, are retried together
 
@@ -151,7 +147,7 @@ class Attempt:
             return Failed(self._job.masker.mask(str(error)), cause="setup")
         if self.stopped.is_set() or (isinstance(error, SystemExit) and not error.code):
             return Returned()
-        if is_disk_full(error) and not _SHARED_MEMORY.search(str(error)):
+        if self._has_met_a_full_disk(error):
             with contextlib.suppress(OSError):
                 traceback.print_exception(error, file=sys.stderr)
             return DiskFull(self._job.masker.mask(str(error)))
@@ -159,15 +155,17 @@ class Attempt:
             return StorageFailed(self._job.masker.mask(error.args[0]))
         if isinstance(error, CommandError):
             return self._ending_of_program(error)
-        if self._may_be_of_the_storage(error):
+        if self._job.store.retries and may_be_of_storage(error, self._job.store.location):  # in `new_checkpoint`
             return Killed(self._job.masker.mask(f"search.storage gave an error: {error}")[:300])
         return self._ending_of_function(error)
 
-    def _may_be_of_the_storage(self, error: BaseException) -> bool:
-        """Say whether the error may be the storage's, which a function writes to inside `tuner.new_checkpoint()`."""
-        store = self._job.store
-        has_its_code = isinstance(error, OSError) and error.errno in _OF_A_NETWORK_DISK
-        return store.retries and (has_its_code or store.location in str(error))
+    def _has_met_a_full_disk(self, error: BaseException) -> bool:
+        """Whether the error says so, or else a disk that the trial writes to is full now."""
+        if is_disk_full(error.last_output if isinstance(error, CommandError) else error):
+            return True
+        folders = (self._process.scratch, self._job.trial_dir(self._trial.name, self._process.scratch))
+        disks = [shutil.disk_usage(folder) for folder in folders if folder.exists()]
+        return any(disk.total and disk.free < _FULL_BELOW_BYTES for disk in disks)  # some mounts tell no sizes
 
     def _ending_of_program(self, error: CommandError) -> Exit:
         self.say(str(error))
@@ -183,7 +181,7 @@ class Attempt:
             frames = frames.tb_next  # so that it begins in the user's function
         text = "".join(traceback.format_exception(type(error), error, frames))
         print(text, end="", file=sys.stderr)
-        if devices.may_have_broken_the_device(text):
+        if shows("broken GPU", text):
             self._process.mark_for_replacement()
         first_line = next(iter(self._job.masker.mask(str(error)).strip().splitlines()), "")
         where = f"rank {self._rank}: " if self._rank else ""
@@ -192,9 +190,9 @@ class Attempt:
     def _failure(self, reason: str, details: str) -> Failed:
         reason = self._job.masker.mask(reason)
         masked = self._job.masker.mask(details)
-        if devices.is_out_of_memory(details):
+        if shows("no GPU memory", details):
             return Failed(f"ran out of GPU memory ({reason:.100})", masked, "out of GPU memory")
-        return Failed(reason[:300], masked)
+        return Failed(reason[:300], masked, "out of memory" if shows("no memory", details) else None)
 
     def say(self, line: str) -> None:
         if self._rank == 0:

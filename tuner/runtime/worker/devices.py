@@ -1,8 +1,7 @@
-"""This module tells which GPUs a worker sees, whether a trial uses them, and whether one has broken them."""
+"""Tell which GPUs a worker sees, and whether a trial uses them."""
 
 import math
 import os
-import re
 import subprocess
 import sys
 import time
@@ -12,12 +11,6 @@ import ray
 from tuner.runtime.environment import is_slurm_job_without_gpus
 from tuner.space.spec import Resources
 
-_OUT_OF_MEMORY = re.compile(
-    r"(CUDA|HIP|MPS backend|XPU)( error:)? out of memory|CUBLAS_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED: Out of memory"
-)
-_DEVICE_ERROR = re.compile(
-    r"\b(CUDA|HIP|cuDNN|NCCL) error|AcceleratorError|CU(BLAS|DNN|FFT|SPARSE)_|device-side assert"
-)
 _OTHER_GPU_LIBRARIES = ("jax", "tensorflow", "cupy")
 _LEAST_USED_MEGABYTES = 100  # a process's CUDA context alone takes more
 _POLL_SECONDS = 5
@@ -44,15 +37,6 @@ def local_rank() -> int:
         return int(own[0]) if "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES" in os.environ else 0
     visible = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
     return visible.index(own[0]) if own[0] in visible else 0
-
-
-def is_out_of_memory(error_text: str) -> bool:
-    return bool(_OUT_OF_MEMORY.search(error_text))
-
-
-def may_have_broken_the_device(error_text: str) -> bool:
-    """Say whether, after this error, every CUDA call of the process may raise or its memory may stay taken."""
-    return bool(_DEVICE_ERROR.search(error_text)) or is_out_of_memory(error_text)
 
 
 class GpuUse:

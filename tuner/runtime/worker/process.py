@@ -13,8 +13,8 @@ from types import ModuleType
 import psutil
 from ray import cloudpickle
 
-from tuner.log_parsing.epochs import KnownFormat
 from tuner.record.sources import is_library
+from tuner.reports.logs.epochs import KnownFormat
 from tuner.runtime import reaper
 from tuner.runtime.environment import temp_root
 from tuner.runtime.function import Function, hide_arguments, load

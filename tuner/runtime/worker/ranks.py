@@ -6,6 +6,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from tuner.errors import shows
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment, Crashed, DiskFull, Exit, Failed, Killed, Returned, StorageFailed
 from tuner.runtime.worker.attempt import Attempt
@@ -102,6 +103,5 @@ class RankGroup:
 
 
 def _cause_first(ending: Exit) -> tuple[int, bool]:
-    reason = "" if isinstance(ending, Returned) else ending.reason.lower()
-    only_lost_its_peers = any(word in reason for word in ("gloo", "nccl", "connection", "distnetworkerror"))
+    only_lost_its_peers = not isinstance(ending, Returned) and shows("lost peer", ending.reason)
     return _GRAVEST_FIRST.index(type(ending)), only_lost_its_peers

@@ -4,12 +4,12 @@ import dataclasses
 import uuid
 from pathlib import Path
 
+from tuner.outcome.final_steps import Saved
 from tuner.record.events import Averaged, Scored
 from tuner.result import Score
 from tuner.runtime.job import Job
 from tuner.runtime.worker.process import WorkerProcess
-from tuner.search.constraints import breaches_in
-from tuner.search.final_steps import Saved
+from tuner.search.ranking import breaches_in
 
 
 def _fetched(job: Job, process: WorkerProcess, saved: Saved) -> Path:

@@ -4,7 +4,6 @@ An epoch of warmup counts by its share of the peak learning rate.
 """
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,33 +15,12 @@ from tuner.curves import SATURATED, Figures, held_out_loss, plain_name
 from tuner.rates import in_warmup, rising_epochs
 from tuner.record.trial import Trial
 from tuner.search.forecast.encoding import Array
-from tuner.space import dotted
+from tuner.space.keys import EPOCH_KEYS, configured_peak, is_length
 from tuner.space.params import is_number
 from tuner.space.spec import Spec
 
-_EPOCH_KEYS = {"max_epochs", "max_epoch", "epochs", "num_epochs", "n_epochs", "num_train_epochs", "number_of_epochs"}
-_STEP_KEYS = {"max_steps", "total_steps", "num_steps", "train_steps", "num_training_steps", "max_iters", "max_update"}
-_STEP_KEYS |= {"max_train_steps", "max_updates", "updates", "passes"}
-_PART_OF_A_RUN = re.compile("warm|freez|frozen|decay|cool|anneal|sched|patience|stop|eval|valid", re.IGNORECASE)
 _CEILING_SLOPE = 0.1  # at the ceiling, a unit of loss adds this share to the cost
 _TIE_BREAK = 1e-7  # far less than any real difference
-
-
-def configured_peak(config: Mapping[str, Any]) -> float | None:
-    """Return the config's learning rate, if exactly one key is called that."""
-    flat = dotted.flatten(config)
-    found = [value for key, value in flat.items() if plain_name(key.split(".")[-1]) == "learning_rate"]
-    return found[0] if len(found) == 1 and is_number(found[0]) else None
-
-
-def configured_lengths(config: Mapping[str, Any]) -> dict[str, float]:
-    """Return the keys that say how long the training is, in epochs or in steps."""
-    return {key: value for key, value in dotted.flatten(config).items() if _is_length(key, value)}
-
-
-def _is_length(key: str, value: Any) -> bool:
-    section, _, name = key.rpartition(".")
-    return name in _EPOCH_KEYS | _STEP_KEYS and not _PART_OF_A_RUN.search(section) and is_number(value) and value > 0
 
 
 def planned_epochs(spec: Spec, params: Mapping[str, Any], first: Figures) -> float:
@@ -50,9 +28,9 @@ def planned_epochs(spec: Spec, params: Mapping[str, Any], first: Figures) -> flo
     if 0 < first.get("step", 0) <= first.get("total_steps", 0):
         return min(spec.max_epochs, first["total_steps"] / first["step"])
     for key, value in params.items():
-        if not _is_length(key, value):
+        if not is_length(key, value):
             continue
-        if key.rpartition(".")[2] in _EPOCH_KEYS:
+        if key.rpartition(".")[2] in EPOCH_KEYS:
             epochs_a_report = first["epoch"] if 0 < first.get("epoch", 0) < 1 else 1
             return min(spec.max_epochs, value / epochs_a_report)
         longest = max(value, *filter(is_number, spec.space[key].extremes()))
@@ -85,15 +63,6 @@ class _Epoch(NamedTuple):
     cost: float
     """This is `best_cost`, with the loss ordering the values that tie or sit at the ceiling."""
     rate: float | None
-
-
-class Readings(NamedTuple):
-    """Readings sample a curve at some levels of progress. It is taken to be flat before and after its epochs."""
-
-    costs: Array
-    losses: Array
-    rates_ahead: Array
-    """This is the highest learning rate from there on. While it is high, the gain from its decay is still to come."""
 
 
 class Curve:
@@ -151,9 +120,6 @@ class Curve:
     def rates(self) -> list[float]:
         return rates.filled(epoch.rate for epoch in self._epochs) if self._spec.warmup_aware else []
 
-    def is_in_warmup(self) -> bool:
-        return rates.in_warmup(self.rates(), self._peak_rate)
-
     def is_at_its_end(self) -> bool:
         return len(self._epochs) == math.ceil(self._length() - 1e-9)
 
@@ -161,9 +127,6 @@ class Curve:
         planned = planned_epochs(self._spec, self._values, self._trial.reports[0])
         has_outrun_it = len(self._epochs) > math.ceil(planned)
         return self._spec.max_epochs if has_outrun_it else planned
-
-    def has_stalled_for(self, epochs: int) -> bool:
-        return len(self._epochs) > epochs and self.cost == self._epochs[-1 - epochs].cost
 
     def progress(self) -> Array:
         """Return the progress after each epoch.
@@ -178,10 +141,10 @@ class Curve:
         own = progress(reported, self._peak_rate, length) if reported else epochs
         return np.maximum(own * self._spec.max_epochs / length, 1e-6)  # a rate of 0 makes no progress
 
-    def read_at(self, levels: Array, along: Array) -> Readings:
-        """Read the curve at these levels, given its `progress` as `along`.
+    def read_at(self, levels: Array, along: Array) -> tuple[Array, Array, Array]:
+        """Return the cost, the loss and the highest rate still ahead at each level, given its `progress` as `along`.
 
-        Curves are nearly straight on log-log axes, so that is how they are interpolated.
+        Curves are interpolated on log-log axes, where they are nearly straight. Beyond the ends they are flat.
         """
 
         def interpolate(values: Array) -> Array:
@@ -189,8 +152,8 @@ class Curve:
 
         costs = np.array([epoch.cost for epoch in self._epochs])
         reported = np.array(self.rates() or np.ones(len(along)))
-        return Readings(
-            costs=np.exp(interpolate(np.log(costs))) if costs.min() > 0 else interpolate(costs),
-            losses=interpolate(np.array([epoch.best_loss for epoch in self._epochs])),
-            rates_ahead=interpolate(np.maximum.accumulate(reported[::-1])[::-1]),
+        return (
+            np.exp(interpolate(np.log(costs))) if costs.min() > 0 else interpolate(costs),
+            interpolate(np.array([epoch.best_loss for epoch in self._epochs])),
+            interpolate(np.maximum.accumulate(reported[::-1])[::-1]),
         )

@@ -36,7 +36,7 @@ _NOISE_PRIOR_TRIALS = 4  # what that guess counts for, against the errors that t
 _NOISE_ROUNDS = 3
 _SHARE_BY_CONFIG = 0.5  # of that variance, which trials with like configs have in common
 _LENGTH_SCALE = 0.3  # for one parameter; it grows with √dimensions
-_MOST_KNOWN = 40  # the latest; this bounds the cost of a decision
+MOST_POINTS = 60  # of the latest trials and of the best: this bounds the cost of a fit, however long the search
 
 
 class Scale:
@@ -73,11 +73,12 @@ class Signals(NamedTuple):
 def signals_at(rungs: Rungs, rows: NDArray[np.intp], column: int, scale: Scale, max_epochs: int) -> Signals:
     # Three readings of each curve, the last at this level, give its slope and the slope before that.
     columns = slice(column - 2 * LOOK_BACK, column + 1, LOOK_BACK)
-    metric = scale.of(rungs.costs[rows, columns])
-    loss = _in_units_of_metric(rungs.losses[rows, columns], rungs, scale)
+    costs, losses, rates_ahead = rungs.table["readings"][rows, :, columns].swapaxes(0, 1)
+    metric = scale.of(costs)
+    loss = _in_units_of_metric(losses, rungs, scale)
     blend = np.where(np.isnan(loss), metric, (1 - _SHARE_OF_LOSS) * metric + _SHARE_OF_LOSS * loss)
 
-    log_progress = np.log(np.maximum(rungs.levels[columns], rungs.first_progress[rows, None]))
+    log_progress = np.log(np.maximum(rungs.levels[columns], rungs.table["first_progress"][rows, None]))
     spans = log_progress[:, 1:] - log_progress[:, :-1]
     falls = blend[:, :-1] - blend[:, 1:]
     earlier_slope, slope = (falls / np.where(spans > _SHORTEST_SPAN, spans, np.nan)).T
@@ -97,7 +98,7 @@ def signals_at(rungs: Rungs, rows: NDArray[np.intp], column: int, scale: Scale, 
         trend=slope.clip(0) * math.log(whole_run),
         straight_trend=slope.clip(0) * (whole_run - 1),
         acceleration=acceleration,
-        rate_ahead=rungs.rates_ahead[rows, column],
+        rate_ahead=rates_ahead[:, -1],
     )
 
 
@@ -106,14 +107,13 @@ def _in_units_of_metric(losses: Array, rungs: Rungs, scale: Scale) -> Array:
 
     The worst readings are left out as erratic.
     """
-    if np.isnan(losses).all():
-        return losses
+    all_costs, all_losses, _ = rungs.table["readings"][-MOST_POINTS:].swapaxes(0, 1)
     columns = np.arange(len(rungs.levels))
-    is_read = (columns >= LOOK_BACK) & (columns <= rungs.reached[:, None]) & ~np.isnan(rungs.losses)
+    is_read = (columns >= LOOK_BACK) & (columns <= rungs.table["reached"][-MOST_POINTS:, None]) & ~np.isnan(all_losses)
     if not is_read.any():
         return np.full_like(losses, np.nan)
-    low_metric, high_metric = np.quantile(scale.of(rungs.costs[is_read]), [0.1, 0.6])
-    low_loss, high_loss = np.quantile(rungs.losses[is_read], [0.1, 0.6])
+    low_metric, high_metric = np.quantile(scale.of(all_costs[is_read]), [0.1, 0.6])
+    low_loss, high_loss = np.quantile(all_losses[is_read], [0.1, 0.6])
     if high_loss - low_loss < 1e-9:  # it does not move, so it tells nothing
         return np.full_like(losses, np.nan)
     return low_metric + (losses - low_loss) * (high_metric - low_metric) / (high_loss - low_loss)
@@ -131,7 +131,7 @@ def predict_gains(signals: Signals, points: Array, known: Gains) -> Gains:
 
     `known` holds the gains of the trials that are further on: exact if they finished, and else their forecasts.
     """
-    is_finished = known.variances == 0
+    is_finished = ~np.isnan(known.means) & (known.variances == 0)
     features, noise = _features(signals, known.means, is_finished)
     prior_means, prior_deviations = np.array(list(_PRIORS.values())).T
     # With independent normal coefficients, the gains are a Gaussian process. First its prior.
@@ -139,7 +139,7 @@ def predict_gains(signals: Signals, points: Array, known: Gains) -> Gains:
     scaled = features * prior_deviations
     variances = (scaled**2).sum(1)
 
-    seen = np.flatnonzero(~np.isnan(known.means))[-_MOST_KNOWN:]
+    seen = np.flatnonzero(~np.isnan(known.means))[-MOST_POINTS:]
     if len(seen):
         # The covariance of each trial with each one whose gain is known: through the coefficients, and the noise.
         by_features = scaled @ scaled[seen].T

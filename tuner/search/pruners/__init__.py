@@ -7,8 +7,8 @@ from tuner.search.pruners.forecast import ForecastPruner
 from tuner.space.spec import Spec
 
 
-def create_pruner(spec: Spec, forecaster: Forecaster) -> Pruner | None:
-    """Return the pruner that compares trials with each other, or None under `asha: false`."""
+def create_pruner(spec: Spec, forecaster: Forecaster) -> Pruner:
+    """Return the pruner that compares trials with each other."""
     if spec.asha is None:
-        return None
+        return Pruner()
     return (ForecastPruner if spec.warmup_aware else AshaPruner)(spec, spec.asha, forecaster)

@@ -4,12 +4,12 @@ See Li and others, "A System for Massively Parallel Hyperparameter Tuning", 2020
 and never pauses them, as Ray Tune's is.
 """
 
+import itertools
 import math
 
 import numpy as np
 
 from tuner.record.trial import Trial
-from tuner.search.constraints import side_costs
 from tuner.search.forecast.forecaster import Forecaster
 from tuner.search.forecast.rungs import QUORUM, rung_levels
 from tuner.search.pruners.base import Action, Decision, Pruner
@@ -18,9 +18,9 @@ from tuner.space.spec import AshaSettings, Spec
 
 class AshaPruner(Pruner):
     def __init__(self, spec: Spec, settings: AshaSettings, forecaster: Forecaster) -> None:
-        self._spec = spec
         self._rungs = rung_levels(spec.max_epochs, settings)
         self._reduction_factor = settings.reduction_factor
+        self._table = forecaster.rungs
         self._curves = forecaster.rungs.curves
 
     def prune(self, trial: Trial, can_pause: bool = False) -> Decision:
@@ -28,10 +28,8 @@ class AshaPruner(Pruner):
         if not just_reached or self._curves[trial].is_at_its_end():
             return Decision(Action.CONTINUE, "it is at no rung")
         rung = just_reached[-1]
-        rivals = [other for other in self._curves if other.epochs >= rung and not other.is_bad]
-        if self._spec.side_metrics:
-            own = side_costs(self._spec, trial)
-            rivals = [other for other in rivals if side_costs(self._spec, other).is_rival_of(own)]
+        alike = itertools.compress(self._table.trials, self._table.rivals_of(trial))
+        rivals = [other for other in alike if other.epochs >= rung and not other.is_bad]
         own_cost = self._cost_at(trial, rung)
         place = 1 + sum(self._cost_at(other, rung) < own_cost for other in rivals)
         is_behind = len(rivals) >= QUORUM and place > math.ceil(len(rivals) / self._reduction_factor)

@@ -1,6 +1,5 @@
 """A pruner's main method, `prune`, answers a trial's latest epoch with a decision."""
 
-import abc
 import enum
 from dataclasses import dataclass
 
@@ -25,28 +24,26 @@ class Decision:
         return self.action is Action.CONTINUE
 
 
-class Pruner(abc.ABC):
-    @abc.abstractmethod
+class Pruner:
+    """Prune nothing, as under `asha: false`. A subclass writes `prune`, and the other methods if it pauses trials."""
+
     def prune(self, trial: Trial, can_pause: bool = False) -> Decision:
         """Decide whether a trial goes on after its latest epoch. Asking changes neither the trial nor the answer.
 
         Args:
             trial: A running trial with at least one epoch, whose metric is finite.
-            can_pause: Whether the trial could go on from this epoch later. If not, the answer is never `PAUSE`.
+            can_pause: Whether the trial could resume from this epoch later. If not, the answer is never `PAUSE`.
         """
+        return Decision(Action.CONTINUE, "asha is off")
 
-
-class PausingPruner(Pruner):
-    """A pruner that pauses trials also says which of them go on, and which are stopped after all."""
-
-    @abc.abstractmethod
     def can_tell_apart(self, trial: Trial) -> bool:
-        """Say whether the trial has come far enough to be compared with others, and so may wait for them."""
+        """Whether the trial has come far enough to be compared with others, and so may wait for them."""
+        return False
 
-    @abc.abstractmethod
-    def trials_to_promote(self, can_start_another: bool) -> list[Trial]:
-        """Return the paused trials that should go on, best first."""
+    def best_first(self, paused: list[Trial]) -> list[Trial]:
+        """Return the paused trials in the order of their promotion."""
+        return paused
 
-    @abc.abstractmethod
-    def paused_beyond(self, count: int) -> list[tuple[Trial, str]]:
-        """Return all paused trials but the best `count`, each with the reason to stop it."""
+    def review(self, trial: Trial, can_start_another: bool) -> Decision:
+        """Decide whether a paused trial deserves a worker. With no new trial to start, less will do."""
+        return self.prune(trial)

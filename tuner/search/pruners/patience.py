@@ -1,8 +1,8 @@
 """Patience stops a trial whose metric has stopped improving (Prechelt, "Early Stopping, But When?", 1998)."""
 
 from tuner.record.trial import Trial
-from tuner.search.forecast.curve import configured_peak
 from tuner.search.pruners.base import Action, Decision, Pruner
+from tuner.space.keys import configured_peak
 from tuner.space.spec import Spec
 
 

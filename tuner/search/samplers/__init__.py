@@ -6,10 +6,7 @@ from tuner.record.trial import Trial
 from tuner.search.forecast.forecaster import Forecaster
 from tuner.search.samplers.auto import AutoSampler
 from tuner.search.samplers.base import Sampler
-from tuner.search.samplers.gp import GpSampler
-from tuner.search.samplers.grid import GridSampler
-from tuner.search.samplers.random import RandomSampler
-from tuner.search.samplers.tpe import TpeSampler
+from tuner.search.samplers.from_optuna import GpSampler, GridSampler, RandomSampler, TpeSampler
 from tuner.space.spec import Spec
 
 SAMPLERS: dict[str, type[Sampler]] = {

@@ -12,16 +12,15 @@ import threadpoolctl
 
 from tuner.search.forecast.encoding import NO_CHOICE, Array, SpaceEncoder
 from tuner.search.forecast.gaussian_process import GaussianProcess, expected_improvement
-from tuner.search.samplers.base import Params, Sampler
+from tuner.search.forecast.regression import MOST_POINTS
+from tuner.search.forecast.rungs import QUORUM
+from tuner.search.samplers.base import CANDIDATES, Params, Sampler
 from tuner.search.samplers.feasibility import Feasibility
 from tuner.search.samplers.observations import Observations, observe, targets_of
 from tuner.search.samplers.prior import Prior, rate_key
 from tuner.space.spec import Spec
 
 _STARTUP = 6  # trials that are spread out before any model is fitted
-_LEAST_KNOWN = 3  # targets, to fit one
-_MOST_POINTS = 120  # bounds the cost of a proposal, however long the search
-_CANDIDATES = 400
 _CENTRES = 5  # the best points, around which more candidates are drawn
 _NEAR = 0.35  # how far from the baseline the first trials go, as a share of each range
 
@@ -33,7 +32,7 @@ class AutoSampler(Sampler):
             points = proposal.untried_points()
         for point in points:
             params = proposal.encoder.decode(point) | fixed
-            if self.is_new(params):
+            if self._accepts(params):
                 break
         return params
 
@@ -64,12 +63,12 @@ class _Proposal:
 
     def _candidates(self) -> Array:
         points = self._seen.points
-        anywhere = self.encoder.sample(self._random, _CANDIDATES)
+        anywhere = self.encoder.sample(self._random, CANDIDATES)
         if len(points) < _STARTUP and self._prior is None:
             return self._spread_out(anywhere, points)
         targets, variances = targets_of(self._seen)
         known = targets[np.isfinite(targets)]
-        if len(known) < _LEAST_KNOWN or not (np.ptp(known) or self._spec.side_metrics):
+        if len(known) < QUORUM or not (np.ptp(known) or self._spec.side_metrics):
             spread_out = self._spread_out(anywhere, points)
             if self._prior is None or len(points) >= _STARTUP:
                 return spread_out
@@ -108,21 +107,21 @@ class _Proposal:
         near_best = self._neighbours(points[best_first[:_CENTRES]], radius=0.2)
         coarse = by_promise(np.vstack([self._snap(anywhere), near_best]))
         fine = self._neighbours(coarse[:_CENTRES], radius=0.1)
-        return by_promise(np.vstack([coarse[:_CANDIDATES], fine]))
+        return by_promise(np.vstack([coarse[:CANDIDATES], fine]))
 
     def _snap(self, points: Array) -> Array:
         return self.encoder.snap(points, self._fixed)
 
     def _thinned(self, best_first: np.ndarray) -> np.ndarray:
         """Return the rows to fit. Of too many, keep the best and a random draw from the rest."""
-        if len(best_first) <= _MOST_POINTS:
+        if len(best_first) <= 2 * MOST_POINTS:
             return best_first
-        half = _MOST_POINTS // 2
-        return np.concatenate([best_first[:half], self._random.choice(best_first[half:], half, replace=False)])
+        best, rest = np.split(best_first, [MOST_POINTS])
+        return np.concatenate([best, self._random.choice(rest, MOST_POINTS, replace=False)])
 
     def _neighbours(self, centres: Array, radius: float) -> Array:
         """Return points near the centres: a tenth of the parameters are redrawn, half move a little, the rest stay."""
-        points = centres[self._random.integers(len(centres), size=_CANDIDATES // 2)]
+        points = centres[self._random.integers(len(centres), size=CANDIDATES // 2)]
         fresh = self.encoder.sample(self._random, len(points))
         points = np.where(~self.encoder.is_ordered & (points == NO_CHOICE), fresh, points)
         moved = np.where(self.encoder.is_ordered, points + self._random.normal(0, radius, points.shape), fresh)
@@ -141,7 +140,7 @@ class _Proposal:
         few = self._snap(few)
         if len(points):
             # Summed over the axes, on each of which two points are at most 1 apart.
-            distances = np.abs(few[:, None] - points[-_MOST_POINTS:]).clip(max=1).sum(2)
+            distances = np.abs(few[:, None] - points[-MOST_POINTS:]).clip(max=1).sum(2)
             few = few[np.argsort(-distances.min(1))]
         return np.vstack([few, self._snap(anywhere)])
 

@@ -1,6 +1,7 @@
 """Every sampler is told of each trial with `add`, and asked for the next config with `suggest`."""
 
 import abc
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -10,19 +11,20 @@ import numpy as np
 from tuner.record.trial import Trial
 from tuner.search.forecast.encoding import SpaceEncoder
 from tuner.search.forecast.forecaster import Forecaster
+from tuner.search.samplers.memory import MemoryLimits
 from tuner.space.spec import Spec
 
 Params = dict[str, Any]
-_RANDOM_TRIES = 200  # to find a new config, after the sampler has repeated one
+CANDIDATES = 400  # random configs, among which a proposal is sought
 
 
 class Sampler(abc.ABC):
-    """A subclass writes `_propose`. This class sees to it that no config is suggested twice.
+    """Suggest no config twice, and none as large as one that ran out of memory. A subclass writes `_propose`.
 
     Args:
         spec: The space, and the seed.
-        forecaster: It holds the curves of this search's trials, and is kept up to date by the caller.
-        warm_start: It holds those of an earlier search.
+        forecaster: The curves of this search's trials, which the caller keeps up to date.
+        warm_start: Those of an earlier search.
     """
 
     def __init__(self, spec: Spec, forecaster: Forecaster, warm_start: Forecaster) -> None:
@@ -30,7 +32,7 @@ class Sampler(abc.ABC):
         self._forecaster = forecaster
         self._warm_start = warm_start
         self._tried: set[str] = set()
-        self._grid = spec.conditions.grid()
+        self._memory = MemoryLimits(spec, [])
 
     def add(self, trial: Trial) -> None:
         """Learn of a trial that has started, whoever chose its config."""
@@ -42,10 +44,13 @@ class Sampler(abc.ABC):
         Args:
             fixed: Values that a person chose. The answer has them, and is new only if the other keys allow that.
         """
+        self._memory = MemoryLimits(self._spec, self._forecaster.rungs.trials)
         conditions = self._spec.conditions
         if fixed is None:
             params = self._new_config({})
-            return params if params or self._spec.size == math.inf else self._next_in_grid()
+            return (
+                params if params or self._spec.size == math.inf else next(filter(self.is_new, conditions.grid()), None)
+            )
         fixed = {key: value for key, value in fixed.items() if key in self._spec.space}  # it may have changed since
         if not conditions.missing(fixed):
             return conditions.active(fixed)
@@ -55,22 +60,23 @@ class Sampler(abc.ABC):
     def is_new(self, params: Mapping[str, Any]) -> bool:
         return self._spec.key_of(params) not in self._tried
 
+    def _accepts(self, params: Params) -> bool:
+        return self.is_new(params) and self._memory.allow(params)
+
     @abc.abstractmethod
     def _propose(self, fixed: Params) -> Params | None:
         """Return a value for each active key, with the `fixed` ones as they are. It may repeat a trial."""
 
     def _new_config(self, fixed: Params) -> Params | None:
+        """Return the sampler's proposal, or else a random config. One that is too large is the last resort."""
+        active = self._spec.conditions.active
         params = self._propose(fixed)
-        if params is None or self.is_new(params):
-            return params and self._spec.conditions.active(params)
+        if params is None or self._accepts(params):
+            return params and active(params)
         encoder = SpaceEncoder(self._spec)
-        points = encoder.sample(np.random.default_rng(self._seed()), _RANDOM_TRIES)
-        return next(
-            filter(self.is_new, (self._spec.conditions.active(encoder.decode(point) | fixed) for point in points)), None
-        )
-
-    def _next_in_grid(self) -> Params | None:
-        return next(filter(self.is_new, self._grid), None)
+        points = encoder.sample(np.random.default_rng(self._seed()), CANDIDATES)
+        drawn = [active(encoder.decode(point) | fixed) for point in points]
+        return next(itertools.chain(filter(self._accepts, drawn), filter(self.is_new, drawn)), None)
 
     def _seed(self) -> list[int]:
         """Return a seed that follows from the trials so far, so a resumed search draws as one that never stopped."""

@@ -13,11 +13,11 @@ from scipy import special
 
 from tuner.search.forecast.encoding import Array
 from tuner.search.forecast.gaussian_process import GaussianProcess
+from tuner.search.forecast.rungs import QUORUM
 from tuner.search.samplers.observations import Flags, Observations
 from tuner.space.constraints import Limit
 from tuner.space.spec import Spec
 
-_LEAST_KNOWN = 3
 _FOR_THE_METRIC_ALONE = 1 / 3  # of the proposals, as the winner still goes by the metric
 _BEYOND = 0.1  # how far past the best second value a limit may lie, as a share of the span that limits are drawn from
 
@@ -63,7 +63,7 @@ class Feasibility:
     def fit(self, rows: NDArray[np.intp], is_ordered: Flags) -> None:
         for bound in self._bounds:
             known = rows[np.isfinite(self._seen.side_values[rows, bound.column, 0])]
-            if len(known) >= _LEAST_KNOWN:
+            if len(known) >= QUORUM:
                 self._log_chances.append(self._model_of(bound, known, is_ordered))
 
     def _model_of(self, bound: _Bound, rows: NDArray[np.intp], is_ordered: Flags) -> Callable[[Array], Array]:

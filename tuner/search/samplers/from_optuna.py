@@ -1,11 +1,12 @@
-"""This module runs one of Optuna's samplers, in a study that is kept in step with the record."""
+"""Run one of Optuna's samplers, in a study that is kept in step with the record."""
 
 import abc
+import functools
 import json
 import math
 import warnings
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from tuner.record.trial import Trial
-from tuner.search.constraints import second_cost
 from tuner.search.forecast.forecaster import Forecaster
 from tuner.search.forecast.rungs import rung_levels
+from tuner.search.ranking import second_cost
 from tuner.search.samplers.base import Params, Sampler
 from tuner.space.params import Param, identity
 from tuner.space.spec import Spec
@@ -25,7 +26,7 @@ _MOST_EXCESS = 1e3  # Optuna's models need a finite one
 
 
 class OptunaSpace:
-    """It translates our space to Optuna's distributions.
+    """Translate our space to Optuna's distributions.
 
     Optuna's choices are plain values that differ under `==`, and its log ranges have no step. Ours are freer.
     """
@@ -119,7 +120,7 @@ class OptunaSampler(Sampler):
             for key in conditions.order:  # one at a time, so that the sampler sees only the active ones
                 if conditions.is_active(key, params):
                     params[key] = fixed[key] if key in fixed else self._space.suggest(asked, key)
-        if self.is_new(params) and not fixed:
+        if self._accepts(params) and not fixed:
             self._asked = asked
         else:
             self._study.tell(asked, state=TrialState.FAIL)
@@ -153,3 +154,43 @@ class OptunaSampler(Sampler):
                 rungs_passed = sum(rung <= progress for rung in rung_levels(self._spec.max_epochs, self._spec.asha))
                 handle.report(cost, step=rungs_passed)
             self._study.tell(handle, state=TrialState.PRUNED)
+
+
+class TpeSampler(OptunaSampler):
+    """The tree-structured Parzen estimator (Bergstra, Bardenet, Bengio and Kégl, 2011)."""
+
+    def _optuna_sampler(self, seed: int) -> optuna.samplers.BaseSampler:
+        return optuna.samplers.TPESampler(seed=seed, constant_liar=True, group=bool(self._spec.conditions.parents))
+
+
+class GpSampler(OptunaSampler):
+    """Bayesian optimisation with a Gaussian process (Snoek, Larochelle and Adams, 2012)."""
+
+    _learns_from_pruned_trials = False
+
+    def _optuna_sampler(self, seed: int) -> optuna.samplers.BaseSampler:
+        # It models only the parameters that every trial has.
+        is_conditional = bool(self._spec.conditions.parents)
+        for_the_rest = optuna.samplers.TPESampler(seed=seed, multivariate=False) if is_conditional else None
+        return optuna.samplers.GPSampler(seed=seed, independent_sampler=for_the_rest, warn_independent_sampling=False)
+
+
+class RandomSampler(OptunaSampler):
+    """Draw each parameter evenly (Bergstra and Bengio, "Random Search", 2012)."""
+
+    def _optuna_sampler(self, seed: int) -> optuna.samplers.BaseSampler:
+        return optuna.samplers.RandomSampler(seed=seed)
+
+    def _enter(self, trial: Trial) -> None:
+        """Do nothing. This sampler learns nothing from a trial, so the study need not hold any."""
+
+
+class GridSampler(RandomSampler):
+    """Try every config of a finite space in order, and complete at random one that a person has begun."""
+
+    @functools.cached_property
+    def _grid(self) -> Iterator[Params]:
+        return self._spec.conditions.grid()
+
+    def _propose(self, fixed: Params) -> Params | None:
+        return super()._propose(fixed) if fixed else next(filter(self._accepts, self._grid), None)

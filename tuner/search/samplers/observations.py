@@ -46,12 +46,12 @@ def _observe(forecaster: Forecaster, is_warm_start: bool) -> Observations:
     rungs = forecaster.rungs
     states = np.array([trial.state for trial in rungs.trials], dtype=str)
     is_pruned_without_forecast = np.isnan(costs) & (states == "pruned")
-    points = forecaster.points()
+    points = rungs.table["point"]
     everything = Observations(
         points=np.nan_to_num(points, nan=0.5),
-        costs=np.where(is_pruned_without_forecast, rungs.best_costs, costs),
+        costs=np.where(is_pruned_without_forecast, rungs.table["best_cost"], costs),
         deviations=np.nan_to_num(deviations),
-        is_finished=rungs.is_finished,
+        is_finished=rungs.table["is_finished"],
         is_bad=np.isin(states, ["diverged", "failed"]),
         is_pending=np.isin(states, ["running", "cut off"]),
         is_warm_start=np.full(len(states), is_warm_start),

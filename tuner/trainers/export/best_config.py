@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError
+from tuner.outcome.summary import at_its_best, summarize
 from tuner.record.folder import BEST_CONFIG, RunFolder
 from tuner.result import Best
-from tuner.search.outcome import at_its_best, summarize
 from tuner.space import dotted, edit, flags, secrets, yaml_io
 from tuner.space.document import Document
 from tuner.space.params import is_number

@@ -12,7 +12,7 @@ import jinja2
 
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.constraints import violation
+from tuner.search.ranking import violation
 from tuner.views.answer import Answer, Gain
 from tuner.views.cost import share_used
 from tuner.views.history import history
@@ -36,7 +36,7 @@ def parts(run: RunFolder, status: Status) -> dict[str, str]:
     """Return the HTML of each shared part, by the id of the element that holds it."""
     macros: Any = templates().get_template("page/parts.html").module
     answer = Answer.of(run, status)
-    rounds = run.record.rounds(run.spec)
+    rounds = run.record.rounds
     time_left = duration(status.seconds_left) if status.seconds_left else None
     waiting = [{"when": "waiting", "who": "", "what": describe_request(envelope)} for envelope in status.waiting]
     return {
@@ -67,8 +67,7 @@ def columns(run: RunFolder, status: Status) -> dict[str, Any]:
 
 def row_of(run: RunFolder, trial: Trial) -> Row:
     names = [run.spec.metric, "perplexity", *run.spec.side_metrics]
-    is_confirmation = trial.role == "confirmation"
-    can_win = not (trial.is_bad or is_confirmation or violation(run.spec, trial))
+    can_win = not (trial.is_bad or trial.is_confirmation or violation(run.spec, trial))
     return {
         "name": trial.name,
         "number": trial.number,
@@ -81,7 +80,7 @@ def row_of(run: RunFolder, trial: Trial) -> Row:
         "scores": {name: cell(float(value)) for name in names if (value := trial.reported(name)) is not None},
         "settings": {key: cell(value) for key, value in settings_of(run, trial).items()},
         "note": printable(note_of(run, trial)),
-        "curve": None if is_confirmation else curve_of(run, trial),
+        "curve": None if trial.is_confirmation else curve_of(run, trial),
     }
 
 

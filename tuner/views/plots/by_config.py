@@ -5,7 +5,7 @@ from typing import Any
 
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.constraints import violation
+from tuner.search.ranking import violation
 from tuner.space.params import is_number
 from tuner.views.leaderboard import settings_of
 from tuner.views.plots.style import STATE_STYLES, Figure, escaped, fit_y, highlights, log_axis, new_figure, new_line

@@ -8,7 +8,7 @@ import numpy as np
 from tuner.rates import rates_of
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.constraints import violation
+from tuner.search.ranking import violation
 from tuner.training import tasks
 from tuner.training.schedule import ScheduleConfig, watched_value
 from tuner.views.plots.style import Figure, fit_y, highlights, new_figure, new_line

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from tuner.curves import lookup, plain_name
+from tuner.outcome.conclusion import describe_metric_loss_divergence, length_key
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.conclusion import describe_metric_loss_divergence, length_key
 from tuner.search.forecast.encoding import ParamEncoder
 from tuner.search.forecast.rungs import Rungs
 from tuner.space.params import is_number
@@ -119,7 +121,9 @@ def _disagreement(run: RunFolder, winner: Trial) -> Iterator[str]:
 
 def _early_rungs(run: RunFolder, winner: Trial) -> Iterator[str]:
     rungs = Rungs(run.spec, [trial for trial in run.record.trials if trial.is_finished])
-    pairs = [(early, trial.cost) for trial, early in rungs.costs_at_first_rung().items()]
+    columns = np.flatnonzero(rungs.levels >= rungs.first_rung)[:1]
+    rows = zip(rungs.trials, rungs.table["readings"], strict=True)
+    pairs = [(costs[column], trial.cost) for trial, (costs, _, _) in rows for column in columns]
     # Survivors are alike at the rung, which lowers the correlation by itself. So only none at all is a warning.
     least = 0 if run.spec.asha else _WEAK
     if (correlation := agreement(pairs)) is not None and correlation < least:

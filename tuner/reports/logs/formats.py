@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tuner.curves import is_held_out, plain_name
-from tuner.log_parsing.line import Kind, Line, is_position
-from tuner.log_parsing.pairs import NUMBER, SIDE, WHOLE_IN_GROUPS, json_in, pairs_in, to_number, unquoted
 from tuner.rates import is_rate
+from tuner.reports.logs.line import Kind, Line, is_position
+from tuner.reports.logs.pairs import NUMBER, SIDE, WHOLE_IN_GROUPS, json_in, pairs_in, to_number, unquoted
 from tuner.session import numbers_in
 
 T = TypeVar("T")

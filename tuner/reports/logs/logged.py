@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tuner.log_parsing.line import Line
+from tuner.reports.logs.line import Line
 
 LIGHTNING = "Lightning"
 WANDB = "W&B"

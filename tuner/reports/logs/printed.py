@@ -3,9 +3,9 @@
 import re
 from collections.abc import Hashable, Iterator, Sequence
 
-from tuner.log_parsing.formats import read_by_pattern, read_line
-from tuner.log_parsing.line import Kind, Line, is_marked_held_out, words_for
 from tuner.rates import is_rate
+from tuner.reports.logs.formats import read_by_pattern, read_line
+from tuner.reports.logs.line import Kind, Line, is_marked_held_out, words_for
 
 _HELD_OUT_WORDS = [b"val", b"dev"]
 _CLOSING_WORD = b"train_runtime"

@@ -8,8 +8,8 @@ import pytest
 
 from tests.helpers.logs import Parsed
 from tests.helpers.searches import write_project
-from tuner.log_parsing.epochs import KnownFormat
-from tuner.log_parsing.logged import Entry
+from tuner.reports.logs.epochs import KnownFormat
+from tuner.reports.logs.logged import Entry
 
 
 def heard(text, *arguments, **keys):

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Iterable
 from typing import Protocol
 
 from tuner.curves import find_key
-from tuner.log_parsing import logged, notes
-from tuner.log_parsing.epochs import Candidate, EpochFinder, KnownFormat
-from tuner.log_parsing.line import Line, MatchRank, Position, is_marked_held_out
-from tuner.log_parsing.printed import LONGEST_LINE, Printed
+from tuner.reports.logs import logged, notes
+from tuner.reports.logs.epochs import Candidate, EpochFinder, KnownFormat
+from tuner.reports.logs.line import Line, MatchRank, Position, is_marked_held_out
+from tuner.reports.logs.printed import LONGEST_LINE, Printed
 from tuner.space.spec import Spec
 
 PRINTED = "its output"

@@ -6,16 +6,14 @@ A file beside the folder lists the epochs so far, each with the epoch and the st
 import contextlib
 import json
 import shutil
-import threading
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from tuner import session
-from tuner.log_parsing.line import Position
 from tuner.record.events import Origin
 from tuner.record.folder import progress_file
 from tuner.record.setup import Setup
-from tuner.runtime.protocol import Used
+from tuner.reports.logs.line import Position
 
 _NO_POSITION = (
     "A trial starts over, as its program does not say which epoch or step a score is of. "
@@ -24,11 +22,7 @@ _NO_POSITION = (
 
 
 class ProgramSession(session.Session, Protocol):
-    """A program needs these members of the worker that runs it."""
-
-    stopped: threading.Event
-
-    def say(self, line: str) -> None: ...
+    """What a program's reports go to."""
 
     def rewind(self, epoch: int, difference: str = "") -> None:
         """Void what came after this epoch, since the program trains on from there."""
@@ -39,8 +33,6 @@ class ProgramSession(session.Session, Protocol):
     def report(self, metrics: dict[str, float], checkpoint: Path | None, origin: Origin = "own") -> None: ...
 
     def set_up(self, setup: Setup) -> None: ...
-
-    def has_used(self, used: Used) -> None: ...
 
 
 class CannotGoOn(Exception):

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tuner.log_parsing.epochs import HAS_A_VALUE, NO_POSITION, Candidate, EpochFinder
-from tuner.log_parsing.line import Kind, Match, MatchRank, is_marked_held_out
+from tuner.reports.logs.epochs import HAS_A_VALUE, NO_POSITION, Candidate, EpochFinder
+from tuner.reports.logs.line import Kind, Match, MatchRank, is_marked_held_out
 
 _VALUE = r"\W+?([-+.\de]*\d|nan)"
 _WORD = re.compile(r"[^\W\d]{2,}")

@@ -7,10 +7,10 @@ from pathlib import Path
 from tuner.curves import lookup
 from tuner.errors import InputError
 from tuner.files import read_text
-from tuner.log_parsing.epochs import Candidate, KnownFormat
-from tuner.log_parsing.logged import EventFiles
-from tuner.log_parsing.parser import PRINTED, LogParser
 from tuner.rates import rate_in
+from tuner.reports.logs.epochs import Candidate, KnownFormat
+from tuner.reports.logs.logged import EventFiles
+from tuner.reports.logs.parser import PRINTED, LogParser
 from tuner.space.spec import Spec
 
 _MOST_REFUSED = 3  # shown for each reason

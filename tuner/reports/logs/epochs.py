@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from tuner.curves import find_key
-from tuner.log_parsing.line import Kind, Line, Match, MatchRank, is_bare_loss, is_marked_held_out, matches
+from tuner.reports.logs.line import Kind, Line, Match, MatchRank, is_bare_loss, is_marked_held_out, matches
 
 NO_POSITION = "it names no epoch or step, and others do"
 HAS_A_VALUE = "its epoch has a value already"

@@ -1,12 +1,12 @@
-"""This module decides what is left to do once a built-in task's trials have ended: the final scores, and the soup."""
+"""Decide what is left to do once a built-in task's trials have ended: the final scores, and the soup."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tuner.outcome.summary import outcome_of
 from tuner.record.events import Averaged, Scored
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.outcome import outcome_of
 from tuner.search.ranking import checkpoint_for, soup_candidates
 
 

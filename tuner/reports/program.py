@@ -8,10 +8,10 @@ from typing import Any
 import pydantic
 
 from tuner.curves import find_key
-from tuner.log_parsing.line import Line, MatchRank, Position, is_marked_held_out, matches
 from tuner.record.events import Origin
 from tuner.record.setup import Setup
-from tuner.runtime.command.continuation import CannotGoOn, Continuation, ProgramSession
+from tuner.reports.continuation import CannotGoOn, Continuation, ProgramSession
+from tuner.reports.logs.line import Line, MatchRank, Position, is_marked_held_out, matches
 from tuner.space.spec import Spec
 
 _SETUP = pydantic.TypeAdapter(Setup)

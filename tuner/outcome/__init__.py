@@ -1,0 +1,1 @@
+"""Make the answer of a search from its record."""

@@ -1,0 +1,58 @@
+"""Tell who has won, and what it would take to be surer."""
+
+from tuner.record.record import Record
+from tuner.record.trial import Trial
+from tuner.result import Result
+from tuner.search.budget import Ledger
+from tuner.search.confirmation import Confirmer
+from tuner.search.ranking import front, ranked, violation
+from tuner.space.spec import Spec
+
+
+class Standings:
+    def __init__(self, spec: Spec, record: Record) -> None:
+        self.spec = spec
+        self.record = record
+        self.confirmer = confirmer = Confirmer(spec, record)
+        self.confirmation = None if record.is_void else confirmer.result()
+        self.able = (
+            [] if record.is_void else [t for t in ranked(spec, record.trials) if t not in confirmer.over_a_limit]
+        )
+        """The trials that could win, best first."""
+        self.front = front(spec, self.able) if spec.tradeoff else []
+        dropped = [trial for trial in confirmer.broken if not trial.is_baseline]
+        self.winner = min(self.able, key=lambda trial: (not trial.is_finished, trial in dropped), default=None)
+        """Confirmation's winner, or else the best trial. A config that broke down on a fresh seed comes last."""
+        if self.confirmation and self.confirmation.winner is not None:
+            self.winner = record.trials[self.confirmation.winner]
+
+    def unconfirmed_leader(self) -> Trial | None:
+        """Return the search's best trial if it came after the confirmation, and has had no fresh seed."""
+        tried = {run.number for run in self.record.confirmations}
+        return next(
+            (t for t in self.able[:1] if t.is_finished and t is not self.winner and t.number not in tried), None
+        )
+
+    def trainings_to_find_out(self, seeds: int | None = None) -> int:
+        """Return about how many more trainings would settle the verdict, or 0 unless `search.trainings` is in the way.
+
+        Args:
+            seeds: The seeds that each config is to get, if that is more than `confirm` allows now.
+        """
+        ledger = Ledger(self.spec, self.record)
+        due = self.confirmer.due()
+        is_unpaid = due and not ledger.affordable_confirmation_runs()
+        goes_on = self.record.unended or (ledger.allows_new_trial() and not self.record.finished_early)
+        if goes_on or not (self.spec.search.trainings and (seeds or is_unpaid)):
+            return 0
+        if not seeds and self.confirmation and self.confirmer.settings:
+            seeds = min(self.confirmation.seeds_needed or 0, self.confirmer.settings.max_seeds)
+        return max(len(due), 2 * (seeds or 0) - len(self.record.confirmations), 1)
+
+
+def leader(spec: Spec, record: Record, result: Result | None = None) -> Trial | None:
+    """Return the winner so far, unless a trial that has not ended is ahead of it. A `result` spares finding that."""
+    winner = Standings(spec, record).winner if result is None else result.best and record.trials[result.best.trial]
+    under_way = [trial for trial in record.trials if not trial.has_ended and trial.value is not None]
+    able = [trial for trial in under_way if not violation(spec, trial)]
+    return min([winner, *able] if winner else able, key=lambda trial: trial.rank, default=None)

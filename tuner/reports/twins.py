@@ -1,0 +1,72 @@
+"""Find runs that gave the same curve although their values or their seeds differ, so that those did nothing."""
+
+import numpy as np
+
+from tuner.curves import held_out_loss
+from tuner.record.record import Record
+from tuner.record.trial import Trial
+from tuner.space.keys import configured_peak
+from tuner.space.spec import Spec
+
+_BY_CHANCE = 4  # so many values of a count such as WER may agree by chance
+ROUNDING = 1e-5  # of a value
+# On a GPU, runs of one seed drift further apart. In six trainings on an H100, the first epoch's loss differed by up to
+# 0.004% with one seed, and by 0.3% or more with four.
+_DRIFT_OF_LOSS = 1e-3
+_DRIFT_OF_METRIC = 1e-2  # a count of errors moves by whole words
+
+
+def twin_of(spec: Spec, record: Record, trial: Trial) -> Trial | None:
+    """Return a trial with other values and the very same curve, if that shows that no value reaches the training."""
+    if spec.task or trial.is_confirmation or "same curve" in record.waived:
+        return None
+    own = _curve(spec, trial)
+    twins = []
+    for other in record.trials:
+        if any(mine != theirs for mine, theirs in zip(own, _curve(spec, other), strict=False)):
+            return None
+        if other.reports and spec.key_of(other.params) != spec.key_of(trial.params):
+            twins.append(other)
+    rate = configured_peak(spec.trial_config(trial.params))
+    for twin in twins:
+        has_other_rate = configured_peak(spec.trial_config(twin.params)) != rate
+        if has_other_rate and _is_beyond_chance(own[: twin.epochs]):
+            return twin
+    # A clip or a late decay may make no difference until the end, or none in a few trials.
+    whole = [twin for twin in twins if twin.epochs == trial.epochs == spec.max_epochs]
+    is_telling = len(set(own)) > 1 or (spec.max_epochs == 1 and own[0][1] is not None)
+    needed = min(_BY_CHANCE, spec.most_trials) if _is_beyond_chance(own) else _BY_CHANCE
+    return whole[0] if whole and is_telling and len(whole) + 1 >= needed else None
+
+
+def _is_beyond_chance(curve: list[tuple[float, float | None]]) -> bool:
+    """Whether no other training would give this curve. A first report may come before training, so it must move."""
+    has_loss = curve[0][1] is not None
+    return len(set(curve)) > (1 if has_loss else _BY_CHANCE)
+
+
+def repeated_seeds(spec: Spec, record: Record) -> set[int | None]:
+    """Return the fresh seeds on which every config only repeated one of its earlier runs. One alone may just tie."""
+    finished = [run for run in record.confirmations if run.is_finished]
+    repeated = {run.seed for run in finished}
+    for index, run in enumerate(finished):
+        earlier = [other for other in (record.trials[run.number], *finished[:index]) if other.number == run.number]
+        if spec.task or not any(_repeats(spec, run, other) for other in earlier):  # a built-in task uses its seed
+            repeated.discard(run.seed)
+    return repeated
+
+
+def _repeats(spec: Spec, run: Trial, other: Trial) -> bool:
+    mine, theirs = _curve(spec, run), _curve(spec, other)
+    if run.torch_seed is None or run.torch_seed != other.torch_seed:
+        figures = np.array(mine, dtype=float), np.array(theirs, dtype=float)
+        return len(mine) == len(theirs) and np.allclose(*figures, rtol=ROUNDING, atol=0, equal_nan=True)
+    # Both say that they had one seed. They begin otherwise all the same, if only their evaluation is seeded so.
+    (value, loss), (its_value, its_loss) = mine[0], theirs[0]
+    if loss is None or its_loss is None:
+        return abs(value - its_value) <= _DRIFT_OF_METRIC * abs(value)
+    return abs(loss - its_loss) <= _DRIFT_OF_LOSS * abs(loss)
+
+
+def _curve(spec: Spec, trial: Trial) -> list[tuple[float, float | None]]:
+    return [(report[spec.metric], held_out_loss(report)) for report in trial.reports]

@@ -1,0 +1,208 @@
+"""The planner says what to run next: a retry, a promotion, a new trial, a confirmation run, or nothing.
+
+Part of `search.trainings` is held back for confirmation. Whatever that does not use is released to the search.
+"""
+
+import contextlib
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tuner.errors import SettingError
+from tuner.record.events import Added, Restarted, Started, TrialId
+from tuner.record.record import Record
+from tuner.record.trial import Trial
+from tuner.reports import saves, setups
+from tuner.search.budget import Ledger
+from tuner.search.forecast.forecaster import Forecaster
+from tuner.search.pruners import create_pruner
+from tuner.search.pruners.base import Action, Decision
+from tuner.search.samplers import create_sampler
+from tuner.search.samplers.memory import memory_keys
+from tuner.space import chosen
+from tuner.space.spec import Spec
+
+_MOST_PROBES = 12
+_GIVE_UP_AFTER = 5  # first trials that all fail, and as many more with each new try
+_MOST_WITHOUT_EPOCH = 25  # trials in a row, which no budget of epochs would ever stop
+
+
+class Chosen(NamedTuple):
+    """A config that a person wants tried."""
+
+    id: str
+    params: dict[str, Any]
+    """The sampler fills in what is missing."""
+
+
+class Planner:
+    """Plan from the record. Asking changes nothing in it.
+
+    Args:
+        spec: The space file, as it was understood.
+        record: The events so far.
+        warm_start: An earlier search's trials, for the sampler alone.
+        is_stored: Whether a checkpoint is still there.
+    """
+
+    def __init__(
+        self, spec: Spec, record: Record, warm_start: Sequence[Trial], is_stored: Callable[[str], bool]
+    ) -> None:
+        self.ledger = Ledger(spec, record)
+        self.forecaster = Forecaster(spec, record.trials)
+        self.sampler = create_sampler(spec, self.forecaster, warm_start)
+        self.pruner = create_pruner(spec, self.forecaster)
+        self._record = record
+        self._is_stored = is_stored
+
+    def next(self) -> Started | Restarted | None:
+        """Return the run to start, or the trial to resume and its epoch."""
+        if setups.needs_a_witness(self.ledger.spec, self._record) and (witness := self._new_trial(held=0)):
+            return witness
+        for trial in self._record.in_state("cut off"):
+            return Restarted(trial.id, self._epoch_to_resume_from(trial))
+        if step := self._search(held=self.ledger.runs_held_back() * self.ledger.price):
+            return step
+        running = self._record.in_state("running")
+        if not all(trial.is_confirmation for trial in running):  # any trial might yet be on top
+            return None
+        for run in self.ledger.affordable_confirmation_runs():
+            return Started(run, self._record.trials[run.number].params)
+        return None if running else self._search(held=0)
+
+    def has_work(self) -> bool:
+        is_waiting = self._record.in_state("cut off") or self._promotion(held=0, can_start_another=False)
+        return bool(is_waiting) or has_runs_to_start(self.ledger.spec, self._record)
+
+    def _search(self, held: float) -> Started | Restarted | None:
+        step: Started | Restarted | None = self._added_trial(held)
+        if not self._is_probing():
+            step = step or self._promotion(held, can_start_another=True)
+        return step or self._new_trial(held) or self._promotion(held, can_start_another=False)
+
+    # New trials
+
+    def _added_trial(self, held: float) -> Started | None:
+        """Return a config that a person added. Only `search.trainings` and the baseline hold that back."""
+        awaits_baseline = self.ledger.spec.baseline and not self._record.trials
+        if awaits_baseline or self._record.is_finishing:
+            return None
+        waiting = added(self._record)
+        return self._sampled(waiting[0]) if waiting and self.ledger.price <= self.ledger.left() - held else None
+
+    def _new_trial(self, held: float) -> Started | None:
+        spec = self.ledger.spec
+        if spec.baseline and not self._record.trials and self.ledger.is_open:
+            return Started(TrialId(0), spec.baseline, baseline=True)
+        if not self.ledger.allows_new_trial(held) or reason_to_give_up(spec, self._record):
+            return None
+        if not self._has_room_for_another(held):
+            return None
+        for config in enqueued(spec, self._record):
+            if spec.conditions.missing(config.params) or self.sampler.is_new(config.params):  # else it is the baseline
+                return self._sampled(config)
+        return self._sampled(None)
+
+    def _has_room_for_another(self, held: float) -> bool:
+        """Whether one more trial may run beside the others. Half of what is left waits for what they will show."""
+        running = sum(trial.is_prunable for trial in self._record.in_state("running"))
+        return running * self.ledger.price <= self.ledger.left() - held
+
+    def _sampled(self, config: Chosen | None) -> Started | None:
+        params = self.sampler.suggest(config.params if config else None)
+        trial = TrialId(len(self._record.trials))
+        return None if params is None else Started(trial, params, chosen=config.id if config else None)
+
+    # Trials that have begun
+
+    def _promotion(self, held: float, can_start_another: bool) -> Restarted | None:
+        paused = self._record.in_state("paused")
+        for trial in self.pruner.best_first(paused) if paused and self.ledger.is_open else []:
+            if self.pruner.review(trial, can_start_another).goes_on and self.can_resume(trial, held):
+                return Restarted(trial.id, self._epoch_to_resume_from(trial))
+        return None
+
+    def _epoch_to_resume_from(self, trial: Trial) -> int:
+        if self._may_resume_itself(trial):
+            return trial.epochs
+        if saves.is_unproven(self._record, trial):
+            return 0
+        return max((epoch for epoch, name in trial.checkpoints.items() if self._is_stored(name)), default=0)
+
+    def _may_resume_itself(self, trial: Trial) -> bool:
+        """Whether it is a program that may resume from its own folder. If it does not, it will void its epochs."""
+        return bool(self.ledger.spec.command) and trial.state == "cut off" and not trial.checkpoints
+
+    def can_resume(self, trial: Trial, held: float = 0) -> bool:
+        """Whether the budget pays for the rest of a trial that has no worker."""
+        if self._may_resume_itself(trial):  # with no epoch left to train, only a start from nothing would cost any
+            starts_over = trial.epochs >= self.ledger.spec.max_epochs
+        else:
+            starts_over = not trial.can_resume or self._record.has_resumed_otherwise
+        return self.ledger.can_finish(trial, 0 if starts_over else self._epoch_to_resume_from(trial), held)
+
+    def prune(self, trial: Trial) -> Decision:
+        """Decide whether a running trial keeps its worker."""
+        if not trial.is_prunable:
+            return Decision(Action.CONTINUE, "the baseline and confirmation runs are never pruned")
+        is_saved = trial.last_saved_epoch == trial.epochs and not saves.is_unproven(self._record, trial)
+        can_pause = is_saved and trial.can_resume and not self._record.has_resumed_otherwise
+        decision = self.pruner.prune(trial, can_pause)
+        is_probe = can_pause and not (trial.was_paused or trial.chosen)
+        if decision.goes_on and is_probe and self._is_probing(but=trial) and self.pruner.can_tell_apart(trial):
+            return Decision(Action.PAUSE, "other configs get their first epochs before any is finished")
+        return decision
+
+    def _is_probing(self, but: Trial | None = None) -> bool:
+        """Whether a new trial gets only its first epochs, so that several are compared before any is finished.
+
+        Up to half of the budget goes to that. A limit on time or epochs might come before any is finished.
+        """
+        limits = self.ledger.spec.search
+        if not limits.trainings or limits.time_limit or limits.epochs:
+            return False
+        probes = [trial for trial in self._record.trials if trial.is_prunable and trial is not but]
+        return len(probes) < _MOST_PROBES and sum(trial.charge for trial in probes) < self._search_budget() / 2
+
+    def _search_budget(self) -> float:
+        runs_apart = self.ledger.runs_held_back() + bool(self._record.baseline)
+        return self.ledger.limit - runs_apart * self.ledger.price
+
+
+def added(record: Record) -> list[Chosen]:
+    """Return the configs from `tuner add` and the live page that have not started, oldest first."""
+    configs = [Chosen(event.request, event.params) for _, event in record.steering if isinstance(event, Added)]
+    return _not_started(record, configs)
+
+
+def enqueued(spec: Spec, record: Record) -> list[Chosen]:
+    """Return the entries of `search.enqueue` that have not started. Each is known by its content, not by its place."""
+    configs = []
+    for entry in spec.search.enqueue:
+        with contextlib.suppress(SettingError):  # `tuner set` has since taken its choice away
+            configs.append(Chosen(f"enqueue {json.dumps(entry, sort_keys=True)}", chosen.enqueued(spec, entry)))
+    return _not_started(record, configs)
+
+
+def _not_started(record: Record, configs: list[Chosen]) -> list[Chosen]:
+    return [config for config in configs if all(trial.chosen != config.id for trial in record.trials)]
+
+
+def has_runs_to_start(spec: Spec, record: Record) -> bool:
+    ledger = Ledger(spec, record)
+    has_new = ledger.allows_new_trial() and not reason_to_give_up(spec, record)
+    has_added = added(record) and not record.is_finishing and ledger.price <= ledger.left()
+    return bool(has_new or has_added or ledger.affordable_confirmation_runs())
+
+
+def reason_to_give_up(spec: Spec, record: Record) -> str | None:
+    """Return why no more trials start although there is budget left, or None."""
+    ended = [trial for trial in record.trials if trial.has_ended]
+    latest = [trial for trial in ended[-_MOST_WITHOUT_EPOCH:] if trial.driver == record.driver and not trial.reports]
+    if len(latest) == _MOST_WITHOUT_EPOCH:
+        return f"{len(latest)} trials in a row failed before their first epoch"
+    if any(trial.state != "failed" for trial in ended):
+        return None
+    if memory_keys(spec):  # a smaller config may yet fit
+        ended = [trial for trial in ended if not trial.may_lack_memory]
+    return "the first trials all failed" if len(ended) >= _GIVE_UP_AFTER * max(1, record.drivers) else None
