@@ -7,7 +7,7 @@ import torch
 
 from tuner.curves import Goal, Mode, known_mode
 from tuner.errors import InputError
-from tuner.trainers.dialects import recognize
+from tuner.trainers.registry import recognize
 from tuner.training import ranks
 from tuner.training.average import WeightAverage
 from tuner.training.optimizer import clip

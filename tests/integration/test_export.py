@@ -9,7 +9,7 @@ import tuner.torch
 from tests.helpers import hf_script, tiny_text
 from tests.helpers.exports import BASE, HF_WSD, LINEAR_8
 from tests.helpers.training import fitted, schedule
-from tuner.trainers.dialects import recognize
+from tuner.trainers.registry import recognize
 from tuner.training.tasks.lm.blocks import BlockMaker
 from tuner.training.tasks.lm.texts import Columns, read_examples
 

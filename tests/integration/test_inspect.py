@@ -6,7 +6,7 @@ import transformers
 from tests.helpers.logs import logged, space_from, write_state
 from tuner.space import flags
 from tuner.space.load import load_space
-from tuner.trainers.dialects import recognize
+from tuner.trainers.registry import recognize
 from tuner.training import tasks
 
 

@@ -1,4 +1,4 @@
-"""This package runs the command line, and turns errors into messages and exit codes."""
+"""Run the command line, and turn errors into messages and exit codes."""
 
 import io
 import sys

@@ -1,4 +1,4 @@
-"""This module defines the commands and their flags.
+"""Define the commands and their flags.
 
 Each imports what it needs when it runs, so that --help is quick.
 """
@@ -9,9 +9,10 @@ import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from tuner.errors import InputError, Interrupted, TunerError
 from tuner.files import strict_json, write_new
@@ -38,6 +39,20 @@ Set = Annotated[
 AcceptChanges = Annotated[
     bool, typer.Option("--accept-changes", help="Go on although the code or the data has changed: it is harmless.")
 ]
+
+
+class _ListsTrainers(TyperCommand):
+    """A command whose help lists trainers. The registry is slow to import, so only that help reads it."""
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        from tuner.trainers import registry
+        from tuner.trainers.export.best_config import formats
+
+        titles = [trainer.title for trainer in registry.TRAINERS if trainer.starter]
+        for option in self.params:
+            if isinstance(option, TyperOption) and option.help:
+                option.help = option.help.format(formats=", ".join(formats()), trainers=", ".join(titles))
+        super().format_help(ctx, formatter)
 
 
 @contextlib.contextmanager
@@ -231,12 +246,12 @@ def report(run: Run) -> None:
     _say(f"Wrote {write_report(folder, Status.of(folder, is_locked(run)))}")
 
 
-@app.command()
+@app.command(cls=_ListsTrainers)
 def export(
     run: Run,
     to: Annotated[
-        Literal["yaml", "args", "hydra", "hf", "deepspeed", "joeynmt"] | None,
-        typer.Option(help="The format. [default: yaml, or the terms of the --into file]"),
+        str | None,
+        typer.Option(metavar="FORMAT", help="One of {formats}. [default: yaml, or the terms of the --into file]"),
     ] = None,
     into: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Print this file of yours with the new values.")
@@ -249,8 +264,10 @@ def export(
 ) -> None:
     """Print the best config in a trainer's own terms."""
     from tuner.record.folder import RunFolder
-    from tuner.trainers.export.best_config import export
+    from tuner.trainers.export.best_config import export, formats
 
+    if to not in (None, *formats()):
+        raise typer.BadParameter(f"{to!r} is not one of {', '.join(map(repr, formats()))}.", param_hint="'--to'")
     done = export(RunFolder.read(run), to, into, steps, trial, devices)
     sys.stdout.write(done.text)
     for note in done.notes:
@@ -271,15 +288,13 @@ def inspect(
     from tuner.trainers.inspect.diagnose import diagnose
     from tuner.trainers.inspect.logs import read_log, space_around
     from tuner.trainers.inspect.narrate import narrate
-    from tuner.trainers.inspect.starter_task import task_space_around
 
     if task and not space:
         raise InputError("--task says what kind of space file to write. Add --space FILE.")
     past = read_log(log)
     found = diagnose(past, metric)
     if space:
-        text = task_space_around(past, found, task) if task else space_around(past, found)
-        write_new({space: text})
+        write_new({space: space_around(past, found, task)})
     if json:
         sys.stdout.write(strict_json(dataclasses.asdict(found)))
     else:
@@ -288,12 +303,12 @@ def inspect(
         _say(f"Wrote {space}. Complete the lines marked FILL IN.", stderr=json)
 
 
-@app.command()
+@app.command(cls=_ListsTrainers)
 def init(
     template: Annotated[str | None, typer.Argument(metavar="[TEMPLATE]", help=_TEMPLATES)] = None,
     from_: Annotated[
         Path | None,
-        typer.Option("--from", metavar="FILE", help="Your config for TRL, Axolotl, LLaMA-Factory or a Trainer script."),
+        typer.Option("--from", metavar="FILE", help="Your config for one of: {trainers}."),
     ] = None,
     command: Annotated[
         str | None, typer.Option(metavar="TEXT", help="With --from: the command that trains that file.")
@@ -311,8 +326,9 @@ def init(
         from tuner.trainers.starter_from_config import space_from
 
         starter = space_from(from_, command)
-        write_new({Path("space.yaml"): starter.text})
-        shown = hidden(starter.text)  # the command may hold a token
+        text = "\n".join([*starter.lines, ""])
+        write_new({Path("space.yaml"): text})
+        shown = hidden(text)  # the command may hold a token
         _say("\n".join([shown, *(f"Note: {note}" for note in starter.notes), f"Wrote space.yaml. Next: {then}"]))
         return
     files = files_of(template or "quickstart")

@@ -1,4 +1,4 @@
-"""This module finds the ready-made space files that `tuner init` copies."""
+"""Find the ready-made space files that `tuner init` copies."""
 
 import shlex
 import sys

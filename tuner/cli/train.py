@@ -1,4 +1,4 @@
-"""This module implements `tuner train`, which makes a production run from a config file."""
+"""Make a production run from a config file, for `tuner train`."""
 
 import os
 from collections.abc import Mapping

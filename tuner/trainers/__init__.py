@@ -1,1 +1,1 @@
-"""Each outside trainer has one module, with its keys, its export, its finished logs and its starter space."""
+"""Work with outside trainers, each of which has one module in `adapters/` and one line in `registry.py`."""

@@ -1,7 +1,7 @@
-"""This module finds the searched keys that the user's trainer is known to ignore, or that change its metric."""
+"""Find the searched keys that the user's trainer is known to ignore, or that change its metric."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tuner.curves import depends_on_loss_settings
@@ -9,10 +9,8 @@ from tuner.errors import SettingError
 from tuner.hooks.setup import LOSS_SETTINGS
 from tuner.search.setups import changes_the_metric
 from tuner.space import dotted, yaml_io
-from tuner.space.deepspeed_auto import FILLED_BY_THE_TRAINER, why_not_auto
 from tuner.space.spec import Spec
-from tuner.trainers import deepspeed, huggingface, joeynmt
-from tuner.trainers.config_files import SCRIPT, frontend_of
+from tuner.trainers import registry
 from tuner.training.space_check import corners
 
 
@@ -30,8 +28,8 @@ def check(spec: Spec) -> list[str]:
             raise SettingError(("space", key), f"would do nothing, as the command sets --{key} too. Take that out.")
         if key in flags:
             notes[key] = f"{key} is searched, but the command sets --{key} too. Take it out of the command."
-        elif key in FILLED_BY_THE_TRAINER and dotted.get(spec.config, key) == "auto":
-            notes[key] = f"{key} {why_not_auto(key)}"
+        elif warning := _first(trainer.warning(key, spec.config) for trainer in registry.TRAINERS):
+            notes[key] = warning
         elif reason := _why_always_ignored(spec, key, cases, flags):
             notes[key] = f"{key} is searched, but {reason}"
             dead.append(key)
@@ -43,9 +41,12 @@ def check(spec: Spec) -> list[str]:
 
 
 def _is_a_loss_setting(spec: Spec, key: str) -> bool:
-    """Whether the key is known to be one before the trainer is seen. In any other program, `beta` may be Adam's."""
-    is_of_a_known_trainer = frontend_of(spec.config) not in (None, SCRIPT)
-    return bool(spec.command) and key in LOSS_SETTINGS and (is_of_a_known_trainer or key == "label_smoothing_factor")
+    """Check whether the key is known to shape the loss. In an unknown program, `beta` may be Adam's."""
+    if not spec.command or key not in LOSS_SETTINGS:
+        return False
+    frontend = registry.frontend_of(spec.config)
+    is_known_program = frontend is not None and not frontend.is_users_script
+    return is_known_program or key == "label_smoothing_factor"
 
 
 def _words_that_win(command: Sequence[str]) -> Sequence[str]:
@@ -60,9 +61,17 @@ def _words_that_win(command: Sequence[str]) -> Sequence[str]:
 
 
 def _why_always_ignored(spec: Spec, key: str, cases: list[dict[str, Any]], flags: dict[str, Any]) -> str | None:
-    configs = [dotted.flatten(spec.trial_config(case)) for case in cases if key in case]
-    reasons = [_why_ignored(key, flags | config) for config in configs]
-    return reasons[0] if reasons and all(reasons) else None
+    """Return why a trainer ignores the key, if it does so in every case that has the key."""
+    reasons = []
+    for case in cases:
+        if key in case:
+            flat = flags | dotted.flatten(spec.trial_config(case))
+            reasons.append(_first(trainer.why_ignored(key, flat) for trainer in registry.TRAINERS))
+    return _first(reasons) if all(reasons) else None
+
+
+def _first(answers: Iterable[str | None]) -> str | None:
+    return next(filter(None, answers), None)
 
 
 def _is_new_to_hydra(spec: Spec, key: str) -> bool:
@@ -79,12 +88,3 @@ def _flags_in(words: Sequence[str]) -> dict[str, Any]:
             if not value.startswith(("-", "${args")):
                 flags[match[1]] = yaml_io.scalar(value)
     return flags
-
-
-def _why_ignored(key: str, flat: dict[str, Any]) -> str | None:
-    section = dotted.section_of(key)
-    name = key.removeprefix(section)
-    beside = {other.removeprefix(section): value for other, value in flat.items() if other.startswith(section)}
-    return (
-        joeynmt.why_ignored(name, beside) or huggingface.why_ignored(name, beside) or deepspeed.why_ignored(key, flat)
-    )

@@ -1,71 +1,79 @@
-"""A recipe is a config's schedule and optimizer settings under our names, whichever trainer's names it had."""
+"""Read a config's schedule and optimizer settings under our names, whichever trainer's names it has."""
 
-from collections.abc import Callable, Set
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from tuner.errors import InputError, SettingError
+from tuner.space import dotted
 from tuner.space.document import validate
 from tuner.space.params import is_number
 from tuner.training.config import AverageConfig, ClipConfig
 from tuner.training.schedule import Schedule, ScheduleConfig
 
-Dialect = Literal["own", "hf", "axolotl", "torchtune", "joeynmt", "deepspeed"]
+Config = Mapping[str, Any]
+Names = Mapping[str, str]  # from a trainer's keys to ours
+
 SCHEDULE_KEYS = frozenset(ScheduleConfig.model_fields)
+SCHEDULER_OPTIONS = "lr_scheduler_kwargs"  # a mapping whose keys are the scheduler's, and not the trainer's
 COMMON_NAMES = {"learning_rate": "learning_rate", "lr": "learning_rate", "weight_decay": "weight_decay"}
-
-
-@dataclass(frozen=True)
-class Signs:
-    """Holds the config keys that point to one trainer."""
-
-    schedule_key: str
-    distinctive: Set[str]
-    common: Set[str]
-    """Home-made trainers have these keys too, so they count only beside a distinctive one."""
-    contrary: Set[str]
-    """These keys rule the trainer out, since it has other names for them."""
-
-    def suggest(self, keys: Set[str]) -> bool:
-        return bool(keys & {self.schedule_key, *self.distinctive}) and not keys & self.contrary
-
-    def prove(self, keys: Set[str]) -> bool:
-        """Say whether the keys prove that the config is this trainer's. It takes two, as one may be borrowed."""
-        return self.suggest(keys) and len(keys & {self.schedule_key, *self.distinctive, *self.common}) >= 2
+_OWN_KEYS = {
+    *SCHEDULE_KEYS,
+    *ClipConfig.model_fields,
+    *("betas", "eps", "label_smoothing", "optimizer", "max_steps", "batch_size", "batch_type", "accumulate"),
+    *("stop_at_min_lr", "param_groups", "normalize_loss", "width", "precision", "average_weights"),
+    "gradient_checkpointing",
+}
+OWN_NAMES = COMMON_NAMES | {name: name for name in _OWN_KEYS}
+_MAY_SHAPE_THE_SCHEDULE = re.compile(
+    r"(^|\.)((lr_?|learning_rate_)?sched(ule|uler|uling)?(_?(type|name|conf|config|kind))?(\.|$)"
+    r"|(lr_)?decay_(style|type)$|lr_policy$|anneal|cosine_)|warm_?up(?!_aware)",
+    re.IGNORECASE,
+)
 
 
 @dataclass
 class Recipe:
-    dialect: Dialect
-    """The schedule follows the rules of this trainer."""
-    keys: set[str]
-    """This holds the last part of each of the config's keys."""
+    """A config's schedule and optimizer settings.
+
+    Attributes:
+        settings: The settings under our names.
+        sources: Our name for each dotted key of the config that was understood.
+        unread: The keys that may shape the schedule, and were not understood.
+        names: The trainer's names, by which a missing key can be added beside the learning rate.
+        default_clip: The limit on the gradient norm where the config sets none. 0 is no limit.
+        reshape: A function that turns our schedule of that name into the trainer's own.
+        rescale: A function that gives the trainer's further keys for a run so many times as long.
+        why_inexpressible: The reason why no schedule of ours equals the config's, if none does.
+    """
+
     settings: dict[str, Any] = field(default_factory=dict)
-    """This holds the settings under our names."""
     sources: dict[str, str] = field(default_factory=dict)
-    """This maps each dotted key of the config that was understood to our name for it."""
-    has_trainers_defaults: bool = False
-    """The whole config is that trainer's, so what it leaves out is the trainer's default."""
-    native_to: set[str] = field(default_factory=set)
-    """These trainers read every key that we understood."""
-    scheduler_options: dict[str, Any] | None = None
-    reshape: Callable[[Schedule], Schedule] | None = None
-    """It turns our schedule of that name into the trainer's own, where its `scheduler_options` make them differ."""
-    section: str = ""
-    """This prefix stands before the keys of a DeepSpeed config."""
-    has_log_warmup: bool = False
     unread: list[str] = field(default_factory=list)
-    """These keys may shape the schedule, and were not understood."""
+    names: Names = field(default_factory=dict)
+    default_clip: float = 0.0
+    reshape: Callable[[Schedule], Schedule] = lambda schedule: schedule
+    rescale: Callable[[float], dict[str, Any]] = lambda ratio: {}
+    why_inexpressible: str | None = None
 
     def key_of(self, name: str) -> str | None:
         return next((key for key, ours in self.sources.items() if ours == name), None)
 
+    @property
+    def section(self) -> str:
+        """The dotted prefix of the learning rate's key."""
+        return dotted.section_of(self.key_of("learning_rate") or "")
+
+    def read_warmup_share(self) -> None:
+        """Take a `warmup_steps` below 1 for a share of the run, as transformers 5 does."""
+        warmup = self.settings.get("warmup_steps")
+        if is_number(warmup) and 0 < warmup < 1:
+            self.settings["warmup_ratio"] = self.settings.pop("warmup_steps")
+
     def schedule_config(self) -> ScheduleConfig:
-        if self.has_log_warmup:
-            raise InputError(
-                "This DeepSpeed config warms up along a logarithm, which no other trainer does. "
-                "Use --to deepspeed, or search again with scheduler.params.warmup_type: linear."
-            )
+        if self.why_inexpressible:
+            raise InputError(self.why_inexpressible)
         for key in self.unread:  # a loop of the user's own may read others, beside the ones that we do
             names = ("warmup_steps", "warmup_ratio") if "warm" in key.lower() else ("schedule",)
             if not any(map(self.key_of, names)):
@@ -80,21 +88,19 @@ class Recipe:
         )
 
     def clip_config(self) -> ClipConfig:
-        """Return the clipping settings. The default is no clipping, except for Hugging Face's norm of 1."""
-        is_hf = self.dialect in ("hf", "axolotl") and self.has_trainers_defaults
-        return self._part(ClipConfig, grad_clip=1.0 if is_hf else 0.0)
+        return self._part(ClipConfig, grad_clip=self.default_clip)
 
     def average_config(self) -> AverageConfig:
         return self._part(AverageConfig)
 
     def schedule(self, total: int | None = None, width: int | None = None) -> Schedule:
         ours = self.schedule_config().build_schedule(total or self.total, width or self.settings.get("width"))
-        return self.reshape(ours) if self.reshape else ours
+        return self.reshape(ours)
 
     @property
     def total(self) -> int | None:
-        steps = self.settings.get("max_steps")
-        return int(steps) if steps and is_number(steps) and steps > 0 else None
+        steps = self.settings.get("max_steps", 0)
+        return int(steps) if is_number(steps) and steps > 0 else None
 
     def _part(self, model: Any, **defaults: Any) -> Any:
         given = {name: value for name, value in self.settings.items() if name in model.model_fields}
@@ -103,3 +109,60 @@ class Recipe:
         except SettingError as error:
             name = str(error.path[0])
             raise InputError(f"{self.key_of(name) or name}: {error.problem}") from None
+
+
+def key_names(flat: Config) -> set[str]:
+    """Return the last part of each dotted key."""
+    names = {key.rpartition(".")[2] for key in flat}
+    if any(f"{SCHEDULER_OPTIONS}." in key for key in flat):
+        names.add(SCHEDULER_OPTIONS)
+    return names
+
+
+def neighbours(key: str, flat: Config) -> tuple[str, dict[str, Any]]:
+    """Return the last part of a dotted key, and the settings of its section without their prefix."""
+    section = dotted.section_of(key)
+    settings = {other.removeprefix(section): value for other, value in flat.items() if other.startswith(section)}
+    return key.removeprefix(section), settings
+
+
+def read_by_names(names: Names, interpret: Callable[[Recipe, Config], None], flat: Config, lent: Names) -> Recipe:
+    """Read a config whose keys count by their last part, at any depth.
+
+    Args:
+        names: Our name for each of the trainer's keys.
+        interpret: A function that turns the values as written into what the trainer makes of them.
+        flat: The config.
+        lent: Our name for each key that may be borrowed from another trainer.
+    """
+    recipe = Recipe(names=names)
+    _collect(recipe, flat, {**OWN_NAMES, **lent, **names})
+    interpret(recipe, flat)
+    for key, value in flat.items():
+        is_set = value and value != "auto"
+        if is_set and key not in recipe.sources and _MAY_SHAPE_THE_SCHEDULE.search(key):
+            recipe.unread.append(key)
+    settings = recipe.settings
+    if "grad_clip" in settings:
+        settings["grad_clip"] = settings["grad_clip"] or 0.0
+    if settings.keys() & {"beta1", "beta2"}:
+        settings["betas"] = [settings.pop("beta1", 0.9), settings.pop("beta2", 0.999)]
+        recipe.sources |= {key: "betas" for key, name in recipe.sources.items() if name.startswith("beta")}
+    return recipe
+
+
+def _collect(recipe: Recipe, flat: Config, names: Names) -> None:
+    """Fill in the settings as they were written. Of two keys with one name, the one nearer the top counts."""
+    for key in sorted(flat, key=lambda key: (not key.startswith("training."), key.count("."))):
+        name = names.get(key.rpartition(".")[2])
+        is_unset = flat[key] is None and name != "grad_clip"  # a null there turns clipping off
+        if name is None or is_unset or SCHEDULER_OPTIONS in key:
+            continue
+        earlier = recipe.key_of(name)
+        if earlier is None:
+            recipe.settings[name] = flat[key]
+            recipe.sources[key] = name
+            continue
+        is_rival = earlier.count(".") == key.count(".") and flat[earlier] != flat[key]
+        if is_rival and name == "learning_rate":
+            raise InputError(f"Both {earlier} and {key} look like the learning rate, so no one schedule can be made.")

@@ -1,35 +1,90 @@
-"""This module holds what the export targets have in common."""
+"""Define what an export gives to a trainer's adapter, and what it gets back."""
 
 import dataclasses
+import json
 import math
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.errors import InputError
-from tuner.trainers.recipe import Recipe
+from tuner.space import dotted
+from tuner.trainers.recipe import SCHEDULE_KEYS, Config, Names, Recipe
 from tuner.training.schedule import ENDS_WITH_RUN, Schedule
 
 
 @dataclass
+class Changes:
+    """The target's dotted keys with their values, and the keys to remove from the user's own file."""
+
+    values: dict[str, Any]
+    removals: list[str] = field(default_factory=list)
+    uses_devices: bool = False
+
+
+@dataclass
+class Winner:
+    """The config to export.
+
+    Attributes:
+        config: The whole config.
+        tuned: The dotted keys that the search or `--steps` has set.
+        total: The number of updates of the production run, if it is known.
+        notes: The notes for the user so far.
+        into: The user's own file, flattened, or None without `--into`.
+    """
+
+    config: dict[str, Any]
+    tuned: set[str]
+    total: int | None
+    notes: list[str] = field(default_factory=list)
+    into: Config | None = None
+
+    def values_to_pass_on(self, recipe: Recipe) -> dict[str, Any]:
+        """Return the tuned values and the learning rate's section. Of that, the user's file gets the schedule alone."""
+        flat = dotted.flatten(self.config)
+        prefix = recipe.section
+        wanted = set(self.tuned)
+        if self.into is not None:
+            prefix += "learning_rate"
+            wanted.update(key for key, name in recipe.sources.items() if name in SCHEDULE_KEYS)
+        wanted.update(key for key in flat if key.startswith(prefix))
+        wanted.discard("max_epochs")
+        values = {key: dotted.get(self.config, key) for key in [*flat, *sorted(self.tuned)] if key in wanted}
+        if per_trial := [key for key, value in values.items() if "${" in str(value)]:
+            self.notes.append(f"Not exported, as they hold a placeholder of the search: {', '.join(per_trial)}.")
+        return {key: value for key, value in values.items() if key not in per_trial}
+
+    def inside(self, section: str, values: Config) -> dict[str, Any]:
+        """Return the values inside a section, without its prefix, and name the others in a note."""
+        if outside := [key for key in values if not key.startswith(section)]:
+            self.notes.append(f"Not exported, as they lie outside `{section[:-1]}`: {', '.join(outside)}.")
+        return {key.removeprefix(section): value for key, value in values.items() if key not in outside}
+
+
+@dataclass
 class Request:
+    """A recipe to translate, with the facts of the search and of the production run.
+
+    Attributes:
+        total: The number of updates of the production run.
+        into: The user's own file, flattened. Empty without `--into`.
+        workers: The number of devices of a trial.
+        devices: The number of devices of the production run.
+        known_passes: The production run's passes over the data, if the config shows them.
+        model_type: The name in transformers of a built-in task's kind of model, where that matters.
+    """
+
     recipe: Recipe
     total: int | None
-    """The production run makes this many updates."""
     metric: str
     mode: str
-    into: Mapping[str, Any]
-    """This is the user's own file, flattened. It is empty without --into."""
-    workers: int = 1
-    """A trial of the search used this many devices."""
-    devices: int = 1
-    """The production run uses this many devices."""
-    known_passes: float | None = None
-    """The production run makes this many passes over the data, going by the config."""
-    max_epochs: int = 1
-    model_type: str | None = None
-    """This is transformers' name for a built-in task's kind of model. It is looked up only where it matters."""
+    into: Config
+    workers: int
+    devices: int
+    known_passes: float | None
+    max_epochs: int
+    model_type: str | None
 
     def passes(self, notes: list[str]) -> float:
         if self.known_passes is None:
@@ -38,7 +93,7 @@ class Request:
 
     @property
     def is_by_tokens(self) -> bool:
-        """Say whether `batch_size` counts tokens rather than examples."""
+        """Whether `batch_size` counts tokens rather than examples."""
         return str(self.recipe.settings.get("batch_type")).startswith("token")
 
     def total_batch(self) -> int | None:
@@ -89,17 +144,22 @@ def _plainest(schedule: Schedule) -> Schedule:
 
 @dataclass
 class Translation:
+    """A recipe in the target's keys.
+
+    Attributes:
+        schedule: The dotted keys that reproduce the schedule.
+        others: By our name, the keys of each other setting that the target has. A setting may need none.
+        removals: The keys to remove from the user's own file.
+        uses_devices: Whether the batch was divided among the production run's devices.
+    """
+
     schedule: dict[str, Any] = field(default_factory=dict)
-    """These dotted keys of the target reproduce the schedule."""
     others: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """This maps our name for each other setting that the target has to its keys there, which may be none."""
     removals: list[str] = field(default_factory=list)
-    """These keys must be removed from the user's own file."""
     notes: list[str] = field(default_factory=list)
     uses_devices: bool = False
-    """It is true if the batch was divided among the production run's devices."""
 
-    def carry_precision(self, settings: Mapping[str, Any], keys: Mapping[str, str], into: Mapping[str, Any]) -> None:
+    def carry_precision(self, settings: Config, keys: Names, into: Config) -> None:
         """Carry over the precision, unless it is `auto`, which depends on the device.
 
         `keys` has the target's switch for each precision.
@@ -115,9 +175,17 @@ class Translation:
                 switches[key] = False
         self.others["precision"] = switches
 
-    def rename(self, settings: Mapping[str, Any], names: Mapping[str, str], prefix: str = "") -> None:
+    def rename(self, settings: Config, names: Names, prefix: str = "") -> None:
         """Carry over the settings that differ in name alone. `names` maps theirs to ours."""
         self.others |= {ours: {prefix + theirs: settings[ours]} for theirs, ours in names.items() if ours in settings}
+
+
+def outside_the_schedule(names: Names) -> Names:
+    return {theirs: ours for theirs, ours in names.items() if ours not in {*SCHEDULE_KEYS, "max_steps"}}
+
+
+def dump_json(tree: dict[str, Any]) -> str:
+    return json.dumps(tree, indent=2) + "\n"
 
 
 def refusal(target: str, what: str, nearest: str) -> InputError:
@@ -125,7 +193,7 @@ def refusal(target: str, what: str, nearest: str) -> InputError:
 
 
 def has_floor(schedule: Schedule) -> bool:
-    """Say whether `min_lr` ever takes effect."""
+    """Check whether `min_lr` ever takes effect."""
     if schedule.name in ("inverse_sqrt", "noam"):
         is_last_rate_known = bool(schedule.total)
     else:

@@ -12,7 +12,7 @@ from tests.helpers.trainer_programs import Worker
 from tuner.errors import InputError
 from tuner.space import yaml_io
 from tuner.space.load import load_space
-from tuner.trainers.dialects import recognize
+from tuner.trainers.registry import recognize
 
 TRL = {"model_name_or_path": "m", "dataset_name": "org/d", "output_dir": "out", "num_train_epochs": 1}
 FACTORY = {"model_name_or_path": "m", "stage": "sft", "finetuning_type": "lora", "lora_rank": 8, "val_size": 0.1}

@@ -11,7 +11,8 @@ from tests.helpers.exports import BASE, HF_WSD, LINEAR_8
 from tests.helpers.searches import shared
 from tuner.space import dotted, yaml_io
 from tuner.space.edit import edit
-from tuner.trainers.dialects import BORROWABLE, NAMES, recognize
+from tuner.trainers.recipe import OWN_NAMES
+from tuner.trainers.registry import lent_names, recognize
 
 
 @pytest.mark.parametrize(
@@ -228,7 +229,7 @@ def test_names_from_several_trainers_all_count(export, config):
     assert exported["scheduler"]["params"]["cos_min_ratio"] == 0.3
 
 
-@pytest.mark.parametrize("key", sorted(set(BORROWABLE) - set(NAMES["own"]) | {"num_train_epochs", "output_dir"}))
+@pytest.mark.parametrize("key", sorted(set(lent_names()) - set(OWN_NAMES) | {"num_train_epochs", "output_dir"}))
 @pytest.mark.parametrize("own", [{"learning_rate": 1e-3, "warmup_steps": 100}, {"warmup_ratio": 0.1, "patience": 3}])
 def test_one_borrowed_key_changes_nothing_else(own, key):
     value = {"lr_scheduler_type": "cosine", "scheduling": "constant"}.get(key, 1)

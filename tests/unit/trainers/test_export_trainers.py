@@ -16,7 +16,7 @@ from tests.helpers.searches import ROOT
 from tests.helpers.training import schedule
 from tuner.space import yaml_io
 from tuner.space.edit import edit
-from tuner.trainers.dialects import recognize
+from tuner.trainers.registry import recognize
 
 TRAINERS = ROOT / ".venv/trainers"
 

@@ -9,7 +9,7 @@ from tuner.rates import sets_the_rate
 from tuner.runtime.job import Job
 from tuner.space import dotted
 from tuner.space.spec import OutputSettings, Spec
-from tuner.trainers.config_files import own_keys, own_schedule
+from tuner.trainers.registry import own_keys, own_schedule
 
 
 def brief_of(job: Job, trial_dir: Path, scratch: Path, fresh_seed: int | None, own_folder: str | None) -> Brief:

@@ -15,7 +15,7 @@ from tuner.runtime.command.brief import brief_of
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment
 from tuner.space import dotted, edit, flags, secrets, yaml_io
-from tuner.trainers.config_files import own_keys
+from tuner.trainers.registry import own_keys
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tuner.space import chosen, dotted
 from tuner.space.load import Space
 from tuner.space.spec import Spec
 from tuner.trainers import dead_keys
-from tuner.trainers.config_files import own_keys
+from tuner.trainers.registry import own_keys
 from tuner.training import space_check, tasks
 from tuner.training.config import TrainConfig
 from tuner.training.plan import Plan

@@ -1,1 +1,1 @@
-"""This package implements `tuner export`, which gives the best config in another trainer's terms."""
+"""Give the best config in another trainer's terms, for `tuner export`."""

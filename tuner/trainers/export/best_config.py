@@ -1,13 +1,9 @@
-"""This module exports the best config in a trainer's own terms. What cannot be carried over is refused or named."""
+"""Export the best config in a trainer's own terms. What cannot be carried over is refused or named."""
 
 import codecs
-import json
-import math
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tuner.errors import InputError
 from tuner.record.folder import BEST_CONFIG, RunFolder
@@ -15,29 +11,16 @@ from tuner.result import Best
 from tuner.search.outcome import at_its_best, summarize
 from tuner.space import dotted, edit, flags, secrets, yaml_io
 from tuner.space.document import Document
-from tuner.space.params import is_number
 from tuner.space.spec import Spec
-from tuner.trainers import axolotl, deepspeed, huggingface, joeynmt
-from tuner.trainers.config_files import frontend_of
-from tuner.trainers.dialects import recognize
+from tuner.trainers import registry
+from tuner.trainers.adapters.base import Trainer
 from tuner.trainers.export import frontends
-from tuner.trainers.export.ending import to_end_with_the_best
-from tuner.trainers.export.rescale import rescaled
-from tuner.trainers.export.values import passed_on, translated_values
-from tuner.trainers.frontend import eval_strategy
-from tuner.trainers.recipe import Recipe
-from tuner.trainers.translation import Request, Translation
-from tuner.training import tasks
-from tuner.training.pretrained import hub
+from tuner.trainers.export.values import stretch, translate
+from tuner.trainers.frontend import Frontend, eval_strategy
+from tuner.trainers.recipe import Config
+from tuner.trainers.translation import Changes, Winner
 
-_TRANSLATORS: dict[str, Callable[[Request], Translation]] = {
-    "hf": huggingface.translate,
-    "deepspeed": deepspeed.translate,
-    "joeynmt": joeynmt.translate,
-}
-# What a built-in task does when its config is silent, and another trainer might not.
-_IMPLIED = {"learning_rate", "schedule", "grad_clip", "optimizer", "betas", "eps", "weight_decay", "batch_size"}
-_PASSES_KEYS = ("num_train_epochs", "num_epochs", "epochs", "n_epochs", "max_epoch")
+_AS_WORDS = ("args", "hydra")
 
 
 @dataclass
@@ -46,9 +29,65 @@ class Export:
     notes: list[str]
 
 
+@dataclass
+class _Route:
+    """The way from the search's config to the user's file.
+
+    Attributes:
+        source: The front end that the search ran, if it ran one.
+        destination: The front end that reads the `--into` file, if one does.
+        file: The settings in that file.
+    """
+
+    spec: Spec
+    source: Frontend | None
+    destination: Frontend | None
+    file: Config
+
+    @property
+    def is_same_frontend(self) -> bool:
+        return self.source is not None and self.source is self.destination
+
+    def target(self, to: str | None) -> Trainer | None:
+        """Return the trainer whose keys to write, or None to keep the search's own."""
+        if to is None:
+            is_source_known = self.spec.task or self.source
+            needs_translation = is_source_known and self.destination and not self.is_same_frontend
+            return registry.BASE_TRAINER if needs_translation else None
+        target = registry.targets().get(to)
+        has_its_names_already = self.source and self.source.names and self.is_same_frontend
+        return None if target is registry.BASE_TRAINER and has_its_names_already else target
+
+    def fit_to_frontend(self, changes: Changes, config: Config) -> None:
+        """Put the Trainer's arguments into the terms of the file's front end, and add the winner's LoRA."""
+        if self.destination is None:
+            return
+        frontends.rename(changes, self.destination)
+        if self.is_same_frontend or not self.destination.lora_keys:
+            return
+        if self.spec.task:
+            changes.values |= frontends.lora_values(self.destination, self.file, frontends.lora_of_task(config))
+        elif self.source and self.source.lora_keys:
+            lora = frontends.lora_of_frontend(self.source, config)
+            changes.values |= frontends.lora_values(self.destination, self.file, lora)
+
+    def can_end_with_the_best(self, winner: Winner) -> bool:
+        """Check whether the export is a run of the search's own front end, which can keep its best model."""
+        if not self.spec.command or not self.source:
+            return False
+        if winner.into is None:
+            return bool(eval_strategy(winner.config | self.spec.only_in_trials))
+        return self.is_same_frontend
+
+
+def formats() -> list[str]:
+    """Return the values of `--to`."""
+    return ["yaml", *_AS_WORDS, *sorted(registry.targets())]
+
+
 def export(
     run: RunFolder,
-    target: str | None,
+    to: str | None,
     into: Path | None = None,
     steps: int | None = None,
     trial: int | None = None,
@@ -56,121 +95,47 @@ def export(
 ) -> Export:
     """Export the config of the winner, or of `trial`. `steps` and `devices` are those of the production run.
 
-    Without a `target`, a file of another trainer than the search's gets that trainer's terms, and all else YAML.
+    Without `to`, a file of another trainer than the search's gets that trainer's terms, and all else YAML.
     """
-    if into and target in ("args", "hydra"):
-        raise InputError(
-            f"--into takes a YAML or JSON file, so it does not go with --to {target}. Use --to yaml or hf."
-        )
+    if into and to in _AS_WORDS:
+        raise InputError(f"--into takes a YAML or JSON file, so it does not go with --to {to}. Leave --to out.")
     spec = run.spec
     best = _chosen(run, trial)
-    config = secrets.without_marks(best.config) if into else run.usable(best.config)
-    frontend = frontend_of(Document.read(into, yaml_io.pyyaml_scalar).data) if into else None
-    is_same_trainer = frontend and not spec.task and frontend is frontend_of(config)
-    if target is None:
-        target = "hf" if frontend and (spec.task or (frontend_of(config) and not is_same_trainer)) else "yaml"
-    elif target == "hf" and is_same_trainer and frontend is axolotl.FRONTEND:
-        target = "yaml"
-    tuned = {*best.params, *spec.values_of(best.params)}
-    notes = [] if into else _notes_on_lost_secrets(best.config, config)
-    total = int(best.metrics.get("total_steps", 0)) or None
+    winner = _winner(run, best, has_own_file=into is not None)
+    file = Document.read(into, yaml_io.pyyaml_scalar) if into else None
     if steps:
-        scaled = rescaled(recognize(config), total, steps, bool(spec.task), config, notes)
-        config = dotted.overlay(config, scaled)
-        tuned |= set(scaled)
-        total = steps
-    if target == "hydra" or (target == "args" and spec.hydra):
-        return Export(_overrides(spec, config, tuned), notes)
-    if target == "args":
-        return Export(shlex.join(flags.joined(config)) + "\n", notes)
+        stretch(winner, steps, is_built_in=bool(spec.task))
+    if to in _AS_WORDS:
+        return Export(_as_words(spec, winner, to), winner.notes)
 
-    is_our_own_kind = target == "yaml" and spec.task
-    own_file = Document.read(into, yaml_io.scalar if is_our_own_kind else yaml_io.pyyaml_scalar) if into else None
-    own_keys = dotted.flatten(own_file.data) if own_file else None
-    removals: list[str] = []
-    uses_devices = False
-    if target == "yaml":
-        values = {key: dotted.get(config, key) for key in sorted(tuned)}
-    elif target in recognize(config).native_to:
-        values, removals = passed_on(config, target, tuned, own_keys, notes)
-        if frontend and own_file and not is_same_trainer and (source := frontend_of(config)):
-            values = frontends.from_another(source, config, own_file.data, values)
-    else:
-        if spec.task:
-            implied = _IMPLIED | ({"normalize_loss"} if target == "joeynmt" else set())
-            config = tasks.defaults(spec.task, implied) | config
-        recipe = _recipe(config, best, notes)
-        request = Request(
-            recipe,
-            total=total or recipe.total,
-            metric=spec.metric,
-            mode=spec.goal.mode,
-            into=own_keys or {},
-            workers=spec.resources.workers,
-            devices=devices or spec.resources.workers,
-            known_passes=None if steps else _passes(spec, config),
-            max_epochs=config.get("max_epochs", spec.max_epochs),
-            model_type=_model_type(spec, config),
-        )
-        translation = _TRANSLATORS[target](request)
-        values = translated_values(
-            request, translation, config, tuned, notes, has_lora_keys=bool(frontend and frontend.lora_keys)
-        )
-        removals = translation.removals
-        uses_devices = translation.uses_devices
-    if frontend and own_file and target == "hf":
-        values = frontends.in_its_names(frontend, values, removals)
-        if not is_same_trainer:
-            values |= frontends.lora_values(frontend, own_file.data, config, bool(spec.task))
-    if is_same_trainer and spec.command:
-        values |= to_end_with_the_best(spec, run.record.trials[best.trial], config, notes)
-    elif spec.command and frontend_of(config) and not into and eval_strategy(config | spec.only_in_trials):
-        ending = to_end_with_the_best(spec, run.record.trials[best.trial], config, notes)
-        values |= ending
-        config = {key: value for key, value in (config | ending).items() if key not in ending or value is not None}
-    if own_file and frontend and any(Path(str(own_file.data.get("output_dir"))).glob("checkpoint-*")):
-        notes.append(
-            f"{own_file.data['output_dir']} holds an earlier run's checkpoints. Give this run another output_dir, "
+    settings = file.data if file else {}
+    source = None if spec.task else registry.frontend_of(winner.config)
+    route = _Route(spec, source, registry.frontend_of(settings), settings)
+    target = route.target(to)
+    if into and spec.task and not target:  # a built-in task's own config, whose numbers we read in our own way
+        file = Document.read(into)
+    if file:
+        winner.into = dotted.flatten(file.data)
+    changes = _changes(route, winner, target, best, steps, devices)
+    if route.can_end_with_the_best(winner):
+        ending = frontends.to_end_with_the_best(spec, run.record.trials[best.trial], winner.config, winner.notes)
+        changes.values |= ending
+        removed = {key for key, value in ending.items() if value is None}
+        winner.config = {key: value for key, value in (winner.config | ending).items() if key not in removed}
+    if route.destination and any(Path(str(settings.get("output_dir"))).glob("checkpoint-*")):
+        winner.notes.append(
+            f"{settings['output_dir']} holds an earlier run's checkpoints. Give this run another output_dir, "
             "or a script that resumes by itself goes on from those, with the old values."
         )
-    if devices and not uses_devices:
-        notes.append("--devices changes nothing here: the batch size is given as the search had it.")
-    if own_file:
-        return Export(edited(own_file, secrets.without_marks(values), removals, notes), notes)
-    if target == "yaml":
-        return Export(yaml_io.dump(config), notes)
-    return Export(_new_file(target, values), notes)
+    if devices and not changes.uses_devices:
+        winner.notes.append("--devices changes nothing here: the batch size is given as the search had it.")
 
-
-def _notes_on_lost_secrets(hidden: dict[str, Any], usable: dict[str, Any]) -> list[str]:
-    lost = dotted.flatten(hidden).keys() - dotted.flatten(usable).keys()
-    return [f"{key} is left out: only {BEST_CONFIG} keeps it, and it cannot be read there." for key in sorted(lost)]
-
-
-def _passes(spec: Spec, config: dict[str, Any]) -> float | None:
-    """Return how many passes over its data the winner made, if its config shows that."""
-    if spec.task:
-        return (
-            config.get("passes")
-            if config.get("validate_every")
-            else min(config["max_epochs"], config.get("passes") or math.inf)
-        )
-    flat = dotted.flatten(config)
-    return next((value for key, value in flat.items() if key.split(".")[-1] in _PASSES_KEYS and is_number(value)), None)
-
-
-def _model_type(spec: Spec, config: dict[str, Any]) -> str | None:
-    source = config.get("model")
-    if not (spec.task and config.get("label_smoothing") and isinstance(source, str)):
-        return None
-    return hub.read_config(source).get("model_type")
-
-
-def _new_file(target: str, values: dict[str, Any]) -> str:
-    tree = dotted.overlay({}, {key: value for key, value in values.items() if value is not None})
-    if target in ("hf", "deepspeed"):
-        return json.dumps(tree, indent=2) + "\n"
-    return yaml_io.dump(tree)
+    if file:
+        return Export(_edited(file, changes, winner.notes), winner.notes)
+    if target and target.exporter:
+        values = {key: value for key, value in changes.values.items() if value is not None}
+        return Export(target.exporter.dump(dotted.overlay({}, values)), winner.notes)
+    return Export(yaml_io.dump(winner.config), winner.notes)
 
 
 def _chosen(run: RunFolder, trial: int | None) -> Best:
@@ -186,48 +151,69 @@ def _chosen(run: RunFolder, trial: int | None) -> Best:
     return best
 
 
-def _overrides(spec: Spec, config: dict[str, Any], tuned: set[str]) -> str:
-    in_order = [*(key for key in spec.space if key in tuned), *sorted(tuned - set(spec.space))]
-    values = spec.hydra_values(config, dict.fromkeys(in_order)) if spec.hydra else dotted.flatten(config)
+def _winner(run: RunFolder, best: Best, has_own_file: bool) -> Winner:
+    tuned = {*best.params, *run.spec.values_of(best.params)}
+    total = int(best.metrics.get("total_steps", 0)) or None
+    if has_own_file:  # which keeps its own secrets
+        return Winner(secrets.without_marks(best.config), tuned, total)
+    config = run.usable(best.config)
+    lost = sorted(dotted.flatten(best.config).keys() - dotted.flatten(config).keys())
+    notes = [f"{key} is left out: only {BEST_CONFIG} keeps it, and it cannot be read there." for key in lost]
+    return Winner(config, tuned, total, notes)
+
+
+def _as_words(spec: Spec, winner: Winner, to: str | None) -> str:
+    """Write the config as flags, or as Hydra's overrides."""
+    if spec.hydra:
+        searched = [key for key in spec.space if key in winner.tuned]
+        values = spec.hydra_values(winner.config, dict.fromkeys([*searched, *sorted(winner.tuned)]))
+    elif to == "hydra":
+        values = dotted.flatten(winner.config)
+    else:
+        return shlex.join(flags.joined(winner.config)) + "\n"
     is_forced = not any("${args_no_hyphens}" in word for word in spec.command or [])
     return shlex.join(flags.overrides(values, spec.groups, is_forced)) + "\n"
 
 
-def _recipe(config: dict[str, Any], best: Best, notes: list[str]) -> Recipe:
-    recipe = recognize(config)
-    if "width" in best.metrics:
-        recipe.settings["width"] = best.metrics["width"]
-    if "learning_rate" not in recipe.settings and recipe.settings.get("schedule") != "noam":
-        raise InputError("The best config has no key called learning_rate or lr. Use --to yaml or --to args.")
-    if recipe.unread:
-        raise recipe.refusal_of(recipe.unread[0])
-    if "schedule" not in recipe.settings:
-        notes.append("The config names no schedule. Linear decay is assumed: check that your trainer did the same.")
-    return recipe
+def _changes(
+    route: _Route, winner: Winner, target: Trainer | None, best: Best, steps: int | None, devices: int | None
+) -> Changes:
+    """Return the values to write. A config in the target's own terms is passed on, and any other is translated."""
+    config = winner.config
+    if not target or not target.exporter:
+        return Changes({key: dotted.get(config, key) for key in sorted(winner.tuned)})
+    if target.exporter.pass_on and registry.is_native(config, target):
+        changes = target.exporter.pass_on(winner, registry.recognize(config))
+        if route.source and route.destination and not route.is_same_frontend:
+            changes.values = frontends.from_another(route.source, config, route.file, changes.values)
+    else:
+        has_lora = bool(route.destination and route.destination.lora_keys)
+        changes = translate(winner, target.exporter, route.spec, best, steps=steps, devices=devices, has_lora=has_lora)
+    if target is registry.BASE_TRAINER:
+        route.fit_to_frontend(changes, config)
+    return changes
 
 
-def edited(file: Document, values: dict[str, Any], removals: list[str], notes: list[str]) -> str:
-    changes = {}
-    for key, value in values.items():
+def _edited(file: Document, changes: Changes, notes: list[str]) -> str:
+    """Return the text of the user's file with the changes made, and list each in a note."""
+    new_values = {}
+    removals = list(changes.removals)
+    for key, value in secrets.without_marks(changes.values).items():
         old = dotted.get(file.data, key)
-        if old == "auto":  # the Hugging Face Trainer fills it in, and refuses a file that disagrees with it
+        if old == "auto":  # the trainer fills it in, and refuses a file that disagrees with it
             notes.append(f'{key} stays "auto": your training arguments must give {value} (see --to hf).')
         elif value is None:
             removals.append(key)
         elif old != value:
-            changes[key] = value
-            change = f"added as {value}" if old is dotted.MISSING else f"{old} -> {value}"
-            notes.append(f"{key}: {change}")
+            new_values[key] = value
+            notes.append(f"{key}: added as {value}" if old is dotted.MISSING else f"{key}: {old} -> {value}")
     removals = [key for key in removals if dotted.get(file.data, key) is not dotted.MISSING]
     notes += [f"{key}: removed (was {dotted.get(file.data, key)})" for key in removals]
     spelt_out: list[str] = []
     with file.blame():
-        text = edit.edit(file.text, changes, dict.fromkeys(removals), spelt_out, file.scalars)
+        text = edit.edit(file.text, new_values, dict.fromkeys(removals), spelt_out, file.scalars)
     notes += [f"{key}: written out, as it was an alias of a value that changed" for key in spelt_out]
-    return _as_it_was_saved(text, Path(file.name).read_bytes())
-
-
-def _as_it_was_saved(text: str, original: bytes) -> str:
+    original = Path(file.name).read_bytes()
     if b"\r\n" in original:
         text = text.replace("\n", "\r\n")
     if original.startswith(codecs.BOM_UTF8):

@@ -1,43 +1,50 @@
-"""This module fits the Trainer's arguments to a file of TRL, LLaMA-Factory or Axolotl: their names, and LoRA's keys."""
+"""Fit an export to a front end's file: its names, its keys for LoRA, and the model that its run ends with."""
 
 from typing import Any
 
+from tuner.curves import find_key, plain_name
 from tuner.errors import InputError
+from tuner.record.trial import Trial
 from tuner.space.document import validate
-from tuner.trainers.config_files import frontend_of
-from tuner.trainers.frontend import Config, Frontend
+from tuner.space.spec import Spec
+from tuner.trainers.frontend import DEFAULT_PASSES, Frontend, evaluates, max_steps
+from tuner.trainers.recipe import Config
+from tuner.trainers.registry import own_schedule
+from tuner.trainers.translation import Changes
 from tuner.training.config import Lora
 
-_EPOCHS = 3  # the Trainer's default
+_LOGGING_STEPS = 500  # the Trainer's default, at which it evaluates too
+_EVALUATION_KEYS = ("eval_strategy", "evaluation_strategy", "eval_steps", "eval_delay", "evals_per_epoch", "do_eval")
 
 
-def in_its_names(frontend: Frontend, values: dict[str, Any], removals: list[str]) -> dict[str, Any]:
-    """Return the values under the front end's keys. A key that would override them is added to `removals`."""
-    renamed = {frontend.key(key): value for key, value in values.items()}
-    if 0 < renamed.get("warmup_steps", 0) < 1 and frontend.warmup_share_key != "warmup_steps":
-        renamed[frontend.warmup_share_key] = renamed.pop("warmup_steps")
-        removals.append("warmup_steps")
-    removals[:] = [key for key in removals if key not in renamed]
-    return renamed
+def rename(changes: Changes, frontend: Frontend) -> None:
+    """Put the Trainer's arguments under the front end's keys, and remove a key that would override them."""
+    values = {frontend.key(key): value for key, value in changes.values.items()}
+    is_warmup_a_share = 0 < values.get("warmup_steps", 0) < 1
+    if is_warmup_a_share and frontend.warmup_share_key != "warmup_steps":
+        values[frontend.warmup_share_key] = values.pop("warmup_steps")
+        changes.removals.append("warmup_steps")
+    changes.values = values
+    changes.removals = [key for key in changes.removals if key not in values]
 
 
-def from_another(source: Frontend, config: Config, into: Config, values: dict[str, Any]) -> dict[str, Any]:
+def from_another(source: Frontend, config: Config, into: Config, values: Config) -> dict[str, Any]:
     """Return the values that a front end's config passes on, without its own keys and with the length of its run."""
-    kept = {key: value for key, value in values.items() if key in into or key not in source.lora_keys.values()}
+    foreign = set(source.lora_keys.values()) - into.keys()
+    kept = {key: value for key, value in values.items() if key not in foreign}
     if source.warmup_share_key == "warmup_ratio" and "warmup_ratio" in kept.keys() - into.keys():
         share = kept.pop("warmup_ratio")  # transformers 5 has no such argument
         kept["warmup_steps"] = kept.get("warmup_steps") or share
-    if (config.get("max_steps") or -1) > 0:
-        return kept | {"max_steps": config["max_steps"]}
-    return kept | {"max_steps": None, "num_train_epochs": config.get("num_train_epochs", _EPOCHS)}
+    if steps := max_steps(config):
+        return kept | {"max_steps": steps}
+    return kept | {"max_steps": None, "num_train_epochs": config.get("num_train_epochs", DEFAULT_PASSES)}
 
 
-def lora_values(frontend: Frontend, into: Config, config: Config, is_built_in: bool) -> dict[str, Any]:
+# LoRA
+
+
+def lora_values(frontend: Frontend, into: Config, lora: Config | None) -> dict[str, Any]:
     """Return the keys that give the file the winner's LoRA. A rate does not carry over between LoRA and full tuning."""
-    source = None if is_built_in else frontend_of(config)
-    if not frontend.lora_keys or not (is_built_in or (source and source.lora_keys)):
-        return {}
-    lora = _lora_of(config, source)
     if lora is None and frontend.uses_lora(into):
         raise InputError("The search tuned all the weights, and this file uses LoRA, whose best rate is far higher.")
     if lora is None:
@@ -52,17 +59,93 @@ def lora_values(frontend: Frontend, into: Config, config: Config, is_built_in: b
     return values
 
 
-def _lora_of(config: Config, source: Frontend | None) -> dict[str, Any] | None:
-    """Return the LoRA settings under our names."""
-    if source is None:
-        given = config.get("lora")
-        return None if given in (None, False) else validate(Lora, {} if given is True else given).model_dump()
+def lora_of_task(config: Config) -> Config | None:
+    given = config.get("lora")
+    if given in (None, False):
+        return None
+    return validate(Lora, {} if given is True else given).model_dump()
+
+
+def lora_of_frontend(source: Frontend, config: Config) -> Config | None:
+    """Return the LoRA settings of a front end's config under our names."""
     if not source.uses_lora(config):
         return None
     known = {**source.defaults, **{key: value for key, value in config.items() if value is not None}}
     given = {name: known[key] for name, key in source.lora_keys.items() if key in known}
     if "rank" in given:
-        given.setdefault("alpha", 2 * given["rank"])  # as LLaMA-Factory has it
+        given.setdefault("alpha", 2 * given["rank"])  # the rule of a front end that has no fixed default
     if all(config.get(key) == value for key, value in source.all_linear.items()):
         given["modules"] = None
     return validate(Lora, given).model_dump(exclude_unset=True)
+
+
+# The model that the run ends with
+
+
+def to_end_with_the_best(spec: Spec, trial: Trial, config: Config, notes: list[str]) -> dict[str, Any]:
+    """Return the keys by which a run ends with the model that the trial was scored on. None removes a key."""
+    assert trial.best_epoch
+    origin = trial.origins[trial.best_epoch - 1]
+    is_the_end = _is_the_end(trial)
+    keeps_its_best = bool(config.get("load_best_model_at_end"))
+    values: dict[str, Any] = {}
+    if origin == "probe":
+        notes.append(f"Trial {trial.number} did not finish, and no run of this file ends with its best model.")
+    elif is_the_end and keeps_its_best and origin == "added":  # its own evaluations would leave the end out
+        values = {"load_best_model_at_end": False}
+    elif keeps_its_best or not is_the_end:
+        if origin == "added" or not trial.setups:
+            values = _added_evaluations(spec, trial)
+        values |= _to_keep_the_best(spec, trial, {**config, **values})
+    if values and not is_the_end:
+        notes.append(
+            f"The winner had {spec.metric} {trial.value:.4g} before its end, so the run is set to keep its best model."
+        )
+    split = trial.setups[0].dev_split if 0 in trial.setups else None
+    if split and evaluates({**config, **values}):
+        values["dataset_test_split"] = split
+    return values
+
+
+def _is_the_end(trial: Trial) -> bool:
+    report = trial.best_report
+    if report.get("total_steps"):
+        return report.get("step", 0) >= report["total_steps"]
+    return trial.reports[-1][trial.goal.metric] == trial.value
+
+
+def _added_evaluations(spec: Spec, trial: Trial) -> dict[str, Any]:
+    """Return the settings of the evaluations that the trials added."""
+    values = {key: value for key, value in spec.only_in_trials.items() if key in _EVALUATION_KEYS}
+    # Without a setup, the best step is the one that is known to have been evaluated.
+    every = trial.setups[0].added_every if 0 in trial.setups else trial.best_report.get("step")
+    if every and "eval_steps" in values:
+        values["eval_steps"] = int(every)
+    return values
+
+
+def _to_keep_the_best(spec: Spec, trial: Trial, config: Config) -> dict[str, Any]:
+    """Return those of the settings for keeping the best model that the config lacks."""
+    schedule = own_schedule(config)
+    strategy = schedule["eval_strategy"] if schedule["eval_strategy"] != "no" else "steps"
+    values: dict[str, Any] = {"load_best_model_at_end": True, "saves_per_epoch": None}
+    if config.get("save_strategy") != "best":
+        values["save_strategy"] = strategy
+    if strategy == "steps":
+        values["save_steps"] = schedule.get("eval_steps") or config.get("logging_steps") or _LOGGING_STEPS
+    metric, is_greater = _trainers_metric(spec, trial), spec.goal.mode == "max"
+    own_metric = str(config.get("metric_for_best_model") or "loss").removeprefix("eval_")
+    own_is_greater = config.get("greater_is_better", not metric.endswith("loss"))
+    has_same_goal = (own_metric, own_is_greater) == (metric.removeprefix("eval_"), is_greater)
+    if not has_same_goal or not config.get("load_best_model_at_end"):
+        values |= {"metric_for_best_model": metric, "greater_is_better": is_greater}
+    return {key: value for key, value in values.items() if config.get(key) != value}
+
+
+def _trainers_metric(spec: Spec, trial: Trial) -> str:
+    """Return the Trainer's name for the search's metric, which with several dev sets is that of one of them."""
+    kind = plain_name(spec.metric)
+    equal = [key for key, value in trial.best_report.items() if key.startswith("eval_") and value == trial.value]
+    of_one_set = [key for key in equal if key.endswith(f"_{kind}") and not find_key(spec.metric, [key])]
+    name = next(iter(of_one_set), find_key(spec.metric, equal) or spec.metric)
+    return name.replace("perplexity", "loss")  # the Trainer itself has no perplexity

@@ -1,3 +1,1 @@
-"""This package implements `tuner inspect`,
-which says what happened in a past run and writes a space file to search around it.
-"""
+"""Say what happened in a past run, for `tuner inspect`."""

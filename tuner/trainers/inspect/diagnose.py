@@ -1,4 +1,4 @@
-"""This module works out what happened in a past run."""
+"""Work out what happened in a past run."""
 
 import math
 import re
@@ -33,7 +33,7 @@ class Evaluation:
 class PatienceStop:
     patience: int
     at: Evaluation | None
-    """The run would have stopped at this evaluation. It is None if the run would not have stopped."""
+    """The evaluation at which the run would have stopped, if it would have."""
     best: Evaluation
 
 
@@ -45,7 +45,7 @@ class Diagnosis:
     norms_logged: int
     norms_above_clip: int
     first_not_finite: int | None
-    """This is the first step with a loss or a score that is NaN or infinite."""
+    """The first step with a loss or a score that is NaN or infinite."""
     evaluations: int = 0
     mode: Mode | None = None
     best: Evaluation | None = None
@@ -56,13 +56,13 @@ class Diagnosis:
     spikes: list[Evaluation] = field(default_factory=list)
     loss_spikes_too: bool | None = None
     parts_from_loss: tuple[Evaluation, Evaluation] | None = None
-    """This holds a decoded score at its best and at the end, if it got worse in between while the loss fell."""
+    """A decoded score at its best and at the end, if it got worse in between while the loss fell."""
     trainer_kept_worst: Evaluation | None = None
     other_sets: list[Evaluation] = field(default_factory=list)
-    """These are the scores of the same kind on the other dev sets, at the step of the best."""
+    """The scores of the same kind on the other dev sets, at the step of the best."""
     planned_steps: int | None = None
     params: dict[str, Any] = field(default_factory=dict)
-    """If the run was a trial of a search, these are its parameters."""
+    """The run's parameters, if it was a trial of a search."""
 
 
 def diagnose(log: Log, metric: str | None = None) -> Diagnosis:

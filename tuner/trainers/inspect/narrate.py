@@ -1,4 +1,4 @@
-"""This module puts a diagnosis into plain words."""
+"""Put a diagnosis into plain words."""
 
 from collections.abc import Iterator
 

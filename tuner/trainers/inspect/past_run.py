@@ -1,19 +1,32 @@
-"""A `Log` holds what a finished run wrote down, whichever trainer it was."""
+"""Hold what a finished run wrote down, whichever trainer it was."""
 
 import itertools
 import math
 import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
+
+
+def is_json(text: str) -> bool:
+    return text.lstrip().startswith(("{", "["))
 
 
 @dataclass
 class Log:
+    """A run's figures, each series by step.
+
+    Attributes:
+        trainer: The title of the adapter that read the log.
+        evaluations: The scores of each evaluation, whose names have no `eval_` prefix.
+        best_value: The value that the trainer itself took for the best.
+        spellings: The name that the trainer prints for each score.
+        params: The run's parameters, if it was a trial of `hyperparameter_search`.
+    """
+
     path: Path
-    trainer: Literal["hf", "joeynmt"]
+    trainer: str = ""
     evaluations: dict[int, dict[str, float]] = field(default_factory=dict)
-    """This maps each step to its scores, whose names have no `eval_` prefix."""
     epochs: dict[int, float] = field(default_factory=dict)
     rates: dict[int, float] = field(default_factory=dict)
     norms: dict[int, float] = field(default_factory=dict)
@@ -21,14 +34,11 @@ class Log:
     last_step: int = 0
     planned_steps: int | None = None
     best_value: float | None = None
-    """The trainer itself took this value for the best."""
     was_resumed: bool = False
     spellings: dict[str, str] = field(default_factory=dict)
-    """This maps each score's name to the name that the trainer prints."""
     batch_size: int | None = None
     patience: int | None = None
     params: dict[str, Any] = field(default_factory=dict)
-    """If this run was a trial of `hyperparameter_search`, these are its parameters."""
 
     @property
     def score_names(self) -> list[str]:

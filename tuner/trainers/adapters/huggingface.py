@@ -1,13 +1,10 @@
-"""This module knows the Hugging Face Trainer: its arguments, the export to them, `trainer_state.json`,
-and a starter space.
-"""
+"""Adapt the Hugging Face Trainer: its arguments, the export to them, and its `trainer_state.json`."""
 
 import dataclasses
 import functools
 import json
 import math
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +13,25 @@ from tuner.errors import InputError
 from tuner.session import numbers_in
 from tuner.space import yaml_io
 from tuner.space.params import is_number
+from tuner.trainers.adapters.base import Exporter, LogReader, Match, OwnKeys, Signs, Trainer, top_keys
+from tuner.trainers.frontend import SCHEDULES_WITHOUT_WARMUP, Frontend
 from tuner.trainers.inspect.diagnose import USUAL_CLIP, Diagnosis
-from tuner.trainers.inspect.past_run import Log
-from tuner.trainers.inspect.starter import (
-    CLIP_RANGE,
-    CONFIRM,
-    UNSEEN,
-    Setting,
-    line,
-    peak_of,
-    rate_range,
-    space_text,
-    warmup_of,
+from tuner.trainers.inspect.past_run import Log, is_json
+from tuner.trainers.recipe import COMMON_NAMES, SCHEDULER_OPTIONS, Config, Recipe, key_names, neighbours, read_by_names
+from tuner.trainers.starter import UNSEEN, Setting, config_and_space, line, peak_of, space_text, warmup_of
+from tuner.trainers.translation import (
+    Changes,
+    Request,
+    Translation,
+    Winner,
+    dump_json,
+    has_floor,
+    outside_the_schedule,
+    refusal,
 )
-from tuner.trainers.recipe import COMMON_NAMES, SCHEDULE_KEYS, Recipe, Signs
-from tuner.trainers.translation import Request, Translation, has_floor, refusal
 from tuner.training.schedule import Schedule, updates_in
 
-# These are its names for our keys.
+DEFAULT_RATE = 5e-5
 NAMES = COMMON_NAMES | {
     "lr_scheduler_type": "schedule",
     "warmup_steps": "warmup_steps",
@@ -47,7 +45,7 @@ NAMES = COMMON_NAMES | {
     "gradient_accumulation_steps": "accumulate",
     "max_steps": "max_steps",
 }
-SIGNS = Signs(
+_SIGNS = Signs(
     schedule_key="lr_scheduler_type",
     distinctive={
         *("per_device_train_batch_size", "per_device_eval_batch_size", "num_train_epochs"),
@@ -60,75 +58,86 @@ SIGNS = Signs(
     },
     contrary={"schedule", "scheduling"},
 )
-STATE_FILE = "trainer_state.json"
-WSD = "warmup_stable_decay"
-_WSD_LENGTHS = ("num_decay_steps", "num_stable_steps")
+_STATE_FILE = "trainer_state.json"
+_WSD = "warmup_stable_decay"
 _SCHEDULES = {
     "constant_with_warmup": "constant",
     "polynomial": "linear",
     "cosine_with_min_lr": "cosine",
     "reduce_lr_on_plateau": "plateau",
-    WSD: "wsd",
+    _WSD: "wsd",
 }
-TITLE = "Hugging Face"
+_TITLE = "Hugging Face"
 _NEED_THEIR_LABELS = ("whisper", "m2m_100", "nllb-moe")  # no stock collator makes their decoder inputs
 _ANY_LENGTH = 10**9
 _BOOKKEEPING = re.compile(r"runtime$|per_second$|_time$|_samples$")
-_SCHEDULER_TYPES = {"constant": "constant_with_warmup", "plateau": "reduce_lr_on_plateau", "wsd": WSD}
-_SCHEDULER_TYPES |= {name: name for name in ("linear", "cosine", "inverse_sqrt")}
+_SCHEDULER_TYPES = {
+    "constant": "constant_with_warmup",
+    "plateau": "reduce_lr_on_plateau",
+    "wsd": _WSD,
+    "linear": "linear",
+    "cosine": "cosine",
+    "inverse_sqrt": "inverse_sqrt",
+}
 
 
 # Its keys
 
 
-def interpret(recipe: Recipe, flat: Mapping[str, Any]) -> None:
-    """Turn the recipe's settings, which have our names, into what the Trainer makes of their values."""
-    recipe.sources |= dict.fromkeys(_option_keys(flat), "lr_decay")
-    options = _options_in(flat)
-    if recipe.settings.get("schedule") == WSD:
-        recipe.scheduler_options = options
-        recipe.reshape = functools.partial(_wsd_schedule, options=options)
-    _interpret_schedule(recipe.settings, options, recipe.has_trainers_defaults)
+def _match(flat: Config) -> Match:
+    match = _SIGNS.match(key_names(flat))
+    if _SIGNS.prove(top_keys(flat)):
+        match |= Match.FILE
+    return match
 
 
-def _option_keys(flat: Mapping[str, Any]) -> list[str]:
-    """Return the keys that hold `lr_scheduler_kwargs`."""
-    return [key for key, value in flat.items() if "lr_scheduler_kwargs" in key and value not in (None, "", {})]
+def _interpret(recipe: Recipe, flat: Config) -> None:
+    recipe.read_warmup_share()
+    interpret_schedule(recipe, flat, has_defaults=_SIGNS.prove(key_names(flat)))
 
 
-def _options_in(flat: Mapping[str, Any]) -> dict[str, Any]:
-    options = {key.split(".")[-1]: flat[key] for key in _option_keys(flat)}
-    text = options.pop("lr_scheduler_kwargs", None)
-    if not isinstance(text, str):
-        return options
-    parsed = yaml_io.parse(text, "lr_scheduler_kwargs")[0]  # JSON, as on the command line
-    return parsed if isinstance(parsed, dict) else {}
+def interpret_schedule(recipe: Recipe, flat: Config, has_defaults: bool) -> None:
+    """Turn the recipe's settings, which have our names, into what the Trainer makes of their values.
 
-
-def _interpret_schedule(settings: dict[str, Any], options: Mapping[str, Any], has_trainers_defaults: bool) -> None:
-    """Turn settings that have our names into what the Trainer makes of their values."""
-    peak = settings.get("learning_rate", 5e-5)
-    if has_trainers_defaults:
+    With `has_defaults`, the whole config is the Trainer's, so its defaults fill the gaps.
+    """
+    settings = recipe.settings
+    option_keys = [key for key, value in flat.items() if SCHEDULER_OPTIONS in key and value not in (None, "", {})]
+    recipe.sources |= dict.fromkeys(option_keys, "lr_decay")
+    options = _options_in(flat, option_keys)
+    peak = settings.get("learning_rate", DEFAULT_RATE)
+    if has_defaults:
         settings["learning_rate"] = peak
+        recipe.default_clip = 1.0
     name = settings.get("schedule", "linear")
     is_plain = options.get("power", 1) == 1 and options.get("num_cycles", 0.5) == 0.5 and "timescale" not in options
     # Another shape gets a name that no schedule has, so that it is refused with its options.
     settings["schedule"] = _SCHEDULES.get(name, name) if is_plain else f"{name} with {options}"
-    ignores_warmup = name in ("constant", "reduce_lr_on_plateau")
-    if settings.get("warmup_steps") or ignores_warmup:
-        settings.pop("warmup_ratio", None)
-    if ignores_warmup:
+    if name in SCHEDULES_WITHOUT_WARMUP:
         settings.pop("warmup_steps", None)
+    if name in SCHEDULES_WITHOUT_WARMUP or settings.get("warmup_steps"):
+        settings.pop("warmup_ratio", None)
     if name == "polynomial":
         settings["lr_decay"] = options.get("lr_end", 1e-7) / peak
     elif name == "cosine_with_min_lr":
         settings["lr_decay"] = options.get("min_lr_rate", options.get("min_lr", 0) / peak)
-    elif name == WSD:
+    elif name == _WSD:
         settings["lr_decay"] = options.get("min_lr_ratio", 0)
+        recipe.reshape = functools.partial(_wsd_schedule, options=options)
+        recipe.rescale = functools.partial(_rescaled_wsd, option_keys, options)
     elif name == "reduce_lr_on_plateau":
         settings.setdefault("lr_decay", options.get("factor", 0.1))
         settings.setdefault("lr_decay_patience", options.get("patience", 10))
         settings.setdefault("min_lr", options.get("min_lr", 0))
+
+
+def _options_in(flat: Config, option_keys: list[str]) -> dict[str, Any]:
+    options = {key.rpartition(".")[2]: flat[key] for key in option_keys}
+    text = options.pop(SCHEDULER_OPTIONS, None)
+    if not isinstance(text, str):
+        return options
+    parsed = yaml_io.parse(text, SCHEDULER_OPTIONS)[0]  # JSON, as on the command line
+    return parsed if isinstance(parsed, dict) else {}
 
 
 def _wsd_options(decay_steps: int, lr_decay: float) -> dict[str, Any]:
@@ -136,11 +145,11 @@ def _wsd_options(decay_steps: int, lr_decay: float) -> dict[str, Any]:
     return {"num_decay_steps": decay_steps, "decay_type": "linear", "min_lr_ratio": lr_decay}
 
 
-def _wsd_schedule(ours: Schedule, options: Mapping[str, Any]) -> Schedule:
+def _wsd_schedule(ours: Schedule, options: Config) -> Schedule:
     """Apply these `lr_scheduler_kwargs` to a wsd schedule that has our peak, warmup, length and `lr_decay`."""
     for key, default in (("decay_type", "cosine"), ("warmup_type", "linear")):
         if (kind := options.get(key, default)) != "linear":
-            raise InputError(f"lr_scheduler_kwargs: {WSD} has the {key} {kind} here, and tuner knows only linear.")
+            raise InputError(f"lr_scheduler_kwargs: {_WSD} has the {key} {kind} here, and tuner knows only linear.")
     decay_steps = _wsd_length(options, "num_decay_steps")
     if options.get("num_stable_steps") is not None:  # it overrides the length of the run
         hold = _wsd_length(options, "num_stable_steps")
@@ -155,46 +164,51 @@ def _wsd_schedule(ours: Schedule, options: Mapping[str, Any]) -> Schedule:
     return dataclasses.replace(ours, start_lr=start_lr, hold=hold, total=ours.warmup + hold + decay_steps)
 
 
-def _wsd_length(options: Mapping[str, Any], key: str) -> int:
+def _wsd_length(options: Config, key: str) -> int:
     value = options.get(key)
     if type(value) is not int or value < 0:
-        raise InputError(f"lr_scheduler_kwargs: {WSD} needs a whole number of updates as {key}, not {value!r}.")
+        raise InputError(f"lr_scheduler_kwargs: {_WSD} needs a whole number of updates as {key}, not {value!r}.")
     return value
 
 
-def rescaled_wsd_lengths(recipe: Recipe, ratio: float) -> dict[str, Any]:
+def _rescaled_wsd(option_keys: list[str], options: dict[str, Any], ratio: float) -> dict[str, Any]:
     """Scale the Trainer's wsd phases, which are numbers of updates. Our `decay_ratio` needs no scaling."""
-    options = recipe.scheduler_options or {}
-    scaled = {name: round(options[name] * ratio) for name in _WSD_LENGTHS if is_number(options.get(name))}
+    lengths = ("num_decay_steps", "num_stable_steps")
+    scaled = {name: round(options[name] * ratio) for name in lengths if is_number(options.get(name))}
     changes: dict[str, Any] = {}
-    for key in recipe.sources:
-        name = key.split(".")[-1]
+    for key in option_keys:
+        name = key.rpartition(".")[2]
         if name in scaled:
             changes[key] = scaled[name]
-        elif name == "lr_scheduler_kwargs" and scaled:  # JSON, as on the command line
+        elif name == SCHEDULER_OPTIONS and scaled:  # JSON, as on the command line
             changes[key] = json.dumps(options | scaled)
     return changes
 
 
-def why_ignored(name: str, keys: dict[str, Any]) -> str | None:
-    schedule = keys.get("lr_scheduler_type")
-    if name in ("warmup_steps", "warmup_ratio") and schedule in ("constant", "reduce_lr_on_plateau"):
+def _why_ignored(key: str, flat: Config) -> str | None:
+    name, settings = neighbours(key, flat)
+    schedule = settings.get("lr_scheduler_type")
+    if name in ("warmup_steps", "warmup_ratio") and schedule in SCHEDULES_WITHOUT_WARMUP:
         return f"the Trainer's `lr_scheduler_type: {schedule}` has no warmup. Use constant_with_warmup."
-    if name == "warmup_ratio" and _is_positive(keys.get("warmup_steps")):
-        return "warmup_steps is set too, and overrides it. Remove that."
-    if name == "num_train_epochs" and _is_positive(keys.get("max_steps")):
-        return "max_steps is set too, and overrides it. Remove that."
+    overriding = {"warmup_ratio": "warmup_steps", "num_train_epochs": "max_steps"}.get(name)
+    value = settings.get(overriding) if overriding else None
+    if isinstance(value, int | float) and value > 0:
+        return f"{overriding} is set too, and overrides it. Remove that."
     return None
-
-
-def _is_positive(value: Any) -> bool:
-    return isinstance(value, int | float) and value > 0
 
 
 # The export
 
 
-def translate(request: Request) -> Translation:
+def _pass_on(winner: Winner, recipe: Recipe) -> Changes:
+    values = winner.inside(recipe.section, winner.values_to_pass_on(recipe))
+    if winner.into is not None:  # what the search left to the Trainer's defaults, the file must not set otherwise
+        values.setdefault("lr_scheduler_type", "linear")
+    of_the_schedule = ("warmup_steps", "warmup_ratio", SCHEDULER_OPTIONS)
+    return Changes(values, removals=[key for key in of_the_schedule if key not in top_keys(values)])
+
+
+def _translate(request: Request) -> Translation:
     result = Translation()
     _carry_schedule(request, result)
     _carry_others(request, result)
@@ -214,17 +228,17 @@ def _carry_schedule(request: Request, result: Translation) -> None:
     result.schedule = {"learning_rate": schedule.peak, "lr_scheduler_type": kind, "warmup_steps": warmup}
     if warmup % 1:
         result.notes.append("A warmup_steps below 1 is a ratio in transformers 5. In version 4, call it warmup_ratio.")
+    result.removals = ["warmup_ratio"] if request.total else ["warmup_ratio", "max_steps"]
     if options:
-        result.schedule["lr_scheduler_kwargs"] = options
+        result.schedule[SCHEDULER_OPTIONS] = options
+    else:
+        result.removals.append(SCHEDULER_OPTIONS)
     if request.total:
         result.schedule["max_steps"] = request.total
     else:  # left to itself, the Trainer makes three passes
         result.schedule["num_train_epochs"] = request.passes(result.notes)
     if schedule.name == "plateau":
         _carry_plateau_metric(request, result)
-    result.removals = ["warmup_ratio"] if request.total else ["warmup_ratio", "max_steps"]
-    if not options:
-        result.removals.append("lr_scheduler_kwargs")
 
 
 def _carry_plateau_metric(request: Request, result: Translation) -> None:
@@ -243,8 +257,7 @@ def _carry_others(request: Request, result: Translation) -> None:
         settings = settings | request.batch_per_device(result)
     result.carry_precision(settings, {"bf16": "bf16", "fp16": "fp16"}, request.into)
     result.rename(settings, {"gradient_checkpointing": "gradient_checkpointing"})
-    names = {theirs: ours for theirs, ours in NAMES.items() if ours not in {*SCHEDULE_KEYS, "max_steps"}}
-    result.rename(settings, names)
+    result.rename(settings, outside_the_schedule(NAMES))
     others = result.others
     if "betas" in settings:
         others["betas"] = dict(zip(("adam_beta1", "adam_beta2"), settings["betas"], strict=True))
@@ -253,8 +266,7 @@ def _carry_others(request: Request, result: Translation) -> None:
     else:
         others["batch_type"] = {}
         if "batch_size" in others and "accumulate" in others:  # neither is right alone
-            both = others["batch_size"] | others["accumulate"]
-            others["batch_size"] = others["accumulate"] = both
+            others["batch_size"] = others["accumulate"] = others["batch_size"] | others["accumulate"]
     if settings.get("optimizer") == "adamw":
         others["optimizer"] = {}
 
@@ -269,23 +281,23 @@ def _check_loss(request: Request) -> None:
             "decoder_input_ids, export --into a file that has a label_smoothing_factor above 0."
         )
     if settings.get("normalize_loss", "tokens") != "tokens" and settings.get("grad_clip"):
-        raise refusal(TITLE, "clipping a loss that is not a mean over tokens", "`normalize_loss: tokens`")
+        raise refusal(_TITLE, "clipping a loss that is not a mean over tokens", "`normalize_loss: tokens`")
 
 
 def _scheduler(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:
     name = schedule.name
     decay = schedule.decay
     if name == "exponential":
-        raise refusal(TITLE, "exponential decay", "`schedule: cosine`, with the final share of the rate as lr_decay")
+        raise refusal(_TITLE, "exponential decay", "`schedule: cosine`, with the final share of the rate as lr_decay")
     if name == "wsd":
         return _wsd(schedule)
     if schedule.start_lr and schedule.warmup:
-        raise refusal(TITLE, "a warmup from start_lr", "the same schedule with `start_lr: 0`")
+        raise refusal(_TITLE, "a warmup from start_lr", "the same schedule with `start_lr: 0`")
     if name == "plateau":
         return _plateau(schedule, mode)
     if has_floor(schedule):
         raise refusal(
-            TITLE, f"a floor (min_lr) under a {name} schedule", "`schedule: linear` or `cosine` with lr_decay"
+            _TITLE, f"a floor (min_lr) under a {name} schedule", "`schedule: linear` or `cosine` with lr_decay"
         )
     if name in ("inverse_sqrt", "noam"):
         return "inverse_sqrt", {}
@@ -300,9 +312,9 @@ def _scheduler(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:
 
 def _plateau(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:
     if schedule.warmup:
-        raise refusal(TITLE, "plateau decay with a warmup", "plateau without warmup, or `schedule: linear`")
+        raise refusal(_TITLE, "plateau decay with a warmup", "plateau without warmup, or `schedule: linear`")
     if schedule.rule != "stalled":
-        raise refusal(TITLE, "the plateau rule `worse`", "`lr_decay_rule: stalled`")
+        raise refusal(_TITLE, "the plateau rule `worse`", "`lr_decay_rule: stalled`")
     if schedule.decay >= 1:
         return "constant", {}
     return "reduce_lr_on_plateau", {
@@ -317,15 +329,15 @@ def _plateau(schedule: Schedule, mode: str) -> tuple[str, dict[str, Any]]:
 
 def _wsd(schedule: Schedule) -> tuple[str, dict[str, Any]]:
     if has_floor(schedule):
-        raise refusal(TITLE, "a floor (min_lr) under a wsd schedule", "wsd with lr_decay")
+        raise refusal(_TITLE, "a floor (min_lr) under a wsd schedule", "wsd with lr_decay")
     end = schedule.peak * schedule.decay
     if schedule.warmup and not math.isclose(schedule.start_lr, end):  # its min_lr_ratio is both
         raise refusal(
-            TITLE,
+            _TITLE,
             "a wsd schedule that ends at another rate than its warmup starts",
             f"wsd with `start_lr: {end:.12g}`, or with lr_decay and start_lr both 0",
         )
-    return WSD, _wsd_options(schedule.decay_steps, schedule.decay)
+    return _WSD, _wsd_options(schedule.decay_steps, schedule.decay)
 
 
 # Its finished logs
@@ -335,12 +347,27 @@ def _step(value: float | None) -> int | None:
     return int(value) if value is not None and 0 <= value < 1e15 else None
 
 
+def _read_log(path: Path, text: str) -> Log:
+    try:
+        state = json.loads(text)
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be a {_STATE_FILE}.") from None
+    except json.JSONDecodeError as error:
+        is_at_the_end = len(text[error.pos :].strip().splitlines()) <= 1
+        if is_at_the_end and text.count("{") > text.count("}"):
+            raise InputError(
+                f"{path}:{error.lineno}: the file is truncated: it ends in mid-JSON. Copy it again."
+            ) from None
+        raise InputError(f"{path}:{error.lineno}: the file is not valid JSON: {error.msg}.") from None
+    return read_state(path, {"log_history": state} if isinstance(state, list) else state)
+
+
 def read_state(path: Path, state: dict[str, Any]) -> Log:
     history = state.get("log_history")
     facts = numbers_in(state)
     if not isinstance(history, list) or not all(isinstance(row, dict) for row in history):
-        raise InputError(f"{path} is JSON, but not a {STATE_FILE}: it has no log_history of entries.")
-    log = Log(path, "hf", planned_steps=_step(facts.get("max_steps")) or None, best_value=facts.get("best_metric"))
+        raise InputError(f"{path} is JSON, but not a {_STATE_FILE}: it has no log_history of entries.")
+    log = Log(path, planned_steps=_step(facts.get("max_steps")) or None, best_value=facts.get("best_metric"))
     _read_settings(log, state, facts)
     series_by_key = {"epoch": log.epochs, "learning_rate": log.rates, "grad_norm": log.norms, "loss": log.losses}
     is_over = False
@@ -391,11 +418,11 @@ def _number(path: Path, index: int, key: str, value: Any) -> float:
 # A space around a past run
 
 
-def starter_space(log: Log, found: Diagnosis) -> str:
+def space_around(log: Log, found: Diagnosis) -> str:
     command = "python train.py ${args} --output_dir ${trial_dir} --seed ${seed}"
     lines = [line("command", command, "your script, and the flags that stay the same")]
     metric = log.spellings.get(found.best.metric if found.best else "loss", "eval_loss")
-    return space_text(log, found, lines, metric, _starter_keys(log, found), CONFIRM)
+    return space_text(log, found, lines, metric, _starter_keys(log, found))
 
 
 def _starter_keys(log: Log, found: Diagnosis) -> list[str]:
@@ -429,13 +456,24 @@ def _starter_keys(log: Log, found: Diagnosis) -> list[str]:
         longest_warmup = min(longest_warmup, steps - decay_steps)
     elif schedule.lr_decay:
         more.append(f"  # FILL IN: lr_scheduler_kwargs. The run's lr_decay was {schedule.lr_decay}")
-    return [
-        "config:",
-        *(line(f"  {key}", *setting) for key, setting in settings.items()),
-        *more,
-        "",
-        "space:",
-        f"  learning_rate: {rate_range(settings['learning_rate'][0])}",
-        f"  warmup_steps: {{type: int, low: 1, high: {max(2, longest_warmup)}, log: true}}",
-        f"  max_grad_norm: {CLIP_RANGE}",
-    ]
+    return config_and_space(settings, longest_warmup, "max_grad_norm", more)
+
+
+# A script of the user's own, whose file holds `TrainingArguments`.
+_SCRIPT = Frontend(
+    is_users_script=True,
+    default_rate=lambda config, command: DEFAULT_RATE if _SIGNS.prove(config.keys()) else None,
+    unseen_dev_set=lambda config: "See that your script gives the Trainer an eval_dataset.",
+)
+ADAPTER = Trainer(
+    "the Hugging Face Trainer",
+    _match,
+    own_keys=lambda config: OwnKeys(may_be_added=False),
+    starter=_SCRIPT.starter,
+    frontend=_SCRIPT,
+    read_recipe=functools.partial(read_by_names, NAMES, _interpret),
+    lent_names=NAMES,
+    why_ignored=_why_ignored,
+    exporter=Exporter("hf", _translate, _pass_on, dump_json),
+    log_reader=LogReader(_STATE_FILE, is_json, _read_log, space_around),
+)

@@ -1,4 +1,4 @@
-"""This module knows the config files of TRL's command line, as in `trl sft --config sft.yaml`."""
+"""Adapt TRL: the config files of its command line, as in `trl sft --config sft.yaml`."""
 
 import contextlib
 import itertools
@@ -6,7 +6,9 @@ import json
 import re
 from pathlib import Path
 
-from tuner.trainers.frontend import Config, Frontend
+from tuner.trainers.adapters.base import Match, OwnKeys, Trainer, top_keys
+from tuner.trainers.frontend import Frontend
+from tuner.trainers.recipe import Config
 
 _KEYS_OF_METHOD = {
     "grpo": {"num_generations", "reward_funcs", "reward_model_name_or_path"},
@@ -21,12 +23,17 @@ _RATES = {"sft": 2e-5, "reward": 1e-4}  # its other trainers have 1e-6
 _LOSSES_OF_SFT = ("nll", "dft", "chunked_nll")
 _DATA_SUFFIXES = {".jsonl", ".json", ".csv", ".parquet", ".arrow", ".txt"}
 # The words by which `datasets` assigns a folder's files to a split.
-_WORDS_OF_SPLIT = {"test": "test|testing|eval|evaluation", "validation": "validation|valid|dev|val"}
+_WORDS_OF_SPLIT = {
+    "test": {"test", "testing", "eval", "evaluation"},
+    "validation": {"validation", "valid", "dev", "val"},
+}
 
 
-def _is_its_config(config: Config) -> bool:
-    has_data = "dataset_name" in config or "datasets" in config
-    return "model_name_or_path" in config and has_data and "do_train" not in config  # which transformers' scripts need
+def _match(flat: Config) -> Match:
+    keys = top_keys(flat)
+    has_model_and_data = "model_name_or_path" in keys and keys & {"dataset_name", "datasets"}
+    is_its_file = has_model_and_data and "do_train" not in keys  # which transformers' own scripts need
+    return Match.FILE if is_its_file else Match.NONE
 
 
 def _command(config: Config, path: Path) -> str | None:
@@ -36,27 +43,30 @@ def _command(config: Config, path: Path) -> str | None:
 
 def _method(config: Config, path: Path) -> str | None:
     """Tell the kind of training by the file's name or its folder's, else by its keys, else by its data's columns."""
-    words = (re.findall("[a-z]+", name.lower()) for name in (path.stem, path.parent.name))
-    named = next(filter(None, ({*_COMMANDS, *_OTHER_METHODS}.intersection(some) for some in words)), set())
+    named = _methods_in(path.stem) or _methods_in(path.parent.name)
     if len(named) == 1:
         return named.pop()
     if named & _OTHER_METHODS or "teacher_model_name_or_path" in config:
         return None
-    if by_keys := next((method for method, keys in _KEYS_OF_METHOD.items() if keys & config.keys()), None):
-        return by_keys
+    for method, keys in _KEYS_OF_METHOD.items():
+        if keys & config.keys():
+            return method
     if "rejected" in _columns(config):
         return "dpo"
-    return None if named or config.get("loss_type", "nll") not in _LOSSES_OF_SFT else "sft"
+    has_loss_of_sft = config.get("loss_type", "nll") in _LOSSES_OF_SFT
+    return "sft" if has_loss_of_sft and not named else None
+
+
+def _methods_in(name: str) -> set[str]:
+    return (_COMMANDS | _OTHER_METHODS).intersection(re.findall("[a-z]+", name.lower()))
 
 
 def _local_files(config: Config) -> list[Path]:
     folder = Path(str(config.get("dataset_name")))
+    if not folder.is_dir():
+        return []
     files = itertools.islice(folder.rglob("*"), 10_000)
-    return (
-        sorted(path.relative_to(folder) for path in files if _DATA_SUFFIXES & {*path.suffixes})
-        if folder.is_dir()
-        else []
-    )
+    return sorted(path.relative_to(folder) for path in files if _DATA_SUFFIXES & {*path.suffixes})
 
 
 def _columns(config: Config) -> list[str]:
@@ -66,24 +76,24 @@ def _columns(config: Config) -> list[str]:
     return []
 
 
-def _how_to_give_a_dev_set(config: Config) -> str | None:
+def _missing_dev_set(config: Config) -> str | None:
     if config.get("datasets"):
         return None if config.get("test_split_size") else "Add `test_split_size: 0.05`, which holds out that share."
     split = config.get("dataset_test_split", "test")
-    files = [str(path) for path in _local_files(config)]
-
-    def has(name: str) -> bool:
-        return any(re.search(rf"(?<![a-z])({_WORDS_OF_SPLIT[name]})(?![a-z])", file) for file in files)
-
-    takes_validation = "dataset_test_split" not in config and has("validation")  # which the hook sees to
-    if not files or split not in _WORDS_OF_SPLIT or has(split) or takes_validation:
+    files = _local_files(config)
+    if not files or split not in _WORDS_OF_SPLIT:
         return None
-    if other := next(filter(has, _WORDS_OF_SPLIT), None):
-        return f"Add `dataset_test_split: {other}`, which {config['dataset_name']} has."
+    words = set(re.findall("[a-z]+", " ".join(map(str, files))))
+    splits = [name for name, known in _WORDS_OF_SPLIT.items() if words & known]
+    takes_validation = "dataset_test_split" not in config and "validation" in splits  # which the hook sees to
+    if split in splits or takes_validation:
+        return None
+    if splits:
+        return f"Add `dataset_test_split: {splits[0]}`, which {config['dataset_name']} has."
     return f"Move a few hundred rows out of the training data, into {config['dataset_name']}/{split}.jsonl."
 
 
-def unseen_dev_set(config: Config) -> str | None:
+def _unseen_dev_set(config: Config) -> str | None:
     """Say which split is the dev set, if the dataset's files are not here to show that it has one."""
     if config.get("datasets") or _local_files(config):
         return None
@@ -91,17 +101,19 @@ def unseen_dev_set(config: Config) -> str | None:
     return f"They use the split {split} of {config['dataset_name']}. For another, set dataset_test_split."
 
 
-def default_rate(command: str) -> float:
+def _default_rate(config: Config, command: str) -> float:
     return next((rate for method, rate in _RATES.items() if method in command.split()), 1e-6)
 
 
-FRONTEND = Frontend(
-    "TRL",
-    _is_its_config,
-    _command,
-    _how_to_give_a_dev_set,
+_FRONTEND = Frontend(
+    defaults={"lora_r": 16, "lora_alpha": 32, "lora_dropout": 0.05},
+    default_rate=_default_rate,
+    missing_dev_set=_missing_dev_set,
+    unseen_dev_set=_unseen_dev_set,
     lora_keys={"rank": "lora_r", "alpha": "lora_alpha", "dropout": "lora_dropout", "modules": "lora_target_modules"},
     lora_switch={"use_peft": True},
     all_linear={"lora_target_modules": "all-linear"},
-    defaults={"lora_r": 16, "lora_alpha": 32, "lora_dropout": 0.05},
+)
+ADAPTER = Trainer(
+    "TRL", _match, own_keys=lambda config: OwnKeys(), command=_command, starter=_FRONTEND.starter, frontend=_FRONTEND
 )

@@ -1,11 +1,14 @@
-"""This module knows DeepSpeed: the keys of its config, and the export to them."""
+"""Adapt DeepSpeed: the keys of its config, and the export to them."""
 
 import math
 import re
-from collections.abc import Mapping
 from typing import Any
 
-from tuner.trainers.translation import Request, Translation, has_floor, refusal
+from tuner.space import dotted
+from tuner.space.deepspeed_auto import FILLED_BY_THE_TRAINER, why_not_auto
+from tuner.trainers.adapters.base import Exporter, Match, Trainer
+from tuner.trainers.recipe import Config, Names, Recipe
+from tuner.trainers.translation import Changes, Request, Translation, Winner, dump_json, has_floor, refusal
 from tuner.training.schedule import Schedule
 
 _SIGN = re.compile(r"(.*\.)?((optimizer|scheduler)\.params\.\w+|zero_optimization\.\w+|train_micro_batch_size_per_gpu)")
@@ -28,14 +31,18 @@ _NAMES = {
     "train_micro_batch_size_per_gpu": "batch_size",
 }
 _RATE_KEYS = {"WarmupLR": "warmup_max_lr", "WarmupDecayLR": "warmup_max_lr", "OneCycle": "cycle_max_lr"}
-TITLE = "DeepSpeed"
+_TITLE = "DeepSpeed"
 _OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam"}
 
 
 # Its keys
 
 
-def section_of(flat: Mapping[str, Any]) -> str | None:
+def _match(flat: Config) -> Match:
+    return Match.NONE if _section_of(flat) is None else Match.KEYS
+
+
+def _section_of(flat: Config) -> str | None:
     """Return the dotted prefix of DeepSpeed's keys, or None if there are none or the Trainer fills them in."""
     for key in flat:
         if match := _SIGN.fullmatch(key):
@@ -47,25 +54,23 @@ def section_of(flat: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _has_its_types(flat: Mapping[str, Any], section: str) -> bool:
-    """Say whether the section has one of DeepSpeed's scheduler types, or an optimizer type and no scheduler."""
+def _has_its_types(flat: Config, section: str) -> bool:
+    """Check whether the section has one of DeepSpeed's scheduler types, or an optimizer type and no scheduler."""
     if f"{section}scheduler.type" in flat:
         return flat[f"{section}scheduler.type"] in (*_SCHEDULERS, "OneCycle", "LRRangeTest")
     return f"{section}optimizer.type" in flat
 
 
-def _has_a_rate(flat: Mapping[str, Any], section: str) -> bool:
+def _has_a_rate(flat: Config, section: str) -> bool:
     rates = [flat.get(section + name) for name, ours in _NAMES.items() if ours == "learning_rate"]
     return any(isinstance(rate, int | float) for rate in rates)
 
 
-def read(flat: Mapping[str, Any], section: str) -> tuple[dict[str, Any], dict[str, str]]:
-    """Return the settings under our names, and our name for each key that was understood."""
-    own = {
-        key.removeprefix(section): value for key, value in flat.items() if key.startswith(section) and value != "auto"
-    }
-    sources = {section + key: ours for key, ours in _NAMES.items() if key in own}
-    settings = {ours: own[key] for key, ours in _NAMES.items() if key in own}
+def _read_recipe(flat: Config, lent: Names) -> Recipe:
+    section = _section_of(flat) or ""
+    own = {key: flat[section + key] for key in _NAMES if flat.get(section + key, "auto") != "auto"}
+    sources = {section + key: _NAMES[key] for key in own}
+    settings = {_NAMES[key]: value for key, value in own.items()}
     kind = own.get("scheduler.type")
     peak = settings["learning_rate"]
     if kind == "WarmupDecayLR":
@@ -76,22 +81,28 @@ def read(flat: Mapping[str, Any], section: str) -> tuple[dict[str, Any], dict[st
         settings["start_lr"] = peak * own.get("scheduler.params.warmup_min_ratio", 0)
         settings.setdefault("lr_decay", 1e-4)
     settings["schedule"] = _SCHEDULERS.get(kind, kind) if kind else "constant"
+    recipe = Recipe(settings, sources)
     if kind in _SCHEDULERS:
         settings.setdefault("warmup_steps", 1000)
-    return settings, sources
+        if own.get("scheduler.params.warmup_type") != "linear":
+            recipe.why_inexpressible = (
+                "This DeepSpeed config warms up along a logarithm, which no other trainer does. "
+                "Use --to deepspeed, or search again with scheduler.params.warmup_type: linear."
+            )
+    return recipe
 
 
-def has_log_warmup(flat: Mapping[str, Any], section: str) -> bool:
-    is_warming = flat.get(f"{section}scheduler.type") in _SCHEDULERS
-    return is_warming and flat.get(f"{section}scheduler.params.warmup_type", "log") != "linear"
+def _warning(key: str, config: Config) -> str | None:
+    is_filled_in = key in FILLED_BY_THE_TRAINER and dotted.get(config, key) == "auto"
+    return f"{key} {why_not_auto(key)}" if is_filled_in else None
 
 
-def why_ignored(key: str, flat: dict[str, Any]) -> str | None:
+def _why_ignored(key: str, flat: Config) -> str | None:
     section, found, _ = key.partition("optimizer.params.lr")
     kind = flat.get(f"{section}scheduler.type")
     rate = f"{section}scheduler.params.{_RATE_KEYS.get(str(kind))}"
-    # WarmupLR alone falls back on the optimizer's rate.
-    if found and kind in _RATE_KEYS and (rate in flat or kind != "WarmupLR"):
+    takes_optimizers_rate = kind == "WarmupLR" and rate not in flat
+    if found and kind in _RATE_KEYS and not takes_optimizers_rate:
         return f"DeepSpeed's {kind} sets the rate itself. Search {rate}."
     return None
 
@@ -99,7 +110,20 @@ def why_ignored(key: str, flat: dict[str, Any]) -> str | None:
 # The export
 
 
-def translate(request: Request) -> Translation:
+def _pass_on(winner: Winner, recipe: Recipe) -> Changes:
+    flat = dotted.flatten(winner.config)
+    section = _section_of(flat) or ""
+    of_the_schedule = (f"{section}scheduler.", f"{section}optimizer.params.lr")
+    prefixes = section if winner.into is None else of_the_schedule
+    keys = [key for key in flat if key.startswith(prefixes) and key not in ("max_epochs", "seed")]
+    values = winner.inside(section, {key: dotted.get(winner.config, key) for key in [*keys, *sorted(winner.tuned)]})
+    if not winner.into or "scheduler.type" not in values:
+        return Changes(values)
+    # Another scheduler's keys would be refused, and what the search left to a default must stay so.
+    return Changes(values, removals=[key for key in winner.into if key.startswith("scheduler.") and key not in values])
+
+
+def _translate(request: Request) -> Translation:
     schedule = request.schedule()
     settings = request.recipe.settings
     result = Translation()
@@ -151,11 +175,11 @@ def _scheduler(schedule: Schedule) -> tuple[str, dict[str, Any]]:
     name = schedule.name
     peak = schedule.peak
     if name == "wsd":
-        raise refusal(TITLE, "the wsd schedule", "`schedule: linear`")
+        raise refusal(_TITLE, "the wsd schedule", "`schedule: linear`")
     if name not in ("constant", "linear", "cosine"):
-        raise refusal(TITLE, f"the {name} schedule", "`schedule: cosine` with lr_decay")
+        raise refusal(_TITLE, f"the {name} schedule", "`schedule: cosine` with lr_decay")
     if has_floor(schedule):
-        raise refusal(TITLE, f"a floor (min_lr) under a {name} schedule", "`schedule: cosine` with lr_decay")
+        raise refusal(_TITLE, f"a floor (min_lr) under a {name} schedule", "`schedule: cosine` with lr_decay")
     start = schedule.start_lr if schedule.warmup else peak
     if name == "constant" or schedule.decay == 1:
         return "WarmupLR", {"warmup_min_lr": start, "warmup_max_lr": peak}
@@ -164,5 +188,15 @@ def _scheduler(schedule: Schedule) -> tuple[str, dict[str, Any]]:
         return "WarmupCosineLR", {"total_num_steps": schedule.total} | ratios
     end = peak * schedule.decay
     if schedule.warmup and not math.isclose(start, end):  # one key of WarmupDecayLR is both
-        raise refusal(TITLE, "a linear decay that ends at another rate than its warmup starts", "`schedule: cosine`")
+        raise refusal(_TITLE, "a linear decay that ends at another rate than its warmup starts", "`schedule: cosine`")
     return "WarmupDecayLR", {"total_num_steps": schedule.total, "warmup_min_lr": end, "warmup_max_lr": peak}
+
+
+ADAPTER = Trainer(
+    _TITLE,
+    _match,
+    read_recipe=_read_recipe,
+    why_ignored=_why_ignored,
+    warning=_warning,
+    exporter=Exporter("deepspeed", _translate, _pass_on, dump_json),
+)
