@@ -285,9 +285,8 @@ def inspect(
     ] = None,
 ) -> None:
     """Say what happened in a past run."""
-    from tuner.trainers.inspect.diagnose import diagnose
+    from tuner.trainers.inspect.diagnose import diagnose, narrate
     from tuner.trainers.inspect.logs import read_log, space_around
-    from tuner.trainers.inspect.narrate import narrate
 
     if task and not space:
         raise InputError("--task says what kind of space file to write. Add --space FILE.")

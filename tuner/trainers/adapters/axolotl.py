@@ -40,8 +40,7 @@ def _interpret(recipe: Recipe, flat: Config) -> None:
     """Turn the recipe's settings, which have our names, into what Axolotl makes of their values."""
     recipe.read_warmup_share()
     settings = recipe.settings
-    has_defaults = _SIGNS.prove(key_names(flat))
-    if has_defaults:
+    if _SIGNS.prove(key_names(flat)):
         settings.setdefault("schedule", "cosine")
         longest = None
         if "warmup_steps" in settings:
@@ -50,7 +49,7 @@ def _interpret(recipe: Recipe, flat: Config) -> None:
             settings["warmup_ratio"] = _DEFAULT_WARMUP
             longest = _LONGEST_DEFAULT_WARMUP
         recipe.reshape = functools.partial(_with_its_warmup, settings=settings, longest=longest)
-    huggingface.interpret_schedule(recipe, flat, has_defaults)
+    huggingface.interpret(recipe, flat, _SIGNS)
 
 
 def _with_its_warmup(ours: Schedule, settings: Config, longest: int | None) -> Schedule:

@@ -134,13 +134,12 @@ def _translate(request: Request) -> Translation:
         key for key in request.into if key.startswith("scheduler.params.") and key not in result.schedule
     ]
     result.notes.append("DeepSpeed's warmup and linear decay run one update behind ours, and warm up for at least 2.")
-    if not request.is_by_tokens:
-        settings = settings | request.batch_per_device(result)
-    result.rename(settings, {"gradient_clipping": "grad_clip", "gradient_accumulation_steps": "accumulate"})
+    sizes = {} if request.is_by_tokens else request.batch_per_device(result)
+    result.rename(settings | sizes, {"gradient_clipping": "grad_clip", "gradient_accumulation_steps": "accumulate"})
     result.carry_precision(settings, {"bf16": "bf16.enabled", "fp16": "fp16.enabled"}, request.into)
     _carry_optimizer(request, schedule.peak, result)
     if not request.is_by_tokens:
-        _carry_batch(request, settings, result)
+        _carry_batch(request, sizes, result)
     return result
 
 
@@ -160,7 +159,7 @@ def _carry_optimizer(request: Request, peak: float, result: Translation) -> None
 
 def _carry_batch(request: Request, per_device: dict[str, Any], result: Translation) -> None:
     result.others["batch_type"] = {}
-    if not request.total_batch():
+    if not per_device:
         return
     sizes = {
         "train_micro_batch_size_per_gpu": per_device["batch_size"],

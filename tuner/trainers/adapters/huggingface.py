@@ -91,22 +91,18 @@ def _match(flat: Config) -> Match:
     return match
 
 
-def _interpret(recipe: Recipe, flat: Config) -> None:
-    recipe.read_warmup_share()
-    interpret_schedule(recipe, flat, has_defaults=_SIGNS.prove(key_names(flat)))
-
-
-def interpret_schedule(recipe: Recipe, flat: Config, has_defaults: bool) -> None:
+def interpret(recipe: Recipe, flat: Config, signs: Signs = _SIGNS) -> None:
     """Turn the recipe's settings, which have our names, into what the Trainer makes of their values.
 
-    With `has_defaults`, the whole config is the Trainer's, so its defaults fill the gaps.
+    The Trainer's defaults fill the gaps only if the config has enough of these `signs`.
     """
+    recipe.read_warmup_share()
     settings = recipe.settings
     option_keys = [key for key, value in flat.items() if SCHEDULER_OPTIONS in key and value not in (None, "", {})]
     recipe.sources |= dict.fromkeys(option_keys, "lr_decay")
     options = _options_in(flat, option_keys)
     peak = settings.get("learning_rate", DEFAULT_RATE)
-    if has_defaults:
+    if signs.prove(key_names(flat)):
         settings["learning_rate"] = peak
         recipe.default_clip = 1.0
     name = settings.get("schedule", "linear")
@@ -209,13 +205,6 @@ def _pass_on(winner: Winner, recipe: Recipe) -> Changes:
 
 
 def _translate(request: Request) -> Translation:
-    result = Translation()
-    _carry_schedule(request, result)
-    _carry_others(request, result)
-    return result
-
-
-def _carry_schedule(request: Request, result: Translation) -> None:
     config = request.recipe.schedule_config()
     is_wsd = config.schedule == "wsd"
     # The Trainer works out its own length, so an unknown one is left to it. But it takes wsd's decay in updates.
@@ -225,7 +214,7 @@ def _carry_schedule(request: Request, result: Translation) -> None:
         kind, options = _wsd(schedule)  # the config's own num_stable_steps ends the decay at another update
         options["num_stable_steps"] = schedule.hold
     warmup = config.warmup_ratio if config.warmup_ratio and not request.total else schedule.warmup
-    result.schedule = {"learning_rate": schedule.peak, "lr_scheduler_type": kind, "warmup_steps": warmup}
+    result = Translation({"learning_rate": schedule.peak, "lr_scheduler_type": kind, "warmup_steps": warmup})
     if warmup % 1:
         result.notes.append("A warmup_steps below 1 is a ratio in transformers 5. In version 4, call it warmup_ratio.")
     result.removals = ["warmup_ratio"] if request.total else ["warmup_ratio", "max_steps"]
@@ -239,6 +228,8 @@ def _carry_schedule(request: Request, result: Translation) -> None:
         result.schedule["num_train_epochs"] = request.passes(result.notes)
     if schedule.name == "plateau":
         _carry_plateau_metric(request, result)
+    _carry_others(request, result)
+    return result
 
 
 def _carry_plateau_metric(request: Request, result: Translation) -> None:
@@ -256,8 +247,7 @@ def _carry_others(request: Request, result: Translation) -> None:
     if not request.is_by_tokens:
         settings = settings | request.batch_per_device(result)
     result.carry_precision(settings, {"bf16": "bf16", "fp16": "fp16"}, request.into)
-    result.rename(settings, {"gradient_checkpointing": "gradient_checkpointing"})
-    result.rename(settings, outside_the_schedule(NAMES))
+    result.rename(settings, {"gradient_checkpointing": "gradient_checkpointing", **outside_the_schedule(NAMES)})
     others = result.others
     if "betas" in settings:
         others["betas"] = dict(zip(("adam_beta1", "adam_beta2"), settings["betas"], strict=True))
@@ -354,11 +344,9 @@ def _read_log(path: Path, text: str) -> Log:
         raise InputError(f"{path} is nested too deeply to be a {_STATE_FILE}.") from None
     except json.JSONDecodeError as error:
         is_at_the_end = len(text[error.pos :].strip().splitlines()) <= 1
-        if is_at_the_end and text.count("{") > text.count("}"):
-            raise InputError(
-                f"{path}:{error.lineno}: the file is truncated: it ends in mid-JSON. Copy it again."
-            ) from None
-        raise InputError(f"{path}:{error.lineno}: the file is not valid JSON: {error.msg}.") from None
+        is_cut = is_at_the_end and text.count("{") > text.count("}")
+        fault = "is truncated: it ends in mid-JSON. Copy it again" if is_cut else f"is not valid JSON: {error.msg}"
+        raise InputError(f"{path}:{error.lineno}: the file {fault}.") from None
     return read_state(path, {"log_history": state} if isinstance(state, list) else state)
 
 
@@ -471,7 +459,7 @@ ADAPTER = Trainer(
     own_keys=lambda config: OwnKeys(may_be_added=False),
     starter=_SCRIPT.starter,
     frontend=_SCRIPT,
-    read_recipe=functools.partial(read_by_names, NAMES, _interpret),
+    read_recipe=functools.partial(read_by_names, NAMES, interpret),
     lent_names=NAMES,
     why_ignored=_why_ignored,
     exporter=Exporter("hf", _translate, _pass_on, dump_json),

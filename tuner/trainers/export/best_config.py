@@ -58,18 +58,12 @@ class _Route:
         has_its_names_already = self.source and self.source.names and self.is_same_frontend
         return None if target is registry.BASE_TRAINER and has_its_names_already else target
 
-    def fit_to_frontend(self, changes: Changes, config: Config) -> None:
-        """Put the Trainer's arguments into the terms of the file's front end, and add the winner's LoRA."""
-        if self.destination is None:
-            return
-        frontends.rename(changes, self.destination)
-        if self.is_same_frontend or not self.destination.lora_keys:
-            return
-        if self.spec.task:
-            changes.values |= frontends.lora_values(self.destination, self.file, frontends.lora_of_task(config))
-        elif self.source and self.source.lora_keys:
-            lora = frontends.lora_of_frontend(self.source, config)
-            changes.values |= frontends.lora_values(self.destination, self.file, lora)
+    @property
+    def carries_lora(self) -> bool:
+        """Whether the winner's LoRA must be put into the file's own keys."""
+        if self.is_same_frontend or not self.destination or not self.destination.lora_keys:
+            return False
+        return bool(self.spec.task or (self.source and self.source.lora_keys))
 
     def can_end_with_the_best(self, winner: Winner) -> bool:
         """Check whether the export is a run of the search's own front end, which can keep its best model."""
@@ -98,7 +92,10 @@ def export(
     Without `to`, a file of another trainer than the search's gets that trainer's terms, and all else YAML.
     """
     if into and to in _AS_WORDS:
-        raise InputError(f"--into takes a YAML or JSON file, so it does not go with --to {to}. Leave --to out.")
+        raise InputError(
+            f"--into takes a YAML or JSON file, so it does not go with --to {to}. "
+            f"Use one of yaml, {', '.join(sorted(registry.targets()))}."
+        )
     spec = run.spec
     best = _chosen(run, trial)
     winner = _winner(run, best, has_own_file=into is not None)
@@ -189,8 +186,10 @@ def _changes(
     else:
         has_lora = bool(route.destination and route.destination.lora_keys)
         changes = translate(winner, target.exporter, route.spec, best, steps=steps, devices=devices, has_lora=has_lora)
-    if target is registry.BASE_TRAINER:
-        route.fit_to_frontend(changes, config)
+    if route.destination and target is registry.BASE_TRAINER:
+        frontends.rename(changes, route.destination)
+        if route.carries_lora:
+            changes.values |= frontends.lora_values(route.source, config, route.destination, route.file)
     return changes
 
 

@@ -43,8 +43,9 @@ def from_another(source: Frontend, config: Config, into: Config, values: Config)
 # LoRA
 
 
-def lora_values(frontend: Frontend, into: Config, lora: Config | None) -> dict[str, Any]:
+def lora_values(source: Frontend | None, config: Config, frontend: Frontend, into: Config) -> dict[str, Any]:
     """Return the keys that give the file the winner's LoRA. A rate does not carry over between LoRA and full tuning."""
+    lora = _lora_of(source, config)
     if lora is None and frontend.uses_lora(into):
         raise InputError("The search tuned all the weights, and this file uses LoRA, whose best rate is far higher.")
     if lora is None:
@@ -59,15 +60,11 @@ def lora_values(frontend: Frontend, into: Config, lora: Config | None) -> dict[s
     return values
 
 
-def lora_of_task(config: Config) -> Config | None:
-    given = config.get("lora")
-    if given in (None, False):
-        return None
-    return validate(Lora, {} if given is True else given).model_dump()
-
-
-def lora_of_frontend(source: Frontend, config: Config) -> Config | None:
-    """Return the LoRA settings of a front end's config under our names."""
+def _lora_of(source: Frontend | None, config: Config) -> Config | None:
+    """Return the LoRA settings under our names. Without a `source`, the config is a built-in task's."""
+    if source is None:
+        own = config.get("lora")
+        return None if own in (None, False) else validate(Lora, {} if own is True else own).model_dump()
     if not source.uses_lora(config):
         return None
     known = {**source.defaults, **{key: value for key, value in config.items() if value is not None}}
