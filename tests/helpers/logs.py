@@ -6,9 +6,9 @@ import re
 from tests.helpers.searches import space_of
 from tests.helpers.training import schedule
 from tuner.curves import lookup
+from tuner.rates import rate_in
 from tuner.reports.logs.epochs import KnownFormat
 from tuner.reports.logs.parser import LogParser
-from tuner.rates import rate_in
 from tuner.space.load import load_space
 
 

@@ -14,8 +14,8 @@ from tests.helpers.searches import ROOT, python_path, space_of
 from tuner import session
 from tuner.checkpoints.store import Store
 from tuner.curves import lookup
-from tuner.reports.logs.epochs import KnownFormat
 from tuner.record.events import TrialId
+from tuner.reports.logs.epochs import KnownFormat
 from tuner.runtime.command.invocation import prepare
 from tuner.runtime.command.program import run_program
 from tuner.runtime.job import Job

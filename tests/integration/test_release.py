@@ -18,8 +18,8 @@ import tuner.torch
 from tests.helpers.folders import contents_of
 from tests.helpers.searches import ROOT, run_tuner, summary_of
 from tuner import result
-from tuner.record.folder import RunFolder
 from tuner.outcome.summary import summarize
+from tuner.record.folder import RunFolder
 from tuner.space import yaml_io
 from tuner.space.load import load_space
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.helpers.folders import begin
 from tests.helpers.searches import feed
-from tuner.record.folder import RunFolder
 from tuner.outcome.summary import summarize
+from tuner.record.folder import RunFolder
 from tuner.search.search import MOST_PAUSED
 
 

@@ -12,8 +12,8 @@ import tuner
 from tests.helpers.searches import space_of, summary_of
 from tuner.checkpoints.retention import Retention
 from tuner.errors import InputError
-from tuner.record.folder import RunFolder
 from tuner.outcome.summary import summarize
+from tuner.record.folder import RunFolder
 from tuner.search.search import Search
 from tuner.space.load import load_space
 from tuner.trainers.export.best_config import export

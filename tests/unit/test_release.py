@@ -22,9 +22,9 @@ from tests.helpers.training import trainer_of, validations
 from tuner.checkpoints.ownership import own_store
 from tuner.checkpoints.retention import Retention
 from tuner.errors import InputError
+from tuner.outcome.summary import summarize
 from tuner.record.folder import RunFolder
 from tuner.runtime.driver.format_2 import check_data_is_read_alike
-from tuner.outcome.summary import summarize
 from tuner.space import yaml_io
 from tuner.space.load import load_space
 from tuner.space.schema import schema

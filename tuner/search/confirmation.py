@@ -70,10 +70,9 @@ class Confirmer:
 
     @property
     def is_seed_ignored(self) -> bool:
-        """Whether every run has only repeated an earlier one. One config alone may score the same on any seed."""
-        finished = [run for run in self._record.confirmations if run.is_finished]
-        seeds = {run.seed for run in finished}
-        return len(finished) > len(seeds) >= LEAST_RUNS and seeds == self._repeated
+        """Whether every run has only repeated an earlier one."""
+        seeds = {run.seed for run in self._record.confirmations if run.is_finished}
+        return len(seeds) >= LEAST_RUNS and seeds == self._repeated
 
     def seeds_of(self, number: int | None) -> int:
         """Count the fresh seeds that a config has had, or else that any has."""
@@ -159,7 +158,7 @@ class Confirmer:
     def due(self) -> list[TrialId]:
         """Return the runs to start now. Only some of them would show nothing."""
         confirm, settings = self._spec.confirm, self.settings
-        if not (confirm and settings) or self.is_seed_ignored or self._record.is_void:
+        if not (confirm and settings) or self._record.is_void:
             return []
         if any(run.voids_the_search for run in self._record.confirmations):
             return []
@@ -187,7 +186,7 @@ class Confirmer:
 
     def _more_runs(self, challengers: list[Trial], settings: Confirming) -> list[TrialId]:
         """Return the next runs for the best challenger whose verdict is open. Those that are behind come last."""
-        if self._baseline is None:
+        if self._baseline is None or self.is_seed_ignored:
             return []
         found = self._comparisons
         stated = self._stated()

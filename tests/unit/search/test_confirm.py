@@ -6,9 +6,9 @@ import pytest
 import tuner
 from tests.helpers.folders import begin
 from tests.helpers.searches import drive, feed, write_project
+from tuner.outcome.summary import summarize
 from tuner.record.events import Ended, Reported, Started, TrialId
 from tuner.record.folder import RunFolder
-from tuner.outcome.summary import summarize
 from tuner.search.search import Search
 from tuner.space.document import parse_overrides
 from tuner.space.load import load_space

@@ -8,10 +8,10 @@ import pytest
 from tests.helpers.folders import begin
 from tests.helpers.searches import feed, search_of
 from tuner.masking import Masker
+from tuner.outcome.summary import summarize
 from tuner.record.events import TrialId
 from tuner.runtime.protocol import Assignment
 from tuner.runtime.worker.attempt import Attempt
-from tuner.outcome.summary import summarize
 from tuner.search.pruners.base import Action
 from tuner.search.search import MOST_PAUSED
 from tuner.views.crashes import crash_patterns

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.helpers.folders import Driver
 from tests.helpers.searches import search_of, space_of
-from tuner.record.record import Record
 from tuner.outcome.summary import summarize
+from tuner.record.record import Record
 from tuner.search.pruners.base import Action
 from tuner.search.search import Search
 from tuner.space.load import load_space

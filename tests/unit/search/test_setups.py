@@ -3,10 +3,10 @@
 import pytest
 
 from tests.helpers.searches import feed, search_of, space_of
+from tuner.outcome.summary import summarize
 from tuner.record.folder import RunFolder
 from tuner.record.setup import DataFingerprint, Setup
 from tuner.search.budget import Ledger
-from tuner.outcome.summary import summarize
 from tuner.search.search import Search
 from tuner.space.load import load_space
 

@@ -5,10 +5,10 @@ import pytest
 from tests.helpers.folders import Driver
 from tests.helpers.searches import space_of
 from tuner.errors import InputError
-from tuner.record.events import Averaged, Scored
-from tuner.result import Score, Scores
 from tuner.outcome.final_steps import to_average, to_score
 from tuner.outcome.summary import summarize
+from tuner.record.events import Averaged, Scored
+from tuner.result import Score, Scores
 from tuner.space import yaml_io
 from tuner.space.load import load_space
 from tuner.views.outputs import Outputs

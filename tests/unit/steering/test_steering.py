@@ -13,8 +13,8 @@ from tests.helpers.reports import page_of
 from tests.helpers.searches import X, drive, feed, write_project
 from tuner.errors import InputError
 from tuner.lock import locked
-from tuner.record.folder import RunFolder
 from tuner.outcome.summary import summarize
+from tuner.record.folder import RunFolder
 from tuner.search.samplers.observations import observe
 from tuner.search.time_left import seconds_left
 from tuner.space.load import load_space

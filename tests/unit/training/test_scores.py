@@ -5,10 +5,10 @@ import pytest
 
 from tests.helpers.folders import begin
 from tests.helpers.searches import feed
+from tuner.outcome.summary import summarize
 from tuner.record.events import Scored
 from tuner.record.folder import RunFolder
 from tuner.result import DevNoise, Score, Scores
-from tuner.outcome.summary import summarize
 from tuner.training import bootstrap, scoring
 from tuner.views.answer import Answer
 from tuner.views.status import Status
