@@ -18,7 +18,6 @@ from tuner.search.forecast.rungs import Rungs
 from tuner.space.spec import Spec
 
 _DEGREES_OF_FREEDOM = 4  # of Student's t: curves surprise more often than a normal distribution allows
-_RECENT = 10  # trials that stand for the next new one
 
 
 class Forecast(NamedTuple):
@@ -29,7 +28,7 @@ class Forecast(NamedTuple):
     chance: float
     """The chance of ending ahead of its rivals."""
     usual_chance: float
-    """A new trial's chance: the mean over the latest rivals, as they stood at the same level."""
+    """A new trial's chance: the mean over its rivals, as they stood at the same level."""
     rivals: int
     is_leading: bool
     """Whether no rival has reached a better value yet."""
@@ -75,7 +74,7 @@ class Forecaster:
         chances = special.stdtr(_DEGREES_OF_FREEDOM, (to_beat - means) / np.hypot(deviations, its_deviation))
         of_rivals = chances[is_rival[rows]]
         # Even a blind draw would be the best one time in n + 1. So a row of hopeless trials does not lower the bar.
-        usual_chance = max(of_rivals[-_RECENT:].mean(), 0.5 / (len(of_rivals) + 1))
+        usual_chance = max(of_rivals.mean(), 0.5 / (len(of_rivals) + 1))
         own = np.searchsorted(rows, row)
         cost, one_above, target = ends.scale.back(np.array([means[own], means[own] + deviations[own], to_beat]))
         return Forecast(

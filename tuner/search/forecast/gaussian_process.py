@@ -1,4 +1,4 @@
-"""This small Gaussian process takes a noise level for each observation, which Optuna's own does not."""
+"""A small Gaussian process that takes a noise level for each observation, which Optuna's own does not."""
 
 from typing import NamedTuple, Self
 
@@ -8,22 +8,15 @@ from scipy import linalg, optimize, special
 
 from tuner.search.forecast.encoding import Array
 
-
-class _LogNormal(NamedTuple):
-    median: float
-    log_deviation: float
-
-
-_LENGTH_PRIOR = _LogNormal(0.3, 0.75)  # its median grows with √dimensions
-_SIGNAL_PRIOR = _LogNormal(1.0, 0.75)
-_NOISE_PRIOR = _LogNormal(0.05, 1.0)
-_MEAN_VARIANCE = 1  # added to every covariance, it lets the model find its own mean
-_PENDING_NOISE = 1e-4
+# The median of each hyperparameter's prior, and the deviation of its log.
+LENGTH_PRIOR = (0.3, 0.75)  # its median grows with √dimensions
+_SIGNAL_PRIOR = (1.0, 0.75)
+_NOISE_PRIOR = (0.05, 1.0)
 
 
 class Hyperparameters(NamedTuple):
     weights: Array
-    """The weight of each axis is one over its length scale squared."""
+    """For each axis, one over its length scale squared."""
     signal: float
     noise: float
 
@@ -35,7 +28,7 @@ class Hyperparameters(NamedTuple):
 
 
 class GaussianProcess:
-    """It fits a Matérn 5/2 kernel to targets of unit variance. On an unordered axis, points are equal or one apart."""
+    """Fit a Matérn 5/2 kernel to targets of unit variance. On an unordered axis, points are equal or one apart."""
 
     def __init__(
         self,
@@ -43,40 +36,35 @@ class GaussianProcess:
         targets: Array,
         variances: Array,
         is_ordered: NDArray[np.bool_],
-        length_factors: Array | None = None,
+        length_factors: Array | float = 1,
     ) -> None:
-        """Fit the model. Each target has its own `variances`, on top of the noise that is fitted."""
+        """Fit the model. Each target has its own `variances`, on top of the noise that is fitted.
+
+        `length_factors` are below 1 for the parameters that are expected to matter more.
+        """
         self.points = points
         self._targets = targets
         self._variances = variances
         self._is_ordered = is_ordered
         dimensions = points.shape[1]
         self._own_gaps = self._squared_gaps(points).reshape(dimensions, -1)
-        length_prior = _LogNormal(_LENGTH_PRIOR.median * np.sqrt(dimensions), _LENGTH_PRIOR.log_deviation)
-        priors = [*[length_prior] * dimensions, _SIGNAL_PRIOR, _NOISE_PRIOR]
-        self._prior_mean = np.log([prior.median for prior in priors])
-        if length_factors is not None:  # some parameters are expected to matter more than others
-            self._prior_mean[:dimensions] += np.log(length_factors)
-        self._prior_deviation = np.array([prior.log_deviation for prior in priors])
-        self._fit()
-
-    def _fit(self) -> None:
-        """Fit the hyperparameters. A few steps are enough, as the prior is close and a proposal must be quick."""
-        start = self._prior_mean
+        medians, self._prior_deviation = np.array([*[LENGTH_PRIOR] * dimensions, _SIGNAL_PRIOR, _NOISE_PRIOR]).T
+        medians[:dimensions] *= np.sqrt(dimensions) * length_factors
+        self._prior_mean = start = np.log(medians)
+        # A few steps are enough, as the prior is close and a proposal must be quick.
         bounds = np.column_stack([start - 4 * self._prior_deviation, start + 4 * self._prior_deviation])
         options = {"maxfun": 12, "ftol": 1e-3}
         found = optimize.minimize(self.loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         self._fitted = Hyperparameters.from_logs(found.x)
-        kernel, _ = self._own_kernel(self._fitted)
-        self._noise = self._fitted.noise + self._variances
-        self._inverse, _ = _invert(kernel + _MEAN_VARIANCE + np.diag(self._noise))
-        self._alpha = self._inverse @ self._targets
+        self._noise = self._fitted.noise + variances
+        self._inverse, _ = _invert(self._covariance(points) + np.diag(self._noise))
+        self._alpha = self._inverse @ targets
 
     def loss(self, logs: Array) -> tuple[float, Array]:
         """Return the negative log posterior of these log hyperparameters, less a constant, and its gradient."""
         hyper = Hyperparameters.from_logs(logs)
-        kernel, kernel_slope = self._own_kernel(hyper)
-        inverse, half_log_determinant = _invert(kernel + _MEAN_VARIANCE + np.diag(hyper.noise + self._variances))
+        kernel, kernel_slope = matern((hyper.weights @ self._own_gaps).reshape(len(self._targets), -1), hyper.signal)
+        inverse, half_log_determinant = _invert(kernel + np.diag(hyper.noise + self._variances))
         alpha = inverse @ self._targets
         z = (logs - self._prior_mean) / self._prior_deviation
         # yᵀK⁻¹y / 2 + log|K| / 2 for the data, and z² / 2 for the priors
@@ -89,10 +77,6 @@ class GaussianProcess:
         by_noise = hyper.noise * by_entry.trace()
         return value, np.array([*by_length, by_signal, by_noise]) + z / self._prior_deviation
 
-    def _own_kernel(self, hyper: Hyperparameters) -> tuple[Array, Array]:
-        count = len(self._targets)
-        return matern((hyper.weights @ self._own_gaps).reshape(count, count), hyper.signal)
-
     def _squared_gaps(self, others: Array) -> Array:
         """Return the squared gap on each axis, with the shape [axes, others, points]."""
         gaps = (others.T[:, :, None] - self.points.T[:, None, :]) ** 2
@@ -101,12 +85,12 @@ class GaussianProcess:
 
     def _covariance(self, others: Array) -> Array:
         squared_distance = np.tensordot(self._fitted.weights, self._squared_gaps(others), 1)
-        return matern(squared_distance, self._fitted.signal)[0] + _MEAN_VARIANCE
+        return matern(squared_distance, self._fitted.signal)[0]
 
     def add_pending(self, pending: Array) -> None:
         """Take the prediction at these points as observed: the mean stays, and the variance around them shrinks."""
         self.points = np.vstack([self.points, pending])
-        self._noise = np.append(self._noise, np.full(len(pending), _PENDING_NOISE))
+        self._noise = np.append(self._noise, np.full(len(pending), self._fitted.noise))
         self._alpha = np.append(self._alpha, np.zeros(len(pending)))
         self._inverse, _ = _invert(self._covariance(self.points) + np.diag(self._noise))
 
@@ -125,7 +109,7 @@ class GaussianProcess:
         covariance = self._covariance(others)
         # The posterior has the mean kᵀK⁻¹y, and the prior's variance less kᵀK⁻¹k.
         explained = ((covariance @ self._inverse) * covariance).sum(1)
-        variance = self._fitted.signal + _MEAN_VARIANCE - explained
+        variance = self._fitted.signal - explained
         return covariance @ self._alpha, np.sqrt(variance.clip(1e-12))
 
 

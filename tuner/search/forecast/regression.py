@@ -1,6 +1,6 @@
 """A Bayesian regression on the trials that are further on predicts how much each trial at one level has yet to gain.
 
-    gain = a · usual gain + b · trend + c · gap to the leader + d · decay ahead + ... + a smooth function of the config
+    gain = a · usual gain + b · trend + c · gap to the leader + d · decay ahead + e · slow start + f(config)
 
 c is how little the early order tells. At 0, every trial keeps its distance from the leader; at 1, all catch up.
 """
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.search.forecast.encoding import Array
-from tuner.search.forecast.gaussian_process import matern
+from tuner.search.forecast.gaussian_process import LENGTH_PRIOR, matern
 from tuner.search.forecast.rungs import LOOK_BACK, Rungs
 
 _SHARE_OF_LOSS = 0.7  # early on, the loss ranks trials better than a metric such as WER does
@@ -26,16 +26,12 @@ _PRIORS = {
     "gap": (0.35, 0.25),
     "decay ahead": (0.3, 0.3),
     "slow start": (0.4, 0.3),
-    "metric beyond loss": (0.0, 0.3),
 }
 _TREND_KEPT = 0.375  # curves flatten: they gain about this share of what their slope promises
 _LEAST_GAIN = 0.003
 _NOISE = 0.1  # the deviation of a gain, as a share of the gains that are in play
 _SLOW_START_NOISE = 0.4
-_NOISE_PRIOR_TRIALS = 4  # what that guess counts for, against the errors that the search sees
-_NOISE_ROUNDS = 3
 _SHARE_BY_CONFIG = 0.5  # of that variance, which trials with like configs have in common
-_LENGTH_SCALE = 0.3  # for one parameter; it grows with √dimensions
 MOST_POINTS = 60  # of the latest trials and of the best: this bounds the cost of a fit, however long the search
 
 
@@ -55,19 +51,20 @@ class Scale:
 
 
 class Signals(NamedTuple):
-    """Each signal has a value for each trial, on the `Scale`. Lower is better."""
+    """A value of each for each trial, on the `Scale`. Lower is better."""
 
     metric: Array
-    """This is the trial's best cost so far."""
+    """The best cost so far."""
     blend: Array
-    """This is a weighted mean of the metric and the loss."""
+    """A weighted mean of the metric and the loss."""
     trend: Array
-    """The trial would gain this much by the end, at its recent slope against log progress."""
+    """What the trial would gain by the end, at its recent slope against log progress."""
     straight_trend: Array
-    """It would gain this much, which is more, at its recent slope against progress itself."""
+    """The same against progress itself, which is more."""
     acceleration: Array
-    """It is 0 if the slope is flattening, and 1 for a slow starter, whose slope grows as fast as its progress."""
-    rate_ahead: Array
+    """0 if the slope is flattening, and 1 for a slow starter, whose slope grows as fast as its progress."""
+    decay_ahead: Array
+    """By what share its rate, which is yet to decay, lies above the others'."""
 
 
 def signals_at(rungs: Rungs, rows: NDArray[np.intp], column: int, scale: Scale, max_epochs: int) -> Signals:
@@ -91,6 +88,9 @@ def signals_at(rungs: Rungs, rows: NDArray[np.intp], column: int, scale: Scale, 
     is_unknown = np.isnan(slope)
     if is_unknown.any():
         slope[is_unknown] = _SLOPE_IF_UNKNOWN if is_unknown.all() else np.median(slope[~is_unknown])
+    rates_of_finished = rungs.table["readings"][rungs.table["is_finished"], 2]
+    stays_constant = len(rates_of_finished) and not np.ptp(rates_of_finished, axis=1).any()
+    over_usual = rates_ahead[:, -1] / (rates_ahead[:, -1].mean() or 1) - 1
     whole_run = max_epochs / rungs.levels[column]  # as a multiple of the progress so far
     return Signals(
         metric=metric[:, -1],
@@ -98,7 +98,7 @@ def signals_at(rungs: Rungs, rows: NDArray[np.intp], column: int, scale: Scale, 
         trend=slope.clip(0) * math.log(whole_run),
         straight_trend=slope.clip(0) * (whole_run - 1),
         acceleration=acceleration,
-        rate_ahead=rates_ahead[:, -1],
+        decay_ahead=over_usual.clip(max=3) * (not stays_constant),
     )
 
 
@@ -121,9 +121,9 @@ def _in_units_of_metric(losses: Array, rungs: Rungs, scale: Scale) -> Array:
 
 class Gains(NamedTuple):
     means: Array
-    """It holds each trial's gain, or NaN where that is not known."""
+    """Each trial's gain, or NaN where that is not known."""
     variances: Array
-    """The variance is 0 for a finished trial."""
+    """0 for a finished trial."""
 
 
 def predict_gains(signals: Signals, points: Array, known: Gains) -> Gains:
@@ -131,81 +131,36 @@ def predict_gains(signals: Signals, points: Array, known: Gains) -> Gains:
 
     `known` holds the gains of the trials that are further on: exact if they finished, and else their forecasts.
     """
+    seen = np.flatnonzero(~np.isnan(known.means))[-MOST_POINTS:]
     is_finished = ~np.isnan(known.means) & (known.variances == 0)
     features, noise = _features(signals, known.means, is_finished)
     prior_means, prior_deviations = np.array(list(_PRIORS.values())).T
     # With independent normal coefficients, the gains are a Gaussian process. First its prior.
     means = features @ prior_means
     scaled = features * prior_deviations
-    variances = (scaled**2).sum(1)
-
-    seen = np.flatnonzero(~np.isnan(known.means))[-MOST_POINTS:]
-    if len(seen):
-        # The covariance of each trial with each one whose gain is known: through the coefficients, and the noise.
-        by_features = scaled @ scaled[seen].T
-        by_noise = _SHARE_BY_CONFIG * np.sqrt(np.outer(noise, noise[seen])) * _likeness(points, points[seen])
-        by_noise[seen, np.arange(len(seen))] = noise[seen]
-        errors = known.means[seen] - means[seen]
-        fixed = by_features[seen] + np.diag(known.variances[seen])
-        factor = _noise_factor(fixed, by_noise[seen], errors, known.variances[seen])
-        inverse = np.linalg.inv(fixed + factor * by_noise[seen])
-        # A trial is forecast as it stood here: it shares the noise of its config with its own end, but no more.
-        by_noise[seen, np.arange(len(seen))] *= _SHARE_BY_CONFIG
-        covariance = by_features + factor * by_noise
-        noise = factor * noise
-        # The posterior: kᵀK⁻¹ times the errors is added to a mean, and kᵀK⁻¹k is taken from a variance.
-        means += covariance @ inverse @ errors
-        variances -= ((covariance @ inverse) * covariance).sum(1)
-    variances += _SHARE_BY_CONFIG * noise
+    squared_gaps = ((points[:, None] - points[seen]).clip(-1, 1) ** 2).mean(2)
+    likeness, _ = matern(squared_gaps / LENGTH_PRIOR[0] ** 2, signal=_SHARE_BY_CONFIG)
+    covariance = scaled @ scaled[seen].T + likeness * np.sqrt(np.outer(noise, noise[seen]))
+    own_noise = (1 - _SHARE_BY_CONFIG) * noise
+    # The posterior: kᵀK⁻¹ times the errors is added to a mean, and kᵀK⁻¹k is taken from a variance.
+    weights = covariance @ np.linalg.inv(covariance[seen] + np.diag((own_noise + known.variances)[seen]))
+    means += weights @ (known.means - means)[seen]
+    variances = (scaled**2).sum(1) + _SHARE_BY_CONFIG * noise - (weights * covariance).sum(1)
     if not is_finished.any():
         # With no end to measure against, trials are compared with each other, and what all have in common cancels.
         variances -= variances.min()
-    return Gains(means, variances.clip(0) + (1 - _SHARE_BY_CONFIG) * noise)
+    return Gains(means, variances.clip(0) + own_noise)
 
 
-def _features(signals: Signals, gains: Array, is_finished: np.ndarray) -> tuple[Array, Array]:
+def _features(signals: Signals, gains: Array, is_finished: NDArray[np.bool_]) -> tuple[Array, Array]:
     """Return [trials, features] in the order of the priors, and each trial's variance about the regression."""
     gap = signals.blend - signals.blend.min()
     is_ahead = gap <= median(gap.tolist())
-    usual_gain = max(_LEAST_GAIN, _TREND_KEPT * median(signals.trend[is_ahead].tolist()))
-    if is_finished.any():
-        finished_ahead = is_finished & is_ahead
-        examples = finished_ahead if finished_ahead.any() else is_finished
-        usual_gain = max(usual_gain, median(gains[examples].tolist()))
-    usual_rate = signals.rate_ahead.mean() or 1
-    rate_over_usual = (signals.rate_ahead / usual_rate - 1).clip(max=3)
+    examples = gains[is_finished & is_ahead].tolist() or gains[is_finished].tolist() or [0]
+    usual_gain = max(_LEAST_GAIN, _TREND_KEPT * median(signals.trend[is_ahead].tolist()), median(examples))
     # A slow starter may close its whole gap, but gains no more than twice what a straight line would give it.
     slow_start = signals.acceleration * np.minimum(gap, 2 * signals.straight_trend)
-    features = {
-        "usual gain": np.full(len(gap), usual_gain),
-        "trend": signals.trend,
-        "gap": gap,
-        "decay ahead": usual_gain * rate_over_usual,
-        "slow start": slow_start,
-        "metric beyond loss": signals.metric - signals.blend,
-    }
+    features = [np.full(len(gap), usual_gain), signals.trend, gap, usual_gain * signals.decay_ahead, slow_start]
     # Each gain that is in play is uncertain by a share of itself, and their variances add up.
     in_play = usual_gain**2 + (_TREND_KEPT * signals.trend) ** 2 + (gap / 2) ** 2
-    noise = _NOISE**2 * in_play + (_SLOW_START_NOISE * slow_start) ** 2
-    return np.column_stack([features[name] for name in _PRIORS]), noise
-
-
-def _likeness(points: Array, others: Array) -> Array:
-    """Return the similarity of each pair of configs, from 1 for equal ones down to 0."""
-    gaps = (points[:, None] - others[None]).clip(-1, 1)
-    return matern((gaps**2).mean(2) / _LENGTH_SCALE**2, signal=1)[0]
-
-
-def _noise_factor(fixed: Array, noise: Array, errors: Array, forecast_variances: Array) -> float:
-    """Return how many times the supposed variance the errors have, with each trial predicted from all the others."""
-    # A trial that is itself a forecast shows little of how wrong forecasts are.
-    weights = (noise.diagonal() / (noise.diagonal() + forecast_variances)) ** 2
-    factor = 1.0
-    for _ in range(_NOISE_ROUNDS):
-        inverse = np.linalg.inv(fixed + factor * noise)
-        # A Gaussian process's leave-one-out error, over its variance, in closed form.
-        squared_z = (inverse @ errors) ** 2 / inverse.diagonal()
-        evidence = factor * weights @ squared_z.clip(max=9)  # three deviations: one freak must not switch pruning off
-        # A weighted mean of that and of the guess, whose factor is 1.
-        factor = (_NOISE_PRIOR_TRIALS + evidence) / (_NOISE_PRIOR_TRIALS + weights.sum())
-    return factor
+    return np.column_stack(features), _NOISE**2 * in_play + (_SLOW_START_NOISE * slow_start) ** 2

@@ -20,7 +20,6 @@ from tuner.space.spec import AshaSettings, Spec
 QUORUM = 3  # fewer trials show nothing: a rung stops none, and no model is fitted
 _STEPS_A_RUNG = 3  # a forecast is renewed this often between one rung and the next
 LOOK_BACK = 2  # a trend is measured over this many steps
-_TOO_LATE = 0.95  # of the run: stopping after that saves nothing
 
 
 def _first_rung(max_epochs: int, settings: AshaSettings) -> float:
@@ -48,7 +47,7 @@ class Rungs:
         # A pause can be undone, so it may come a rung sooner than a stop, unless the user has set the grace.
         earliest = settings.grace_epochs or max(1, self.first_rung / 2)
         step = settings.reduction_factor ** (1 / _STEPS_A_RUNG)
-        count = max(0, math.ceil(math.log(_TOO_LATE * spec.max_epochs / earliest, step)))
+        count = max(0, round(math.log(spec.max_epochs / earliest, step)))
         self.levels: Array = (earliest * step ** np.arange(-2 * LOOK_BACK, count)).round(9)
         """The first few are only there to look back on."""
         self.trials: list[Trial] = []

@@ -1,4 +1,4 @@
-"""This module forecasts where the values of `constraints` and `tradeoff` will end, for an unfinished trial."""
+"""Forecast where the values of `constraints` and `tradeoff` will end, for an unfinished trial."""
 
 import math
 import statistics
@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from tuner.curves import lookup
 from tuner.record.trial import Trial
+from tuner.search.forecast.regression import MOST_POINTS
 from tuner.search.forecast.rungs import QUORUM
 from tuner.space.spec import Spec
 
-_EXAMPLES = 30  # the latest finished trials
 _SAFETY = 2  # times the furthest that any of them moved
 
 
@@ -17,7 +17,7 @@ class SideForecast:
     """A value is taken to move as it did in finished trials: a speed hardly at all, an error rate a long way."""
 
     def __init__(self, trials: Sequence[Trial]) -> None:
-        self._examples = [trial for trial in trials if trial.is_finished][-_EXAMPLES:]
+        self._examples = [trial for trial in trials if trial.is_finished][-MOST_POINTS:]
         self._moves: dict[tuple[str, int], list[float]] = {}
 
     def moves(self, name: str, epoch: int) -> list[float]:

@@ -31,6 +31,7 @@ class Sampler(abc.ABC):
         self._spec = spec
         self._forecaster = forecaster
         self._warm_start = warm_start
+        self._encoder = SpaceEncoder(spec)
         self._tried: set[str] = set()
         self._memory = MemoryLimits(spec, [])
 
@@ -73,9 +74,8 @@ class Sampler(abc.ABC):
         params = self._propose(fixed)
         if params is None or self._accepts(params):
             return params and active(params)
-        encoder = SpaceEncoder(self._spec)
-        points = encoder.sample(np.random.default_rng(self._seed()), CANDIDATES)
-        drawn = [active(encoder.decode(point) | fixed) for point in points]
+        points = self._encoder.sample(np.random.default_rng(self._seed()), CANDIDATES)
+        drawn = [active(self._encoder.decode(point) | fixed) for point in points]
         return next(itertools.chain(filter(self._accepts, drawn), filter(self.is_new, drawn)), None)
 
     def _seed(self) -> list[int]:

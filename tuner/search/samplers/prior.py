@@ -1,23 +1,21 @@
-"""The prior holds what is known of a space before any trial has run.
+"""What is known of a space before any trial has run.
 
-The learning rate matters most. Its curve is a bowl that is steep on the high side. The baseline and the middle of each
-range are better than chance. As in πBO (Hvarfner and others, 2022), this weighs on each proposal, and ever less.
+The learning rate matters most. The baseline and the middle of each range are better than chance.
+As in πBO (Hvarfner and others, 2022), this weighs on each proposal, and ever less.
 """
 
 import numpy as np
 
 from tuner.rates import sets_the_rate
 from tuner.search.forecast.encoding import Array, SpaceEncoder
+from tuner.search.forecast.rungs import QUORUM
 from tuner.space.spec import Spec
 
 _RATE_FACTOR = 3  # by which people move the rate
-_LEAST_STEP = 0.15  # of the rate's range
 _PULL = 0.6  # of the way from the baseline to the middle
 _WIDTH = 0.3  # the deviation of the best value, as a share of its range
-_WIDTH_ABOVE = 0.8  # times that, for a rate above the expected one
-_WEIGHT = 3  # the prior counts in full against this many trials
-_DRAWS = 8
 _RATE_LENGTH = 0.5  # times the length scale of the other parameters
+_DRAWS = 8  # of which the one least like the trials so far is taken
 
 
 def rate_key(spec: Spec) -> str | None:
@@ -30,54 +28,46 @@ def rate_key(spec: Spec) -> str | None:
 
 
 class Prior:
-    def __init__(self, spec: Spec, encoder: SpaceEncoder, key: str) -> None:
+    def __init__(self, spec: Spec, encoder: SpaceEncoder) -> None:
         self._encoder = encoder
-        self._rate = encoder.params[key]
-        self._column = list(encoder.params).index(key)
-        self._has_middle = encoder.is_ordered & np.array([spec.space[name].size > 2 for name in encoder.params])
+        self._key = rate_key(spec)
+        self._is_rate = np.array([key == self._key for key in spec.space])
+        self._has_middle = self._is_rate | (encoder.is_ordered & [param.size > 2 for param in spec.space.values()])
         """A switch has no middle, and neither have choices without an order."""
-        self._has_middle[self._column] = True
-        self._centre = np.full(encoder.dimensions, 0.5)
+        # People put a range around what they believe in, so its middle stands in for a baseline.
+        self._baseline = np.full(encoder.dimensions, 0.5)
         if spec.baseline:
-            baseline = np.nan_to_num(encoder.encode(spec.baseline), nan=0.5).clip(0, 1)
-            self._centre += (1 - _PULL) * (baseline - 0.5)
-
-    @property
-    def length_factors(self) -> Array:
-        """Return, for each parameter, how far the model expects its effect to be smooth, beside the others."""
-        return np.where(np.arange(self._encoder.dimensions) == self._column, _RATE_LENGTH, 1.0)
+            self._baseline = np.nan_to_num(encoder.encode(spec.baseline), nan=0.5).clip(0, 1)
+        self._centre = self._baseline + _PULL * (0.5 - self._baseline)
+        self.length_factors = np.where(self._is_rate, _RATE_LENGTH, 1.0)
+        """For each parameter, how far the model expects its effect to be smooth, beside the others."""
 
     def log_weight(self, candidates: Array, trials: int) -> Array:
-        gaps = (candidates - self._centre) / _WIDTH
-        rates = gaps[:, self._column]
-        gaps[:, self._column] = np.where(rates > 0, rates / _WIDTH_ABOVE, rates)
-        return -_WEIGHT / trials * (gaps[:, self._has_middle] ** 2).sum(1) / 2
+        """Return the prior's say on each candidate. It counts in full against the fewest trials that a model has."""
+        gaps = (candidates - self._centre)[:, self._has_middle] / _WIDTH
+        return -QUORUM / trials * (gaps**2).sum(1) / 2
 
-    def opening_moves(self, best: Array | None, tried: Array, drawn: Array) -> Array:
-        """Return the first trials in order: the rate moved by a factor from the best so far, and the rest drawn in.
+    def opening_moves(self, tried: Array, best: Array, random: np.random.Generator) -> Array:
+        """Return the first trials in order: the `best` point's rate moved by a factor, then draws near the baseline."""
+        drawn = self._encoder.sample(random, _DRAWS)
+        near = self._baseline.clip(_WIDTH / 2, 1 - _WIDTH / 2) + random.uniform(-_WIDTH, _WIDTH, drawn.shape)
+        drawn = self._encoder.snap(np.where(self._has_middle, near, drawn))
+        # Summed over the axes, on each of which two points are at most 1 apart.
+        distances = np.abs(drawn[:, None] - tried).clip(max=1).sum(2).min(1, initial=np.inf)
+        drawn = drawn[np.argsort(-distances)]
+        if self._key is None:
+            return drawn
+        rates = self._ladder(self._key, best) if len(tried) else self._centre[self._is_rate]
+        is_new = np.abs(rates[:, None] - tried[:, self._is_rate].T).min(1, initial=np.inf) > _WIDTH / 4
+        others = np.where(self._has_middle, self._centre, drawn[0])
+        return np.vstack([np.where(self._is_rate, rates[is_new, None], others), drawn])
 
-        Args:
-            best: The point of the best trial, if there is a trial.
-            tried: The points of all trials.
-            drawn: Random points. Keys that have no middle take their values from the one least like the trials.
-        """
-        if best is None:
-            return np.where(self._encoder.is_ordered, self._centre, drawn[:1])
-        rates = self._ladder(float(np.clip(best[self._column], 0, 1)))
-        drawn = self._encoder.snap(drawn[:_DRAWS], {})
-        differences = (np.abs(drawn[:, None] - tried)[..., ~self._has_middle] > 0.25).sum(2)
-        start = np.where(self._has_middle, self._centre, drawn[differences.min(1).argmax()])
-        moves = np.tile(start, (len(rates), 1))
-        moves[:, self._column] = rates
-        distances = np.abs(moves[:, self._column, None] - tried[:, self._column]).min(1)
-        return moves[distances > _LEAST_STEP / 2]
-
-    def _ladder(self, start: float) -> Array:
-        """Return rates on both sides of this one, nearest first, and first on the side of the middle."""
-        value = self._rate.decode(start)
+    def _ladder(self, key: str, best: Array) -> Array:
+        """Return rates on both sides of the best one, nearest first, and first on the side of the middle."""
+        rate = self._encoder.params[key]
+        start = float(best[self._is_rate][0].clip(0, 1))
         rungs = []
-        for power in (1, 2, 3):
-            for sign in (1, -1) if start <= 0.5 else (-1, 1):
-                by_factor = abs(self._rate.encode(value * _RATE_FACTOR ** (sign * power)) - start)
-                rungs.append(start + sign * max(by_factor, power * _LEAST_STEP))
-        return self._rate.snap(np.array(rungs))
+        for power in (1, -1, 2, -2, 3, -3) if start <= 0.5 else (-1, 1, -2, 2, -3, 3):
+            by_factor = abs(rate.encode(rate.decode(start) * _RATE_FACTOR**power) - start)
+            rungs.append(start + np.sign(power) * max(by_factor, abs(power) * _WIDTH / 2))
+        return rate.snap(np.array(rungs))
