@@ -2,7 +2,6 @@
 and never deletes or overwrites what the user has changed in them.
 """
 
-import filecmp
 import hashlib
 import json
 import os
@@ -30,7 +29,6 @@ class Published:
         self._manifest_path = folder / _MANIFESTS[name]
         self._say = say
         self._manifest: dict[str, Any] = {"source": None, "files": {}, "texts": []}
-        self.is_from_format_2 = self.path.exists() and not self._manifest_path.exists()
         if self._manifest_path.exists():
             self._manifest |= json.loads(self._manifest_path.read_bytes())
         restore_folder(self.path)
@@ -42,26 +40,16 @@ class Published:
         return self._manifest["source"] if self.path.exists() else None
 
     @property
+    def lacks_manifest(self) -> bool:
+        return self.path.exists() and not self._manifest_path.exists()
+
+    @property
     def _trash(self) -> Path:
         return self.path.with_name(f".{self.path.name}.deleted")
 
     def is_edited(self) -> bool:
         written = fingerprints.from_json(self._manifest["files"])
-        return self.path.exists() and bool(fingerprints.differing(written, _fingerprints(self.path)))
-
-    def adopt(self, source: str | None, original: Path | None) -> None:
-        """Take over a `best_checkpoint/` of format 1 or 2, which began as links to `original` or as a copy of it."""
-        for path in fingerprints.all_files(self.path).values():
-            if path.stat().st_nlink > 1:
-                draft = self.path.with_name(f".{BEST_CHECKPOINT}.file")
-                shutil.copy2(path, draft)
-                draft.replace(path)
-        files = _fingerprints(original) if original else {}
-        for name, own in _fingerprints(self.path).items():
-            if original and name in files and filecmp.cmp(original / name, self.path / name):
-                files[name] = own  # a large file is known by its time, and a fetched one has another
-        self._note(source=source, files=files)
-        self.is_from_format_2 = False
+        return self.path.exists() and bool(fingerprints.differing(written, fingerprints_of(self.path)))
 
     def withdraw(self, is_of_value: bool = False) -> None:
         """Take the model away. It is only renamed if it was edited, or if the caller says it `is_of_value`."""
@@ -85,12 +73,12 @@ class Published:
         self.withdraw()
         with atomic_folder(self.path) as draft:
             copy_to(draft)
-            self._note(source=source, files=_fingerprints(draft))
+            self.note(source=source, files=fingerprints_of(draft))
 
     def transform(self, change: Callable[[Path], None]) -> None:
         """Let tuner's own code change an unedited model, without that counting as an edit."""
         change(self.path)
-        self._note(files=_fingerprints(self.path))
+        self.note(files=fingerprints_of(self.path))
 
     def put_text(self, name: str, text: str | None, is_private: bool = False) -> None:
         """Write a file beside it, or remove it if `text` is None. What tuner did not write is first set aside."""
@@ -98,7 +86,7 @@ class Published:
         wanted = None if text is None else text.encode(errors="backslashreplace")
         found = path.read_bytes() if os.path.isfile(path) else None
         if wanted is not None and _digest(wanted) not in self._manifest["texts"]:
-            self._note(texts=[*self._manifest["texts"], _digest(wanted)])
+            self.note(texts=[*self._manifest["texts"], _digest(wanted)])
         if found and is_private:
             path.chmod(OWNER_ONLY)
         if found == wanted:
@@ -112,7 +100,8 @@ class Published:
         else:
             write_atomic(path, wanted)
 
-    def _note(self, **facts: Any) -> None:
+    def note(self, **facts: Any) -> None:
+        """Write these facts into the manifest."""
         self._manifest |= facts
         write_atomic(self._manifest_path, strict_json(self._manifest, indent=None))
 
@@ -126,7 +115,7 @@ def _write_private(path: Path, content: bytes) -> None:
         draft.replace(path)
 
 
-def _fingerprints(folder: Path) -> fingerprints.Fingerprints:
+def fingerprints_of(folder: Path) -> fingerprints.Fingerprints:
     return fingerprints.take(fingerprints.all_files(folder), _READ_BYTES)
 
 

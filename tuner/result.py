@@ -79,7 +79,7 @@ class Score:
     dev: float | None
     test: float | None
     dev_unguarded: float | None = None
-    """The dev score as the saved model decodes, with no loop guard. None if it was scored before format 4."""
+    """The dev score as the saved model decodes, with no loop guard. None if that was not measured."""
     test_unguarded: float | None = None
     """The test score with no loop guard."""
 

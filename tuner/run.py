@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import os
 import signal
 from collections.abc import Callable, Iterable, Mapping
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
     from tuner.record.heartbeat import Heartbeat
     from tuner.record.inputs import Inputs
     from tuner.record.trial import Trial
-    from tuner.runtime.driver.launch import RayOptions
     from tuner.runtime.driver.preflight import Checked
     from tuner.space.load import Space
     from tuner.views.terminal import Terminal
@@ -108,8 +106,7 @@ def run_search(source: Source, options: Options) -> Result:
             # These may lie in a folder of data. A new token is no change, and their settings are compared one by one.
             changed = sorted(set(changed).difference(space.files_with_secrets()))
             space.given_as = dataclasses.replace(space.given_as, address=options.address)
-            check = functools.partial(_check_before_upgrade, space, checked, options, terminal, heartbeat)
-            run = RunFolder.begin(out, space) if options.accept_changes else RunFolder.begin(out, space, changed, check)
+            run = RunFolder.begin(out, space, changed, options.accept_changes)
             leave_job_folder(out)
             inputs.begin(run.record)
 
@@ -156,29 +153,6 @@ def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[s
     for note in found.notes:
         terminal.say(f"Note: {space.masked(note)}")
     return _Preflight(warm_start, found)
-
-
-def _ray_options(options: Options, checked: _Preflight) -> RayOptions:
-    from tuner.runtime.driver.cluster import chosen_address
-    from tuner.runtime.driver.launch import RayOptions
-
-    return RayOptions(
-        address=chosen_address(options.address),
-        dashboard=options.dashboard,
-        is_left_to_workers=checked.found.is_left_to_workers,
-        verbose=options.verbose,
-    )
-
-
-def _check_before_upgrade(
-    space: Space, checked: _Preflight, options: Options, terminal: Terminal, heartbeat: Heartbeat, run: RunFolder
-) -> None:
-    if run.spec.task:
-        from tuner.runtime.driver.launch import check_before_upgrade
-
-        tick = functools.partial(heartbeat.beat, "scoring")
-        check_before_upgrade(space, run, _ray_options(options, checked), terminal.say, tick)
-        heartbeat.beat("starting")
 
 
 def _search(
@@ -230,12 +204,18 @@ def _search(
         if not search.planner.has_work():
             search.close()
         if search.planner.has_work() or to_score(run, retention.is_stored) or to_average(run, retention.is_stored):
-            from tuner.runtime.driver.launch import launch
+            from tuner.runtime.driver.cluster import chosen_address
+            from tuner.runtime.driver.launch import RayOptions, launch
 
             if run.record.trials:
                 outputs.refresh()  # an edit of the constraints may have changed the winner
             terminal.say(f"It costs {most_cost(run.spec, run.record)}.")
-            ray_options = _ray_options(options, checked)
+            ray_options = RayOptions(
+                address=chosen_address(options.address),
+                dashboard=options.dashboard,
+                is_left_to_workers=checked.found.is_left_to_workers,
+                verbose=options.verbose,
+            )
             terminal.say(f"{'Joining' if ray_options.address else 'Starting'} Ray. Results go to {run.path}")
             with progress.shown():
                 launch(

@@ -1,22 +1,19 @@
 """Every Whisper that a user takes away has its whole window and its timestamps."""
 
 import json
-import shutil
 
 import ctranslate2.converters
 import faster_whisper
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 import transformers
 
 from tests.helpers import tiny
 from tests.helpers.training import trainer_of
 from tuner.errors import InputError
-from tuner.files import link_tree
 from tuner.space import yaml_io
-from tuner.training import format_2, tasks
+from tuner.training import tasks
 from tuner.training.tasks.asr import audio
 
 WORDS = {"a": 300, "b": 1200}
@@ -111,42 +108,6 @@ def test_a_recording_of_minutes_is_heard_to_its_end_by_the_pipeline_and_by_faste
         starts = [start for start, text in found if set(text) & set(WORDS)]
         assert len(starts) == len(found)
         assert np.diff([0, *starts, seconds]).max() < 2.5 * SECONDS
-
-
-def cut_window(folder):
-    """Make it a Whisper of 2 s, as format 2 saved it."""
-    weights = safetensors.torch.load_file(folder / "model.safetensors")
-    weights["model.encoder.embed_positions.weight"] = weights["model.encoder.embed_positions.weight"][:100].clone()
-    safetensors.torch.save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    transformers.AutoConfig.from_pretrained(folder, max_source_positions=100).save_pretrained(folder)
-    transformers.WhisperFeatureExtractor(chunk_length=2).save_pretrained(folder)
-
-
-@pytest.mark.parametrize("lora", [None, {"rank": 2}])
-def test_a_short_window_that_format_2_saved_gets_its_whole_window_back(asr, cli, tmp_path, lora):
-    config = asr | {"short_window": True, "lora": lora}
-    earlier_defaults = format_2.earlier_defaults("asr", {})
-    (tmp_path / "old.yaml").write_text(yaml_io.dump(config | earlier_defaults))
-    out = tmp_path / "out"
-    assert cli("train", "old.yaml", "--out", out)[0] == 0
-    whole = {file.name: file.read_bytes() for file in (out / "best_checkpoint").glob("*.*")}
-    scores = (out / "scores.json").read_text()
-    for model in out.glob("**/model.safetensors"):
-        cut_window(model.parent)
-    if not lora:  # whose files were hard links
-        shutil.rmtree(out / "best_checkpoint")
-        link_tree(out / f"checkpoints/epoch_{json.loads(scores)['best_epoch']:04d}", out / "best_checkpoint")
-    (out / ".published.json").unlink()
-    run = json.loads((out / "train.json").read_text())
-    settings = {key: value for key, value in run["settings"].items() if key not in earlier_defaults}
-    (out / "train.json").write_text(json.dumps(run | {"format": 2, "settings": settings}))
-
-    (tmp_path / "c.yaml").write_text(yaml_io.dump(config))
-    for _ in range(2):
-        assert cli("train", "c.yaml", "--out", out)[0] == 0
-        assert {file.name: file.read_bytes() for file in (out / "best_checkpoint").glob("*.*")} == whole
-        assert (out / "scores.json").read_text() == scores
-    assert len(list(out.glob("best_checkpoint-earlier-*"))) == bool(lora)
 
 
 def test_short_validation_leaves_the_final_scores_their_whole_window(asr):

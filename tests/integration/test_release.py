@@ -58,18 +58,22 @@ def test_a_folder_of_format_2_opens_with_its_paused_trial_and_its_crash(tmp_path
     assert [trial["state"] for trial in summary_of(run)["trials"][2:]] == ["pruned", "failed", "completed"]
 
 
-def test_a_search_of_format_2_goes_on_only_if_its_data_is_read_as_it_was(tmp_path, one_ray):
+def test_a_built_in_search_of_format_2_goes_on_where_it_trains_as_it_did(tmp_path, one_ray):
     shutil.copytree(ROOT / "tests/format_2_scored", tmp_path, dirs_exist_ok=True)
-    (tmp_path / "run/inputs.json").unlink()  # so that other rows stand for another reading of the same file
     words = ["run", "space.yaml", "--out", "run", "--no-dashboard", "--trials", 6, "--set", "confirm=false"]
-    before = contents_of(tmp_path / "run")
-    dev = (tmp_path / "dev.tsv").read_text()
-    (tmp_path / "dev.tsv").write_text((tmp_path / "test.tsv").read_text())
-    assert "had a dev loss of" in run_tuner(*words, cwd=tmp_path, env=one_ray, expect=2).stderr
-    assert contents_of(tmp_path / "run") == before | {tmp_path / "run/logs/scores.log": b""}
-    (tmp_path / "dev.tsv").write_text(dev)
     run_tuner(*words, cwd=tmp_path, env=one_ray)
     assert len(summary_of(tmp_path / "run")["trials"]) == 6
+
+
+def test_a_built_in_search_of_format_2_is_left_as_it_is_where_its_data_may_be_read_otherwise(tmp_path, cli):
+    shutil.copytree(ROOT / "tests/format_2_scored", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "run/inputs.json").unlink()  # so that the header counts as the one that the search had
+    (tmp_path / "train.tsv").write_text("target_text\tsource_text\n" + (tmp_path / "train.tsv").read_text())
+    before = contents_of(tmp_path / "run")
+    code, _, error = cli("run", "space.yaml", "--out", "run")
+    assert code == 2
+    assert "search.warm_start" in error
+    assert contents_of(tmp_path / "run") == before
 
 
 def test_a_suggested_command_runs_where_the_environment_is_not_active(cli, monkeypatch):

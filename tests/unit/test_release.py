@@ -7,7 +7,6 @@ from unittest import mock
 
 import jsonschema
 import pytest
-import torch
 
 import tuner
 import tuner.hf
@@ -21,10 +20,8 @@ from tests.helpers.searches import ROOT, feed, summary_of
 from tests.helpers.training import trainer_of, validations
 from tuner.checkpoints.ownership import own_store
 from tuner.checkpoints.retention import Retention
-from tuner.errors import InputError
 from tuner.outcome.summary import summarize
 from tuner.record.folder import RunFolder
-from tuner.runtime.driver.format_2 import check_data_is_read_alike
 from tuner.space import yaml_io
 from tuner.space.load import load_space
 from tuner.space.schema import schema
@@ -97,52 +94,27 @@ def test_the_model_of_format_2_is_known_by_its_original_in_a_remote_store(tmp_pa
     assert Retention(run).published.is_edited() is is_edited
 
 
-def test_a_search_of_format_2_is_checked_also_where_no_trial_has_ended(tmp_path):
-    shutil.copytree(ROOT / "tests/format_2_scored", tmp_path, dirs_exist_ok=True)
-    events = (tmp_path / "run/events.jsonl").read_text()
-    (tmp_path / "run/events.jsonl").write_text(events[: events.index('{"event": "end"')])
-    run = RunFolder.read(tmp_path / "run")
-    with pytest.raises(InputError, match="had a dev loss of"):
-        check_data_is_read_alike(run, own_store(run, print).names(), lambda saved: (99.0, 12))
-
-
 def test_a_training_of_format_2_goes_on_but_not_with_other_settings(tmp_path, cli):
     shutil.copytree(ROOT / "tests/format_2_trained", tmp_path, dirs_exist_ok=True)
     before = validations(tmp_path / "out")
     shutil.rmtree(tmp_path / "out/checkpoints/epoch_0003")
     config = (tmp_path / "c.yaml").read_text()
     (tmp_path / "other.yaml").write_text(config.replace("source_units: char", "source_units: char, too_long: skip"))
-    assert "data.too_long" in cli("train", "other.yaml", "--out", "out")[2]
-    assert cli("train", "c.yaml", "--out", "out", "--set", "data.too_long=refuse")[0] == 0  # a new key's default
+    as_it_began = ["--out", "out", "--set", "stop_loops=false"]
+    assert "data.too_long" in cli("train", "other.yaml", *as_it_began)[2]
+    assert cli("train", "c.yaml", *as_it_began, "--set", "data.too_long=refuse")[0] == 0  # a new key's default
     after = validations(tmp_path / "out")
     assert [row["perplexity"] for row in after] == pytest.approx([row["perplexity"] for row in before], rel=1e-4)
+    assert not list(tmp_path.glob("out/best_checkpoint-earlier-*"))
 
 
-@pytest.mark.parametrize(
-    ("file", "share", "sign"), [("dev.tsv", 0.5, "had a dev loss of"), ("train.tsv", 2, "had training data for")]
-)
-def test_a_training_of_format_2_whose_data_is_read_otherwise_is_left_as_it_is(tmp_path, cli, file, share, sign):
-    """That format kept no fingerprints of the data, so more or fewer rows stand for another reading of a file."""
+def test_a_training_of_format_2_that_would_now_be_scored_otherwise_is_left_as_it_is(tmp_path, cli):
     shutil.copytree(ROOT / "tests/format_2_trained", tmp_path, dirs_exist_ok=True)
-    rows = (tmp_path / file).read_text().splitlines(keepends=True)
-    (tmp_path / file).write_text("".join((rows * 2)[: int(len(rows) * share)]))
     before = contents_of(tmp_path / "out")
-    code, _, error = cli("train", "c.yaml", "--out", "out")
+    code, _, error = cli("train", "c.yaml", "--out", "out", "--accept-changes")
     assert code == 2
-    assert sign in error
+    assert "stop_loops: was false" in error
     assert contents_of(tmp_path / "out") == before
-    assert cli("train", "c.yaml", "--out", "out", "--accept-changes")[0] == 0
-    assert json.loads((tmp_path / "out/train.json").read_text())["format"] == 4
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="`auto` has changed only on a CPU")
-def test_a_training_of_format_2_goes_on_in_the_precision_that_auto_then_chose(tmp_path, cli):
-    shutil.copytree(ROOT / "tests/format_2_trained", tmp_path, dirs_exist_ok=True)
-    stored = tmp_path / "out/train.json"
-    stored.write_text(stored.read_text().replace('"fp32"', '"auto"'))
-    for _ in range(2):
-        assert cli("train", "c.yaml", "--out", "out", "--set", "precision=auto")[0] == 0
-        assert json.loads(stored.read_text())["settings"]["precision"] == "fp32"
 
 
 def test_a_folder_of_format_3_opens_with_its_adaptive_confirmation_and_what_it_spent(tmp_path, cli):

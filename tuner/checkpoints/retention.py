@@ -1,9 +1,7 @@
 """Retention bounds disk use. It deletes a checkpoint only when no result and no live trial can have a use for it."""
 
 import contextlib
-import json
 import shutil
-import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from tuner.parts import add_parts
 from tuner.published import SOUP, Published
 from tuner.record.events import Ended, Noted, Reported, Restarted, Started, Stored, TrialEvent
 from tuner.record.folder import RunFolder, asked_marker, progress_file
+from tuner.record.migrations.best_checkpoint import adopt_in_search
 from tuner.record.trial import Trial
 from tuner.search.ranking import best_checkpoint, by_value, front, ranked, reruns_for_soup, unfinished_leaders
 
@@ -36,7 +35,7 @@ class Retention:
         """These trials may have left their models in their own folder."""
         with blaming_storage(run):
             self.store = own_store(run, say)
-            self._adopt_best_checkpoint()
+            adopt_in_search(self.published, run.record, self._fetch_if_stored)
             self.sweep()
             unknown = self.store.names() - set(self.stored) - self._soups
         self.store.retries = run.spec.search.storage is not None  # it has worked once, so an error may pass
@@ -47,19 +46,9 @@ class Retention:
             )
         run.record.listeners.append(self._on_event)
 
-    def _adopt_best_checkpoint(self) -> None:
-        """Find out whose model `best_checkpoint/` holds. Before format 3, only the summary said so."""
-        if not self.published.is_from_format_2:
-            return
-        name = None
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            best = json.loads((self._run.path / "summary.json").read_bytes())["best"]
-            name = self._run.record.trials[best["trial"]].checkpoints[best["checkpoint_epoch"]]
-        with tempfile.TemporaryDirectory(prefix=".tune-", dir=self._run.path) as folder:
-            original = Path(folder, "original")
-            if name and name in self.store.names():
-                self.store.get(name, original, link=True)
-            self.published.adopt(name, original)
+    def _fetch_if_stored(self, name: str, folder: Path) -> None:
+        if name in self.store.names():
+            self.store.get(name, folder, link=True)
 
     def is_stored(self, name: str) -> bool:
         return name in self.stored or name in self._soups

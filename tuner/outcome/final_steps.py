@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tuner.outcome.summary import outcome_of
-from tuner.record.events import Averaged, Scored
+from tuner.record.events import Averaged
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.ranking import checkpoint_for, soup_candidates
@@ -22,19 +22,13 @@ class SoupPlan(NamedTuple):
     so_far: Averaged | None
 
 
-def valid_scorings(run: RunFolder) -> list[Scored]:
-    """Return the scorings that still count. Format 2 scored Whisper on the short window, which nobody gets now."""
-    has_short_window = any(run.config_of(trial).get("short_window") for trial in run.record.trials)
-    return [event for event in run.record.scorings if event.at_full_window or not has_short_window]
-
-
 def to_score(run: RunFolder, is_stored: Callable[[str], bool]) -> tuple[Saved, Saved | None] | None:
     """Return the winner and a baseline that finished, unless they have their scores or can have none."""
     if not run.spec.task:
         return None
     outcome = outcome_of(run)
     result = outcome.result
-    if result.best is None or outcome.scored in valid_scorings(run):
+    if result.best is None or outcome.scored:
         return None
 
     def saved(trial: Trial) -> Saved | None:

@@ -11,7 +11,7 @@ EndState = Literal["completed", "converged", "pruned", "diverged", "failed"]
 EndCause = Literal["cut short", "same curve", "setup", "out of budget", "crashed", "out of memory", "out of GPU memory"]
 SaveOrder = Literal["before", "after", "irregular"]
 Origin = Literal["own", "added", "probe"]
-Check = Literal["setup", "same curve", "cut short", "dev split"]
+Check = Literal["setup", "same curve", "cut short", "dev split", "config spelling"]
 Metrics = dict[str, int | float]
 
 
@@ -38,9 +38,6 @@ class TrialId:
 @dataclass(frozen=True)
 class Opened:
     """A driver took up the search. Whatever the one before it was running is cut off."""
-
-    format: int = 2
-    """The driver writes the events that follow in this format. Formats 1 and 2 did not record it."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +84,8 @@ class Reported:
     """It is the seed that the worker's torch was last given. Only the first epoch has it."""
     origin: Origin = "own"
     """Whose evaluation it is. The hook `added` it, or made it a `probe`, which no exported run could make too."""
+    breaks_ties: bool = True
+    """Whether a lower held-out loss makes it the best epoch, where the metric equals that of the best so far."""
 
 
 @dataclass(frozen=True)
@@ -201,8 +200,6 @@ class Scored:
     dev_noise: DevNoise | None = None
     dev_words: int | None = None
     """It counts the words or characters of the dev set, where the metric is an error rate."""
-    at_full_window: bool = False
-    """Format 2 scored a Whisper on the short window, if it was trained on that."""
 
 
 @dataclass(frozen=True)
@@ -245,7 +242,7 @@ class Finishing:
 
 @dataclass(frozen=True)
 class Finished:
-    """A request to finish was carried out, so the next driver may start trials again."""
+    """The search has ended, whatever budget is left. The next driver may start trials again."""
 
 
 TrialEvent = Started | SetUp | Reported | Noted | Surplus | Lost | Paused | Restarted | Ended | Stored

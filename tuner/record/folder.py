@@ -7,7 +7,7 @@ import json
 import platform
 import shutil
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -16,9 +16,13 @@ from tuner.errors import InputError, SettingError, listing
 from tuner.files import set_aside, strict_json, write_atomic
 from tuner.lock import is_locked
 from tuner.published import BEST_CHECKPOINT, OWNER_ONLY
-from tuner.record import comparable, format_2, format_3, origin
+from tuner.record import comparable, origin
 from tuner.record.events import Added, Changed, Restarted
 from tuner.record.log import EventLog
+from tuner.record.migrations import config_file
+from tuner.record.migrations.events import migrate, open_log
+from tuner.record.migrations.secrets import clean
+from tuner.record.migrations.stored import format_of
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import FORMAT, Result
@@ -59,9 +63,7 @@ class RunFolder:
     """These are the settings that the space file and its flags changed as this driver began."""
     given_as: GivenAs = field(default_factory=GivenAs)
     with_secrets: Spec | None = field(default=None, repr=False)
-    """The given spec in clear. Only a driver has it, or a reader of a format that stored it so."""
-    was_cleaned: bool = False
-    """Whether this driver took the secrets out of a folder of an older format."""
+    """The given spec in clear. A driver has it, and so does a reader if `run.json` holds a secret."""
 
     def __post_init__(self) -> None:
         self._spec = self.given
@@ -100,28 +102,18 @@ class RunFolder:
         run.record.catch_up(run.event_log())
         if not is_locked(path):
             run.record.cut_off()
-        if run.record.format < 3 and run.given.search.storage is None:  # it did not record what was deleted
-            stored = {entry.name for entry in (path / CHECKPOINTS).glob("*")}
-            for trial in run.record.by_id.values() if stored else ():
-                trial.deleted = set(trial.saved_ever) - stored
         return run
 
     @classmethod
-    def begin(
-        cls,
-        path: Path,
-        space: Space,
-        changed_inputs: Sequence[str] = (),
-        before_upgrade: Callable[["RunFolder"], None] = lambda run: None,
-    ) -> Self:
+    def begin(cls, path: Path, space: Space, changed_inputs: Sequence[str] = (), accepts_changes: bool = False) -> Self:
         """Start a search here, or go on with the one that is here. The caller holds the lock.
 
         `changed_inputs` describes the code and data that are no longer what the earlier trials had.
-        `before_upgrade` may refuse a folder of an older format, while the release that wrote it can still read it.
+        With `accepts_changes`, the user vouches that the earlier trials are comparable all the same.
         """
         hidden = space.hidden()
         if (path / RUN_FILE).exists():
-            run = cls._resume(path, hidden, changed_inputs, before_upgrade)
+            run = cls._resume(path, hidden, () if accepts_changes else changed_inputs, accepts_changes)
         elif taken := sorted(_WRITTEN & {entry.name for entry in path.iterdir()}):
             raise InputError(f"{path} is not a run folder, but already holds {taken[0]}. Give another --out.")
         else:
@@ -144,18 +136,12 @@ class RunFolder:
         return run
 
     @classmethod
-    def _resume(
-        cls, path: Path, space: Space, changed_inputs: Sequence[str], before_upgrade: Callable[["RunFolder"], None]
-    ) -> Self:
+    def _resume(cls, path: Path, space: Space, changed_inputs: Sequence[str], accepts_changes: bool) -> Self:
         earlier = cls.read(path)
         record = earlier.record
-        for trial in record.by_id.values() if record.format < 3 else ():
-            trial.deleted = set()  # so that `Retention` finds it out again, and puts it on record
         rounds = record.rounds
         searched = {*space.spec.space, *earlier.spec.space}
-        stored, spec = earlier.given, space.spec
-        if (space.config_file or space.is_sweep) and record.began_before_format_3:
-            stored, spec = format_2.with_one_reading(stored, spec)
+        stored, spec = config_file.with_one_reading(earlier.given, space, record)
         spec = comparable.with_earlier_config(stored, spec, searched)
         spec = comparable.with_earlier_seed_key(spec, rounds)
         differences = comparable.differences(stored, spec)
@@ -180,15 +166,11 @@ class RunFolder:
             (record.changes | edits).applied_to(spec)
         except SettingError as error:
             raise InputError(f"The space file does not go with what `tuner set` changed in {path}: {error}") from None
+        migrate(earlier.events, earlier._stored_spec, space, accepts_changes)
+        earlier._write_settings()  # in this format, before the record gains an event of it
         run = cls(path, spec, record, space.folder, earlier.id, edits)
-        if _format_of(path / RUN_FILE) < 3:
-            before_upgrade(
-                dataclasses.replace(run, origin=earlier.origin)
-            )  # not a Ray job's upload, which is temporary
-        run.was_cleaned = earlier._clean(space)
         record.cut_off()
         record.append_to(earlier.events)
-        earlier._write_settings()  # in this format, before the record gains an event of it
         if edits:  # an event like any other, so the later of an edit and a `tuner set` holds
             record.write(Changed(edits, by="the space file or its flags"))
         if rounds and spec.confirm and spec.confirm.seed_key != rounds[-1].seed_key:
@@ -199,10 +181,10 @@ class RunFolder:
 
     @classmethod
     def _start_over(cls, earlier: "RunFolder", space: Space, edits: Changes) -> Self:
-        earlier._clean(space)
         if any(trial.reports for trial in earlier.record.trials):
             set_aside(earlier.events)
         earlier.events.unlink(missing_ok=True)
+        clean(earlier.path, earlier._stored_spec, space, earlier.record)
         run = cls._empty(earlier.path, space, earlier.id)
         run.edits = edits
         run._keep_requests(earlier.record)
@@ -218,13 +200,6 @@ class RunFolder:
                 with contextlib.suppress(SettingError):
                     changes.applied_to(self.spec)
                     self.record.write(dataclasses.replace(event, changes=changes))
-
-    def _clean(self, space: Space) -> bool:
-        """Take out the secrets that an older format stored, and return whether there were any."""
-        stored = self.find_secrets()
-        if stored:
-            format_3.clean(self.path, stored | space.find_secrets())
-        return bool(stored)
 
     def _keep_job_files_private(self, space: Space) -> None:
         """Let only their owner read the copies of a Ray job's settings, if those hold a secret."""
@@ -250,8 +225,12 @@ class RunFolder:
     def events(self) -> Path:
         return self.path / _EVENTS
 
+    @property
+    def _stored_spec(self) -> Spec:
+        return self.with_secrets or self.given
+
     def event_log(self) -> EventLog:
-        return format_3.MaskedLog(self.events, self.find_secrets())
+        return open_log(self.events, self._stored_spec, self.record)
 
     def find_secrets(self) -> set[str]:
         return self.with_secrets.find_secrets() if self.with_secrets else set()
@@ -327,15 +306,8 @@ def with_current_paths(config: dict[str, Any], path: Path) -> dict[str, Any]:
 
 def check_format(path: Path) -> None:
     for name in (RUN_FILE, "summary.json"):
-        if (version := _format_of(path / name)) > FORMAT:
+        if (version := format_of(path / name)) > FORMAT:
             raise InputError(f"{path} has format {version}, and this tuner reads up to format {FORMAT}. Upgrade tuner.")
-
-
-def _format_of(file: Path) -> int:
-    try:
-        return int(json.loads(file.read_bytes())["format"])
-    except (OSError, ValueError, KeyError, TypeError):  # whoever needs the file will say so
-        return FORMAT
 
 
 def _versions() -> dict[str, str]:

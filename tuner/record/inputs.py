@@ -6,20 +6,18 @@ A config also names the files that its trials write. Those are told apart by cha
 
 import contextlib
 import glob
-import json
 import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from tuner import fingerprints
 from tuner.files import strict_json, write_atomic
 from tuner.fingerprints import Fingerprints
-from tuner.record import format_2
 from tuner.record.closure import Closure
 from tuner.record.events import Ended, Started, TrialEvent
 from tuner.record.folder import INPUTS_FILE
+from tuner.record.migrations.inputs import read_inputs
 from tuner.record.record import Record
 from tuner.record.sources import InputFinder, read_module
 from tuner.record.trial import Trial
@@ -44,15 +42,14 @@ class Inputs:
         self._function = closure.digests | ({"BLEU's tokenizer": bleu_tokenizer} if bleu_tokenizer else {})
         self._out = out.absolute()
         self._skipped = sources.skipped
-        stored = _read(self._file)
-        earlier = stored if "is_running" in stored else {}  # format 2 has other keys
-        only_seen = [name for name in earlier.get("code", {}) if name not in sources.code]
+        earlier = read_inputs(self._file, space)
+        only_seen = [name for name in earlier["code"] if name not in sources.code]
         self._code = {name: self._digest_of(name) for name in only_seen if self._path_of(name).is_file()} | sources.code
         self._code_stamps = self._stamps_of_code()
         self._recordings = {os.path.relpath(path, space.folder): path for path in recordings}
-        names = [*sources.data, *earlier.get("data", {}), *([_RECORDINGS] if self._recordings else [])]
+        names = [*sources.data, *earlier["data"], *([_RECORDINGS] if self._recordings else [])]
         self._data = {name: fingerprints.take(files) for name in names if (files := self._files_of(name))}
-        self._written: set[str] = set(earlier.get("written", []))
+        self._written: set[str] = set(earlier["written"])
         """The files that a program has been seen to write, in its own copy or for real."""
         self._named = {*sources.code, *sources.data, _RECORDINGS}
         self._outputs: dict[str, list[str]] = {}
@@ -104,17 +101,13 @@ class Inputs:
 
     def changed_code(self, folder: Path) -> list[str]:
         """Describe what differs from the code that the search in this folder had."""
-        earlier = _read(folder / INPUTS_FILE)
-        if "is_running" not in earlier:
-            return [name for name in self._changed_since_format_2(folder, earlier) if name.endswith(".py")]
+        earlier = read_inputs(folder / INPUTS_FILE, self._space, self._code)
         then, now = earlier["code"] | earlier["function"], self._code | self._function
         return sorted(name for name in then.keys() & now.keys() if then[name] != now[name])
 
     def changed_data(self, folder: Path) -> list[str]:
         """Name the files that differ from those that the search in this folder had."""
-        earlier = _read(folder / INPUTS_FILE)
-        if "is_running" not in earlier:
-            return [name for name in self._changed_since_format_2(folder, earlier) if not name.endswith(".py")]
+        earlier = read_inputs(folder / INPUTS_FILE, self._space, self._data)
         self._outputs = earlier["outputs"]
         self._settled = set(earlier["settled"]) & self._data.keys()
         was_killed_at = (folder / INPUTS_FILE).stat().st_mtime if earlier["is_running"] else 0
@@ -208,26 +201,6 @@ class Inputs:
         facts = {"code": self._code, "function": self._function, "data": self._data, "outputs": self._outputs}
         state = {"settled": sorted(self._settled), "written": sorted(self._written), "is_running": is_running}
         write_atomic(self._file, strict_json(facts | state, indent=None))
-
-    def _changed_since_format_2(self, folder: Path, digests: dict[str, str]) -> list[str]:
-        """Name the inputs that differ from those of a search in format 2.
-
-        That format has one digest for each named path, and took what changed during the last run for output.
-        """
-        if not digests or not (folder / "events.jsonl").exists():
-            return []
-        began, ended = ((folder / name).stat().st_mtime for name in (INPUTS_FILE, "events.jsonl"))
-        changed = []
-        for name in digests.keys() & {*self._code, *self._data}:
-            path = self._path_of(name)
-            may_be_output = not self._space.spec.task and path.suffix != ".py"
-            if format_2.digest(path) != digests[name] and not (may_be_output and began < path.stat().st_mtime <= ended):
-                changed.append(name)
-        return sorted(changed)
-
-
-def _read(file: Path) -> dict[str, Any]:
-    return json.loads(file.read_bytes()) if file.exists() else {}
 
 
 def _joined(name: str, file: str) -> str:

@@ -80,7 +80,7 @@ class EventLog:
         for line in whole_lines:
             try:
                 if line.strip():
-                    apply(*decode(line))
+                    apply(*self._decode(line))
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 raise InputError(
                     f"{self.path}:{self._lines_read + 1}: this line of the record is damaged ({_fault(error):.80}). "
@@ -88,6 +88,9 @@ class EventLog:
                 ) from None
             self._bytes_read += len(line) + 1
             self._lines_read += 1
+
+    def _decode(self, line: bytes) -> tuple[float, Event]:
+        return decode(line)
 
     def drop_torn_line(self) -> None:
         data = self._bytes()

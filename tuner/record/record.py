@@ -3,11 +3,10 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, NamedTuple, Self, assert_never
+from typing import Literal, NamedTuple, assert_never
 
 from tuner.curves import Goal
 from tuner.errors import InputError
-from tuner.record import format_2
 from tuner.record.events import (
     Added,
     Averaged,
@@ -38,7 +37,7 @@ from tuner.record.events import (
 from tuner.record.log import EventLog
 from tuner.record.setup import Setup
 from tuner.record.trial import Trial
-from tuner.result import FORMAT, Confirmation
+from tuner.result import Confirmation
 from tuner.space.changes import Changes
 
 
@@ -76,14 +75,12 @@ class Record:
         """Whether a resumed trial has proved not to be the training that was stopped."""
         self.scorings: list[Scored] = []
         self.soups: list[Averaged] = []
-        self.format = FORMAT
-        """This is the format of the latest events."""
         self.rounds: list[Confirming] = []
         """The settings that confirmation has had, oldest first."""
         self.verdict: Confirmation | None = None
         self.is_finishing = False
         self.finished_early = False
-        """It is true if the last driver ended because it was asked to."""
+        """Whether the last driver ended the search, whatever budget was left."""
         self.listeners: list[Callable[[Trial, TrialEvent], None]] = []
         self._log: EventLog | None = None
         self._is_open = False
@@ -91,13 +88,7 @@ class Record:
         self._opened_at = 0.0
         self.most_at_once = 0
         """The latest driver has had this many trials running at once."""
-        self._latest_at = 0.0
-
-    @classmethod
-    def read(cls, path: Path, goal: Goal) -> Self:
-        record = cls(goal)
-        record.catch_up(EventLog(path))
-        return record
+        self.latest_at = 0.0
 
     def catch_up(self, log: EventLog) -> None:
         """Read what has been written since this log was last read."""
@@ -129,7 +120,7 @@ class Record:
         """Write an event, and only then act on it."""
         if not self._is_open:  # not sooner, so that a command with nothing to do changes nothing
             self._is_open = True
-            self.write(Opened(FORMAT))
+            self.write(Opened())
         now = round(self.clock(), 3)
         if self._log:
             self._log.append(now, event)
@@ -141,7 +132,6 @@ class Record:
                 self._earlier_seconds = self.seconds
                 self._opened_at = time
                 self.drivers += 1
-                self.format = event.format
                 self.finished_early = False
                 self.cut_off()
                 self.most_at_once = 0
@@ -188,7 +178,7 @@ class Record:
                 if isinstance(event, Noted):
                     self.saves_late |= event.checkpoint is not None
                     self.saves_irregularly |= event.save_order == "irregular"
-        self._latest_at = time
+        self.latest_at = time
         if isinstance(event, TrialEvent):
             trial = self.unended[event.trial] = self.by_id[event.trial]
             if trial.has_ended:
@@ -210,7 +200,6 @@ class Record:
             driver=self.drivers,
         )
         (self.confirmations if trial.is_confirmation else self.trials).append(trial)
-        trial.format = self.format
         trial.started_at = trial.epoch_began = time
         self.by_id[event.trial] = trial
 
@@ -242,11 +231,6 @@ class Record:
         return self.drivers if self._is_open else self.drivers + 1
 
     @property
-    def began_before_format_3(self) -> bool:
-        """Say whether an earlier release began the search, which then goes on by that release's measures."""
-        return bool(self.trials) and self.trials[0].format < 3
-
-    @property
     def epochs(self) -> int:
         return sum(trial.epochs for trial in self.trials)
 
@@ -258,7 +242,7 @@ class Record:
     @property
     def seconds(self) -> float:
         """Return how long the search had run at its latest event, without the time between drivers."""
-        return self._earlier_seconds + self._latest_at - self._opened_at
+        return self._earlier_seconds + self.latest_at - self._opened_at
 
 
 def _change(
@@ -266,7 +250,7 @@ def _change(
 ) -> None:
     match event:
         case Reported():
-            trial.add_epoch(time, event.metrics, event.origin)
+            trial.add_epoch(time, event)
             trial.can_resume = event.can_resume
             if event.epoch == 1:
                 trial.torch_seed = event.torch_seed
@@ -304,7 +288,7 @@ def _change(
         case Ended():
             trial.state = event.state
             trial.reason = event.reason
-            trial.cause = event.cause or (format_2.cause_of(event) if trial.format < 3 else None)
+            trial.cause = event.cause
             trial.blamed = event.blamed
             trial.stopped_by = event.by
             trial.epochs_spent += event.epochs_past_the_end

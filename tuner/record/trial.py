@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from tuner import result
 from tuner.curves import Goal, lookup, tie_break
-from tuner.record.events import EndCause, EndState, Metrics, Origin, SaveOrder, TrialId
+from tuner.record.events import EndCause, EndState, Metrics, Origin, Reported, SaveOrder, TrialId
 from tuner.record.setup import Setup
 
 # `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
@@ -69,8 +69,6 @@ class Trial:
     """Whether it has been restarted, and has had no epoch since."""
     deleted: set[str] = field(default_factory=set)
     """These checkpoints are known to be gone. The best of the others is always stored."""
-    format: int = result.FORMAT
-    """The trial began in a run folder of this format."""
     extras: Metrics = field(default_factory=dict)
     """It holds what was reported without the metric since the last epoch."""
     can_resume: bool = True
@@ -90,13 +88,13 @@ class Trial:
     crashes: int = 0
     """It counts those of `workers_lost` where the trial's own process crashed."""
 
-    def add_epoch(self, time: float, metrics: Metrics, origin: Origin = "own") -> None:
-        self.reports.append(metrics)
-        self.origins.append(origin)
+    def add_epoch(self, time: float, report: Reported) -> None:
+        self.reports.append(report.metrics)
+        self.origins.append(report.origin)
         best, exportable = (epochs[-1] if epochs else None for epochs in (self.best_epochs, self.exportable_epochs))
-        self.best_epochs.append(self._better_of(best))
-        if origin != "probe":
-            exportable = self.best_epochs[-1] if exportable == best else self._better_of(exportable)
+        self.best_epochs.append(self._better_of(best, report))
+        if report.origin != "probe":
+            exportable = self.best_epochs[-1] if exportable == best else self._better_of(exportable, report)
         self.exportable_epochs.append(exportable)
         if self.epochs_to_reread:
             self.epochs_to_reread -= 1
@@ -109,16 +107,16 @@ class Trial:
         self.early_saves = []
         self.is_restarting = False
 
-    def _better_of(self, best: int | None) -> int | None:
+    def _better_of(self, best: int | None, last: Reported) -> int | None:
         """Return the last epoch if it beats this one, and else this one."""
-        cost = self.goal.cost(self.reports[-1][self.goal.metric])
+        cost = self.goal.cost(last.metrics[self.goal.metric])
         if cost == math.inf:
             return best
         if best is None:
             return self.epochs
         to_beat = self.goal.cost(self.reports[best - 1][self.goal.metric])
-        if self.format >= 3 and cost == to_beat:  # earlier formats kept the first of equal epochs
-            return self.epochs if tie_break(self.reports[-1]) < tie_break(self.reports[best - 1]) else best
+        if cost == to_beat and last.breaks_ties:
+            return self.epochs if tie_break(last.metrics) < tie_break(self.reports[best - 1]) else best
         return self.epochs if cost < to_beat else best
 
     def add_checkpoint(self, name: str) -> None:

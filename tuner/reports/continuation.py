@@ -65,7 +65,8 @@ class Continuation:
         with contextlib.suppress(OSError, ValueError):
             settings, rows = json.loads(progress_file(self._folder).read_bytes())
             self._earlier = [_Epoch(*row) for row in rows[:epochs]]
-            self.is_resumed = settings == self._settings and len(rows) >= epochs and any(self._folder.glob("*"))
+            is_its_own = settings in (self._settings, None)  # a file that names none holds for any
+            self.is_resumed = is_its_own and len(rows) >= epochs and any(self._folder.glob("*"))
         if self.is_resumed and not all(epoch.position for epoch in self._earlier):
             self._trial.note("no position", _NO_POSITION)
             self.is_resumed = False

@@ -6,7 +6,6 @@ import contextlib
 import csv
 import functools
 import io
-import json
 import math
 import os
 import shutil
@@ -19,11 +18,12 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from tuner import session
-from tuner.errors import InputError, TunerError
+from tuner.errors import TunerError
 from tuner.files import atomic_folder, link_tree, strict_json, write_atomic
 from tuner.lock import locked
 from tuner.published import Published
-from tuner.training import format_2, ranks, shipping, train_folder
+from tuner.record.migrations.best_checkpoint import adopt_in_training
+from tuner.training import ranks, shipping, train_folder
 from tuner.training.config import TrainConfig
 from tuner.training.evaluate import Evaluation
 from tuner.training.trainer import Figures, Trainer
@@ -45,7 +45,6 @@ def produce(
     """Train, or go on with the run that `out` holds. Under torchrun every rank calls this, and rank 0 writes."""
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         ranks.join(use_nccl=torch.cuda.is_available())
-    config = train_folder.as_it_began(out, config)
     with contextlib.ExitStack() as lock:
         with contextlib.ExitStack() as claim:
             if ranks.rank() == 0:
@@ -53,20 +52,8 @@ def produce(
                 claim.enter_context(train_folder.claiming(out, config, recordings, accept_changes))
             ranks.gather(None)  # rank 0 has checked the folder
             trainer = Trainer(config)
-            if train_folder.is_from_format_2(out) and not accept_changes:
-                _check_data_is_read_alike(trainer, out, view)
         _Production(trainer, out, view).run()
     ranks.leave()  # not after an error: this rank would wait for the others, which torchrun ends once it has exited
-
-
-def _check_data_is_read_alike(trainer: Trainer, out: Path, view: View) -> None:
-    if not (saved := train_folder.saved_epochs(out)):
-        return
-    view.say("Validating a checkpoint again, as an earlier release began this run.")
-    trainer.restore(train_folder.checkpoint_of(out, saved[-1]))
-    loss = trainer.validate()[0]["loss"]
-    if sign := format_2.describe_other_reading(trainer.reports[-1], loss, trainer.plan.total):
-        raise InputError(format_2.refusal(out, f"epoch {saved[-1]} {sign}"))
 
 
 class _Production(session.Session):
@@ -159,7 +146,7 @@ class _Production(session.Session):
     def _conclude(self) -> None:
         trainer = self.trainer
         config = trainer.config
-        saved = train_folder.saved_epochs(self.out)  # of equal epochs, formats 1 and 2 kept the first
+        saved = train_folder.saved_epochs(self.out)
         scored = [epoch for epoch in saved if math.isfinite(trainer.reports[epoch - 1][config.metric])]
         best = min(scored, key=lambda epoch: self.goal.rank(trainer.reports[epoch - 1]), default=None)
         has_diverged = not math.isfinite(trainer.reports[-1][config.metric])
@@ -183,10 +170,7 @@ class _Production(session.Session):
 
     def _publish(self, epoch: int) -> None:
         published = Published(self.out, lambda text: self.view.say(f"Note: {text}"))
-        if published.is_from_format_2:
-            scores = self.out / "scores.json"
-            earlier = self._folder(json.loads(scores.read_bytes())["best_epoch"]) if scores.exists() else None
-            published.adopt(earlier.name if earlier else None, earlier)
+        adopt_in_training(published)
         folder = self._folder(epoch)
         published.put(folder.name, functools.partial(shutil.copytree, folder, dirs_exist_ok=True))
         shipping.finish_published(published, self.trainer.config.written(), self.view.say)

@@ -1,17 +1,14 @@
-"""This module turns a checkpoint into the model that users take away: one that needs no peft,
-with Whisper's whole window.
-"""
+"""Turn a checkpoint into the model that users take away: one that needs no peft."""
 
 from __future__ import annotations
 
 import functools
 import gc
-import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tuner.files import atomic_folder, link_tree, set_aside
+from tuner.files import atomic_folder, link_tree
 from tuner.published import Published
 from tuner.training import tasks
 from tuner.training.config import TrainConfig
@@ -23,17 +20,6 @@ if TYPE_CHECKING:
 
 def holds_adapters(folder: Path) -> bool:
     return (folder / hub.ADAPTER_CONFIG).exists()
-
-
-def is_unfinished(config: Mapping[str, Any], folder: Path) -> bool:
-    """Say whether the folder holds adapters alone, or a Whisper that formats 1 and 2 saved with the short window."""
-    if holds_adapters(folder):
-        return True
-    if not (config.get("short_window") and folder.is_dir()):
-        return False
-    source = config.get("init_from") or config["model"]
-    saved, own = (hub.read_config(model)["max_source_positions"] for model in (str(folder), source))
-    return saved < own
 
 
 def opened(config: TrainConfig, checkpoint: Path | None, device: torch.device) -> tasks.Task:
@@ -54,39 +40,27 @@ def opened(config: TrainConfig, checkpoint: Path | None, device: torch.device) -
 
 
 def finish(config: TrainConfig, folder: Path) -> None:
-    """Write the whole model into an unfinished folder, in the base model's number format if it is merged from adapters.
+    """Merge a folder's adapters into a whole model, in the base model's number format.
 
-    These move to `adapter/`. Beside the merged weights, they would be applied a second time wherever peft is installed.
+    The adapters move to `adapter/`. Beside the merged weights, peft would apply them a second time.
     """
     import torch
 
-    has_adapters = holds_adapters(folder)
     as_stored = {"precision": hub.stored_precision(str(config.source))}
     with torch.random.fork_rng(devices=[]):
-        task = opened(
-            config.model_copy(update=as_stored if has_adapters else {"lora": None}), folder, torch.device("cpu")
-        )
+        task = opened(config.model_copy(update=as_stored), folder, torch.device("cpu"))
     with atomic_folder(folder) as draft:
         task.save(draft)
-        if has_adapters:
-            link_tree(folder, draft / "adapter")
-        else:
-            link_tree(folder, draft, without={path.name for path in draft.iterdir()})
+        link_tree(folder, draft / "adapter")
 
 
 def finish_published(published: Published, config: Mapping[str, Any], say: Callable[[str], None]) -> None:
-    """Finish a published model, if it needs that and has no changes of the user's."""
+    """Merge a published model that holds adapters alone, unless it has changes of the user's."""
     folder = published.path
-    if not is_unfinished(config, folder):
+    if not holds_adapters(folder):
         return
-    job = "merging the adapters into a whole model" if holds_adapters(folder) else "giving Whisper its whole window"
-    if published.is_edited() and (folder / "adapter").is_dir() and (aside := set_aside(folder)):
-        # Format 2 merged these adapters and kept no fingerprints of the result, so an edit cannot be told from it.
-        say(f"Note: {folder} as it was is now {aside.name}, as it may hold changes of yours.")
-        with atomic_folder(folder) as draft:
-            shutil.copytree(aside, draft, dirs_exist_ok=True)
-    elif published.is_edited():
-        say(f"Note: {folder} has changes of yours, so tuner is not {job}.")
+    if published.is_edited():
+        say(f"Note: {folder} has changes of yours, so tuner is not merging the adapters into a whole model.")
         return
-    say(f"{job[0].upper()}{job[1:]}, in {folder}")
+    say(f"Merging the adapters into a whole model, in {folder}")
     published.transform(functools.partial(finish, tasks.parse(config)))

@@ -7,48 +7,21 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from tuner import fingerprints, session
 from tuner.errors import InputError, listing
 from tuner.files import restore_folder, strict_json, write_atomic
+from tuner.record.migrations.tasks import migrated_training
 from tuner.result import FORMAT
 from tuner.space import dotted, yaml_io
 from tuner.space.document import Document
 from tuner.space.paths import paths_in, with_moved_paths
-from tuner.training import format_2, tasks
+from tuner.training import tasks
 from tuner.training.config import TrainConfig
 
 _RUN_FILE = "train.json"
 _DATA_FILE = "inputs.json"
 # A run may go on with other values of these: they do not change what is learnt.
 _FREE_KEYS = {"threads", "log_every", "log_samples", "beam_size", "eval_batch_size", "keep_checkpoints", "patience"}
-
-
-def as_it_began(out: Path, config: TrainConfig) -> TrainConfig:
-    """Return the config with which the folder's run goes on. Defaults that format 3 changed stay as they were."""
-    if not ((out / _RUN_FILE).exists() and saved_epochs(out)):
-        return config
-    earlier = _earlier_run(out)["settings"]
-    unset = format_2.earlier_defaults(config.task, config.written())
-    had = {key: earlier.get(key, value) for key, value in unset.items()}
-    if (config.precision, earlier["precision"]) == ("auto", "fp32"):
-        had["precision"] = "fp32"
-    return config.model_copy(update={key: value for key, value in had.items() if value != getattr(config, key)})
-
-
-def is_from_format_2(out: Path) -> bool:
-    """Say whether the folder has a run that only releases before format 3 have worked on."""
-    return (out / _RUN_FILE).exists() and _earlier_run(out)["format"] < 3
-
-
-def _earlier_run(out: Path) -> dict[str, Any]:
-    earlier = Document.read(out / _RUN_FILE).data
-    if earlier["format"] > FORMAT:
-        raise InputError(f"{out} has format {earlier['format']}, newer than this tuner reads. Upgrade tuner.")
-    if earlier["format"] < 3 and earlier["settings"]["precision"] == "auto" and not torch.cuda.is_available():
-        earlier["settings"]["precision"] = "fp32"  # as `auto` then was on every CPU
-    return earlier
 
 
 @contextlib.contextmanager
@@ -64,13 +37,13 @@ def claiming(
     data = [fingerprints.take(fingerprints.data_files(Path(path))) for path in paths]
     data.append(fingerprints.take({str(index): path for index, path in enumerate(recordings)}))
     if (out / _RUN_FILE).exists():
-        changes = _changed_settings(out, config)
-        if changes and saved_epochs(out):
-            raise InputError(
-                f"{out} holds a different run, and was left as it is:{listing(changes)}\nGive another --out."
-            )
-        if saved_epochs(out) and not accept_changes:
-            _refuse_changed_data(out, [*paths, "the recordings"], data)
+        earlier = Document.read(out / _RUN_FILE).data
+        if earlier["format"] > FORMAT:
+            raise InputError(f"{out} has format {earlier['format']}, newer than this tuner reads. Upgrade tuner.")
+        if saved_epochs(out):
+            _refuse_changed_settings(out, migrated_training(out, earlier, settings, accept_changes), config)
+            if not accept_changes:
+                _refuse_changed_data(out, [*paths, "the recordings"], data)
     elif any(not entry.name.startswith(".") for entry in out.iterdir()):
         raise InputError(f"{out} is not empty, and holds no run of `tuner train`. Give another --out.")
     for old in out.glob("checkpoints/.*.old"):
@@ -83,19 +56,17 @@ def claiming(
     write_atomic(out / "config.yaml", yaml_io.dump(config.written()))
 
 
-def _changed_settings(out: Path, config: TrainConfig) -> list[str]:
-    """Return a line for each setting that the folder's run had otherwise. A key that is newer had its default there."""
-    earlier = _earlier_run(out)
+def _refuse_changed_settings(out: Path, earlier: dict[str, Any], config: TrainConfig) -> None:
+    """Raise if the folder's run had other settings. A key that it lacks had its default there."""
     settings = config.model_dump(mode="json", exclude=_FREE_KEYS)
     implied = tasks.defaults(config.task, set(settings) - set(earlier["settings"]))
-    implied |= format_2.earlier_defaults(config.task, earlier["settings"])
-    before = with_moved_paths(implied | earlier["settings"], Path(earlier.get("folder", out)), out.resolve())
+    before = with_moved_paths(implied | earlier["settings"], Path(earlier["folder"]), out.resolve())
     now = dotted.flatten(settings)
     not_default = dotted.flatten(config.model_dump(mode="json", exclude_defaults=True))
     compared = dotted.flatten(before).keys() | not_default.keys()
-    return dotted.differences(
-        before, {key: now[key] for key in now if any(dotted.is_within(key, outer) for outer in compared)}
-    )
+    after = {key: now[key] for key in now if any(dotted.is_within(key, outer) for outer in compared)}
+    if changes := dotted.differences(before, after):
+        raise InputError(f"{out} holds a different run, and was left as it is:{listing(changes)}\nGive another --out.")
 
 
 def _refuse_changed_data(out: Path, names: list[str], data: list[fingerprints.Fingerprints]) -> None:

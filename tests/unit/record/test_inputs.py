@@ -1,16 +1,14 @@
 """Old trials are never ranked with new ones that had other code or data."""
 
 import functools
-import json
 import shutil
 import textwrap
 
 import numpy as np
 import pytest
 
-from tests.helpers.searches import ROOT, feed, space_of, write_project
+from tests.helpers.searches import feed, space_of, write_project
 from tuner.errors import InputError
-from tuner.record import format_2
 from tuner.record.closure import Closure
 from tuner.record.default_out import make_room
 from tuner.record.folder import RunFolder
@@ -165,45 +163,6 @@ def test_a_function_that_is_mended_after_its_trials_failed_starts_over(tmp_path)
             search.fail(trial, "KeyError")
     write_project(tmp_path, "def train(config): pass")
     assert begin(file, tmp_path / "run")[1].record.trials == []
-
-
-def test_the_digests_of_format_2_are_still_compared(tmp_path):
-    shutil.copytree(ROOT / "tests/format_2_scored", tmp_path, dirs_exist_ok=True)
-    inputs = Inputs(load_space(tmp_path / "space.yaml"), tmp_path / "run")
-    assert inputs.changed_data(tmp_path / "run") == []
-    write(tmp_path, {"dev.tsv": "ab\tb a\n"})
-    assert inputs.changed_data(tmp_path / "run") == ["dev.tsv"]
-
-
-def test_format_2s_digest_of_a_folder_ends_at_its_20_000th_file(tmp_path):
-    for number in range(20_000):
-        (tmp_path / f"{number:05}.wav").touch()
-    before = format_2.digest(tmp_path)
-    (tmp_path / "later.wav").touch()
-    assert format_2.digest(tmp_path) == before
-    (tmp_path / "00000.wav").write_text("other")
-    assert format_2.digest(tmp_path) != before
-
-
-def test_a_function_of_format_2_goes_on_with_the_values_that_its_config_file_gave_it_then(tmp_path):
-    shutil.copytree(ROOT / "tests/format_2", tmp_path, dirs_exist_ok=True)
-    facts = json.loads((tmp_path / "run/run.json").read_text())
-    facts["spec"]["config"] |= {"prefix": None, "language": "no"}
-    space = (tmp_path / "space.yaml").read_text().replace("{learning_rate: 1e-3, level: 1}", "c.yaml")
-    config = "{learning_rate: 1e-3, level: 1, prefix: None, language: no}"
-    write(tmp_path, {"run/run.json": json.dumps(facts), "space.yaml": space, "c.yaml": config})
-    for _ in range(2):
-        assert (
-            RunFolder.begin(tmp_path / "run", load_space(tmp_path / "space.yaml")).spec.config
-            == facts["spec"]["config"]
-        )
-
-
-@pytest.mark.parametrize(("placeholder", "expected"), [("${args}", "no"), ("${config}", False)])
-def test_a_program_of_format_2_goes_on_with_what_it_was_given(placeholder, expected):
-    keys = {"train": None, "command": f"python p.py {placeholder}"}
-    stored, now = (load_space(space_of(config={"augment": value}, **keys)).spec for value in ("no", False))
-    assert [spec.config["augment"] for spec in format_2.with_one_reading(stored, now)] == [expected] * 2
 
 
 def in_a_cell(code, **names):

@@ -12,7 +12,7 @@ from tuner.errors import InputError
 from tuner.record import events
 from tuner.record.events import TrialId
 from tuner.record.folder import RunFolder
-from tuner.record.log import decode, encode
+from tuner.record.log import EventLog, decode, encode
 from tuner.record.record import Record
 from tuner.record.setup import DataFingerprint, Setup
 from tuner.result import Confirmation, ConfirmationRun, DevNoise, Score, Scores
@@ -24,7 +24,6 @@ GOAL = Goal("wer", "min")
 FIRST = TrialId(0)
 SAMPLES = [
     events.Opened(),
-    events.Opened(3),
     events.Stored(FIRST, []),
     events.Confirming(10, "seed"),
     events.Waived("setup"),
@@ -53,6 +52,12 @@ SAMPLES = [
 ]
 
 
+def read(path):
+    record = Record(GOAL)
+    record.catch_up(EventLog(path))
+    return record
+
+
 def test_every_event_is_read_back_as_it_was_written():
     assert {type(event) for event in SAMPLES} == set(typing.get_args(events.Event))
     for event in SAMPLES:
@@ -77,7 +82,7 @@ def test_the_lines_of_format_1_are_written_as_they_were():
 def test_a_damaged_line_is_named(tmp_path, line, words):
     (path := tmp_path / "events.jsonl").write_text(f"{encode(0, events.Started(FIRST, {}))}\n{line}\n")
     with pytest.raises(InputError, match=f"events.jsonl:2: .*{words}"):
-        Record.read(path, GOAL)
+        read(path)
 
 
 def test_a_restart_brings_back_the_best_epoch_and_the_checkpoints_of_its_time():
@@ -121,7 +126,7 @@ def test_only_a_trial_with_a_worker_is_running(tmp_path):
     run, _, search = begin(tmp_path)
     search.next()
     assert [trial.state for trial in run.record.trials] == ["running", "cut off"]
-    assert [trial.state for trial in Record.read(tmp_path / "events.jsonl", GOAL).trials] == ["running", "cut off"]
+    assert [trial.state for trial in read(tmp_path / "events.jsonl").trials] == ["running", "cut off"]
 
 
 def test_a_report_is_answered_with_a_decision_and_its_figures():

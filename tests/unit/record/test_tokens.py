@@ -2,6 +2,7 @@
 
 import json
 import stat
+from unittest import mock
 
 import pytest
 
@@ -11,9 +12,9 @@ from tests.helpers.searches import drive, space_of, write_project
 from tuner.errors import InputError
 from tuner.record.events import Ended
 from tuner.record.folder import progress_file
+from tuner.reports.continuation import Continuation
 from tuner.runtime.command.invocation import prepare
 from tuner.runtime.driver import launch
-from tuner.runtime.driver.format_3 import renew_digests
 from tuner.runtime.protocol import Assignment
 from tuner.space import yaml_io
 from tuner.space.load import load_space
@@ -237,6 +238,8 @@ def format_3(tmp_path):
     for name in ("run.json", "summary.json", "space.yaml"):
         text = (path / name).read_text().replace("<hidden-by-tuner>", OLD)
         (path / name).write_text(text.replace('"format": 4', '"format": 3'))
+    events = path / "events.jsonl"
+    events.write_text(events.read_text().replace('"event": "open"', '"event": "open", "format": 3'))
     for name in ("logs/trial_0000.log", "trials/trial_0000.yaml", "trials.csv", "report.html", "optuna.log"):
         (path / name).parent.mkdir(exist_ok=True)
         (path / name).write_text(f"--hub_token={OLD}\n")
@@ -259,16 +262,25 @@ def test_a_folder_of_format_3_is_read_without_showing_its_token(format_3, cli):
 
 def test_a_folder_of_format_3_is_cleaned_as_it_is_taken_up(format_3, tmp_path):
     trials = tuner.load_result(format_3).trials
-    driver = Driver(
-        format_3, write_project(tmp_path, search={"trials": 4}, asha=False, config={"hub_token": NEW}, **PROGRAM)
-    )
+    Driver(format_3, write_project(tmp_path, search={"trials": 4}, asha=False, config={"hub_token": NEW}, **PROGRAM))
     assert leaks_in(format_3) == ["best_config.yaml"]
     assert is_private(format_3 / "best_config.yaml")
     assert tuner.load_result(format_3).trials == trials
 
-    # The program that was cut off will find its folder.
-    trial = driver.run.record.trials[-1]
-    assert driver.run.was_cleaned
-    renew_digests(job := job_of(tmp_path, driver.run), driver.run)
-    digest = invocation_of(job, trial).digest
-    assert json.loads(progress_file(driver.run.trial_dir(trial)).read_text()) == [digest, [[[1, 8], 9]]]
+
+def test_a_program_that_format_3_cut_off_keeps_its_folder(format_3, tmp_path):
+    driver = Driver(format_3, tmp_path / "s.yaml")
+    folder = driver.run.trial_dir(driver.run.record.trials[-1])
+    folder.mkdir()
+    (folder / "weights").touch()
+    continuation = Continuation(mock.Mock(), folder, "a digest without the token")
+    continuation.begin(epochs=1)
+    assert continuation.is_resumed
+
+
+def test_a_folder_of_format_3_is_cleaned_also_when_its_search_starts_over(format_3, tmp_path):
+    events = (format_3 / "events.jsonl").read_text()
+    (format_3 / "events.jsonl").write_text(events.replace('"state": "completed"', '"state": "failed"'))
+    file = write_project(tmp_path, asha=False, config={"hub_token": NEW, "mended": True}, **PROGRAM)
+    assert Driver(format_3, file).run.record.trials == []
+    assert leaks_in(format_3) == ["best_config.yaml"]

@@ -17,7 +17,7 @@ KEYS = {"train": "asr", "soup": True, "max_epochs": 1, "config": {"x": 0.5}}
 
 
 def scored(driver, winner):
-    driver.run.record.write(Scored(winner, None, Scores(None, None, Score(30, 33)), at_full_window=True))
+    driver.run.record.write(Scored(winner, None, Scores(None, None, Score(30, 33))))
 
 
 @pytest.fixture
@@ -95,14 +95,6 @@ def test_the_soup_goes_with_its_winner_but_an_edit_stays(driver, is_edited):
     assert summarize(driver.run).scores.soup is None
     assert not (driver.run.path / "soup").exists()
     assert len(list(driver.run.path.glob("soup*/README.md"))) == is_edited
-
-
-@pytest.mark.parametrize("has_short_window", [False, True])
-def test_scores_that_format_2_took_on_the_short_window_are_taken_again(tmp_path, has_short_window):
-    driver = Driver(tmp_path / "run", **KEYS | {"config": {"x": 0.5, "short_window": has_short_window}})
-    driver.train("baseline", 40)
-    driver.run.record.write(Scored("baseline", "baseline", Scores(None, None, Score(40, 41))))
-    assert bool(to_score(driver.run, driver.retention.is_stored)) == has_short_window
 
 
 def test_a_soup_needs_a_built_in_task_on_a_pretrained_model(cli, parallel_text, tmp_path):

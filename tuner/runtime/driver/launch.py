@@ -1,32 +1,28 @@
 """Bring up Ray for a search, check that its nodes can do the work, and run the trials."""
 
 import contextlib
-import dataclasses
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from ray import cloudpickle
 
-from tuner.checkpoints.ownership import blaming_storage, own_store
 from tuner.checkpoints.retention import Retention
 from tuner.checkpoints.store import Store
 from tuner.errors import InputError
-from tuner.outcome.final_steps import Saved
 from tuner.record.folder import RunFolder
 from tuner.record.inputs import Inputs
 from tuner.runtime import secrets
-from tuner.runtime.driver import cluster, format_2, format_3
+from tuner.runtime.driver import cluster
 from tuner.runtime.driver.connect import connect
 from tuner.runtime.driver.dashboard import Dashboard, trials_page
 from tuner.runtime.driver.engine import Engine
 from tuner.runtime.driver.nodes import await_nodes, probe_nodes
-from tuner.runtime.driver.scoring import on_a_worker, score_at_the_end, time_limit
+from tuner.runtime.driver.scoring import score_at_the_end
 from tuner.runtime.driver.tune_loop import run_on_tune
 from tuner.runtime.driver.watchdog import Watchdog
 from tuner.runtime.job import Job
-from tuner.runtime.worker.scoring import loss_and_length
 from tuner.search.search import Search
 from tuner.space.load import Space
 from tuner.space.spec import ConfirmSettings
@@ -61,8 +57,6 @@ def launch(
 ) -> None:
     """Run the search on Ray. `say` tells the user a line, and `tick` is called several times a second."""
     job = _job_of(space, run, retention.store)
-    if run.was_cleaned:
-        format_3.renew_digests(job, run)
     is_borrowed = cluster.is_running()
 
     def on_step() -> None:
@@ -72,7 +66,19 @@ def launch(
 
     with contextlib.ExitStack() as stack:
         with handler.in_background():
-            connected, watchdog = stack.enter_context(_ray_for(job, space, run, options, say))
+            stack.callback(lambda: job.masker.mask_files(run.path.glob("logs/*")))
+            watchdog = stack.enter_context(contextlib.closing(Watchdog(say)))
+            threads = space.spec.resources.threads
+            connected = stack.enter_context(connect(options.address, options.dashboard, threads, options.verbose, say))
+            stack.enter_context(watchdog.watching(connected.kill))
+            job.variables = connected.trial_variables | {cache.SEARCH_VARIABLE: cache.search_id()}
+            job.variables[scripts.MECAB_VARIABLE] = scripts.installed_mecab()
+            if not connected.is_local:
+                job.pack()
+                with space.document.blame():
+                    await_nodes(job.spec, say)
+                    for note in probe_nodes(job, checks_inputs=options.is_left_to_workers):
+                        say(f"Note: {note}")
         if connected.dashboard:
             _announce_dashboard(connected, say)
         elif options.dashboard and connected.is_local:
@@ -86,54 +92,13 @@ def launch(
         score_at_the_end(job, run, retention.is_stored, watchdog.clock, say, tick_while_scoring)
 
 
-def check_before_upgrade(
-    space: Space, run: RunFolder, options: RayOptions, say: Callable[[str], None], tick: Callable[[], None]
-) -> None:
-    """Raise if a built-in task's search of format 1 or 2 had read its data otherwise. Its record is not touched."""
-    with space.document.blame(), blaming_storage(run):
-        store = own_store(run, say)
-        stored = store.names()
-
-    def on_ray(saved: Saved) -> tuple[float, int]:
-        say("Validating a checkpoint again, as an earlier release began this search.")
-        job = _job_of(space, run, store)
-        with _ray_for(job, space, run, dataclasses.replace(options, dashboard=False), say) as (_, watchdog):
-            return on_a_worker(job, loss_and_length, (saved,), time_limit(run), watchdog.clock, say, tick)
-
-    format_2.check_data_is_read_alike(run, stored, on_ray)
-
-
-@contextlib.contextmanager
-def _ray_for(
-    job: Job, space: Space, run: RunFolder, options: RayOptions, say: Callable[[str], None]
-) -> Iterator[tuple[cluster.Cluster, Watchdog]]:
-    """Connect to a Ray whose nodes can do the job, and fit the job to them."""
-    with contextlib.ExitStack() as stack:
-        stack.callback(lambda: job.masker.mask_files(run.path.glob("logs/*")))
-        watchdog = stack.enter_context(contextlib.closing(Watchdog(say)))
-        threads = space.spec.resources.threads
-        connected = stack.enter_context(connect(options.address, options.dashboard, threads, options.verbose, say))
-        stack.enter_context(watchdog.watching(connected.kill))
-        job.variables = connected.trial_variables | {cache.SEARCH_VARIABLE: cache.search_id()}
-        job.variables[scripts.MECAB_VARIABLE] = scripts.installed_mecab()
-        if not connected.is_local:
-            job.pack()
-            with space.document.blame():
-                await_nodes(job.spec, say)
-                for note in probe_nodes(job, checks_inputs=options.is_left_to_workers):
-                    say(f"Note: {note}")
-        if job.spec.task and run.record.began_before_format_3:
-            job.spec = format_2.as_it_began(job.spec, job.spec.task)
-        yield connected, watchdog
-
-
 def _job_of(space: Space, run: RunFolder, store: Store) -> Job:
     spec = run.spec.restored(space.spec)
     if spec.confirm is None and (rounds := run.record.rounds):  # for the confirmation runs that were cut off
         spec = spec.model_copy(update={"confirm": ConfirmSettings(seed_key=rounds[-1].seed_key)})
     job = Job(spec, space.folder, run.path.absolute(), store, secrets=secrets.values_of(spec.env))
     job.are_setups_overruled = "setup" in run.record.waived
-    job.may_choose_dev_set = not any(trial.format < 4 and trial.reports for trial in run.record.trials)
+    job.may_choose_dev_set = "dev split" not in run.record.waived
     job.import_paths = [str(Path(path).absolute()) for path in sys.path]
     if space.config_file:
         job.config_text = space.config_file.text

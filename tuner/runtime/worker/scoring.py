@@ -42,7 +42,7 @@ def score(job: Job, best: Saved, baseline: Saved | None, earlier: list[Scored]) 
         if baseline:
             baseline_model = best_model if baseline == best else model_of(baseline)
         found = score_all(best_model, baseline_model, earlier[-1].scores.untuned if earlier else None)
-    return Scored(best.checkpoint, baseline.checkpoint if baseline else None, *found, at_full_window=True)
+    return Scored(best.checkpoint, baseline.checkpoint if baseline else None, *found)
 
 
 def make_soup(
@@ -85,21 +85,3 @@ def make_soup(
         name = f"soup_{uuid.uuid4().hex[:8]}"
         job.store.put(found.folder, name)
     return Averaged(ingredients, tried, name, Score(found.dev, test, found.dev_unguarded, test_unguarded))
-
-
-def loss_and_length(job: Job, saved: Saved) -> tuple[float, int]:
-    """Return the dev loss and the run's number of updates that a trial would report with this checkpoint now."""
-    process = WorkerProcess(job)
-
-    from tuner.training import precision, ranks, tasks
-    from tuner.training.evaluate import evaluate
-    from tuner.training.plan import Plan
-
-    with process.trial("scores", job.spec.search.seed):
-        config = tasks.parse(job.spec.trial_config(saved.params))
-        precision.set_tf32(config, ranks.device())
-        data = tasks.prepare(config)
-        task = tasks.build(config, data, ranks.device())
-        task.load(_fetched(job, process, saved))
-        loss = evaluate(task, data, data.validated_on, config)[0]["loss"]
-        return loss, Plan(config, data.splits["train"].lengths).total
