@@ -37,7 +37,7 @@ def simulate(gain: float, noise: tuple[float, ...], settings: dict[str, int], se
     random = np.random.default_rng(seed)
 
     def new_search() -> Run:
-        luck = random.normal(0, 0.5, 1002)  # what a seed does to all configs alike
+        luck = random.normal(0, 0.5, 100)  # what a seed does to all configs alike
         return lambda x, seed: 50 + truth[x] + luck[seed] + random.normal(0, noise[x])
 
     return _rates(new_search, settings, searches)
@@ -47,6 +47,12 @@ def simulate_counts(errors: float, settings: dict[str, int], searches: int, shar
     """The metric is a Poisson count with this mean, so runs often tie. Config 1 makes this share of the errors."""
     random = np.random.default_rng(seed)
     return _rates(lambda: lambda x, seed: int(random.poisson(errors * (share if x == 1 else 1))), settings, searches)
+
+
+def simulate_collapses(chance: float, settings: dict[str, int], searches: int, seed: int = 0) -> Rates:
+    """No config has a gain, and each run has this chance of ending a hundred deviations worse."""
+    random = np.random.default_rng(seed)
+    return _rates(lambda: lambda x, seed: random.normal(50, 1) + 100 * (random.random() < chance), settings, searches)
 
 
 def _rates(new_search: Callable[[], Run], settings: dict[str, int], searches: int) -> Rates:
@@ -87,6 +93,8 @@ def main() -> None:
         for errors, share in ((1, 1), (3, 1), (10, 1), (30, 1), (10, 0.5)):
             rates = simulate_counts(errors, settings, options.searches, share)
             _show(f"confirm: {settings or True}, {errors} errors, times {share}", rates)
+    for chance in (0.1, 0.2, 0.3, 0.5):
+        _show(f"confirm: True, {chance:.0%} of runs collapse", simulate_collapses(chance, {}, options.searches))
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ class Confirmation:
     winner: int | None
     """The winner is the baseline, unless the evidence favours the challenger."""
     seeds_needed: int | None
-    confidence: float = 0.95
+    confidence: float = 0.9
     """This is the confidence level of `interval`."""
 
 

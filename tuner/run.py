@@ -201,8 +201,7 @@ def _search(
 
     try:
         handler.answer_all()
-        if not search.planner.has_work():
-            search.close()
+        search.prune_leftovers()
         if search.planner.has_work() or to_score(run, retention.is_stored) or to_average(run, retention.is_stored):
             from tuner.runtime.driver.cluster import chosen_address
             from tuner.runtime.driver.launch import RayOptions, launch
@@ -233,6 +232,7 @@ def _search(
                 )
             heartbeat.beat("saving")
             retention.sweep()
+        search.close()
         result = outputs.finish()
     except (KeyboardInterrupt, RayDied) as interruption:
         _write_results_so_far(run, retention, terminal, interruption)

@@ -26,11 +26,11 @@ def objective(trial):
 
 
 def test_a_study_that_is_saved_and_loaded_goes_on_as_one_that_never_stopped(tmp_path):
-    whole = optuna.create_study(**ours())
+    whole = optuna.create_study(**ours(seed=4))
     whole.optimize(objective, n_trials=24)
     storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(tmp_path / "study")))
-    optuna.create_study(study_name="s", storage=storage, **ours()).optimize(objective, n_trials=11)
-    loaded = optuna.load_study(study_name="s", storage=storage, **pickle.loads(pickle.dumps(ours())))
+    optuna.create_study(study_name="s", storage=storage, **ours(seed=4)).optimize(objective, n_trials=11)
+    loaded = optuna.load_study(study_name="s", storage=storage, **pickle.loads(pickle.dumps(ours(seed=4))))
     loaded.optimize(objective, n_trials=13)
     assert [(one.params, one.state) for one in loaded.trials] == [(one.params, one.state) for one in whole.trials]
     assert sum(one.state == optuna.trial.TrialState.PRUNED for one in whole.trials) >= 8

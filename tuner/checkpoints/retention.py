@@ -9,13 +9,14 @@ from tuner.checkpoints.ownership import blaming_storage, own_store
 from tuner.errors import listing
 from tuner.files import set_aside
 from tuner.hooks.files.overlay import state_folder
+from tuner.outcome.final_steps import reruns_for_soup
 from tuner.parts import add_parts
 from tuner.published import SOUP, Published
 from tuner.record.events import Ended, Noted, Reported, Restarted, Started, Stored, TrialEvent
 from tuner.record.folder import RunFolder, asked_marker, progress_file
 from tuner.record.migrations.best_checkpoint import adopt_in_search
 from tuner.record.trial import Trial
-from tuner.search.ranking import best_checkpoint, by_value, front, ranked, reruns_for_soup, unfinished_leaders
+from tuner.search.ranking import best_checkpoint, by_value, front, ranked, unfinished_leaders
 
 _LARGE_BYTES = 2**20
 

@@ -208,7 +208,9 @@ def _verdict(spec: Spec, found: Confirmation, count: int) -> str:
         return (
             f"{seeds}, even the best config, trial {found.challenger}, is worse ({figures}), so the baseline is kept."
         )
-    unclear = f"{seeds}, trial {found.challenger} is not distinguishable from the baseline ({figures})."
+    leads = found.winner == found.challenger and found.gain > 0
+    standing = "leads, but luck is not ruled out" if leads else "is not distinguishable from the baseline"
+    unclear = f"{seeds}, trial {found.challenger} {standing} ({figures})."
     if found.gain <= 0:
         return unclear
     if found.seeds_needed is None:

@@ -81,7 +81,7 @@ class Reported:
     can_resume: bool = True
     """Whether the training would resume from a checkpoint."""
     torch_seed: int | None = None
-    """It is the seed that the worker's torch was last given. Only the first epoch has it."""
+    """The seed that the worker's torch was last given. Only the first epoch has it."""
     origin: Origin = "own"
     """Whose evaluation it is. The hook `added` it, or made it a `probe`, which no exported run could make too."""
     breaks_ties: bool = True
@@ -96,7 +96,7 @@ class Noted:
     metrics: Metrics
     checkpoint: str | None = None
     disowns_checkpoints: bool = False
-    """It is true if the trial's checkpoints so far have proved to belong to no known epoch."""
+    """Whether the trial's checkpoints so far have proved to belong to no known epoch."""
     save_order: SaveOrder | None = None
     """Where the trial's saves with no step stand to their epochs' reports, if that is news."""
     early_save: str | None = None
@@ -118,7 +118,7 @@ class Lost:
     trial: TrialId
     cause: str
     crashed: bool = False
-    """It is true if the trial's own process died, on a node that lives on."""
+    """Whether the trial's own process died, on a node that lives on."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class Restarted:
     cause: str | None = None
     """With a cause, the trial first waits for a worker."""
     is_reread: bool = False
-    """It is true if the void epochs are only read again from the program's output, and so are not counted twice."""
+    """Whether the void epochs are only read again from the program's output, and so are not counted twice."""
     difference: str = ""
     """What a resume had changed, if that is why the trial starts over."""
 
@@ -149,13 +149,13 @@ class Ended:
     state: EndState
     reason: str
     blamed: bool = True
-    """It is true if the ending counts against the config, and false if the config was not at fault."""
+    """Whether the ending counts against the config."""
     by: str | None = None
-    """It names the person who stopped the trial, if one did."""
+    """The person who stopped the trial, if one did."""
     epochs_past_the_end: int = 0
     """The training went on for this many epochs after `max_epochs`. They are spent, but decide nothing."""
     cause: EndCause | None = None
-    """It names an ending that later decisions depend on. The `reason` is only for people to read."""
+    """An ending that later decisions depend on. The `reason` is only for people to read."""
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,7 @@ class Stored:
 
 @dataclass(frozen=True)
 class Waived:
-    """This check no longer applies to the search."""
+    """The search is no longer held to this check."""
 
     check: Check
 
@@ -199,7 +199,7 @@ class Scored:
     scores: Scores
     dev_noise: DevNoise | None = None
     dev_words: int | None = None
-    """It counts the words or characters of the dev set, where the metric is an error rate."""
+    """The words or characters of the dev set, where the metric is an error rate."""
 
 
 @dataclass(frozen=True)
@@ -207,10 +207,10 @@ class Averaged:
     """The winner's weights were averaged with those of other runs. The soup holds for as long as it is the winner."""
 
     ingredients: list[str]
-    """These checkpoints were kept. The first is the winner's."""
+    """The checkpoints that were kept. The first is the winner's."""
     tried: list[str]
     checkpoint: str | None = None
-    """This is the soup's name in the store, or None if nothing could be added to the winner."""
+    """The soup's name in the store, or None if nothing could be added to the winner."""
     score: Score | None = None
 
 
@@ -230,7 +230,7 @@ class Changed:
     changes: Changes
     by: str
     request: str | None = None
-    """It is the id of the request for the change, or None if there was none, as when the space file changed."""
+    """The id of the request for the change, or None if there was none, as when the space file changed."""
 
 
 @dataclass(frozen=True)

@@ -53,16 +53,16 @@ class Record:
         self.goal = goal
         self.clock = clock
         self.trials: list[Trial] = []
-        """These are the trials of the search itself, by number."""
+        """The trials of the search itself, by number."""
         self.confirmations: list[Trial] = []
         self.by_id: dict[TrialId, Trial] = {}
-        """It holds the search's trials and the confirmation runs, in the order of their starts."""
+        """The search's trials and the confirmation runs, in the order of their starts."""
         self.unended: dict[TrialId, Trial] = {}
         """Those of them that are running, paused or cut off."""
         self.steering: list[tuple[float, Added | Changed | Finishing | Ended]] = []
-        """It lists what people did, and when."""
+        """What people did, and when."""
         self.changes = Changes()
-        """It holds the latest value of each setting that has changed since the search began."""
+        """The latest value of each setting that has changed since the search began."""
         self.setups: list[Told] = []
         """What the trials' trainers had, in order, but for those that the search refused."""
         self.drivers = 0

@@ -40,25 +40,25 @@ class Trial:
     reason: str = ""
     cause: EndCause | None = None
     blamed: bool = True
-    """It is true if the ending counts against the config, and false if the config was not at fault."""
+    """Whether the ending counts against the config."""
     stopped_by: str | None = None
     reports: list[Metrics] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
     durations: list[float] = field(default_factory=list)
-    """It holds the seconds that each epoch took."""
+    """The seconds that each epoch took."""
     started_at: float = 0.0
     epoch_began: float = 0.0
     best_epochs: list[int | None] = field(default_factory=list)
-    """It holds the best epoch as it stood after each one, so that neither a report nor a restart needs a scan."""
+    """The best epoch as it stood after each one, so that neither a report nor a restart needs a scan."""
     origins: list[Origin] = field(default_factory=list)
     exportable_epochs: list[int | None] = field(default_factory=list)
     """The same as `best_epochs`, without the probes."""
     setups: dict[int, Setup] = field(default_factory=dict)
     """What each of the program's trainings began with."""
     checkpoints: dict[int, str] = field(default_factory=dict)
-    """It maps epochs to the names of their checkpoints, in order. Only some are still stored."""
+    """The name of each epoch's checkpoint, in order. Only some are still stored."""
     saved_ever: list[str] = field(default_factory=list)
-    """It names all the trial's checkpoints, those of void epochs too."""
+    """All the trial's checkpoints, those of void epochs too."""
     save_order: SaveOrder | None = None
     """Whether its saves with no step come before or after their epochs' reports. None if it has had none."""
     early_saves: list[tuple[str, Metrics]] = field(default_factory=list)
@@ -68,25 +68,25 @@ class Trial:
     is_restarting: bool = False
     """Whether it has been restarted, and has had no epoch since."""
     deleted: set[str] = field(default_factory=set)
-    """These checkpoints are known to be gone. The best of the others is always stored."""
+    """The checkpoints that are known to be gone. The best of the others is always stored."""
     extras: Metrics = field(default_factory=dict)
-    """It holds what was reported without the metric since the last epoch."""
+    """What was reported without the metric since the last epoch."""
     can_resume: bool = True
     """Whether the training would resume from a checkpoint."""
     torch_seed: int | None = None
-    """It is the seed that torch had at the end of the first epoch, if that is known."""
+    """The seed that torch had at the end of the first epoch, if that is known."""
     epochs_spent: int = 0
-    """It counts all that the trial has trained, void epochs too."""
+    """All that the trial has trained, void epochs too."""
     was_paused: bool = False
     ran_past_the_end: bool = False
     epochs_to_reread: int = 0
     furthest_epoch: int = 0
     furthest_saved_epoch: int = 0
-    """This and `furthest_epoch` are the highest that any attempt has reached."""
+    """Like `furthest_epoch`, the highest that any attempt has reached."""
     workers_lost: int = 0
-    """It counts the workers that died since the trial last got further than before, or ended."""
+    """The workers that died since the trial last got further than before, or ended."""
     crashes: int = 0
-    """It counts those of `workers_lost` where the trial's own process crashed."""
+    """Those of `workers_lost` where the trial's own process crashed."""
 
     def add_epoch(self, time: float, report: Reported) -> None:
         self.reports.append(report.metrics)
@@ -231,12 +231,12 @@ class Trial:
 
     @property
     def is_finished(self) -> bool:
-        """Say whether the trial's value is that of a whole run."""
+        """Whether the trial's value is that of a whole run."""
         return self.state in ("completed", "converged")
 
     @property
     def is_bad(self) -> bool:
-        """Say whether the trial diverged or failed, so that nothing it scored counts."""
+        """Whether the trial diverged or failed, so that nothing it scored counts."""
         return self.state in ("diverged", "failed")
 
     @property
@@ -245,7 +245,7 @@ class Trial:
 
     @property
     def voids_the_search(self) -> bool:
-        """Say whether the trial has shown a fault of the set-up, under which no trial can be called the best."""
+        """Whether the trial has shown a fault of the set-up, under which no trial can be called the best."""
         return self.cause in ("cut short", "same curve", "setup")
 
     @property

@@ -11,10 +11,10 @@ from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import Trainings
 from tuner.search.confirmation import Confirmer
+from tuner.search.forecast.rungs import QUORUM
 from tuner.space.spec import Spec
 
 _SHARE_TO_CONFIRM = 0.25
-_LEAST_TO_SEARCH = 3  # runs. With fewer left, none is kept for confirmation
 
 
 class Ledger:
@@ -81,7 +81,7 @@ class Ledger:
         fewest, most = confirmer.fewest_and_most_runs()
         runs = self.limit / self.price
         is_asked_for = confirm.top or confirm.seeds or confirm.max_seeds
-        if runs - fewest < (_LEAST_TO_SEARCH if is_asked_for else fewest):
+        if runs - fewest < (QUORUM if is_asked_for else fewest):  # too little would be left to search
             return 0
         is_under_way = any(not run.has_ended for run in self._record.confirmations)
         if self._record.trials and not (is_under_way or confirmer.due()):

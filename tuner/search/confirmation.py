@@ -23,7 +23,6 @@ from tuner.space.spec import Spec
 
 _FEWEST_RUNS = 2 * LEAST_RUNS - 1  # the baseline has its run in the search
 _RISK = 0.011  # of the first challenger's first test, and of its last
-_CONFIDENCE = 0.9
 
 
 class Confirmer:
@@ -109,9 +108,7 @@ class Confirmer:
         for trial, found in self._comparisons.items():
             winner = trial.number if found.is_favoured else baseline
             needed = found.seeds_needed if found.verdict == "unclear" else None
-            return Confirmation(
-                found.verdict, found.gain, found.interval, runs, trial.number, winner, needed, _CONFIDENCE
-            )
+            return Confirmation(found.verdict, found.gain, found.interval, runs, trial.number, winner, needed)
         if self._tried and set(self._tried) <= {*self.broken, *self.over_a_limit} and not self.due():
             return Confirmation("unclear" if baseline is None else "worse", None, None, runs, None, baseline, None)
         return None
@@ -166,7 +163,8 @@ class Confirmer:
         if settings.is_adaptive:
             first_seeds = self._first_seeds([trial for trial in challengers if trial in self._tried])
         else:
-            first_seeds = dict.fromkeys([*challengers, self._baseline] if challengers else [], confirm.first_seeds)
+            needs_baseline = challengers or self.over_a_limit  # it may break that limit too
+            first_seeds = dict.fromkeys([*challengers, self._baseline] if needs_baseline else [], confirm.first_seeds)
         missing = self._runs_up_to(first_seeds, settings)
         if missing or any(not run.has_ended for run in self._record.confirmations):
             return missing

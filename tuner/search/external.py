@@ -1,4 +1,4 @@
-"""This module mirrors a search that another tool runs, so that our own sampler and pruner can answer for it."""
+"""Mirror a search that another tool runs, so that our own sampler and pruner can answer for it."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -17,7 +17,7 @@ from tuner.space.spec import AshaSettings, SearchSettings, Spec
 
 
 class ExternalSpace(NamedTuple):
-    """It holds what is known of the other tool's search. `params` are as under `space` in a space file."""
+    """What is known of the other tool's search. `params` are as under `space` in a space file."""
 
     params: dict[str, dict[str, Any]]
     metric: str
@@ -35,7 +35,7 @@ class ExternalSearch:
         self._forecaster = Forecaster(self._spec)
         self._pruner = ForecastPruner(self._spec, AshaSettings(), self._forecaster)
         self.trials: dict[Hashable, Trial] = {}
-        """They are listed by the other tool's own id."""
+        """The trials, by the other tool's own id."""
 
     def update(
         self, key: Hashable, params: Mapping[str, Any], reports: Sequence[Metrics], state: EndState | None = None

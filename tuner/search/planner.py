@@ -98,10 +98,18 @@ class Planner:
             return None
         if not self._has_room_for_another(held):
             return None
-        for config in enqueued(spec, self._record):
-            if spec.conditions.missing(config.params) or self.sampler.is_new(config.params):  # else it is the baseline
-                return self._sampled(config)
-        return self._sampled(None)
+        return self._sampled(self._enqueued())
+
+    def _enqueued(self) -> Chosen | None:
+        """Return the first entry of `search.enqueue` that has not run. Each is known by its content, not its place."""
+        spec = self.ledger.spec
+        for entry in spec.search.enqueue:
+            with contextlib.suppress(SettingError):  # `tuner set` has since taken its choice away
+                config = Chosen(f"enqueue {json.dumps(entry, sort_keys=True)}", chosen.enqueued(spec, entry))
+                is_new = spec.conditions.missing(config.params) or self.sampler.is_new(config.params)
+                if is_new and all(trial.chosen != config.id for trial in self._record.trials):
+                    return config
+        return None
 
     def _has_room_for_another(self, held: float) -> bool:
         """Whether one more trial may run beside the others. Half of what is left waits for what they will show."""
@@ -172,19 +180,6 @@ class Planner:
 def added(record: Record) -> list[Chosen]:
     """Return the configs from `tuner add` and the live page that have not started, oldest first."""
     configs = [Chosen(event.request, event.params) for _, event in record.steering if isinstance(event, Added)]
-    return _not_started(record, configs)
-
-
-def enqueued(spec: Spec, record: Record) -> list[Chosen]:
-    """Return the entries of `search.enqueue` that have not started. Each is known by its content, not by its place."""
-    configs = []
-    for entry in spec.search.enqueue:
-        with contextlib.suppress(SettingError):  # `tuner set` has since taken its choice away
-            configs.append(Chosen(f"enqueue {json.dumps(entry, sort_keys=True)}", chosen.enqueued(spec, entry)))
-    return _not_started(record, configs)
-
-
-def _not_started(record: Record, configs: list[Chosen]) -> list[Chosen]:
     return [config for config in configs if all(trial.chosen != config.id for trial in record.trials)]
 
 

@@ -9,8 +9,6 @@ from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.space.spec import Spec
 
-_RERUNS_FOR_SOUP = 3
-
 
 def violation(spec: Spec, trial: Trial) -> float:
     """Return the trial's total excess over its limits. A value that was never reported counts as infinitely far."""
@@ -116,19 +114,6 @@ def checkpoint_for(spec: Spec, record: Record, trial: Trial) -> SavedEpoch | Non
     """Return the checkpoint that stands for a trial: its own best, or else that of one of its confirmation runs."""
     reruns = [run for run in record.confirmations if run.number == trial.number and run.is_finished]
     return next(filter(None, (best_checkpoint(spec, run) for run in (trial, *reruns))), None)
-
-
-def reruns_for_soup(record: Record, number: int) -> list[Trial]:
-    """Return a trial's best confirmation runs. They are few, as each must be kept until the winner is known."""
-    reruns = by_value(run for run in record.confirmations if run.number == number and run.is_finished)
-    return reruns[:_RERUNS_FOR_SOUP]
-
-
-def soup_candidates(spec: Spec, record: Record, winner: Trial) -> list[SavedEpoch]:
-    """Return what a soup may add to the winner, in order: its confirmation runs, and then the next best trials."""
-    runs = [*reruns_for_soup(record, winner.number), *ranked(spec, record.trials)]
-    own = checkpoint_for(spec, record, winner)
-    return [saved for run in runs if (saved := best_checkpoint(spec, run)) and saved != own]
 
 
 def leaderboard(spec: Spec, record: Record) -> list[Trial]:

@@ -34,7 +34,7 @@ from tuner.reports.twins import twin_of
 from tuner.search.confirmation import Confirmer
 from tuner.search.planner import Planner
 from tuner.search.pruners.base import Action, Decision
-from tuner.search.pruners.patience import PatiencePruner
+from tuner.space.keys import configured_peak
 from tuner.space.spec import Spec
 
 MOST_PAUSED = 8  # each holds up to two checkpoints
@@ -69,7 +69,7 @@ class Search:
         self.record = record
         self.say = functools.cache(say)
         self._reader = EpochReader(spec, record, self.say)
-        self._setups = setups.SetupChecks(spec, record, accepts_changes)
+        self.setup_checks = setups.SetupChecks(spec, record, accepts_changes)
         self._new_planner = lambda: Planner(self.spec, record, warm_start, is_stored)
         self.planner = self._new_planner()
         record.listeners.append(self._on_event)
@@ -115,7 +115,7 @@ class Search:
     def adopt(self, spec: Spec) -> None:
         """Go on with another budget, concurrency or range."""
         has_new_ranges = spec.space != self.spec.space
-        self.spec = self._setups.spec = self.planner.ledger.spec = spec
+        self.spec = self.setup_checks.spec = self.planner.ledger.spec = spec
         if has_new_ranges:
             self.planner = self._new_planner()
 
@@ -139,9 +139,13 @@ class Search:
                 self.record.write(settings)
         return self.record.add(step) if step else None
 
+    def prune_leftovers(self) -> None:
+        """End the paused trials, if nothing will start or resume. Call it while no trial is running."""
+        if not self.planner.has_work():
+            self._prune_paused(keep=0)
+
     def close(self) -> None:
-        """End the trials that are still paused, and a request to finish. Call it when the planner has no work left."""
-        self._prune_paused(keep=0)
+        """Record that a request to finish, if there was one, is done. Call it when there is no work left."""
         if self.record.is_finishing:
             self.record.write(Finished())
 
@@ -159,14 +163,10 @@ class Search:
 
     # What a running trial says
 
-    def changes_in(self, trial: Trial, setup: Setup) -> list[str]:
-        """Name what this setup has otherwise than earlier trials, for no reason of the search's."""
-        return self._setups.changes(trial, setup)
-
     def set_up(self, trial: Trial, setup: Setup) -> Decision:
         """Take what a program's trainer has before its first update, and decide whether it may train."""
         self.record.add(SetUp(trial.id, setup))
-        if reason := self._setups.fault(trial, setup):
+        if reason := self.setup_checks.fault(trial, setup):
             return self._refuse(trial, reason)
         has_more_to_train = setup.training > 0 and trial.epochs < self.spec.max_epochs
         if has_more_to_train and not self.planner.ledger.can_finish(trial):
@@ -223,9 +223,9 @@ class Search:
             return self._complete(trial, reason)
         if has_trained_all(self.spec, trial):
             return Decision(Action.CONTINUE, "its training is over, and it runs on to its own end")
-        patience = PatiencePruner(self.spec).prune(trial)
-        if not (awaits_save or patience.goes_on):
-            return self._end(trial, "converged", patience.reason)
+        peak_rate = configured_peak(self.spec.trial_config(trial.params)) if self.spec.patience else None
+        if not awaits_save and self.record.goal.out_of_patience(trial.reports, peak_rate):
+            return self._end(trial, "converged", self.record.goal.patience_reason())
         decision = Decision(Action.CONTINUE, "it has yet to save") if awaits_save else self.planner.prune(trial)
         if decision.action is Action.STOP:
             self._end(trial, "pruned", decision.reason)
@@ -277,7 +277,7 @@ class Search:
                 loss = "cannot win" if name in self.spec.constraints else "is not on the front"
                 self.say(f"A trial did not report '{name}', and so {loss}. {suggest(name, trial.best_report)}")
         # Only now is it known that no further training of the program takes the values.
-        lost = self._setups.lost_value(trial, has_ended=True)
+        lost = self.setup_checks.lost_value(trial, has_ended=True)
         return self._refuse(trial, lost) if lost else self._complete(trial, "")
 
     def fail(self, trial: Trial, reason: str, cause: EndCause | None = None) -> Decision:

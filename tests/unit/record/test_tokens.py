@@ -12,7 +12,7 @@ from tests.helpers.searches import drive, space_of, write_project
 from tuner.errors import InputError
 from tuner.record.events import Ended
 from tuner.record.folder import progress_file
-from tuner.reports.continuation import Continuation
+from tuner.reports.program import Continuation
 from tuner.runtime.command.invocation import prepare
 from tuner.runtime.driver import launch
 from tuner.runtime.protocol import Assignment

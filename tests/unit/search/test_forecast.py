@@ -14,16 +14,9 @@ UNKNOWN = Gains(np.full(2, np.nan), np.full(2, np.nan))
 FAR_APART = np.array([[0.0], [1.0]])
 
 
-def two_trials(gap=0.0, trend=0.8, acceleration=0.0, rates=(1, 1)):
+def two_trials(gap=0.0, slow_start=0.0, decay_ahead=(0, 0)):
     standing = np.array([1, 1 + gap])
-    return Signals(
-        standing,
-        standing,
-        np.full(2, trend),
-        np.full(2, 3 * trend),
-        np.array([0, acceleration]),
-        np.array(rates, dtype=float),
-    )
+    return Signals(standing, standing, np.full(2, 0.8), np.array([0, slow_start]), np.array(decay_ahead))
 
 
 def test_gains_before_anything_is_known():
@@ -32,9 +25,9 @@ def test_gains_before_anything_is_known():
     assert gains.means == pytest.approx([0.299, 0.299 + 0.35 * 0.4])
     # The leader has half its noise of 0.1² · (0.3² + 0.3²). The gap adds 0.1² · 0.2² of noise, and (0.25 · 0.4)².
     assert gains.variances == pytest.approx([0.0009, 0.0009 + 0.0004 + 0.01])
-    slow = predict_gains(two_trials(gap=0.4, acceleration=1), FAR_APART, UNKNOWN)
+    slow = predict_gains(two_trials(gap=0.4, slow_start=0.4), FAR_APART, UNKNOWN)
     assert slow.means[1] == pytest.approx(gains.means[1] + 0.4 * 0.4)
-    undecayed = predict_gains(two_trials(rates=(1, 3)), FAR_APART, UNKNOWN)  # half and one and a half times the mean
+    undecayed = predict_gains(two_trials(decay_ahead=(-0.5, 0.5)), FAR_APART, UNKNOWN)
     assert undecayed.means == pytest.approx([0.299 - 0.3 * 0.3 / 2, 0.299 + 0.3 * 0.3 / 2])
 
 
@@ -42,15 +35,28 @@ def test_a_twin_that_is_further_on_moves_the_forecast():
     # Both have the variance (0.5 · 0.3)² + (0.2 · 0.8)² + 0.0009 = 0.049 in common, and 0.0009 of their own.
     # The twin gained one deviation more than the prior's 0.299, so the noise is as supposed.
     error = math.sqrt(0.0499)
-    known = Gains(np.array([0.299 + error, np.nan]), np.array([0, np.nan]))
-    signals = two_trials()
-    gains = predict_gains(signals, np.zeros((2, 1)), known._replace(variances=np.array([1e-12, np.nan])))
+    known = Gains(np.array([0.299 + error, np.nan]), np.array([1e-12, np.nan]))
+    gains = predict_gains(two_trials(), np.zeros((2, 1)), known)
     assert gains.means[1] == pytest.approx(0.299 + error * 0.049 / 0.0499)
     assert gains.variances[1] == pytest.approx(0.0009)  # while none has finished, what they share cancels
+
     # Finished with just the prior's gain, it leaves the mean, and the noise is 4/5 of what was supposed.
-    gains = predict_gains(signals, np.zeros((2, 1)), known._replace(means=np.array([0.299, np.nan])))
+    gains = predict_gains(two_trials(), np.zeros((2, 1)), Gains(np.array([0.299, np.nan]), np.array([0, np.nan])))
     shared, own = 0.0481 + 0.8 * 0.0009, 0.8 * 0.0009
     assert (gains.means[1], gains.variances[1]) == pytest.approx((0.299, shared - shared**2 / (shared + own) + own))
+
+
+def test_a_high_rate_promises_nothing_where_the_rate_stays_constant():
+    search = search_of(metric="loss", max_epochs=8, asha=False)
+    feed(search, [1 + 1 / epoch for epoch in range(1, 9)], learning_rate=[2e-4] * 8)
+    ahead, behind = search.next(), search.next()
+
+    for epoch in (1, 2):
+        search.report(ahead, {"loss": 0.9 + 1 / epoch, "learning_rate": 1e-3})
+        search.report(behind, {"loss": 1 + 1 / epoch, "learning_rate": 1e-2})
+
+    forecaster = search.planner.forecaster
+    assert forecaster.forecast(ahead).cost < forecaster.forecast(behind).cost
 
 
 def test_the_signals_of_a_power_law_and_of_a_slow_starter():
@@ -61,7 +67,7 @@ def test_the_signals_of_a_power_law_and_of_a_slow_starter():
     column = int(np.argmin(abs(rungs.levels - 16)))
     signals = signals_at(rungs, np.arange(2), column, Scale(np.ones(1)), 64)
     assert (signals.metric[0], signals.trend[0]) == pytest.approx((math.log(25), 0.5 * math.log(4)))
-    assert signals.acceleration == pytest.approx([0, 1], abs=1e-6)
+    assert signals.slow_start == pytest.approx([0, signals.blend[1] - signals.blend[0]], abs=1e-6)
 
 
 def late_share_of_epochs(early_order_tells):
@@ -121,7 +127,8 @@ def test_a_trial_with_its_decay_ahead_is_kept_and_one_that_has_spent_it_is_not()
         values = [18 + 10 / epoch + 5 * rate - start / 100 for epoch, rate in enumerate(rates, 1)]
         return feed(search, values, learning_rate=rates)
 
-    search = search_of(metric="perplexity", max_epochs=20)
+    starts = {"decay_start": {"choices": [1, 4, 8, 16, 0]}}
+    search = search_of(metric="perplexity", max_epochs=20, space=starts, search={"sampler": "grid"})
     assert [run(search, start).state for start in (1, 4, 8, 16)] == ["completed"] * 4
     same_values = [18 + 10 / epoch + 5 for epoch in range(1, 21)]
     assert feed(search, same_values, learning_rate=[1 / epoch**2 for epoch in range(1, 21)]).state == "pruned"
@@ -173,7 +180,7 @@ def test_a_reason_says_when_its_figures_are_not_the_metrics(wers, is_said):
 
 
 def test_a_very_long_search_forecasts_only_some_trials_and_still_stops_a_poor_one(monkeypatch):
-    monkeypatch.setattr("tuner.search.forecast.forecaster._MOST_ROWS", 16)
+    monkeypatch.setattr("tuner.search.forecast.forecaster.MOST_POINTS", 4)
     search = search_of(search={"sampler": "random", "trials": 99})
     oldest = search.next()
     search.report(oldest, {"wer": 95})

@@ -8,13 +8,11 @@ from tests.helpers.searches import feed, search_of
 from tuner.search.pruners.asha import AshaPruner
 from tuner.search.pruners.base import Action
 from tuner.search.pruners.forecast import ForecastPruner
-from tuner.search.pruners.patience import PatiencePruner
 from tuner.space.spec import AshaSettings
 
 PRUNERS = {
     "forecast": lambda search: ForecastPruner(search.spec, AshaSettings(), search.planner.forecaster),
     "asha": lambda search: AshaPruner(search.spec, AshaSettings(), search.planner.forecaster),
-    "patience": lambda search: PatiencePruner(search.spec.model_copy(update={"patience": 2})),
 }
 
 

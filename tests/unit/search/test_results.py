@@ -3,15 +3,13 @@
 import itertools
 import json
 import math
-import os
 import random
-import shutil
 
 import pytest
 
 import tuner
 from tests.helpers.folders import Driver
-from tests.helpers.searches import ROOT, feed, search_of, summary_of
+from tests.helpers.searches import feed, search_of, summary_of
 from tuner.errors import InputError
 from tuner.runtime.driver.shared_folders import SharedFolders
 from tuner.views.outputs import Outputs
@@ -89,19 +87,6 @@ def test_an_unconfirmed_latecomer_is_named_and_does_not_replace_a_confirmed_conf
     result = searched(tmp_path, lucky_latecomers, {"trials": 3})
     assert result.best.params == {"x": 1}
     assert "but has not been confirmed. Its checkpoint is checkpoints/2-" in result.conclusion
-
-
-def test_the_confirmation_of_a_format_2_folder_outlasts_its_settings(tmp_path):
-    shutil.copytree(ROOT / "tests/format_2_scored", tmp_path, dirs_exist_ok=True)
-    before = summary_of(tmp_path / "run")
-    text = (tmp_path / "space.yaml").read_text().splitlines(keepends=True)
-    (tmp_path / "space.yaml").write_text("".join(line for line in text if not line.startswith("confirm")))
-    for _ in range(2):
-        driver = Driver(tmp_path / "run", tmp_path / "space.yaml")
-        assert driver.run.spec.confirm is None
-        Outputs(driver.run, driver.retention).finish()
-        assert summary_of(tmp_path / "run")["confirmation"] == before["confirmation"]
-    assert not list(tmp_path.glob("run/best_checkpoint-*"))
 
 
 @pytest.mark.parametrize("jitter", [0, 1e-6])
@@ -343,16 +328,6 @@ def test_the_users_changes_survive_and_never_reach_the_store(tmp_path):
     assert [path.read_text() for path in tmp_path.glob("best_checkpoint-earlier-*/README.md")] == ["card"]
     assert x_in(tmp_path / "best_checkpoint") == 4
     assert len(list(tmp_path.glob("best_checkpoint*"))) == 2
-
-
-def test_the_hard_links_of_an_older_best_checkpoint_are_undone(tmp_path):
-    shutil.copytree(ROOT / "tests/format_2", tmp_path, dirs_exist_ok=True)
-    best = summary_of(run := tmp_path / "run")["best"]["trial"]
-    (run / "best_checkpoint/epoch").unlink()
-    os.link(next(run.glob(f"checkpoints/trial_{best:04d}-*/epoch")), run / "best_checkpoint/epoch")
-    driver = Driver(run, tmp_path / "space.yaml")
-    assert (run / "best_checkpoint/epoch").stat().st_nlink == 1
-    assert not driver.retention.published.is_edited()
 
 
 def test_the_files_follow_the_winner_at_once_and_need_no_summary(tmp_path, cli):

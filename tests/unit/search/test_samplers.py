@@ -8,6 +8,7 @@ import pytest
 from tests.helpers.searches import drive, feed, search_of
 from tests.helpers.spaces import MIXED
 from tuner.search import samplers
+from tuner.search.samplers.prior import rate_key
 
 SAMPLERS = [name for name in samplers.SAMPLERS if name != "grid"]
 
@@ -68,3 +69,20 @@ def test_every_sampler_keeps_fixed_values_and_fills_in_the_rest(sampler):
     assert suggested["a"] == 7
     assert suggested["b"] in (3, 4)
     assert search.planner.sampler.suggest(search.record.trials[0].params) == search.record.trials[0].params
+
+
+RATE = {"type": "float", "low": 1e-5, "high": 1e-1, "log": True}
+
+
+@pytest.mark.parametrize(
+    ("key", "is_rate"), [("learning_rate", True), ("optim.lr", True), ("lr_decay", False), ("dropout_rate", False)]
+)
+def test_which_key_is_the_rate(key, is_rate):
+    assert rate_key(search_of(space={key: RATE}).spec) == (key if is_rate else None)
+
+
+def test_the_first_move_is_the_rate_toward_the_middle_and_evidence_overrules_the_prior():
+    search = search_of(space={"lr": RATE}, config={"lr": 1e-4}, search={"trials": 14}, asha=False)
+    trials = drive(search, lambda trial: [1 + (math.log10(trial.params["lr"]) + 1.2) ** 2] * 4)
+    assert 3e-4 <= trials[1].params["lr"] < 1e-3
+    assert min(trials, key=lambda trial: trial.cost).params["lr"] == pytest.approx(0.063, rel=0.5)

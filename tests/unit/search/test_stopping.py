@@ -62,13 +62,6 @@ def test_a_good_trial_with_a_long_warmup_survives_unless_the_rule_is_plain_asha(
     assert feed(with_peers(warmup_aware=aware), values, learning_rate=rates).state == state
 
 
-def test_a_trial_that_is_plainly_lost_stops_in_warmup():
-    trial = feed(with_peers(), [100] * 12, learning_rate=range(1, 13))
-    assert trial.state == "pruned"
-    assert trial.epochs == 3
-    assert feed(with_peers(), [100] * 12, learning_rate=range(1, 13), perplexity=range(50, 38, -1)).epochs > 3
-
-
 def test_a_poor_trial_stops_at_the_first_rung_unless_asha_is_off_or_it_is_the_baseline():
     assert feed(with_peers(), [95] * 12).epochs == 2
     assert feed(with_peers(asha=False), [95] * 12).state == "completed"

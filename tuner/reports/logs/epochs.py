@@ -1,4 +1,4 @@
-"""This module decides which lines of one source are epochs.
+"""Decide which lines of one source are epochs.
 
 A later line may show that earlier ones must be read another way.
 """
@@ -219,7 +219,7 @@ class EpochFinder:
         self._read_again()
 
     def _comes_in_groups(self) -> bool:
-        """Say whether lines come in groups, as from several ranks, and not as two an epoch plus one at the end."""
+        """Whether lines come in groups, as from several ranks, and not as two an epoch plus one at the end."""
         lines = [epoch.line for epoch in self.epochs]
         if lines[0].position is None:
             *sizes, last = [len(list(group)) for _, group in itertools.groupby(line.values for line in lines)]
@@ -229,7 +229,7 @@ class EpochFinder:
         return max([*sizes, last]) > 1 and not is_one_extra
 
     def is_credible(self, is_printed: bool) -> bool:
-        """Say whether to report the epochs now. If not, they wait, because a likelier match may yet come."""
+        """Whether to report the epochs now. If not, they wait, because a likelier match may yet come."""
         if self.match is None or not self.epochs:
             return False
         if self.match.rank is MatchRank.OF_TRAINING or self._may_be_training_loss(self.match, is_printed):

@@ -1,17 +1,33 @@
-"""This module parses a printed line according to the format of the trainer that printed it."""
+"""Find the named numbers in a printed line, by the format of the trainer that printed it."""
 
+import json
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any
 
 from tuner.curves import is_held_out, plain_name
 from tuner.rates import is_rate
 from tuner.reports.logs.line import Kind, Line, is_position
-from tuner.reports.logs.pairs import NUMBER, SIDE, WHOLE_IN_GROUPS, json_in, pairs_in, to_number, unquoted
 from tuner.session import numbers_in
 
-T = TypeVar("T")
+NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
+WHOLE_IN_GROUPS = r"[1-9]\d{0,2}(?:,\d{3})+"  # as in 12,500
+SIDE = r"train|training|dev|val|valid|validation|eval|test"
+_PAIR = re.compile(
+    rf"""(?<![\w/.-])
+    (?:(?P<best>best)\ (?:so\ far\ )?)?
+    (?:(?P<side>{SIDE}|val\.)\ )?
+    (?P<key>[a-z_][\w/.-]{{0,80}})['"]?
+    (?:\ ?\((?:(?P<side_after>{SIDE})|%)\))?
+    (?:\ *[:=]\s*(?:['"]|tensor\(|np\.float\d+\()?
+       # `val loss 4.2` is plain enough without a sign, if it has a side and decimals
+       |(?(side)|(?(best)|(?!)))\ +(?=[-\d]*\.\d))
+    (?P<value>{WHOLE_IN_GROUPS}(?:\.\d+)?|{NUMBER})(?![\w:]|[.,-]\d)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_ONLY_A_NUMBER = re.compile(NUMBER, re.IGNORECASE)
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
 # tqdm: its figures are running averages, redrawn many times an epoch.
@@ -56,7 +72,7 @@ def read_line(text: str) -> Line:
     ]
     known = (read(text) for read in readers)
     line = next(filter(None, known), None) or _any_trainer(text)
-    line.rank = _first_number(_RANK, text, int)
+    line.rank = _first_number(_RANK, text)
     return line
 
 
@@ -76,9 +92,9 @@ def _rates(values: dict[str, float]) -> dict[str, float]:
     return {name: value for name, value in values.items() if is_rate(name)}
 
 
-def _first_number(pattern: re.Pattern[str], text: str, kind: Callable[[str], T]) -> T | None:
+def _first_number(pattern: re.Pattern[str], text: str) -> float | None:
     match = pattern.search(text)
-    return kind(match[match.lastindex or 0]) if match else None
+    return to_number(match[match.lastindex or 0]) if match else None
 
 
 def _sided(side: str, values: dict[str, float]) -> dict[str, str]:
@@ -113,8 +129,8 @@ def _any_trainer(text: str) -> Line:
     parts = [(whole_side, pairs_in(first))]
     for in_brackets, free, part in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
         parts.append((in_brackets or free, pairs_in(part)))
-    epoch = _first_number(_EPOCH, cleaned, float)
-    step = _first_number(_STEP, cleaned, to_number)
+    epoch = _first_number(_EPOCH, cleaned)
+    step = _first_number(_STEP, cleaned)
     return replace(_line_of(text, parts), epoch=epoch, step=step)
 
 
@@ -144,21 +160,8 @@ def _fairseq(text: str) -> Line | None:
     if match is None:
         return None
     tag, stats = match["tag"], match["stats"].rstrip()
-    if not (tag == "train_inner" or "num_updates" in stats or f'"{tag}_' in stats):  # others log in these two ways too
-        return None
-    values = json_in(stats) or pairs_in(stats)
-    if not values:
-        values = {name: float(value) for name, value in _FAIRSEQ_STAT.findall(stats)}
-    values = {name.removeprefix(f"{tag}_"): value for name, value in values.items()}
-    is_a_side = is_held_out(f"{tag}_") or tag in ("train", "train_inner", "test")
-    side = tag if is_a_side else f"valid_{tag}"
-    names = _sided(side, values)
-    line = Line(text, _renamed(values, names), epoch=_first_number(_EPOCH, stats, float))
-    if tag == "train_inner":
-        line.kind = Kind.PARTIAL
-    elif tag == "train":
-        line.of_training = names
-    return line
+    is_fairseqs = tag == "train_inner" or "num_updates" in stats or f'"{tag}_' in stats  # others log so too
+    return _fairseq_line(text, tag, stats) if is_fairseqs else None
 
 
 def _older_fairseq(text: str) -> Line | None:
@@ -166,18 +169,17 @@ def _older_fairseq(text: str) -> Line | None:
     match = _OLDER_FAIRSEQ.match(text)
     if match is None or not re.search(r"\b(num_updates|wps)\b", text):
         return None
-    values = (
-        pairs_in(text)
-        if match["batches"]
-        else {name: float(value) for name, value in _FAIRSEQ_STAT.findall(text.rstrip())}
-    )
-    side = "valid" if match["subset"] else "train"
-    if match["subset"] and not is_held_out(f"{match['subset']}_"):
-        side = "test" if match["subset"] == "test" else f"valid_{match['subset']}"
-    names = _sided(side, values)
-    line = Line(text, _renamed(values, names), Kind.PARTIAL if match["batches"] else Kind.PLAIN, float(match["epoch"]))
-    line.of_training = names if side == "train" else {}
-    return line
+    return _fairseq_line(text, match["subset"] or ("train_inner" if match["batches"] else "train"), text.rstrip())
+
+
+def _fairseq_line(text: str, tag: str, stats: str) -> Line:
+    values = json_in(stats) or pairs_in(stats) or {name: float(value) for name, value in _FAIRSEQ_STAT.findall(stats)}
+    values = {name.removeprefix(f"{tag}_"): value for name, value in values.items()}
+    is_a_side = is_held_out(f"{tag}_") or tag in ("train", "train_inner", "test")
+    names = _sided(tag if is_a_side else f"valid_{tag}", values)
+    kind = Kind.PARTIAL if tag == "train_inner" else Kind.PLAIN
+    of_training = names if tag == "train" else {}
+    return Line(text, _renamed(values, names), kind, _first_number(_EPOCH, stats), of_training=of_training)
 
 
 def _lightning_save(text: str) -> Line | None:
@@ -213,3 +215,46 @@ def _hugging_face(text: str) -> Line | None:
         names = {name: f"train/{name}" for name in line.values if name not in is_of_the_line}
         return Line(text, _renamed(line.values, names), of_training=names)
     return None if before.strip() else line  # another program's, which may name the epoch before it
+
+
+def pairs_in(text: str) -> dict[str, float]:
+    """Return the numbers in a printed dict, or in `key=value` and `Key: value` pairs."""
+    matches = list(_PAIR.finditer(text))
+    bare_keys = Counter(match["key"] for match in matches if not _prefix(match))
+    values = {}
+    last_prefix = ""
+    for match in matches:
+        prefix = _prefix(match)
+        if prefix:
+            last_prefix = prefix
+        elif bare_keys[match["key"]] > 1:  # as in `dev loss: 1 wer: 2 test loss: 3 wer: 4`
+            prefix = last_prefix
+        values[prefix + match["key"]] = to_number(match["value"])
+    return values
+
+
+def _prefix(match: re.Match[str]) -> str:
+    """Return the prefix for the pair's key, such as `best_val_` for `Best val acc: 0.9`."""
+    words = (match["best"], match["side"] or match["side_after"])
+    return "".join(f"{word.lower().rstrip('.')}_" for word in words if word)
+
+
+def to_number(text: str) -> float:
+    return float(text.replace(",", ""))
+
+
+def json_in(text: str) -> dict[str, float] | None:
+    """Return the numbers in the JSON object that ends the text, or None. A logger may have put the time before it."""
+    start = 0 if text.lstrip().startswith("{") else text.find('{"')
+    if start < 0:
+        return None
+    try:
+        return numbers_in(json.loads(text[start:], object_hook=unquoted))
+    except (ValueError, RecursionError, AttributeError):
+        return None
+
+
+def unquoted(row: dict[str, Any]) -> dict[str, Any]:
+    """Return the row with numbers in place of the strings that spell one."""
+    quoted = {key: value for key, value in row.items() if isinstance(value, str) and _ONLY_A_NUMBER.fullmatch(value)}
+    return row | {key: float(value) for key, value in quoted.items()}

@@ -1,4 +1,4 @@
-"""This module holds the values of one line of a log, and tells which of them may be the search's metric."""
+"""Hold the values of one line of a log, and tell which of them may be the search's metric."""
 
 import enum
 import functools
@@ -16,7 +16,7 @@ _OF_NO_SET = re.compile(r"(^|[_/.])(best|min|max|step|batch)[_/.]")
 
 
 Position = tuple[float | None, float | None]
-"""It is the epoch and the step that a line names."""
+"""The epoch and the step that a line names."""
 
 
 class Kind(enum.Enum):
@@ -41,7 +41,7 @@ class Line:
     kind: Kind = Kind.PLAIN
     epoch: float | None = None
     step: float | None = None
-    rank: int | None = None
+    rank: float | None = None
     of_test: dict[str, str] = field(default_factory=dict)
     """Maps each printed name under a heading such as `Test:` to its name in `values`."""
     of_training: dict[str, str] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Line:
 
     @property
     def is_at_zero(self) -> bool:
-        """Say whether the position is 0: before training, or after the first epoch if the trainer counts from 0."""
+        """Whether the position is 0: before training, or after the first epoch if the trainer counts from 0."""
         return self.position is not None and not self.epoch and not self.step
 
 
@@ -123,7 +123,7 @@ def is_marked_held_out(name: str) -> bool:
 
 
 def is_bare_loss(name: str) -> bool:
-    """Say whether the name is a loss or perplexity with no split. Most programs mean the training loss by that."""
+    """Whether the name is a loss or perplexity with no split. Most programs mean the training loss by that."""
     return plain_name(name) in ("loss", "perplexity") and not is_marked_held_out(name)
 
 

@@ -1,4 +1,4 @@
-"""This module turns what a program logs to W&B or TensorBoard into lines."""
+"""Turn what a program logs to W&B or TensorBoard into lines."""
 
 import contextlib
 import json

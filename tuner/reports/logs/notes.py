@@ -1,6 +1,4 @@
-"""This module writes notes for the user on how a program's log was parsed,
-with the pattern that would settle each doubt.
-"""
+"""Write notes on how a program's log was parsed, with the pattern that would settle each doubt."""
 
 import re
 from collections.abc import Iterator
@@ -58,7 +56,7 @@ def _on_name(finder: EpochFinder, match: Match) -> Iterator[Remark]:
 
 
 def _is_rival(other: Match, chosen: Match) -> bool:
-    """Say whether the user may have meant the other name."""
+    """Whether the user may have meant the other name."""
     if other.key == chosen.key:
         return False
     if other.rank >= MatchRank.OF_TEST:

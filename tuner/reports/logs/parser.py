@@ -1,4 +1,4 @@
-"""This module parses all the sources of one run of a program, and reports the epochs of one of them."""
+"""Parse all the sources of one run of a program, and report the epochs of one of them."""
 
 from collections.abc import Hashable, Iterable
 from typing import Protocol
@@ -202,6 +202,6 @@ class LogParser:
 
 
 def _is_time_for_notes(epochs: int) -> bool:
-    """Say whether notes are due: from epoch 2, when the finder has settled, then less often, as they scan all lines."""
+    """Whether notes are due: from epoch 2, when the finder has settled, then less often, as they scan all lines."""
     is_power_of_two = epochs.bit_count() == 1
     return epochs >= 2 and (epochs <= 10 or is_power_of_two)

@@ -1,4 +1,4 @@
-"""This module implements `--dry-run --log`, which shows how a past log would be parsed."""
+"""Implement `--dry-run --log`, which shows how a past log would be parsed."""
 
 from collections import Counter
 from collections.abc import Iterator

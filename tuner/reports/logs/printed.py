@@ -1,4 +1,4 @@
-"""This module turns a program's raw output into parsed lines, and skips most of it unread."""
+"""Turn a program's raw output into parsed lines, and skip most of it unread."""
 
 import re
 from collections.abc import Hashable, Iterator, Sequence

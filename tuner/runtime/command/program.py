@@ -16,10 +16,9 @@ from typing import Protocol
 
 from tuner import session
 from tuner.hooks.hub import git_variables
-from tuner.reports.continuation import CannotGoOn, Continuation, ProgramSession
 from tuner.reports.logs.epochs import KnownFormat
 from tuner.reports.logs.parser import LogParser
-from tuner.reports.program import Reports
+from tuner.reports.program import CannotGoOn, Continuation, ProgramSession, Reports
 from tuner.runtime.command import arguments
 from tuner.runtime.command.invocation import Invocation
 from tuner.runtime.command.sources import Sources
@@ -81,7 +80,7 @@ def run_program(
         run()
     except CannotGoOn as refusal:
         trial.say("It does not go on from what it left, so it starts over in an empty folder.")
-        continuation.start_over(difference=refusal.difference)
+        continuation.start_over(difference=str(refusal))
         run()
 
 

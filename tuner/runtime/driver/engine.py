@@ -187,7 +187,7 @@ class Engine:
         trial = slot.trial
         match message:
             case Setup():
-                if changed := self.search.changes_in(trial, message):
+                if changed := self.search.setup_checks.changes(trial, message):
                     raise InputError(refusal_of_changes(self._run.path, changed))
                 return self.search.set_up(trial, message)
             case Report(metrics, checkpoint, can_resume):

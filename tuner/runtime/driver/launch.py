@@ -83,12 +83,12 @@ def launch(
             _announce_dashboard(connected, say)
         elif options.dashboard and connected.is_local:
             say("The Ray dashboard did not start. The search goes on without it.")
-        if search.planner.has_work():  # a request to finish may have come while Ray started
+        search.prune_leftovers()  # a request to finish may have come while Ray started
+        if search.planner.has_work():
             shown = Dashboard(run, live_page)
             say_verbosely = say if options.verbose else None
             engine = Engine(search, job, run, shown, watchdog, on_step, inputs, say_verbosely)
             run_on_tune(engine, connected.private_folder, wind_down=is_borrowed)
-        search.close()
         score_at_the_end(job, run, retention.is_stored, watchdog.clock, say, tick_while_scoring)
 
 

@@ -1,1 +1,1 @@
-"""This package forecasts where each unfinished trial will end, for the `auto` sampler and the forecast pruner."""
+"""Forecast where each unfinished trial will end, for the `auto` sampler and the forecast pruner."""

@@ -3,16 +3,15 @@
 An epoch of warmup counts by its share of the peak learning rate.
 """
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tuner import rates
 from tuner.curves import SATURATED, Figures, held_out_loss, plain_name
-from tuner.rates import in_warmup, rising_epochs
+from tuner.rates import filled, in_warmup, rate_in, rising_epochs
 from tuner.record.trial import Trial
 from tuner.search.forecast.encoding import Array
 from tuner.space.keys import EPOCH_KEYS, configured_peak, is_length
@@ -38,7 +37,7 @@ def planned_epochs(spec: Spec, params: Mapping[str, Any], first: Figures) -> flo
     return spec.max_epochs
 
 
-def progress(rates: Sequence[float], peak: float | None, length: float) -> NDArray[np.float64]:
+def progress(rates: Sequence[float], peak: float | None, length: float) -> Array:
     """Return the progress after each epoch. A linear warmup of w epochs gives e²/2w, and e - w/2 after it."""
     if in_warmup(rates, peak):
         warmup = np.array(rates)
@@ -55,90 +54,67 @@ def progress(rates: Sequence[float], peak: float | None, length: float) -> NDArr
     return shares.cumsum()
 
 
-class _Epoch(NamedTuple):
-    best_cost: float
-    """This is the best of all epochs so far, as are the next two."""
-    best_loss: float
-    """It is NaN if no loss is reported beside the metric."""
-    cost: float
-    """This is `best_cost`, with the loss ordering the values that tie or sit at the ceiling."""
-    rate: float | None
-
-
 class Curve:
-    """A curve holds a trial's best cost after each epoch. A cost is the metric, signed so that lower is better."""
+    """A trial's best cost after each epoch. A cost is the metric, signed so that lower is better."""
 
     def __init__(self, spec: Spec, trial: Trial) -> None:
+        self.costs: list[float] = []
+        """The best so far at each epoch, with the loss ordering the values that tie or sit at the ceiling."""
+        self._best: list[tuple[float, float]] = []
+        """The best cost and the best loss so far. That is NaN if no loss is reported beside the metric."""
+        self._rates: list[float | None] = []
         self._peak_rate = configured_peak(spec.trial_config(trial.params))
-        self._values = spec.values_of(trial.params)
         self._spec = spec
         self._trial = trial
-        self._epochs: list[_Epoch] = []
 
     def update(self) -> None:
         """Bring the curve up to date. Call it after each report and each restart of its trial."""
-        del self._epochs[self._trial.epochs :]
-        for report in self._trial.reports[len(self._epochs) :]:
-            self._epochs.append(self._read(report))
-
-    def _read(self, report: Figures) -> _Epoch:
-        goal = self._trial.goal
-        best = goal.cost(report[goal.metric])
-        loss = None if plain_name(goal.metric) in ("perplexity", "loss") else held_out_loss(report)
-        best_loss = math.nan if loss is None else loss
-        if self._epochs:
-            best = min(best, self._epochs[-1].best_cost)
-            best_loss = float(np.fmin(best_loss, self._epochs[-1].best_loss))
-        return _Epoch(best, best_loss, self._ordered_by_loss(best, best_loss), rates.rate_in(report))
+        goal, epochs = self._trial.goal, self._trial.epochs
+        del self.costs[epochs:], self._best[epochs:], self._rates[epochs:]
+        for report in self._trial.reports[len(self.costs) :]:
+            loss = None if plain_name(goal.metric) in ("perplexity", "loss") else held_out_loss(report)
+            latest = np.array([goal.cost(report[goal.metric]), loss], dtype=float)
+            self._best.append(tuple(np.fmin(latest, self._best[-1] if self._best else latest)))
+            self._rates.append(rate_in(report))
+            self.costs.append(self._ordered_by_loss(*self._best[-1]))
 
     def _ordered_by_loss(self, best: float, loss: float) -> float:
-        if math.isnan(loss):
-            return best
-        if self._is_ceiling(best):
+        if self.is_scored_by_loss():
             ceiling = min(best, SATURATED)
             return ceiling + _CEILING_SLOPE * max(1, ceiling) * max(0, loss)
-        return best + _TIE_BREAK * abs(best) * math.asinh(loss)
-
-    def _is_ceiling(self, cost: float) -> bool:
-        goal = self._trial.goal
-        # A WER near 1 keeps its value: it may be a percentage, and then the best of all.
-        return goal.is_at_ceiling(goal.cost(cost), worst=math.inf)
+        return best if math.isnan(loss) else best + _TIE_BREAK * abs(best) * math.asinh(loss)
 
     def is_scored_by_loss(self) -> bool:
-        """Say whether `cost` comes from the loss, because the metric is at its ceiling, as a WER of 100 is."""
-        latest = self._epochs[-1]
-        return self._is_ceiling(latest.best_cost) and not math.isnan(latest.best_loss)
+        """Whether `cost` comes from the loss, because the metric is at its ceiling, as a WER of 100 is."""
+        goal, (best, loss) = self._trial.goal, self._best[-1]
+        # A WER near 1 keeps its value: it may be a percentage, and then the best of all.
+        return goal.is_at_ceiling(goal.cost(best), worst=math.inf) and not math.isnan(loss)
 
     @property
     def cost(self) -> float:
-        """Return the best cost so far, or NaN before the first epoch."""
-        return self._epochs[-1].cost if self._epochs else math.nan
-
-    def cost_after(self, epoch: int) -> float:
-        return self._epochs[epoch - 1].cost
+        """The best cost so far, or NaN before the first epoch."""
+        return self.costs[-1] if self.costs else math.nan
 
     def rates(self) -> list[float]:
-        return rates.filled(epoch.rate for epoch in self._epochs) if self._spec.warmup_aware else []
+        return filled(self._rates) if self._spec.warmup_aware else []
 
     def is_at_its_end(self) -> bool:
-        return len(self._epochs) == math.ceil(self._length() - 1e-9)
+        return len(self.costs) == math.ceil(self._length() - 1e-9)
 
     def _length(self) -> float:
-        planned = planned_epochs(self._spec, self._values, self._trial.reports[0])
-        has_outrun_it = len(self._epochs) > math.ceil(planned)
-        return self._spec.max_epochs if has_outrun_it else planned
+        planned = planned_epochs(self._spec, self._spec.values_of(self._trial.params), self._trial.reports[0])
+        return self._spec.max_epochs if len(self.costs) > math.ceil(planned) else planned
 
     def progress(self) -> Array:
         """Return the progress after each epoch.
 
         A run of another length is stretched to `max_epochs`, so that runs are compared at equal shares of their length.
         """
-        epochs = np.arange(1.0, len(self._epochs) + 1)
-        if not self._spec.warmup_aware or not self._epochs:
+        epochs = np.arange(1.0, len(self.costs) + 1)
+        if not (self._spec.warmup_aware and self.costs):
             return epochs
-        length = self._length()
-        reported = self.rates()
-        own = progress(reported, self._peak_rate, length) if reported else epochs
+        length, rates = self._length(), self.rates()
+        own = progress(rates, self._peak_rate, length) if rates else epochs
         return np.maximum(own * self._spec.max_epochs / length, 1e-6)  # a rate of 0 makes no progress
 
     def read_at(self, levels: Array, along: Array) -> tuple[Array, Array, Array]:
@@ -146,14 +122,10 @@ class Curve:
 
         Curves are interpolated on log-log axes, where they are nearly straight. Beyond the ends they are flat.
         """
-
-        def interpolate(values: Array) -> Array:
-            return np.interp(np.log(levels), np.log(along), values)
-
-        costs = np.array([epoch.cost for epoch in self._epochs])
-        reported = np.array(self.rates() or np.ones(len(along)))
+        interpolate: Callable[..., Any] = functools.partial(np.interp, np.log(levels), np.log(along))
+        rates = np.array(self.rates() or np.ones(len(along)))
         return (
-            np.exp(interpolate(np.log(costs))) if costs.min() > 0 else interpolate(costs),
-            interpolate(np.array([epoch.best_loss for epoch in self._epochs])),
-            interpolate(np.maximum.accumulate(reported[::-1])[::-1]),
+            np.exp(interpolate(np.log(self.costs))) if min(self.costs) > 0 else interpolate(self.costs),
+            interpolate([loss for _, loss in self._best]),
+            interpolate(np.maximum.accumulate(rates[::-1])[::-1]),
         )

@@ -33,8 +33,7 @@ class ParamEncoder:
         return (warp(values) - warp(self._low)) / (width or 1)
 
     def _from_unit(self, units: Any) -> Any:
-        low = self._low
-        high = self._high
+        low, high = self._low, self._high
         # Equal steps in units are equal factors in a log range, and equal differences in another.
         values = low * (high / low) ** units if self.param.log else low + (high - low) * units
         if self._step:
@@ -76,7 +75,7 @@ class ParamEncoder:
 
 
 class SpaceEncoder:
-    """It encodes whole configs. An inactive parameter has one fixed coordinate, so it never sets two configs apart."""
+    """Encode whole configs. An inactive parameter has one fixed coordinate, so it never sets two configs apart."""
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
@@ -101,7 +100,7 @@ class SpaceEncoder:
         return {name: param.decode(float(unit)) for (name, param), unit in units}
 
     def is_inside(self, point: Array) -> bool:
-        """Say whether the point lies within the ordered ranges."""
+        """Whether the point lies within the ordered ranges."""
         return bool((abs(point[self.is_ordered] - 0.5) <= 0.5 + 1e-9).all())
 
     def sample(self, random: np.random.Generator, count: int) -> Array:

@@ -90,7 +90,7 @@ class GaussianProcess:
     def add_pending(self, pending: Array) -> None:
         """Take the prediction at these points as observed: the mean stays, and the variance around them shrinks."""
         self.points = np.vstack([self.points, pending])
-        self._noise = np.append(self._noise, np.full(len(pending), self._fitted.noise))
+        self._noise = np.append(self._noise, np.full(len(pending), 1e-4))  # only to keep it invertible
         self._alpha = np.append(self._alpha, np.zeros(len(pending)))
         self._inverse, _ = _invert(self._covariance(self.points) + np.diag(self._noise))
 

@@ -31,6 +31,7 @@ _TREND_KEPT = 0.375  # curves flatten: they gain about this share of what their 
 _LEAST_GAIN = 0.003
 _NOISE = 0.1  # the deviation of a gain, as a share of the gains that are in play
 _SLOW_START_NOISE = 0.4
+_NOISE_PRIOR_TRIALS = 4  # what that guess counts for, against the errors that the search sees
 _SHARE_BY_CONFIG = 0.5  # of that variance, which trials with like configs have in common
 MOST_POINTS = 60  # of the latest trials and of the best: this bounds the cost of a fit, however long the search
 
@@ -59,10 +60,8 @@ class Signals(NamedTuple):
     """A weighted mean of the metric and the loss."""
     trend: Array
     """What the trial would gain by the end, at its recent slope against log progress."""
-    straight_trend: Array
-    """The same against progress itself, which is more."""
-    acceleration: Array
-    """0 if the slope is flattening, and 1 for a slow starter, whose slope grows as fast as its progress."""
+    slow_start: Array
+    """The part of its gap to the leader that it may close, as its slope is still growing."""
     decay_ahead: Array
     """By what share its rate, which is yet to decay, lies above the others'."""
 
@@ -80,14 +79,11 @@ def signals_at(rungs: Rungs, rows: NDArray[np.intp], column: int, scale: Scale, 
     falls = blend[:, :-1] - blend[:, 1:]
     earlier_slope, slope = (falls / np.where(spans > _SHORTEST_SPAN, spans, np.nan)).T
     is_speeding_up = (slope > earlier_slope) & (earlier_slope > 1e-6)
-    # The power of the progress by which the slope grows.
-    power = np.log(slope[is_speeding_up] / earlier_slope[is_speeding_up]) / spans[is_speeding_up].mean(1)
-    acceleration = np.zeros(len(rows))
-    acceleration[is_speeding_up] = power.clip(max=1)
-
-    is_unknown = np.isnan(slope)
-    if is_unknown.any():
-        slope[is_unknown] = _SLOPE_IF_UNKNOWN if is_unknown.all() else np.median(slope[~is_unknown])
+    # The power of the progress by which the slope grows: 0 if it is flattening, and 1 for a straight line.
+    growth = np.divide(slope, earlier_slope, out=np.ones(len(rows)), where=is_speeding_up)
+    acceleration = (np.log(growth) / spans.mean(1).clip(_SHORTEST_SPAN)).clip(max=1)
+    is_known = ~np.isnan(slope)
+    slope = np.where(is_known, slope, median(slope[is_known].tolist() or [_SLOPE_IF_UNKNOWN])).clip(0)
     rates_of_finished = rungs.table["readings"][rungs.table["is_finished"], 2]
     stays_constant = len(rates_of_finished) and not np.ptp(rates_of_finished, axis=1).any()
     over_usual = rates_ahead[:, -1] / (rates_ahead[:, -1].mean() or 1) - 1
@@ -95,9 +91,9 @@ def signals_at(rungs: Rungs, rows: NDArray[np.intp], column: int, scale: Scale, 
     return Signals(
         metric=metric[:, -1],
         blend=blend[:, -1],
-        trend=slope.clip(0) * math.log(whole_run),
-        straight_trend=slope.clip(0) * (whole_run - 1),
-        acceleration=acceleration,
+        trend=slope * math.log(whole_run),
+        # It gains no more than twice what a straight line would give it.
+        slow_start=acceleration * np.minimum(blend[:, -1] - blend[:, -1].min(), 2 * slope * (whole_run - 1)),
         decay_ahead=over_usual.clip(max=3) * (not stays_constant),
     )
 
@@ -140,11 +136,15 @@ def predict_gains(signals: Signals, points: Array, known: Gains) -> Gains:
     scaled = features * prior_deviations
     squared_gaps = ((points[:, None] - points[seen]).clip(-1, 1) ** 2).mean(2)
     likeness, _ = matern(squared_gaps / LENGTH_PRIOR[0] ** 2, signal=_SHARE_BY_CONFIG)
-    covariance = scaled @ scaled[seen].T + likeness * np.sqrt(np.outer(noise, noise[seen]))
+    by_features, by_config = scaled @ scaled[seen].T, likeness * np.sqrt(np.outer(noise, noise[seen]))
     own_noise = (1 - _SHARE_BY_CONFIG) * noise
+    errors = (known.means - means)[seen]
+    of_noise = by_config[seen] + np.diag(own_noise[seen])
+    factor = _noise_factor(by_features[seen], of_noise, errors, known.variances[seen])
+    covariance, noise, own_noise = by_features + factor * by_config, factor * noise, factor * own_noise
     # The posterior: kᵀK⁻¹ times the errors is added to a mean, and kᵀK⁻¹k is taken from a variance.
     weights = covariance @ np.linalg.inv(covariance[seen] + np.diag((own_noise + known.variances)[seen]))
-    means += weights @ (known.means - means)[seen]
+    means += weights @ errors
     variances = (scaled**2).sum(1) + _SHARE_BY_CONFIG * noise - (weights * covariance).sum(1)
     if not is_finished.any():
         # With no end to measure against, trials are compared with each other, and what all have in common cancels.
@@ -158,9 +158,20 @@ def _features(signals: Signals, gains: Array, is_finished: NDArray[np.bool_]) ->
     is_ahead = gap <= median(gap.tolist())
     examples = gains[is_finished & is_ahead].tolist() or gains[is_finished].tolist() or [0]
     usual_gain = max(_LEAST_GAIN, _TREND_KEPT * median(signals.trend[is_ahead].tolist()), median(examples))
-    # A slow starter may close its whole gap, but gains no more than twice what a straight line would give it.
-    slow_start = signals.acceleration * np.minimum(gap, 2 * signals.straight_trend)
-    features = [np.full(len(gap), usual_gain), signals.trend, gap, usual_gain * signals.decay_ahead, slow_start]
+    features = [np.full(len(gap), usual_gain), signals.trend, gap, usual_gain * signals.decay_ahead, signals.slow_start]
     # Each gain that is in play is uncertain by a share of itself, and their variances add up.
     in_play = usual_gain**2 + (_TREND_KEPT * signals.trend) ** 2 + (gap / 2) ** 2
-    return np.column_stack(features), _NOISE**2 * in_play + (_SLOW_START_NOISE * slow_start) ** 2
+    return np.column_stack(features), _NOISE**2 * in_play + (_SLOW_START_NOISE * signals.slow_start) ** 2
+
+
+def _noise_factor(by_features: Array, noise: Array, errors: Array, forecast_variances: Array) -> float:
+    """Return how many times the supposed variance the errors have, with each trial predicted from all the others."""
+    # A trial that is itself a forecast shows little of how wrong forecasts are.
+    weights = (noise.diagonal() / (noise.diagonal() + forecast_variances)) ** 2
+    factor = 1.0
+    for _ in range(3):  # by when it has all but settled
+        inverse = np.linalg.inv(by_features + np.diag(forecast_variances) + factor * noise)
+        # A Gaussian process's leave-one-out error, over its variance. One freak must not switch pruning off.
+        squared_z = ((inverse @ errors) ** 2 / inverse.diagonal()).clip(max=9)
+        factor = (_NOISE_PRIOR_TRIALS + factor * weights @ squared_z) / (_NOISE_PRIOR_TRIALS + weights.sum())
+    return factor

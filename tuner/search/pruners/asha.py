@@ -21,11 +21,10 @@ class AshaPruner(Pruner):
         self._rungs = rung_levels(spec.max_epochs, settings)
         self._reduction_factor = settings.reduction_factor
         self._table = forecaster.rungs
-        self._curves = forecaster.rungs.curves
 
     def prune(self, trial: Trial, can_pause: bool = False) -> Decision:
         just_reached = [rung for rung in self._rungs if trial.epochs - 1 < rung <= trial.epochs]
-        if not just_reached or self._curves[trial].is_at_its_end():
+        if not just_reached or self._table.curves[trial].is_at_its_end():
             return Decision(Action.CONTINUE, "it is at no rung")
         rung = just_reached[-1]
         alike = itertools.compress(self._table.trials, self._table.rivals_of(trial))
@@ -38,5 +37,4 @@ class AshaPruner(Pruner):
 
     def _cost_at(self, trial: Trial, rung: float) -> float:
         """Return its best cost so far, on a straight line between the epochs on either side of the rung."""
-        ends = [self._curves[trial].cost_after(max(1, epoch)) for epoch in (math.floor(rung), math.ceil(rung))]
-        return float(np.interp(rung % 1, [0, 1], ends))
+        return float(np.interp(rung, np.arange(1, trial.epochs + 1), self._table.curves[trial].costs))

@@ -17,7 +17,7 @@ class Decision:
     action: Action
     reason: str
     details: str = ""
-    """These are the figures behind the reason, which `--verbose` shows."""
+    """The figures behind the reason, which `--verbose` shows."""
 
     @property
     def goes_on(self) -> bool:

@@ -13,9 +13,8 @@ from tuner.rates import rate_in
 from tuner.record.trial import Trial
 from tuner.search.forecast.forecaster import Forecaster
 from tuner.search.forecast.rungs import QUORUM
-from tuner.search.forecast.side_values import SideForecast
+from tuner.search.forecast.side_values import out_of_reach
 from tuner.search.pruners.base import Action, Decision, Pruner
-from tuner.search.ranking import violation
 from tuner.space.spec import AshaSettings, Spec
 
 # A trial's priority is its chance of ending best for each epoch that it has left, as a share of a new trial's.
@@ -35,9 +34,7 @@ class ForecastPruner(Pruner):
         """Stop or pause a trial that has too little chance, or cannot meet the constraints."""
         if self._rungs.curves[trial].is_at_its_end():
             return Decision(Action.CONTINUE, "that was the last epoch of its own run")
-        if violation(self._spec, trial) and (
-            reason := SideForecast(self._rungs.trials).out_of_reach(self._spec, trial)
-        ):
+        if reason := out_of_reach(self._spec, self._rungs.trials, trial):
             return Decision(Action.STOP, reason)
         if can_pause:
             return self._decide(trial, _PAUSE_BELOW, Action.PAUSE)

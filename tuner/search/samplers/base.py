@@ -33,7 +33,6 @@ class Sampler(abc.ABC):
         self._warm_start = warm_start
         self._encoder = SpaceEncoder(spec)
         self._tried: set[str] = set()
-        self._memory = MemoryLimits(spec, [])
 
     def add(self, trial: Trial) -> None:
         """Learn of a trial that has started, whoever chose its config."""
@@ -45,6 +44,8 @@ class Sampler(abc.ABC):
         Args:
             fixed: Values that a person chose. The answer has them, and is new only if the other keys allow that.
         """
+        # Both follow from the trials so far, so a resumed search proposes as one that never stopped.
+        self._random = np.random.default_rng([self._spec.search.seed, len(self._tried)])
         self._memory = MemoryLimits(self._spec, self._forecaster.rungs.trials)
         conditions = self._spec.conditions
         if fixed is None:
@@ -74,10 +75,6 @@ class Sampler(abc.ABC):
         params = self._propose(fixed)
         if params is None or self._accepts(params):
             return params and active(params)
-        points = self._encoder.sample(np.random.default_rng(self._seed()), CANDIDATES)
+        points = self._encoder.sample(self._random, CANDIDATES)
         drawn = [active(self._encoder.decode(point) | fixed) for point in points]
         return next(itertools.chain(filter(self._accepts, drawn), filter(self.is_new, drawn)), None)
-
-    def _seed(self) -> list[int]:
-        """Return a seed that follows from the trials so far, so a resumed search draws as one that never stopped."""
-        return [self._spec.search.seed, len(self._tried)]

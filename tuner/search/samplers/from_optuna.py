@@ -9,7 +9,6 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
@@ -22,8 +21,6 @@ from tuner.search.samplers.base import Params, Sampler
 from tuner.space.params import Param, identity
 from tuner.space.spec import Spec
 
-_MOST_EXCESS = 1e3  # Optuna's models need a finite one
-
 
 class OptunaSpace:
     """Translate our space to Optuna's distributions.
@@ -34,11 +31,6 @@ class OptunaSpace:
     def __init__(self, space: Mapping[str, Param]) -> None:
         self.space = space
         self._labels = {key: _labels(param.choices) for key, param in space.items() if param.choices}
-        self._indices = {
-            key: {identity(choice): index for index, choice in enumerate(param.choices)}
-            for key, param in space.items()
-            if param.choices
-        }
         self.distributions = {key: self._distribution(key, param) for key, param in space.items()}
 
     def _distribution(self, key: str, param: Param) -> BaseDistribution:
@@ -51,17 +43,12 @@ class OptunaSpace:
 
     def to_optuna(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Return the params as Optuna's values, without those outside the space, which Optuna refuses."""
-        inside = {}
-        for key, param in self.space.items():
-            if key not in params:
-                continue
-            if param.choices:
-                index = self._indices[key].get(identity(params[key]))
-                if index is not None:
-                    inside[key] = self._labels[key][index]
-            elif param.holds(params[key]):
-                inside[key] = param.snap(params[key])
-        return inside
+        inside = {key: value for key, value in params.items() if key in self.space and self.space[key].holds(value)}
+        return {key: self._label(key, value) for key, value in inside.items()}
+
+    def _label(self, key: str, value: Any) -> Any:
+        choices = [identity(choice) for choice in self.space[key].choices or []]
+        return self._labels[key][choices.index(identity(value))] if choices else self.space[key].snap(value)
 
     def suggest(self, trial: optuna.Trial, key: str) -> Any:
         """Ask the trial's sampler for one value."""
@@ -96,7 +83,6 @@ class OptunaSampler(Sampler):
         self._curves = ChainMap(forecaster.rungs.curves, warm_start.rungs.curves)
         self._untold: dict[Trial, optuna.Trial] = {}
         """The study has yet to be told how these trials ended."""
-        self._asked: optuna.Trial | None = None
         for trial in warm_start.rungs.trials:
             self._enter(trial)
 
@@ -115,22 +101,16 @@ class OptunaSampler(Sampler):
         conditions = self._spec.conditions
         params: Params = {}
         with warnings.catch_warnings(action="ignore"):  # Optuna's, on experimental features and infinite values
-            self._study.sampler = self._optuna_sampler(int(np.random.SeedSequence(self._seed()).generate_state(1)[0]))
+            self._study.sampler = self._optuna_sampler(int(self._random.integers(2**32)))
             asked = self._study.ask()
             for key in conditions.order:  # one at a time, so that the sampler sees only the active ones
                 if conditions.is_active(key, params):
                     params[key] = fixed[key] if key in fixed else self._space.suggest(asked, key)
-        if self._accepts(params) and not fixed:
-            self._asked = asked
-        else:
-            self._study.tell(asked, state=TrialState.FAIL)
+        self._study.tell(asked, state=TrialState.FAIL)  # which samplers ignore. `add` enters the config that is run
         return params
 
     def _enter(self, trial: Trial) -> None:
-        if self._asked:
-            self._untold[trial] = self._asked
-            self._asked = None
-        elif self._spec.holds(trial.params):  # Optuna cannot hold a trial beyond the ranges
+        if self._spec.holds(trial.params):  # Optuna cannot hold a trial beyond the ranges
             params = self._space.to_optuna(self._spec.values_of(trial.params))
             self._study.enqueue_trial(params)
             self._untold[trial] = self._study.ask({key: self._space.distributions[key] for key in params})
@@ -140,8 +120,7 @@ class OptunaSampler(Sampler):
         curve = self._curves[trial]
         cost = math.inf if trial.is_bad else curve.cost
         for name, limit in self._spec.constraints.items():
-            excess = limit.excess(trial.reported(name))
-            handle.set_constraint(name, float(np.clip(excess, -_MOST_EXCESS, _MOST_EXCESS)))
+            handle.set_constraint(name, math.atan(limit.excess(trial.reported(name))))  # its models need a finite one
         if not trial.blamed:
             self._study.tell(handle, state=TrialState.FAIL)
         elif self._spec.tradeoff:  # Optuna knows no pruning with two objectives

@@ -26,7 +26,7 @@ def setup_of(trial, **facts):
 
 def train(search, **facts):
     trial = search.next()
-    assert search.changes_in(trial, setup_of(trial, **facts)) == []
+    assert search.setup_checks.changes(trial, setup_of(trial, **facts)) == []
     assert search.set_up(trial, setup_of(trial, **facts)).goes_on
     return feed(search, [trial.params["lr"] + 1 / epoch for epoch in range(1, 5)], trial)
 
@@ -99,7 +99,7 @@ def test_another_tokenizer_changes_a_loss_but_not_an_error_rate(metric, goes_on)
     trial = search.next()
     setup = setup_of(trial, train=rows("encoded otherwise"), dev={"": rows("encoded otherwise")})
 
-    assert search.changes_in(trial, setup) == []
+    assert search.setup_checks.changes(trial, setup) == []
     assert search.set_up(trial, setup).goes_on == goes_on
 
 
@@ -117,7 +117,7 @@ def test_what_has_changed_since_the_last_driver_is_named_until_it_is_accepted(tm
 
     search = open_search(tmp_path)[1]
     trial = search.next()
-    assert search.changes_in(trial, setup_of(trial, **facts)) == [words]
+    assert search.setup_checks.changes(trial, setup_of(trial, **facts)) == [words]
 
     train(open_search(tmp_path, accepts_changes=True)[1], **facts)
     train(open_search(tmp_path)[1], **facts)
