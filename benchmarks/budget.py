@@ -11,8 +11,8 @@ from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.search.budget import Ledger
 from tuner.search.search import Search
-from tuner.search.time_left import seconds_left
 from tuner.space.load import load_space
+from tuner.views.time_left import seconds_left
 
 _EPOCH_SECONDS = 10
 _START_SECONDS = 30  # of a driver's workers

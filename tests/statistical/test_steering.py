@@ -16,7 +16,7 @@ def test_earlier_trials_teach_the_sampler_after_a_range_changes(tmp_path, sample
         folder = tmp_path / f"{seed}-{earlier}"
         drive(begin(folder, search=search)[2], bowl)
         space = {"x": {"type": "float", "low": low, "high": high}}
-        more = 5  # `auto` tries new ground first, for a number of trials that rounding can change
+        more = 6  # `auto` tries new ground first, for a number of trials that rounding can change
         new = drive(begin(folder, space=space, search=search | {"trials": search["trials"] + more})[2], bowl)[-more:]
         assert all(low <= trial.params["x"] <= high for trial in new)
         return min(abs(trial.params["x"] - 0.9) for trial in new)

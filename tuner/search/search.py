@@ -131,12 +131,13 @@ class Search:
             else:
                 self._end_for_the_budget(trial)
         step = self.planner.next()
-        if step is None and not self.record.in_state("running"):
+        confirms = isinstance(step, Started) and step.trial.seed is not None
+        is_over = step is None and not self.record.in_state("running")
+        if is_over or (confirms and not self.spec.search.trainings):  # else what confirmation leaves may resume one
             self._prune_paused(keep=0)
-        if isinstance(step, Started) and step.trial.seed is not None:
-            settings = Confirmer(self.spec, self.record).settings
-            if settings and settings not in self.record.rounds[-1:]:
-                self.record.write(settings)
+        settings = Confirmer(self.spec, self.record).settings if confirms else None
+        if settings and settings not in self.record.rounds[-1:]:
+            self.record.write(settings)
         return self.record.add(step) if step else None
 
     def prune_leftovers(self) -> None:

@@ -4,7 +4,7 @@ Two questions have an answer each. Which config to take goes by ranks (Mann and 
 help its own config. Whether luck is ruled out goes by Welch's t test (1947), which alone can tell that from three runs.
 
 The baseline's run in the search counts in full, since it was not picked for its luck. The challenger's was, so it
-never counts toward its mean, and toward its spread only while two fresh runs are all that there is.
+never counts toward its mean, and toward its spread unless it is the one run that stands apart.
 """
 
 from collections.abc import Sequence
@@ -54,7 +54,9 @@ def compare(fresh: Sequence[float], own: float, baseline: Sequence[float], risk:
     if len(theirs) < LEAST_RUNS:
         return Comparison(is_favoured)
     gain = float(theirs.mean() - mine.mean())
-    spread = np.append(mine, own) if len(mine) == LEAST_RUNS else mine
+    with_own = np.append(mine, own)
+    stands_apart = len(mine) > LEAST_RUNS and abs(own - mine.mean()) > 2 * np.ptp(mine)
+    spread = mine if stands_apart else with_own
     sides = [spread, theirs]
     least_variance = _variance_of_rounding(sides, gain)
     low = _least_gain(mine, spread, theirs, least_variance, risk)

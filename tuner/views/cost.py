@@ -5,9 +5,9 @@ import math
 from tuner.record.record import Record
 from tuner.search.budget import Ledger
 from tuner.search.confirmation import Confirmer
-from tuner.search.time_left import Pace
 from tuner.space.spec import Spec
 from tuner.views.text import count, duration
+from tuner.views.time_left import Pace
 
 
 def most_cost(spec: Spec, record: Record) -> str:

@@ -27,10 +27,10 @@ from tuner.record.events import (
 )
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.time_left import Pace, seconds_left
 from tuner.views.cost import most_cost
 from tuner.views.leaderboard import board, loss_to_show, tally
 from tuner.views.text import printable, settings, show
+from tuner.views.time_left import Pace, seconds_left
 
 _REDRAW_SECONDS = 0.5
 _TALLY_SECONDS = 30  # between lines on the budget and the time left

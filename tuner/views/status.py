@@ -11,10 +11,10 @@ from tuner.record.heartbeat import last_beat
 from tuner.record.trial import Trial
 from tuner.result import Result
 from tuner.search.planner import has_runs_to_start
-from tuner.search.time_left import seconds_left
 from tuner.steering.inbox import Inbox
 from tuner.steering.requests import Add, Envelope, Set
 from tuner.views.text import duration, settings
+from tuner.views.time_left import seconds_left
 
 Phase = Literal["starting", "live", "finishing", "scoring", "saving", "not responding", "interrupted", "ended"]
 

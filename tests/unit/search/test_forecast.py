@@ -121,17 +121,22 @@ def test_a_slow_starter_is_kept_while_it_speeds_up():
     assert feed(search, [3.3 + 0.3 / epoch for epoch in range(1, 28)]).state == "pruned"
 
 
-def test_a_trial_with_its_decay_ahead_is_kept_and_one_that_has_spent_it_is_not():
-    def run(search, start):
-        rates = [min(1, (20 - epoch) / (20 - start)) for epoch in range(1, 21)]
-        values = [18 + 10 / epoch + 5 * rate - start / 100 for epoch, rate in enumerate(rates, 1)]
-        return feed(search, values, learning_rate=rates)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_trial_with_its_decay_ahead_gets_further_than_one_that_has_spent_it(seed):
+    def after_three_decays():
+        search = search_of(metric="perplexity", max_epochs=20, search={"seed": seed})
+        for start in (1, 4, 8):
+            rates = [min(1, (20 - epoch) / (20 - start)) for epoch in range(1, 21)]
+            values = [18 + 10 / epoch + 5 * rate - start / 100 for epoch, rate in enumerate(rates, 1)]
+            assert feed(search, values, learning_rate=rates).state == "completed"
+        return search
 
-    starts = {"decay_start": {"choices": [1, 4, 8, 16, 0]}}
-    search = search_of(metric="perplexity", max_epochs=20, space=starts, search={"sampler": "grid"})
-    assert [run(search, start).state for start in (1, 4, 8, 16)] == ["completed"] * 4
-    same_values = [18 + 10 / epoch + 5 for epoch in range(1, 21)]
-    assert feed(search, same_values, learning_rate=[1 / epoch**2 for epoch in range(1, 21)]).state == "pruned"
+    values = [18 + 10 / epoch + 5 for epoch in range(1, 21)]
+    ahead = feed(after_three_decays(), values, learning_rate=[1] * 20)
+    spent = feed(after_three_decays(), values, learning_rate=[1 / epoch**2 for epoch in range(1, 21)])
+
+    assert spent.state == "pruned"
+    assert ahead.epochs >= 10 > spent.epochs
 
 
 @pytest.mark.parametrize(

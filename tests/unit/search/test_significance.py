@@ -39,7 +39,7 @@ def test_runs_with_an_even_spread_have_welchs_interval():
     fresh, baseline = [7, 9, 11], [8, 11, 14]
     welch = stats.ttest_ind(baseline, fresh, equal_var=False).confidence_interval(1 - 2 * RISK)
 
-    found = compared(fresh, 9, baseline)
+    found = compared(fresh, -50, baseline)  # its run in the search stands apart
 
     assert found.gain == 2
     assert found.interval == pytest.approx(tuple(welch))

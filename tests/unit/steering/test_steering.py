@@ -16,12 +16,12 @@ from tuner.lock import locked
 from tuner.outcome.summary import summarize
 from tuner.record.folder import RunFolder
 from tuner.search.samplers.observations import observe
-from tuner.search.time_left import seconds_left
 from tuner.space.load import load_space
 from tuner.steering import client
 from tuner.steering.handler import RequestHandler
 from tuner.steering.inbox import Inbox
 from tuner.steering.requests import Add, Envelope, Set
+from tuner.views.time_left import seconds_left
 
 KEYS = {"space": X | {"kind": {"choices": ["a", "b"]}}, "config": {"x": 0.5, "kind": "a", "decay": 0.1}}
 

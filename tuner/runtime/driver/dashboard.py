@@ -16,8 +16,8 @@ from tuner.record.events import Ended, TrialEvent
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.runtime import dashboard_logs
-from tuner.search.time_left import seconds_left
 from tuner.views.leaderboard import tally
+from tuner.views.time_left import seconds_left
 
 _LIST = "trials.txt"
 _REWRITE_SECONDS = 1

@@ -12,6 +12,7 @@ from tuner.search.forecast.encoding import Array
 LENGTH_PRIOR = (0.3, 0.75)  # its median grows with √dimensions
 _SIGNAL_PRIOR = (1.0, 0.75)
 _NOISE_PRIOR = (0.05, 1.0)
+_MEAN_VARIANCE = 1  # added to every covariance, it lets the model find its own mean
 
 
 class Hyperparameters(NamedTuple):
@@ -64,7 +65,7 @@ class GaussianProcess:
         """Return the negative log posterior of these log hyperparameters, less a constant, and its gradient."""
         hyper = Hyperparameters.from_logs(logs)
         kernel, kernel_slope = matern((hyper.weights @ self._own_gaps).reshape(len(self._targets), -1), hyper.signal)
-        inverse, half_log_determinant = _invert(kernel + np.diag(hyper.noise + self._variances))
+        inverse, half_log_determinant = _invert(kernel + _MEAN_VARIANCE + np.diag(hyper.noise + self._variances))
         alpha = inverse @ self._targets
         z = (logs - self._prior_mean) / self._prior_deviation
         # yᵀK⁻¹y / 2 + log|K| / 2 for the data, and z² / 2 for the priors
@@ -85,7 +86,7 @@ class GaussianProcess:
 
     def _covariance(self, others: Array) -> Array:
         squared_distance = np.tensordot(self._fitted.weights, self._squared_gaps(others), 1)
-        return matern(squared_distance, self._fitted.signal)[0]
+        return matern(squared_distance, self._fitted.signal)[0] + _MEAN_VARIANCE
 
     def add_pending(self, pending: Array) -> None:
         """Take the prediction at these points as observed: the mean stays, and the variance around them shrinks."""
@@ -109,7 +110,7 @@ class GaussianProcess:
         covariance = self._covariance(others)
         # The posterior has the mean kᵀK⁻¹y, and the prior's variance less kᵀK⁻¹k.
         explained = ((covariance @ self._inverse) * covariance).sum(1)
-        variance = self._fitted.signal - explained
+        variance = self._fitted.signal + _MEAN_VARIANCE - explained
         return covariance @ self._alpha, np.sqrt(variance.clip(1e-12))
 
 

@@ -32,6 +32,7 @@ _LEAST_GAIN = 0.003
 _NOISE = 0.1  # the deviation of a gain, as a share of the gains that are in play
 _SLOW_START_NOISE = 0.4
 _NOISE_PRIOR_TRIALS = 4  # what that guess counts for, against the errors that the search sees
+_NOISE_ROUNDS = 3
 _SHARE_BY_CONFIG = 0.5  # of that variance, which trials with like configs have in common
 MOST_POINTS = 60  # of the latest trials and of the best: this bounds the cost of a fit, however long the search
 
@@ -169,7 +170,7 @@ def _noise_factor(by_features: Array, noise: Array, errors: Array, forecast_vari
     # A trial that is itself a forecast shows little of how wrong forecasts are.
     weights = (noise.diagonal() / (noise.diagonal() + forecast_variances)) ** 2
     factor = 1.0
-    for _ in range(3):  # by when it has all but settled
+    for _ in range(_NOISE_ROUNDS):
         inverse = np.linalg.inv(by_features + np.diag(forecast_variances) + factor * noise)
         # A Gaussian process's leave-one-out error, over its variance. One freak must not switch pruning off.
         squared_z = ((inverse @ errors) ** 2 / inverse.diagonal()).clip(max=9)

@@ -44,7 +44,8 @@ class Prior:
 
     def log_weight(self, candidates: Array, trials: int) -> Array:
         """Return the prior's say on each candidate. It counts in full against the fewest trials that a model has."""
-        gaps = (candidates - self._centre)[:, self._has_middle] / _WIDTH
+        is_known = self._has_middle & (self._key is not None)  # without a rate, the space may be of anything
+        gaps = (candidates - self._centre)[:, is_known] / _WIDTH
         return -QUORUM / trials * (gaps**2).sum(1) / 2
 
     def opening_moves(self, tried: Array, best: Array, random: np.random.Generator) -> Array:

@@ -10,10 +10,10 @@ from typing import NamedTuple, Self
 from tuner.record.record import Record
 from tuner.search.budget import Ledger
 from tuner.search.confirmation import Confirmer
-from tuner.search.forecast.regression import MOST_POINTS
 from tuner.search.planner import added
 from tuner.space.spec import Spec
 
+_RECENT = 50  # trials that stand for those to come
 _LONG_EPOCH = 120  # seconds, beside which a worker's start matters little
 _PRUNED_LENGTH = 0.4  # of a whole run: the usual length of a trial, until this search has shown its own
 
@@ -27,7 +27,7 @@ class Pace(NamedTuple):
         """Return None until an epoch has been timed. A worker's first epoch includes its start, and is left out."""
         at_once = max(1, min(record.most_at_once, spec.concurrency or record.most_at_once))
         cold = record.trials[:at_once]
-        recent = list(record.by_id.values())[-MOST_POINTS:]
+        recent = list(record.by_id.values())[-_RECENT:]
         durations = [duration for trial in recent for duration in trial.durations[trial in cold :]]
         durations = durations or [first for trial in cold for first in trial.durations if first > _LONG_EPOCH]
         return cls(fmean(durations), at_once) if durations else None
