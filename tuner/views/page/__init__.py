@@ -36,14 +36,17 @@ def parts(run: RunFolder, status: Status) -> dict[str, str]:
     """Return the HTML of each shared part, by the id of the element that holds it."""
     macros: Any = templates().get_template("page/parts.html").module
     answer = Answer.of(run, status)
-    rounds = run.record.rounds
+    # A verdict that was stored may rest on the fresh seeds alone.
+    counts_search = status.result.confirmation != run.record.verdict or any(
+        one.is_adaptive for one in run.record.rounds
+    )
     time_left = duration(status.seconds_left) if status.seconds_left else None
     waiting = [{"when": "waiting", "who": "", "what": describe_request(envelope)} for envelope in status.waiting]
     return {
         "answer": macros.answer(answer),
         "evidence": macros.evidence(answer, run.spec.metric, _axis(answer.gains)),
         "cost": macros.cost(status.result.trainings, share_used(run.spec, run.record), tally(run), time_left),
-        "seeds": macros.seeds(status.result, bool(rounds) and rounds[-1].is_adaptive),
+        "seeds": macros.seeds(status.result, counts_search),
         "steering": macros.steering(history(run.record) + waiting),
         "why-first": macros.plain(answer.why_first),
     }
