@@ -26,6 +26,7 @@ def conclusion(standings: Standings, scored: Scored | None, soup: Averaged | Non
         return _why_void(spec, record.trials)
     over_a_limit = sorted(trial.number for trial in standings.confirmer.over_a_limit)
     out = [f"Trial {number} is out: its mean over fresh seeds breaks a constraint." for number in over_a_limit]
+    broken = sorted(trial.number for trial in standings.confirmer.broken if not trial.is_baseline)
     if winner is None:
         opening = "No trial met the constraints." if out else _without_winner(spec, record.trials)
         return " ".join([opening, *out, *_of_unfinished_leaders(standings)])
@@ -33,6 +34,7 @@ def conclusion(standings: Standings, scored: Scored | None, soup: Averaged | Non
         _what_to_do(standings, winner),
         *_of_the_winner(standings, winner),
         *out,
+        *[f"Trial {number} diverged or failed on a fresh seed." for number in broken],
         *_against_baseline(standings, winner),
         *[f"In that trial, {words}" for words in [describe_metric_loss_divergence(winner)] if words],
         *_of_confirmation(standings),
@@ -168,7 +170,7 @@ def _of_confirmation(standings: Standings) -> Iterator[str]:
         )
     else:
         yield _verdict(spec, confirmation, standings.confirmer.seeds_of(confirmation.challenger))
-        yield from [f"Finding out {too_little}"] if price else []
+        yield from [f"Finding out {too_little}"] if price and confirmation.verdict != "better" else []
     for run in [run for run in record.confirmations if run.voids_the_search][:1]:
         advice = "To confirm, search again with a higher max_epochs and another --out."
         why = f"{run.reason}." if run.cause == "setup" else f"{run.label} was {run.reason}. {advice}"

@@ -1,5 +1,7 @@
 """Find runs that gave the same curve although their values or their seeds differ, so that those did nothing."""
 
+import math
+
 import numpy as np
 
 from tuner.curves import held_out_loss
@@ -62,10 +64,13 @@ def _repeats(spec: Spec, run: Trial, other: Trial) -> bool:
         figures = np.array(mine, dtype=float), np.array(theirs, dtype=float)
         return len(mine) == len(theirs) and np.allclose(*figures, rtol=ROUNDING, atol=0, equal_nan=True)
     # Both say that they had one seed. They begin otherwise all the same, if only their evaluation is seeded so.
-    (value, loss), (its_value, its_loss) = mine[0], theirs[0]
-    if loss is None or its_loss is None:
-        return abs(value - its_value) <= _DRIFT_OF_METRIC * abs(value)
-    return abs(loss - its_loss) <= _DRIFT_OF_LOSS * abs(loss)
+    (_, loss), (_, its_loss) = mine[0], theirs[0]
+    if loss is not None and its_loss is not None:
+        return abs(loss - its_loss) <= _DRIFT_OF_LOSS * abs(loss)
+    pairs = [(value, its_value) for (value, _), (its_value, _) in zip(mine, theirs, strict=False)]
+    # At the ceiling, as at a WER of 100, any two runs agree.
+    value, its_value = next((pair for pair in pairs if not spec.goal.is_at_ceiling(pair[0], math.inf)), pairs[-1])
+    return abs(value - its_value) <= _DRIFT_OF_METRIC * abs(value)
 
 
 def _curve(spec: Spec, trial: Trial) -> list[tuple[float, float | None]]:

@@ -1,7 +1,7 @@
 """The ledger of a search, in epochs.
 
-`search.trainings` is a hard limit. A run reserves its whole price as it starts, is charged for each epoch, and releases
-the rest when it pauses or ends. So the limit holds with any number of workers. All of it follows from the record.
+`search.trainings` is a hard limit. A run reserves all that it may take as it starts, is charged for each epoch, and
+releases the rest when it pauses or ends. So the limit holds with any number of workers.
 """
 
 import math
@@ -47,16 +47,24 @@ class Ledger:
         )
 
     @property
-    def price(self) -> int:
-        """The epochs that a new trial is taken to need: those of the longest finished trial, or else of a training."""
-        return max((trial.epochs for trial in self._record.trials if trial.is_finished), default=self.training)
+    def longest(self) -> int:
+        """The epochs that a run may take: those of the longest that came to its own end, or else of a training."""
+        return max((trial.epochs for trial in self._record.trials if trial.state == "completed"), default=self.training)
 
-    def needs(self, trial: Trial, from_epoch: int | None = None) -> float:
-        """Return what a run has yet to pay. A confirmation run is taken to be as long as its config's trial."""
-        epochs = trial.epochs if from_epoch is None else from_epoch
-        length = self._record.trials[trial.number].epochs if trial.is_confirmation else self.price
-        may_outlast_it = epochs < self.training
-        return trial.share * max(length - epochs, 1 if may_outlast_it else 0)
+    @property
+    def price(self) -> int:
+        """The epochs that a run is likely to take, which are fewer where patience has ended several trials."""
+        lengths = [trial.epochs for trial in self._record.trials if trial.is_finished]
+        return max(lengths) if len(lengths) >= QUORUM else self.longest
+
+    def price_to_confirm(self, number: int) -> int:
+        """Return the price of a config's confirmation run. Patience ends each seed at another epoch."""
+        trial = self._record.trials[number]
+        return trial.epochs if trial.state == "completed" else self.price
+
+    def _rest(self, trial: Trial, epochs: int, length: int) -> float:
+        """Return what a run of this length has yet to pay. One that has outlasted it pays epoch by epoch."""
+        return trial.share * max(length - epochs, 1 if epochs < self.training else 0)
 
     def left(self, for_trial: Trial | None = None) -> float:
         """Return what is neither spent nor reserved by another. A run that is never pruned may take a trial's share."""
@@ -64,29 +72,32 @@ class Ledger:
             return math.inf
         left = self.limit - self.spent
         comes_first = for_trial is not None and not for_trial.is_prunable
-        for other in self._record.in_state("running"):
-            if other is not for_trial:
-                left -= min(1, self.needs(other)) if comes_first and other.is_prunable else self.needs(other)
+        for other in set(self._record.in_state("running")) - {for_trial}:
+            length = self.training if other.is_baseline else self.longest
+            if other.is_confirmation:
+                length = self.price_to_confirm(other.number)
+            left -= self._rest(other, other.epochs, 0 if comes_first and other.is_prunable else length)
         return left
 
     def can_finish(self, trial: Trial, from_epoch: int | None = None, held: float = 0) -> bool:
-        return not self.spec.search.trainings or self.needs(trial, from_epoch) <= self.left(trial) - held
+        if not self.spec.search.trainings:
+            return True
+        length = self.price_to_confirm(trial.number) if trial.is_confirmation else self.price
+        return self._rest(trial, trial.epochs if from_epoch is None else from_epoch, length) <= self.left(trial) - held
 
-    def runs_held_back(self) -> int:
-        """Return how many runs the search leaves for confirmation: more, while there is something to confirm."""
+    def held_back(self) -> int:
+        """Return the epochs that the search leaves for confirmation: more, while there is something to confirm."""
         confirm = self.spec.confirm
         if not (self.spec.search.trainings and confirm):
             return 0
         confirmer = Confirmer(self.spec, self._record)
-        fewest, most = confirmer.fewest_and_most_runs()
-        runs = self.limit / self.price
-        is_asked_for = confirm.top or confirm.seeds or confirm.max_seeds
-        if runs - fewest < (QUORUM if is_asked_for else fewest):  # too little would be left to search
-            return 0
+        runs, most = confirmer.fewest_and_most_runs()
+        to_search = QUORUM if confirm.top or confirm.seeds or confirm.max_seeds else runs
+        lengths = [length for length in (self.longest, self.price) if (runs + to_search) * length <= self.limit]
         is_under_way = any(not run.has_ended for run in self._record.confirmations)
-        if self._record.trials and not (is_under_way or confirmer.due()):
-            return fewest
-        return max(fewest, min(most, int(_SHARE_TO_CONFIRM * runs)))
+        if lengths and (is_under_way or confirmer.due() or not self._record.trials):
+            runs = max(runs, min(most, int(_SHARE_TO_CONFIRM * self.limit / lengths[0])))
+        return runs * lengths[0] if lengths else 0
 
     @property
     def most_trials(self) -> float:
@@ -122,5 +133,5 @@ class Ledger:
     def affordable_confirmation_runs(self) -> list[TrialId]:
         """Return the confirmation runs that are due, if all of them can be paid for."""
         due = Confirmer(self.spec, self._record).due()
-        price = sum(self._record.trials[run.number].epochs for run in due)
+        price = sum(self.price_to_confirm(run.number) for run in due)
         return due if price <= self.left() else []

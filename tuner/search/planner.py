@@ -61,7 +61,7 @@ class Planner:
             return witness
         for trial in self._record.in_state("cut off"):
             return Restarted(trial.id, self._epoch_to_resume_from(trial))
-        if step := self._search(held=self.ledger.runs_held_back() * self.ledger.price):
+        if step := self._search(held=self.ledger.held_back()):
             return step
         running = self._record.in_state("running")
         if not all(trial.is_confirmation for trial in running):  # any trial might yet be on top
@@ -125,10 +125,16 @@ class Planner:
 
     def _promotion(self, held: float, can_start_another: bool) -> Restarted | None:
         paused = self._record.in_state("paused")
-        for trial in self.pruner.best_first(paused) if paused and self.ledger.is_open else []:
+        for trial in self.pruner.best_first(paused) if paused and self._may_promote() else []:
             if self.pruner.review(trial, can_start_another).goes_on and self.can_resume(trial, held):
                 return Restarted(trial.id, self._epoch_to_resume_from(trial))
         return None
+
+    def _may_promote(self) -> bool:
+        """Whether a paused trial may resume. A limit on time or epochs still lets one searched config finish."""
+        record = self._record
+        has_one = any(trial.is_prunable and (trial.is_finished or trial.state == "running") for trial in record.trials)
+        return self.ledger.is_open or not (has_one or record.is_finishing or record.is_void)
 
     def _epoch_to_resume_from(self, trial: Trial) -> int:
         if self._may_resume_itself(trial):
@@ -164,17 +170,14 @@ class Planner:
     def _is_probing(self, but: Trial | None = None) -> bool:
         """Whether a new trial gets only its first epochs, so that several are compared before any is finished.
 
-        Up to half of the budget goes to that. A limit on time or epochs might come before any is finished.
+        Up to half of the search's share of `search.trainings` goes to that.
         """
-        limits = self.ledger.spec.search
-        if not limits.trainings or limits.time_limit or limits.epochs:
+        ledger = self.ledger
+        if not ledger.spec.search.trainings:
             return False
         probes = [trial for trial in self._record.trials if trial.is_prunable and trial is not but]
-        return len(probes) < _MOST_PROBES and sum(trial.charge for trial in probes) < self._search_budget() / 2
-
-    def _search_budget(self) -> float:
-        runs_apart = self.ledger.runs_held_back() + bool(self._record.baseline)
-        return self.ledger.limit - runs_apart * self.ledger.price
+        share = ledger.limit - ledger.held_back() - (ledger.price if self._record.baseline else 0)
+        return len(probes) < _MOST_PROBES and sum(trial.charge for trial in probes) < share / 2
 
 
 def added(record: Record) -> list[Chosen]:

@@ -124,9 +124,11 @@ class Search:
     def next(self) -> Trial | None:
         """Return a trial to run now. If it has epochs, it resumes from the checkpoint of the last."""
         for trial in self.record.in_state("cut off"):
-            if self.planner.can_resume(trial):
+            if self.planner.can_resume(trial, self.planner.ledger.held_back() if trial.is_prunable else 0):
                 break
-            if trial.epochs >= self.spec.max_epochs:
+            if self.planner.can_resume(trial):
+                self.record.add(Paused(trial.id, "it waits for what confirmation leaves of search.trainings"))
+            elif trial.epochs >= self.spec.max_epochs:
                 self._end(trial, "completed", "it was cut off after its last epoch")
             else:
                 self._end_for_the_budget(trial)

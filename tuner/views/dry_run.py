@@ -85,7 +85,7 @@ def _trials(spec: Spec) -> str:
     if spec.confirm:
         record = Record(spec.goal)
         fewest, most = Confirmer(spec, record).fewest_and_most_runs()
-        held_back = Ledger(spec, record).runs_held_back()
+        held_back = Ledger(spec, record).held_back() // spec.max_epochs
         if spec.search.trainings and most:
             kept = f"{held_back} trainings are held back" if held_back else "too little is left"
             limits.append(f"{kept} to confirm, which takes {fewest} or more")

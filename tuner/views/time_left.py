@@ -50,7 +50,7 @@ def seconds_left(spec: Spec, record: Record) -> float | None:
     runs = len(confirmer.due()) if record.confirmations else confirmer.fewest_and_most_runs()[0]
     usual_length = fmean([*lengths, ledger.price * (_PRUNED_LENGTH if spec.asha else 1)])
     of_new_trials = max(_epochs_allowed(ledger, record, usual_length, pace), len(added(record)) * usual_length)
-    held = runs * ledger.price if ledger.runs_held_back() else 0
+    held = min(runs * ledger.price, ledger.held_back())
     of_new_trials = min(of_new_trials, left - held) if left - held >= ledger.price else 0
     if runs * ledger.price > left - of_new_trials + 1e-9:
         runs = 0

@@ -166,9 +166,36 @@ def test_several_configs_get_their_first_epochs_before_the_best_is_finished():
     assert [trial for trial in trials if trial.is_finished] == [min(trials, key=lambda trial: trial.params["x"])]
 
 
-def test_a_limit_on_epochs_does_not_leave_every_config_unfinished():
+def test_a_limit_that_comes_while_configs_have_their_first_epochs_lets_the_best_finish():
     search = search_of(max_epochs=12, config={"x": 0.9}, search={"trainings": 12, "epochs": 22})
 
     trials = train_with_checkpoints(search, lambda trial, epoch: 50 * trial.params["x"] + 9 / epoch)
 
+    assert any(trial.was_paused for trial in trials)
     assert min(trials, key=lambda trial: trial.params["x"]).state == "completed"
+
+
+def test_one_trial_that_runs_out_of_patience_does_not_make_every_run_look_cheap():
+    search = search_of(max_epochs=20, patience=2, asha=False, config={"x": 0}, search={"trainings": 3})
+    feed(search, [40] * 20)
+
+    # However many workers are free, all that starts can end.
+    trials = list(iter(search.next, None))
+    for epoch in range(1, 21):
+        assert all(search.report(trial, {"wer": 30 - epoch - trial.number}).goes_on for trial in trials)
+    assert trials
+
+
+def test_a_retry_does_not_take_what_is_held_back(tmp_path):
+    contest = Contest(tmp_path, steady(50), steady(25), steady(60), search={"sampler": "grid", "trainings": 6})
+    contest.train(contest.search.next())
+    contest.train(contest.search.next())
+
+    # The third trial loses its worker half-way, and has no checkpoint.
+    lost = contest.search.next()
+    for _ in range(2):
+        contest.search.report(lost, {"wer": 60})
+    contest.search.lose(lost, "its node went")
+
+    assert contest.finish().confirmation.verdict == "better"
+    assert lost.cause == "out of budget"

@@ -120,7 +120,10 @@ def test_a_baseline_that_diverges_once_still_beats_a_config_that_is_far_worse(tm
 def test_the_next_config_is_named_if_the_first_diverges_and_the_budget_is_spent(tmp_path):
     contest = Contest(tmp_path, steady(50), Scores(25, DIVERGES), steady(30), trainings=6)
 
-    assert contest.finish().conclusion.startswith("Confirm trial 2")
+    conclusion = contest.finish().conclusion
+
+    assert conclusion.startswith("Confirm trial 2")
+    assert "Trial 1 diverged or failed on a fresh seed." in conclusion
 
 
 # Your own numbers
@@ -232,6 +235,17 @@ def test_a_small_spread_beside_a_huge_gain_is_no_unused_seed(tmp_path):
     contest = Contest(tmp_path, Scores(7.4521, [7.4523]), Scores(0.010843, [0.010865, 0.010863]))
 
     assert contest.finish().confirmation.verdict == "better"
+
+
+def test_runs_that_seed_only_their_evaluation_and_begin_at_a_wer_of_100_are_no_repeats(tmp_path):
+    contest = Contest(tmp_path, steady(65), steady(25), max_epochs=2)
+
+    while trial := contest.search.next():
+        for wer in (100, 65 - 40 * trial.number + (trial.seed or 0)):
+            contest.search.report(trial, {"wer": wer}, torch_seed=42)
+        contest.search.finish(trial)
+
+    assert contest.result.confirmation.verdict == "better"
 
 
 def test_a_config_that_is_flawless_on_every_seed_is_confirmed(tmp_path):

@@ -163,7 +163,8 @@ def test_an_unknown_format_is_refused_with_the_known_ones(cli):
     code, _, error = cli("export", "run", "--to", "acme")
 
     assert code == 2
-    assert "'acme' is not one of 'yaml', 'args', 'hydra', 'deepspeed', 'hf', 'joeynmt'" in error
+    assert "'acme' is not one of 'yaml', 'args', 'hydra', " in error
+    assert all(f"'{name}'" in error for name in ("deepspeed", "hf", "joeynmt"))
 
 
 def test_the_main_help_loads_no_adapter():
