@@ -95,3 +95,16 @@ def test_in_an_optuna_study_the_batch_changes_after_each_failure(seed):
 def test_other_libraries_words_for_a_lack_of_memory_are_known(fault, text):
     assert shows(fault, text)
     assert not is_disk_full(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_full"),
+    [
+        ("[enforce fail at inline_container.cc:672] . unexpected pos 704 vs 598", True),
+        ("Error while serializing: I/O error: No space left on device (os error 28)", True),
+        ("unable to write to file </torch_18_40>: No space left on device (28)", False),
+    ],
+    ids=["torch.save", "safetensors", "a loader's shared memory"],
+)
+def test_a_full_disk_is_known_by_each_librarys_words(text, is_full):
+    assert is_disk_full(RuntimeError(text)) is is_full
