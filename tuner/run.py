@@ -168,7 +168,6 @@ def _search(
 ) -> Result:
     from tuner.checkpoints.retention import Retention
     from tuner.outcome.final_steps import to_average, to_score
-    from tuner.search.planner import reason_to_give_up
     from tuner.search.search import Search
     from tuner.space.changes import Changes
     from tuner.steering.handler import RequestHandler
@@ -242,7 +241,7 @@ def _search(
             _write_results_so_far(run, retention, terminal)
         raise
     _finish_models(result, run, retention, terminal)
-    if reason := reason_to_give_up(run.spec, run.record):
+    if reason := search.planner.ledger.reason_to_give_up():
         terminal.say(f"The search stopped early: {reason}.")
     terminal.closing(run, Status.at_the_end(run, result))
     return run.usable_result(result)

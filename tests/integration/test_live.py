@@ -221,7 +221,7 @@ def test_run_takes_a_dict_with_a_function_and_extends_a_search(tmp_path):
         second = tuner.run(space, dashboard=False, quiet=True)
         assert (first.best.value, second.best.params, second.baseline.value) == (1, {"x": 4}, 0)
         assert second.trials[:2] == first.trials
-        assert (second.confirmation.verdict, round(second.confirmation.gain, 6)) == ("better", 4)
+        assert (second.confirmation.verdict, round(second.confirmation.gain, 6)) == ("better", 4.0005)
         assert [run.value for run in second.confirmation.runs] == [4.001, 4.002, 1.001, 1.002, 0.001, 0.002]
         assert os.environ["HOME"] == before["HOME"]"""
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=300)

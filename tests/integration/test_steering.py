@@ -19,4 +19,4 @@ def test_a_new_choice_and_a_newly_searched_key_bring_only_new_configs(tmp_path, 
     configs = [run.config_of(trial) for trial in drive(search, lambda trial: [2])]
     assert sorted((one["a"], one["deep"]["b"]) for one in configs) == [(1, 10), (2, 10), (2, 20), (3, 10), (3, 20)]
     assert "5 of 5 trials" in page_of(run)
-    assert not begin(tmp_path, space=space, config=config, **keys)[2].has_work()
+    assert not begin(tmp_path, space=space, config=config, **keys)[2].planner.has_work()

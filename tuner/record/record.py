@@ -221,6 +221,12 @@ class Record:
         return self.trials[0] if self.trials and self.trials[0].is_baseline else None
 
     @property
+    def waiting_configs(self) -> list[Added]:
+        """The configs from `tuner add` and the live page that have not started, oldest first."""
+        added = [event for _, event in self.steering if isinstance(event, Added)]
+        return [event for event in added if all(trial.chosen != event.request for trial in self.trials)]
+
+    @property
     def is_void(self) -> bool:
         """Whether a trial has shown a fault under which none can be called the best."""
         return any(trial.voids_the_search for trial in self.trials)

@@ -12,9 +12,12 @@ from tuner.record.trial import Trial
 from tuner.result import Trainings
 from tuner.search.confirmation import Confirmer
 from tuner.search.forecast.rungs import QUORUM
+from tuner.space.keys import memory_keys
 from tuner.space.spec import Spec
 
 _SHARE_TO_CONFIRM = 0.25
+_GIVE_UP_AFTER = 5  # first trials that all fail, and as many more with each new try
+_MOST_WITHOUT_EPOCH = 25  # trials in a row, which no budget of epochs would ever stop
 
 
 class Ledger:
@@ -128,7 +131,27 @@ class Ledger:
 
     def allows_new_trial(self, held: float = 0) -> bool:
         has_trials_left = len(self._record.trials) < self.most_trials
-        return has_trials_left and self.is_open and self.price <= self.left() - held
+        return has_trials_left and self.is_open and self.price <= self.left() - held and not self.reason_to_give_up()
+
+    def allows_added_trial(self, held: float = 0) -> bool:
+        """Whether a config that a person added may start. No limit but `search.trainings` holds that back."""
+        return bool(self._record.waiting_configs) and not self._record.is_finishing and self.price <= self.left() - held
+
+    def has_runs_to_start(self) -> bool:
+        return self.allows_new_trial() or self.allows_added_trial() or bool(self.affordable_confirmation_runs())
+
+    def reason_to_give_up(self) -> str | None:
+        """Return why no more trials start although there is budget left, or None."""
+        record = self._record
+        ended = [trial for trial in record.trials if trial.has_ended]
+        latest = [trial for trial in ended[-_MOST_WITHOUT_EPOCH:] if trial.driver == record.driver]
+        if sum(not trial.reports for trial in latest) == _MOST_WITHOUT_EPOCH:
+            return f"{len(latest)} trials in a row failed before their first epoch"
+        if any(trial.state != "failed" for trial in ended):
+            return None
+        if memory_keys(self.spec.space):  # a smaller config may yet fit
+            ended = [trial for trial in ended if not trial.may_lack_memory]
+        return "the first trials all failed" if len(ended) >= _GIVE_UP_AFTER * max(1, record.drivers) else None
 
     def affordable_confirmation_runs(self) -> list[TrialId]:
         """Return the confirmation runs that are due, if all of them can be paid for."""

@@ -6,7 +6,6 @@ Part of `search.trainings` is held back for confirmation. Whatever that does not
 import contextlib
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
 
 from tuner.errors import SettingError
 from tuner.record.events import Added, Restarted, Started, TrialId
@@ -18,21 +17,10 @@ from tuner.search.forecast.forecaster import Forecaster
 from tuner.search.pruners import create_pruner
 from tuner.search.pruners.base import Action, Decision
 from tuner.search.samplers import create_sampler
-from tuner.search.samplers.memory import memory_keys
 from tuner.space import chosen
 from tuner.space.spec import Spec
 
 _MOST_PROBES = 12
-_GIVE_UP_AFTER = 5  # first trials that all fail, and as many more with each new try
-_MOST_WITHOUT_EPOCH = 25  # trials in a row, which no budget of epochs would ever stop
-
-
-class Chosen(NamedTuple):
-    """A config that a person wants tried."""
-
-    id: str
-    params: dict[str, Any]
-    """The sampler fills in what is missing."""
 
 
 class Planner:
@@ -72,7 +60,7 @@ class Planner:
 
     def has_work(self) -> bool:
         is_waiting = self._record.in_state("cut off") or self._promotion(held=0, can_start_another=False)
-        return bool(is_waiting) or has_runs_to_start(self.ledger.spec, self._record)
+        return bool(is_waiting) or self.ledger.has_runs_to_start()
 
     def _search(self, held: float) -> Started | Restarted | None:
         step: Started | Restarted | None = self._added_trial(held)
@@ -83,31 +71,28 @@ class Planner:
     # New trials
 
     def _added_trial(self, held: float) -> Started | None:
-        """Return a config that a person added. Only `search.trainings` and the baseline hold that back."""
         awaits_baseline = self.ledger.spec.baseline and not self._record.trials
-        if awaits_baseline or self._record.is_finishing:
+        if awaits_baseline or not self.ledger.allows_added_trial(held):
             return None
-        waiting = added(self._record)
-        return self._sampled(waiting[0]) if waiting and self.ledger.price <= self.ledger.left() - held else None
+        return self._sampled(self._record.waiting_configs[0])
 
     def _new_trial(self, held: float) -> Started | None:
         spec = self.ledger.spec
         if spec.baseline and not self._record.trials and self.ledger.is_open:
             return Started(TrialId(0), spec.baseline, baseline=True)
-        if not self.ledger.allows_new_trial(held) or reason_to_give_up(spec, self._record):
-            return None
-        if not self._has_room_for_another(held):
+        if not self.ledger.allows_new_trial(held) or not self._has_room_for_another(held):
             return None
         return self._sampled(self._enqueued())
 
-    def _enqueued(self) -> Chosen | None:
+    def _enqueued(self) -> Added | None:
         """Return the first entry of `search.enqueue` that has not run. Each is known by its content, not its place."""
         spec = self.ledger.spec
         for entry in spec.search.enqueue:
             with contextlib.suppress(SettingError):  # `tuner set` has since taken its choice away
-                config = Chosen(f"enqueue {json.dumps(entry, sort_keys=True)}", chosen.enqueued(spec, entry))
+                name = f"enqueue {json.dumps(entry, sort_keys=True)}"
+                config = Added(chosen.enqueued(spec, entry), "search.enqueue", name)
                 is_new = spec.conditions.missing(config.params) or self.sampler.is_new(config.params)
-                if is_new and all(trial.chosen != config.id for trial in self._record.trials):
+                if is_new and all(trial.chosen != config.request for trial in self._record.trials):
                     return config
         return None
 
@@ -116,10 +101,10 @@ class Planner:
         running = sum(trial.is_prunable for trial in self._record.in_state("running"))
         return running * self.ledger.price <= self.ledger.left() - held
 
-    def _sampled(self, config: Chosen | None) -> Started | None:
+    def _sampled(self, config: Added | None) -> Started | None:
         params = self.sampler.suggest(config.params if config else None)
         trial = TrialId(len(self._record.trials))
-        return None if params is None else Started(trial, params, chosen=config.id if config else None)
+        return None if params is None else Started(trial, params, chosen=config.request if config else None)
 
     # Trials that have begun
 
@@ -178,29 +163,3 @@ class Planner:
         probes = [trial for trial in self._record.trials if trial.is_prunable and trial is not but]
         share = ledger.limit - ledger.held_back() - (ledger.price if self._record.baseline else 0)
         return len(probes) < _MOST_PROBES and sum(trial.charge for trial in probes) < share / 2
-
-
-def added(record: Record) -> list[Chosen]:
-    """Return the configs from `tuner add` and the live page that have not started, oldest first."""
-    configs = [Chosen(event.request, event.params) for _, event in record.steering if isinstance(event, Added)]
-    return [config for config in configs if all(trial.chosen != config.id for trial in record.trials)]
-
-
-def has_runs_to_start(spec: Spec, record: Record) -> bool:
-    ledger = Ledger(spec, record)
-    has_new = ledger.allows_new_trial() and not reason_to_give_up(spec, record)
-    has_added = added(record) and not record.is_finishing and ledger.price <= ledger.left()
-    return bool(has_new or has_added or ledger.affordable_confirmation_runs())
-
-
-def reason_to_give_up(spec: Spec, record: Record) -> str | None:
-    """Return why no more trials start although there is budget left, or None."""
-    ended = [trial for trial in record.trials if trial.has_ended]
-    latest = [trial for trial in ended[-_MOST_WITHOUT_EPOCH:] if trial.driver == record.driver and not trial.reports]
-    if len(latest) == _MOST_WITHOUT_EPOCH:
-        return f"{len(latest)} trials in a row failed before their first epoch"
-    if any(trial.state != "failed" for trial in ended):
-        return None
-    if memory_keys(spec):  # a smaller config may yet fit
-        ended = [trial for trial in ended if not trial.may_lack_memory]
-    return "the first trials all failed" if len(ended) >= _GIVE_UP_AFTER * max(1, record.drivers) else None

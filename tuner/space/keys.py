@@ -7,7 +7,7 @@ from typing import Any
 from tuner.curves import plain_name
 from tuner.rates import sets_the_rate
 from tuner.space import dotted
-from tuner.space.params import is_number
+from tuner.space.params import Param, is_number
 
 EPOCH_KEYS = {"max_epochs", "max_epoch", "epochs", "num_epochs", "n_epochs", "num_train_epochs", "number_of_epochs"}
 _STEP_KEYS = {"max_steps", "total_steps", "num_steps", "train_steps", "num_training_steps", "max_iters", "max_update"}
@@ -45,3 +45,9 @@ def shapes_the_updates(key: str) -> bool:
 def is_a_size(key: str) -> bool:
     """Whether a higher value takes more memory."""
     return bool(_SIZE.search(key.lower()))
+
+
+def memory_keys(space: Mapping[str, Param]) -> list[str]:
+    """Return the searched sizes, or else all keys with few values that are not known to leave memory alone."""
+    sizes = [key for key in space if is_a_size(key)]
+    return sizes or [key for key, param in space.items() if param.type != "float" and not shapes_the_updates(key)]

@@ -9,7 +9,6 @@ from tuner.rates import sets_the_rate
 from tuner.record.events import Added, Changed
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
-from tuner.search.planner import added
 from tuner.space import chosen
 from tuner.space.changes import Changes, with_settings
 from tuner.space.params import Param, is_number
@@ -88,5 +87,5 @@ def _refuse_repeat(run: RunFolder, params: dict[str, Any]) -> None:
             raise SettingError((), f"Trial {trial.number} has this very config. Change a value.")
     if not run.record.trials and run.spec.baseline and run.spec.key_of(run.spec.baseline) == key:
         raise SettingError((), "That is the baseline, which runs first. Change a value.")
-    if any(run.spec.key_of(config.params) == key for config in added(run.record)):
+    if any(run.spec.key_of(config.params) == key for config in run.record.waiting_configs):
         raise SettingError((), "This very config has been added, and is waiting to start.")

@@ -10,7 +10,7 @@ from tuner.record.folder import RunFolder
 from tuner.record.heartbeat import last_beat
 from tuner.record.trial import Trial
 from tuner.result import Result
-from tuner.search.planner import has_runs_to_start
+from tuner.search.budget import Ledger
 from tuner.steering.inbox import Inbox
 from tuner.steering.requests import Add, Envelope, Set
 from tuner.views.text import duration, settings
@@ -43,7 +43,7 @@ class Status:
             waiting = _waiting_requests(run) if warning or phase in ("scoring", "saving") else []
             return cls(result, phase, first, seconds_left(run.spec, run.record), waiting, warning)
         is_idle = not run.record.unended
-        is_done = is_idle and not has_runs_to_start(run.spec, run.record)
+        is_done = is_idle and not Ledger(run.spec, run.record).has_runs_to_start()
         has_ended = is_done or (is_idle and run.record.finished_early)
         return cls(
             result, "ended" if has_ended else "interrupted", first, 0 if is_done else None, _waiting_requests(run)

@@ -10,7 +10,6 @@ from typing import NamedTuple, Self
 from tuner.record.record import Record
 from tuner.search.budget import Ledger
 from tuner.search.confirmation import Confirmer
-from tuner.search.planner import added
 from tuner.space.spec import Spec
 
 _RECENT = 50  # trials that stand for those to come
@@ -49,7 +48,7 @@ def seconds_left(spec: Spec, record: Record) -> float | None:
     confirmer = Confirmer(spec, record)
     runs = len(confirmer.due()) if record.confirmations else confirmer.fewest_and_most_runs()[0]
     usual_length = fmean([*lengths, ledger.price * (_PRUNED_LENGTH if spec.asha else 1)])
-    of_new_trials = max(_epochs_allowed(ledger, record, usual_length, pace), len(added(record)) * usual_length)
+    of_new_trials = max(_epochs_allowed(ledger, record, usual_length, pace), len(record.waiting_configs) * usual_length)
     held = min(runs * ledger.price, ledger.held_back())
     of_new_trials = min(of_new_trials, left - held) if left - held >= ledger.price else 0
     if runs * ledger.price > left - of_new_trials + 1e-9:

@@ -9,7 +9,6 @@ import tuner.optuna
 from tests.helpers.searches import feed, search_of
 from tuner.errors import is_disk_full, shows
 from tuner.record.events import Opened
-from tuner.search.planner import reason_to_give_up
 from tuner.search.samplers import SAMPLERS
 from tuner.search.search import Search
 
@@ -64,7 +63,7 @@ def test_a_size_that_has_fitted_is_not_avoided_for_one_failure():
 def test_five_first_trials_that_fail_end_the_search_and_the_next_driver_goes_further():
     search = search_of(space={"lr": RATES | {"choices": list(range(1, 20))}})
     assert len(run_out_of_memory(search, lambda params: True)) == 5
-    assert reason_to_give_up(search.spec, search.record) == "the first trials all failed"
+    assert search.planner.ledger.reason_to_give_up() == "the first trials all failed"
 
     search.record.write(Opened())
     assert len(run_out_of_memory(Search(search.spec, search.record), lambda params: True)) == 10

@@ -14,6 +14,7 @@ from tuner.reports.logs.line import Kind, Line, Match, MatchRank, is_bare_loss, 
 NO_POSITION = "it names no epoch or step, and others do"
 HAS_A_VALUE = "its epoch has a value already"
 _MOST_OTHERS = 200
+_LONGEST_QUOTE = 160
 _LEAST_STRIDE = 10  # steps to the second evaluation, from which one at step 0 was before training
 _LOGGING_STRIDE = 25  # steps between bare losses, up to which they are likely those of training
 _SAME_MOMENT_SECONDS = 1
@@ -42,6 +43,11 @@ class Candidate:
     time: float = field(default_factory=time.monotonic)
     refusal: str | None = None
     """The reason why the line is not an epoch, or None if it is one."""
+
+    @property
+    def excerpt(self) -> str:
+        text = self.line.text.strip()
+        return text if len(text) <= _LONGEST_QUOTE else f"{text[:100]} … {text[-55:]}"
 
 
 class EpochFinder:

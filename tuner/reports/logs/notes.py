@@ -10,7 +10,6 @@ from tuner.reports.logs.line import Kind, Match, MatchRank, is_marked_held_out
 _VALUE = r"\W+?([-+.\de]*\d|nan)"
 _WORD = re.compile(r"[^\W\d]{2,}")
 _CHECK = "`tuner run --dry-run --log FILE` shows how a log is read."
-_LONGEST_QUOTE = 160
 
 
 class Remark(NamedTuple):
@@ -68,7 +67,7 @@ def _on_position(finder: EpochFinder, key: str) -> Iterator[Remark]:
     known = {finder.value_of(epoch) for epoch in finder.epochs}
     for candidate in finder.candidates:
         if candidate.refusal == NO_POSITION and finder.value_of(candidate) not in known:
-            problem = f"This is not taken for an epoch, as {NO_POSITION}: {_quoted(candidate)}"
+            problem = f"This is not taken for an epoch, as {NO_POSITION}: “{candidate.excerpt}”"
             pattern = _pattern(candidate, finder.epochs[0], key)
             yield Remark("position", f"{problem} To count such lines instead, set {pattern}.")
             return
@@ -87,7 +86,7 @@ def _on_repeats(finder: EpochFinder, key: str) -> Iterator[Remark]:
         yield Remark(
             f"repeats {finder.repeats_itself}",
             f"One epoch has several values of {finder.metric}, as of ranks or of data sets: "
-            f"{_quoted(earlier)} and {_quoted(candidate)}. {counted}. To choose, set {pattern}. {_CHECK}",
+            f"“{earlier.excerpt}” and “{candidate.excerpt}”. {counted}. To choose, set {pattern}. {_CHECK}",
         )
         return
     if finder.repeats_itself:
@@ -98,10 +97,10 @@ def _too_many(finder: EpochFinder, key: str) -> str:
     last = finder.epochs[-1]
     unlike = next((epoch for epoch in finder.epochs if _words(epoch) != _words(last)), None)
     if unlike is None:
-        lines = _quoted(last)
+        lines = f"“{last.excerpt}”"
         pattern = _pattern(last, last, key)
     else:
-        lines = f"{_quoted(unlike)} and {_quoted(last)}"
+        lines = f"“{unlike.excerpt}” and “{last.excerpt}”"
         # Evaluations are the lines that fit max_epochs, or else the rarer ones.
         count = _count_like(unlike, finder)
         is_unlike_wanted = count == finder.max_epochs or count < _count_like(last, finder)
@@ -117,7 +116,7 @@ def _too_few(finder: EpochFinder, key: str) -> str:
         fix = "Lightning prints a value only for its best epochs. Set save_top_k to -1"
     else:
         fix = f"Unless it ended early by design, lower max_epochs, or name its lines as in {_pattern(last, last, key)}"
-    return f"only {len(finder.epochs)} of the {finder.max_epochs} times of max_epochs: {_quoted(last)}. {fix}"
+    return f"only {len(finder.epochs)} of the {finder.max_epochs} times of max_epochs: “{last.excerpt}”. {fix}"
 
 
 def _count_like(model: Candidate, finder: EpochFinder) -> int:
@@ -145,10 +144,3 @@ def _pattern(wanted: Candidate, unwanted: Candidate, key: str) -> str:
 
 def _words(candidate: Candidate) -> list[str]:
     return _WORD.findall(candidate.line.text[:2000])
-
-
-def _quoted(candidate: Candidate) -> str:
-    text = candidate.line.text.strip()
-    if len(text) > _LONGEST_QUOTE:
-        text = f"{text[:100]} … {text[-55:]}"
-    return f"“{text}”"

@@ -164,7 +164,7 @@ class LogParser:
         is_sure = is_over or self.source in (PRINTED, self._known_format.source)
         if not is_sure:  # too many would end the trial, and another source may yet fit
             epochs = epochs[: self._spec.max_epochs]
-        if not self._begins_as_sent(epochs):
+        if epochs[: len(self.sent)] != self.sent:
             self.sent = []
             self._reporter.reread()
         is_due = len(epochs) > len(self.sent) and _is_time_for_notes(len(epochs))
@@ -179,12 +179,6 @@ class LogParser:
             if epoch.others:
                 self._reporter.report(epoch.others, None)
             self._reporter.report(self.figures_of(epoch), epoch.line.position)
-
-    def _begins_as_sent(self, epochs: list[Candidate]) -> bool:
-        if not self.sent:
-            return True
-        last = len(self.sent) - 1
-        return last < len(epochs) and epochs[0] is self.sent[0] and epochs[last] is self.sent[last]
 
     def figures_of(self, epoch: Candidate) -> dict[str, float]:
         """Return the epoch's values, with the metric under a name that the search will find."""

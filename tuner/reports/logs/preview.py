@@ -62,11 +62,11 @@ def _rows(spec: Spec, parser: LogParser) -> Iterator[str]:
         if candidate.refusal is None:
             epoch += 1
             what = f"epoch {epoch}" if epoch <= spec.max_epochs else "past max_epochs"
-            yield f"  {_place(candidate)}{what}: {_figures(spec, parser, candidate)}   ← {_excerpt(candidate)}"
+            yield f"  {_place(candidate)}{what}: {_figures(spec, parser, candidate)}   ← {candidate.excerpt}"
         else:
             refused[candidate.refusal] += 1
             if refused[candidate.refusal] <= _MOST_REFUSED:
-                yield f"  {_place(candidate)}passed over ({candidate.refusal})   ← {_excerpt(candidate)}"
+                yield f"  {_place(candidate)}passed over ({candidate.refusal})   ← {candidate.excerpt}"
     for refusal, count in refused.items():
         if count > _MOST_REFUSED:
             yield f"  {count - _MOST_REFUSED} more are passed over ({refusal})."
@@ -82,8 +82,3 @@ def _figures(spec: Spec, parser: LogParser, epoch: Candidate) -> str:
     shown |= {name: lookup(epoch.others | values, name) for name in spec.side_metrics}
     shown["learning_rate"] = rate_in(epoch.others | values)
     return " ".join(f"{name}={value:.6g}" for name, value in shown.items() if value is not None)
-
-
-def _excerpt(candidate: Candidate) -> str:
-    text = candidate.line.text.strip()
-    return text if len(text) <= 110 else f"…{text[-110:]}"

@@ -4,22 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tuner.record.trial import Trial
-from tuner.space.keys import is_a_size, shapes_the_updates
+from tuner.space.keys import is_a_size, memory_keys
 from tuner.space.params import is_number
 from tuner.space.spec import Spec
 
 _SUSPECT_FOR = 5  # trials. A crash may have had another cause, so it is not held against a size for good
 
 
-def memory_keys(spec: Spec) -> list[str]:
-    """Return the searched sizes, or else all keys with few values that are not known to leave memory alone."""
-    sizes = [key for key in spec.space if is_a_size(key)]
-    return sizes or [key for key, param in spec.space.items() if param.type != "float" and not shapes_the_updates(key)]
-
-
 class MemoryLimits:
     def __init__(self, spec: Spec, trials: Sequence[Trial]) -> None:
-        self._keys = memory_keys(spec)
+        self._keys = memory_keys(spec.space)
         self._too_large = []
         for trial in filter(lambda trial: trial.may_lack_memory, trials):
             values = spec.values_of(trial.params)

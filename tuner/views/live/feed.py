@@ -13,7 +13,6 @@ from tuner.lock import is_locked
 from tuner.record.events import TrialEvent
 from tuner.record.folder import RUN_FILE, RunFolder
 from tuner.record.trial import Trial
-from tuner.search.planner import added
 from tuner.space import secrets
 from tuner.space.changes import BUDGET_KEYS, with_settings
 from tuner.space.params import Param
@@ -137,7 +136,7 @@ def _after_waiting_requests(spec: Spec, status: Status) -> Spec:
 
 def _waiting_rows(run: RunFolder, status: Status) -> list[Row]:
     """Return a row for each config that has been added and has not started."""
-    configs = [(config.params, "added; it takes the next free worker") for config in added(run.record)]
+    configs = [(config.params, "added; it takes the next free worker") for config in run.record.waiting_configs]
     for envelope in status.waiting:
         if isinstance(request := envelope.request, Add):
             like = "the best trial" if request.like is None else f"trial {request.like}"
