@@ -30,7 +30,7 @@ class Comparison(NamedTuple):
     seeds_needed: int | None = None
     """The seeds after which a true gain of this size has an even chance to show."""
     seeds_at_best: int | None = None
-    """The same, if the true gain is two standard errors larger."""
+    """The same, if the true gain is a standard error larger."""
 
     @property
     def verdict(self) -> Verdict:
@@ -65,7 +65,7 @@ def compare(fresh: Sequence[float], own: float, baseline: Sequence[float], risk:
     error = np.sqrt(variances @ [1 / len(mine), 1 / len(theirs)])
     seeds = np.arange(len(mine) + 1, MOST_SEEDS + 1)
     margins = special.stdtrit(2 * seeds - 1, 1 - last_risk) * np.sqrt(variances.sum() / seeds)
-    needed, at_best = (next(iter(seeds[margins < hoped].tolist()), None) for hoped in (gain, gain + 2 * error))
+    needed, at_best = (next(iter(seeds[margins < hoped].tolist()), None) for hoped in (gain, gain + error))
     return Comparison(is_favoured, gain, (low if is_favoured else min(low, 0), high), needed, at_best)
 
 
