@@ -28,10 +28,10 @@ def test_the_default_pays_for_the_doubt_and_no_more(noise):
     luck, fair, plain = (simulate(gain, NOISES[noise], {}, searches=150, seed=gain) for gain in (0, 2, 5))
     assert luck.better <= 0.06
     assert luck.replaced <= 0.15
-    assert fair.better >= 0.75
+    assert fair.better >= 0.7
     assert fair.runs < 14
     assert plain.better == 1
-    assert plain.runs < 4.5
+    assert plain.runs < 4.7
 
 
 def test_counts_that_tie_are_seldom_called_better():

@@ -22,7 +22,7 @@ from tuner.space import dotted
 from tuner.space.spec import Spec
 
 _FEWEST_RUNS = 2 * LEAST_RUNS - 1  # the baseline has its run in the search
-_RISK = 0.012  # of the first challenger's first test, and of its last
+_RISK = 0.01  # of the first challenger's first test, and of its last
 
 
 class Confirmer:
