@@ -26,7 +26,7 @@ def conclusion(standings: Standings, scored: Scored | None, soup: Averaged | Non
         return _why_void(spec, record.trials)
     over_a_limit = sorted(trial.number for trial in standings.confirmer.over_a_limit)
     out = [f"Trial {number} is out: its mean over fresh seeds breaks a constraint." for number in over_a_limit]
-    broken = sorted(trial.number for trial in standings.confirmer.broken if not trial.is_baseline)
+    broken = sorted(trial.number for trial in standings.dropped)
     if winner is None:
         opening = "No trial met the constraints." if out else _without_winner(spec, record.trials)
         return " ".join([opening, *out, *_of_unfinished_leaders(standings)])

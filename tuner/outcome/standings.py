@@ -20,8 +20,9 @@ class Standings:
         )
         """The trials that could win, best first."""
         self.front = front(spec, self.able) if spec.tradeoff else []
-        dropped = [trial for trial in confirmer.broken if not trial.is_baseline]
-        self.winner = min(self.able, key=lambda trial: (not trial.is_finished, trial in dropped), default=None)
+        self.dropped = [trial for trial in confirmer.broken if not trial.is_baseline]
+        """The searched configs that diverged or failed on a fresh seed."""
+        self.winner = min(self.able, key=lambda trial: (not trial.is_finished, trial in self.dropped), default=None)
         """Confirmation's winner, or else the best trial. A config that broke down on a fresh seed comes last."""
         if self.confirmation and self.confirmation.winner is not None:
             self.winner = record.trials[self.confirmation.winner]

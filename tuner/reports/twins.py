@@ -1,6 +1,7 @@
 """Find runs that gave the same curve although their values or their seeds differ, so that those did nothing."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -22,13 +23,18 @@ def twin_of(spec: Spec, record: Record, trial: Trial) -> Trial | None:
     """Return a trial with other values and the very same curve, if that shows that no value reaches the training."""
     if spec.task or trial.is_confirmation or "same curve" in record.waived:
         return None
-    own = _curve(spec, trial)
     twins = []
     for other in record.trials:
-        if any(mine != theirs for mine, theirs in zip(own, _curve(spec, other), strict=False)):
+        if other is trial or not other.reports:
+            continue
+        # Point by point, as this is asked after every epoch and most curves differ at their first.
+        if any(mine != theirs for mine, theirs in zip(_points(spec, trial), _points(spec, other), strict=False)):
             return None
-        if other.reports and spec.key_of(other.params) != spec.key_of(trial.params):
+        if spec.key_of(other.params) != spec.key_of(trial.params):
             twins.append(other)
+    if not twins:
+        return None
+    own = list(_points(spec, trial))
     rate = configured_peak(spec.trial_config(trial.params))
     for twin in twins:
         has_other_rate = configured_peak(spec.trial_config(twin.params)) != rate
@@ -59,7 +65,7 @@ def repeated_seeds(spec: Spec, record: Record) -> set[int | None]:
 
 
 def _repeats(spec: Spec, run: Trial, other: Trial) -> bool:
-    mine, theirs = _curve(spec, run), _curve(spec, other)
+    mine, theirs = list(_points(spec, run)), list(_points(spec, other))
     if run.torch_seed is None or run.torch_seed != other.torch_seed:
         figures = np.array(mine, dtype=float), np.array(theirs, dtype=float)
         return len(mine) == len(theirs) and np.allclose(*figures, rtol=ROUNDING, atol=0, equal_nan=True)
@@ -73,5 +79,5 @@ def _repeats(spec: Spec, run: Trial, other: Trial) -> bool:
     return abs(value - its_value) <= _DRIFT_OF_METRIC * abs(value)
 
 
-def _curve(spec: Spec, trial: Trial) -> list[tuple[float, float | None]]:
-    return [(report[spec.metric], held_out_loss(report)) for report in trial.reports]
+def _points(spec: Spec, trial: Trial) -> Iterator[tuple[float, float | None]]:
+    return ((report[spec.metric], held_out_loss(report)) for report in trial.reports)

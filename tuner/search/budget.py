@@ -45,14 +45,14 @@ class Ledger:
 
     def trainings_spent(self) -> Trainings:
         to_confirm = sum(run.charge for run in self._record.confirmations)
-        return Trainings(
-            *(round(part / self.training, 4) for part in (self.spent - to_confirm, to_confirm, self.spent))
-        )
+        spent, training = self.spent, self.training
+        return Trainings(*(round(part / training, 4) for part in (spent - to_confirm, to_confirm, spent)))
 
     @property
     def longest(self) -> int:
         """The epochs that a run may take: those of the longest that came to its own end, or else of a training."""
-        return max((trial.epochs for trial in self._record.trials if trial.state == "completed"), default=self.training)
+        lengths = [trial.epochs for trial in self._record.trials if trial.state == "completed"]
+        return max(lengths) if lengths else self.training
 
     @property
     def price(self) -> int:

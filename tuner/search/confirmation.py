@@ -45,8 +45,11 @@ class Confirmer:
         self._baseline = record.baseline if record.baseline in able else None
         searched = [trial for trial in able if not trial.is_baseline]
         top = searched[: spec.confirm.configs if spec.confirm else 0]
-        out = self.over_a_limit + self.broken
-        self._challengers = [trial for trial in searched if trial in top + self._tried and trial not in out]
+        self._out = {*self.over_a_limit, *self.broken}
+        contenders = {*top, *self._tried} - self._out
+        self._challengers = [trial for trial in searched if trial in contenders]
+        self._reference = None if self._baseline in self.over_a_limit else self._baseline
+        """The baseline, if it can still win."""
 
     # What the runs show
 
@@ -80,8 +83,7 @@ class Confirmer:
     @functools.cached_property
     def _comparisons(self) -> dict[Trial, Comparison]:
         """The comparison of each challenger that has had enough runs, best first."""
-        baseline = None if self._baseline in self.over_a_limit else self._baseline
-        theirs = self._costs(baseline) if baseline else [math.inf] * LEAST_RUNS
+        theirs = self._costs(self._reference) if self._reference else [math.inf] * LEAST_RUNS
         last_seeds = {round_.max_seeds for round_ in self._record.rounds}
         found = {}
         for trial in self._challengers:
@@ -98,10 +100,10 @@ class Confirmer:
 
     def result(self) -> Confirmation | None:
         """Return the verdict, or None while the runs show nothing."""
-        runs = self._ended_runs()
         if stated := self._stated():
             return stated
-        baseline = self._baseline.number if self._baseline and self._baseline not in self.over_a_limit else None
+        runs = self._ended_runs()
+        baseline = self._reference.number if self._reference else None
         if self.is_seed_ignored and self._challengers:
             first = self._challengers[0].number
             return Confirmation("unclear", None, None, runs, first, first if baseline is None else baseline, None)
@@ -109,7 +111,7 @@ class Confirmer:
             winner = trial.number if found.is_favoured else baseline
             needed = found.seeds_needed if found.verdict == "unclear" else None
             return Confirmation(found.verdict, found.gain, found.interval, runs, trial.number, winner, needed)
-        if self._tried and set(self._tried) <= {*self.broken, *self.over_a_limit} and not self.due():
+        if self._tried and self._out.issuperset(self._tried) and not self.due():
             return Confirmation("unclear" if baseline is None else "worse", None, None, runs, None, baseline, None)
         return None
 
@@ -207,7 +209,7 @@ class Confirmer:
         if found is None:  # some of its runs are no evidence
             return True
         has_a_chance = found.is_favoured or (found.seeds_at_best or math.inf) <= settings.max_seeds
-        return has_a_chance and self._baseline not in self.broken + self.over_a_limit
+        return has_a_chance and self._baseline not in self._out
 
     def _next_runs(self, trial: Trial, baseline: Trial, settings: Confirming) -> list[TrialId]:
         if trial not in self._tried:
@@ -228,7 +230,7 @@ class Confirmer:
         with_spares = list(itertools.islice(fresh, 2 * settings.max_seeds))
         runs = []
         for trial, count in seeds.items():
-            if trial and trial not in self.broken + self.over_a_limit:
+            if trial and trial not in self._out:
                 ids = [TrialId(trial.number, seed) for seed in with_spares]
                 missing = max(0, min(count, settings.max_seeds) - self._seeds_had(trial))
                 runs += [run for run in ids if run not in record.by_id][:missing]

@@ -161,5 +161,7 @@ class Planner:
         if not ledger.spec.search.trainings:
             return False
         probes = [trial for trial in self._record.trials if trial.is_prunable and trial is not but]
+        if len(probes) >= _MOST_PROBES:
+            return False
         share = ledger.limit - ledger.held_back() - (ledger.price if self._record.baseline else 0)
-        return len(probes) < _MOST_PROBES and sum(trial.charge for trial in probes) < share / 2
+        return sum(trial.charge for trial in probes) < share / 2

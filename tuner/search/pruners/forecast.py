@@ -55,8 +55,8 @@ class ForecastPruner(Pruner):
         return self._is_at_a_rung(trial) and not any(map(_has_decayed, self._rungs.trials))
 
     def _is_at_a_rung(self, trial: Trial) -> bool:
-        forecast = self._forecaster.forecast(trial)
-        return forecast is not None and forecast.level >= self._rungs.first_rung
+        column = self._rungs.table["reached"][self._rungs.rows[trial]]
+        return bool(column >= 0 and self._rungs.levels[column] >= self._rungs.first_rung)
 
     def _decide(self, trial: Trial, least_priority: float, otherwise: Action) -> Decision:
         forecast = self._forecaster.forecast(trial)

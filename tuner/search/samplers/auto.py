@@ -37,17 +37,19 @@ class AutoSampler(Sampler):
     def _candidates(self, seen: Observations, fixed: Params) -> Array:
         """Return points, the most promising first."""
         anywhere = self._encoder.snap(self._encoder.sample(self._random, CANDIDATES), fixed)
-        targets, _ = targets_of(seen)
+        targets, variances = targets_of(seen)
         known = targets[np.isfinite(targets)]
         if len(known) >= QUORUM and (np.ptp(known) or self._spec.side_metrics):
-            return self._by_expected_improvement(seen, anywhere, fixed)
+            return self._by_expected_improvement(seen, targets, variances, anywhere, fixed)
         best = seen.points[np.nan_to_num(targets, nan=np.inf).argmin()] if len(targets) else anywhere[0]
         opening = self._prior.opening_moves(seen.points[-MOST_POINTS:], best, self._random)
         return np.vstack([self._encoder.snap(opening, fixed), anywhere])
 
-    def _by_expected_improvement(self, seen: Observations, anywhere: Array, fixed: Params) -> Array:
+    def _by_expected_improvement(
+        self, seen: Observations, targets: Array, variances: Array, anywhere: Array, fixed: Params
+    ) -> Array:
         """Rank candidates from anywhere and from around the best trial, then more from around the best of those."""
-        points, (targets, variances) = seen.points, targets_of(seen)
+        points = seen.points
         feasibility = Feasibility(self._spec, seen, self._random)
         is_feasible = feasibility.is_met
         is_known = np.isfinite(targets)

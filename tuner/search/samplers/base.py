@@ -76,5 +76,5 @@ class Sampler(abc.ABC):
         if params is None or self._accepts(params):
             return params and active(params)
         points = self._encoder.sample(self._random, CANDIDATES)
-        drawn = [active(self._encoder.decode(point) | fixed) for point in points]
-        return next(itertools.chain(filter(self._accepts, drawn), filter(self.is_new, drawn)), None)
+        drawn, again = itertools.tee(active(self._encoder.decode(point) | fixed) for point in points)
+        return next(itertools.chain(filter(self._accepts, drawn), filter(self.is_new, again)), None)
