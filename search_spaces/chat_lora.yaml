@@ -20,11 +20,11 @@ config:
   warmup_ratio: 0.05
 
 space:
-  learning_rate: {type: float, low: 3e-5, high: 3e-3, log: true}
+  learning_rate: {type: float, low: 2e-6, high: 2e-2, log: true}
   warmup_ratio: {type: float, low: 0.01, high: 0.3, log: true}
   lora.rank: {choices: [4, 16, 64]}
   lora.dropout: {type: float, low: 0.0, high: 0.2}
 
-search: {trainings: 8}        # the most that it spends, confirmation too, in whole trainings
-confirm: true                 # train the best again on fresh seeds, until luck is ruled out
+search: {trainings: auto}     # it ends once one more training would gain little. A number is a budget to be used
+confirm: true                 # train the best again on fresh seeds, while its gain is in doubt
 soup: true                    # also average the best runs' weights, where the dev set gains

@@ -21,10 +21,10 @@ config:
   grad_clip: 1.0
 
 space:
-  learning_rate: {type: float, low: 1e-5, high: 1e-3, log: true}   # from scratch: 1e-4 to 1e-2
+  learning_rate: {type: float, low: 5e-7, high: 5e-3, log: true}
   warmup_ratio: {type: float, low: 0.01, high: 0.4, log: true}
   lr_decay: {type: float, low: 0.01, high: 1.0, log: true}
   grad_clip: {type: float, low: 0.1, high: 5.0, log: true}
 
-search: {trainings: 8}        # the most that it spends, confirmation too, in whole trainings
-confirm: true                 # train the best again on fresh seeds, until luck is ruled out
+search: {trainings: auto}     # it ends once one more training would gain little. A number is a budget to be used
+confirm: true                 # train the best again on fresh seeds, while its gain is in doubt

@@ -16,9 +16,9 @@ config:                       # each of these reaches the program as --key=value
   max_grad_norm: 1.0
 
 space:
-  learning_rate: {type: float, low: 3e-6, high: 3e-4, log: true}
+  learning_rate: {type: float, low: 1e-7, high: 1e-3, log: true}
   warmup_steps: {type: int, low: 5, high: 150, log: true}
   max_grad_norm: {type: float, low: 0.3, high: 30, log: true}
 
-search: {trainings: 8}        # the most that it spends, confirmation too, in whole trainings
-confirm: true                 # train the best again on fresh seeds, until luck is ruled out
+search: {trainings: auto}     # it ends once one more training would gain little. A number is a budget to be used
+confirm: true                 # train the best again on fresh seeds, while its gain is in doubt

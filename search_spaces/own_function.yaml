@@ -11,9 +11,9 @@ config:                       # what you use now; the function also gets max_epo
   grad_clip: 1.0
 
 space:                        # what to search
-  learning_rate: {type: float, low: 1e-4, high: 1e-1, log: true}
+  learning_rate: {type: float, low: 1e-5, high: 1e-1, log: true}
   warmup_steps: {type: int, low: 1, high: 128, log: true}
   grad_clip: {choices: [0.1, 1.0, 5.0]}
 
-search: {trainings: 8}        # the most that it spends, confirmation too, in whole trainings
-confirm: true                 # train the best again on fresh seeds, until luck is ruled out
+search: {trainings: auto}     # it ends once one more training would gain little. A number is a budget to be used
+confirm: true                 # train the best again on fresh seeds, while its gain is in doubt

@@ -24,10 +24,10 @@ config:                       # the baseline: it runs first, and results are sta
   grad_clip: 1.0
 
 space:
-  learning_rate: {type: float, low: 3e-4, high: 5e-2, log: true}
+  learning_rate: {type: float, low: 1e-5, high: 1e-1, log: true}
   warmup_steps: {type: int, low: 0, high: 750}
   lr_decay: {type: float, low: 0.002, high: 1.0, log: true}
   grad_clip: {type: float, low: 0.1, high: 30, log: true}
 
-search: {trainings: 8}        # the most that it spends, confirmation too, in whole trainings
-confirm: true                 # train the best again on fresh seeds, until luck is ruled out
+search: {trainings: auto}     # it ends once one more training would gain little. A number is a budget to be used
+confirm: true                 # train the best again on fresh seeds, while its gain is in doubt

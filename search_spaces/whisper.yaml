@@ -23,10 +23,10 @@ config:
   grad_clip: 1.0
 
 space:
-  learning_rate: {type: float, low: 5e-6, high: 5e-4, log: true}
+  learning_rate: {type: float, low: 1e-7, high: 1e-3, log: true}
   warmup_ratio: {type: float, low: 0.02, high: 0.4, log: true}
   grad_clip: {type: float, low: 0.3, high: 30, log: true}
 
-search: {trainings: 8}        # the most that it spends, confirmation too, in whole trainings
-confirm: true                 # train the best again on fresh seeds, until luck is ruled out
+search: {trainings: auto}     # it ends once one more training would gain little. A number is a budget to be used
+confirm: true                 # train the best again on fresh seeds, while its gain is in doubt
 soup: true                    # also average the best runs' weights, where the dev set gains

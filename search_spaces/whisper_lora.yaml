@@ -22,10 +22,10 @@ config:
   warmup_ratio: 0.1
 
 space:
-  learning_rate: {type: float, low: 1e-4, high: 5e-3, log: true}
+  learning_rate: {type: float, low: 5e-6, high: 5e-2, log: true}
   warmup_ratio: {type: float, low: 0.02, high: 0.4, log: true}
   lora.rank: {choices: [4, 16, 64]}
   lora.dropout: {type: float, low: 0.0, high: 0.2}
 
-search: {trainings: 8}        # the most that it spends, confirmation too, in whole trainings
-confirm: true                 # train the best again on fresh seeds, until luck is ruled out
+search: {trainings: auto}     # it ends once one more training would gain little. A number is a budget to be used
+confirm: true                 # train the best again on fresh seeds, while its gain is in doubt

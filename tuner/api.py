@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tuner.errors import InputError
 from tuner.result import Result
@@ -14,7 +14,7 @@ def run(
     space: str | os.PathLike[str] | Mapping[str, Any],
     *,
     out: str | os.PathLike[str] | None = None,
-    trainings: float | None = None,
+    trainings: float | Literal["auto"] | None = None,
     trials: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     address: str | None = None,
@@ -28,7 +28,7 @@ def run(
     Args:
         space: The path of a space file, or a dict of the same keys in which `train` may be the function itself.
         out: The run folder. It defaults to `runs/<file stem>`, or to `runs/search` for a dict.
-        trainings: The most to spend in all, in whole trainings, confirmation too. It overrides `search.trainings`.
+        trainings: The most to spend in all, in whole trainings, or `auto`. It overrides `search.trainings`.
         trials: The total number of trials, earlier ones included. It overrides `search.trials`.
         overrides: New values for keys of the space file, by dotted key, as `--set` gives them.
         address: The Ray cluster to join. It defaults to `RAY_ADDRESS`, and without that Ray runs locally.

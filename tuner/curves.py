@@ -46,6 +46,10 @@ def depends_on_loss_settings(metric: str) -> bool:
     return _kind_of(metric) in ("loss", "perplexity", "margins", "chosen", "rejected")
 
 
+def is_a_loss(metric: str) -> bool:
+    return _kind_of(metric) in ("loss", "perplexity")
+
+
 def _kind_of(metric: str) -> str:
     """Return the normalised last word of a metric's name, such as `wer` for `dev_clean_WER`."""
     last_word = re.split(r"[_/.]", metric)[-1]

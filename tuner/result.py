@@ -26,6 +26,23 @@ class TrialResult:
 
 
 @dataclass(frozen=True)
+class PilotResult:
+    """A small copy of the training. It cannot win."""
+
+    pilot: int
+    state: State
+    reason: str
+    params: dict[str, Any]
+    seed: int | None
+    """The fresh seed of a pilot that repeats another, to show the noise."""
+    share: float
+    """Its updates, as a share of the baseline's."""
+    scored_by: str
+    """`eval_loss`, or the search's metric if it reported no held-out loss."""
+    value: float | None
+
+
+@dataclass(frozen=True)
 class Best:
     trial: int
     epoch: int
@@ -117,6 +134,7 @@ class Trainings:
     search: float
     confirmation: float
     total: float
+    pilots: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -138,6 +156,7 @@ class Result:
     scores: Scores | None = None
     dev_noise: DevNoise | None = None
     """`scores` and `dev_noise` are set only for a built-in task, once its search has ended."""
+    pilots: list[PilotResult] = field(default_factory=list)
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """Return a table with a row for each trial of the search, and a column for each parameter and each score.

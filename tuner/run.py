@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tuner.record.folder import RunFolder
     from tuner.record.heartbeat import Heartbeat
     from tuner.record.inputs import Inputs
+    from tuner.record.past_run import PastRun
     from tuner.record.trial import Trial
     from tuner.runtime.driver.preflight import Checked
     from tuner.space.load import Space
@@ -36,7 +37,7 @@ _SLOW_IMPORTS = ("tuner.search.search", "ray", "ray.tune")
 @dataclass(frozen=True, kw_only=True)
 class Options:
     out: str | os.PathLike[str] | None = None
-    trainings: float | None = None
+    trainings: float | str | None = None
     trials: int | None = None
     overrides: Mapping[str, Any] | None = None
     address: str | None = None
@@ -48,6 +49,7 @@ class Options:
 
 class _Preflight(NamedTuple):
     warm_start: list[Trial]
+    past_runs: list[PastRun]
     found: Checked
 
 
@@ -61,10 +63,10 @@ def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
     space = _load(source, options)
     terminal = Terminal(options.quiet)
     is_local = cluster.chosen_address(options.address) is None
-    data = _check(space, is_local, terminal).found.data
-    terminal.say(describe(space.spec.hidden()))
-    if data:
-        terminal.say(describe_data(data))
+    checked = _check(space, is_local, terminal)
+    terminal.say(describe(space.spec.hidden(), checked.past_runs))
+    if checked.found.data:
+        terminal.say(describe_data(checked.found.data))
     try:
         if is_local:
             resources.check_this_machine(space.spec.resources)
@@ -143,16 +145,18 @@ def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[s
     from tuner.record.warm_start import warm_start_trials
     from tuner.runtime import function
     from tuner.runtime.driver import preflight
+    from tuner.trainers.past_runs import read_past_runs
 
     function.refuse_while_importing()
     for note in space.notes:
         terminal.say(f"Note: {space.masked(note)}")
     with space.document.blame():
         warm_start = warm_start_trials(space)
+        past_runs = read_past_runs(space.spec, space.folder)
         found = preflight.check(space, is_local, preload)
     for note in found.notes:
         terminal.say(f"Note: {space.masked(note)}")
-    return _Preflight(warm_start, found)
+    return _Preflight(warm_start, past_runs, found)
 
 
 def _search(
@@ -187,7 +191,11 @@ def _search(
         terminal.say(f"Going on with {run.path}: {tally(run)}")
     if steered := Changes.between(run.given, run.spec):
         terminal.say(f"Note: as was set from outside the space file, {steered.describe()}.")
-    search = Search(run.spec, run.record, checked.warm_start, retention.is_stored, note, options.accept_changes)
+    for past_run in filter(lambda past_run: past_run.doubt, checked.past_runs):
+        note(f"The past run {past_run.name} only informs the sampler, as {past_run.doubt}.")
+    search = Search(
+        run.spec, run.record, checked.warm_start, retention.is_stored, note, options.accept_changes, checked.past_runs
+    )
     if has_changed:
         search.redo_runs_that_ignored_their_seed()
     handler = RequestHandler(run, search, terminal.say)

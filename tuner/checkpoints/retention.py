@@ -72,9 +72,11 @@ class Retention:
         for trial in trials:
             self._record_what_is_left(trial)
         self._trim()
+        for run in [*self._run.record.pilots, *self._run.record.checks]:
+            shutil.rmtree(self._run.trial_dir(run), ignore_errors=True)
 
     def _on_event(self, trial: Trial, event: TrialEvent) -> None:
-        if isinstance(event, Ended) or (isinstance(event, Restarted) and event.cause):
+        if isinstance(event, Ended) or (isinstance(event, Restarted) and (event.cause or trial.is_side_run)):
             progress_file(self._run.trial_dir(trial)).unlink(missing_ok=True)  # so that a new attempt starts clean
         if isinstance(event, Started | Ended):
             shutil.rmtree(state_folder(self._run.trial_dir(trial)), ignore_errors=True)
@@ -92,7 +94,7 @@ class Retention:
             case Ended():
                 if self._has_own_folder(trial):
                     self._with_large_files.add(trial)
-                    if trial.epochs >= self._run.spec.max_epochs or trial.is_finished:
+                    if not trial.is_side_run and (trial.epochs >= self._run.spec.max_epochs or trial.is_finished):
                         self._whole_run_marker(trial).touch()
                 self._record_what_is_left(trial)
                 self._trim()
@@ -134,7 +136,7 @@ class Retention:
     def _worth_keeping(self, trials: Collection[Trial]) -> set[Trial]:
         """Return the live trials, those that the result offers, and those that it leaves out for something worse."""
         spec, record = self._run.spec, self._run.record
-        searched = sorted((trial for trial in trials if not trial.is_confirmation), key=lambda trial: trial.number)
+        searched = [trial for trial in record.trials if trial in trials]
         contenders = {run.number for run in record.confirmations}
         kept = {trial for trial in trials if not trial.has_ended}
         kept.update(trial for trial in searched if trial.is_baseline or trial.number in contenders)

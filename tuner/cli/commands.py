@@ -97,7 +97,7 @@ def run(
     space: Annotated[Path, typer.Argument(metavar="SPACE", help="A space file, or a W&B sweep file.")],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. [default: runs/<file stem>]")] = None,
     trainings: Annotated[
-        float | None, typer.Option(metavar="N", min=1, help="Spend at most this many whole trainings, on everything.")
+        str | None, typer.Option(metavar="N", help="Spend at most this many whole trainings, on everything. Or auto.")
     ] = None,
     trials: Annotated[int | None, typer.Option(metavar="N", min=1, help="How many trials in all.")] = None,
     set_: Set = None,
@@ -122,7 +122,7 @@ def run(
         overrides = parse_overrides(set_ or [])
         options = Options(
             out=out,
-            trainings=trainings,
+            trainings=None if trainings is None else parse_overrides([f"n={trainings}"], "--trainings")["n"],
             trials=trials,
             overrides=overrides,
             address=address,

@@ -46,6 +46,13 @@ class Brief:
     may_hold_out: bool = True
     may_choose_split: bool = True
     shares_run_folder: bool = True
+    pilot_share: float = 1.0
+    """Below 1, the hook is to make a pilot of the training, on about this share of its data."""
+    is_scored_by_loss: bool = True
+    """Whether a pilot needs only the dev loss."""
+    is_a_check: bool = False
+    """Whether the program is only to tell its setup, and to score the `past_model` if there is one."""
+    past_model: str | None = None
 
 
 def is_in_a_trial() -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 import re
 import sys
@@ -21,7 +22,24 @@ LOSS_SETTINGS = {
     *("completion_only_loss", "assistant_only_loss", "train_on_prompt", "train_on_inputs", "mask_history"),
     *("pref_ftx", "center_rewards_coefficient", "router_aux_loss_coef"),
 }
+# With the updates, the batch and the data, these make a run of the Hugging Face Trainer the training that it is.
+TRAINING_SETTINGS = {
+    *("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "warmup_ratio", "max_grad_norm"),
+    *("weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "neftune_noise_alpha"),
+    *LOSS_SETTINGS,
+}
+ADAPTER_SETTINGS = {"peft_type", "base_model_name_or_path", "r", "lora_alpha", "lora_dropout", "use_rslora", "use_dora"}
 _OF_THE_RATE = re.compile(r"lrs?$|rate$|factor$")
+
+
+def plain(value: Any) -> Any:
+    value = value.value if isinstance(value, enum.Enum) else value
+    return value if value is None or isinstance(value, (int, float, str)) else str(value)
+
+
+def as_setting(value: Any) -> Any:
+    """Return a value that compares equal wherever it was read. Zero, false and an empty mapping are all None."""
+    return plain(value or None)
 
 
 def rates_of(optimizers: Iterable[Any]) -> list[float]:

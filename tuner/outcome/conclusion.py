@@ -10,9 +10,12 @@ from tuner.record.events import Averaged, Scored
 from tuner.record.folder import CHECKPOINTS, TRIAL_FILES
 from tuner.record.trial import Trial
 from tuner.result import Confirmation, Score
+from tuner.search import length
 from tuner.search.budget import Ledger
+from tuner.search.pilots import Pilots
 from tuner.search.ranking import breaches, breaches_in, by_value, checkpoint_for, nearest, unfinished_leaders
-from tuner.space.keys import configured_lengths
+from tuner.search.walk import Walk
+from tuner.space import dotted
 from tuner.space.spec import Spec
 
 _HANDFUL = 5  # errors
@@ -31,12 +34,13 @@ def conclusion(standings: Standings, scored: Scored | None, soup: Averaged | Non
         opening = "No trial met the constraints." if out else _without_winner(spec, record.trials)
         return " ".join([opening, *out, *_of_unfinished_leaders(standings)])
     sentences = [
-        _what_to_do(standings, winner),
+        *_opening(standings, winner),
         *_of_the_winner(standings, winner),
         *out,
         *[f"Trial {number} diverged or failed on a fresh seed." for number in broken],
         *_against_baseline(standings, winner),
         *[f"In that trial, {words}" for words in [describe_metric_loss_divergence(winner)] if words],
+        *_of_the_pilots(standings, winner),
         *_of_confirmation(standings),
     ]
     if scored:
@@ -105,13 +109,9 @@ def _of_the_winner(standings: Standings, winner: Trial) -> Iterator[str]:
     if winner.state == "pruned":
         within = " within the constraints" if spec.constraints else ""
         yield f"It was pruned, and wins only because no trial finished{within}."
-    best, last = winner.reports[(winner.best_epochs[-1] or 1) - 1], winner.reports[-1]  # the best may be a probe
-    step, total = best.get("step", 0), best.get("total_steps", 0)
-    if winner.is_finished and 0 < step <= total / 2 < last.get("step", 0) and last[spec.metric] != best[spec.metric]:
-        yield (
-            f"The run is too long: {spec.metric} was at its best, {best[spec.metric]:.4g}, after {step:,.0f} of "
-            f"{total:,.0f} updates. Try a lower {length_key(spec, winner)}."
-        )
+    if winner.is_past:
+        yield f"That is your past run {winner.source}, which was not trained again."
+    yield from _of_the_length(standings, winner)
     saved = checkpoint_for(spec, standings.record, winner)
     if saved is None and winner.checkpoints:
         yield "Its checkpoint is no longer stored: train its config again for the model."
@@ -124,14 +124,53 @@ def _of_the_winner(standings: Standings, winner: Trial) -> Iterator[str]:
         )
 
 
-def length_key(spec: Spec, trial: Trial) -> str:
-    """Return the user's own key for the length of a training. A program's `max_epochs` only counts its reports."""
-    if not spec.command:
-        return "max_epochs"
-    keys = sorted(configured_lengths(spec.trial_config(trial.params)), key=lambda key: "step" not in key)
-    if not keys and "${max_epochs}" in str([spec.command, spec.config]):
-        return "max_epochs"
-    return keys[0] if keys else "number of passes"
+def _opening(standings: Standings, winner: Trial) -> Iterator[str]:
+    """Say what to do. A run that is too short comes first, as no rate makes up for that."""
+    spec, what_to_do = standings.spec, _what_to_do(standings, winner)
+    if standings.record.unended or not length.is_too_short(spec, winner):
+        yield what_to_do
+        return
+    key = length.length_key(spec, winner)
+    now = dotted.get(spec.trial_config(winner.params), key or "", spec.max_epochs)
+    change = f"raise {key} from {now:g} to about {now * length.LONGER:g}" if key else "make more passes"
+    has_hardly_learnt = length.has_hardly_learnt(spec, winner)
+    yield f"Train longer: {change}."
+    yield "The model has hardly learnt yet." if has_hardly_learnt else "The run was still improving at its end."
+    yield f"At this length, {what_to_do[0].lower()}{what_to_do[1:]}"
+
+
+def _of_the_length(standings: Standings, winner: Trial) -> Iterator[str]:
+    spec, record = standings.spec, standings.record
+    key = length.length_key(spec, winner) or "number of passes"
+    short = winner if winner.share < 1 else next((trial for trial in standings.able if trial.share < 1), None)
+    if short and key in short.params:
+        was = dotted.get(spec.trial_config({}), key)
+        change = f"{key} {short.params[key]:g} for {was:g}, with the whole schedule laid over that"
+        if short is winner:
+            yield f"Your run is too long, as it was at its best in its first half. This one has {change}."
+            return
+        cost = record.share_of(short)
+        yield f"Trial {short.number} reached {short.value:.4g} for {cost:.0%} of the updates: it has {change}."
+    if winner.share == 1 and winner.updates and (peak := length.peak_of(spec, winner)):
+        best = winner.reports[(winner.best_epochs[-1] or 1) - 1][spec.metric]  # which may be a probe's
+        yield (
+            f"The run is too long: {spec.metric} was at its best, {best:.4g}, after {peak * winner.updates:,.0f} of "
+            f"{winner.updates:,.0f} updates. Try a lower {key}."
+        )
+
+
+def _of_the_pilots(standings: Standings, winner: Trial) -> Iterator[str]:
+    spec, record = standings.spec, standings.record
+    pilots = Pilots(spec, record)
+    if pilots.rate is None or record.unended:
+        return
+    pick = (
+        f"Pilots on {record.share_of(record.pilots[0]):.0%} of the data put the best {pilots.key} near {pilots.rate:g}"
+    )
+    if Walk(spec, record).is_near_the_pilots_rate(winner):
+        yield f"{pick}, which is about what you have." if winner.is_baseline else f"{pick}."
+    else:
+        yield f"{pick}, and the whole runs overrule them." if len(record.trials) > 1 else f"{pick}."
 
 
 def _against_baseline(standings: Standings, winner: Trial) -> Iterator[str]:
@@ -156,18 +195,23 @@ def _against_baseline(standings: Standings, winner: Trial) -> Iterator[str]:
 def _of_confirmation(standings: Standings) -> Iterator[str]:
     spec, record, confirmation = standings.spec, standings.record, standings.confirmation
     price = standings.trainings_to_find_out()
-    left = (spec.search.trainings or 0) - Ledger(spec, record).trainings_spent().total
+    left = (spec.search.most_trainings or 0) - Ledger(spec, record).trainings_spent().total
     too_little = f"takes at least {price} more training{'s' * (price > 1)}, and search.trainings leaves {left:.3g}."
     if confirmation is None:
         why = f". Confirming {too_little}" if price else _why_unconfirmed(standings)
         yield f"This rests on one run of each config{why}"
     elif standings.confirmer.is_seed_ignored:
+        seed_key = record.rounds[-1].seed_key if record.rounds else spec.seed_key
         yield (
             "Every seed gave the same value but for rounding, so the seed did nothing, and trial "
             f"{confirmation.challenger} may only have been lucky. Seed the training from the config's "
-            f"`{record.rounds[-1].seed_key}`, or set confirm.seed_key to the key that it uses. "
+            f"`{seed_key}`, or set confirm.seed_key to the key that it uses. "
             "If nothing in it is random, one run of each config is exact, and needs no `confirm`."
         )
+    elif standings.are_as_good_as_equal:
+        yield f"Trial {confirmation.challenger} and the baseline are as good as equal: seeds differ by more."
+    elif not confirmation.runs:
+        yield _verdict_from_one_run(confirmation)
     else:
         yield _verdict(spec, confirmation, standings.confirmer.seeds_of(confirmation.challenger))
         yield from [f"Finding out {too_little}"] if price and confirmation.verdict != "better" else []
@@ -182,7 +226,7 @@ def _why_unconfirmed(standings: Standings) -> str:
     if standings.spec.confirm is None or any(run.voids_the_search for run in runs):
         return "."
     if not any(trial.is_finished and not trial.is_baseline for trial in standings.able):
-        return "; no other trial finished."
+        return "." if standings.record.pilots else "; no other trial finished."
     if standings.record.unended or standings.confirmer.due():
         return "; confirmation has not ended."
     if any(run.stopped_by for run in runs):
@@ -192,6 +236,15 @@ def _why_unconfirmed(standings: Standings) -> str:
         if runs
         else "; no trial beat the baseline, so there was nothing to confirm."
     )
+
+
+def _verdict_from_one_run(found: Confirmation) -> str:
+    low, high = found.interval or (math.nan, math.nan)
+    interval = f"{found.confidence:.0%} interval {low:.3g} to {high:.3g}"
+    if found.verdict == "better":
+        return f"The gain is well beyond what seeds differ by ({interval}), so it needs no whole runs on fresh seeds."
+    backing = ", but its held-out loss is plainly lower" if found.winner == found.challenger else ""
+    return f"Trial {found.challenger} is ahead by less than seeds may differ by ({interval}){backing}."
 
 
 def _verdict(spec: Spec, found: Confirmation, count: int) -> str:
@@ -216,7 +269,7 @@ def _verdict(spec: Spec, found: Confirmation, count: int) -> str:
     if found.gain <= 0:
         return unclear
     if found.seeds_needed is None:
-        return f"{unclear} Even 1,000 seeds might not tell."
+        return unclear
     return f"{unclear} If that gain is real, it would take {found.seeds_needed} seeds or more to tell."
 
 

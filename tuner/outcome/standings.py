@@ -1,11 +1,14 @@
 """Tell who has won, and what it would take to be surer."""
 
+import math
+
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import Result
 from tuner.search.budget import Ledger
 from tuner.search.confirmation import Confirmer
 from tuner.search.ranking import front, ranked, violation
+from tuner.search.significance import HUNDREDS
 from tuner.space.spec import Spec
 
 
@@ -27,9 +30,17 @@ class Standings:
         if self.confirmation and self.confirmation.winner is not None:
             self.winner = record.trials[self.confirmation.winner]
 
+    @property
+    def are_as_good_as_equal(self) -> bool:
+        """Whether the challenger is ahead of the baseline by so little that it would take hundreds of seeds to tell."""
+        found = self.confirmation
+        if found is None or found.verdict != "unclear" or found.winner == found.challenger:
+            return False
+        return (found.gain or 0) > 0 and (found.seeds_needed or math.inf) >= HUNDREDS
+
     def unconfirmed_leader(self) -> Trial | None:
         """Return the search's best trial if it came after the confirmation, and has had no fresh seed."""
-        tried = {run.number for run in self.record.confirmations}
+        tried = {run.number for run in self.record.confirmations} | {self.confirmation and self.confirmation.challenger}
         return next(
             (t for t in self.able[:1] if t.is_finished and t is not self.winner and t.number not in tried), None
         )
@@ -43,7 +54,7 @@ class Standings:
         ledger = Ledger(self.spec, self.record)
         due = self.confirmer.due()
         is_unpaid = due and not ledger.affordable_confirmation_runs()
-        goes_on = self.record.unended or (ledger.allows_new_trial() and not self.record.finished_early)
+        goes_on = self.record.unended or (ledger.has_trials_to_start() and not self.record.finished_early)
         if goes_on or not (self.spec.search.trainings and (seeds or is_unpaid)):
             return 0
         if not seeds and self.confirmation and self.confirmer.settings:

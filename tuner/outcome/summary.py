@@ -7,8 +7,9 @@ from tuner.outcome.conclusion import conclusion
 from tuner.outcome.standings import Standings
 from tuner.record.events import Averaged, Scored
 from tuner.record.folder import RunFolder
+from tuner.record.record import Record
 from tuner.record.trial import Trial
-from tuner.result import FORMAT, Baseline, Best, Result, TrialResult
+from tuner.result import FORMAT, Baseline, Best, PilotResult, Result, TrialResult
 from tuner.search.budget import Ledger
 from tuner.search.ranking import checkpoint_for
 
@@ -30,7 +31,7 @@ def outcome_of(run: RunFolder) -> Outcome:
     spec, record = run.spec, run.record
     standings = Standings(spec, record)
     winner, confirmation = standings.winner, standings.confirmation
-    its_runs = [trial for trial in record.by_id.values() if winner and trial.number == winner.number]
+    its_runs = [trial for trial in (*record.trials, *record.confirmations) if winner and trial.number == winner.number]
     its_checkpoints = {name for trial in its_runs for name in trial.checkpoints.values()}
     scored = next((event for event in reversed(record.scorings) if event.best_checkpoint in its_checkpoints), None)
     soups = [soup for soup in record.soups if scored and soup.ingredients[0] == scored.best_checkpoint]
@@ -49,6 +50,7 @@ def outcome_of(run: RunFolder) -> Outcome:
         front=sorted(trial.number for trial in standings.front) if spec.tradeoff else None,
         scores=replace(scored.scores, soup=soup.score if soup else None) if scored else None,
         dev_noise=scored.dev_noise if scored else None,
+        pilots=[_pilot_row(record, pilot) for pilot in record.pilots],
     )
     saved = checkpoint_for(spec, record, winner) if winner else None
     challenger_config = None
@@ -95,3 +97,9 @@ def _row(trial: Trial) -> TrialResult:
         trial.params,
         trial.best_report,
     )
+
+
+def _pilot_row(record: Record, pilot: Trial) -> PilotResult:
+    share = round(record.share_of(pilot), 4)
+    facts = (pilot.params, pilot.seed, share, pilot.goal.metric, pilot.value)
+    return PilotResult(pilot.number, pilot.result_state, pilot.reason, *facts)

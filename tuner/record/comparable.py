@@ -45,7 +45,7 @@ def with_earlier_seed_key(spec: Spec, rounds: Sequence[Confirming]) -> Spec:
 
 def is_a_repair(record: Record) -> bool:
     """Say whether a change would void nothing of worth: no trial has had an epoch, or none has ended but by a fault."""
-    trials = record.trials
+    trials = record.fresh_trials
     if not any(trial.reports for trial in trials) or any(trial.cause in ("same curve", "setup") for trial in trials):
         return True
     if any(trial.is_finished or trial.stopped_by for trial in trials):

@@ -12,26 +12,31 @@ EndCause = Literal["cut short", "same curve", "setup", "out of budget", "crashed
 SaveOrder = Literal["before", "after", "irregular"]
 Origin = Literal["own", "added", "probe"]
 Check = Literal["setup", "same curve", "cut short", "dev split", "config spelling"]
+Kind = Literal["trial", "pilot", "check"]
 Metrics = dict[str, int | float]
 
 
 @dataclass(frozen=True)
 class TrialId:
-    """A trial of the search has a number. One that confirms it has the same number, and a fresh seed."""
+    """A trial of the search has a number. One that confirms it has the same number, and a fresh seed.
+
+    Pilots are numbered apart, and so are the checks of past runs.
+    """
 
     number: int
     seed: int | None = None
+    kind: Kind = "trial"
 
     @property
     def name(self) -> str:
         """Return the name that the trial's files have, such as `trial_0007`."""
-        name = f"trial_{self.number:04d}"
+        name = f"{self.kind}_{self.number:04d}"
         return name if self.seed is None else f"{name}_seed_{self.seed}"
 
     @property
     def label(self) -> str:
         """Return the name that messages use, such as `trial 7`."""
-        label = f"trial {self.number}"
+        label = f"{self.kind} {self.number}"
         return label if self.seed is None else f"{label} seed {self.seed}"
 
 
@@ -49,7 +54,7 @@ class Slept:
 
 @dataclass(frozen=True)
 class Started:
-    """What to run. Only a confirmation run's `trial` has a seed: all others share `search.seed`."""
+    """What to run. A `trial` with no seed of its own has `search.seed`."""
 
     trial: TrialId
     params: dict[str, Any]
@@ -57,9 +62,13 @@ class Started:
     chosen: str | None = None
     """The id of the request, or the entry of `search.enqueue`, if a person chose the config."""
     share: float = 1.0
-    """The share of the training data, by which each epoch is charged."""
+    """Its planned share of the baseline's updates. A pilot has less data, and a shortened trial fewer passes."""
+    epochs: int | None = None
+    """How often it is to report, where its share is below 1."""
     origin: Literal["fresh", "past"] = "fresh"
     """Whether the search trains it. A past run costs nothing."""
+    source: str | None = None
+    """The entry of `search.past_runs` that it is, or that it checks."""
 
 
 @dataclass(frozen=True)

@@ -146,7 +146,7 @@ class RunFolder:
         spec = comparable.with_earlier_seed_key(spec, rounds)
         differences = comparable.differences(stored, spec)
         edits = comparable.edits_between(earlier.given, spec, record)
-        has_new_ranges_before_any_epoch = edits.space and not any(trial.reports for trial in record.trials)
+        has_new_ranges_before_any_epoch = edits.space and not any(run.reports for run in record.by_id.values())
         has_mended_a_range = edits.space and any(trial.cause == "setup" for trial in record.trials)
         if (
             has_new_ranges_before_any_epoch

@@ -147,7 +147,7 @@ class Inputs:
     def _on_event(self, trial: Trial, event: TrialEvent) -> None:
         if isinstance(event, Started):
             self._started.add(trial)
-        has_run_whole = isinstance(event, Ended) and trial.is_finished and trial in self._started
+        has_run_whole = isinstance(event, Ended) and trial.is_finished and trial in self._started and trial.is_full_size
         if has_run_whole and self._data.keys() - self._settled:
             self._look_at_data()
             self._settled.update(name for name in self._data if not self._is_written_over(name))

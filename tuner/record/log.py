@@ -128,7 +128,7 @@ def encode(time: float, event: Event) -> str:
     for field in dataclasses.fields(event):
         value = getattr(event, field.name)
         if isinstance(value, TrialId):
-            row["trial"] = value.number
+            row["trial"] = value.number if value.kind == "trial" else f"{value.kind} {value.number}"
             if value.seed is not None:
                 row["seed"] = value.seed
         elif isinstance(value, Changes | Setup | Confirmation | Score | Scores | DevNoise):
@@ -144,7 +144,8 @@ def decode(line: bytes) -> tuple[float, Event]:
     row = json.loads(line)
     kind = _CLASSES[row["event"]]
     if "trial" in row:
-        row["trial"] = {"number": row["trial"], "seed": row.get("seed")}
+        of_the_run, _, number = str(row["trial"]).rpartition(" ")
+        row["trial"] = {"number": number, "seed": row.get("seed"), "kind": of_the_run or "trial"}
     return float(row["time"]), _VALIDATORS[kind].validate_python(row)
 
 

@@ -55,8 +55,11 @@ class Record:
         self.trials: list[Trial] = []
         """The trials of the search itself, by number."""
         self.confirmations: list[Trial] = []
+        self.pilots: list[Trial] = []
+        self.checks: list[Trial] = []
+        """The starts of the user's program that compare a past run with it. They train nothing."""
         self.by_id: dict[TrialId, Trial] = {}
-        """The search's trials and the confirmation runs, in the order of their starts."""
+        """All of those, in the order of their starts."""
         self.unended: dict[TrialId, Trial] = {}
         """Those of them that are running, paused or cut off."""
         self.steering: list[tuple[float, Added | Changed | Finishing | Ended]] = []
@@ -143,7 +146,7 @@ class Record:
             case Started():
                 self._start(time, event)
             case SetUp():
-                self._set_up(event)
+                self._set_up(time, event)
             case Waived():
                 self.waived.add(event.check)
             case Confirming():
@@ -191,20 +194,26 @@ class Record:
         trial = Trial(
             number=event.trial.number,
             seed=event.trial.seed,
+            kind=event.trial.kind,
             params=event.params,
             goal=self.goal,
             is_baseline=event.baseline,
             chosen=event.chosen,
             share=event.share,
+            planned_epochs=event.epochs,
             is_past=event.origin == "past",
+            source=event.source,
             driver=self.drivers,
         )
-        (self.confirmations if trial.is_confirmation else self.trials).append(trial)
+        by_kind = {"trial": self.trials, "pilot": self.pilots, "check": self.checks}
+        (self.confirmations if trial.is_confirmation else by_kind[trial.kind]).append(trial)
         trial.started_at = trial.epoch_began = time
         self.by_id[event.trial] = trial
 
-    def _set_up(self, event: SetUp) -> None:
+    def _set_up(self, time: float, event: SetUp) -> None:
         trial = self.by_id[event.trial]
+        if not (trial.reports or trial.setups):
+            trial.start_up_seconds = time - trial.epoch_began
         if event.setup.first_update == 0:  # after a resume, the optimizer's values are the checkpoint's
             trial.setups[event.setup.training] = event.setup
         self.setups.append(Told(trial, event.setup, self.drivers))
@@ -219,6 +228,16 @@ class Record:
     @property
     def baseline(self) -> Trial | None:
         return self.trials[0] if self.trials and self.trials[0].is_baseline else None
+
+    def share_of(self, run: Trial) -> float:
+        """Return a smaller run's share of the baseline's training: by their updates, where both report those."""
+        whole = self.baseline.updates if self.baseline else None
+        return run.updates / whole if run.share < 1 and run.updates and whole else run.share
+
+    @property
+    def fresh_trials(self) -> list[Trial]:
+        """The trials that this search has trained."""
+        return [trial for trial in self.trials if not trial.is_past]
 
     @property
     def waiting_configs(self) -> list[Added]:
@@ -238,12 +257,12 @@ class Record:
 
     @property
     def epochs(self) -> int:
-        return sum(trial.epochs for trial in self.trials)
+        return sum(trial.epochs for trial in self.trials if not trial.is_past)
 
     @property
     def epochs_spent(self) -> int:
-        """Every epoch that was trained. Void ones count, so the figure never falls."""
-        return sum(trial.epochs_spent for trial in self.by_id.values())
+        """Every epoch that was trained on all the data. Void ones count, so the figure never falls."""
+        return sum(trial.epochs_spent for trial in self.by_id.values() if not trial.is_side_run)
 
     @property
     def seconds(self) -> float:
@@ -298,6 +317,8 @@ def _change(
             trial.blamed = event.blamed
             trial.stopped_by = event.by
             trial.epochs_spent += event.epochs_past_the_end
+            if event.state == "completed" and trial.planned_epochs:  # it may have reported less often than planned
+                trial.runs_spent += max(0, 1 - trial.done)
             trial.ran_past_the_end = bool(event.epochs_past_the_end)
             trial.workers_lost = 0
             trial.crashes = 0

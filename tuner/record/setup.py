@@ -51,3 +51,7 @@ class Setup:
     """The updates between two of the evaluations that `only_in_trials` adds."""
     dev_split: str | None = None
     """The split that the hook has chosen in place of TRL's `test`."""
+    can_shrink: bool = False
+    """Whether the hook can make a pilot of this training."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """The trainer's settings, for a past run's to be compared with. Only the check of such a run has them."""

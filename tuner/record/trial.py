@@ -11,12 +11,16 @@ from typing import Any, Literal
 
 from tuner import result
 from tuner.curves import Goal, lookup, tie_break
-from tuner.record.events import EndCause, EndState, Metrics, Origin, Reported, SaveOrder, TrialId
+from tuner.record.events import EndCause, EndState, Kind, Metrics, Origin, Reported, SaveOrder, TrialId
 from tuner.record.setup import Setup
 
 # `running` has a worker. `cut off` lost its worker or its driver, and is due to go on.
 # `paused` gave its worker up, and goes on only if it is promoted.
 State = Literal["running", "cut off", "paused"] | EndState
+PILOT_LOSS = "eval_loss"
+"""The name under which a pilot's reports hold the held-out loss, by which it is then scored."""
+PILOT_SHARE = "pilot_share"
+"""The name under which a trainer that has shrunk itself reports its share of the whole run's updates."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -26,12 +30,19 @@ class Trial:
     params: dict[str, Any]
     goal: Goal
     seed: int | None = None
-    """The fresh seed of a confirmation run."""
+    """The fresh seed of a confirmation run, or of a pilot that shows the noise."""
+    kind: Kind = "trial"
     is_baseline: bool = False
     share: float = 1.0
-    """The share of the training data."""
+    """Its share of the baseline's updates: as planned, and then as its trainer reports it."""
+    planned_epochs: int | None = None
+    """How often it is to report, where its share is below 1."""
+    runs_spent: float = 0.0
+    """All that it has trained, in lengths of its own run. This is kept only where its share is below 1."""
     is_past: bool = False
     """Whether it was trained before the search, and so costs nothing."""
+    source: str | None = None
+    """The entry of `search.past_runs` that it is, or that it checks."""
     driver: int = 0
     """The run of `tuner run` that last gave it a worker, counting from 1."""
     chosen: str | None = None
@@ -46,6 +57,8 @@ class Trial:
     times: list[float] = field(default_factory=list)
     durations: list[float] = field(default_factory=list)
     """The seconds that each epoch took."""
+    start_up_seconds: float = 0.0
+    """Those of the first epoch that a program took before its first update, where a hook tells that."""
     started_at: float = 0.0
     epoch_began: float = 0.0
     best_epochs: list[int | None] = field(default_factory=list)
@@ -89,6 +102,11 @@ class Trial:
     """Those of `workers_lost` where the trial's own process crashed."""
 
     def add_epoch(self, time: float, report: Reported) -> None:
+        if self.is_pilot and not self.reports and PILOT_LOSS in report.metrics:
+            self.goal = Goal(PILOT_LOSS, "min")
+        if self.is_pilot:
+            self.share = report.metrics.get(PILOT_SHARE, self.share)
+        done_before = self.done
         self.reports.append(report.metrics)
         self.origins.append(report.origin)
         best, exportable = (epochs[-1] if epochs else None for epochs in (self.best_epochs, self.exportable_epochs))
@@ -98,8 +116,9 @@ class Trial:
         self.exportable_epochs.append(exportable)
         if self.epochs_to_reread:
             self.epochs_to_reread -= 1
-        else:
+        elif not self.is_past:
             self.epochs_spent += 1
+            self.runs_spent += max(0, self.done - done_before)
         self.times.append(time)
         self.durations.append(time - self.epoch_began)
         self.epoch_began = time
@@ -158,21 +177,44 @@ class Trial:
 
     @property
     def id(self) -> TrialId:
-        return TrialId(self.number, self.seed)
+        return TrialId(self.number, self.seed, self.kind)
 
     @property
     def is_confirmation(self) -> bool:
-        return self.seed is not None
+        return self.kind == "trial" and self.seed is not None
+
+    @property
+    def is_pilot(self) -> bool:
+        return self.kind == "pilot"
+
+    @property
+    def is_side_run(self) -> bool:
+        """Whether it is a pilot or the check of a past run. Neither is ranked, saves anything, or is paused."""
+        return self.kind != "trial"
 
     @property
     def is_prunable(self) -> bool:
-        """Whether a pruner may stop it. The baseline and confirmation runs are needed whole."""
-        return not (self.is_baseline or self.is_confirmation)
+        """Whether a pruner may stop it. The baseline, pilots and confirmation runs are needed whole."""
+        return not (self.is_baseline or self.is_confirmation or self.is_side_run or self.is_past)
 
     @property
-    def charge(self) -> float:
-        """What it has cost so far, in epochs on all the data."""
-        return 0 if self.is_past else self.share * self.epochs_spent
+    def is_full_size(self) -> bool:
+        """Whether the search trains it at the baseline's size, so that it shows how long a training is."""
+        return self.share == 1 and not (self.is_past or self.is_side_run)
+
+    @property
+    def done(self) -> float:
+        """The share of its own run that it has behind it, where that run is smaller than the baseline's."""
+        if not (self.reports and self.planned_epochs):
+            return 0.0
+        step, total = self.reports[-1].get("step", 0), self.reports[-1].get("total_steps", 0)
+        return step / total if 0 < step <= total else self.epochs / self.planned_epochs
+
+    @property
+    def updates(self) -> float | None:
+        """The updates of its whole run, if it reports that."""
+        total = self.reports[0].get("total_steps", 0) if self.reports else 0
+        return total if 0 < total < math.inf else None
 
     @property
     def name(self) -> str:

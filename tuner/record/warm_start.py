@@ -13,12 +13,14 @@ _KEY = ("search", "warm_start")
 
 
 def warm_start_trials(space: Space) -> list[Trial]:
-    """Return the earlier search's trials that ended, with their values for the keys that are searched now."""
+    """Return the earlier searches' trials that ended, with their values for the keys that are searched now."""
+    return [trial for folder in space.spec.search.warm_starts for trial in _trials_in(folder, space)]
+
+
+def _trials_in(folder: str, space: Space) -> list[Trial]:
     spec = space.spec
-    if spec.search.warm_start is None:
-        return []
     try:
-        old = RunFolder.read(space.folder / Path(spec.search.warm_start).expanduser())
+        old = RunFolder.read(space.folder / Path(folder).expanduser())
     except InputError as error:
         raise SettingError(_KEY, str(error)) from None
     if (old.spec.metric, old.spec.goal.mode) != (spec.metric, spec.goal.mode):

@@ -119,7 +119,7 @@ def changes_the_metric(key: str, metric: str) -> str:
 
 def needs_a_witness(spec: Spec, record: Record) -> bool:
     """Whether the only trial has a value that was not asked for, so that another's setup would show if it arrives."""
-    if len(record.by_id) != 1 or len(record.setups) != 1 or record.trials[0].epochs:
+    if len(record.by_id) != 1 or len(record.setups) != 1 or not record.trials or record.trials[0].epochs:
         return False
     trial = record.trials[0]
     values = spec.values_of(trial.params).items()

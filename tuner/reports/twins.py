@@ -24,7 +24,7 @@ def twin_of(spec: Spec, record: Record, trial: Trial) -> Trial | None:
     if spec.task or trial.is_confirmation or "same curve" in record.waived:
         return None
     twins = []
-    for other in record.trials:
+    for other in record.fresh_trials:
         if other is trial or not other.reports:
             continue
         # Point by point, as this is asked after every epoch and most curves differ at their first.

@@ -11,6 +11,8 @@ from typing import Any
 
 from tuner.record.events import EndCause, Metrics, Origin, TrialId
 from tuner.record.setup import Setup
+from tuner.space.pilot import pilot_config
+from tuner.space.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,12 @@ class Assignment:
     """The attempt goes on from this checkpoint, if there is one."""
     epochs: int = 0
     """The trial has this many epochs so far. Without a checkpoint, only a program that resumes itself keeps them."""
+    past_model: str | None = None
+    """The check of a past run scores the model in this folder."""
+
+    def config(self, spec: Spec) -> dict[str, Any]:
+        config = spec.trial_config(self.params, self.trial.seed)
+        return pilot_config(spec, config) if self.trial.kind == "pilot" else config
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,20 @@ import math
 from collections import defaultdict
 from statistics import fmean
 
-from tuner.record.events import Confirming, TrialId
+from tuner.record.events import Confirming, Started, TrialId
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.reports.twins import repeated_seeds
 from tuner.result import Confirmation, ConfirmationRun
+from tuner.search.first_look import FirstLook, used_seeds
+from tuner.search.pilots import Pilots
 from tuner.search.ranking import ranked
-from tuner.search.significance import LEAST_RUNS, Comparison, compare
-from tuner.space import dotted
+from tuner.search.significance import HUNDREDS, LEAST_RUNS, Comparison, compare
 from tuner.space.spec import Spec
 
 _FEWEST_RUNS = 2 * LEAST_RUNS - 1  # the baseline has its run in the search
 _RISK = 0.01  # of the first challenger's first test, and of its last
+_MOST_AUTO_SEEDS = 4  # of each config, which is what `trainings: auto` can pay for
 
 
 class Confirmer:
@@ -37,6 +39,9 @@ class Confirmer:
             self._runs[record.trials[run.number]].append(run)
         self._tried = [trial for trial in self._runs if not trial.is_baseline]
         self._repeated = repeated_seeds(spec, record)
+        others = [trial for trial in record.trials if trial.share == 1 and not trial.is_baseline]
+        self.unpicked = others[0] if record.pilots and len(others) == 1 and not others[0].is_past else None
+        """The one trial that pilots chose. It was not picked for its luck, so its own run counts like a fresh one."""
         self.over_a_limit = [trial for trial in self._runs if self._is_over_a_limit(trial)]
         """The configs whose mean over fresh seeds breaks a constraint, which they had met by luck."""
         self.broken = [trial for trial in self._runs if math.inf in self._costs(trial)]
@@ -60,7 +65,7 @@ class Confirmer:
 
     def _costs(self, trial: Trial) -> list[float]:
         fresh = [run.cost if run.is_finished else math.inf for run in self._counted(trial)]
-        return [trial.cost, *fresh] if trial.is_baseline else fresh
+        return [trial.cost, *fresh] if trial.is_baseline or trial is self.unpicked else fresh
 
     def _is_over_a_limit(self, trial: Trial) -> bool:
         runs = [run for run in self._counted(trial) if run.is_finished]
@@ -70,9 +75,24 @@ class Confirmer:
                 return True
         return False
 
+    @functools.cached_property
+    def _first_look(self) -> FirstLook | None:
+        """What the search's own runs show, unless there are fresh seeds, or the user has asked for a number of them."""
+        spec, record = self._spec, self._record
+        is_wanted = self.settings.is_adaptive if self.settings else spec.search.is_auto
+        leader = next((trial for trial in ranked(spec, record.trials) if trial.is_finished), None)
+        if not (is_wanted and self._baseline and leader) or record.confirmations or record.is_void:
+            return None
+        return FirstLook(spec, record, self._baseline, leader) if leader.cost < self._baseline.cost else None
+
+    def pilot_due(self) -> Started | None:
+        return self._first_look.pilot_due() if self._first_look else None
+
     @property
     def is_seed_ignored(self) -> bool:
         """Whether every run has only repeated an earlier one."""
+        if self._first_look:
+            return self._first_look.is_seed_ignored
         seeds = {run.seed for run in self._record.confirmations if run.is_finished}
         return len(seeds) >= LEAST_RUNS and seeds == self._repeated
 
@@ -91,7 +111,8 @@ class Confirmer:
             if min(len(fresh), len(theirs)) >= LEAST_RUNS:
                 last_risk = _RISK / (1 + self._tried.index(trial)) ** 2
                 runs = _FEWEST_RUNS if len(fresh) in last_seeds else len(fresh) + len(theirs) - 1
-                found[trial] = compare(fresh, trial.cost, theirs, last_risk * _FEWEST_RUNS / runs, last_risk)
+                own = None if trial is self.unpicked else trial.cost
+                found[trial] = compare(fresh, own, theirs, last_risk * _FEWEST_RUNS / runs, last_risk)
 
         def standing(trial: Trial) -> tuple[bool, bool, float]:
             return found[trial].verdict != "better", not found[trial].is_favoured, fmean(self._costs(trial))
@@ -102,18 +123,28 @@ class Confirmer:
         """Return the verdict, or None while the runs show nothing."""
         if stated := self._stated():
             return stated
+        if self._first_look:
+            return self._first_look.result()
         runs = self._ended_runs()
         baseline = self._reference.number if self._reference else None
         if self.is_seed_ignored and self._challengers:
             first = self._challengers[0].number
             return Confirmation("unclear", None, None, runs, first, first if baseline is None else baseline, None)
         for trial, found in self._comparisons.items():
-            winner = trial.number if found.is_favoured else baseline
+            winner = trial.number if found.is_favoured or self._is_backed_by_pilots(trial) else baseline
             needed = found.seeds_needed if found.verdict == "unclear" else None
             return Confirmation(found.verdict, found.gain, found.interval, runs, trial.number, winner, needed)
         if self._tried and self._out.issuperset(self._tried) and not self.due():
             return Confirmation("unclear" if baseline is None else "worse", None, None, runs, None, baseline, None)
         return None
+
+    def _is_backed_by_pilots(self, trial: Trial) -> bool:
+        """Whether the pilots and the whole runs both put it ahead, by enough that a few dozen seeds would show it."""
+        found = self._comparisons[trial]
+        is_ahead = (found.gain or 0) > 0 and (found.seeds_needed or math.inf) < HUNDREDS
+        return (
+            is_ahead and self._reference is not None and Pilots(self._spec, self._record).prefer(trial, self._reference)
+        )
 
     def _ended_runs(self) -> list[ConfirmationRun]:
         runs = []
@@ -161,6 +192,8 @@ class Confirmer:
             return []
         if any(run.voids_the_search for run in self._record.confirmations):
             return []
+        if self._first_look and self._first_look.settles_it:
+            return []
         challengers = [trial for trial in self._challengers if not self._is_withdrawn(trial)]
         if settings.is_adaptive:
             first_seeds = self._first_seeds([trial for trial in challengers if trial in self._tried])
@@ -181,7 +214,7 @@ class Confirmer:
 
         Each challenger brings a new run of the baseline, so that not all of them meet the same unlucky pair.
         """
-        seeds: dict[Trial | None, int] = dict.fromkeys(challengers, LEAST_RUNS)
+        seeds: dict[Trial | None, int] = {trial: LEAST_RUNS - (trial is self.unpicked) for trial in challengers}
         return seeds | {self._baseline: len({*self._tried, *challengers})} if challengers else {}
 
     def _more_runs(self, challengers: list[Trial], settings: Confirming) -> list[TrialId]:
@@ -209,6 +242,8 @@ class Confirmer:
         if found is None:  # some of its runs are no evidence
             return True
         has_a_chance = found.is_favoured or (found.seeds_at_best or math.inf) <= settings.max_seeds
+        if self._spec.search.is_auto:
+            has_a_chance = (found.seeds_at_best or math.inf) <= _MOST_AUTO_SEEDS
         return has_a_chance and self._baseline not in self._out
 
     def _next_runs(self, trial: Trial, baseline: Trial, settings: Confirming) -> list[TrialId]:
@@ -224,8 +259,7 @@ class Confirmer:
     def _runs_up_to(self, seeds: dict[Trial | None, int], settings: Confirming) -> list[TrialId]:
         """Return the runs that bring each config to its number of seeds. A lost run gives way to the next seed."""
         spec, record = self._spec, self._record
-        used = {spec.search.seed, dotted.get(spec.config, settings.seed_key)} if seeds else set()
-        used |= {trial.torch_seed for trial in record.trials}
+        used = used_seeds(spec, record, settings.seed_key)
         fresh = (seed for seed in itertools.count(spec.search.seed + 1) if seed not in used)
         with_spares = list(itertools.islice(fresh, 2 * settings.max_seeds))
         runs = []

@@ -69,7 +69,15 @@ def by_value(trials: Iterable[Trial]) -> list[Trial]:
 
 def ranked(spec: Spec, trials: Iterable[Trial]) -> list[Trial]:
     """Return the trials that can win, which have a result and meet the constraints, best first."""
-    return [trial for trial in by_value(trials) if not violation(spec, trial)]
+    trials = list(trials)
+    repeats = _repeats(spec, trials) if any(trial.is_past for trial in trials) else set()
+    return [trial for trial in by_value(trials) if not violation(spec, trial) and trial not in repeats]
+
+
+def _repeats(spec: Spec, trials: list[Trial]) -> set[Trial]:
+    """Return the past runs of a config that an earlier trial has. They could beat that only by their seed."""
+    firsts = {spec.key_of(trial.params): trial for trial in reversed(trials) if trial.share == 1}
+    return {trial for trial in trials if trial.is_past and firsts[spec.key_of(trial.params)] is not trial}
 
 
 def unfinished_leaders(spec: Spec, trials: Collection[Trial]) -> list[Trial]:

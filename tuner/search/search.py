@@ -16,25 +16,31 @@ from tuner.record.events import (
     EndState,
     Finished,
     Lost,
+    Metrics,
     Origin,
     Paused,
     Reported,
     Restarted,
     SetUp,
     Started,
+    Surplus,
     TrialEvent,
     Waived,
 )
+from tuner.record.past_run import PastRun
 from tuner.record.record import Record
 from tuner.record.setup import Setup
 from tuner.record.trial import Trial
-from tuner.reports import setups
+from tuner.reports import setups, side_runs
 from tuner.reports.epochs import EPOCHS_PAST_THE_END, EpochReader, has_trained_all, sign_of_longer_training
 from tuner.reports.twins import twin_of
 from tuner.search.confirmation import Confirmer
+from tuner.search.past_runs import PastRuns
+from tuner.search.pilots import LARGEST_SHARE
 from tuner.search.planner import Planner
 from tuner.search.pruners.base import Action, Decision
 from tuner.space.keys import configured_peak
+from tuner.space.pilot import shrinks_by_itself
 from tuner.space.spec import Spec
 
 MOST_PAUSED = 8  # each holds up to two checkpoints
@@ -54,6 +60,7 @@ class Search:
         is_stored: Whether a checkpoint is still there.
         say: How to tell the user a note.
         accepts_changes: Whether the user overrules the checks of what the trials trained with.
+        past_runs: The entries of `search.past_runs`, as they were read.
     """
 
     def __init__(
@@ -64,22 +71,24 @@ class Search:
         is_stored: Callable[[str], bool] = lambda checkpoint: True,
         say: Callable[[str], None] = lambda note: None,
         accepts_changes: bool = False,
+        past_runs: Sequence[PastRun] = (),
     ) -> None:
         self.spec = spec
         self.record = record
         self.say = functools.cache(say)
         self._reader = EpochReader(spec, record, self.say)
         self.setup_checks = setups.SetupChecks(spec, record, accepts_changes)
-        self._new_planner = lambda: Planner(self.spec, record, warm_start, is_stored)
+        self.past_runs = PastRuns(spec, record, past_runs)
+        self._new_planner = lambda: Planner(self.spec, record, warm_start, is_stored, self.past_runs)
         self.planner = self._new_planner()
         record.listeners.append(self._on_event)
         self._retry_what_may_be_mended(accepts_changes)
         for trial in record.in_state("cut off"):  # the last driver may have gone before it decided
-            if trial.reports:
+            if trial.reports and not trial.is_past:
                 self._decide(trial)
 
     def _on_event(self, trial: Trial, event: TrialEvent) -> None:
-        if trial.is_confirmation or not isinstance(event, Started | Reported | Restarted | Ended):
+        if trial.is_confirmation or trial.is_side_run or not isinstance(event, Started | Reported | Restarted | Ended):
             return
         self.planner.forecaster.update(trial)
         if isinstance(event, Started):
@@ -93,10 +102,10 @@ class Search:
                 self.record.write(Waived(check))
         refused = [run for run in runs if run.cause in ("setup", *checks)]
         self.requeue(dict.fromkeys(refused, 0), "what it trained with was refused")
-        ended = [trial for trial in self.record.trials if trial.has_ended]
+        ended = [trial for trial in self.record.fresh_trials if trial.has_ended]
         if all(trial.state == "failed" for trial in ended):
             self.requeue(dict.fromkeys(ended, 0), "every trial had failed")
-        unpaid = [run for run in runs if run.cause == "out of budget" and not run.is_prunable]
+        unpaid = [run for run in runs if run.cause == "out of budget" and not (run.is_prunable or run.is_side_run)]
         affordable = [run for run in unpaid if self.planner.ledger.can_finish(run, from_epoch=0)]
         self.requeue(dict.fromkeys(affordable, 0), "search.trainings was raised")
 
@@ -123,17 +132,21 @@ class Search:
 
     def next(self) -> Trial | None:
         """Return a trial to run now. If it has epochs, it resumes from the checkpoint of the last."""
+        self.past_runs.admit()
         for trial in self.record.in_state("cut off"):
+            if trial.is_past:
+                self._end(trial, "failed", "it is no longer in search.past_runs", blamed=False)
+                continue
             if self.planner.can_resume(trial, self.planner.ledger.held_back() if trial.is_prunable else 0):
                 break
             if self.planner.can_resume(trial):
                 self.record.add(Paused(trial.id, "it waits for what confirmation leaves of search.trainings"))
-            elif trial.epochs >= self.spec.max_epochs:
+            elif trial.epochs >= self.spec.max_epochs and not trial.is_side_run:
                 self._end(trial, "completed", "it was cut off after its last epoch")
             else:
                 self._end_for_the_budget(trial)
         step = self.planner.next()
-        confirms = isinstance(step, Started) and step.trial.seed is not None
+        confirms = isinstance(step, Started) and step.trial.seed is not None and step.trial.kind == "trial"
         is_over = step is None and not self.record.in_state("running")
         if is_over or (confirms and not self.spec.search.trainings):  # else what confirmation leaves may resume one
             self._prune_paused(keep=0)
@@ -168,7 +181,11 @@ class Search:
 
     def set_up(self, trial: Trial, setup: Setup) -> Decision:
         """Take what a program's trainer has before its first update, and decide whether it may train."""
+        if trial.is_pilot:
+            return Decision(Action.CONTINUE, "a pilot has less data, and is compared with no trial")
         self.record.add(SetUp(trial.id, setup))
+        if trial.is_side_run:
+            return Decision(Action.CONTINUE, "the past run is compared with it")
         if reason := self.setup_checks.fault(trial, setup):
             return self._refuse(trial, reason)
         has_more_to_train = setup.training > 0 and trial.epochs < self.spec.max_epochs
@@ -205,6 +222,8 @@ class Search:
             torch_seed: The seed that the trial says it has.
             origin: Whose evaluation it is.
         """
+        if trial.is_side_run:
+            return self._report_of_side_run(trial, dict(metrics))
         report = Reported(trial.id, trial.epochs + 1, dict(metrics), checkpoint, can_resume, torch_seed, origin)
         why_no_epoch = self._reader.read(trial, report)
         if len(trial.surplus) >= EPOCHS_PAST_THE_END:
@@ -216,11 +235,25 @@ class Search:
             return self._end(trial, "failed", reason, "same curve", blamed=False)
         return self._decide(trial)
 
+    def _report_of_side_run(self, run: Trial, metrics: Metrics) -> Decision:
+        if side_runs.is_of_a_whole_training(self.spec, run, metrics):
+            self.record.add(Surplus(run.id, metrics))
+            if len(run.surplus) >= EPOCHS_PAST_THE_END:  # one may be of the untrained model
+                return self.finish(run)
+        elif figures := side_runs.epoch_in(self.spec, run, metrics):
+            self.record.add(Reported(run.id, run.epochs + 1, figures, can_resume=False))
+            return self._decide(run)
+        return Decision(Action.CONTINUE, "that was no score of its own")
+
     def _decide(self, trial: Trial) -> Decision:
         """Decide on the trial's latest epoch, and carry the decision out."""
-        value = trial.reports[-1][self.spec.metric]
-        if not math.isfinite(value):
-            return self._end(trial, "diverged", f"{self.spec.metric} became {value} at epoch {trial.epochs}")
+        name = trial.goal.metric
+        if not math.isfinite(value := trial.reports[-1][name]):
+            return self._end(trial, "diverged", f"{name} became {value} at epoch {trial.epochs}")
+        if trial.is_side_run:
+            return self._decide_on_side_run(trial)
+        if trial.done > 1:
+            return self._end(trial, "pruned", "it does not take its length from its config", blamed=False)
         awaits_save = self._reader.saves.is_awaited(trial)
         if not awaits_save and (reason := self._reason_to_complete(trial)):
             return self._complete(trial, reason)
@@ -239,14 +272,23 @@ class Search:
             self._end_for_the_budget(trial)
         return Decision(Action.STOP, trial.reason, decision.details) if trial.has_ended else decision
 
+    def _decide_on_side_run(self, run: Trial) -> Decision:
+        if run.done >= 1:
+            return self.finish(run)
+        if self.record.share_of(run) > LARGEST_SHARE:
+            return self._end(run, "pruned", "the training is too small to have pilots", blamed=False)
+        if not self.planner.ledger.can_finish(run):
+            return self._end_for_the_budget(run)
+        return Decision(Action.CONTINUE, "a pilot is never pruned")
+
     def _reason_to_complete(self, trial: Trial) -> str | None:
         """Return why a running trial is whole although it has not returned, where one more epoch is not paid for."""
-        if not self.spec.search.trainings or trial.state != "running":
+        if not self.spec.search.trainings or trial.state != "running" or trial.share < 1:
             return None
         if trial.epochs >= self.spec.max_epochs:
             never_ends = any(other.ran_past_the_end for other in self.record.trials)
             return f"stopped at max_epochs ({self.spec.max_epochs})" if never_ends else None
-        lengths = [other.epochs for other in self.record.trials if other.state == "completed"]
+        lengths = [other.epochs for other in self.record.trials if other.state == "completed" and other.is_full_size]
         is_at_usual_end = len(lengths) > 1 and set(lengths) == {trial.epochs}
         is_unpaid = is_at_usual_end and not self.planner.ledger.can_finish(trial)
         return "search.trainings ran out at its last epoch" if is_unpaid else None
@@ -272,6 +314,13 @@ class Search:
 
     def finish(self, trial: Trial) -> Decision:
         """End a trial whose function has returned. It fails if it never reported the metric."""
+        if trial.kind == "check":
+            doubt = self.past_runs.doubt_after(trial)
+            return self.fail(trial, doubt) if doubt else self._end(trial, "completed", "")
+        if trial.is_pilot and trial.reports:
+            return self._end(trial, "completed", "")
+        if trial.is_pilot and (trial.surplus or shrinks_by_itself(self.spec)):
+            return self.fail(trial, "no hook could shrink and score this training. With pilot.scale, its own keys do")
         if not trial.reports:
             others = f"only {', '.join(trial.extras)}" if trial.extras else "nor anything else"
             return self.fail(trial, f"never reported '{self.spec.metric}', {others}")
@@ -284,11 +333,13 @@ class Search:
         return self._refuse(trial, lost) if lost else self._complete(trial, "")
 
     def fail(self, trial: Trial, reason: str, cause: EndCause | None = None) -> Decision:
+        if trial.is_side_run:  # a fault of the set-up is left for a trial to show
+            return self._end(trial, "failed", reason)
         return self._refuse(trial, reason) if cause == "setup" else self._end(trial, "failed", reason, cause)
 
     def time_out(self, trial: Trial) -> Decision:
         limit = f"trial_timeout ({self.spec.search.trial_timeout:g} s)"
-        if trial.epochs >= self.spec.max_epochs:
+        if trial.epochs >= self.spec.max_epochs and not trial.is_side_run:
             return self._complete(trial, f"ended by {limit} after its last epoch")
         return self.fail(trial, f"timed out: no epoch within {limit}")
 
@@ -333,4 +384,7 @@ class Search:
         self._reader.saves.close(trial, is_whole)
         past_the_end = len(trial.surplus) if len(trial.surplus) >= EPOCHS_PAST_THE_END else 0
         self.record.add(Ended(trial.id, state, reason, blamed, by, past_the_end, cause))
+        if trial.kind == "check" and trial.is_bad:
+            self.say(f"The past run {trial.source} only informs the sampler, as {reason}.")
+            self.planner = self._new_planner()
         return Decision(Action.STOP, reason)

@@ -19,6 +19,7 @@ from tuner.search.forecast.encoding import Array
 
 LEAST_RUNS = 2  # of each side
 MOST_SEEDS = 1000
+HUNDREDS = 100  # of seeds. Two configs that it takes so many to tell apart are as good as equal
 _RISK_OF_A_CHANGE = 0.1  # that luck alone replaces the baseline, by the normal approximation of the ranks
 
 
@@ -38,12 +39,14 @@ class Comparison(NamedTuple):
         return "better" if low > 0 else "worse" if high < 0 else "unclear"
 
 
-def compare(fresh: Sequence[float], own: float, baseline: Sequence[float], risk: float, last_risk: float) -> Comparison:
+def compare(
+    fresh: Sequence[float], own: float | None, baseline: Sequence[float], risk: float, last_risk: float
+) -> Comparison:
     """Compare two configs by the costs of their runs.
 
     Args:
         fresh: The challenger's costs on fresh seeds.
-        own: Its cost in the search.
+        own: Its cost in the search, or None if that is among the fresh ones.
         baseline: The baseline's costs. That of a run which diverged or failed is infinite.
         risk: The risk at each end of the interval.
         last_risk: That of the test after the last seed.
@@ -54,9 +57,8 @@ def compare(fresh: Sequence[float], own: float, baseline: Sequence[float], risk:
     if len(theirs) < LEAST_RUNS:
         return Comparison(is_favoured)
     gain = float(theirs.mean() - mine.mean())
-    with_own = np.append(mine, own)
-    stands_apart = len(mine) > LEAST_RUNS and abs(own - mine.mean()) > 2 * np.ptp(mine)
-    spread = mine if stands_apart else with_own
+    is_left_out = own is None or (len(mine) > LEAST_RUNS and abs(own - mine.mean()) > 2 * np.ptp(mine))
+    spread = mine if is_left_out else np.array([*fresh, own])
     sides = [spread, theirs]
     least_variance = _variance_of_rounding(sides, gain)
     low = _least_gain(mine, spread, theirs, least_variance, risk)

@@ -14,6 +14,7 @@ _STEP_KEYS = {"max_steps", "total_steps", "num_steps", "train_steps", "num_train
 _STEP_KEYS |= {"max_train_steps", "max_updates", "updates", "passes"}
 _PART_OF_A_RUN = re.compile("warm|freez|frozen|decay|cool|anneal|sched|patience|stop|eval|valid", re.IGNORECASE)
 _OF_THE_UPDATES = re.compile(r"warm|decay|clip|grad_norm|sched|optim|adam|momentum|dropout|lora|(^|_)lr($|_)")
+_CLIP = re.compile(r"max_grad_norm|(grad|gradient)_clip(ping|_val|_norm)?|clip(_grad)?(_norm)?")
 _SIZE = re.compile(
     r"batch[_-]?size|batch_(bins|tokens)|max_(tokens|length|seq_len)|block_size|cutoff_len|sequence_len|hidden_size"
     r"|(^|[_./])(batch|bs|bsz|layers|width|dim|d_model|rank|r)$"
@@ -35,6 +36,17 @@ def configured_lengths(config: Mapping[str, Any]) -> dict[str, float]:
 def is_length(key: str, value: Any) -> bool:
     section, _, name = key.rpartition(".")
     return name in EPOCH_KEYS | _STEP_KEYS and not _PART_OF_A_RUN.search(section) and is_number(value) and value > 0
+
+
+def is_warmup_steps(key: str, value: Any) -> bool:
+    """Whether this is a warmup that is counted in updates, and so does not shrink with the run by itself."""
+    name = key.rpartition(".")[2].lower().replace("-", "_")
+    return "warmup" in name and not re.search("ratio|lr|rate|factor|epoch", name) and is_number(value) and value >= 1
+
+
+def is_a_clip(key: str) -> bool:
+    """Whether the key is the limit on the gradient's norm."""
+    return bool(_CLIP.fullmatch(key.rpartition(".")[2].lower().replace("-", "_")))
 
 
 def shapes_the_updates(key: str) -> bool:

@@ -14,7 +14,7 @@ def schema() -> dict[str, Any]:
     keys = made["properties"]
     # What the loader takes besides, and turns into the model's own form.
     keys["config"]["type"] = ["object", "string"]
-    for name in ("asha", "confirm", "hydra"):
+    for name in ("asha", "confirm", "hydra", "pilot"):
         keys[name]["anyOf"].append({"type": "boolean"})
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | made | {"title": "tuner space file"}
 

@@ -11,15 +11,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from tuner.curves import Goal, Mode, find_key, known_mode
-from tuner.errors import SettingError
+from tuner.errors import KeyPath, SettingError, suggest
 from tuner.space import dotted, secrets
 from tuner.space.conditions import Conditions
 from tuner.space.constraints import Limit, Tradeoff, require_mode
 from tuner.space.deepspeed_auto import FILLED_BY_THE_TRAINER, why_not_auto
-from tuner.space.document import Settings
-from tuner.space.params import Param, identity
+from tuner.space.document import Settings, validate
+from tuner.space.params import Param, identity, is_number
 
 DEFAULT_TRIALS = 20
+MOST_AUTO_TRAININGS = 8
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MAY_HOLD_SECRETS = ("command", "config", "config_defaults", "only_in_trials")
 
@@ -43,9 +44,39 @@ def is_task(train: Any) -> bool:
     return isinstance(train, str) and ":" not in train
 
 
+class StatedRun(Settings):
+    """A past run as the user remembers it."""
+
+    params: dict[str, Any] = {}
+    """The values in which it differed from `config`."""
+    value: float = Field(allow_inf_nan=False)
+    """Its best value of the metric."""
+
+
+class _Number(Settings):
+    trainings: float = Field(ge=1, le=10**7)
+
+
+def _number_or_auto(value: Any) -> Any:
+    if value in (None, "auto"):
+        return value
+    try:
+        return validate(_Number, {"trainings": value}).trainings
+    except SettingError as error:
+        raise ValueError(f"{error.problem} Or write auto.") from None
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def _path_or_stated(value: Any) -> Any:
+    return value if isinstance(value, str | StatedRun) else validate(StatedRun, value)
+
+
 class SearchSettings(Settings):
-    trainings: float | None = Field(default=None, ge=1, le=10**7)
-    """This is a hard limit on all that is trained, confirmation too. One training is `max_epochs` epochs."""
+    trainings: Annotated[float | Literal["auto"] | None, BeforeValidator(_number_or_auto)] = None
+    """A hard limit on all that is trained, in whole trainings. `auto` ends once more would gain little, or at 8."""
     trials: int | None = Field(default=None, ge=1)
     """Start this many trials, the baseline included. With no budget at all, the default is 20."""
     epochs: int | None = Field(default=None, ge=1)
@@ -58,8 +89,10 @@ class SearchSettings(Settings):
     sampler: Literal["auto", "tpe", "gp", "random", "grid"] = "auto"
     enqueue: list[dict[str, Any]] = []
     """Try these configs after the baseline. The sampler fills in the keys that one leaves out."""
-    warm_start: str | None = None
-    """The sampler learns from the trials in this run folder."""
+    warm_start: str | list[str] | None = None
+    """The sampler learns from the trials in this run folder, or in each of these."""
+    past_runs: list[Annotated[str | StatedRun, BeforeValidator(_path_or_stated)]] = []
+    """Runs that have been made already: a Trainer's output folder, a log, or {params: ..., value: ...}."""
     trial_timeout: Duration | None = None
     """End a trial that goes this long without finishing an epoch."""
     retries: int = Field(default=3, ge=0)
@@ -68,6 +101,33 @@ class SearchSettings(Settings):
     """This many of the top trials keep their best checkpoint."""
     storage: str | None = None
     """Keep checkpoints at this path or URI, which every node must reach. The default is the run folder."""
+
+    @field_validator("past_runs", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, value: Any) -> Any:
+        return _as_list(value)
+
+    @property
+    def is_auto(self) -> bool:
+        return self.trainings == "auto"
+
+    @property
+    def most_trainings(self) -> float | None:
+        return MOST_AUTO_TRAININGS if isinstance(self.trainings, str) else self.trainings
+
+    @property
+    def warm_starts(self) -> list[str]:
+        return _as_list(self.warm_start)
+
+
+class PilotSettings(Settings):
+    scale: list[str] = []
+    """The keys of `config` that shrink with the data. Built-in tasks, the Trainer and Lightning need none."""
+
+    @field_validator("scale", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, value: Any) -> Any:
+        return _as_list(value)
 
 
 class AshaSettings(Settings):
@@ -183,6 +243,8 @@ class Spec(Settings):
     search: SearchSettings = SearchSettings()
     asha: AshaSettings | None = AshaSettings()
     """False turns pruning off."""
+    pilot: PilotSettings | None = PilotSettings()
+    """Small copies of the training look for the learning rate first. False turns them off."""
     resources: Resources = Resources()
     confirm: ConfirmSettings | None = None
     soup: bool = False
@@ -201,7 +263,7 @@ class Spec(Settings):
             )
         return names
 
-    @field_validator("asha", "confirm", "hydra", mode="before")
+    @field_validator("asha", "confirm", "hydra", "pilot", mode="before")
     @classmethod
     def _switch(cls, value: Any) -> Any:
         if value is True or value in ("yes", "on"):
@@ -244,7 +306,19 @@ class Spec(Settings):
         Conditions(self.space)  # which refuses a circle
         for key, param in self.space.items():
             self._check_searched(key, param)
+        for index, key in enumerate(self.pilot.scale if self.pilot else []):
+            self._check_scaled(("pilot", "scale", index), key)
         return self
+
+    def _check_scaled(self, place: KeyPath, key: str) -> None:
+        if self.task:
+            raise SettingError(("pilot", "scale"), "is for a function or a program. A built-in task shrinks by itself.")
+        value = dotted.get(self.config, key)
+        if key == "max_epochs" or (key in self.space and value is dotted.MISSING) or is_number(value):
+            return
+        if value is dotted.MISSING:
+            raise SettingError(place, f"{key} is not in `config`. {suggest(key, dotted.flatten(self.config))}")
+        raise SettingError(place, f"{key} must be a number to be scaled, but `config` has {value!r:.60}.")
 
     def _check_searched(self, key: str, param: Param) -> None:
         if self.search.sampler == "grid" and param.size == math.inf:
@@ -290,8 +364,8 @@ class Spec(Settings):
         """Return the part of a trial's config that a Hydra program would not find by itself."""
         always_sent = self.hydra.send if self.hydra else []
         keys = [*always_sent, *params, *self.only_in_trials]
-        if self.confirm and has_fresh_seed:
-            keys.append(self.confirm.seed_key)
+        if has_fresh_seed:
+            keys.append(self.seed_key)
         return {key: value for key in keys if (value := dotted.get(config, key)) is not dotted.MISSING}
 
     def find_secrets(self) -> set[str]:
@@ -312,6 +386,10 @@ class Spec(Settings):
     def goal(self) -> Goal:
         mode = self.mode or known_mode(self.metric) or "min"
         return Goal(self.metric, mode, self.patience, self.min_delta, self.warmup_aware)
+
+    @property
+    def seed_key(self) -> str:
+        return self.confirm.seed_key if self.confirm else "seed"
 
     @property
     def task(self) -> str | None:
@@ -389,7 +467,7 @@ class Spec(Settings):
             config.setdefault("seed", self.search.seed)
         if self.task:
             config |= {"task": self.task, **asdict(self.goal), "threads": self.resources.threads}
-        key = self.confirm.seed_key if self.confirm else "seed"
+        key = self.seed_key
         # A program may refuse a flag that it does not know, so it gets the key only where the user named it.
         if seed is not None and (key != "seed" or "seed" in config):
             dotted.put(config, key, seed)

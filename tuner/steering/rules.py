@@ -24,7 +24,7 @@ def is_on_record(run: RunFolder, envelope: Envelope) -> bool:
 def trials_to_stop(run: RunFolder, number: int) -> list[Trial]:
     """Return the trial with this number if it has not ended, or else its unfinished confirmation runs."""
     trial = run.record.trial(number)
-    under_way = [one for one in run.record.by_id.values() if one.number == number and not one.has_ended]
+    under_way = [one for one in (trial, *run.record.confirmations) if one.number == number and not one.has_ended]
     if not under_way:
         raise InputError(f"Trial {number} has already ended: it is {trial.state}.")
     return under_way

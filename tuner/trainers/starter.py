@@ -14,6 +14,7 @@ Setting = tuple[Any, str]  # a value, and the reason why the user must check it,
 
 UNSEEN = "the log does not show it"
 CLIP_RANGE = "{type: float, low: 0.1, high: 10.0, log: true}"
+_RATE_REACH = 100  # times, each way. Pilots make a wide range cheap
 _METRICS = {
     "asr": ("wer", "cer", "bleu", "chrf", "loss"),
     "seq2seq": ("chrf", "bleu", "wer", "cer", "perplexity", "loss"),
@@ -66,7 +67,9 @@ def space_text(
 
 def _text(head: list[str], keys: list[str], confirm: bool) -> str:
     heading = "# A search around an earlier run, which is its baseline. Complete each line marked FILL IN."
-    return "\n".join([heading, *head, "", *keys, "", "search: {trainings: 8}", "confirm: true" if confirm else "", ""])
+    return "\n".join(
+        [heading, *head, "", *keys, "", "search: {trainings: auto}", "confirm: true" if confirm else "", ""]
+    )
 
 
 def config_and_space(
@@ -114,7 +117,7 @@ def warmup_of(log: Log, found: Diagnosis) -> tuple[int, str]:
 
 
 def rate_range(peak: float) -> str:
-    return f"{{type: float, low: {peak / 10:.3g}, high: {peak * 10:.3g}, log: true}}"
+    return f"{{type: float, low: {peak / _RATE_REACH:.2g}, high: {peak * _RATE_REACH:.2g}, log: true}}"
 
 
 def _patience(found: Diagnosis) -> int:

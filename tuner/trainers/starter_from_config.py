@@ -4,14 +4,18 @@ import shlex
 from pathlib import Path
 
 from tuner.errors import InputError
+from tuner.search.narrowing import clip_range
 from tuner.space import yaml_io
 from tuner.space.document import Document
 from tuner.trainers.adapters.base import Match, Trainer
+from tuner.trainers.inspect.logs import read_log
+from tuner.trainers.inspect.past_run import Log
 from tuner.trainers.recipe import Config
 from tuner.trainers.registry import BASE_TRAINER, detect
 from tuner.trainers.starter import Starter, line
 
 _KEYS_OF_A_SPACE = {"space", "parameters"}  # the latter is a sweep's
+_OF_A_PAST_RUN = "your earlier run, which is not trained again if it proves to be this training"
 
 
 def space_from(path: Path, command: str | None = None) -> Starter:
@@ -27,17 +31,36 @@ def space_from(path: Path, command: str | None = None) -> Starter:
         )
     assert trainer.starter
     starter = trainer.starter(config, path, command)
+    past_run = _past_run(config)
+    if past_run and (clips := clip_range(list(past_run.norms.values()))):
+        starter.lines = [_with_clips(text, *clips) for text in starter.lines]
     lines = [
         f"# A search around {path.name}, whose values are the baseline. It and its output folder stay as they are.",
         line("command", command),
         line("config", str(path)),
         *starter.lines,
         "",
-        "search: {trainings: 8}  # the most that it spends, confirmation too, in whole trainings",
-        "confirm: true  # train the best again on fresh seeds, until luck is ruled out",
+        "search:",
+        "  trainings: auto  # it ends once one more training would gain little. A number is a budget to be used",
+        *([line("  past_runs", [str(config["output_dir"])], comment=_OF_A_PAST_RUN)] if past_run else []),
+        "confirm: true  # train the best again on fresh seeds, while its gain is in doubt",
         "# resources: {gpus: 2}  # a trial has one GPU. Give it as many as your own runs have, or its batch differs",
     ]
     return Starter(lines, starter.notes)
+
+
+def _past_run(config: Config) -> Log | None:
+    """Return the log in the config's output folder, if it has been run."""
+    try:
+        return read_log(Path(config["output_dir"]).expanduser()) if isinstance(config.get("output_dir"), str) else None
+    except InputError:
+        return None
+
+
+def _with_clips(text: str, low: float, high: float) -> str:
+    if not text.startswith("  max_grad_norm: {"):
+        return text
+    return f"  max_grad_norm: {{type: float, low: {low:g}, high: {high:g}, log: true}}  # around your run's norms"
 
 
 def refuse_trainers_file(path: Path) -> None:

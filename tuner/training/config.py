@@ -1,5 +1,6 @@
 """This module defines the keys that every built-in task has, with their defaults."""
 
+import math
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -103,6 +104,8 @@ class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
     warmup_aware: bool = True
     seed: int = Field(default=0, ge=0)
     threads: int | None = Field(default=None, ge=1)
+    pilot_share: float = Field(default=1.0, gt=0, le=1)
+    """Below 1, the run is a pilot on about this share of the data. It reports the dev loss, and saves nothing."""
 
     stop_at_min_lr: bool = False
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
@@ -158,6 +161,15 @@ class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
         if self.stop_at_min_lr and not self.min_lr:
             raise SettingError(("stop_at_min_lr",), "needs a `min_lr` above 0.")
         return self
+
+    def for_pilot(self, share: float) -> Self:
+        """Return the config of a pilot that has this share of the updates."""
+        warmup_steps = self.warmup_steps and max(1, round(self.warmup_steps * share))
+        # Noam's peak depends on its warmup, and must stay where it is.
+        shrinkage = warmup_steps / self.warmup_steps if warmup_steps and self.warmup_steps else share
+        noam_factor = self.noam_factor * math.sqrt(shrinkage)
+        changes = {"metric": "loss", "mode": None, "warmup_steps": warmup_steps, "noam_factor": noam_factor}
+        return self.model_copy(update=changes)
 
     def refuse_lora(self) -> None:
         """Raise if `lora` is set. Call this for a model that is trained from scratch."""

@@ -10,8 +10,10 @@ from tuner.training import precision, ranks, scoring
 from tuner.training.batch import load_batches
 from tuner.training.config import TrainConfig
 from tuner.training.loops import Hypothesis, texts_to_score
-from tuner.training.plan import Indices, by_length, by_padded_size
+from tuner.training.plan import Indices, by_length, by_padded_size, drawn
 from tuner.training.tasks import Data, Task
+
+_FEWEST_FOR_A_PILOT = 16  # dev examples
 
 
 def _own_batches(data: Data, name: str, size: int, beam: int) -> list[Indices]:
@@ -51,6 +53,21 @@ def evaluate(
     """Return the split's scores, and the hypotheses in the order of the data."""
     evaluation = Evaluation(task, data, name, config, beam)
     return evaluation.figures, evaluation.texts
+
+
+def evaluate_pilot(task: Task, data: Data, config: TrainConfig, share: float) -> dict[str, float]:
+    """Return the loss on that share of the dev set. Nothing is decoded, as text scores are noise at a pilot's size."""
+    split = data.splits[data.validated_on]
+    examples = drawn(len(split.lengths), max(_FEWEST_FOR_A_PILOT, round(len(split.lengths) * share)))
+    batches = by_length(examples[ranks.rank() :: ranks.count()], split.lengths, config.eval_batch_size)
+    device = ranks.device()
+    collate = task.collator(data.validated_on)
+    loss = torch.zeros((), dtype=torch.float64, device=device)
+    task.model.eval()
+    with torch.no_grad(), precision.autocast(config, device):
+        for batch in load_batches(collate, batches, device):
+            loss += task.loss(batch, 0.0).true
+    return {"loss": ranks.total([loss.item()])[0] / int(split.tokens[examples].sum())}
 
 
 class Evaluation:

@@ -24,6 +24,7 @@ class Plan:
             raise SettingError(
                 ("batch_size",), f"{config.batch_size} tokens cannot hold the longest example, of {lengths.max()}."
             )
+        self._examples = np.arange(len(lengths))
         self._pass = 0
         self._updates = self._shuffled(0)
         self.per_pass = len(self._updates)
@@ -37,6 +38,23 @@ class Plan:
                 f"a warmup of {config.warmup_steps} is longer than the run, which has {self.total} updates "
                 f"({self.epochs} epochs of {self.per_epoch}). Lower it, or use warmup_ratio.",
             )
+        self.share = 1.0
+        """This run's updates, as a share of the whole training's."""
+        if config.pilot_share < 1:
+            self._shrink(config.pilot_share)
+
+    def _shrink(self, share: float) -> None:
+        """Make this the plan of a pilot: as many passes, over about that share of the examples, in whole updates."""
+        whole_pass = self.per_pass
+        whole_run = self.total
+        updates = max(1, round(whole_pass * share))
+        self._examples = drawn(len(self.lengths), round(len(self.lengths) * updates / whole_pass))
+        self._updates = self._shuffled(0)
+        self.per_pass = len(self._updates)
+        self.per_epoch = math.ceil(self.per_epoch * self.per_pass / whole_pass)
+        self.total = math.ceil(whole_run * self.per_pass / whole_pass)
+        self.epochs = math.ceil(self.total / self.per_epoch)
+        self.share = self.total / whole_run
 
     def update(self, step: int) -> Indices:
         """Return the examples of one update, for all ranks together, shortest first."""
@@ -50,7 +68,7 @@ class Plan:
         # Updates are cut first and batches from them, so N accumulated batches are one batch of N times the size.
         size = self.config.batch_size * self.config.accumulate
         random = np.random.default_rng([self.config.seed, number])
-        order = random.permutation(len(self.lengths))
+        order = random.permutation(self._examples)
         updates: list[Indices] = []
         if self.config.batch_type == "sentences":
             for start in range(0, len(order), size * _POOL):
@@ -58,6 +76,11 @@ class Plan:
         else:  # sorted as a whole, so that every pass has the same number of updates
             updates = by_padded_size(by_length(order, self.lengths, len(order))[0], self.lengths, size)
         return [updates[index] for index in random.permutation(len(updates))]
+
+
+def drawn(available: int, wanted: int) -> Indices:
+    """Draw examples at random for a pilot. Every pilot gets the same ones, whatever its seed."""
+    return np.random.default_rng(0).permutation(available)[:wanted]
 
 
 def by_length(indices: Indices, lengths: Indices, size: int) -> list[Indices]:

@@ -12,7 +12,7 @@ from tuner.space.spec import Spec
 from tuner.training import scripts, tasks
 from tuner.training.config import TrainConfig
 
-_SET_BY_SEARCH = ("task", "metric", "mode", "patience", "min_delta", "warmup_aware", "threads")
+_SET_BY_SEARCH = ("task", "metric", "mode", "patience", "min_delta", "warmup_aware", "threads", "pilot_share")
 _PER_TOKEN = ("perplexity", "loss")
 
 

@@ -15,11 +15,12 @@ import torch
 
 from tuner import session
 from tuner.curves import perplexity
+from tuner.record.trial import PILOT_SHARE
 from tuner.training import precision, ranks, tasks
 from tuner.training.average import WeightAverage
 from tuner.training.batch import load_batches
 from tuner.training.config import TrainConfig
-from tuner.training.evaluate import evaluate
+from tuner.training.evaluate import evaluate, evaluate_pilot
 from tuner.training.memory import release_freed_memory
 from tuner.training.optimizer import load_moments, save_moments
 from tuner.training.plan import Indices, Plan
@@ -40,11 +41,14 @@ class Trainer:
     def __init__(self, config: TrainConfig) -> None:
         if config.threads:
             torch.set_num_threads(config.threads)
-        self.config = config
         self.device = ranks.device()
         precision.set_tf32(config, self.device)
         self.data = tasks.prepare(config)
         self.plan = Plan(config, self.data.splits["train"].lengths)
+        self.is_pilot = config.pilot_share < 1
+        if self.is_pilot:
+            config = config.for_pilot(self.plan.share)
+        self.config = config
         seed_all(config.seed)  # the same on every rank, so all start from the same weights
         self.task = tasks.build(config, self.data, self.device)
         self.model = self.task.model
@@ -67,8 +71,10 @@ class Trainer:
             figures |= {"step": self.step, "total_steps": self.plan.total}
             if self.schedule.name == "noam":
                 figures["width"] = self.data.width
+            if self.is_pilot:
+                figures[PILOT_SHARE] = self.plan.share
             self.reports.append(scores | figures)
-            if ranks.rank() > 0:
+            if ranks.rank() > 0 or self.is_pilot:
                 session.report(**self.reports[-1], checkpoint=None)
                 continue
             shown = hypotheses[: self.config.log_samples]
@@ -85,13 +91,18 @@ class Trainer:
         ranks.share_buffers(self.model)
         with self.average.applied():
             ranks.share_buffers(self.model)  # and so their averages
-            scores, hypotheses = evaluate(self.task, self.data, self.data.validated_on, config)
+            scores, hypotheses = self._evaluate()
         if config.average_weights and self.schedule.name == "plateau":
-            raw_scores, _ = evaluate(self.task, self.data, self.data.validated_on, config)
+            raw_scores, _ = self._evaluate()
             scores[RAW_PREFIX + config.metric] = raw_scores[config.metric]
         if self.bad_streak >= DIVERGED_AFTER or math.isnan(scores["loss"]):
             scores[config.metric] = math.nan
         return scores, hypotheses
+
+    def _evaluate(self) -> tuple[Figures, list[str]]:
+        if self.is_pilot:
+            return evaluate_pilot(self.task, self.data, self.config, self.plan.share), []
+        return evaluate(self.task, self.data, self.data.validated_on, self.config)
 
     def is_done(self) -> bool:
         if not self.reports:

@@ -12,6 +12,7 @@ from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
 from tuner.record.trial import Trial
 from tuner.result import Result
 from tuner.search.ranking import leaderboard, violation
+from tuner.space import dotted
 from tuner.views.leaderboard import settings_of, shown_metrics
 from tuner.views.status import Status
 from tuner.views.steps import Step, next_steps
@@ -98,7 +99,7 @@ def _files(run: RunFolder, winner: Trial) -> dict[Path, str]:
         files[run.path / BEST_CHECKPOINT] = "its shards, which load only once they are merged"
     elif holds_only_adapters(run.path / BEST_CHECKPOINT):
         files[run.path / BEST_CHECKPOINT] = "its adapters, for the base model as your program prepares it"
-    if run.spec.command and any(run.trial_dir(winner).glob("*")):
+    if run.spec.command and not winner.is_past and any(run.trial_dir(winner).glob("*")):
         files[run.trial_dir(winner)] = "what the program itself wrote"
     return files
 
@@ -106,10 +107,12 @@ def _files(run: RunFolder, winner: Trial) -> dict[Path, str]:
 def _comparison(run: RunFolder, first: Trial) -> Grid:
     baseline = run.record.baseline
     trials = [first, baseline] if baseline and baseline is not first else [first]
-    values = [settings_of(run, trial) for trial in trials]
+    keys = list(dict.fromkeys([*run.spec.space, *first.params]))  # a shorter run has its length besides
+    own = {key: dotted.get(run.spec.trial_config({}), key, "") for key in keys if key not in run.spec.space}
+    values = [own | settings_of(run, trial) for trial in trials]
     rows = [
         [key, *(show(one[key])[:80] if key in one else "" for one in values)]
-        for key in run.spec.space
+        for key in keys
         if any(key in one for one in values)
     ]
     rows += [[name, *(_figure(trial.reported(name)) for trial in trials)] for name in shown_metrics(run, trials)]
@@ -152,8 +155,13 @@ def _gains(run: RunFolder, result: Result, trial: Trial) -> Iterator[Gain]:
     baseline, found, cost = run.record.baseline, result.confirmation, run.spec.goal.cost
     if baseline is None or baseline is trial or not baseline.is_finished:
         return
-    yield Gain("In the search", "one run each, picked as the best", baseline.cost - trial.cost)
-    if found and found.challenger == trial.number and found.gain is not None:
+    is_judged = found is not None and found.challenger == trial.number and found.gain is not None
+    if found and is_judged and not found.runs:
+        how = f"one run each, and a {found.confidence:.0%} interval from the noise of cheaper runs"
+        yield Gain("In the search", how, baseline.cost - trial.cost, found.interval)
+    else:
+        yield Gain("In the search", "one run each, picked as the best", baseline.cost - trial.cost)
+    if found and is_judged and found.runs and found.gain is not None:
         yield Gain("On fresh seeds", f"mean and {found.confidence:.0%} interval", found.gain, found.interval)
     if not (result.best and result.best.trial == trial.number):
         return
@@ -176,6 +184,8 @@ def _why_first(run: RunFolder, result: Result, first: Trial) -> str:
         why = "breaks a constraint"
     elif result.confirmation and any(one.trial == other.number for one in result.confirmation.runs):
         why = "did not win on fresh seeds"
+    elif result.confirmation and result.confirmation.challenger == other.number:
+        why = "by no more than seeds may differ"
     else:
         why = "has not been compared on fresh seeds"
     return f"Trial {first.number} comes first. Trial {other.number} has a better {run.spec.metric}, but {why}."

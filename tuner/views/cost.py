@@ -16,8 +16,10 @@ def most_cost(spec: Spec, record: Record) -> str:
     epochs = ledger.most_epochs
     if epochs == math.inf:
         return _without_a_bound(spec, record)
-    cost = f"at most {_trainings(epochs / ledger.training)} ({count(epochs, 'epoch')})"
+    cost = f"at most {_trainings(epochs / ledger.training)} ({count(math.floor(epochs), 'epoch')})"
     cost += ", confirmation included" if spec.confirm else ""
+    if spec.search.is_auto:
+        return f"{cost}, and it ends as soon as one more would gain little"
     if pace := Pace.of(spec, record):
         seconds = max(0, epochs - ledger.spent) * pace.epoch_seconds
         cost += f"; what is left of that would take one worker {duration(seconds)}"
@@ -34,11 +36,12 @@ def _without_a_bound(spec: Spec, record: Record) -> str:
 
 def spent(spec: Spec, record: Record) -> str:
     trainings = Ledger(spec, record).trainings_spent()
-    limit = spec.search.trainings
+    limit = None if spec.search.is_auto else spec.search.most_trainings
     words = f"{_number(trainings.total)} of {_trainings(limit)}" if limit else _trainings(trainings.total)
     epochs = sum(run.epochs_spent for run in record.confirmations)
     to_confirm = f", {epochs:,} of them to confirm" if epochs else ""
-    return f"{words} ({count(record.epochs_spent, 'epoch')}{to_confirm})"
+    pilots = f", and {count(len(record.pilots), 'pilot')} for {_number(trainings.pilots)}" if record.pilots else ""
+    return f"{words} ({count(record.epochs_spent, 'epoch')}{to_confirm}{pilots})"
 
 
 def share_used(spec: Spec, record: Record) -> float:

@@ -3,12 +3,17 @@
 import math
 import re
 import textwrap
+from collections.abc import Sequence
 
+from tuner.record.past_run import PastRun
 from tuner.record.record import Record
 from tuner.search.budget import Ledger
 from tuner.search.confirmation import Confirmer
 from tuner.search.forecast.rungs import rung_levels
+from tuner.search.pilots import Pilots
+from tuner.space import dotted
 from tuner.space.params import Param
+from tuner.space.pilot import SHARE, pilot_config, pilot_epochs, shrinks_by_itself
 from tuner.space.spec import Spec
 from tuner.training.tasks import Data
 from tuner.views.cost import most_cost
@@ -19,7 +24,7 @@ _PLAIN = r"(?:(?!\[\[|\]\]).)"  # a character that is no bracket of ours
 _LONG_STRETCH = re.compile(rf"({_PLAIN}{{400}}){_PLAIN}{{100,}}({_PLAIN}{{200}})", re.DOTALL)
 
 
-def describe(spec: Spec) -> str:
+def describe(spec: Spec, past_runs: Sequence[PastRun] = ()) -> str:
     goal = spec.goal
     resources = spec.resources
     gpus = "a GPU if there is one" if resources.gpus is None else f"{resources.gpus:g} GPU"
@@ -33,6 +38,8 @@ def describe(spec: Spec) -> str:
         "Limits": "; ".join(f"{name} {limit.describe()}" for name, limit in spec.constraints.items()),
         "Tradeoff": f"{spec.tradeoff.goal.mode} {spec.tradeoff.metric}" if spec.tradeoff else "",
         "Baseline": settings(spec.baseline) if spec.baseline else "none, as `config` does not set every searched key",
+        "Past runs": next_line.join(_past_run(spec, run) for run in past_runs),
+        "Pilots": _pilots(spec),
         "Enqueued": "; ".join(map(settings, spec.search.enqueue)),
         "Sampler": f"{spec.search.sampler}, seed {spec.search.seed}",
         "Rungs": _rungs(spec),
@@ -55,6 +62,31 @@ def describe_data(data: Data) -> str:
         shortened = _LONG_STRETCH.sub(r"\1 … \2", text)
         lines += ["", f"{place}:", textwrap.indent(shortened.rstrip("\n"), "  ")]
     return printable("\n".join(lines))
+
+
+def _past_run(spec: Spec, run: PastRun) -> str:
+    if run.doubt:
+        return f"{run.name} only informs the sampler, as {run.doubt}"
+    is_baseline = spec.baseline and spec.key_of(run.params) == spec.key_of(spec.baseline)
+    role = "the baseline" if is_baseline else f"a finished trial ({settings(run.params)})"
+    if run.traces is None:
+        return f"{run.name} is {role}, on your word"
+    return f"{run.name} is {role}, once a start of the program has shown the same updates, batch and dev set"
+
+
+def _pilots(spec: Spec) -> str:
+    pilots = Pilots(spec, Record(spec.goal))
+    if not pilots.may_run:
+        can_scale = spec.pilot and pilots.key and spec.train and not (spec.task or spec.pilot.scale)
+        return (
+            "none. For cheap ones, list the keys that shrink with the data under pilot.scale" if can_scale else "none"
+        )
+    words = f"look for {pilots.key}, each on about 1/{1 / SHARE:.0f} of the data"
+    if not shrinks_by_itself(spec):
+        config = pilot_config(spec, spec.trial_config(pilots.start))
+        values = {key: dotted.get(config, key, pilot_epochs(spec)) for key in (spec.pilot.scale if spec.pilot else [])}
+        return f"{words}: {settings(values)}"
+    return words if spec.task else f"{words}, if the program is on the Trainer or Lightning and they save time"
 
 
 def _range(param: Param) -> str:
@@ -86,7 +118,9 @@ def _trials(spec: Spec) -> str:
         record = Record(spec.goal)
         fewest, most = Confirmer(spec, record).fewest_and_most_runs()
         held_back = Ledger(spec, record).held_back() // spec.max_epochs
-        if spec.search.trainings and most:
+        if spec.search.is_auto and most:
+            limits.append("whole runs on fresh seeds only while the gain is in doubt")
+        elif spec.search.trainings and most:
             kept = f"{held_back} trainings are held back" if held_back else "too little is left"
             limits.append(f"{kept} to confirm, which takes {fewest} or more")
         else:

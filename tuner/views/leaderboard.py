@@ -17,9 +17,10 @@ from tuner.record.events import Metrics
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.budget import Ledger
+from tuner.search.pilots import Pilots
 from tuner.search.ranking import breaches, leaderboard
 from tuner.views.cost import spent
-from tuner.views.text import count, duration, printable, show
+from tuner.views.text import count, duration, printable, settings, show
 
 _STYLES = {
     "running": "cyan",
@@ -50,7 +51,18 @@ def board(
     for trial in trials:
         note = Text(printable(note_of(run, trial)), no_wrap=most is not None)
         table.add_row(*map(Text, _cells(run, trial, metrics)), note, style=_STYLES.get(trial.state))
-    return Group(table, Text(tally(run, seconds_left)))
+    return Group(table, *map(Text, filter(None, [pilots_in_words(run), tally(run, seconds_left)])))
+
+
+def pilots_in_words(run: RunFolder) -> str:
+    """List the pilots' scores by their rate. The text is empty if there are none."""
+    pilots = Pilots(run.spec, run.record)
+    ladder = [pilot for pilot in run.record.pilots if pilot.seed is None and pilots.key in pilot.params]
+    scores = [
+        f"{show(pilot.params[pilots.key])}: {show(pilot.value) if pilot.state == 'completed' else pilot.state}"
+        for pilot in sorted(ladder, key=lambda pilot: pilot.params[pilots.key])
+    ]
+    return printable(f"Pilots' {ladder[0].goal.metric} by {pilots.key}: {', '.join(scores)}") if ladder else ""
 
 
 def _cut(trials: list[Trial], most: int, baseline: Trial | None) -> list[Trial]:
@@ -90,6 +102,8 @@ def note_of(run: RunFolder, trial: Trial) -> str:
         parts.append(f"seed {trial.seed}")
     if trial.is_baseline:
         parts.append("baseline")
+    if trial.share < 1:
+        parts.append(settings({key: value for key, value in trial.params.items() if key not in run.spec.space}))
     if trial.chosen:
         parts.append("enqueued" if trial.chosen.startswith("enqueue") else "added")
     if trial.reason:

@@ -57,6 +57,8 @@ class Outputs:
             self.refresh()
 
     def _may_change_the_winner(self, trial: Trial) -> bool:
+        if trial.is_side_run:
+            return False
         best = self._written.result.best if self._written else None
         if best is None or not trial.is_prunable or trial.voids_the_search:
             return True

@@ -78,6 +78,10 @@ class Progress:
 def _describe(trial: Trial, event: TrialEvent) -> str | None:
     metric = trial.goal.metric
     match event:
+        case Started() if trial.source:
+            return None if trial.is_past else f"starts, to compare the past run {trial.source} with today's training"
+        case Reported() if trial.is_side_run or trial.is_past:
+            return None
         case Started():
             role = " (baseline)" * trial.is_baseline + " (confirmation)" * trial.is_confirmation
             return f"starts{role}: {settings(trial.params)}"

@@ -12,13 +12,17 @@ from tuner.parts import command_to_merge
 from tuner.published import BEST_CHECKPOINT
 from tuner.record.comparable import is_a_repair
 from tuner.record.folder import BEST_CONFIG, CHECKPOINTS, RunFolder
+from tuner.record.trial import Trial
 from tuner.result import Result
+from tuner.search.length import LONGER, is_too_short, length_key
+from tuner.space import dotted
 from tuner.views.status import Status
 from tuner.views.text import Command
 
 _USUAL_SEEDS = 10
 _MOST_WORTH_SEEDS = 30
 _SPARE_TRAININGS = 4
+_SOUP_SEEDS = 2
 _ARGUMENTS = ("trainings", "trials")  # of `tuner.run`
 
 
@@ -41,7 +45,9 @@ def next_steps(run: RunFolder, status: Status) -> Iterator[Step]:
         yield _run_again(run, "The final scores or the soup have yet to be made. To make them")
     if merge := command_to_merge(run.path / BEST_CHECKPOINT):
         yield Step(f"To make a model of the shards in {BEST_CHECKPOINT}/", (Command(merge, is_tuners=False),))
+    yield from _to_train_longer(run, run.record.trials[result.best.trial])
     yield from _to_find_out(run, result)
+    yield from _to_add_seeds_to_the_soup(run, result)
     if not run.record.trials[result.best.trial].is_baseline:
         yield from _to_use_the_config(run)
     elif run.spec.task:
@@ -82,15 +88,51 @@ def _to_use_the_config(run: RunFolder) -> Iterator[Step]:
         yield Step("To print the config for your own training", (Command([*export, "--to", "yaml"]),))
 
 
-def _run_again(run: RunFolder, text: str, changes: dict[str, object] | None = None) -> Step:
+def _to_train_longer(run: RunFolder, winner: Trial) -> Iterator[Step]:
+    """Yield a new search of a longer training, which has the winner as its baseline."""
+    spec = run.spec
+    key = length_key(spec, winner)
+    if key is None or not is_too_short(spec, winner):
+        return
+    length = dotted.get(spec.trial_config(winner.params), key, spec.max_epochs)
+    changes: dict[str, object] = {
+        f"config.{name}": value for name, value in winner.params.items() if not winner.is_baseline
+    }
+    if not spec.only_in_trials:  # which would keep the number of evaluations
+        changes["max_epochs"] = spec.max_epochs * LONGER
+    if key != "max_epochs" or key in spec.config:
+        changes[f"config.{key}"] = length * LONGER
+    if spec.search.past_runs:
+        changes["search.past_runs"] = []
+    yield _run_again(run, f"To try {LONGER} times as long", changes, run.path.with_name(f"{run.path.name}-longer"))
+
+
+def _to_add_seeds_to_the_soup(run: RunFolder, result: Result) -> Iterator[Step]:
+    """Yield the run that trains the winner on more seeds, where a clear gain has needed none."""
+    found = result.confirmation
+    if not (run.spec.soup and found and found.verdict == "better") or found.runs:
+        return
+    price = math.ceil(_SOUP_SEEDS * (1 + run.record.trials[found.winner or 0].share))
+    changes: dict[str, object] = {
+        "confirm.top": 1,
+        "confirm.seeds": _SOUP_SEEDS,
+        "search.trials": len(run.record.trials),
+    }
+    changes["search.trainings"] = math.ceil(result.trainings.total) + price
+    text = f"A soup of several seeds often gains more. For {_SOUP_SEEDS} more of each config, at {price} trainings"
+    yield _run_again(run, text, changes)
+
+
+def _run_again(run: RunFolder, text: str, changes: dict[str, object] | None = None, out: Path | None = None) -> Step:
     changes = changes or {}
     overrides = {key: value for key, value in run.given_as.overrides.items() if key not in changes} | changes
     if run.given_as.file is None:
         # These arguments go before `overrides`, so the new value must take the place of an old one.
         named = [f"{key}={overrides.pop(f'search.{key}')}" for key in _ARGUMENTS if f"search.{key}" in changes]
+        named += [f"out={str(out)!r}"] if out else []
         arguments = " and ".join([*named, *([f"overrides={overrides}"] if overrides else [])])
         return Step(f"{text}, call `tuner.run` again" + (f", with {arguments}" if changes else ""))
-    words: list[str | Path] = ["run", run.origin / run.given_as.file, "--out", run.path]
+    words: list[str | Path] = ["run", run.origin / run.given_as.file, "--out", out or run.path]
     words += ["--address", run.given_as.address] if run.given_as.address else []
     for key, value in overrides.items():
         words += ["--set", f"{key}={json.dumps(value, ensure_ascii=False)}"]
@@ -104,6 +146,8 @@ def _run_again(run: RunFolder, text: str, changes: dict[str, object] | None = No
 def _to_find_out(run: RunFolder, result: Result) -> Iterator[Step]:
     """Yield the run that would settle an open verdict with more seeds. It starts no new trial."""
     standings = Standings(run.spec, run.record)
+    if standings.are_as_good_as_equal:
+        return
     seeds = _seeds_to_find_out(run, standings)
     trainings = standings.trainings_to_find_out(seeds)
     if not (seeds or trainings):
@@ -122,6 +166,8 @@ def _seeds_to_find_out(run: RunFolder, standings: Standings) -> int | None:
     found = standings.confirmation
     if found is None:
         return _USUAL_SEEDS if run.spec.confirm is None and standings.winner is not run.record.baseline else None
+    if not found.runs:
+        return None
     most_so_far = max(round_.max_seeds for round_ in run.record.rounds)
     if run.spec.confirm is None and standings.unconfirmed_leader():
         return max(most_so_far, _USUAL_SEEDS)

@@ -28,7 +28,7 @@ class Curves:
     def write(self, trial: Trial) -> None:
         path = self.run.path / "tensorboard" / trial.name / "events.out.tfevents.tuner"
         is_new = trial not in self._written
-        if not trial.reports and not path.exists():
+        if trial.is_side_run or not (trial.reports or path.exists()):
             return
         events = self._opening(trial) if is_new else []
         for index in range(self._written.get(trial, 0), trial.epochs):

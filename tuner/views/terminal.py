@@ -42,7 +42,9 @@ class Terminal:
         self._answer(run, status, answer, most_trials=10)
         for pattern in crash_patterns(run.spec, run.record.trials):
             self.say(pattern)
-        stopped = [trial for trial in run.record.trials if trial.state in ("pruned", "converged")]
+        stopped = [
+            trial for trial in run.record.trials if trial.state in ("pruned", "converged") and trial.is_full_size
+        ]
         length = Ledger(run.spec, run.record).training
         if saved := sum(max(0, length - trial.epochs_spent) for trial in stopped):
             self.say(f"Stopping early saved {saved:,} of the trials' {count(saved + run.record.epochs, 'epoch')}.")

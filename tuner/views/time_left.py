@@ -25,8 +25,8 @@ class Pace(NamedTuple):
     def of(cls, spec: Spec, record: Record) -> Self | None:
         """Return None until an epoch has been timed. A worker's first epoch includes its start, and is left out."""
         at_once = max(1, min(record.most_at_once, spec.concurrency or record.most_at_once))
-        cold = record.trials[:at_once]
-        recent = list(record.by_id.values())[-_RECENT:]
+        cold = record.fresh_trials[:at_once]
+        recent = [run for run in record.by_id.values() if run.is_full_size][-_RECENT:]
         durations = [duration for trial in recent for duration in trial.durations[trial in cold :]]
         durations = durations or [first for trial in cold for first in trial.durations if first > _LONG_EPOCH]
         return cls(fmean(durations), at_once) if durations else None
@@ -42,13 +42,18 @@ def seconds_left(spec: Spec, record: Record) -> float | None:
     remainders = []
     for trial in record.in_state("running") + record.in_state("cut off"):
         further = [length for length in lengths if length > trial.epochs and trial.is_prunable]
-        remainders.append(max(0, fmean(further or [ledger.price]) - trial.epochs))
+        rest = max(0, fmean(further or [ledger.price]) - trial.epochs)
+        remainders.append(rest if trial.is_full_size else trial.share * ledger.training * (1 - trial.done))
     left = ledger.limit - ledger.spent - sum(remainders)
 
     confirmer = Confirmer(spec, record)
     runs = len(confirmer.due()) if record.confirmations else confirmer.fewest_and_most_runs()[0]
     usual_length = fmean([*lengths, ledger.price * (_PRUNED_LENGTH if spec.asha else 1)])
     of_new_trials = max(_epochs_allowed(ledger, record, usual_length, pace), len(record.waiting_configs) * usual_length)
+    if spec.search.is_auto:  # which mostly takes one whole trial after the baseline, and no seeds
+        runs = len(confirmer.due())
+        is_first_to_come = not any(trial.is_prunable for trial in record.trials) and record.unended
+        of_new_trials = ledger.price if is_first_to_come or ledger.has_trials_to_start() else 0
     held = min(runs * ledger.price, ledger.held_back())
     of_new_trials = min(of_new_trials, left - held) if left - held >= ledger.price else 0
     if runs * ledger.price > left - of_new_trials + 1e-9:

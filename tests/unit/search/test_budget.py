@@ -25,7 +25,7 @@ def train_with_checkpoints(search, value_of):
 def test_the_summary_counts_the_search_and_its_confirmation_apart(tmp_path):
     result = Contest(tmp_path, steady(50), steady(40), steady(25)).finish()
 
-    assert dataclasses.asdict(result.trainings) == {"search": 3, "confirmation": 3, "total": 6}
+    assert dataclasses.asdict(result.trainings) == {"search": 3, "confirmation": 3, "total": 6, "pilots": 0}
 
 
 def test_what_is_held_back_confirms_the_winner(tmp_path):
@@ -39,14 +39,14 @@ def test_what_is_held_back_confirms_the_winner(tmp_path):
 def test_what_is_held_back_goes_to_the_search_if_there_is_nothing_to_confirm(tmp_path):
     contest = Contest(tmp_path, steady(20), *map(steady, [30, 40, 50, 60, 70, 80]), trainings=6)
 
-    assert dataclasses.asdict(contest.finish().trainings) == {"search": 6, "confirmation": 0, "total": 6}
+    assert dataclasses.asdict(contest.finish().trainings) == {"search": 6, "confirmation": 0, "total": 6, "pilots": 0}
 
 
 def test_what_a_plain_verdict_leaves_goes_to_the_search(tmp_path):
     # A quarter of the budget is held back, and the verdict takes three runs of those five.
     contest = Contest(tmp_path, steady(50), *map(steady, range(20, 49)), trainings=20)
 
-    assert dataclasses.asdict(contest.finish().trainings) == {"search": 17, "confirmation": 3, "total": 20}
+    assert dataclasses.asdict(contest.finish().trainings) == {"search": 17, "confirmation": 3, "total": 20, "pilots": 0}
 
 
 def test_two_close_trials_do_not_eat_into_the_confirmation():
@@ -77,7 +77,9 @@ def test_a_short_baseline_does_not_let_in_a_trial_that_cannot_end():
     assert [trial.epochs for trial in trials] == [3, 10]
 
 
-@pytest.mark.parametrize(("run", "trainings"), [({}, 1), ({"share": 1 / 16}, 1 / 16), ({"origin": "past"}, 0)])
+@pytest.mark.parametrize(
+    ("run", "trainings"), [({}, 1), ({"share": 1 / 16, "epochs": 4}, 1 / 16), ({"origin": "past"}, 0)]
+)
 def test_a_run_is_charged_by_its_share_of_the_data_and_a_past_one_is_free(run, trainings):
     search = search_of()
 

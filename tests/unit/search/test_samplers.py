@@ -8,7 +8,7 @@ import pytest
 from tests.helpers.searches import drive, feed, search_of
 from tests.helpers.spaces import MIXED
 from tuner.search import samplers
-from tuner.search.samplers.prior import rate_key
+from tuner.search.bowl import rate_key
 
 SAMPLERS = [name for name in samplers.SAMPLERS if name != "grid"]
 

@@ -10,6 +10,8 @@ from .. import hub, program, resuming
 from ..files import paths
 from . import arguments
 from .hook_reporter import HookReporter
+from .past_run import PastRunScorer
+from .pilot import Pilot
 from .schedule import Schedule
 from .sets import DevSets
 from .teller import Teller
@@ -44,11 +46,17 @@ def hook_trainer(module: Any) -> None:
         _move_output(trainer.args)  # again, as the script may have set it since
         trainer.args.hub_token = None  # which `training_args.bin` would hold
         dev_sets = _dev_sets_of(trainer)
+        if program.brief().pilot_share < 1:
+            add(trainer, Pilot, trainer, dev_sets)
+            program.hold_output()
+            return original(trainer, None, *rest, **options)
         schedule = Schedule(trainer.args)
         teller = add(trainer, Teller, trainer, number, schedule, dev_sets)
         start = _start_of(trainer.args, resume_from_checkpoint, is_first=number == 0)
-        if program.checks_resumes():
-            reporter = add(trainer, HookReporter, number == 0, schedule, teller)
+        if program.checks_resumes() or program.brief().is_a_check:
+            reporter = add(
+                trainer, PastRunScorer if program.brief().is_a_check else HookReporter, number == 0, schedule, teller
+            )
             reporter.attach(trainer, start, options.get("ignore_keys_for_eval"), dev_sets)
         return original(trainer, start, *rest, **options)
 
@@ -67,7 +75,7 @@ def _dev_sets_of(trainer: Any) -> DevSets:
     if not (program.may_report() and dev_sets.are_training_data):
         return dev_sets
     if program.brief().may_hold_out and dev_sets.hold_out():
-        return DevSets(trainer)
+        return DevSets(trainer, is_taken_from_training=True)
     if not program.brief().trusts_dev_set:
         program.refuse(program.SCORES_THE_TRAINING_SET)
     dev_sets.found["seen"].clear()

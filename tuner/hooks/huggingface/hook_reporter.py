@@ -11,7 +11,7 @@ from typing import Any
 from ... import session
 from .. import program, resuming
 from . import arguments
-from .reporter import Evaluation, Reporter, as_on_first_rank
+from .reporter import Evaluation, Reporter, as_on_first_rank, unheard
 from .schedule import Draws, Schedule
 from .teller import Teller
 
@@ -116,7 +116,7 @@ class HookReporter(Reporter):
         if not self._is_on_dev and self._trainer.eval_dataset is None:
             return
         if not self._is_on_dev:
-            with resuming.leaving_no_trace([]), self._unheard():
+            with resuming.leaving_no_trace([]), unheard(self._trainer):
                 metrics = self._evaluate_dev()
         evaluation = Evaluation(self._trainer.state.global_step, self._figures(metrics))
         if self._cost_of(evaluation.figures) is None:

@@ -181,23 +181,11 @@ class Reporter:
         return not hasattr(self._trainer.model, "can_generate")
 
     def _check_score(self, snapshot: resuming.Snapshot) -> None:
-        with resuming.leaving_no_trace([]), self._unheard():
+        with resuming.leaving_no_trace([]), unheard(self._trainer):
             resuming.set_random_state(snapshot["before_evaluating"])
             scores = self._evaluate_dev()
         for key in snapshot["losses"].keys() & scores.keys():
             resuming.check_number("the restored model's score", snapshot["losses"][key], scores[key])
-
-    @contextlib.contextmanager
-    def _unheard(self) -> Iterator[None]:
-        """Keep an evaluation from the callbacks and from the Trainer's history."""
-        handler, history = self._trainer.callback_handler, self._trainer.state.log_history
-        callbacks, length = handler.callbacks, len(history)
-        handler.callbacks = []
-        try:
-            yield
-        finally:
-            handler.callbacks = callbacks
-            del history[length:]
 
     # Checkpoints and reports
 
@@ -271,6 +259,19 @@ class Reporter:
 
     def _report(self, evaluation: Evaluation) -> None:
         session.report(evaluation.figures, checkpoint=evaluation.checkpoint)
+
+
+@contextlib.contextmanager
+def unheard(trainer: Any) -> Iterator[None]:
+    """Keep an evaluation from the callbacks and from the Trainer's history."""
+    handler, history = trainer.callback_handler, trainer.state.log_history
+    callbacks, length = handler.callbacks, len(history)
+    handler.callbacks = []
+    try:
+        yield
+    finally:
+        handler.callbacks = callbacks
+        del history[length:]
 
 
 def _wait_for_all_ranks(args: Any) -> None:

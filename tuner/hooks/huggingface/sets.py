@@ -17,7 +17,8 @@ _MOST_HELD_OUT = 1000  # rows
 class DevSets:
     """The sets whose scores count: the Trainer's own `eval_dataset`, or if it has none, the first that is evaluated."""
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: Any, is_taken_from_training: bool = False) -> None:
+        self.is_taken_from_training = is_taken_from_training
         self._trainer = trainer
         self._own = _by_name(trainer.eval_dataset)
         self._found: dict[str, Any] | None = None
@@ -33,6 +34,10 @@ class DevSets:
     @property
     def fingerprints(self) -> dict[str, Any]:
         return {name: one for name, one in self.found["dev"].items() if name not in self.found["seen"]}
+
+    @property
+    def held_out(self) -> dict[str, Any]:
+        return {name: self._own[name] for name in self.fingerprints}
 
     @property
     def are_training_data(self) -> bool:
@@ -67,9 +72,9 @@ class DevSets:
             return False
         count = min(_MOST_HELD_OUT, max(1, round(rows * _HELD_OUT_SHARE)))
         held_out = set(random.Random(0).sample(range(rows), count))
-        dev = _rows_of(trainer.train_dataset, sorted(held_out))
+        dev = rows_of(trainer.train_dataset, sorted(held_out))
         trainer.eval_dataset = dict.fromkeys(self._own, dev) if isinstance(trainer.eval_dataset, Mapping) else dev
-        trainer.train_dataset = _rows_of(trainer.train_dataset, [row for row in range(rows) if row not in held_out])
+        trainer.train_dataset = rows_of(trainer.train_dataset, [row for row in range(rows) if row not in held_out])
         session.note(
             "held out",
             f"The program evaluates on its training data, which would reward learning it by heart. So trials hold out "
@@ -84,7 +89,7 @@ def _by_name(datasets: Any) -> dict[str, Any]:
     return {} if datasets is None else {"": datasets}
 
 
-def _rows_of(dataset: Any, places: list[int]) -> Any:
+def rows_of(dataset: Any, places: list[int]) -> Any:
     if hasattr(dataset, "select"):
         return dataset.select(places, keep_in_memory=True)
     return sys.modules["torch"].utils.data.Subset(dataset, places)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import re
 from typing import Any
 
@@ -48,7 +47,7 @@ class Teller:
 
     def _describe(self, args: Any, state: Any) -> dict[str, Any]:
         trainer = self._trainer
-        schedule = f"{_plain(args.lr_scheduler_type)}, warmup {args.get_warmup_steps(state.max_steps)}"
+        schedule = f"{setup.plain(args.lr_scheduler_type)}, warmup {args.get_warmup_steps(state.max_steps)}"
         searched = program.brief().searched
         scorers = (args, trainer.data_collator)
         return {
@@ -70,7 +69,17 @@ class Teller:
             "epochs": self._schedule.count if program.may_report() else None,
             "added_every": self._schedule.added_every,
             "dev_split": splits.chosen_split,
+            # DeepSpeed steps the scheduler by itself.
+            "can_shrink": program.may_report() and bool(self._dev_sets.held_out) and not trainer.is_deepspeed_enabled,
+            "arguments": self._arguments() if program.brief().is_a_check else {},
         }
+
+    def _arguments(self) -> dict[str, Any]:
+        """Return the settings that make the training what it is, under the names that a saved run has for them."""
+        adapter = next(iter(getattr(self._trainer.model, "peft_config", {}).values()), None)
+        owners = [(self._trainer.args, setup.TRAINING_SETTINGS), (adapter, setup.ADAPTER_SETTINGS)]
+        found = {name: getattr(owner, name) for owner, names in owners for name in names if hasattr(owner, name)}
+        return {"peft_type": None} | {name: setup.as_setting(value) for name, value in found.items()}
 
     def _batch(self) -> int:
         args = self._trainer.args
@@ -91,7 +100,7 @@ class Teller:
         effects = [updates] if _OF_THE_LENGTH.search(name) else []
         effects += [trainer.args.get_warmup_steps(updates)] if "warmup" in name else []
         effects += [self._batch()] if "batch" in name else []
-        return [_plain(getattr(trainer.args, name)), *in_the_optimizer, *effects]
+        return [setup.plain(getattr(trainer.args, name)), *in_the_optimizer, *effects]
 
 
 def _is_the_programs(trainer: Any, part: str) -> bool:
@@ -99,8 +108,3 @@ def _is_the_programs(trainer: Any, part: str) -> bool:
     has_a_maker = any(not getattr(trainer, maker).__module__.startswith("transformers.") for maker in makers)
     is_given = getattr(trainer, part) is not None or getattr(trainer, f"{part}_cls_and_kwargs", None)
     return bool(is_given) or has_a_maker or trainer.is_deepspeed_enabled
-
-
-def _plain(value: Any) -> Any:
-    value = value.value if isinstance(value, enum.Enum) else value
-    return value if value is None or isinstance(value, (int, float, str)) else str(value)

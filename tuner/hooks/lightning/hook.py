@@ -12,6 +12,7 @@ from typing import Any
 from ... import session
 from .. import loggers, program, resuming
 from ..files import paths
+from .pilot import Pilot
 from .reporter import CHECKPOINT_FILE, Reporter, updates_in_all, watch_loaders
 from .teller import Teller
 
@@ -82,6 +83,12 @@ def _fit(original: Any, trainer: Any, *arguments: Any, **options: Any) -> Any:
         trainer.tuner_listeners = []
         return original(trainer, *arguments, **options)
     number = next(_numbers)
+    if program.brief().is_a_check:  # of a past run of the Hugging Face Trainer, which this program is not on
+        raise session.TrialStopped
+    if program.brief().pilot_share < 1:
+        trainer.tuner_listeners = [Pilot()]
+        program.hold_output()
+        return original(trainer, *arguments, **options)
     reports = trainer.num_nodes == 1 and program.may_report()
     # These go with the trainer to ranks that are spawned.
     trainer.tuner_listeners = [Teller(number), _HookReporter(number == 0) if reports else _Listener()]

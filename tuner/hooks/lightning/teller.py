@@ -28,8 +28,8 @@ class Teller:
             self._tell(trainer)
 
     def _tell(self, trainer: Any) -> None:
-        trains = [_dataset_of(loader) for loader in _loaders(trainer.train_dataloader)]
-        devs = {str(number): _dataset_of(loader) for number, loader in enumerate(_loaders(trainer.val_dataloaders))}
+        trains = [_dataset_of(loader) for loader in loaders_in(trainer.train_dataloader)]
+        devs = {str(number): _dataset_of(loader) for number, loader in enumerate(loaders_in(trainer.val_dataloaders))}
         found = digests.of_data(trains[0], devs if trainer.enable_validation else {})
         is_training_data = found["dev"] and set(found["dev"]) == set(found["seen"])
         if is_training_data and program.may_report() and not program.brief().trusts_dev_set:
@@ -52,6 +52,7 @@ class Teller:
             "ranks": trainer.world_size,
             "seed": setup.torch_seed(),
             "epochs": _validations(trainer),
+            "can_shrink": program.may_report() and trainer.num_nodes == 1 and trainer.enable_validation,
             "values": {key: places for key, name in searched.items() if (places := _places_of(name, trainer))},
         }
 
@@ -79,11 +80,11 @@ def _validations(trainer: Any) -> int | None:
 
 
 def _batch_size(trainer: Any) -> int | None:
-    loader = _loaders(trainer.train_dataloader)[0]
+    loader = loaders_in(trainer.train_dataloader)[0]
     return getattr(loader, "batch_size", None) or getattr(getattr(loader, "batch_sampler", None), "batch_size", None)
 
 
-def _loaders(given: Any) -> list[Any]:
+def loaders_in(given: Any) -> list[Any]:
     if isinstance(given, Mapping):
         given = list(given.values())
     if isinstance(given, (list, tuple)) and all(hasattr(one, "dataset") for one in given):

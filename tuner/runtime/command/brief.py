@@ -2,17 +2,22 @@
 
 import collections
 import os
+import shutil
 from pathlib import Path
 
 from tuner.hooks.program import Brief
 from tuner.rates import sets_the_rate
 from tuner.runtime.job import Job
+from tuner.runtime.protocol import Assignment
 from tuner.space import dotted
+from tuner.space.pilot import SHARE, is_scored_by_loss, shrinks_by_itself
 from tuner.space.spec import OutputSettings, Spec
 from tuner.trainers.registry import own_keys, own_schedule
 
 
-def brief_of(job: Job, trial_dir: Path, scratch: Path, fresh_seed: int | None, own_folder: str | None) -> Brief:
+def brief_of(
+    job: Job, assignment: Assignment, trial_dir: Path, scratch: Path, fresh_seed: int | None, own_folder: str | None
+) -> Brief:
     """`own_folder` is the trial's folder that has replaced the output folder of the user's config, if one has."""
     spec = job.spec
     keys = own_keys(spec.config)
@@ -38,7 +43,21 @@ def brief_of(job: Job, trial_dir: Path, scratch: Path, fresh_seed: int | None, o
         may_hold_out=job.may_choose_dev_set,
         may_choose_split=job.may_choose_dev_set and not names_a_split,
         shares_run_folder=not spec.search.storage,
+        pilot_share=SHARE if assignment.trial.kind == "pilot" and shrinks_by_itself(spec) else 1.0,
+        is_scored_by_loss=is_scored_by_loss(spec),
+        is_a_check=assignment.trial.kind == "check",
+        past_model=_within_reach(assignment.past_model, scratch),
     )
+
+
+def _within_reach(model: str | None, scratch: Path) -> str | None:
+    """Return a copy of a past run's model. To the program, the user's output folder is the trial's own."""
+    if not (model and os.path.isdir(model)):
+        return None
+    copy = scratch / "past_model"
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(model, copy, ignore=shutil.ignore_patterns("checkpoint-*", "optimizer*", "global_step*", "runs"))
+    return str(copy)
 
 
 def _names_in_a_trainer(spec: Spec) -> dict[str, str]:

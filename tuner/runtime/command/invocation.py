@@ -15,6 +15,7 @@ from tuner.runtime.command.brief import brief_of
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment
 from tuner.space import dotted, edit, flags, secrets, yaml_io
+from tuner.space.pilot import pilot_epochs
 from tuner.trainers.registry import own_keys
 
 
@@ -36,11 +37,12 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
     """Fill in the command. A config that holds a secret is given to it from the folder `private`."""
     spec = job.spec
     command = spec.command or []
-    values = {"trial_dir": str(trial_dir), "seed": str(seed), "max_epochs": str(spec.max_epochs)}
-    config = dotted.overlay(spec.trial_config(assignment.params, assignment.trial.seed), spec.only_in_trials)
+    max_epochs = pilot_epochs(spec) if assignment.trial.kind == "pilot" else spec.max_epochs
+    values = {"trial_dir": str(trial_dir), "seed": str(seed), "max_epochs": str(max_epochs)}
+    config = dotted.overlay(assignment.config(spec), spec.only_in_trials)
     used = arguments.placeholders(command)
     output_file = spec.output.file
-    has_fresh_seed = assignment.trial.seed is not None and spec.confirm and spec.confirm.seed_key == "seed"
+    has_fresh_seed = assignment.trial.seed is not None and spec.seed_key == "seed"
     if keys := own_keys(config):
         if has_fresh_seed and "config" in used and (keys.may_be_added or keys.seed in config):
             dotted.put(config, keys.seed, seed)
@@ -53,7 +55,8 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
     config = arguments.fill(config, values)
     sent = config
     if spec.hydra:
-        sent = spec.hydra_values(config, assignment.params, has_fresh_seed=assignment.trial.seed is not None)
+        scaled = dict.fromkeys(spec.pilot.scale if spec.pilot and assignment.trial.kind == "pilot" else [])
+        sent = spec.hydra_values(config, assignment.params | scaled, has_fresh_seed=assignment.trial.seed is not None)
 
     def write(suffix: str, text: str) -> str:
         path = Path(f"{trial_dir}{suffix}")  # beside the trial's folder, since some trainers empty theirs as they start
@@ -76,7 +79,7 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
     swept = config if job.config_text is None else {key: dotted.get(config, key) for key in assignment.params}
     hidden = {"WANDB_SWEEP_PARAM_PATH": _write_for_wandb(_without_secrets(swept, job.masker), private)}
     own_folder = dotted.get(config, keys.folder, None) if keys else None
-    brief = brief_of(job, trial_dir, private, seed if has_fresh_seed else None, own_folder)
+    brief = brief_of(job, assignment, trial_dir, private, seed if has_fresh_seed else None, own_folder)
     report_file = Path(arguments.fill(output_file, values)) if output_file else None
     return Invocation(words, variables, trial_dir, report_file, brief, digest, hidden)
 

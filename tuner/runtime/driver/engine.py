@@ -91,7 +91,8 @@ class Engine:
             return None
         self._slots[tune_id] = Slot(trial, self.capacity.nodes, self._clock.now())
         self._shared_folders.begin(trial)
-        return Assignment(trial.id, trial.params, trial.checkpoints.get(trial.epochs), trial.epochs)
+        past_model = self.search.past_runs.model_of(trial)
+        return Assignment(trial.id, trial.params, trial.checkpoints.get(trial.epochs), trial.epochs, past_model)
 
     def _is_held_back(self, is_idle: bool) -> bool:
         """No trial starts on other code or data than the earlier ones had. Those that run may end."""
@@ -187,7 +188,7 @@ class Engine:
         trial = slot.trial
         match message:
             case Setup():
-                if changed := self.search.setup_checks.changes(trial, message):
+                if not trial.is_pilot and (changed := self.search.setup_checks.changes(trial, message)):
                     raise InputError(refusal_of_changes(self._run.path, changed))
                 return self.search.set_up(trial, message)
             case Report(metrics, checkpoint, can_resume):

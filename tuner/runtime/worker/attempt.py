@@ -26,6 +26,7 @@ from tuner.parts import add_parts
 from tuner.record.events import Origin
 from tuner.record.folder import asked_marker
 from tuner.record.setup import Setup
+from tuner.record.trial import PILOT_SHARE
 from tuner.reports.program import Refused
 from tuner.runtime import ray_private
 from tuner.runtime.command.invocation import prepare
@@ -131,7 +132,7 @@ class Attempt:
             epochs = None if self._checkpoint else self.assignment.epochs
             run_program(invocation, self._job, self, self._process.known_format, epochs)
             return
-        output = function(self._job.spec.trial_config(self.assignment.params, self._trial.seed))
+        output = function(self.assignment.config(self._job.spec))
         # As in Ray Tune, a function may also yield its reports, or return one.
         if inspect.isgenerator(output):
             for metrics in output:
@@ -219,7 +220,7 @@ class Attempt:
         """Send a report to the driver and wait for its answer. Raise `TrialStopped` if the trial is not to go on."""
         self._raise_if_stopped()
         self._has_reported = True
-        is_epoch = self._rendezvous is not None and find_key(self._job.spec.metric, metrics) is not None
+        is_epoch = self._rendezvous and (PILOT_SHARE in metrics or find_key(self._job.spec.metric, metrics))
         if self._rank == 0:
             self._report_to_driver(metrics, checkpoint, origin)
         if self._rendezvous and is_epoch and not self._rendezvous.goes_on():
@@ -232,7 +233,7 @@ class Attempt:
         self.has_used(Used(self._process.new_modules()))
         name = folder = None
         can_resume = self._resumes
-        if checkpoint:
+        if checkpoint and self._trial.kind == "trial":
             can_resume &= _can_resume_from(checkpoint)
             if not self._job.sees_run_folder():  # else the driver adds them, with those that are saved later
                 add_parts(self._job.trial_dir(self._trial.name, self._process.scratch), checkpoint)

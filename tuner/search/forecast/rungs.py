@@ -36,7 +36,8 @@ def rung_levels(max_epochs: int, settings: AshaSettings | None) -> list[float]:
 class Rungs:
     """The readings of the curves, with a row for each trial and a column for each level.
 
-    A diverged or failed trial reaches no level, whatever it scored before. A finished one has reached them all.
+    A diverged or failed trial reaches no level, whatever it scored before. A finished one has reached them all,
+    but for a past run, of which only the end counts.
     """
 
     def __init__(self, spec: Spec, trials: Iterable[Trial] = ()) -> None:
@@ -86,7 +87,7 @@ class Rungs:
             row["readings"], row["first_progress"] = curve.read_at(self.levels, along), along[0]
             progress = math.inf if trial.is_finished else round(along[-1], 9)
             column = np.searchsorted(self.levels, progress, "right") - 1
-            row["reached"] = column if column >= 2 * LOOK_BACK else -1
+            row["reached"] = column if column >= 2 * LOOK_BACK and not trial.is_past else -1
 
     def rivals_of(self, trial: Trial) -> NDArray[np.bool_]:
         """Return which trials, this one included, do no worse than it on the constraints and the second objective."""

@@ -28,7 +28,7 @@ class AshaPruner(Pruner):
             return Decision(Action.CONTINUE, "it is at no rung")
         rung = just_reached[-1]
         alike = itertools.compress(self._table.trials, self._table.rivals_of(trial))
-        rivals = [other for other in alike if other.epochs >= rung and not other.is_bad]
+        rivals = [other for other in alike if other.epochs >= rung and not (other.is_bad or other.is_past)]
         own_cost = self._cost_at(trial, rung)
         place = 1 + sum(self._cost_at(other, rung) < own_cost for other in rivals)
         is_behind = len(rivals) >= QUORUM and place > math.ceil(len(rivals) / self._reduction_factor)

@@ -6,25 +6,15 @@ As in πBO (Hvarfner and others, 2022), this weighs on each proposal, and ever l
 
 import numpy as np
 
-from tuner.rates import sets_the_rate
+from tuner.search.bowl import FACTOR, rate_key
 from tuner.search.forecast.encoding import Array, SpaceEncoder
 from tuner.search.forecast.rungs import QUORUM
 from tuner.space.spec import Spec
 
-_RATE_FACTOR = 3  # by which people move the rate
 _PULL = 0.6  # of the way from the baseline to the middle
 _WIDTH = 0.3  # the deviation of the best value, as a share of its range
 _RATE_LENGTH = 0.5  # times the length scale of the other parameters
 _DRAWS = 8  # of which the one least like the trials so far is taken
-
-
-def rate_key(spec: Spec) -> str | None:
-    """Return the searched key that is the learning rate, or the first of several."""
-    for key, param in spec.space.items():
-        is_positive = all(isinstance(value, int | float) and value > 0 for value in param.extremes())
-        if sets_the_rate(key) and is_positive and param.size > 1 and not param.when:
-            return key
-    return None
 
 
 class Prior:
@@ -69,6 +59,6 @@ class Prior:
         start = float(best[self._is_rate][0].clip(0, 1))
         rungs = []
         for power in (1, -1, 2, -2, 3, -3) if start <= 0.5 else (-1, 1, -2, 2, -3, 3):
-            by_factor = abs(rate.encode(rate.decode(start) * _RATE_FACTOR**power) - start)
+            by_factor = abs(rate.encode(rate.decode(start) * FACTOR**power) - start)
             rungs.append(start + np.sign(power) * max(by_factor, abs(power) * _WIDTH / 2))
         return rate.snap(np.array(rungs))

@@ -375,6 +375,8 @@ def read_state(path: Path, state: dict[str, Any]) -> Log:
         if names := {key.removeprefix("eval_"): key for key in row if is_held_out(key)}:
             log.evaluations.setdefault(step, {}).update({name: row[key] for name, key in names.items()})
             log.spellings |= names
+            speed = numbers_in(entry)
+            log.dev_rows = speed.get("eval_runtime", 0) * speed.get("eval_samples_per_second", 0) or log.dev_rows
     log.last_step = max(log.last_step, _step(facts.get("global_step")) or 0)
     return log
 

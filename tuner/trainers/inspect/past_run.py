@@ -37,6 +37,7 @@ class Log:
     was_resumed: bool = False
     spellings: dict[str, str] = field(default_factory=dict)
     batch_size: int | None = None
+    dev_rows: float | None = None
     patience: int | None = None
     params: dict[str, Any] = field(default_factory=dict)
 

@@ -56,7 +56,8 @@ class Feed:
         return path.stat().st_mtime_ns if path.exists() else None
 
     def _on_event(self, trial: Trial, event: TrialEvent) -> None:
-        self._stale[trial] = None
+        if not trial.is_side_run:
+            self._stale[trial] = None
 
     def _catch_up(self) -> None:
         if self._stamp() != self._settings_written_at:  # a new driver
@@ -70,9 +71,10 @@ class Feed:
         self._stale |= dict.fromkeys(trial for trial, (_, row) in self._rows.items() if row["state"] != trial.state)
         if (columns := list(self.run.spec.space)) != self._columns:
             self._columns = columns
-            self._stale |= dict.fromkeys(record.by_id.values())
+            self._stale |= dict.fromkeys([*record.trials, *record.confirmations])
         phase = phase_of_driver(self.run) if self._is_live else None
-        facts = (phase, len(record.steering), len(record.scorings), len(record.soups), Inbox(self._path).waiting())
+        counts = (len(record.steering), len(record.scorings), len(record.soups))
+        facts = (phase, counts, [pilot.state for pilot in record.pilots], Inbox(self._path).waiting())
         if self._stale or facts != self._facts:
             self._version += 1
             self._facts = facts

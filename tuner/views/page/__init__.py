@@ -12,11 +12,12 @@ import jinja2
 
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
+from tuner.search.confirmation import Confirmer
 from tuner.search.ranking import violation
 from tuner.views.answer import Answer, Gain
 from tuner.views.cost import share_used
 from tuner.views.history import history
-from tuner.views.leaderboard import note_of, settings_of, shown_metrics, tally
+from tuner.views.leaderboard import note_of, pilots_in_words, settings_of, shown_metrics, tally
 from tuner.views.plots.curves import curve_of
 from tuner.views.status import Status, describe_request
 from tuner.views.text import duration, printable, show
@@ -40,13 +41,15 @@ def parts(run: RunFolder, status: Status) -> dict[str, str]:
     counts_search = status.result.confirmation != run.record.verdict or any(
         one.is_adaptive for one in run.record.rounds
     )
+    unpicked = Confirmer(run.spec, run.record).unpicked
     time_left = duration(status.seconds_left) if status.seconds_left else None
     waiting = [{"when": "waiting", "who": "", "what": describe_request(envelope)} for envelope in status.waiting]
     return {
         "answer": macros.answer(answer),
         "evidence": macros.evidence(answer, run.spec.metric, _axis(answer.gains)),
-        "cost": macros.cost(status.result.trainings, share_used(run.spec, run.record), tally(run), time_left),
-        "seeds": macros.seeds(status.result, counts_search),
+        "cost": macros.cost(status.result.trainings, share_used(run.spec, run.record), tally(run), time_left)
+        + macros.pilots(pilots_in_words(run)),
+        "seeds": macros.seeds(status.result, counts_search, unpicked.number if unpicked else None),
         "steering": macros.steering(history(run.record) + waiting),
         "why-first": macros.plain(answer.why_first),
     }

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tuner.curves import lookup, plain_name
-from tuner.outcome.conclusion import describe_metric_loss_divergence, length_key
+from tuner.outcome.conclusion import describe_metric_loss_divergence
 from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.forecast.encoding import ParamEncoder
 from tuner.search.forecast.rungs import Rungs
+from tuner.search.length import length_key
 from tuner.space.params import is_number
 from tuner.views.crashes import crash_patterns
 from tuner.views.report.analysis import Surface, agreement
@@ -102,7 +103,7 @@ def _clipping(run: RunFolder, winner: Trial) -> Iterator[str]:
 
 def _still_improving(run: RunFolder, winner: Trial) -> Iterator[str]:
     if winner.state == "completed" and winner.best_epoch == winner.epochs > 1:
-        key = length_key(run.spec, winner)
+        key = length_key(run.spec, winner) or "more passes"
         yield f"The winner was still improving at its last epoch. A longer run ({key}) may do better."
 
 
@@ -120,7 +121,7 @@ def _disagreement(run: RunFolder, winner: Trial) -> Iterator[str]:
 
 
 def _early_rungs(run: RunFolder, winner: Trial) -> Iterator[str]:
-    rungs = Rungs(run.spec, [trial for trial in run.record.trials if trial.is_finished])
+    rungs = Rungs(run.spec, [trial for trial in run.record.fresh_trials if trial.is_finished])
     columns = np.flatnonzero(rungs.levels >= rungs.first_rung)[:1]
     rows = zip(rungs.trials, rungs.table["readings"], strict=True)
     pairs = [(costs[column], trial.cost) for trial, (costs, _, _) in rows for column in columns]

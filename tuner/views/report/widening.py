@@ -41,8 +41,8 @@ def _larger_budget(run: RunFolder) -> dict[str, Any]:
     settings = {}
     if run.spec.trial_budget < started + more:
         settings["search.trials"] = started + more
-    if budget.trainings:
-        settings["search.trainings"] = math.ceil(budget.trainings * 1.5)
+    if budget.most_trainings:
+        settings["search.trainings"] = math.ceil(budget.most_trainings * (1 if budget.is_auto else 1.5))
     if budget.epochs:
         settings["search.epochs"] = max(budget.epochs, round(run.record.epochs * growth))
     if budget.time_limit:
