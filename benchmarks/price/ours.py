@@ -60,7 +60,7 @@ def search(case, is_past=False, has_pilots=True, draw=0):
 
 
 def _reports(case, run, random):
-    """A fresh seed that was not recorded is the seen seed's run, moved by the noise. So the unseen seed stays unseen."""
+    """A fresh seed is the seen seed's run, moved by the noise, so that the other recorded seed stays unseen."""
     task, rate = case.task, run.params["learning_rate"]
     if run.is_pilot:
         recorded = {None: case.seed, 1: 1 - case.seed, 2: 2}

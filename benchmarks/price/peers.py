@@ -1,4 +1,4 @@
-"""The peers, each as the runs that it asks for. All but the person may train on a sixteenth or a quarter of the data."""
+"""The peers, each as the runs that it asks for. All but the person may use a sixteenth or a quarter of the data."""
 
 import itertools
 import math

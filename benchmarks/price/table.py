@@ -35,7 +35,7 @@ class Task:
         self.best_rate = min(self.rates, key=self.mean_value)
 
     def curves(self, rate, share, seed, epochs=None):
-        """Return the reports of a run. Between two recorded rates they are interpolated, and beyond the ends a little worse.
+        """Return a run's reports: interpolated between two recorded rates, and a little worse beyond the ends.
 
         A shorter run is the recorded one of the nearest length, or without any the start of the whole run.
         """

@@ -19,7 +19,7 @@ from tuner.space.spec import Spec
 
 EPOCHS_PAST_THE_END = 2  # one more is often a last evaluation, of the best checkpoint or of the test set
 _NO_RATE = (
-    "No learning rate is reported, so a long warmup or a late decay may count against a trial. "
+    "No learning rate is reported, so a slow start cannot be told from a poor config, and pruning saves less. "
     "Report it as learning_rate, or under a name such as train/lr."
 )
 

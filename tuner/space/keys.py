@@ -38,10 +38,14 @@ def is_length(key: str, value: Any) -> bool:
     return name in EPOCH_KEYS | _STEP_KEYS and not _PART_OF_A_RUN.search(section) and is_number(value) and value > 0
 
 
+def is_a_warmup(key: str) -> bool:
+    return "warmup" in key.lower().replace("-", "").replace("_", "")
+
+
 def is_warmup_steps(key: str, value: Any) -> bool:
     """Whether this is a warmup that is counted in updates, and so does not shrink with the run by itself."""
-    name = key.rpartition(".")[2].lower().replace("-", "_")
-    return "warmup" in name and not re.search("ratio|lr|rate|factor|epoch", name) and is_number(value) and value >= 1
+    name = key.rpartition(".")[2].lower()
+    return is_a_warmup(name) and not re.search("ratio|lr|rate|factor|epoch", name) and is_number(value) and value >= 1
 
 
 def is_a_clip(key: str) -> bool:

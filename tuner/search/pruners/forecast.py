@@ -15,12 +15,14 @@ from tuner.search.forecast.forecaster import Forecaster
 from tuner.search.forecast.rungs import QUORUM
 from tuner.search.forecast.side_values import out_of_reach
 from tuner.search.pruners.base import Action, Decision, Pruner
+from tuner.space.keys import is_a_warmup
 from tuner.space.spec import AshaSettings, Spec
 
 # A trial's priority is its chance of ending best for each epoch that it has left, as a share of a new trial's.
 _PAUSE_BELOW = 0.75  # it is promoted from 1, so that it does not come and go
 _STOP_BELOW = 0.5  # if it cannot pause: a stop is for good, so it takes more evidence
 _DECAYED = 0.25  # of the peak rate
+_UNSEEN_LAG = 3  # a trial whose warmup cannot be seen may take this many times the leader's epochs
 
 
 class ForecastPruner(Pruner):
@@ -52,7 +54,22 @@ class ForecastPruner(Pruner):
 
         A high rate then leads early by its speed alone: the short-horizon bias (Wu, Ren, Liao and Grosse, 2018).
         """
+        if self._is_warmup_unseen(trial):
+            return False
         return self._is_at_a_rung(trial) and not any(map(_has_decayed, self._rungs.trials))
+
+    def _is_warmup_unseen(self, trial: Trial) -> bool:
+        """Whether trials differ in their warmup and report no rate, so that a slow start looks like a poor config."""
+        return any(map(is_a_warmup, self._spec.space)) and not self._rungs.curves[trial].rates()
+
+    def _may_only_lag(self, trial: Trial) -> bool:
+        """Whether an unseen warmup could explain how far the trial is behind the leader."""
+        if not self._is_warmup_unseen(trial):
+            return False
+        leader = self._rungs.trials[self._rungs.table["best_cost"].argmin()]
+        costs = self._rungs.curves[leader].costs
+        epoch = trial.epochs / _UNSEEN_LAG
+        return epoch < 1 or self._rungs.curves[trial].cost <= np.interp(epoch, np.arange(1, len(costs) + 1), costs)
 
     def _is_at_a_rung(self, trial: Trial) -> bool:
         column = self._rungs.table["reached"][self._rungs.rows[trial]]
@@ -62,6 +79,8 @@ class ForecastPruner(Pruner):
         forecast = self._forecaster.forecast(trial)
         if forecast is None:
             return Decision(Action.CONTINUE, "it has reached no rung")
+        if self._may_only_lag(trial):
+            return Decision(Action.CONTINUE, "it reports no learning rate, and a longer warmup could explain its curve")
         share_left = 1 - forecast.level / self._spec.max_epochs
         priority = forecast.chance / share_left / forecast.usual_chance / self._strictness
         goes_on = priority >= least_priority or forecast.is_leading or forecast.rivals + 1 < QUORUM
