@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tuner.record.record import Record
+from tuner.search.budget import Ledger
 from tuner.search.confirmation import Confirmer
 from tuner.search.search import Search
 from tuner.space.load import load_space
@@ -55,6 +56,31 @@ def simulate_collapses(chance: float, settings: dict[str, int], searches: int, s
     return _rates(lambda: lambda x, seed: random.normal(50, 1) + 100 * (random.random() < chance), settings, searches)
 
 
+def simulate_pilots(gain: float, pilot_noise: float, searches: int, seed: int = 0) -> Rates:
+    """Under `trainings: auto`, pilots point to ten times the baseline's rate, where whole runs have this gain.
+
+    Both arguments are in standard deviations of a whole run. The runs are counted in trainings, pilots included.
+    """
+    space = {"train": "f.py:train", "metric": "loss", "max_epochs": 1, "confirm": True, "pilot": {"scale": ["rows"]}}
+    space |= {"config": {"lr": 1e-4, "rows": 16}, "search": {"trainings": "auto"}}
+    spec = load_space(space | {"space": {"lr": {"type": "float", "low": 1e-6, "high": 1e-2, "log": True}}}).spec
+    random = np.random.default_rng(seed)
+    found = []
+    for _ in range(searches):
+        search = Search(spec, Record(spec.goal))
+        while run := search.next():
+            rate = run.params["lr"]
+            if run.is_pilot:
+                loss = 200 + 50 * math.log10(rate / 1e-3) ** 2 + random.normal(0, pilot_noise)
+            else:
+                loss = 100 - gain * (rate > 1e-4) + random.normal()
+            search.report(run, {"loss": loss})
+            search.finish(run)
+        result, spent = Confirmer(spec, search.record).result(), Ledger(spec, search.record).trainings_spent()
+        found.append((bool(result and result.verdict == "better"), bool(result and result.winner), spent.total))
+    return Rates(*np.mean(found, axis=0))
+
+
 def _rates(new_search: Callable[[], Run], settings: dict[str, int], searches: int) -> Rates:
     space = {"train": "f.py:train", "metric": "wer", "max_epochs": 1, "asha": False, "search": {"sampler": "grid"}}
     space |= {"config": {"x": 0}, "space": {"x": {"choices": list(range(1, _CONFIGS + 1))}}}
@@ -83,6 +109,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--searches", type=int, default=1000)
     options = parser.parse_args()
+    for pilot_noise in (0.5, 1, 3, 8):
+        for gain in (0, 2, 5):
+            rates = simulate_pilots(gain, pilot_noise, options.searches, seed=gain)
+            _show(f"trainings: auto, pilots with {pilot_noise} times the noise, gain {gain}", rates)
     for settings in ({}, {"seeds": 3, "max_seeds": 10}, {"seeds": 3}, {"seeds": 10}):
         is_sequential = not settings or "max_seeds" in settings
         for name, noise in NOISES.items() if is_sequential else [("equal", NOISES["equal"])]:

@@ -243,7 +243,7 @@ def _verdict_from_one_run(found: Confirmation) -> str:
     interval = f"{found.confidence:.0%} interval {low:.3g} to {high:.3g}"
     if found.verdict == "better":
         return f"The gain is well beyond what seeds differ by ({interval}), so it needs no whole runs on fresh seeds."
-    backing = ", but its held-out loss is plainly lower" if found.winner == found.challenger else ""
+    backing = ", but its held-out loss or its pilots speak for it too" if found.winner == found.challenger else ""
     return f"Trial {found.challenger} is ahead by less than seeds may differ by ({interval}){backing}."
 
 

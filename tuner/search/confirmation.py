@@ -17,9 +17,10 @@ from tuner.record.trial import Trial
 from tuner.reports.twins import repeated_seeds
 from tuner.result import Confirmation, ConfirmationRun
 from tuner.search.first_look import FirstLook, used_seeds
+from tuner.search.noise import noise_of_metric
 from tuner.search.pilots import Pilots
 from tuner.search.ranking import ranked
-from tuner.search.significance import HUNDREDS, LEAST_RUNS, Comparison, compare
+from tuner.search.significance import A_DOZEN, LEAST_RUNS, Comparison, compare
 from tuner.space.spec import Spec
 
 _FEWEST_RUNS = 2 * LEAST_RUNS - 1  # the baseline has its run in the search
@@ -112,7 +113,8 @@ class Confirmer:
                 last_risk = _RISK / (1 + self._tried.index(trial)) ** 2
                 runs = _FEWEST_RUNS if len(fresh) in last_seeds else len(fresh) + len(theirs) - 1
                 own = None if trial is self.unpicked else trial.cost
-                found[trial] = compare(fresh, own, theirs, last_risk * _FEWEST_RUNS / runs, last_risk)
+                known = self._reference and noise_of_metric(self._spec, self._record, self._reference, trial)
+                found[trial] = compare(fresh, own, theirs, last_risk * _FEWEST_RUNS / runs, last_risk, known)
 
         def standing(trial: Trial) -> tuple[bool, bool, float]:
             return found[trial].verdict != "better", not found[trial].is_favoured, fmean(self._costs(trial))
@@ -139,9 +141,9 @@ class Confirmer:
         return None
 
     def _is_backed_by_pilots(self, trial: Trial) -> bool:
-        """Whether the pilots and the whole runs both put it ahead, by enough that a few dozen seeds would show it."""
+        """Whether the pilots and the whole runs both put it ahead, by enough that a dozen seeds would show it."""
         found = self._comparisons[trial]
-        is_ahead = (found.gain or 0) > 0 and (found.seeds_needed or math.inf) < HUNDREDS
+        is_ahead = (found.gain or 0) > 0 and (found.seeds_needed or math.inf) <= A_DOZEN
         return (
             is_ahead and self._reference is not None and Pilots(self._spec, self._record).prefer(trial, self._reference)
         )

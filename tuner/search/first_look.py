@@ -16,13 +16,13 @@ from tuner.record.trial import PILOT_LOSS, Trial
 from tuner.result import Confirmation
 from tuner.search import noise
 from tuner.search.pilots import Pilots
-from tuner.search.significance import MOST_SEEDS
+from tuner.search.significance import A_DOZEN, MOST_SEEDS
 from tuner.space import dotted
 from tuner.space.spec import Spec
 
 _RISK = 0.05  # at each end of the interval
 _MOST_REPEATS = 3
-_WORTH_MORE_SEEDS = 2.5  # a gain of this many times the least that the noise may be
+_WORTH_MORE_SEEDS = 3  # a gain of this many times the least that the noise may be
 
 
 def used_seeds(spec: Spec, record: Record, seed_key: str) -> list[object]:
@@ -56,11 +56,16 @@ class FirstLook:
     @functools.cached_property
     def _has_the_loss_gained(self) -> bool | None:
         """Whether the held-out loss has gained beyond its noise, or None unless that is a second witness."""
-        of_loss = noise.noise_of_loss(self._record)
+        of_loss = noise.noise_of_loss(self._record, self._challenger)
         if of_loss is None or is_a_loss(self._spec.metric) or self._record.pilots[0].goal.metric != PILOT_LOSS:
             return None
         before, after = (held_out_loss(trial.best_report) for trial in (self._baseline, self._challenger))
         return None if before is None or after is None else before - after > self._margin(of_loss)
+
+    @property
+    def _has_the_loss_risen(self) -> bool:
+        before, after = (held_out_loss(trial.best_report) for trial in (self._baseline, self._challenger))
+        return before is not None and after is not None and after > before
 
     @property
     def is_too_small(self) -> bool:
@@ -97,5 +102,6 @@ class FirstLook:
             return Confirmation("better", self._gain, interval, [], challenger.number, challenger.number, None)
         seeds = math.ceil((margin / self._gain) ** 2)
         needed = seeds if seeds <= MOST_SEEDS else None
-        winner = challenger if self._has_the_loss_gained else baseline
+        is_backed = seeds <= A_DOZEN and self._pilots.prefer(challenger, baseline) and not self._has_the_loss_risen
+        winner = challenger if self._has_the_loss_gained or is_backed else baseline
         return Confirmation("unclear", self._gain, interval, [], challenger.number, winner.number, needed)

@@ -1,7 +1,8 @@
 """Estimate how far whole runs differ by their seed, from what costs no whole run.
 
-Pilots on other seeds show the noise of the loss. They mostly overstate it, but may understate it by a third, which is
-allowed for. They cannot show the noise of a decoded score such as WER, so that is taken from the dev set's size.
+Pilots on other seeds show the noise of the loss, but only of the learning that a pilot gets to. In the recorded tasks,
+whole runs differ by a fifth to five times as much as pilots, and by 0.5% to 2.5% of what they learn beyond a pilot.
+The larger of the two estimates counts. The noise of a decoded score such as WER is taken from the dev set's size.
 """
 
 import math
@@ -12,12 +13,14 @@ from typing import NamedTuple
 
 from tuner.curves import held_out_loss, is_a_loss, lookup
 from tuner.record.record import Record
-from tuner.record.trial import Trial
+from tuner.record.trial import PILOT_LOSS, Trial
 from tuner.reports.twins import ROUNDING
 from tuner.space.spec import Spec
 
-_ALLOWANCE = 1.5  # whole runs may differ this many times as much as pilots
+_ALLOWANCE = 1.25  # whole runs may differ this many times as much as pilots
 _AT_BEST = 1 / 4  # or this share: one over the root of how many times as many updates they have
+_OF_THE_GAP = 0.012  # between a pilot's loss and a whole run's
+_OF_THE_GAP_AT_BEST = 0.005
 # The least that seeds are taken to differ by, as a share of the value.
 _OF_A_LOSS = 0.003
 _OF_ANY_OTHER = 0.05
@@ -48,10 +51,17 @@ def _errors_of(spec: Spec, trial: Trial) -> float:
     return sum(lookup(trial.best_report, name) or 0 for name in _ERRORS) if spec.metric == "wer" else 0
 
 
-def noise_of_loss(record: Record) -> Noise | None:
+def noise_of_loss(record: Record, challenger: Trial) -> Noise | None:
     """Return the noise of what pilots are scored by, or None until one has been repeated twice."""
-    deviation, freedom = _pooled([[pilot.cost for pilot in _repeated_pilots(record)]])
-    return Noise(_ALLOWANCE * deviation, _AT_BEST * deviation, freedom) if freedom >= 2 else None
+    pilots = _repeated_pilots(record)
+    deviation, freedom = _pooled([[pilot.cost for pilot in pilots]])
+    if freedom < 2:
+        return None
+    loss = held_out_loss(challenger.best_report)
+    is_comparable = loss is not None and pilots[0].goal.metric == PILOT_LOSS
+    gap = fmean(pilot.cost for pilot in pilots) - (loss or 0) if is_comparable else 0
+    cautious = max(_ALLOWANCE * deviation, _OF_THE_GAP * gap)
+    return Noise(cautious, max(_AT_BEST * deviation, _OF_THE_GAP_AT_BEST * gap), freedom)
 
 
 def noise_of_metric(spec: Spec, record: Record, baseline: Trial, challenger: Trial) -> Noise | None:
@@ -64,7 +74,7 @@ def noise_of_metric(spec: Spec, record: Record, baseline: Trial, challenger: Tri
     of_past_runs, freedom = _pooled(list(costs) for costs in by_config.values())
     if freedom >= 2:
         return Noise(max(of_past_runs, usual), of_past_runs, freedom)
-    of_pilots = noise_of_loss(record)
+    of_pilots = noise_of_loss(record, challenger)
     if of_pilots is None:
         return None
     if is_a_loss(spec.metric):

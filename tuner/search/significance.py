@@ -16,9 +16,11 @@ from scipy import special
 from tuner.reports.twins import ROUNDING
 from tuner.result import Verdict
 from tuner.search.forecast.encoding import Array
+from tuner.search.noise import Noise
 
 LEAST_RUNS = 2  # of each side
 MOST_SEEDS = 1000
+A_DOZEN = 12  # seeds. A gain that so few would show is worth taking, where pilots speak for it too
 HUNDREDS = 100  # of seeds. Two configs that it takes so many to tell apart are as good as equal
 _RISK_OF_A_CHANGE = 0.1  # that luck alone replaces the baseline, by the normal approximation of the ranks
 
@@ -40,7 +42,12 @@ class Comparison(NamedTuple):
 
 
 def compare(
-    fresh: Sequence[float], own: float | None, baseline: Sequence[float], risk: float, last_risk: float
+    fresh: Sequence[float],
+    own: float | None,
+    baseline: Sequence[float],
+    risk: float,
+    last_risk: float,
+    known: Noise | None = None,
 ) -> Comparison:
     """Compare two configs by the costs of their runs.
 
@@ -50,6 +57,7 @@ def compare(
         baseline: The baseline's costs. That of a run which diverged or failed is infinite.
         risk: The risk at each end of the interval.
         last_risk: That of the test after the last seed.
+        known: What pilots or past runs have shown of the noise. Two runs of each side say little about it alone.
     """
     mine = np.array(fresh)
     is_favoured = _is_favoured(mine, np.array(baseline))
@@ -63,6 +71,9 @@ def compare(
     least_variance = _variance_of_rounding(sides, gain)
     low = _least_gain(mine, spread, theirs, least_variance, risk)
     high = -_least_gain(-mine, -spread, -theirs, least_variance, risk)
+    if known:
+        margin = _pooled_margin(mine, theirs, known, risk)
+        low, high = max(low, gain - margin), min(high, gain + margin)
     variances = np.maximum([side.var(ddof=1) for side in sides], least_variance)
     error = np.sqrt(variances @ [1 / len(mine), 1 / len(theirs)])
     seeds = np.arange(len(mine) + 1, MOST_SEEDS + 1)
@@ -94,6 +105,13 @@ def _least_gain(mine: Array, spread: Array, theirs: Array, least_variance: float
         freedom = 1 / (shares**2 / [len(scatter) - 1, len(best) - 1]).sum()  # by Welch and Satterthwaite
         ends.append(best.mean() - worst.mean() - special.stdtrit(freedom, 1 - risk) * np.sqrt(variances.sum()))
     return float(max(ends))
+
+
+def _pooled_margin(mine: Array, theirs: Array, known: Noise, risk: float) -> float:
+    """Return half of the gain's interval by Student's t test, with the known noise among its degrees of freedom."""
+    freedom = known.freedom + len(mine) + len(theirs) - 2
+    squares = known.freedom * known.deviation**2 + len(mine) * mine.var() + len(theirs) * theirs.var()
+    return float(special.stdtrit(freedom, 1 - risk) * np.sqrt(squares / freedom * (1 / len(mine) + 1 / len(theirs))))
 
 
 def _variance_of_rounding(sides: list[Array], gain: float) -> float:
