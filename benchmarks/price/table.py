@@ -11,7 +11,7 @@ import yaml
 
 TABLES = Path(__file__).parents[1] / "tables" / "price"
 PILOT = 1 / 16
-BASELINES = {"an eighth": 1 / 8, "a third": 1 / 3, "right": 1, "four times": 4}  # of the best rate
+BASELINES = {"an eighth": 1 / 8, "a fifth": 1 / 5, "a third": 1 / 3, "right": 1, "twice": 2, "four times": 4}
 _BEYOND_THE_ENDS = 0.01  # for each factor of e
 _REAL_GAIN = 2  # deviations between seeds
 
@@ -97,14 +97,17 @@ class Case:
         return float(f"{self.task.best_rate * multiple:.2g}") if multiple else self.task.usual_rate
 
     @property
+    def possible_gain(self):
+        """That of the best recorded rate, as a mean of both seeds. On one seed it may be 0."""
+        return self.task.mean_value(self.rate) - self.task.mean_value(self.task.best_rate)
+
+    @property
     def has_a_gain(self):
-        task = self.task
-        return task.mean_value(self.rate) - task.mean_value(task.best_rate) > _REAL_GAIN * task.deviation()
+        return self.possible_gain > _REAL_GAIN * self.task.deviation()
 
     def share_of_the_gain(self, rate, epochs=None):
         task, unseen = self.task, 1 - self.seed
-        start = task.value(self.rate, unseen)
-        return (start - task.value(rate, unseen, epochs)) / (start - task.value(task.best_rate, unseen))
+        return (task.value(self.rate, unseen) - task.value(rate, unseen, epochs)) / self.possible_gain
 
 
 def cases_of(task):

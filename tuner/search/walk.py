@@ -20,7 +20,9 @@ from tuner.search.ranking import ranked
 from tuner.space.params import is_number
 from tuner.space.spec import Spec
 
-_CLOSE_ENOUGH = 1.7  # to the pilots' rate, which is no surer than that
+# A rate that is within these factors of the pilots' is as good as theirs. They err on the high side.
+_CLOSE_BELOW = 1.7
+_CLOSE_ABOVE = 1.4
 _SAME_RATE = 1.3
 _WIDE_GAP = 4.5  # between two rates, which leaves room for a much better one
 _WORTH_A_TRAINING = 0.1  # of the gain so far
@@ -75,7 +77,8 @@ class Walk:
         return rate if is_number(rate) and rate > 0 else math.ulp(0) ** 0.1
 
     def is_near_the_pilots_rate(self, trial: Trial) -> bool:
-        return self.pilots.rate is not None and factor_between(self._rate_of(trial), self.pilots.rate) < _CLOSE_ENOUGH
+        rate = self.pilots.rate
+        return rate is not None and rate / _CLOSE_BELOW < self._rate_of(trial) < rate * _CLOSE_ABOVE
 
     def _at_the_pilots_rate(self) -> Started | None:
         rate, leader = self.pilots.rate, self._leader
