@@ -232,7 +232,7 @@ class Record:
     def share_of(self, run: Trial) -> float:
         """Return a smaller run's share of the baseline's training: by their updates, where both report those."""
         whole = self.baseline.updates if self.baseline else None
-        return run.updates / whole if run.share < 1 and run.updates and whole else run.share
+        return run.updates / whole if 0 < run.share < 1 and run.updates and whole else run.share
 
     @property
     def fresh_trials(self) -> list[Trial]:

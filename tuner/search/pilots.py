@@ -2,7 +2,7 @@
 
 Five go out a factor of three apart, on both sides of the user's rate, since one that is far too high can score like one
 that is too low. More follow while the best is at an end, and then two close in. Their pick is the bottom of their bowl,
-or its low end where that bottom is flat.
+or its low end where pilots of few updates have a flat one.
 """
 
 import functools
@@ -27,6 +27,10 @@ _NEARLY_AS_GOOD = 0.02  # of the best cost
 _SHARE_OF_THE_SLOPE = 0.25  # the same, where the whole bowl is shallow: of the rise down to a ninth of the best rate
 _SAME_RATE = 1.25
 _FLAT_OVER = 3  # a factor of the rate
+_FEW_UPDATES = 128
+_A_HANDFUL = 32  # of updates
+_LONG_JUMP = 12  # times the user's rate
+_MOST_TOO_HIGH = 8
 
 
 class Pilots:
@@ -66,10 +70,13 @@ class Pilots:
         low, high = bowl.rates_within(min(_NEARLY_AS_GOOD * abs(lowest), _SHARE_OF_THE_SLOPE * slope))
         # Pilots that are too short to learn much score alike at all high rates, well past the whole run's cliff.
         best = min(self._finished, key=lambda pilot: pilot.cost)
+        updates = best.updates or math.inf
         has_overfitted = (best.best_epoch or 0) < 0.8 * best.epochs
-        if high / low > _FLAT_OVER and not has_overfitted:
-            return nearest_rate(param, low)
-        return nearest_rate(param, bowl.bottom()[0])
+        is_flat = updates < _FEW_UPDATES and high / low > _FLAT_OVER and not has_overfitted
+        rate = low if is_flat else bowl.bottom()[0]
+        if updates < _A_HANDFUL:  # they may want many times the whole run's rate, so a long jump is shortened
+            rate = min(rate, max(_LONG_JUMP * self.start[self.key], rate / _MOST_TOO_HIGH))
+        return nearest_rate(param, rate)
 
     def prefer(self, trial: Trial, other: Trial) -> bool:
         """Whether they put this trial's rate ahead of the other's."""

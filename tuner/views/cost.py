@@ -40,8 +40,10 @@ def spent(spec: Spec, record: Record) -> str:
     words = f"{_number(trainings.total)} of {_trainings(limit)}" if limit else _trainings(trainings.total)
     epochs = sum(run.epochs_spent for run in record.confirmations)
     to_confirm = f", {epochs:,} of them to confirm" if epochs else ""
-    pilots = f", and {count(len(record.pilots), 'pilot')} for {_number(trainings.pilots)}" if record.pilots else ""
-    return f"{words} ({count(record.epochs_spent, 'epoch')}{to_confirm}{pilots})"
+    parts = [f"{count(record.epochs_spent, 'epoch')}{to_confirm}"] if record.epochs_spent or not record.pilots else []
+    if record.pilots:
+        parts.append(f"{count(len(record.pilots), 'pilot')} for {_number(trainings.pilots)}")
+    return f"{words} ({', and '.join(parts)})"
 
 
 def share_used(spec: Spec, record: Record) -> float:

@@ -55,7 +55,8 @@ class Progress:
     def tick(self) -> None:
         if not self._is_pace_told and Pace.of(self._run.spec, self._run.record):
             self._is_pace_told = self._is_tally_due = True
-            self._console.out(f"It costs {most_cost(self._run.spec, self._run.record)}.")
+            if not self._run.spec.search.is_auto:  # whose most says little about its time
+                self._console.out(f"It costs {most_cost(self._run.spec, self._run.record)}.")
         if self._live and time.monotonic() - self._drawn_at > _REDRAW_SECONDS:
             rows = max(3, min(20, self._console.height - 12))
             self._live.update(board(self._run, rows, self._seconds_left()), refresh=True)

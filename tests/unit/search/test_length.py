@@ -1,0 +1,60 @@
+"""A run that peaks early is tried shorter, and one that is too short is said to be."""
+
+import pytest
+
+from tests.helpers.rates import RateSearch, bowl
+
+CONFIG = {"lr": 1e-4, "epochs": 40, "warmup_steps": 100}
+
+
+class Overfits(RateSearch):
+    """It is at its best after 5 of its 40 passes, and better still with its schedule laid over 10."""
+
+    def reports(self, run):
+        passes = run.params.get("epochs", 40)
+        rises = [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7] if passes == 40 else [0.1, -0.3]
+        end = bowl(run.params["lr"], 1e-4) + 1e-3 * (run.seed or 0)
+        return [{"loss": end + rise, "step": 50 * n, "total_steps": 10 * passes} for n, rise in enumerate(rises, 1)]
+
+
+def test_a_run_that_peaks_early_is_tried_at_that_length_and_exported(tmp_path):
+    result = Overfits(tmp_path, config=CONFIG, max_epochs=8, pilot=False, confirm=False).finish()
+
+    assert result.best.config | {"seed": 0} == {
+        "lr": 1e-4,
+        "epochs": 10,
+        "warmup_steps": 25,
+        "max_epochs": 8,
+        "seed": 0,
+    }
+    assert "Your run is too long" in result.conclusion
+    # The other rates are tried at the short length too, and each is charged a quarter.
+    assert result.trainings.total == 1 + (len(result.trials) - 1) / 4
+
+
+@pytest.mark.parametrize(
+    ("metric", "values", "words"),
+    [("loss", [5, 4, 3, 2], "still improving"), ("wer", [100, 100, 100, 99], "hardly learnt")],
+)
+def test_a_run_that_is_too_short_is_said_to_be_first_and_in_the_users_key(tmp_path, metric, values, words):
+    class Short(RateSearch):
+        def reports(self, run):
+            places = [{"step": n, "total_steps": 4, "eval_loss": 6 - n} for n in range(1, 5)]
+            return [place | {metric: value} for place, value in zip(places, values, strict=True)]
+
+    search = Short(tmp_path, config=CONFIG, metric=metric, pilot=False, search={"trainings": 1})
+    conclusion = search.finish().conclusion
+
+    assert conclusion.startswith("Train longer: raise epochs from 40 to about 120.")
+    assert words in conclusion
+    assert "'config.epochs': 120" in next(iter(search.steps))
+
+
+def test_a_run_that_levels_off_keeps_its_length(tmp_path):
+    class Level(RateSearch):
+        def reports(self, run):
+            return [{"loss": loss, "step": n, "total_steps": 4} for n, loss in enumerate([3, 2.2, 2.01, 2], 1)]
+
+    result = Level(tmp_path, config=CONFIG, pilot=False, search={"trainings": 1}).finish()
+
+    assert result.conclusion.startswith("Keep your config.")
