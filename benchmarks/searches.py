@@ -1,4 +1,4 @@
-"""Real searches from the templates, each with its own budget of 8 trainings, on data that is sized for two cores."""
+"""Real searches from the templates, each under `trainings: auto`, on data that is sized for two cores."""
 
 import argparse
 import tempfile

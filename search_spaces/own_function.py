@@ -14,11 +14,12 @@ def train(config):
     labels = (points @ torch.randn(16, 32)).relu().matmul(torch.randn(32, 4)).argmax(1)
     model = torch.nn.Sequential(torch.nn.Linear(16, 64), torch.nn.ReLU(), torch.nn.Linear(64, 4))
     optimizer = torch.optim.AdamW(model.parameters())
+    updates = math.ceil(config["examples"] / 64) * config["max_epochs"]
     # These two read learning_rate, schedule, warmup_steps and grad_clip from the config.
-    scheduler = tuner.torch.build_scheduler(optimizer, config, total_steps=32 * config["max_epochs"])
+    scheduler = tuner.torch.build_scheduler(optimizer, config, total_steps=updates)
 
     for _ in range(config["max_epochs"]):
-        for batch in torch.randperm(2048).split(64):
+        for batch in torch.randperm(config["examples"]).split(64):
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(points[batch]), labels[batch]).backward()
             tuner.torch.clip_gradients(model, config)

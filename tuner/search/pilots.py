@@ -69,14 +69,18 @@ class Pilots:
         slope = bowl.cost_at(bowl.best / FACTOR**2) - lowest
         low, high = bowl.rates_within(min(_NEARLY_AS_GOOD * abs(lowest), _SHARE_OF_THE_SLOPE * slope))
         # Pilots that are too short to learn much score alike at all high rates, well past the whole run's cliff.
-        best = min(self._finished, key=lambda pilot: pilot.cost)
-        updates = best.updates or math.inf
-        has_overfitted = (best.best_epoch or 0) < 0.8 * best.epochs
-        is_flat = updates < _FEW_UPDATES and high / low > _FLAT_OVER and not has_overfitted
+        updates = self._finished[0].updates or math.inf
+        is_flat = updates < _FEW_UPDATES and high / low > _FLAT_OVER and not self.have_overfitted
         rate = low if is_flat else bowl.bottom()[0]
         if updates < _A_HANDFUL:  # they may want many times the whole run's rate, so a long jump is shortened
             rate = min(rate, max(_LONG_JUMP * self.start[self.key], rate / _MOST_TOO_HIGH))
         return nearest_rate(param, rate)
+
+    @property
+    def have_overfitted(self) -> bool:
+        """Whether the best pilot was at its best well before its end."""
+        best = min(self._finished, key=lambda pilot: pilot.cost)
+        return (best.best_epoch or 0) < 0.8 * best.epochs
 
     def prefer(self, trial: Trial, other: Trial) -> bool:
         """Whether they put this trial's rate ahead of the other's."""

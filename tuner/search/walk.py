@@ -6,6 +6,7 @@ training is unlikely to gain more than seeds differ by. Pilots save it, unless t
 
 import functools
 import math
+from dataclasses import replace
 from typing import Any
 
 from tuner.record.events import Started, TrialId
@@ -17,6 +18,7 @@ from tuner.search.forecast.rungs import QUORUM
 from tuner.search.noise import usual_noise
 from tuner.search.pilots import Pilots
 from tuner.search.ranking import ranked
+from tuner.space.keys import is_a_warmup
 from tuner.space.params import is_number
 from tuner.space.spec import Spec
 
@@ -26,6 +28,7 @@ _CLOSE_ABOVE = 1.4
 _SAME_RATE = 1.3
 _WIDE_GAP = 4.5  # between two rates, which leaves room for a much better one
 _WORTH_A_TRAINING = 0.1  # of the gain so far
+_LONGEST_WARMUP = 0.4  # of a run
 
 
 class Walk:
@@ -70,7 +73,9 @@ class Walk:
         return Started(TrialId(len(self._record.trials)), params, share=share, epochs=epochs)
 
     def _others(self, trial: Trial) -> dict[str, Any]:
-        return self._spec.values_of(trial.params) | trial.params | {self._key: None}
+        """Return the trial's values but for the rate, and the warmup that may have grown with it."""
+        values = self._spec.values_of(trial.params) | trial.params
+        return {key: value for key, value in values.items() if key != self._key and not is_a_warmup(key)}
 
     def _rate_of(self, trial: Trial) -> float:
         rate = self._spec.values_of(trial.params).get(self._key)
@@ -86,7 +91,22 @@ class Walk:
             return None
         if any(self.is_near_the_pilots_rate(trial) and not trial.is_bad for trial in self._record.trials):
             return None
-        return self._like(leader, rate)
+        step = self._like(leader, rate)
+        return replace(step, params=step.params | self._longer_warmup(leader, rate)) if leader else step
+
+    def _longer_warmup(self, leader: Trial, rate: float) -> dict[str, Any]:
+        """Return the warmup with which a higher rate climbs no faster than the leader's did.
+
+        From scratch, that moves the cliff away and gains a little. A fine-tuning, or a run that overfits, loses by it.
+        """
+        spec, factor = self._spec, rate / self._rate_of(leader)
+        is_pretrained = spec.task == "asr" or isinstance(spec.config.get("model"), str) or spec.config.get("init_from")
+        if not spec.task or is_pretrained or factor <= 1 or self.pilots.have_overfitted:
+            return {}
+        longest = {"warmup_ratio": _LONGEST_WARMUP, "warmup_steps": _LONGEST_WARMUP * (leader.updates or 0)}
+        own = {key: value for key, value in spec.values_of(leader.params).items() if key in longest}
+        ranges = {key: spec.space[key] for key in own if spec.space[key].choices is None and own[key] < longest[key]}
+        return {key: param.snap(round(min(own[key] * factor, longest[key]), 2)) for key, param in ranges.items()}
 
     def _shorter(self) -> Started | None:
         leader = self._leader
