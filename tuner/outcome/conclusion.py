@@ -162,11 +162,11 @@ def _of_the_length(standings: Standings, winner: Trial) -> Iterator[str]:
 def _of_the_pilots(standings: Standings, winner: Trial) -> Iterator[str]:
     spec, record = standings.spec, standings.record
     pilots = Pilots(spec, record)
-    if pilots.rate is None or record.unended:
+    if pilots.bowl is None or pilots.rate is None or record.unended:
         return
-    pick = (
-        f"Pilots on {record.share_of(record.pilots[0]):.0%} of the data put the best {pilots.key} near {pilots.rate:g}"
-    )
+    pick = f"Pilots on {record.share_of(record.pilots[0]):.0%} of the data point to {pilots.key} {pilots.rate:g}"
+    if pilots.bowl.best > 2 * pilots.rate:
+        pick += f" (their own best is {pilots.bowl.best:g}, but such short runs want too high a rate)"
     if Walk(spec, record).is_near_the_pilots_rate(winner):
         yield f"{pick}, which is about what you have." if winner.is_baseline else f"{pick}."
     else:
