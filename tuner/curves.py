@@ -88,6 +88,20 @@ def held_out_loss(report: Figures, worst: float = _WORST_LOSS) -> float | None:
     return None
 
 
+def is_a_perplexity(metric: str) -> bool:
+    return _kind_of(metric) == "perplexity"
+
+
+def dev_loss(metric: str, report: Figures, worst: float = _WORST_LOSS) -> float | None:
+    """Return the loss behind the metric. A plain `loss` beside another metric may be the training's, and is not it."""
+    value = lookup(report, metric)
+    if value is None:
+        return held_out_loss(report, worst)
+    if is_a_loss(metric):
+        return held_out_loss({_kind_of(metric): value}, worst)
+    return held_out_loss({name: value for name, value in report.items() if name.lower() != "loss"}, worst)
+
+
 def tie_break(report: Figures) -> float:
     """Return what orders the reports whose metric is equal: their held-out loss, or 0 if they have none."""
     return held_out_loss(report, worst=_WORST_TIE_BREAK) or 0.0

@@ -25,7 +25,7 @@ LOSS_SETTINGS = {
 # With the updates, the batch and the data, these make a run of the Hugging Face Trainer the training that it is.
 TRAINING_SETTINGS = {
     *("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "warmup_ratio", "max_grad_norm"),
-    *("weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "neftune_noise_alpha"),
+    *("weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "neftune_noise_alpha", "optim", "optim_args"),
     *LOSS_SETTINGS,
 }
 ADAPTER_SETTINGS = {"peft_type", "base_model_name_or_path", "r", "lora_alpha", "lora_dropout", "use_rslora", "use_dora"}
@@ -39,7 +39,8 @@ def plain(value: Any) -> Any:
 
 def as_setting(value: Any) -> Any:
     """Return a value that compares equal wherever it was read. Zero, false and an empty mapping are all None."""
-    return plain(value or None)
+    value = plain(value or None)
+    return value.removesuffix("_fused") if isinstance(value, str) else value  # a quicker kernel of the same optimizer
 
 
 def rates_of(optimizers: Iterable[Any]) -> list[float]:

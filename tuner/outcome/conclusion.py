@@ -142,10 +142,10 @@ def _opening(standings: Standings, winner: Trial) -> Iterator[str]:
 def _of_the_length(standings: Standings, winner: Trial) -> Iterator[str]:
     spec, record = standings.spec, standings.record
     key = length.length_key(spec, winner) or "number of passes"
-    short = winner if winner.share < 1 else next((trial for trial in standings.able if trial.share < 1), None)
+    short = next((trial for trial in [winner, *standings.able] if trial.share < 1 and trial.is_finished), None)
     if short and key in short.params:
         was = dotted.get(spec.trial_config({}), key)
-        change = f"{key} {short.params[key]:g} for {was:g}, with the whole schedule laid over that"
+        change = f"{key} {short.params[key]:g} in place of {was:g}, with the whole schedule laid over that"
         if short is winner:
             yield f"Your run is too long, as it was at its best in its first half. This one has {change}."
             return
@@ -167,10 +167,14 @@ def _of_the_pilots(standings: Standings, winner: Trial) -> Iterator[str]:
     pick = f"Pilots on {record.share_of(record.pilots[0]):.0%} of the data point to {pilots.key} {pilots.rate:g}"
     if pilots.bowl.best > 2 * pilots.rate:
         pick += f" (their own best is {pilots.bowl.best:g}, but such short runs want too high a rate)"
-    if Walk(spec, record).is_near_the_pilots_rate(winner):
-        yield f"{pick}, which is about what you have." if winner.is_baseline else f"{pick}."
+    near = list(filter(Walk(spec, record).is_near_the_pilots_rate, record.trials))
+    has_lost = [trial.state == "diverged" or (trial.is_finished and trial.cost > winner.cost) for trial in near]
+    if pilots.rate in spec.space[pilots.key].extremes() and pilots.bowl.outward(spec.space[pilots.key]):
+        yield f"{pick}, where its range ends. A wider one may hold more."
+    elif winner.is_baseline and winner in near:
+        yield f"{pick}, which is about what you have."
     else:
-        yield f"{pick}, and the whole runs overrule them." if len(record.trials) > 1 else f"{pick}."
+        yield f"{pick}, and the whole runs overrule them." if near and all(has_lost) else f"{pick}."
 
 
 def _against_baseline(standings: Standings, winner: Trial) -> Iterator[str]:

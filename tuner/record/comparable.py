@@ -14,7 +14,7 @@ from tuner.space import dotted, secrets
 from tuner.space.changes import Changes
 from tuner.space.conditions import Conditions
 from tuner.space.document import validate
-from tuner.space.spec import Spec
+from tuner.space.spec import Spec, StatedRun
 
 
 def with_earlier_config(old: Spec, new: Spec, searched: Collection[str]) -> Spec:
@@ -91,6 +91,9 @@ def differences(old: Spec, new: Spec) -> list[str]:
         if value == secrets.MARK:  # a secret may also come, go, or give way to a variable
             before[key] = after[key] = None
     lines = dotted.differences(before, after)
+    for run in old.search.past_runs:
+        if isinstance(run, StatedRun) and run not in new.search.past_runs:
+            lines.append(f"search.past_runs: had a run with the value {run.value:g}, which is changed or gone.")
     conditions = Conditions({key: param for key, param in old.space.items() if key not in new.space} | new.space)
     for key in old.space:
         if key not in new.space and conditions.can_hold(key):

@@ -230,9 +230,11 @@ class Record:
         return self.trials[0] if self.trials and self.trials[0].is_baseline else None
 
     def share_of(self, run: Trial) -> float:
-        """Return a smaller run's share of the baseline's training: by their updates, where both report those."""
-        whole = self.baseline.updates if self.baseline else None
-        return run.updates / whole if 0 < run.share < 1 and run.updates and whole else run.share
+        """Return a smaller run's share of the first whole training: by their updates, where both report those."""
+        if not (0 < run.share < 1 and run.updates):
+            return run.share
+        whole = next((trial.updates for trial in self.trials if trial.share == 1 and trial.updates), None)
+        return run.updates / whole if whole else run.share
 
     @property
     def fresh_trials(self) -> list[Trial]:

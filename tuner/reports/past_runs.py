@@ -23,6 +23,8 @@ def doubt_after_check(spec: Spec, run: PastRun, check: Trial) -> str | None:
         return "the program is not on the Trainer, so nothing shows that it is the same training"
     if difference := next(_differences(run.traces, setup), None):
         return difference
+    if run.traces.model and not check.reports:
+        return "its model is not of today's kind, or could not be scored on today's dev set"
     at_the_end = [report for report in run.reports if report["step"] == run.traces.updates]
     if check.reports and at_the_end:
         if not any(_is_same_score(spec, logged, check.reports[0]) for logged in run.reports):
@@ -33,7 +35,7 @@ def doubt_after_check(spec: Spec, run: PastRun, check: Trial) -> str | None:
         if not any(math.isclose(one, run.traces.dev_rows or math.nan, rel_tol=_SAME_COUNT) for one in rows):
             return "nothing shows that it had today's dev set"
     if not (check.reports or at_the_end):
-        return "it has no score at its end, and its model could not be scored"
+        return "it has no score at its end, and no model to score"
     return None
 
 

@@ -60,9 +60,9 @@ class SetupChecks:
         return len(known) > 1 or any(told.driver != self._record.drivers for told in known)
 
     def _keys_of_the_data(self, trial: Trial, other: Trial) -> list[str]:
-        """Return the searched keys in which two trials differ, and that may change their data, batch or length."""
-        own, others = self.spec.values_of(trial.params), self.spec.values_of(other.params)
-        return [key for key in self.spec.space if own.get(key) != others.get(key) and not shapes_the_updates(key)]
+        """Return the keys in which two trials differ, and that may change their data, batch or length."""
+        own, others = (self.spec.values_of(one.params) | one.params for one in (trial, other))
+        return [key for key in own | others if own.get(key) != others.get(key) and not shapes_the_updates(key)]
 
     def fault(self, trial: Trial, setup: Setup) -> str | None:
         """Return why this trial cannot be ranked with the others, and what to do about it."""

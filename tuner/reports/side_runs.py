@@ -2,7 +2,7 @@
 
 import math
 
-from tuner.curves import find_key, held_out_loss
+from tuner.curves import dev_loss, find_key
 from tuner.record.events import Metrics
 from tuner.record.trial import PILOT_LOSS, PILOT_SHARE, Trial
 from tuner.space.pilot import is_scored_by_loss, shrinks_by_itself
@@ -27,7 +27,7 @@ def epoch_in(spec: Spec, run: Trial, metrics: Metrics) -> Metrics | None:
     figures = {name: value for name, value in metrics.items() if name != PILOT_LOSS or not run.is_pilot}
     if key is not None:
         figures[spec.metric] = metrics[key]
-    loss = held_out_loss(metrics, worst=math.nan)
+    loss = dev_loss(spec.metric, metrics, worst=math.nan)
     if run.is_pilot and loss is not None and is_scored_by_loss(spec):
         figures[PILOT_LOSS] = loss
     is_first_loss = run.is_pilot and not run.reports and PILOT_LOSS in figures

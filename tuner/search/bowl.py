@@ -32,6 +32,12 @@ def nearest_rate(param: Param, rate: float) -> float:
     return param.snap(float(f"{rate:.2g}"))
 
 
+def moved(param: Param, rate: float, factor: float) -> float:
+    """Return the rate times this factor, or the next choice on that side where choices lie further apart."""
+    beyond = [choice for choice in param.choices or [] if (choice > rate if factor > 1 else choice < rate)]
+    return min(beyond, key=lambda choice: factor_between(choice, rate * factor), default=rate * factor)
+
+
 class Bowl:
     """The cost at each rate that has been tried. That of a run which broke down is infinite."""
 
@@ -43,6 +49,11 @@ class Bowl:
 
     def has_tried(self, rate: float, within: float) -> bool:
         return any(factor_between(rate, tried) < within for tried in self.costs)
+
+    def outward(self, param: Param) -> list[float]:
+        """Return the next rate on each side on which the best has no neighbour."""
+        sides = {FACTOR: self.above, 1 / FACTOR: self.below}
+        return [moved(param, self.best, factor) for factor, neighbour in sides.items() if neighbour is None]
 
     def cost_at(self, rate: float) -> float:
         """Interpolate between the runs that have a score."""

@@ -113,7 +113,7 @@ class Confirmer:
                 last_risk = _RISK / (1 + self._tried.index(trial)) ** 2
                 runs = _FEWEST_RUNS if len(fresh) in last_seeds else len(fresh) + len(theirs) - 1
                 own = None if trial is self.unpicked else trial.cost
-                known = self._reference and noise_of_metric(self._spec, self._record, self._reference, trial)
+                known = noise_of_metric(self._spec, self._record, self._reference, trial) if self._reference else None
                 found[trial] = compare(fresh, own, theirs, last_risk * _FEWEST_RUNS / runs, last_risk, known)
 
         def standing(trial: Trial) -> tuple[bool, bool, float]:
@@ -237,15 +237,19 @@ class Confirmer:
 
     def _is_open(self, trial: Trial, settings: Confirming) -> bool:
         """Whether more runs might show that the challenger is better."""
+        is_auto = self._spec.search.is_auto
         if trial not in self._tried:
+            if is_auto and not self._out.issuperset(self._tried):  # the runner-up would cost as much again
+                return False
             rivals = [rival for rival, found in self._comparisons.items() if found.is_favoured] + [self._baseline]
             return all(trial.cost < fmean(self._costs(rival)) for rival in rivals if rival)
         found = self._comparisons.get(trial)
         if found is None:  # some of its runs are no evidence
             return True
         has_a_chance = found.is_favoured or (found.seeds_at_best or math.inf) <= settings.max_seeds
-        if self._spec.search.is_auto:
-            has_a_chance = (found.seeds_at_best or math.inf) <= _MOST_AUTO_SEEDS
+        if is_auto:  # a shorter run that is ahead is worth taking, whether or not it is better
+            is_taken = trial.share < 1 and found.is_favoured
+            has_a_chance = (found.seeds_at_best or math.inf) <= _MOST_AUTO_SEEDS and not is_taken
         return has_a_chance and self._baseline not in self._out
 
     def _next_runs(self, trial: Trial, baseline: Trial, settings: Confirming) -> list[TrialId]:

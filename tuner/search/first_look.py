@@ -9,7 +9,7 @@ import math
 
 from scipy import special
 
-from tuner.curves import held_out_loss, is_a_loss
+from tuner.curves import dev_loss, is_a_loss
 from tuner.record.events import Started
 from tuner.record.record import Record
 from tuner.record.trial import PILOT_LOSS, Trial
@@ -56,15 +56,15 @@ class FirstLook:
     @functools.cached_property
     def _has_the_loss_gained(self) -> bool | None:
         """Whether the held-out loss has gained beyond its noise, or None unless that is a second witness."""
-        of_loss = noise.noise_of_loss(self._record, self._challenger)
+        of_loss = noise.noise_of_loss(self._spec, self._record, self._challenger)
         if of_loss is None or is_a_loss(self._spec.metric) or self._record.pilots[0].goal.metric != PILOT_LOSS:
             return None
-        before, after = (held_out_loss(trial.best_report) for trial in (self._baseline, self._challenger))
+        before, after = (dev_loss(self._spec.metric, trial.best_report) for trial in (self._baseline, self._challenger))
         return None if before is None or after is None else before - after > self._margin(of_loss)
 
     @property
     def _has_the_loss_risen(self) -> bool:
-        before, after = (held_out_loss(trial.best_report) for trial in (self._baseline, self._challenger))
+        before, after = (dev_loss(self._spec.metric, trial.best_report) for trial in (self._baseline, self._challenger))
         return before is not None and after is not None and after > before
 
     @property

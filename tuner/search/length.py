@@ -1,9 +1,10 @@
 """Tell from a whole run whether the training is too long or too short, and change its length in the user's own keys."""
 
 import math
+import re
 from typing import Any, NamedTuple
 
-from tuner.curves import held_out_loss, known_mode, plain_name
+from tuner.curves import dev_loss, known_mode, plain_name
 from tuner.record.trial import Trial
 from tuner.space import dotted
 from tuner.space.keys import EPOCH_KEYS, configured_lengths, is_length, is_warmup_steps
@@ -15,6 +16,7 @@ LONGER = 3  # times, for a run that is too short
 _BEYOND_THE_PEAK = 2
 _STILL_IMPROVING = 0.02  # of the best value, gained in the last quarter of the run
 _HARDLY_LEARNT = 95  # an error rate, in percent
+_SPAN_OF_A_SCHEDULE = re.compile("(decay|sched|anneal).*(step|iter|update|epoch)|t_max", re.IGNORECASE)
 
 
 class Shorter(NamedTuple):
@@ -46,7 +48,7 @@ def peak_of(spec: Spec, trial: Trial) -> float | None:
         return step / trial.updates if step and trial.updates else (index + 1) / _planned_epochs(spec, trial)
 
     peak = share_at((trial.best_epochs[-1] or 1) - 1)  # which may be a probe
-    losses = [held_out_loss(report) or 0.0 for report in trial.reports]
+    losses = [dev_loss(spec.metric, report) or 0.0 for report in trial.reports]
     is_chance = share_at(losses.index(min(losses))) > 0.5  # a noisy metric, beside a loss that still falls
     return peak if peak <= 0.5 and not is_chance else None
 
@@ -73,6 +75,8 @@ def shortened(spec: Spec, trial: Trial) -> Shorter | None:
     for name, value in dotted.flatten(config).items():
         if is_warmup_steps(name, value):
             changes[name] = max(1, round(value * share))
+        elif value == length and _SPAN_OF_A_SCHEDULE.search(name):
+            changes[name] = shorter
     return Shorter(changes, share * trial.share, max(1, math.ceil(_planned_epochs(spec, trial) * share - 1e-9)))
 
 
@@ -82,7 +86,7 @@ def is_too_short(spec: Spec, trial: Trial) -> bool:
 
 def has_hardly_learnt(spec: Spec, trial: Trial) -> bool:
     """Whether a whole run gets next to nothing right, although its loss fell to the end."""
-    losses = [held_out_loss(report) for report in trial.reports]
+    losses = [dev_loss(spec.metric, report) for report in trial.reports]
     if not trial.is_finished or trial.value is None or len(losses) < 2 or None in losses:
         return False
     is_an_error_rate = plain_name(spec.metric) in ("wer", "cer") and known_mode(spec.metric) == spec.goal.mode
@@ -97,6 +101,6 @@ def is_still_improving(spec: Spec, trial: Trial) -> bool:
         return False
     earlier = trial.reports[: trial.epochs * 3 // 4]
     gain = min(spec.goal.cost(report[spec.metric]) for report in earlier) - trial.cost
-    losses = [held_out_loss(report) for report in (earlier[-1], last)]
+    losses = [dev_loss(spec.metric, report) for report in (earlier[-1], last)]
     has_loss_fallen = None in losses or (losses[0] or 0) - (losses[1] or 0) > _STILL_IMPROVING * abs(losses[1] or 0)
     return gain > _STILL_IMPROVING * abs(trial.cost) and has_loss_fallen

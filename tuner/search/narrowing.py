@@ -10,10 +10,15 @@ from typing import Any
 from tuner.curves import lookup
 from tuner.record.events import Started
 from tuner.record.record import Record
+from tuner.record.trial import Trial
 from tuner.search.bowl import FACTOR
+from tuner.search.pilots import Pilots
 from tuner.search.walk import Walk
 from tuner.space.keys import is_a_clip, is_warmup_steps
+from tuner.space.params import is_number
 from tuner.space.spec import Spec
+
+_GOLDEN = 0.618  # whose multiples spread evenly between 0 and 1
 
 
 def clip_range(norms: list[float]) -> tuple[float, float] | None:
@@ -23,25 +28,35 @@ def clip_range(norms: list[float]) -> tuple[float, float] | None:
 
 
 def narrowed(spec: Spec, record: Record, step: Started, is_new: Callable[[Mapping[str, Any]], bool]) -> Started:
-    """Return the proposal within those limits, unless that has been tried."""
+    """Return the proposal within those limits, or as it is if that would repeat a trial."""
     walk = Walk(spec, record)
-    pilots, leader = walk.pilots, walk.centre
-    params = dict(step.params)
-    limits = {}
-    if leader and pilots.key and (pilots.rate or (spec.search.is_auto and leader.share < 1)):
-        rates = list(filter(None, [pilots.rate, spec.values_of(leader.params)[pilots.key]]))
-        limits[pilots.key] = min(rates, default=0) / FACTOR**0.5, max(rates, default=math.inf) * FACTOR**0.5
-        norms = [lookup(report, "grad_norm") or 0.0 for report in leader.reports]
-        limits |= {key: ends for key in filter(is_a_clip, params) if (ends := clip_range(norms))}
-    for key, (low, high) in limits.items():
-        if spec.space[key].choices is None and not low <= params[key] <= high:
-            params[key] = spec.space[key].snap(float(f"{min(max(params[key], low), high):.2g}"))
-    if not is_new(params):
-        params = step.params
-    if leader is None or leader.share == 1:
-        return Started(step.trial, params)
-    for key, value in params.items():
-        if is_warmup_steps(key, value):
-            params[key] = max(1, round(value * leader.share))
-    length = {key: value for key, value in leader.params.items() if key not in spec.space}
-    return Started(step.trial, params | length, share=leader.share, epochs=leader.planned_epochs)
+    leader = walk.centre
+    if leader is None:
+        return step
+    at_the_edge, inside = dict(step.params), dict(step.params)
+    place = step.trial.number * _GOLDEN % 1
+    for key, (low, high) in _limits(spec, walk.pilots, leader).items():
+        param = spec.space[key]
+        if key in step.params and param.choices is None and not low <= (value := step.params[key]) <= high:
+            at_the_edge[key] = param.snap(float(f"{min(max(value, low), high):.2g}"))
+            inside[key] = param.snap(float(f"{low * (high / low) ** place:.3g}"))
+    for params in (at_the_edge, inside):
+        if leader.share < 1:
+            params |= _as_short_as(spec, leader, params)
+        if is_new(params):
+            return Started(step.trial, params, share=leader.share, epochs=leader.planned_epochs)
+    return step
+
+
+def _limits(spec: Spec, pilots: Pilots, leader: Trial) -> dict[str, tuple[float, float]]:
+    if not (pilots.key and (pilots.rate or (spec.search.is_auto and leader.share < 1))):
+        return {}
+    rates = [rate for rate in (pilots.rate, spec.values_of(leader.params)[pilots.key]) if is_number(rate) and rate > 0]
+    limits = {pilots.key: (min(rates) / FACTOR**0.5, max(rates) * FACTOR**0.5)} if rates else {}
+    clips = clip_range([lookup(report, "grad_norm") or 0.0 for report in leader.reports])
+    return limits | {key: clips for key in spec.space if clips and is_a_clip(key)}
+
+
+def _as_short_as(spec: Spec, leader: Trial, params: dict[str, Any]) -> dict[str, Any]:
+    warmups = {key: max(1, round(value * leader.share)) for key, value in params.items() if is_warmup_steps(key, value)}
+    return warmups | {key: value for key, value in leader.params.items() if key not in spec.space}

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from statistics import fmean, variance
 from typing import NamedTuple
 
-from tuner.curves import held_out_loss, is_a_loss, lookup
+from tuner.curves import dev_loss, is_a_loss, is_a_perplexity, lookup
 from tuner.record.record import Record
 from tuner.record.trial import PILOT_LOSS, Trial
 from tuner.reports.twins import ROUNDING
@@ -40,7 +40,7 @@ def usual_noise(spec: Spec, trial: Trial) -> float:
     """Return the deviation that is supposed for a trial's value before any seed has been tried."""
     value = abs(trial.value or 0.0)
     if is_a_loss(spec.metric):
-        return _OF_A_LOSS * abs(held_out_loss(trial.best_report) or value) * _per_unit_of_loss(spec, trial)
+        return _OF_A_LOSS * abs(dev_loss(spec.metric, trial.best_report) or value) * _per_unit_of_loss(spec, trial)
     # Each error is a chance event, so a count of n has a deviation of about its root.
     errors = _errors_of(spec, trial)
     return value * (max(_OF_COUNTED_ERRORS, errors**-0.5) if errors > 0 else _OF_ANY_OTHER)
@@ -51,13 +51,13 @@ def _errors_of(spec: Spec, trial: Trial) -> float:
     return sum(lookup(trial.best_report, name) or 0 for name in _ERRORS) if spec.metric == "wer" else 0
 
 
-def noise_of_loss(record: Record, challenger: Trial) -> Noise | None:
+def noise_of_loss(spec: Spec, record: Record, challenger: Trial) -> Noise | None:
     """Return the noise of what pilots are scored by, or None until one has been repeated twice."""
     pilots = _repeated_pilots(record)
     deviation, freedom = _pooled([[pilot.cost for pilot in pilots]])
     if freedom < 2:
         return None
-    loss = held_out_loss(challenger.best_report)
+    loss = dev_loss(spec.metric, challenger.best_report)
     is_comparable = loss is not None and pilots[0].goal.metric == PILOT_LOSS
     gap = fmean(pilot.cost for pilot in pilots) - (loss or 0) if is_comparable else 0
     cautious = max(_ALLOWANCE * deviation, _OF_THE_GAP * gap)
@@ -74,7 +74,7 @@ def noise_of_metric(spec: Spec, record: Record, baseline: Trial, challenger: Tri
     of_past_runs, freedom = _pooled(list(costs) for costs in by_config.values())
     if freedom >= 2:
         return Noise(max(of_past_runs, usual), of_past_runs, freedom)
-    of_pilots = noise_of_loss(record, challenger)
+    of_pilots = noise_of_loss(spec, record, challenger)
     if of_pilots is None:
         return None
     if is_a_loss(spec.metric):
@@ -87,7 +87,7 @@ def noise_of_metric(spec: Spec, record: Record, baseline: Trial, challenger: Tri
     seen, freedom = _pooled([list(filter(math.isfinite, telling))])
     if seen and freedom == of_pilots.freedom:
         return Noise(max(_ALLOWANCE * seen, _AT_BEST * usual), _AT_BEST * min(seen, usual), freedom)
-    return Noise(usual, _AT_BEST**2 * usual, of_pilots.freedom)
+    return Noise(usual, 0.0, of_pilots.freedom)  # a guess may show that a gain is plain, but not that it is too small
 
 
 def do_pilots_ignore_the_seed(record: Record) -> bool:
@@ -115,5 +115,4 @@ def _pooled(groups: Iterable[list[float]]) -> tuple[float, int]:
 
 def _per_unit_of_loss(spec: Spec, trial: Trial) -> float:
     """Return how far the metric moves with the loss. A perplexity moves by its own size."""
-    is_a_perplexity = spec.metric.lower().endswith(("perplexity", "ppl"))
-    return abs(trial.value or 0.0) if is_a_perplexity else 1.0
+    return abs(trial.value or 0.0) if is_a_perplexity(spec.metric) else 1.0

@@ -12,7 +12,8 @@ from typing import Any
 from tuner.record.events import Started, TrialId
 from tuner.record.record import Record
 from tuner.record.trial import Trial
-from tuner.search.bowl import FACTOR, Bowl, factor_between, nearest_rate, rate_key
+from tuner.reports.epochs import EPOCHS_PAST_THE_END
+from tuner.search.bowl import FACTOR, Bowl, factor_between, moved, nearest_rate, rate_key
 from tuner.space.params import Param
 from tuner.space.pilot import SHARE, pilot_epochs, shrinks_by_itself
 from tuner.space.spec import Spec
@@ -73,7 +74,7 @@ class Pilots:
         is_flat = updates < _FEW_UPDATES and high / low > _FLAT_OVER and not self.have_overfitted
         rate = low if is_flat else bowl.bottom()[0]
         if updates < _A_HANDFUL:  # they may want many times the whole run's rate, so a long jump is shortened
-            rate = min(rate, max(_LONG_JUMP * self.start[self.key], rate / _MOST_TOO_HIGH))
+            rate = min(rate, max(_LONG_JUMP * (self.start[self.key] or rate), rate / _MOST_TOO_HIGH))
         return nearest_rate(param, rate)
 
     @property
@@ -104,10 +105,15 @@ class Pilots:
         return bool(spec.search.trainings) and (bool(spec.task) or self._may_hook_shrink())
 
     def _may_hook_shrink(self) -> bool:
-        setups = [told.setup for told in self._record.setups]
-        if setups:
-            return all(setup.can_shrink and setup.training == 0 for setup in setups)
-        return not any(trial.reports or trial.has_ended for trial in self._record.fresh_trials)
+        spec, record = self._spec, self._record
+        if record.setups:
+            return all(told.setup.can_shrink and told.setup.training == 0 for told in record.setups)
+        if any(trial.reports or trial.has_ended for trial in record.fresh_trials):
+            return False
+        if spec.baseline and not (record.baseline and record.baseline.is_past):
+            return True  # the baseline will show it
+        # Only a pilot can show it, and a program with no hook trains two whole epochs before that is known.
+        return bool(spec.search.is_auto or spec.search.past_runs) and spec.max_epochs >= 2 * EPOCHS_PAST_THE_END
 
     @property
     def are_awaited(self) -> bool:
@@ -137,16 +143,15 @@ class Pilots:
     def _rates_to_try(self) -> list[float]:
         param = self._spec.space[self.key]
         own = nearest_rate(param, self.start[self.key] or min(param.extremes()))
-        opening = [own * FACTOR**power for power in (0, 1, -1, 2, -2)]
+        opening = [moved(param, own, FACTOR**power) if power else own for power in (0, 1, -1, 2, -2)]
         if not all(pilot.has_ended for pilot in self._ladder):
             return opening
         if self.bowl is None or self.rate is None:  # most have diverged, or none has learnt anything
             return [*opening, own / FACTOR**3, own * FACTOR**3, own / FACTOR**4]
         bowl = self.bowl
-        outward = [bowl.best * FACTOR] if bowl.above is None else []
-        outward += [bowl.best / FACTOR] if bowl.below is None else []
         inward = [math.sqrt(bowl.best * side) for side in (bowl.below, bowl.above) if side]
-        return [*opening, *outward, *(rate for rate in inward if not bowl.has_tried(rate, math.sqrt(FACTOR) * 0.9))]
+        untried = [rate for rate in inward if not bowl.has_tried(rate, math.sqrt(FACTOR) * 0.9)]
+        return [*opening, *bowl.outward(param), *untried]
 
     def _have_failed(self) -> bool:
         """Whether pilots do not work here: the first, at the user's own rate, failed before it had a score."""

@@ -252,7 +252,7 @@ class Search:
             return self._end(trial, "diverged", f"{name} became {value} at epoch {trial.epochs}")
         if trial.is_side_run:
             return self._decide_on_side_run(trial)
-        if trial.done > 1:
+        if trial.done > 1 or (trial.share < 1 and self.record.share_of(trial) >= 1):
             return self._end(trial, "pruned", "it does not take its length from its config", blamed=False)
         awaits_save = self._reader.saves.is_awaited(trial)
         if not awaits_save and (reason := self._reason_to_complete(trial)):

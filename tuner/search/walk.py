@@ -13,7 +13,7 @@ from tuner.record.events import Started, TrialId
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.search import length
-from tuner.search.bowl import FACTOR, Bowl, factor_between, nearest_rate
+from tuner.search.bowl import FACTOR, Bowl, factor_between, moved, nearest_rate
 from tuner.search.forecast.rungs import QUORUM
 from tuner.search.noise import usual_noise
 from tuner.search.pilots import Pilots
@@ -155,7 +155,8 @@ class Walk:
         if not all(trial.state == "diverged" for trial in trials):
             return None
         lowest = min(map(self._rate_of, trials))
-        rate = nearest_rate(self._spec.space[self._key], lowest / FACTOR)
+        param = self._spec.space[self._key]
+        rate = nearest_rate(param, moved(param, lowest, 1 / FACTOR))
         return self._like(None, rate) if rate < lowest else None
 
     def _bowl_around(self, centre: Trial) -> Bowl:
@@ -176,7 +177,5 @@ class Walk:
         baseline = self._record.baseline
         gain_so_far = baseline.cost - centre.cost if baseline and baseline.is_finished else 0.0
         least_gain = max(usual_noise(self._spec, centre), _WORTH_A_TRAINING * gain_so_far) * centre.share
-        outward = [bowl.best * FACTOR] if bowl.above is None else []
-        outward += [bowl.best / FACTOR] if bowl.below is None else []
         bottom, promise = bowl.bottom()
-        return [*outward, *between, *([bottom] if promise > least_gain else [])]
+        return [*bowl.outward(self._spec.space[self._key]), *between, *([bottom] if promise > least_gain else [])]

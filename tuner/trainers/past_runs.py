@@ -1,6 +1,7 @@
 """Read the entries of `search.past_runs`, and find what speaks against each before anything runs."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,12 @@ def read_past_runs(spec: Spec, folder: Path) -> list[PastRun]:
     runs = []
     for index, entry in enumerate(spec.search.past_runs):
         try:
-            runs.append(_logged(spec, entry, folder) if isinstance(entry, str) else _stated(spec, entry))
+            run = _logged(spec, entry, folder) if isinstance(entry, str) else _stated(spec, entry)
         except InputError as error:
             problem = error.problem if isinstance(error, SettingError) else str(error)
             raise SettingError(("search", "past_runs", index), problem) from None
+        unknown = [name for name in spec.side_metrics if not any(find_key(name, report) for report in run.reports)]
+        runs.append(replace(run, doubt=f"its {unknown[0]} is not known") if unknown and not run.doubt else run)
     return runs
 
 

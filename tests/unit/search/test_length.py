@@ -3,6 +3,7 @@
 import pytest
 
 from tests.helpers.rates import RateSearch, bowl
+from tuner.record.setup import Setup
 
 CONFIG = {"lr": 1e-4, "epochs": 40, "warmup_steps": 100}
 
@@ -58,3 +59,35 @@ def test_a_run_that_levels_off_keeps_its_length(tmp_path):
     result = Level(tmp_path, config=CONFIG, pilot=False, search={"trainings": 1}).finish()
 
     assert result.conclusion.startswith("Keep your config.")
+
+
+def test_fewer_updates_in_a_shortened_program_are_no_change_of_its_code(tmp_path):
+    class Program(Overfits):
+        def train(self, run):
+            setup = Setup(updates=10 * run.params.get("epochs", 40), batch=8)
+            assert self.search.setup_checks.changes(run, setup) == []
+            self.search.set_up(run, setup)
+            super().train(run)
+
+    search = Program(tmp_path, train=None, command="python t.py ${args}", config=CONFIG, max_epochs=8, pilot=False)
+    search.train(search.search.next())
+    search.resume()
+
+    assert search.finish().best.config["epochs"] == 10
+
+
+def test_a_function_that_ignores_its_length_is_not_exported_as_shorter(tmp_path):
+    class Deaf(Overfits):
+        def reports(self, run):
+            whole = [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7]
+            end = bowl(run.params["lr"], 1e-4) - 0.1 * ("epochs" in run.params)
+            return [{"loss": end + rise, "step": 50 * n, "total_steps": 400} for n, rise in enumerate(whole, 1)]
+
+    assert Deaf(tmp_path, config=CONFIG, max_epochs=8, pilot=False).finish().best.config["epochs"] == 40
+
+
+def test_a_decay_that_is_as_long_as_the_run_shrinks_with_it(tmp_path):
+    config = CONFIG | {"lr_decay_epochs": 40, "layers": 40}
+    best = Overfits(tmp_path, config=config, max_epochs=8, pilot=False, confirm=False).finish().best.config
+
+    assert (best["lr_decay_epochs"], best["layers"]) == (10, 40)

@@ -52,3 +52,20 @@ def test_a_resumed_search_takes_a_past_run_once(tmp_path):
 def test_a_bad_entry_is_named(tmp_path, entry, words):
     with pytest.raises(InputError, match=words):
         RateSearch(tmp_path, search={"past_runs": [entry]})
+
+
+def test_a_stated_value_that_is_corrected_does_not_live_on(tmp_path):
+    RateSearch(tmp_path, search={"past_runs": [stated(1e-4) | {"value": 0.23}]}).finish()
+
+    with pytest.raises(InputError, match=r"had a run with the value 0\.23"):
+        RateSearch(tmp_path, search={"past_runs": [stated(1e-4)]})
+
+
+def test_a_baseline_is_trained_where_its_past_run_lacks_a_constrained_value(tmp_path):
+    class Limited(RateSearch):
+        def reports(self, run):
+            return [report | {"memory": 1} for report in super().reports(run)]
+
+    keys = {"constraints": {"memory": {"max": 5}}, "search": {"past_runs": [stated(1e-4, best=1e-4)]}}
+
+    assert Limited(tmp_path, best=1e-4, **keys).finish().best.params == {"lr": 1e-4}

@@ -187,3 +187,46 @@ def test_pilots_of_a_handful_of_updates_are_not_followed_all_the_way_up(tmp_path
             return [{"loss": loss, "step": total * n / 4, "total_steps": total} for n, loss in enumerate(curve, 1)]
 
     assert Counted(tmp_path, best=9e-3).finish().trials[1].params["lr"] == pytest.approx(tried, rel=0.1)
+
+
+@pytest.mark.parametrize("pilot", [{"scale": ["rows"]}, False])
+def test_rates_that_are_listed_a_decade_apart_are_walked_too(tmp_path, pilot):
+    space = {"lr": {"choices": [1e-5, 1e-4, 1e-3, 1e-2, 1e-1]}}
+
+    assert RateSearch(tmp_path, best=1e-2, space=space, pilot=pilot).finish().best.params == {"lr": 1e-2}
+
+
+@pytest.mark.parametrize(("metric", "of"), [("dev_clean_loss", float), ("eval_wiki_ppl", math.exp), ("wer", math.exp)])
+def test_a_training_loss_beside_the_metric_decides_nothing(tmp_path, metric, of):
+    class Both(RateSearch):
+        def reports(self, run):
+            training = bowl(run.params["lr"], 3e-2)
+            return [{metric: of(report["loss"]), "loss": training} for report in super().reports(run)]
+
+    result = Both(tmp_path, metric=metric).finish()
+
+    assert result.best.params["lr"] == pytest.approx(1e-3, rel=0.2)
+    assert result.confirmation.verdict == "better"
+
+
+def test_noise_that_is_only_guessed_calls_no_gain_too_small(tmp_path):
+    class Accuracy(RateSearch):
+        def reports(self, run):
+            if run.is_pilot:
+                return [{"eval_loss": report["loss"], "pilot_share": 1 / 16} for report in super().reports(run)]
+            return [{"accuracy": 0.954 + 0.008 * (run.params["lr"] > 5e-4) + 1e-4 * (run.seed or 0)}] * 4
+
+    assert Accuracy(tmp_path, metric="accuracy", mode="max").finish().confirmation.verdict == "better"
+
+
+def test_a_budget_for_the_rate_alone_stays_near_the_pilots_and_repeats_nothing(tmp_path):
+    rates = rates_of(RateSearch(tmp_path, search={"trainings": 8}, confirm=False).finish().trials[1:])
+
+    assert len(set(rates)) == len(rates) > 4
+    assert all(3e-4 < rate < 3e-3 for rate in rates)
+
+
+def test_pilots_at_the_end_of_a_range_do_not_call_the_config_right(tmp_path):
+    result = RateSearch(tmp_path, space={"lr": RATE | {"high": 1.3e-4}}).finish()
+
+    assert "where its range ends" in result.conclusion

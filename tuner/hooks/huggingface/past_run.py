@@ -9,6 +9,8 @@ from .. import digests, program
 from .hook_reporter import HookReporter
 from .reporter import unheard
 
+_RELATED = 0.5  # a cosine
+
 
 class PastRunScorer(HookReporter):
     """It comes after the `Teller`, so the search has the setup by then, to compare the past run with."""
@@ -25,8 +27,20 @@ class PastRunScorer(HookReporter):
 
     def _load(self, folder: str) -> bool:
         """Load the weights, and return whether they arrived. The Trainer passes over names that it does not know."""
-        trained = [weights for weights in self._trainer.model.parameters() if weights.requires_grad]
+        model = self._trainer.model
+        trained = [weights for weights in model.parameters() if weights.requires_grad]
+        largest = max(trained, key=lambda weights: weights.numel())
+        start = _some_of(largest)
         before = [digests.of_tensors([weights]) for weights in trained]
         self._trainer._load_from_checkpoint(folder)
         unchanged = sum(digests.of_tensors([weights]) == digest for weights, digest in zip(trained, before))
-        return unchanged < len(trained) / 2
+        # A fine-tuning stays close to the model that it began with. An adapter names its base model instead.
+        is_fine_tuned = getattr(model, "name_or_path", "") and not hasattr(model, "peft_config")
+        is_of_another_model = is_fine_tuned and start @ _some_of(largest) < _RELATED
+        return unchanged < len(trained) / 2 and not is_of_another_model
+
+
+def _some_of(weights: Any) -> Any:
+    """Return the first of the weights, as a vector of length 1."""
+    vector = weights.detach().flatten()[:100_000].float()
+    return vector / vector.norm()

@@ -69,7 +69,8 @@ class ForecastPruner(Pruner):
         leader = self._rungs.trials[self._rungs.table["best_cost"].argmin()]
         costs = self._rungs.curves[leader].costs
         epoch = trial.epochs / _UNSEEN_LAG
-        return epoch < 1 or self._rungs.curves[trial].cost <= np.interp(epoch, np.arange(1, len(costs) + 1), costs)
+        leaders_cost = float(np.interp(epoch, np.arange(1, len(costs) + 1), costs))
+        return epoch < 1 or self._rungs.curves[trial].cost <= leaders_cost
 
     def _is_at_a_rung(self, trial: Trial) -> bool:
         column = self._rungs.table["reached"][self._rungs.rows[trial]]
