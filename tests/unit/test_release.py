@@ -121,8 +121,9 @@ def test_a_folder_of_format_3_opens_with_its_adaptive_confirmation_and_what_it_s
     shutil.copytree(ROOT / "tests/format_3", tmp_path, dirs_exist_ok=True)
     before = summary_of(run := tmp_path / "run")
     now = json.loads(json.dumps(dataclasses.asdict(summarize(RunFolder.read(run)))))
-    for key in ("trials", "best", "trainings", "confirmation"):
+    for key in ("trials", "best", "confirmation"):
         assert now[key] == before[key]
+    assert now["trainings"] == before["trainings"] | {"pilots": 0}
     assert now["confirmation"]["verdict"] == "better"
     assert cli("report", run)[0] == 0
 

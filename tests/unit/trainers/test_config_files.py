@@ -60,7 +60,7 @@ def test_the_space_has_the_command_a_baseline_and_enough_evaluations(init, confi
     assert spec.command == [*command.split(), "${config}"]
     assert spec.baseline == baseline | {"max_grad_norm": 1}
     assert spec.space["learning_rate"].holds(baseline["learning_rate"] * 3)
-    assert (spec.metric, spec.goal.mode, spec.max_epochs, spec.search.trainings) == ("eval_loss", "min", 8, 8)
+    assert (spec.metric, spec.goal.mode, spec.max_epochs, spec.search.trainings) == ("eval_loss", "min", 8, "auto")
     assert spec.only_in_trials == EIGHT | ({"evals_per_epoch": None} if config is AXOLOTL else {})
 
 
