@@ -1,6 +1,7 @@
 """What a gain costs: replay `trainings: auto` and its peers on tables of pilots and whole runs. Starts no Ray."""
 
 import argparse
+import functools
 import importlib.util
 import logging
 import sys
@@ -16,12 +17,14 @@ from benchmarks.price.table import TABLES, cases_of, tasks_in
 
 BUDGETS = np.arange(2, 12.01, 0.25)
 _SHOWN = (2, 3, 4, 6, 8, 12)
+_PLAIN_GAIN = 5  # deviations between seeds
 _DRAWS = 3  # of the noise of seeds that were not recorded
+_search = functools.cache(ours.search)
 
 
 def replay(cases, **options):
     """Return the mean share of the gain, the mean spend, and how often the verdict is `better`."""
-    found = [(case, ours.search(case, draw=draw, **options)) for case in cases for draw in range(_DRAWS)]
+    found = [(case, _search(case, draw=draw, **options)) for case in cases for draw in range(_DRAWS)]
     shares = [case.share_of_the_gain(one.rate, one.epochs) if case.has_a_gain else np.nan for case, one in found]
     return (
         np.mean(shares),
@@ -45,6 +48,8 @@ def show_all(tasks, peers, seeds):
     gains = [case for case in cases if case.has_a_gain]
     share, spent, better = replay(gains)
     print(f"{len(gains)} cases with a gain: {share:.2f} of it for {spent:.2f} trainings, {better:.0%} called better")
+    plain = [case for case in gains if case.possible_gain > _PLAIN_GAIN * case.task.deviation()]
+    print("  the {} whose gain is plain: {:.2f} for {:.2f}, {:.0%} called better".format(len(plain), *replay(plain)))
     print("  with the baseline as a past run: {:.2f} for {:.2f}".format(*replay(gains, is_past=True)))
     print("  with no pilots: {:.2f} for {:.2f}".format(*replay(gains, has_pilots=False)))
     _, right, wrongly = replay([case for case in cases if case.baseline == "right"], is_past=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.confirmation import NOISES, simulate, simulate_collapses, simulate_counts
+from benchmarks.confirmation import NOISES, simulate, simulate_collapses, simulate_counts, simulate_pilots
 
 
 @pytest.mark.parametrize("settings", [{"seeds": 2}, {"seeds": 5}, {"max_seeds": 10}], ids=str)
@@ -40,3 +40,11 @@ def test_counts_that_tie_are_seldom_called_better():
 
 def test_runs_that_collapse_are_seldom_called_better():
     assert simulate_collapses(0.2, {}, searches=200).better <= 0.06
+
+
+@pytest.mark.parametrize("pilot_noise", [0.3, 1, 3])
+def test_one_run_of_each_seldom_calls_luck_better_and_mostly_finds_a_plain_gain(pilot_noise):
+    luck, plain = (simulate_pilots(gain, pilot_noise, searches=80, seed=gain) for gain in (0, 5))
+    assert luck.better <= 0.06
+    assert luck.replaced <= 0.2
+    assert plain.better >= 0.8

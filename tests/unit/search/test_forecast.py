@@ -193,3 +193,12 @@ def test_a_very_long_search_forecasts_only_some_trials_and_still_stops_a_poor_on
         feed(search, [20 + number + 10 / epoch for epoch in range(1, 5)])
     assert search.planner.forecaster.forecast(oldest).rivals <= 8
     assert not search.report(oldest, {"wer": 94}).goes_on
+
+
+@pytest.mark.parametrize(("lag", "state"), [(2, "completed"), (8, "pruned")])
+def test_a_warmup_that_cannot_be_seen_may_explain_some_lag(lag, state):
+    search = search_of(max_epochs=16, space={"warmup": X["x"]})
+    for offset in range(4):
+        feed(search, [20 + offset + 60 / epoch for epoch in range(1, 17)])
+
+    assert feed(search, [20 + 60 * lag / epoch for epoch in range(1, 17)]).state == state

@@ -237,3 +237,17 @@ def test_a_limit_on_a_sorted_file_gets_a_note(seq2seq, tmp_path, order, limit, w
     seq2seq["data"]["train_limit"] = limit
     notes = [note for note in trainer_of(seq2seq).data.notes if "train_limit takes the first 50 examples" in note]
     assert [words in note for note in notes] == ([True] if words else [])
+
+
+def test_a_pilot_has_every_pass_and_the_whole_schedule_on_a_share_of_the_data(seq2seq):
+    keys = {"batch_size": 2, "warmup_steps": 48, "schedule": "linear"}
+    whole, pilot = trainer_of(seq2seq, **keys), fitted(seq2seq, **keys, pilot_share=1 / 16)
+
+    assert (whole.plan.total, pilot.plan.total) == (144, 9)
+    passes = [sorted(row for step in range(first, first + 3) for row in pilot.plan.update(step)) for first in (0, 3, 6)]
+    assert passes[0] == passes[1] == passes[2]
+    assert len(passes[0]) == 6
+    assert [pilot.schedule.rate(step) for step in range(9)] == pytest.approx(
+        [whole.schedule.rate(16 * step) for step in range(9)]
+    )
+    assert [("wer" in report, report["pilot_share"]) for report in pilot.reports] == [(False, 1 / 16)] * 3
