@@ -66,7 +66,8 @@ def noise_of_loss(spec: Spec, record: Record, challenger: Trial) -> Noise | None
 
 def noise_of_metric(spec: Spec, record: Record, baseline: Trial, challenger: Trial) -> Noise | None:
     """Return the noise of the metric, by the pilots and by the past runs that share a config, or None."""
-    usual = fmean(usual_noise(spec, trial) for trial in (baseline, challenger))
+    counted = [trial for trial in (baseline, challenger) if _errors_of(spec, trial)]  # a stated run has no counts
+    usual = fmean(usual_noise(spec, trial) for trial in counted or (baseline, challenger))
     by_config = defaultdict(set)
     for trial in record.trials:
         if trial.is_finished and (trial.is_past or trial.is_baseline):
@@ -80,7 +81,7 @@ def noise_of_metric(spec: Spec, record: Record, baseline: Trial, challenger: Tri
     if is_a_loss(spec.metric):
         unit = _per_unit_of_loss(spec, baseline)
         return Noise(max(unit * of_pilots.deviation, usual), unit * of_pilots.least, of_pilots.freedom)
-    if _errors_of(spec, baseline):
+    if counted:
         return Noise(usual, usual, of_pilots.freedom)
     values = [pilot.reported(spec.metric) for pilot in _repeated_pilots(record)]
     telling = [value for value in values if value is not None and not spec.goal.is_at_ceiling(value, math.inf)]
