@@ -93,12 +93,12 @@ def is_a_perplexity(metric: str) -> bool:
 
 
 def dev_loss(metric: str, report: Figures, worst: float = _WORST_LOSS) -> float | None:
-    """Return the loss behind the metric. A plain `loss` beside another metric may be the training's, and is not it."""
+    """Return the loss behind the metric. A plain `loss` may be the training's, unless that has a name of its own."""
     value = lookup(report, metric)
-    if value is None:
-        return held_out_loss(report, worst)
-    if is_a_loss(metric):
+    if value is not None and is_a_loss(metric):
         return held_out_loss({_kind_of(metric): value}, worst)
+    if value is None or "train_loss" in report:
+        return held_out_loss(report, worst)
     return held_out_loss({name: value for name, value in report.items() if name.lower() != "loss"}, worst)
 
 

@@ -19,11 +19,13 @@ from tests.helpers.namespace import loopback_only
 from tests.helpers.searches import ROOT, python_path, run_tuner, summary_of, write_project
 from tuner import session
 from tuner.checkpoints.store import Store
+from tuner.record.events import TrialId
 from tuner.reports.logs.epochs import KnownFormat
 from tuner.runtime.command.brief import brief_of
 from tuner.runtime.command.invocation import Invocation
 from tuner.runtime.command.program import run_program
 from tuner.runtime.job import Job
+from tuner.runtime.protocol import Assignment
 
 HYDRA_FILES = {
     "conf/config.yaml": "defaults: [{optim: adamw}, {model: small}, _self_]\n"
@@ -103,7 +105,7 @@ class Trial(Parsed):
             for name in [name for name in os.environ if name.startswith("WANDB_")]:
                 patch.delenv(name)
             job = Job(self.spec, folder, folder, Store(str(folder)))
-            brief = brief_of(job, folder / "trial", folder, None, None)
+            brief = brief_of(job, Assignment(TrialId(0), {}, None), folder / "trial", folder, None, None)
             run_program(Invocation(words, variables, folder / "trial", None, brief), job, self, KnownFormat())
 
     def say(self, line):

@@ -40,7 +40,7 @@ def test_a_run_that_peaks_early_is_tried_at_that_length_and_exported(tmp_path):
 def test_a_run_that_is_too_short_is_said_to_be_first_and_in_the_users_key(tmp_path, metric, values, words):
     class Short(RateSearch):
         def reports(self, run):
-            places = [{"step": n, "total_steps": 4, "eval_loss": 6 - n} for n in range(1, 5)]
+            places = [{"step": n, "total_steps": 4, "loss": 6 - n, "train_loss": 1} for n in range(1, 5)]
             return [place | {metric: value} for place, value in zip(places, values, strict=True)]
 
     search = Short(tmp_path, config=CONFIG, metric=metric, pilot=False, search={"trainings": 1})
