@@ -30,6 +30,7 @@ _SAME_RATE = 1.25
 _FLAT_OVER = 3  # a factor of the rate
 _FEW_UPDATES = 128
 _A_HANDFUL = 32  # of updates
+_FEWEST_UPDATES = 10
 _LONG_JUMP = 12  # times the user's rate
 _MOST_TOO_HIGH = 8
 
@@ -76,6 +77,11 @@ class Pilots:
         if updates < _A_HANDFUL:  # they may want many times the whole run's rate, so a long jump is shortened
             rate = min(rate, max(_LONG_JUMP * (self.start[self.key] or rate), rate / _MOST_TOO_HIGH))
         return nearest_rate(param, rate)
+
+    @property
+    def can_clear_a_rate(self) -> bool:
+        """Whether they have enough updates to show that a rate is not too high."""
+        return (self._finished[0].updates or math.inf) >= _FEWEST_UPDATES
 
     @property
     def have_overfitted(self) -> bool:

@@ -129,8 +129,6 @@ class Walk:
         centre = self.centre
         if centre is None:
             return self._below_all_that_broke_down()
-        if self.is_near_the_pilots_rate(centre):
-            return None
         bowl = self._bowl_around(centre)
         for wanted in self._rates_to_try(bowl, centre):
             rate = nearest_rate(self._spec.space[self._key], wanted)
@@ -170,6 +168,9 @@ class Walk:
         return Bowl(costs | {self._rate_of(centre): centre.cost})
 
     def _rates_to_try(self, bowl: Bowl, centre: Trial) -> list[float]:
+        if self.is_near_the_pilots_rate(centre):
+            is_unchecked = len(bowl.costs) == 1 and not self.pilots.can_clear_a_rate
+            return [moved(self._spec.space[self._key], bowl.best, 1 / FACTOR)] if is_unchecked else []
         sides = [side for side in (bowl.above, bowl.below) if side]
         between = [math.sqrt(bowl.best * side) for side in sides if factor_between(bowl.best, side) > _WIDE_GAP]
         if self.pilots.rate is not None:  # they are overruled, but seldom off by more than this

@@ -8,6 +8,19 @@ from tests.helpers.rates import RATE, RateSearch, bowl
 from tuner.space.pilot import pilot_config
 
 
+class Counted(RateSearch):
+    """Its bowl is steep, and a pilot has this many updates."""
+
+    def __init__(self, folder, updates, **keys):
+        super().__init__(folder, **keys)
+        self.updates = updates
+
+    def reports(self, run):
+        total = self.updates if run.is_pilot else 16 * self.updates
+        curve = [20 * (report["loss"] - 2) + 1 for report in super().reports(run)]
+        return [{"loss": loss, "step": total * n / 4, "total_steps": total} for n, loss in enumerate(curve, 1)]
+
+
 def rates_of(runs):
     return [run.params["lr"] for run in runs]
 
@@ -180,13 +193,7 @@ def test_a_pilot_that_diverges_on_another_seed_sends_the_winner_to_whole_runs(tm
 
 @pytest.mark.parametrize(("updates", "tried"), [(8, 1.2e-3), (400, 9e-3)])
 def test_pilots_of_a_handful_of_updates_are_not_followed_all_the_way_up(tmp_path, updates, tried):
-    class Counted(RateSearch):
-        def reports(self, run):
-            total = updates if run.is_pilot else 16 * updates
-            curve = [20 * (report["loss"] - 2) + 1 for report in super().reports(run)]
-            return [{"loss": loss, "step": total * n / 4, "total_steps": total} for n, loss in enumerate(curve, 1)]
-
-    assert Counted(tmp_path, best=9e-3).finish().trials[1].params["lr"] == pytest.approx(tried, rel=0.1)
+    assert Counted(tmp_path, updates, best=9e-3).finish().trials[1].params["lr"] == pytest.approx(tried, rel=0.1)
 
 
 @pytest.mark.parametrize("pilot", [{"scale": ["rows"]}, False])
@@ -230,3 +237,8 @@ def test_pilots_at_the_end_of_a_range_do_not_call_the_config_right(tmp_path):
     result = RateSearch(tmp_path, space={"lr": RATE | {"high": 1.3e-4}}).finish()
 
     assert "where its range ends" in result.conclusion
+
+
+@pytest.mark.parametrize(("updates", "bottom", "rates"), [(4, 2e-4, [1e-4, 3.3e-5]), (400, 1e-4, [1e-4])])
+def test_pilots_of_very_few_updates_do_not_clear_the_users_rate(tmp_path, updates, bottom, rates):
+    assert rates_of(Counted(tmp_path, updates, best=3e-5, best_of_pilots=bottom).finish().trials) == rates
