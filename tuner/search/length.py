@@ -65,8 +65,8 @@ def shortened(spec: Spec, trial: Trial) -> Shorter | None:
     if not (peak and key and is_number(length)) or any(is_length(name, 1) for name in spec.space):
         return None
     wanted = min(_BEYOND_THE_PEAK * peak, 0.5) * length
-    shorter = math.ceil(wanted - 1e-9)
-    if shorter >= length:
+    shorter = min(math.ceil(wanted - 1e-9), math.floor(length / 2))
+    if shorter < 1:
         if spec.train:  # only a program's number of passes is known to take a fraction
             return None
         shorter = float(f"{wanted:.2g}")  # type: ignore[assignment]

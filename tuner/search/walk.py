@@ -169,7 +169,8 @@ class Walk:
 
     def _rates_to_try(self, bowl: Bowl, centre: Trial) -> list[float]:
         if self.is_near_the_pilots_rate(centre):
-            is_unchecked = len(bowl.costs) == 1 and not self.pilots.can_clear_a_rate
+            rates = set(map(self._rate_of, self._record.trials))
+            is_unchecked = len(rates) == 1 and not self.pilots.can_clear_a_rate
             return [moved(self._spec.space[self._key], bowl.best, 1 / FACTOR)] if is_unchecked else []
         sides = [side for side in (bowl.above, bowl.below) if side]
         between = [math.sqrt(bowl.best * side) for side in sides if factor_between(bowl.best, side) > _WIDE_GAP]

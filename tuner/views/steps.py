@@ -14,7 +14,7 @@ from tuner.record.comparable import is_a_repair
 from tuner.record.folder import BEST_CONFIG, CHECKPOINTS, RunFolder
 from tuner.record.trial import Trial
 from tuner.result import Result
-from tuner.search.length import LONGER, is_too_short, length_key
+from tuner.search.length import LONGER, has_hardly_learnt, is_too_short, length_key
 from tuner.space import dotted
 from tuner.views.status import Status
 from tuner.views.text import Command
@@ -102,6 +102,8 @@ def _to_train_longer(run: RunFolder, winner: Trial) -> Iterator[Step]:
         changes["max_epochs"] = spec.max_epochs * LONGER
     if key != "max_epochs" or key in spec.config:
         changes[f"config.{key}"] = length * LONGER
+    if spec.patience and has_hardly_learnt(spec, winner):  # a score that has yet to move would end it early
+        changes["patience"] = 0
     if spec.search.past_runs:
         changes["search.past_runs"] = []
     yield _run_again(run, f"To try {LONGER} times as long", changes, run.path.with_name(f"{run.path.name}-longer"))

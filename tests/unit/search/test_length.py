@@ -43,12 +43,14 @@ def test_a_run_that_is_too_short_is_said_to_be_first_and_in_the_users_key(tmp_pa
             places = [{"step": n, "total_steps": 4, "loss": 6 - n, "train_loss": 1} for n in range(1, 5)]
             return [place | {metric: value} for place, value in zip(places, values, strict=True)]
 
-    search = Short(tmp_path, config=CONFIG, metric=metric, pilot=False, search={"trainings": 1})
+    search = Short(tmp_path, config=CONFIG, metric=metric, patience=9, pilot=False, search={"trainings": 1})
     conclusion = search.finish().conclusion
 
     assert conclusion.startswith("Train longer: raise epochs from 40 to about 120.")
     assert words in conclusion
-    assert "'config.epochs': 120" in next(iter(search.steps))
+    longer = next(iter(search.steps))
+    assert "'config.epochs': 120" in longer
+    assert ("'patience': 0" in longer) == (metric == "wer")
 
 
 def test_a_run_that_levels_off_keeps_its_length(tmp_path):

@@ -17,7 +17,7 @@ class Counted(RateSearch):
 
     def reports(self, run):
         total = self.updates if run.is_pilot else 16 * self.updates
-        curve = [20 * (report["loss"] - 2) + 1 for report in super().reports(run)]
+        curve = [20 * (report["loss"] - 2 - run.is_pilot) + 5 for report in super().reports(run)]
         return [{"loss": loss, "step": total * n / 4, "total_steps": total} for n, loss in enumerate(curve, 1)]
 
 
@@ -239,6 +239,6 @@ def test_pilots_at_the_end_of_a_range_do_not_call_the_config_right(tmp_path):
     assert "where its range ends" in result.conclusion
 
 
-@pytest.mark.parametrize(("updates", "bottom", "rates"), [(4, 2e-4, [1e-4, 3.3e-5]), (400, 1e-4, [1e-4])])
-def test_pilots_of_very_few_updates_do_not_clear_the_users_rate(tmp_path, updates, bottom, rates):
-    assert rates_of(Counted(tmp_path, updates, best=3e-5, best_of_pilots=bottom).finish().trials) == rates
+@pytest.mark.parametrize(("updates", "rates"), [(4, [1e-4, 3.3e-5]), (400, [1e-4])])
+def test_pilots_of_very_few_updates_do_not_clear_the_users_rate(tmp_path, updates, rates):
+    assert rates_of(Counted(tmp_path, updates, best=3e-5, best_of_pilots=1e-4).finish().trials) == rates
