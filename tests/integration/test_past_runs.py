@@ -5,10 +5,11 @@ import subprocess
 import sys
 
 import pytest
+import torch
 import yaml
 
-from tests.helpers import regression_script
-from tests.helpers.searches import run_tuner, summary_of
+from tests.helpers import hf_script, regression_script
+from tests.helpers.searches import ROOT, python_path, run_tuner, summary_of
 from tests.helpers.trainer_programs import files_in
 
 CONFIG = {"output_dir": "mine", "learning_rate": 1e-3, "num_train_epochs": 4, "per_device_train_batch_size": 4}
@@ -63,3 +64,30 @@ def test_the_dry_run_says_why_a_run_does_not_count(project, cli):
     (project / "c.yaml").write_text(yaml.safe_dump(CONFIG | {"num_train_epochs": 5}))
 
     assert "its num_train_epochs was 4, and `config` has 5" in cli("run", "space.yaml", "--dry-run")[1]
+
+
+FINE_TUNE = """
+import sys, transformers, yaml
+from tests.helpers.hf_script import trainer_of
+arguments = transformers.TrainingArguments(**yaml.safe_load(open(sys.argv[1])))
+data = trainer_of(arguments)
+model = transformers.GPT2LMHeadModel.from_pretrained("base")
+transformers.Trainer(model, arguments, train_dataset=data.train_dataset, eval_dataset=data.eval_dataset).train()
+"""
+
+
+@pytest.mark.parametrize(("seed_of_base", "trials"), [(0, 2), (1, 1)], ids=["the same", "another"])
+def test_a_fine_tuning_counts_only_if_it_is_of_todays_base_model(tmp_path, cli, one_ray, seed_of_base, trials):
+    def save_base(seed):
+        torch.manual_seed(seed)
+        hf_script.new_model().save_pretrained(tmp_path / "base")
+
+    environment = one_ray | {"PYTHONPATH": python_path(ROOT)}
+    (tmp_path / "train.py").write_text(FINE_TUNE)
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump(CONFIG | {"learning_rate": 1e-4}))
+    save_base(0)
+    subprocess.run([sys.executable, "train.py", "c.yaml"], cwd=tmp_path, env=environment, check=True)
+    save_base(seed_of_base)
+    cli("init", "--from", "c.yaml", "--command", "python train.py c.yaml")
+
+    assert len(search(tmp_path, environment)[0]["trials"]) == trials
