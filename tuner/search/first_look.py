@@ -59,13 +59,12 @@ class FirstLook:
         of_loss = noise.noise_of_loss(self._spec, self._record, self._challenger)
         if of_loss is None or is_a_loss(self._spec.metric) or self._record.pilots[0].goal.metric != PILOT_LOSS:
             return None
-        before, after = (dev_loss(self._spec.metric, trial.best_report) for trial in (self._baseline, self._challenger))
-        return None if before is None or after is None else before - after > self._margin(of_loss)
+        return None if self._gain_in_loss is None else self._gain_in_loss > self._margin(of_loss)
 
-    @property
-    def _has_the_loss_risen(self) -> bool:
+    @functools.cached_property
+    def _gain_in_loss(self) -> float | None:
         before, after = (dev_loss(self._spec.metric, trial.best_report) for trial in (self._baseline, self._challenger))
-        return before is not None and after is not None and after > before
+        return None if before is None or after is None else before - after
 
     @property
     def is_too_small(self) -> bool:
@@ -102,6 +101,7 @@ class FirstLook:
             return Confirmation("better", self._gain, interval, [], challenger.number, challenger.number, None)
         seeds = math.ceil((margin / self._gain) ** 2)
         needed = seeds if seeds <= MOST_SEEDS else None
-        is_backed = seeds <= A_DOZEN and self._pilots.prefer(challenger, baseline) and not self._has_the_loss_risen
+        has_the_loss_risen = (self._gain_in_loss or 0) < 0
+        is_backed = seeds <= A_DOZEN and self._pilots.prefer(challenger, baseline) and not has_the_loss_risen
         winner = challenger if self._has_the_loss_gained or is_backed else baseline
         return Confirmation("unclear", self._gain, interval, [], challenger.number, winner.number, needed)

@@ -95,6 +95,10 @@ class Curve:
         """The best cost so far, or NaN before the first epoch."""
         return self.costs[-1] if self.costs else math.nan
 
+    def cost_at(self, epoch: float) -> float:
+        """Return the best cost by then, on a straight line between the epochs on either side."""
+        return float(np.interp(epoch, np.arange(1, len(self.costs) + 1), self.costs))
+
     def rates(self) -> list[float]:
         return filled(self._rates) if self._spec.warmup_aware else []
 

@@ -7,8 +7,6 @@ and never pauses them, as Ray Tune's is.
 import itertools
 import math
 
-import numpy as np
-
 from tuner.record.trial import Trial
 from tuner.search.forecast.forecaster import Forecaster
 from tuner.search.forecast.rungs import QUORUM, rung_levels
@@ -29,12 +27,8 @@ class AshaPruner(Pruner):
         rung = just_reached[-1]
         alike = itertools.compress(self._table.trials, self._table.rivals_of(trial))
         rivals = [other for other in alike if other.epochs >= rung and not (other.is_bad or other.is_past)]
-        own_cost = self._cost_at(trial, rung)
-        place = 1 + sum(self._cost_at(other, rung) < own_cost for other in rivals)
+        own_cost = self._table.curves[trial].cost_at(rung)
+        place = 1 + sum(self._table.curves[other].cost_at(rung) < own_cost for other in rivals)
         is_behind = len(rivals) >= QUORUM and place > math.ceil(len(rivals) / self._reduction_factor)
         action = Action.STOP if is_behind else Action.CONTINUE
         return Decision(action, f"place {place} of {len(rivals)} at the rung of {rung:.3g}")
-
-    def _cost_at(self, trial: Trial, rung: float) -> float:
-        """Return its best cost so far, on a straight line between the epochs on either side of the rung."""
-        return float(np.interp(rung, np.arange(1, trial.epochs + 1), self._table.curves[trial].costs))

@@ -67,10 +67,8 @@ class ForecastPruner(Pruner):
         if not self._is_warmup_unseen(trial):
             return False
         leader = self._rungs.trials[self._rungs.table["best_cost"].argmin()]
-        costs = self._rungs.curves[leader].costs
         epoch = trial.epochs / _UNSEEN_LAG
-        leaders_cost = float(np.interp(epoch, np.arange(1, len(costs) + 1), costs))
-        return epoch < 1 or self._rungs.curves[trial].cost <= leaders_cost
+        return epoch < 1 or self._rungs.curves[trial].cost <= self._rungs.curves[leader].cost_at(epoch)
 
     def _is_at_a_rung(self, trial: Trial) -> bool:
         column = self._rungs.table["reached"][self._rungs.rows[trial]]
