@@ -39,6 +39,7 @@ for flag in (False, True):
     curves.append(recorded(keys, folder / f"rest{flag}", start=folder / f"whole{flag}/1").reports)
 (folder / f"{ranks.rank()}.json").write_text(json.dumps(curves))
 ranks.leave()
+assert not [name for name in pathlib.Path("/proc/self/task").glob("*/comm") if "gloo" in name.read_text()]
 """
 
 

@@ -7,6 +7,10 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
+# An optimizer imports this, and its default arguments would then keep the group alive after `leave`.
+# A thread of gloo's that outlives the interpreter aborts the process.
+import torch.distributed.nn
+
 T = TypeVar("T")
 
 
