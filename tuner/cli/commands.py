@@ -160,20 +160,13 @@ def train(
 
 @app.command()
 def status(
-    run: Run,
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, or a folder of them.")],
     json: Annotated[bool, typer.Option("--json", help="Print the summary, `live` and `seconds_left` as JSON.")] = False,
 ) -> None:
-    """Show the answer and the trials of a live or finished search."""
-    from tuner.record.folder import RunFolder
-    from tuner.views.status import Status
-    from tuner.views.terminal import Terminal
+    """Show the answer and the trials of a live or finished search, or compare several searches."""
+    from tuner.cli.status import show_status
 
-    folder = RunFolder.read(run)
-    found = Status.of(folder, is_locked(run))
-    if json:
-        sys.stdout.write(strict_json(found.as_json()))
-    else:
-        Terminal().status(folder, found)
+    show_status(runs, json)
 
 
 @app.command()

@@ -30,12 +30,18 @@ class Brief:
     """The worker's own folder, where a checkpoint of the search's is put to be resumed."""
     began: float
     """The time at which `tuner run` began. A file that is older is the user's."""
+    search: str = ""
+    """The search's name, which is that of its run folder."""
+    trial: str = ""
+    """The name of this trial, pilot or check."""
     outputs: dict[str, str] = field(default_factory=dict)
     """The program's output folders that its config names, each with the trial's folder that replaces it."""
     max_epochs: int = 1
     metrics: list[str] = field(default_factory=list)
     searched: dict[str, str] = field(default_factory=dict)
     """The searched keys, each with the name under which a trainer would have it."""
+    is_a_script: bool = False
+    """Whether the program gets no flags and no file, so that the hook is to set `values` whatever it has."""
     only_in_trials: dict[str, Any] = field(default_factory=dict)
     own_schedule: dict[str, Any] = field(default_factory=dict)
     """When the user's own run evaluates and saves, in the Trainer's arguments."""

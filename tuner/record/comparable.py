@@ -102,7 +102,7 @@ def differences(old: Spec, new: Spec) -> list[str]:
 
 
 def _identity(spec: Spec) -> dict[str, Any]:
-    keys = {"train", "command", "output", "max_epochs", "config", "only_in_trials", "asha"}
+    keys = {"train", "command", "script", "output", "max_epochs", "config", "only_in_trials", "asha"}
     search = {"seed": spec.search.seed, "storage": spec.search.storage}
     facts = spec.model_dump(include=keys) | dataclasses.asdict(spec.goal) | {"search": search}
     return json.loads(json.dumps(facts))  # as it would be read back: whole-number keys become text

@@ -51,6 +51,10 @@ class Setup:
     """The updates between two of the evaluations that `only_in_trials` adds."""
     dev_split: str | None = None
     """The split that the hook has chosen in place of TRL's `test`."""
+    held_out: int = 0
+    """The training rows that the hook has made the dev set, as the program has none of its own."""
+    has_own_optimizer: bool = False
+    """Whether the program has made its optimizer itself, so that the trainer's arguments do not hold its rate."""
     can_shrink: bool = False
     """Whether the hook can make a pilot of this training."""
     arguments: dict[str, Any] = field(default_factory=dict)

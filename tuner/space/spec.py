@@ -214,6 +214,8 @@ class Spec(Settings):
     """Train with a built-in task (seq2seq, asr, lm), file.py:function or package.module:function."""
     command: list[str] | None = None
     """Run this program in place of `train`."""
+    script: str | None = None
+    """The file of `command` that has its numbers written in. It gets no flags: the hook gives it `config`."""
     output: OutputSettings = OutputSettings()
     """This says how to read the reports of `command`."""
     hydra: HydraSettings | None = None
@@ -249,6 +251,8 @@ class Spec(Settings):
     confirm: ConfirmSettings | None = None
     soup: bool = False
     """At the end, average the winner's weights with those of other runs, where the dev set gains."""
+    report_to: Annotated[list[Literal["mlflow", "wandb"]], BeforeValidator(_as_list)] = []
+    """Show the search and its trials as runs in these trackers."""
     env: list[str] = []
     """Pass the environment variables with these names from `tuner run` to each trial, on any node."""
 
@@ -289,10 +293,9 @@ class Spec(Settings):
         require_mode(self.metric, self.mode)
         if self.train and self.output != OutputSettings():
             raise SettingError(("output",), "goes with `command`. A function calls tuner.report.")
-        if self.train and self.hydra:
-            raise SettingError(("hydra",), "goes with `command`.")
-        if self.train and self.only_in_trials:
-            raise SettingError(("only_in_trials",), "goes with `command`.")
+        for key in ("script", "hydra", "only_in_trials"):
+            if self.train and getattr(self, key):
+                raise SettingError((key,), "goes with `command`.")
         if searched := self.only_in_trials.keys() & self.space.keys():
             raise SettingError(("only_in_trials", min(searched)), "is searched too. Keep one.")
         if self.soup and not self.task:

@@ -17,6 +17,8 @@ _HOOKS = {
     "wandb": ["loggers.hook_wandb"],
     "torch.utils.tensorboard.writer": ["loggers.hook_tensorboard"],
     "tensorboardX.writer": ["loggers.hook_tensorboard"],
+    "torch": ["seeds.hook_torch"],
+    "numpy.random": ["seeds.hook_numpy"],
     "torch.serialization": ["files.natives.hook_loading"],
     "tokenizers": ["files.natives.hook_vocabularies"],
     "torch.optim.optimizer": ["files.natives.hook_optimizers"],
