@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -114,11 +114,15 @@ def sync_tree(folder: Path) -> None:
             sync(path)
 
 
-def write_new(files: dict[Path, str]) -> None:
-    """Write files for the user to edit: all of them, or none if one is there already."""
-    for path in files:
+def refuse_existing(paths: Iterable[Path]) -> None:
+    for path in paths:
         if os.path.lexists(path):
             raise InputError(f"{path} exists, and was left as it is. Move it away first.")
+
+
+def write_new(files: dict[Path, str]) -> None:
+    """Write files for the user to edit: all of them, or none if one is there already."""
+    refuse_existing(files)
     for path, text in files.items():
         write_atomic(path, text)
 

@@ -15,7 +15,7 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from tuner.errors import InputError, Interrupted, TunerError
-from tuner.files import strict_json, write_new
+from tuner.files import refuse_existing, strict_json, write_new
 from tuner.lock import is_locked
 from tuner.run import Options, dry_run, run_search
 
@@ -300,13 +300,16 @@ def init(
     template: Annotated[str | None, typer.Argument(metavar="[TEMPLATE]", help=_TEMPLATES)] = None,
     from_: Annotated[
         Path | None,
-        typer.Option("--from", metavar="FILE", help="Your config for one of: {trainers}."),
+        typer.Option("--from", metavar="FILE", help="Your script, or your config for one of: {trainers}."),
     ] = None,
     command: Annotated[
         str | None, typer.Option(metavar="TEXT", help="With --from: the command that trains that file.")
     ] = None,
+    no_start: Annotated[
+        bool, typer.Option("--no-start", help="With a config file: guess from its keys, and do not start its trainer.")
+    ] = False,
 ) -> None:
-    """Write a space.yaml: around your trainer's own config, or from a commented template."""
+    """Write a space.yaml: around your own script or config, or from a commented template."""
     from tuner.cli.templates import SLURM_SCRIPT, files_of
     from tuner.views.text import Command
 
@@ -314,10 +317,11 @@ def init(
         raise InputError("Give either a template, or --from FILE with an optional --command.")
     then = Command(["run", "space.yaml"]).from_here()
     if from_:
+        from tuner.cli.init import space_from
         from tuner.space.secrets import hidden
-        from tuner.trainers.starter_from_config import space_from
 
-        starter = space_from(from_, command)
+        refuse_existing([Path("space.yaml")])
+        starter = space_from(from_, command, not no_start, lambda line: _say(line, stderr=True))
         text = "\n".join([*starter.lines, ""])
         write_new({Path("space.yaml"): text})
         shown = hidden(text)  # the command may hold a token

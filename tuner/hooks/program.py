@@ -18,6 +18,10 @@ SCORES_THE_TRAINING_SET = (
     "it evaluates on its training data, and would be ranked by how well it learns that by heart. "
     "Give it a dev set of other rows"
 )
+CANNOT_HOLD_OUT = (
+    "it has no dev set, and none can be held out of its training data, which is not a plain set of rows with a loss. "
+    "Give it a dev set"
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,10 @@ class Brief:
     metrics: list[str] = field(default_factory=list)
     searched: dict[str, str] = field(default_factory=dict)
     """The searched keys, each with the name under which a trainer would have it."""
+    values: dict[str, Any] = field(default_factory=dict)
+    """The trial's values, under those names."""
+    replaces: dict[str, Any] = field(default_factory=dict)
+    """What a program has in their place if it does not take them in."""
     is_a_script: bool = False
     """Whether the program gets no flags and no file, so that the hook is to set `values` whatever it has."""
     only_in_trials: dict[str, Any] = field(default_factory=dict)
@@ -59,6 +67,14 @@ class Brief:
     is_a_check: bool = False
     """Whether the program is only to tell its setup, and to score the `past_model` if there is one."""
     past_model: str | None = None
+    is_a_probe: bool = False
+    """Whether the program is only to leave its `Findings`, for `tuner init`. All its files are then its own."""
+    is_reused: bool = False
+    """Whether this process has made another side run before."""
+
+    @property
+    def is_a_side_run(self) -> bool:
+        return self.is_a_check or self.pilot_share < 1
 
 
 def is_in_a_trial() -> bool:

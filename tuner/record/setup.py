@@ -58,4 +58,4 @@ class Setup:
     can_shrink: bool = False
     """Whether the hook can make a pilot of this training."""
     arguments: dict[str, Any] = field(default_factory=dict)
-    """The trainer's settings, for a past run's to be compared with. Only the check of such a run has them."""
+    """A trial's settings for evaluating and saving. The check of a past run has those to compare that run with."""

@@ -21,6 +21,8 @@ def doubt_after_check(spec: Spec, run: PastRun, check: Trial) -> str | None:
     setup = check.setups.get(0)
     if setup is None or run.traces is None:
         return "the program is not on the Trainer, so nothing shows that it is the same training"
+    if spec.script and setup.has_own_optimizer:
+        return "the script makes its own optimizer, whose rate a run's files do not show"
     if difference := next(_differences(run.traces, setup), None):
         return difference
     if run.traces.model and not check.reports:

@@ -16,8 +16,9 @@ from tuner.training.space_check import corners
 
 def check(spec: Spec) -> list[str]:
     """Return a note on each searched key that may do nothing. Refuse a search whose winner could only be luck."""
-    flags = _flags_in(spec.command or [])
-    overriding = _flags_in(_words_that_win(spec.command or []))
+    words = [] if spec.script else spec.command or []  # a script's values are set after it has read its flags
+    flags = _flags_in(words)
+    overriding = _flags_in(_words_that_win(words))
     cases = corners(spec)
     notes = {}
     dead = []

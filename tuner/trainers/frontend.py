@@ -2,33 +2,31 @@
 
 import importlib.metadata
 import math
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError
+from tuner.hooks.findings import Findings
 from tuner.space.params import is_number
+from tuner.trainers.goal import goal, goal_of, mode_by_name
 from tuner.trainers.recipe import Config, Names
-from tuner.trainers.starter import Starter, line, rate_range
+from tuner.trainers.starter import (
+    EVALUATIONS,
+    SUITABLE_EVALUATIONS,
+    Starter,
+    clipping_range,
+    evaluations_of,
+    line,
+    rate_range,
+    warmup_range,
+)
 
 DEFAULT_PASSES = 3  # the Trainer's
 SCHEDULES_WITHOUT_WARMUP = ("constant", "reduce_lr_on_plateau")
-_EVALUATIONS = 8  # a run, unless the file's own number suits
-_SUITABLE_EVALUATIONS = range(4, 21)  # enough to prune by, and not so many that saving at each takes long
 _NUMBERS = ("learning_rate", "warmup_steps", "warmup_ratio", "max_grad_norm", "max_steps", "num_train_epochs")
-_WORDS_OF_MODE = {
-    "min": {
-        *("loss", "perplexity", "ppl", "nll", "bpc", "bpb", "error", "err", "wer", "cer", "ter", "eer", "der"),
-        *("mse", "rmse", "rmsle", "msle", "mae", "mape", "smape", "brier", "ece", "fid"),
-    },
-    "max": {
-        *("accuracy", "accuracies", "acc", "f1", "precision", "recall", "auc", "auroc", "iou", "dice", "match"),
-        *("bleu", "sacrebleu", "chrf", "rouge", "rougel", "rougelsum", "meteor", "reward", "rewards", "ndcg", "mrr"),
-        *("correlation", "pearson", "pearsonr", "spearman", "spearmanr", "mcc"),
-    },
-}
+_KEYS_OF_REWARDS = {"reward_funcs", "num_generations", "reward_model_name_or_path"}
 
 
 def eval_strategy(config: Config) -> str | None:
@@ -57,6 +55,7 @@ class Frontend:
 
     Attributes:
         is_users_script: Whether the program is the user's own, so that any other key may mean anything.
+        takes_all_gpus: Whether it trains on every GPU in sight, unless its command says otherwise.
         names: Its keys for the Trainer's arguments, where they differ.
         defaults: The values that it takes where the file is silent.
         default_rate: A function from the config and the command to the rate where the file is silent, if it is known.
@@ -72,6 +71,7 @@ class Frontend:
     """
 
     is_users_script: bool = False
+    takes_all_gpus: bool = True
     names: Names = field(default_factory=dict)
     defaults: Config = field(default_factory=dict)
     default_rate: Callable[[Config, str], float | None] = lambda config, command: None
@@ -92,17 +92,22 @@ class Frontend:
         settings = {**self.defaults, **config}
         return all(settings.get(key) in (on, "qlora") for key, on in self.lora_switch.items())
 
-    def starter(self, config: Config, path: Path, command: str) -> Starter:
-        """Write the goal and the ranges of a search around the front end's file."""
+    def starter(
+        self, config: Config, path: Path, command: str, found: Findings | None = None, norms: Sequence[float] = ()
+    ) -> Starter:
+        """Write the goal and the ranges of a search around the front end's file.
+
+        What has not been `found` by starting it is guessed from the keys. `norms` are the gradient's in a past run.
+        """
         self._check(config, path)
-        starter = _goal(config, command)
-        count, in_trials = self._evaluations(config)
+        starter = (found and goal_of(found)) or _guessed_goal(config, command)
+        count, in_trials = self._evaluations(config, found)
         starter.lines.append(line("max_epochs", count, comment="how many times a run evaluates"))
         if in_trials:
             starter.lines.append(line("only_in_trials", in_trials, comment="not in the result"))
-            if not evaluates(config) and (advice := self.unseen_dev_set(config)):
+            if not (found or evaluates(config)) and (advice := self.unseen_dev_set(config)):
                 starter.notes.append(f"{path} never evaluates, and trials must. {advice}")
-        starter.lines += self._space(config, path, command)
+        starter.lines += self._space(config, path, command, found, norms)
         return starter
 
     def _check(self, config: Config, path: Path) -> None:
@@ -117,61 +122,70 @@ class Frontend:
             if isinstance(config.get(key), str):
                 raise InputError(f"{path}: {key} must be a number, but is the text {config[key]!r}.")
 
-    def _evaluations(self, config: Config) -> tuple[int, dict[str, Any]]:
+    def _evaluations(self, config: Config, found: Findings | None) -> tuple[int, dict[str, Any]]:
         """Return how often a trial evaluates, and the settings that make it so."""
-        own = self._own_evaluations(config)
+        own = found.evaluations if found else self._own_evaluations(config)
         has_plateau = config.get(self.key("lr_scheduler_type")) == "reduce_lr_on_plateau"
         stops_early = config.get("early_stopping_patience") or config.get("early_stopping_steps")
         if has_plateau or stops_early:  # both count evaluations, so trials must make no others
-            return own or _EVALUATIONS, {}
-        if own in _SUITABLE_EVALUATIONS:
+            return own or EVALUATIONS, {}
+        if own in SUITABLE_EVALUATIONS:
             return own, {}
-        count = _EVALUATIONS
+        count = evaluations_of(found) if found else EVALUATIONS
         if max_steps(config) > 1:
             count = min(count, max_steps(config))
+        if found and count <= own:
+            return count, {}
+        count = max(2, count)  # an `eval_steps` of 1 is no share
         return count, _settings_to_evaluate(config, count)
 
     def _own_evaluations(self, config: Config) -> int:
         """Return how often the file's run evaluates, or 0 if that depends on the size of its data."""
-        if eval_strategy(config) == "epoch" and not max_steps(config):
-            return math.ceil({**self.defaults, **config}.get(self.key("num_train_epochs"), DEFAULT_PASSES))
+        passes = {**self.defaults, **config}.get(self.key("num_train_epochs"), DEFAULT_PASSES)
+        a_pass = config.get("evals_per_epoch") or (eval_strategy(config) == "epoch")
+        if a_pass and not max_steps(config):
+            return math.ceil(passes * a_pass)
         every = config.get("eval_steps", 0)
         if eval_strategy(config) == "steps" and is_number(every) and every >= 1:
             return math.ceil(max_steps(config) / every)
         return 0
 
-    def _space(self, config: Config, path: Path, command: str) -> list[str]:
+    def _space(
+        self, config: Config, path: Path, command: str, found: Findings | None, norms: Sequence[float]
+    ) -> list[str]:
         """Return the lines of `space`, after the trainer's defaults for the searched keys that the file lacks."""
-        rate = config.get("learning_rate", self.default_rate(config, command))
+        defaults = {"learning_rate": self.default_rate(config, command), "max_grad_norm": 1.0}
+        defaults |= {"warmup_steps": 0.0, "warmup_ratio": 0.0} | (found.values if found else {})
+        rate = config.get("learning_rate", defaults["learning_rate"])
         if not is_number(rate) or rate <= 0:
             raise InputError(
                 f"{path} has no learning_rate at its top level. For another layout, see `tuner init own_command`."
             )
-        ranges = {"learning_rate": rate_range(rate)} | self._warmup_range(config)
-        if clip := config.get("max_grad_norm", 1.0):
-            ranges["max_grad_norm"] = f"{{type: float, low: {clip / 5:.3g}, high: {clip * 5:.3g}, log: true}}"
+        ranges = {"learning_rate": rate_range(rate)} | self._warmup_range(config, found)
+        if clip := config.get("max_grad_norm", defaults["max_grad_norm"]):
+            ranges["max_grad_norm"] = clipping_range(clip, list(norms))
         lines = ["", "space:", *(f"  {key}: {values}" for key, values in ranges.items()), *self._rank_offer(config)]
-        defaults = {"learning_rate": rate, "max_grad_norm": 1.0, "warmup_steps": 0.0, "warmup_ratio": 0.0}
         if unset := {key: value for key, value in defaults.items() if key in ranges and config.get(key) is None}:
             lines.insert(0, line("config_defaults", unset, comment="what the trainer takes, as the file is silent"))
         return lines
 
-    def _warmup_range(self, config: Config) -> dict[str, str]:
+    def _warmup_range(self, config: Config, found: Findings | None) -> dict[str, str]:
         """Return the range of the key that the file's warmup goes by, if there is one to search."""
         if config.get(self.key("lr_scheduler_type")) in SCHEDULES_WITHOUT_WARMUP:
             return {}
         steps = config.get("warmup_steps")
         if is_number(steps) and steps >= 1:
-            return {"warmup_steps": f"{{type: int, low: {max(1, steps // 4):.0f}, high: {steps * 3:.0f}, log: true}}"}
+            return {"warmup_steps": warmup_range(steps, found.updates if found else None)}
         goes_by_ratio = steps is None and config.get("warmup_ratio") is not None
-        if self.has_default_warmup and not goes_by_ratio:
+        has_one_of_its_own = self.has_default_warmup or (found and not steps and found.values.get("warmup_steps"))
+        if has_one_of_its_own and not goes_by_ratio:
             return {}
         key = self.warmup_share_key
         if steps:
             key = "warmup_steps"
-        elif "warmup_ratio" in config or _is_for_transformers_4(config):
+        elif "warmup_ratio" in config or ("warmup_ratio" in found.values if found else _is_for_transformers_4(config)):
             key = "warmup_ratio"
-        return {key: "{type: float, low: 0.01, high: 0.3, log: true}  # a share of the run"}
+        return {key: warmup_range(0)}
 
     def _rank_offer(self, config: Config) -> list[str]:
         """Offer LoRA's rank in a comment, as it is rarely worth one of a few trainings."""
@@ -183,34 +197,24 @@ class Frontend:
         return [f"  # {key}: {{choices: {choices}}}  # with more trainings to spend"]
 
 
-def _goal(config: Config, command: str) -> Starter:
-    """Begin a starter with its metric and its mode."""
-    default = "reward" if {"grpo", "rloo"} & set(command.split()) else "loss"
-    metric = str(config.get("metric_for_best_model") or default).removeprefix("eval_")
-    mode = _mode_by_name(metric)
-    if config.get("greater_is_better") is not None:
+def _guessed_goal(config: Config, command: str) -> Starter:
+    computed = config.get("eval_metrics") or "loss"  # as the Trainer's speech examples have it
+    default = computed[0] if isinstance(computed, list) else computed
+    has_rewards = _KEYS_OF_REWARDS & config.keys() or {"grpo", "rloo"} & {*command.split(), *map(str, config.values())}
+    metric = str(config.get("metric_for_best_model") or ("reward" if has_rewards else default)).removeprefix("eval_")
+    mode = mode_by_name(metric)
+    if config.get("greater_is_better") is not None and config.get("metric_for_best_model"):
         mode = "max" if config["greater_is_better"] else "min"
-    if mode:
-        return Starter([line("metric", f"eval_{metric}"), line("mode", mode)])
-    return Starter(
-        [line("metric", f"eval_{metric}"), "mode:  # FILL IN: min if a lower value is better, and else max"],
-        notes=["The metric's name does not say which way is better. Fill in `mode`."],
-    )
-
-
-def _mode_by_name(metric: str) -> str | None:
-    """Return the direction that the metric's name settles, if it does. The Trainer's own guess is `max` for most."""
-    words = set(re.findall("[a-z]+", metric.lower()) + re.findall("f1", metric.lower()))
-    if words & {"neg", "negative", "minus", "inverse"}:
-        return None
-    modes = [mode for mode, known in _WORDS_OF_MODE.items() if words & known]
-    return modes[0] if len(modes) == 1 else None
+    return goal(f"eval_{metric}", mode)
 
 
 def _settings_to_evaluate(config: Config, count: int) -> dict[str, Any]:
-    """Return the settings by which a run evaluates `count` times, and which turn off those that would clash."""
-    key = "evaluation_strategy" if "evaluation_strategy" in config else "eval_strategy"
-    settings: dict[str, Any] = {key: "steps", "eval_steps": 1 / count}
+    """Return the settings by which a run evaluates `count` times, and which turn off those that would clash.
+
+    The strategy has had two names. So it is set by the hook, unless the file shows the one that its program takes.
+    """
+    named = [key for key in ("eval_strategy", "evaluation_strategy") if key in config]
+    settings: dict[str, Any] = dict.fromkeys(named, "steps") | {"eval_steps": 1 / count}
     clashing = {"evals_per_epoch": None, "eval_delay": 0}
     if config.get("load_best_model_at_end"):  # for which saves and evaluations must go together
         settings |= {"save_strategy": "steps", "save_steps": 1 / count}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tuner.space import dotted
-from tuner.trainers.adapters import axolotl, deepspeed, huggingface, joeynmt, llamafactory, torchtune, trl
+from tuner.trainers.adapters import axolotl, deepspeed, huggingface, joeynmt, llamafactory, swift, torchtune, trl
 from tuner.trainers.adapters.base import Match, OwnKeys, Trainer
 from tuner.trainers.frontend import Frontend, evaluation_settings
 from tuner.trainers.recipe import OWN_NAMES, Config, Recipe, key_names, read_by_names
@@ -14,6 +14,7 @@ TRAINERS = [
     torchtune.ADAPTER,
     axolotl.ADAPTER,
     llamafactory.ADAPTER,
+    swift.ADAPTER,
     trl.ADAPTER,
     joeynmt.ADAPTER,
     huggingface.ADAPTER,

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tuner.hooks.findings import Findings
+from tuner.search.narrowing import clip_range
 from tuner.space import yaml_io
 from tuner.trainers.inspect.diagnose import USUAL_CLIP, Diagnosis, kind_of
 from tuner.trainers.inspect.past_run import Log
@@ -14,6 +16,9 @@ Setting = tuple[Any, str]  # a value, and the reason why the user must check it,
 
 UNSEEN = "the log does not show it"
 CLIP_RANGE = "{type: float, low: 0.1, high: 10.0, log: true}"
+EVALUATIONS = 8  # a run, unless its own number suits
+SUITABLE_EVALUATIONS = range(4, 21)  # enough to prune by, and not so many that saving at each takes long
+_FOR_EVALUATIONS = 0.05  # of a training's work, for those that trials add
 _RATE_REACH = 100  # times, each way. Pilots make a wide range cheap
 _METRICS = {
     "asr": ("wer", "cer", "bleu", "chrf", "loss"),
@@ -118,6 +123,30 @@ def warmup_of(log: Log, found: Diagnosis) -> tuple[int, str]:
 
 def rate_range(peak: float) -> str:
     return f"{{type: float, low: {peak / _RATE_REACH:.2g}, high: {peak * _RATE_REACH:.2g}, log: true}}"
+
+
+def warmup_range(warmup: float, updates: int | None = None) -> str:
+    """Return a range around a warmup of whole updates, or else one of shares of the run."""
+    if warmup < 1:
+        return "{type: float, low: 0.01, high: 0.3, log: true}  # a share of the run"
+    high = max(warmup, min(warmup * 3, (updates or math.inf) / 2), 2)
+    return f"{{type: int, low: {max(1, min(warmup, updates or warmup) // 4):.0f}, high: {high:.0f}, log: true}}"
+
+
+def clipping_range(clip: float, gradient_norms: list[float]) -> str:
+    if around := clip_range(gradient_norms):
+        return f"{{type: float, low: {around[0]:g}, high: {around[1]:g}, log: true}}  # around your run's norms"
+    return f"{{type: float, low: {clip / 5:.3g}, high: {clip * 5:.3g}, log: true}}"
+
+
+def evaluations_of(found: Findings) -> int:
+    """Return how often a trial is to evaluate: as the program does, or more often where that costs little."""
+    if found.evaluation_cost is None:
+        return max(1, found.evaluations)
+    if found.evaluations >= SUITABLE_EVALUATIONS.start:
+        return found.evaluations if found.evaluations in SUITABLE_EVALUATIONS else EVALUATIONS
+    affordable = found.evaluations + int(_FOR_EVALUATIONS / found.evaluation_cost)
+    return max(1, min(EVALUATIONS, affordable, found.updates or 1))
 
 
 def _patience(found: Diagnosis) -> int:

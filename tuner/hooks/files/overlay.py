@@ -35,12 +35,13 @@ def is_within(path: str, folder: str) -> bool:
 
 
 class Overlay:
-    def __init__(self, project: str, trial_dir: str, began: float) -> None:
+    def __init__(self, project: str, trial_dir: str, began: float, shares_new_files: bool = True) -> None:
         self.project = os.path.realpath(project)
         self.trial_dir = os.path.realpath(trial_dir)
         self.outputs: dict[str, str] = {}
         """The program's output folders, each with the trial's folder that replaces it."""
         self._began = began
+        self._shares_new_files = shares_new_files
         self._held: set[str] = set()
         """The shared files that this process has opened to change, and may still have open."""
         self._copies = os.path.join(self.trial_dir, COPIES)
@@ -144,7 +145,7 @@ class Overlay:
 
     def _is_private(self, path: str) -> bool:
         """Whether a file at this path may be written in the trial's folder alone."""
-        if self.output_around(path) or self.is_users(path):
+        if not self._shares_new_files or self.output_around(path) or self.is_users(path):
             return True
         folder = os.path.dirname(path)
         return self._is_deleted(path) or self._is_deleted(folder) or not os.path.isdir(folder)
@@ -211,10 +212,10 @@ class Overlay:
         self._check_folder_of(path)
         if os.path.isdir(path):
             _unlink(self._mark_of(path))
-        elif path in self.outputs or not (is_model or self._is_private(path)):
+        elif (path in self.outputs and self._shares_new_files) or not (is_model or self._is_private(path)):
             os.mkdir(path, mode)
         else:
-            os.mkdir(self._own_place(path), mode)
+            os.makedirs(self._own_place(path), mode, exist_ok=path in self.outputs)
 
     def remove(self, path: str) -> None:
         found = self.find(path)

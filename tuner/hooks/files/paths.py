@@ -43,7 +43,7 @@ has_an_optimizer = False
 def begin() -> None:
     global view
     brief = program.brief()
-    view = Overlay(brief.project, str(session.trial_dir()), brief.began)
+    view = Overlay(brief.project, str(session.trial_dir()), brief.began, shares_new_files=not brief.is_a_probe)
     for asked, own in brief.outputs.items():
         replace_output(asked, own)
     program.journal(USES_JOURNAL).open("a").close()

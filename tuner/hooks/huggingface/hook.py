@@ -2,31 +2,43 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
 import itertools
-from typing import Any
+import sys
+from typing import Any, NoReturn
 
 from ... import session
-from .. import hub, program, resuming
+from .. import hub, program, resuming, setup, side_runs
 from ..files import paths
-from . import arguments
+from ..values import is_same
+from . import arguments, schedule, values
 from .hook_reporter import HookReporter
 from .past_run import PastRunScorer
 from .pilot import Pilot
-from .schedule import Schedule
+from .probe import Probe
 from .sets import DevSets
 from .teller import Teller
+
+_asked_outputs: dict[str, str] = {}
+"""For each folder of the trial's, the output folder that it replaces."""
+_seeds_of_weights: set[int] = set()
+"""The seeds that torch had when each Trainer was made, and so when its model was."""
 
 
 def hook_arguments(module: Any) -> None:
     """Change the arguments as they are made, since scripts use them before they make a Trainer."""
+    numbers = itertools.count()
 
     def set_up(original: Any, args: Any) -> None:
         _move_output(args)
         if hasattr(args, "overwrite_output_dir") and program.may_report():
             args.overwrite_output_dir = True  # or transformers 4's scripts refuse the folder of a paused trial
-        if (seed := program.brief().fresh_seed) is not None:
-            args.seed = seed
-            args.data_seed = None if args.data_seed is None else seed
+        if program.brief().is_a_probe:
+            args.report_to = "none"
+        _set_seed(args)
+        values.set_as_made(args, is_first=next(numbers) == 0)
+        schedule.turn_on_evaluations(args)
         original(args)
 
     program.wrap(module.TrainingArguments, "__post_init__", set_up)
@@ -35,47 +47,117 @@ def hook_arguments(module: Any) -> None:
 def hook_trainer(module: Any) -> None:
     numbers = itertools.count()
 
-    def add(trainer: Any, kind: type, *given: Any) -> Any:
-        callback = type(f"Tuner{kind.__name__}", (kind, module.TrainerCallback), {})(*given)
-        callbacks = trainer.callback_handler.callbacks
-        callbacks[:] = [*(other for other in callbacks if not isinstance(other, kind)), callback]
-        return callback
+    def make(original: Any, *given: Any, **options: Any) -> None:
+        _seeds_of_weights.add(setup.torch_seed())
+        call = inspect.signature(original).bind(*given, **options).arguments
+        with schedule.until_it_has_a_dev_set(call.get("args") if call.get("eval_dataset") is None else None):
+            original(*given, **options)
 
     def train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *rest: Any, **options: Any) -> Any:
         number = next(numbers)
         _move_output(trainer.args)  # again, as the script may have set it since
         trainer.args.hub_token = None  # which `training_args.bin` would hold
-        dev_sets = _dev_sets_of(trainer)
-        if program.brief().pilot_share < 1:
-            add(trainer, Pilot, trainer, dev_sets)
-            program.hold_output()
+        values.set_before_training(trainer, is_first=number == 0)
+        dev_sets = _dev_sets_of(trainer, is_first=number == 0)
+        ignore_keys = options.get("ignore_keys_for_eval")
+        brief = program.brief()
+        if brief.is_a_probe:
+            _add(trainer, Probe, trainer, schedule.Schedule(trainer.args), dev_sets, _asked_for(trainer.args))
             return original(trainer, None, *rest, **options)
-        schedule = Schedule(trainer.args)
-        teller = add(trainer, Teller, trainer, number, schedule, dev_sets)
+        if brief.is_a_side_run:
+            _side_runs(trainer, dev_sets, ignore_keys, lambda: original(trainer, None, *rest, **options))
         start = _start_of(trainer.args, resume_from_checkpoint, is_first=number == 0)
-        if program.checks_resumes() or program.brief().is_a_check:
-            reporter = add(
-                trainer, PastRunScorer if program.brief().is_a_check else HookReporter, number == 0, schedule, teller
-            )
-            reporter.attach(trainer, start, options.get("ignore_keys_for_eval"), dev_sets)
+        _follow(trainer, HookReporter if program.checks_resumes() else None, number, dev_sets, start, ignore_keys)
         return original(trainer, start, *rest, **options)
 
+    program.wrap(module.Trainer, "__init__", make)
     program.wrap(module.Trainer, "train", train)
     hub.keep_off_the_hub(module.Trainer)
+
+
+def _add(trainer: Any, kind: type, *given: Any) -> Any:
+    base = sys.modules["transformers.trainer_callback"].TrainerCallback
+    callback = type(f"Tuner{kind.__name__}", (kind, base), {})(*given)
+    others = [other for other in trainer.callback_handler.callbacks if not isinstance(other, kind)]
+    trainer.callback_handler.callbacks = [*others, callback]
+    return callback
+
+
+def _follow(trainer: Any, reporter: type | None, number: int, dev_sets: DevSets, start: Any, ignore_keys: Any) -> None:
+    """Have the Trainer tell its setup, and report through a callback of this class."""
+    evaluations = schedule.Schedule(trainer.args)
+    teller = _add(trainer, Teller, trainer, number, evaluations, dev_sets)
+    if reporter:
+        _add(trainer, reporter, number == 0, evaluations, teller).attach(trainer, start, ignore_keys, dev_sets)
+
+
+def _side_runs(trainer: Any, dev_sets: DevSets, ignore_keys: Any, train: Any) -> NoReturn:
+    """Make a pilot or a check of the training, and then each further one that the worker has for this process."""
+    first = program.brief()
+
+    def run() -> None:
+        trainer.state, trainer.control = copy.deepcopy((trainer.state, trainer.control))
+        if program.brief().fresh_seed != first.fresh_seed:
+            _set_seed(trainer.args)
+            sys.modules["transformers.trainer_utils"].set_seed(trainer.args.seed)
+        if program.brief().is_reused:
+            values.set_before_training(trainer, is_first=True)
+        if program.brief().is_a_check:
+            _follow(trainer, PastRunScorer, 0, dev_sets, None, ignore_keys)
+        else:
+            _add(trainer, Pilot, trainer, dev_sets)
+            program.hold_output()
+        try:
+            train()
+        finally:
+            if noise := getattr(trainer, "neftune_hook_handle", None):  # which only a whole training takes off
+                noise.remove()
+
+    # A value that has not arrived as it was sent is worked out by the program, which alone can work out the next.
+    sent = {name: first.values[name] for name in values.READ_AS_IT_TRAINS if name in first.values}
+    names = [name for name, value in sent.items() if is_same(values.value_of(trainer, name), value)]
+    takes_seeds = first.is_a_script and trainer.args.seed not in _seeds_of_weights
+    side_runs.run_each(run, _start_to_come_back_to(trainer), names, takes_seeds)
+
+
+def _start_to_come_back_to(trainer: Any) -> side_runs.Start | None:
+    is_plain = trainer.args.world_size == 1 and not (trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled)
+    has_own_parts = trainer.optimizer is not None or trainer.lr_scheduler is not None
+    modules = {one for one in vars(trainer).values() if isinstance(one, sys.modules["torch"].nn.Module)}
+    if not is_plain or has_own_parts or not side_runs.is_small_enough(modules):
+        return None
+    handler = trainer.callback_handler
+    holders = [trainer, trainer.args, handler, trainer.accelerator.scaler]
+    return side_runs.Start(list(modules), holders, list(handler.callbacks))
+
+
+def _set_seed(args: Any) -> None:
+    if (seed := program.brief().fresh_seed) is not None:
+        args.seed = seed
+        args.data_seed = None if args.data_seed is None else seed
 
 
 def _move_output(args: Any) -> None:
     asked = args.output_dir or arguments.USUAL_OUTPUT_DIR
     arguments.use_trial_dir(args)
     paths.replace_output(asked, args.output_dir)
+    if not program.is_the_trials(asked):
+        _asked_outputs[args.output_dir] = asked
 
 
-def _dev_sets_of(trainer: Any) -> DevSets:
+def _asked_for(args: Any) -> str:
+    return _asked_outputs.get(args.output_dir, args.output_dir)
+
+
+def _dev_sets_of(trainer: Any, is_first: bool) -> DevSets:
     dev_sets = DevSets(trainer)
-    if not (program.may_report() and dev_sets.are_training_data):
+    lacks_one = schedule.must_evaluate(trainer.args) and is_first and trainer.eval_dataset is None
+    if not (program.may_report() and (lacks_one or dev_sets.are_training_data)):
         return dev_sets
-    if program.brief().may_hold_out and dev_sets.hold_out():
-        return DevSets(trainer, is_taken_from_training=True)
+    if program.brief().may_hold_out and (rows := dev_sets.hold_out()):
+        return DevSets(trainer, taken_from_training=rows)
+    if lacks_one:
+        program.refuse(program.CANNOT_HOLD_OUT)
     if not program.brief().trusts_dev_set:
         program.refuse(program.SCORES_THE_TRAINING_SET)
     dev_sets.found["seen"].clear()

@@ -18,7 +18,7 @@ class PastRunScorer(HookReporter):
     def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         folder = program.brief().past_model
         # Rows that were held out only now are rows that the past model has trained on.
-        if folder and self._dev_sets.held_out and not self._dev_sets.is_taken_from_training and self._load(folder):
+        if folder and self._dev_sets.held_out and not self._dev_sets.taken_from_training and self._load(folder):
             with unheard(self._trainer):
                 figures = self._figures(self._evaluate_dev())
             if self._cost_of(figures) is not None and args.process_index == 0:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-import sys
 from typing import Any
 
 from ... import session
 from .. import digests, pilot, program
 from . import arguments
 from .reporter import unheard
-from .sets import DevSets, rows_of
+from .sets import DevSets, some_rows
 
 # Trackers would list a pilot as a run, and early stopping insists on the evaluations that a pilot does not make.
 _NOT_FOR_A_PILOT = ("transformers.integrations", "EarlyStoppingCallback")
@@ -51,13 +49,13 @@ def _shrink(trainer: Any) -> tuple[pilot.Pace, int]:
     if rows := digests.length_of(data):
         whole_pass = _updates_in_a_pass(trainer)
         wanted = round(rows * pilot.updates_a_pass(whole_pass) / whole_pass)
-        trainer.train_dataset = _some_rows(data, wanted)
+        trainer.train_dataset = some_rows(data, wanted)
         own_pass = _updates_in_a_pass(trainer)
     else:
         batch = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         whole_pass = math.ceil(pilot.count_stream(data, args.max_steps * batch) / batch)
         own_pass = pilot.updates_a_pass(whole_pass)
-        trainer.train_dataset = _some_rows(data, own_pass * batch)
+        trainer.train_dataset = some_rows(data, own_pass * batch)
     whole_run = args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * whole_pass)
     pace = pilot.Pace(whole_run, whole_pass, own_pass)
     args.max_steps = pace.updates
@@ -74,24 +72,6 @@ def _updates_in_a_pass(trainer: Any) -> int:
     return math.ceil(len(trainer.get_train_dataloader()) / trainer.args.gradient_accumulation_steps)
 
 
-def _some_rows(data: Any, wanted: int) -> Any:
-    """Return rows that are drawn at random, or the first rows of a stream."""
-    stream: Any = sys.modules["torch"].utils.data.IterableDataset
-    rows = digests.length_of(data)
-    if rows and not isinstance(data, stream):
-        return rows_of(data, pilot.drawn(rows, wanted))
-    if hasattr(data, "take"):
-        return data.take(wanted)
-
-    class FirstRows(stream):
-        def __iter__(self) -> Any:
-            return itertools.islice(data, wanted)
-
-    if rows:
-        FirstRows.__len__ = lambda self: min(rows, wanted)
-    return FirstRows()
-
-
 def _smaller_dev_set(dev_sets: DevSets) -> Any:
     """Return a share of the dev set. Of several, it is the one that the metric names, or else the first."""
     metric = program.brief().metrics[0]
@@ -100,7 +80,7 @@ def _smaller_dev_set(dev_sets: DevSets) -> Any:
         raise session.TrialStopped
     dev = next((data for name, data in sets.items() if f"_{name}_" in metric), next(iter(sets.values())))
     rows = digests.length_of(dev) or 0
-    return _some_rows(dev, max(pilot.FEWEST_DEV_ROWS, round(rows * program.brief().pilot_share)))
+    return some_rows(dev, max(pilot.FEWEST_DEV_ROWS, round(rows * program.brief().pilot_share)))
 
 
 def _do_only_the_training(trainer: Any) -> None:
@@ -113,8 +93,8 @@ def _do_only_the_training(trainer: Any) -> None:
         trainer.compute_metrics = None
         args.prediction_loss_only = True
         args.predict_with_generate = False
-    callbacks = trainer.callback_handler.callbacks
-    callbacks[:] = [callback for callback in callbacks if not _is_unwanted(callback)]
+    handler = trainer.callback_handler
+    handler.callbacks = [callback for callback in handler.callbacks if not _is_unwanted(callback)]
 
 
 def _is_unwanted(callback: Any) -> bool:

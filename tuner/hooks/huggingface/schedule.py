@@ -1,9 +1,14 @@
-"""When a trial evaluates: wherever the user's own run does, and where `only_in_trials` adds an evaluation."""
+"""When a trial evaluates: wherever the user's own run does, and where an evaluation is added.
+
+A script gets `max_epochs` evaluations at least, and any other program those of `only_in_trials`.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from .. import digests, program
@@ -19,7 +24,9 @@ class Schedule:
         """The updates between two evaluations of ours."""
         self.count: int | None = None
         """All the evaluations of a whole training."""
-        self._asked = _asked_for(args) if program.may_report() else None
+        self.own_count = 0
+        self._is_a_script = program.brief().is_a_script and program.may_report()
+        self._asked = _asked_for(args) if program.may_report() and not self._is_a_script else None
         self._total = 0
         if self._asked:
             _restore_own(args)
@@ -33,16 +40,21 @@ class Schedule:
         if strategy != "no":
             own = _every(a_pass if strategy == "epoch" else _updates(args.eval_steps, total), total)
         epochs = program.brief().max_epochs
-        if self._asked and len(own) < epochs:
+        self.own_count = len(own)
+        if self._is_a_script and len(own) < epochs:
+            self.added_every = _interval_for(epochs, total)
+            own |= _every(self.added_every, total)
+        elif self._asked and len(own) < epochs:
             self.added_every = a_pass if self._asked == "epoch" else _updates(self._asked, total)
-            is_a_share = self._asked != "epoch" and math.isclose(self._asked * epochs, 1)
-            if is_a_share and len(_every(self.added_every, total)) < epochs:
-                self.added_every = max(1, total // epochs)
+            if self._asked != "epoch" and self._asked < 1 and math.isclose(self._asked * epochs, 1):
+                self.added_every = _interval_for(epochs, total)
             own |= _every(self.added_every, total)
         self.count = len(own)
 
     def adds_one_at(self, step: int) -> bool:
-        return self.added_every is not None and (step % self.added_every == 0 or step == self._total)
+        if step == self._total:  # where the Trainer of version 4 makes none by itself
+            return self._is_a_script or self.added_every is not None
+        return self.added_every is not None and step % self.added_every == 0
 
     def ends_an_epoch(self, step: int, epochs: int) -> bool:
         """Whether the evaluation at this step completes the epoch after `epochs`.
@@ -57,8 +69,40 @@ def _every(interval: int, total: int) -> set[int]:
     return {*range(interval, total, interval), total}
 
 
+def _interval_for(count: int, total: int) -> int:
+    """Return the updates between two evaluations that give this many, or else the fewest more."""
+    longer = math.ceil(total / count)
+    return longer if len(_every(longer, total)) >= count else max(1, total // count)
+
+
 def _updates(eval_steps: float, total: int) -> int:
     return max(1, int(eval_steps) if eval_steps >= 1 else math.ceil(eval_steps * total))
+
+
+def turn_on_evaluations(args: Any) -> None:
+    """Have new arguments evaluate by the `eval_steps` of `only_in_trials`, whatever the strategy is called there."""
+    steps = program.brief().only_in_trials.get("eval_steps")
+    if steps and args.eval_steps == steps:
+        for key in ("eval_strategy", "evaluation_strategy"):
+            if getattr(args, key, None) is not None:
+                setattr(args, key, "steps")
+
+
+def must_evaluate(args: Any) -> bool:
+    """Whether trials add evaluations, and so need a dev set even if the program has none."""
+    return program.brief().is_a_script or _asked_for(args) is not None
+
+
+@contextlib.contextmanager
+def until_it_has_a_dev_set(args: Any) -> Iterator[None]:
+    """Hide the evaluations of `only_in_trials` from a Trainer that is being made, which would insist on a dev set."""
+    if args is None or _asked_for(args) is None:
+        yield
+        return
+    strategy = arguments.eval_strategy(args)
+    arguments.set_eval_strategy(args, "no")
+    yield
+    arguments.set_eval_strategy(args, strategy)
 
 
 def _asked_for(args: Any) -> Any:

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import random
+import itertools
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ... import session
-from .. import digests
-
-_HELD_OUT_SHARE = 0.1
-_MOST_HELD_OUT = 1000  # rows
+from .. import digests, holding_out, pilot
 
 
 class DevSets:
     """The sets whose scores count: the Trainer's own `eval_dataset`, or if it has none, the first that is evaluated."""
 
-    def __init__(self, trainer: Any, is_taken_from_training: bool = False) -> None:
-        self.is_taken_from_training = is_taken_from_training
+    def __init__(self, trainer: Any, taken_from_training: int = 0) -> None:
+        self.taken_from_training = taken_from_training
+        """The rows that `hold_out` has made the dev set."""
         self._trainer = trainer
         self._own = _by_name(trainer.eval_dataset)
         self._found: dict[str, Any] | None = None
@@ -64,23 +61,17 @@ class DevSets:
         has_news, self._has_news = self._has_news, False
         return has_news
 
-    def hold_out(self) -> bool:
-        """Replace the dev set by rows that are taken out of the training set, if that can be split."""
-        trainer = self._trainer
-        rows = self.found["train"]["rows"] or 0
-        if rows < 2 or not hasattr(trainer.train_dataset, "__getitem__"):
-            return False
-        count = min(_MOST_HELD_OUT, max(1, round(rows * _HELD_OUT_SHARE)))
-        held_out = set(random.Random(0).sample(range(rows), count))
-        dev = rows_of(trainer.train_dataset, sorted(held_out))
+    def hold_out(self) -> int:
+        """Make the dev set of rows that are taken out of the training set. Return how many, or 0 if none can be."""
+        trainer, args = self._trainer, self._trainer.args
+        parts = holding_out.split(trainer.train_dataset, has_dev_set=bool(self._own))
+        if parts is None:
+            return 0
+        if not (self._own or hasattr(trainer, "num_generations")):  # nobody has seen that its dev batch fits
+            args.per_device_eval_batch_size = min(args.per_device_eval_batch_size, args.per_device_train_batch_size)
+        trainer.train_dataset, dev = parts
         trainer.eval_dataset = dict.fromkeys(self._own, dev) if isinstance(trainer.eval_dataset, Mapping) else dev
-        trainer.train_dataset = rows_of(trainer.train_dataset, [row for row in range(rows) if row not in held_out])
-        session.note(
-            "held out",
-            f"The program evaluates on its training data, which would reward learning it by heart. So trials hold out "
-            f"{count:,} of its {rows:,} rows, and are compared on those.",
-        )
-        return True
+        return len(dev)
 
 
 def _by_name(datasets: Any) -> dict[str, Any]:
@@ -89,7 +80,19 @@ def _by_name(datasets: Any) -> dict[str, Any]:
     return {} if datasets is None else {"": datasets}
 
 
-def rows_of(dataset: Any, places: list[int]) -> Any:
-    if hasattr(dataset, "select"):
-        return dataset.select(places, keep_in_memory=True)
-    return sys.modules["torch"].utils.data.Subset(dataset, places)
+def some_rows(data: Any, wanted: int) -> Any:
+    """Return rows that are drawn at random, or the first rows of a stream."""
+    stream: Any = sys.modules["torch"].utils.data.IterableDataset
+    rows = digests.length_of(data)
+    if rows and not isinstance(data, stream):
+        return holding_out.rows_of(data, pilot.drawn(rows, wanted))
+    if hasattr(data, "take"):
+        return data.take(wanted)
+
+    class FirstRows(stream):
+        def __iter__(self) -> Any:
+            return itertools.islice(data, wanted)
+
+    if rows:
+        FirstRows.__len__ = lambda self: min(rows, wanted)
+    return FirstRows()

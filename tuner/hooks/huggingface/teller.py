@@ -6,16 +6,16 @@ import re
 from typing import Any
 
 from .. import program, setup, splits
+from . import arguments, values
 from .schedule import Schedule
 from .sets import DevSets
 
 # Each of the Trainer's parts reads these arguments, unless the program has made that part itself.
 _READ_BY = {"lr_scheduler": re.compile("warmup|scheduler"), "optimizer": re.compile("adam_|optim")}
-_SYNONYMS = {
-    "epochs": "num_train_epochs",
-    "num_epochs": "num_train_epochs",
-    "batch_size": "per_device_train_batch_size",
-}
+_OF_EVALUATIONS = (
+    *("eval_steps", "save_strategy", "save_steps", "logging_steps"),
+    *("load_best_model_at_end", "metric_for_best_model", "greater_is_better"),
+)
 _OF_THE_LENGTH = re.compile("epochs|max_steps|batch")
 
 
@@ -26,7 +26,10 @@ class Teller:
         self._number = number
         self._schedule = schedule
         self._dev_sets = dev_sets
-        self._own_parts = [part for part in _READ_BY if _is_the_programs(trainer, part)]
+        self._own_parts = own_parts(trainer)
+        self._has_own_optimizer = values.has_own_optimizer(trainer)
+        self._own_evaluations = {name: setup.plain(getattr(trainer.args, name)) for name in _OF_EVALUATIONS}
+        self._own_evaluations["eval_strategy"] = setup.plain(arguments.eval_strategy(trainer.args))
         self._setup: dict[str, Any] = {}
 
     def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
@@ -71,7 +74,9 @@ class Teller:
             "dev_split": splits.chosen_split,
             # DeepSpeed steps the scheduler by itself.
             "can_shrink": program.may_report() and bool(self._dev_sets.held_out) and not trainer.is_deepspeed_enabled,
-            "arguments": self._arguments() if program.brief().is_a_check else {},
+            "arguments": self._arguments() if program.brief().is_a_check else self._own_evaluations,
+            "held_out": self._dev_sets.taken_from_training,
+            "has_own_optimizer": self._has_own_optimizer,
         }
 
     def _arguments(self) -> dict[str, Any]:
@@ -93,14 +98,21 @@ class Teller:
         in_the_optimizer = setup.places_of(name, [trainer.optimizer], [trainer.lr_scheduler])
         if name == "learning_rate":
             return in_the_optimizer
-        name = _SYNONYMS.get(name, name)
+        name = values.SYNONYMS.get(name, name)
+        if name == "warmup_ratio" and getattr(trainer.args, name, None) is None:
+            name = "warmup_steps"  # which takes a share from version 5 on
         if not hasattr(trainer.args, name):
             return []
         updates = trainer.state.max_steps
         effects = [updates] if _OF_THE_LENGTH.search(name) else []
         effects += [trainer.args.get_warmup_steps(updates)] if "warmup" in name else []
         effects += [self._batch()] if "batch" in name else []
-        return [setup.plain(getattr(trainer.args, name)), *in_the_optimizer, *effects]
+        return [setup.plain(values.argument(trainer.args, name)), *in_the_optimizer, *effects]
+
+
+def own_parts(trainer: Any) -> list[str]:
+    """Return the parts that the program makes itself, of `optimizer` and `lr_scheduler`."""
+    return [part for part in _READ_BY if _is_the_programs(trainer, part)]
 
 
 def _is_the_programs(trainer: Any, part: str) -> bool:

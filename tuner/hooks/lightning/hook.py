@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import importlib
 import inspect
 import itertools
 import os
+import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ... import session
-from .. import loggers, program, resuming
+from .. import loggers, program, resuming, side_runs
 from ..files import paths
+from ..values import RATE
 from .pilot import Pilot
+from .probe import Probe
 from .reporter import CHECKPOINT_FILE, Reporter, updates_in_all, watch_loaders
+from .sets import see_to_dev_set
 from .teller import Teller
+from .values import Setter, set_on_trainer
 
 _numbers = itertools.count()
+_trainers = itertools.count()
 
 
 class _HookReporter(Reporter):
@@ -60,13 +68,15 @@ class _Listener(Reporter):
 
 
 def hook_trainer(module: Any) -> None:
-    program.wrap(module.Trainer, "__init__", _with_trial_dir)
+    program.wrap(module.Trainer, "__init__", _make)
     program.wrap(module.Trainer, "fit", _fit)
-    program.wrap(importlib.import_module(f"{module.__package__}.call"), "_call_callback_hooks", _around_callbacks)
+    calls = importlib.import_module(f"{module.__package__}.call")
+    program.wrap(calls, "_call_callback_hooks", _around_callbacks)
+    program.wrap(calls, "_call_setup_hook", _set_up)
     watch_loaders(module.__package__.removesuffix(".trainer"))
 
 
-def _with_trial_dir(original: Any, trainer: Any, *arguments: Any, **options: Any) -> None:
+def _make(original: Any, trainer: Any, *arguments: Any, **options: Any) -> None:
     root = options.get("default_root_dir")
     if root:
         paths.replace_output(root, session.trial_dir())
@@ -74,6 +84,7 @@ def _with_trial_dir(original: Any, trainer: Any, *arguments: Any, **options: Any
         paths.earlier_outputs.extend(os.path.realpath(name) for name in ("lightning_logs", "checkpoints"))
     if not (root and program.is_the_trials(root)):
         options["default_root_dir"] = str(session.trial_dir())
+    set_on_trainer(options, original, is_first=next(_trainers) == 0)
     original(trainer, *arguments, **options)
 
 
@@ -83,16 +94,19 @@ def _fit(original: Any, trainer: Any, *arguments: Any, **options: Any) -> Any:
         trainer.tuner_listeners = []
         return original(trainer, *arguments, **options)
     number = next(_numbers)
+    call = inspect.signature(original).bind(trainer, *arguments, **options)
+    if program.brief().is_a_probe:
+        trainer.tuner_listeners = [Probe()]
+        call.arguments["ckpt_path"] = None
+        return original(*call.args, **call.kwargs)
     if program.brief().is_a_check:  # of a past run of the Hugging Face Trainer, which this program is not on
         raise session.TrialStopped
     if program.brief().pilot_share < 1:
-        trainer.tuner_listeners = [Pilot()]
-        program.hold_output()
-        return original(trainer, *arguments, **options)
+        _pilots(original, call)
     reports = trainer.num_nodes == 1 and program.may_report()
     # These go with the trainer to ranks that are spawned.
-    trainer.tuner_listeners = [Teller(number), _HookReporter(number == 0) if reports else _Listener()]
-    call = inspect.signature(original).bind(trainer, *arguments, **options)
+    reporter = _HookReporter(number == 0) if reports else _Listener()
+    trainer.tuner_listeners = [Setter(number == 0), Teller(number), reporter]
     asked = call.arguments.get("ckpt_path")
     if asked not in (None, "last", "best", "hpc"):
         call.arguments["ckpt_path"] = _own_checkpoint(trainer, asked)
@@ -102,6 +116,42 @@ def _fit(original: Any, trainer: Any, *arguments: Any, **options: Any) -> Any:
     if reports:
         program.hold_output()
     return original(*call.args, **call.kwargs)
+
+
+def _pilots(fit: Any, call: inspect.BoundArguments) -> NoReturn:
+    """Make a pilot of the training, and then each further one that the worker has for this process."""
+    trainer, module = call.args[:2]
+    call.arguments["ckpt_path"] = None
+    start = None
+    own_hparams = dict(module.hparams)
+    # Any program but a script works its rate out by itself.
+    if program.brief().is_a_script and trainer.world_size == 1 and side_runs.is_small_enough([module]):
+        with contextlib.suppress(Exception):  # a callback or a logger may hold what cannot be copied
+            copy.deepcopy(trainer, {id(module): module})
+            start = side_runs.Start([module], [], [module])
+
+    def run() -> None:
+        own = copy.deepcopy(trainer, {id(module): module}) if start else trainer  # a Trainer fits only once
+        module.hparams.update(own_hparams)
+        with contextlib.closing(Pilot()) as pilot:
+            own.tuner_listeners = [Setter(is_first=True), pilot]
+            program.hold_output()
+            fit(own, *call.args[1:], **call.kwargs)
+
+    side_runs.run_each(run, start, [RATE], takes_seeds=True)
+
+
+def _set_up(original: Any, trainer: Any) -> None:
+    """Once a script has made its splits, give it a dev set if it lacks one, and then confirmation's seed."""
+    original(trainer)
+    brief = program.brief()
+    if not (brief.is_a_script and trainer.state.fn == "fit" and getattr(trainer, "tuner_listeners", None)):
+        return
+    if program.may_report():
+        see_to_dev_set(trainer)
+    if brief.fresh_seed is not None:
+        package = sys.modules[original.__module__.removesuffix(".trainer.call")]
+        package.seed_everything(brief.fresh_seed, workers=os.environ.get("PL_SEED_WORKERS") == "1")
 
 
 def _own_checkpoint(trainer: Any, asked: Any) -> str | None:

@@ -19,6 +19,14 @@ _ENDLESS = 10**9  # batches
 class Pilot:
     """It shrinks the run only as that starts, when the program has built its schedulers for the whole of it."""
 
+    def __init__(self) -> None:
+        self._samplers: list[tuple[Any, Any]] = []
+
+    def close(self) -> None:
+        """Give the program's loaders all their batches back."""
+        for loader, sampler in self._samplers:
+            vars(loader)["batch_sampler"] = sampler
+
     def setup(self, trainer: Any, *_: Any) -> None:
         trainer.callbacks = [callback for callback in trainer.callbacks if not _is_unwanted(callback)]
 
@@ -39,7 +47,9 @@ class Pilot:
 
         kept = min(batches, own_pass * accumulate)
         for loader in loaders_in(trainer.train_dataloader):
-            _keep_batches(loader, kept)
+            if digests.length_of(getattr(loader, "batch_sampler", None)):  # a stream gives its first batches
+                self._samplers.append((loader, loader.batch_sampler))
+                _keep_batches(loader, kept)
         trainer.val_check_batch = min(
             kept, math.ceil(min(trainer.val_check_batch or batches, batches) * kept / batches)
         )
@@ -84,11 +94,9 @@ class _Batches:
 
 
 def _keep_batches(loader: Any, count: int) -> None:
-    """Have the loader keep to some of its batches. A stream has no sampler, and gives its first ones."""
-    if digests.length_of(getattr(loader, "batch_sampler", None)):
-        batches = list(loader.batch_sampler)
-        kept = _Batches([batches[place] for place in pilot.drawn(len(batches), count)])
-        vars(loader)["batch_sampler"] = kept  # torch refuses to set it
+    batches = list(loader.batch_sampler)
+    kept = _Batches([batches[place] for place in pilot.drawn(len(batches), count)])
+    vars(loader)["batch_sampler"] = kept  # torch refuses to set it
 
 
 def _shorten_validation(trainer: Any) -> None:

@@ -7,9 +7,7 @@ from typing import Any
 
 from .. import digests, program, setup
 from .reporter import updates_in_all
-
-_OF_THE_TRAINER = {name: name for name in ("max_epochs", "max_steps", "gradient_clip_val", "accumulate_grad_batches")}
-_OF_THE_TRAINER |= {"epochs": "max_epochs", "num_epochs": "max_epochs"}
+from .values import OF_THE_TRAINER
 
 
 class Teller:
@@ -28,8 +26,8 @@ class Teller:
             self._tell(trainer)
 
     def _tell(self, trainer: Any) -> None:
-        trains = [_dataset_of(loader) for loader in loaders_in(trainer.train_dataloader)]
-        devs = {str(number): _dataset_of(loader) for number, loader in enumerate(loaders_in(trainer.val_dataloaders))}
+        trains = [dataset_of(loader) for loader in loaders_in(trainer.train_dataloader)]
+        devs = {str(number): dataset_of(loader) for number, loader in enumerate(loaders_in(trainer.val_dataloaders))}
         found = digests.of_data(trains[0], devs if trainer.enable_validation else {})
         is_training_data = found["dev"] and set(found["dev"]) == set(found["seen"])
         if is_training_data and program.may_report() and not program.brief().trusts_dev_set:
@@ -51,8 +49,10 @@ class Teller:
             "batch": size and size * trainer.accumulate_grad_batches * trainer.world_size,
             "ranks": trainer.world_size,
             "seed": setup.torch_seed(),
-            "epochs": _validations(trainer),
+            "epochs": validations(trainer),
             "can_shrink": program.may_report() and trainer.num_nodes == 1 and trainer.enable_validation,
+            "held_out": getattr(trainer, "tuner_held_out", 0),
+            "has_own_optimizer": True,
             "values": {key: places for key, name in searched.items() if (places := _places_of(name, trainer))},
         }
 
@@ -65,17 +65,19 @@ def _places_of(name: str, trainer: Any) -> list[Any]:
     if name == "batch_size":
         size = _batch_size(trainer)
         return [size, updates_in_all(trainer)] if size else []
-    if name not in _OF_THE_TRAINER or not trainer.lightning_module.automatic_optimization:
+    if name not in OF_THE_TRAINER or not trainer.lightning_module.automatic_optimization:
         return []  # a module that optimizes by hand clips and accumulates by itself
     effects = [] if name == "gradient_clip_val" else [updates_in_all(trainer)]
-    return [getattr(trainer, _OF_THE_TRAINER[name]), *effects]
+    return [getattr(trainer, OF_THE_TRAINER[name]), *effects]
 
 
-def _validations(trainer: Any) -> int | None:
+def validations(trainer: Any) -> int | None:
     """Return about how often the training validates, if that is known."""
     updates, every = updates_in_all(trainer), trainer.val_check_batch
     if not (updates and every and program.may_report()):
         return None
+    if trainer.check_val_every_n_epoch and (trainer.max_epochs or 0) > 0 and trainer.max_steps < 0:
+        return trainer.max_epochs // trainer.check_val_every_n_epoch * int(trainer.num_training_batches // every)
     return round(updates * trainer.accumulate_grad_batches / every) // (trainer.check_val_every_n_epoch or 1)
 
 
@@ -92,7 +94,7 @@ def loaders_in(given: Any) -> list[Any]:
     return [] if given is None else [given]
 
 
-def _dataset_of(loader: Any) -> Any:
+def dataset_of(loader: Any) -> Any:
     """Return the rows that a loader yields. Its sampler may take only some of its dataset's."""
     sampler = getattr(loader, "sampler", None)
     sampler = getattr(getattr(sampler, "dataset", None), "_sampler", sampler)  # Lightning wraps it for several ranks

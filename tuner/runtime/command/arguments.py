@@ -25,6 +25,10 @@ def placeholders(words: Sequence[str]) -> set[str]:
     return {name for word in words for name in _PLACEHOLDER.findall(word)}
 
 
+def passes_settings(words: Sequence[str]) -> bool:
+    return bool(placeholders(words) & _SETTINGS)
+
+
 def _whole_placeholder(word: str) -> str | None:
     """Return the placeholder's name, if the word is one placeholder and nothing else."""
     match = _PLACEHOLDER.fullmatch(word)
@@ -80,7 +84,7 @@ def expand(
 ) -> list[str]:
     values = {"interpreter": sys.executable, "args_json": json.dumps(config), **values}
     result = []
-    if not placeholders(words) & _SETTINGS:
+    if not passes_settings(words):
         words = [*words, "${args_override_hydra}" if is_hydra else "${args}"]
     for word in words:
         name = _whole_placeholder(word)

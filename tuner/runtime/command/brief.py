@@ -3,10 +3,13 @@
 import collections
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from tuner.hooks.program import Brief
 from tuner.rates import sets_the_rate
+from tuner.runtime.command.arguments import passes_settings
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment
 from tuner.space import dotted
@@ -26,6 +29,9 @@ def brief_of(
     if own_folder and isinstance(asked, str) and "${" not in asked:
         outputs[str(job.folder / os.path.expanduser(asked))] = own_folder
     names_a_split = "dataset_test_split" in {*spec.config, *spec.only_in_trials}
+    names = _names_in_a_trainer(spec)
+    settable = names if spec.script else [*spec.space, *assignment.params]
+    takes_settings = bool(spec.hydra) or passes_settings(spec.command or [])
     return Brief(
         project=str(job.folder),
         run_folder=str(job.run_path if job.sees_run_folder() else trial_dir.parent),
@@ -36,7 +42,9 @@ def brief_of(
         outputs=outputs,
         max_epochs=spec.max_epochs,
         metrics=[spec.metric, *spec.side_metrics],
-        searched=_names_in_a_trainer(spec),
+        searched={key: names[key] for key in spec.space if key in names},
+        values=_named(names, assignment.config(spec), settable),
+        replaces={} if takes_settings else _named(names, spec.config, settable),
         is_a_script=spec.script is not None,
         only_in_trials=spec.only_in_trials,
         own_schedule=own_schedule(spec.config),
@@ -64,10 +72,15 @@ def _within_reach(model: str | None, scratch: Path) -> str | None:
 
 
 def _names_in_a_trainer(spec: Spec) -> dict[str, str]:
-    """Name each searched key as a trainer would. Of two keys with one name, as two models' rates, neither is named."""
+    """Name each key as a trainer would. Of two keys with one name, as two models' rates, neither is named."""
     names = {key: _name_of(key) for key in (*dotted.flatten(spec.config), *spec.space)}
     counts = collections.Counter(names.values())
-    return {key: names[key] for key in spec.space if counts[names[key]] == 1}
+    return {key: name for key, name in names.items() if counts[name] == 1}
+
+
+def _named(names: dict[str, str], config: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    values = {names[key]: dotted.get(config, key) for key in keys if key in names}
+    return {name: value for name, value in values.items() if value is not dotted.MISSING}
 
 
 def _name_of(key: str) -> str:

@@ -31,6 +31,8 @@ class Invocation:
     """It stands for the trial's config and seed."""
     own_variables: dict[str, str] = field(default_factory=dict)
     """These variables are tuner's, and `variables` are the command's."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The trial's config, with dotted keys."""
 
 
 def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, private: Path) -> Invocation:
@@ -52,8 +54,9 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
             if "${" not in str(dotted.get(config, key, "${")):  # which is absent, or follows `output_dir`
                 dotted.put(config, key, f"${{trial_dir}}/{key.partition('.')[0]}")
     digest = hashlib.sha256(repr((secrets.hidden(config), seed)).encode()).hexdigest()
+    settings = dotted.flatten(config)
     config = arguments.fill(config, values)
-    sent = config
+    sent = {} if spec.script else config
     if spec.hydra:
         scaled = dict.fromkeys(spec.pilot.scale if spec.pilot and assignment.trial.kind == "pilot" else [])
         sent = spec.hydra_values(config, assignment.params | scaled, has_fresh_seed=assignment.trial.seed is not None)
@@ -81,7 +84,7 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
     own_folder = dotted.get(config, keys.folder, None) if keys else None
     brief = brief_of(job, assignment, trial_dir, private, seed if has_fresh_seed else None, own_folder)
     report_file = Path(arguments.fill(output_file, values)) if output_file else None
-    return Invocation(words, variables, trial_dir, report_file, brief, digest, hidden)
+    return Invocation(words, variables, trial_dir, report_file, brief, digest, hidden, settings)
 
 
 def _without_secrets(values: dict[str, Any], masker: Masker) -> dict[str, Any]:

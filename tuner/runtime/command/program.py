@@ -1,34 +1,24 @@
 """Run a program as a trial, and pass on what it reports."""
 
 import contextlib
-import json
-import os
-import selectors
 import shlex
 import signal
-import socket
-import subprocess
-import tempfile
 import threading
 import time
-from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from tuner import session
-from tuner.hooks.hub import git_variables
 from tuner.reports.logs.epochs import KnownFormat
 from tuner.reports.logs.parser import LogParser
 from tuner.reports.program import CannotGoOn, Continuation, ProgramSession, Reports
-from tuner.runtime.command import arguments
 from tuner.runtime.command.invocation import Invocation
+from tuner.runtime.command.process import PIPE_BYTES, Process, Question
+from tuner.runtime.command.reuse import IdleProgram, Offer, Shelf
 from tuner.runtime.command.sources import Sources
-from tuner.runtime.environment import short_temp_root
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Used
 from tuner.runtime.reaper import GRACE_SECONDS
 
-_STDERR_BYTES = 2000
-_PIPE_BYTES = 2**18
 _NO_PYTHON = (
     "The program is not Python, so it writes wherever it does on its own. "
     "Give it ${trial_dir} for its output, or trials replace your files and each other's."
@@ -60,132 +50,147 @@ class CommandError(Exception):
 
 
 def run_program(
-    invocation: Invocation, job: Job, trial: Worker, known_format: KnownFormat, epochs: int | None = 0
+    invocation: Invocation,
+    job: Job,
+    trial: Worker,
+    known_format: KnownFormat,
+    epochs: int | None = 0,
+    shelf: Shelf | None = None,
 ) -> None:
-    """Run the program to its end. `epochs` are those that the trial has, or None if it has a checkpoint."""
+    """Run the program to its end, or until it is idle and goes on the `shelf`.
+
+    `epochs` are those that the trial has, or None if it has a checkpoint.
+    """
     continuation = Continuation(trial, invocation.trial_dir, invocation.digest)
-
-    def run() -> None:
-        trial.say(shlex.join([*(f"{name}=…" for name in invocation.variables), *invocation.words]))
-        with tempfile.TemporaryDirectory(dir=short_temp_root()) as private, socket.socket(socket.AF_UNIX) as server:
-            server.bind(f"{private}/socket")
-            server.listen()
-            reports = Reports(job.spec, trial, continuation)
-            sources = Sources(job.spec, invocation, LogParser(job.spec, reports, known_format), Path(private))
-            _Program(trial, job, sources, reports, continuation, server).run(invocation)
-
     if epochs is not None:
         continuation.begin(epochs)
     try:
-        run()
+        _Run(invocation, job, trial, known_format, continuation, shelf).to_its_end()
     except CannotGoOn as refusal:
         trial.say("It does not go on from what it left, so it starts over in an empty folder.")
         continuation.start_over(difference=str(refusal))
-        run()
+        _Run(invocation, job, trial, known_format, continuation, shelf).to_its_end()
 
 
-class _Program:
+class _Run:
+    """One start of a program, or one further side run of a program that was idle."""
+
     def __init__(
         self,
-        trial: Worker,
+        invocation: Invocation,
         job: Job,
-        sources: Sources,
-        reports: Reports,
+        trial: Worker,
+        known_format: KnownFormat,
         continuation: Continuation,
-        server: socket.socket,
+        shelf: Shelf | None,
     ) -> None:
-        self._trial = trial
         self._job = job
-        self._sources = sources
-        self._reports = reports
+        self._trial = trial
         self._continuation = continuation
-        self._server = server
-        self._stderr_end = b""
+        self._shelf = shelf
+        self._woken = woken = shelf.take(invocation) if shelf else None
+        self._invocation = woken.as_reused(invocation) if woken else invocation
+        self._process = woken.process if woken else Process(invocation)
+        self._offer = woken.offer if woken else None
+        self._idle: Question | None = None
+        self._stopped_at: float | None = None
+        """When the search stopped a side run whose process may yet become idle."""
+        self._reports = Reports(job.spec, trial, continuation)
+        parser = LogParser(job.spec, self._reports, known_format)
+        self._sources = Sources(job.spec, self._invocation, parser, self._process.brief_file)
 
-    def run(self, invocation: Invocation) -> None:
-        environment = os.environ | {"PATH": arguments.search_path(), "PYTHONUNBUFFERED": "1"} | invocation.variables
-        environment |= invocation.own_variables | git_variables(environment)
-        environment |= self._sources.variables(environment) | {session.SOCKET_VARIABLE: self._server.getsockname()}
-        environment[session.TRIAL_DIR_VARIABLE] = str(invocation.trial_dir)
-        process = subprocess.Popen(
-            invocation.words,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=environment,
-            start_new_session=True,
-            pipesize=_PIPE_BYTES,
-        )
-        with process, selectors.DefaultSelector() as self._selector:
-            self._stderr = process.stderr
-            for stream in (process.stdout, process.stderr, self._server):
-                self._selector.register(stream, selectors.EVENT_READ)  # type: ignore[arg-type]
-            try:
-                self._follow(process)
-            finally:
-                self._end_group(process)
-                self._trial.has_used(self._sources.new_uses())
-        if not self._sources.has_run_python:
-            self._trial.note("no Python", _NO_PYTHON)
-        if process.returncode >= 0:  # a signal is no refusal of the folder
-            self._continuation.check_ending(process.returncode > 0, self._job.spec.max_epochs)
-        if process.returncode:
-            raise CommandError(process.returncode, self._job.masker.mask(self._stderr_end).decode(errors="replace"))
+    def to_its_end(self) -> None:
+        process = self._process
+        with contextlib.ExitStack() as ending:
+            ending.callback(process.close)
+            ending.callback(self._tell_uses)
+            ending.callback(process.end)
+            self._start()
+            self._follow()
+            if self._shelf and self._offer and self._idle:
+                self._tell_uses()
+                self._shelf.put(IdleProgram(process, self._offer, self._idle, self._invocation))
+                ending.pop_all()
+                return
+            if self._stopped_at:
+                raise session.TrialStopped
+            self._read_the_rest()
+            if not self._sources.has_run_python:
+                self._trial.note("no Python", _NO_PYTHON)
+        code = process.code or 0
+        if code >= 0:  # a signal is no refusal of the folder
+            self._continuation.check_ending(code > 0, self._job.spec.max_epochs)
+        if code:
+            raise CommandError(code, self._job.masker.mask(process.stderr_end).decode(errors="replace"))
 
-    def _follow(self, process: subprocess.Popen[bytes]) -> None:
+    def _start(self) -> None:
+        if self._woken:
+            self._trial.say(
+                f"It runs in the process of {self._process.invocation.brief.trial}, whose model is put back."
+            )
+            self._woken.question.answer(True)
+            return
+        self._trial.say(shlex.join([*(f"{name}=…" for name in self._invocation.variables), *self._invocation.words]))
+        self._process.start()
+
+    def _tell_uses(self) -> None:
+        self._trial.has_used(self._sources.new_uses())
+
+    def _follow(self) -> None:
         uses_due = time.monotonic() + _USES_SECONDS
-        while process.poll() is None:
-            if self._trial.stopped.is_set():
+        while self._process.code is None and not self._idle:
+            is_late = self._stopped_at and time.monotonic() > self._stopped_at + GRACE_SECONDS
+            if is_late or (self._trial.stopped.is_set() and not self._stopped_at):
                 raise session.TrialStopped
             if time.monotonic() > uses_due:
-                self._trial.has_used(self._sources.new_uses())
+                self._tell_uses()
                 uses_due = time.monotonic() + _USES_SECONDS
             size = self._pump(timeout=0.1)
-            if 0 < size < _PIPE_BYTES // 8:
+            if 0 < size < PIPE_BYTES // 8:
                 time.sleep(_GATHER_SECONDS)
+
+    def _read_the_rest(self) -> None:
         deadline = time.monotonic() + 1  # a child that it left behind may print for ever
         while self._pump(0) and time.monotonic() < deadline:
             pass
         if self._reports.reads_output:
             self._reports.release()
-            self._sources.close(process.returncode == 0, is_whole=not self._continuation.is_resumed)
+            self._sources.close(self._process.code == 0, is_whole=not self._continuation.is_resumed)
 
-    def _pump(self, timeout: float, listen: bool = True) -> int:
-        """Copy output to the log and act on it. Return about how many bytes there were."""
+    def _pump(self, timeout: float) -> int:
+        """Act on the program's output and questions. Return about how many bytes there were."""
         size = 0
-        for key, _ in self._selector.select(timeout):
-            if key.fileobj is self._server:
-                self._answer()
+        for event in self._process.read(timeout):
+            if isinstance(event, Question):
+                self._answer(event)
                 continue
-            data = os.read(key.fd, _PIPE_BYTES)
-            size += len(data) or 1  # the end of a stream is news too
-            os.write(1, data)
-            if not data:
-                self._selector.unregister(key.fileobj)
-            if key.fileobj is self._stderr:
-                self._stderr_end = (self._stderr_end + data)[-_STDERR_BYTES:]
-            if listen and self._reports.reads_output:
-                self._sources.on_output(key.fd, data)
-        if listen and self._reports.reads_output:
+            size += len(event.data) or 1  # the end of a stream is news too
+            if self._is_reading:
+                self._sources.on_output(event.stream, event.data)
+        if self._is_reading:
             self._sources.poll()
         return size
 
-    def _answer(self) -> None:
-        with self._server.accept()[0] as connection, connection.makefile("rb") as stream:
-            question = json.loads(stream.readline() or "{}")
-            answer = self._reports.answer(question)
-            with contextlib.suppress(ConnectionError):  # it has died meanwhile
-                connection.sendall(json.dumps(answer).encode() + b"\n")
+    @property
+    def _is_reading(self) -> bool:
+        return self._reports.reads_output and not self._stopped_at
 
-    def _end_group(self, process: subprocess.Popen[bytes]) -> None:
-        """Send SIGTERM to the program's process group, and SIGKILL once it has ended or the grace period is over."""
-        self._selector.unregister(self._server)
-        self._server.close()
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGTERM)
-            deadline = time.monotonic() + GRACE_SECONDS
-            try:
-                while time.monotonic() < deadline and (process.poll() is None or self._selector.get_map()):
-                    self._pump(0.05, listen=False)
-            finally:
-                os.killpg(process.pid, signal.SIGKILL)
+    def _answer(self, question: Question) -> None:
+        if "idle" in question.asked:
+            self._idle = question
+            return
+        answer = None
+        try:
+            answer = self._answer_to(question.asked)
+        except session.TrialStopped:
+            if not self._offer:
+                raise
+            self._stopped_at = time.monotonic()
+        finally:
+            question.answer(answer)
+
+    def _answer_to(self, asked: dict[str, Any]) -> Any:
+        if "can_be_reused" in asked:
+            self._offer = Offer(**asked["can_be_reused"]) if self._shelf else None
+            return self._offer is not None
+        return None if self._stopped_at else self._reports.answer(asked)

@@ -6,11 +6,9 @@ import dataclasses
 import json
 import os
 import time
-from collections.abc import Mapping
 from pathlib import Path
 
-import tuner.hooks
-from tuner.hooks import loggers, program
+from tuner.hooks import loggers
 from tuner.hooks.files.overlay import Overlay
 from tuner.hooks.files.paths import USES_JOURNAL
 from tuner.reports.logs.line import words_for
@@ -20,31 +18,26 @@ from tuner.runtime.command.invocation import Invocation
 from tuner.runtime.protocol import Used
 from tuner.space.spec import Spec
 
-_HOOKS = Path(tuner.hooks.__file__).parent / "startup"
 _POLL_SECONDS = 0.1
 _WALK_SECONDS = 2  # between searches for new event files
 _LARGE_BYTES = 2**20  # such a file is only ever appended to
 
 
 class Sources:
-    def __init__(self, spec: Spec, invocation: Invocation, parser: LogParser, private: Path) -> None:
+    def __init__(self, spec: Spec, invocation: Invocation, parser: LogParser, brief_file: Path) -> None:
+        private = brief_file.parent
         self.parser = parser
         self._words = [word for name in (spec.metric, *spec.side_metrics) for word in words_for(name)]
         self._invocation = invocation
         self._tail = Tail(self._output_file()) if invocation.output_file else None
-        self._brief_file = private / "brief.json"
-        self._brief_file.write_text(json.dumps(dataclasses.asdict(invocation.brief)))
+        brief_file.write_text(json.dumps(dataclasses.asdict(invocation.brief)))
+        (private / loggers.JOURNAL).unlink(missing_ok=True)  # an earlier side run's
         self._hook_file = HookFile(private / loggers.JOURNAL) if invocation.brief.reports else None
         self._uses = Tail(private / USES_JOURNAL)
         self._part_of_a_line = b""
         self._event_files = EventFiles(invocation.trial_dir)
         collections.deque(self._event_files.read(), maxlen=0)  # skip an earlier attempt's
         self._polled_at = self._walked_at = time.monotonic()
-
-    def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """Return the environment variables that have Python run our `sitecustomize` as it starts."""
-        paths = os.pathsep.join(filter(None, [str(_HOOKS), environment.get("PYTHONPATH")]))
-        return {"PYTHONPATH": paths, program.BRIEF_VARIABLE: str(self._brief_file)}
 
     def _output_file(self) -> Path:
         """Return where `output.file` lies for this trial, which may have a version of its own."""

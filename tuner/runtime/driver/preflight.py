@@ -11,16 +11,18 @@ from tuner.errors import SettingError
 from tuner.masking import Masker
 from tuner.runtime import function, secrets
 from tuner.runtime.command import arguments
+from tuner.runtime.driver.resources import gpus_in_sight
 from tuner.space import chosen, dotted
 from tuner.space.load import Space
 from tuner.space.spec import Spec
-from tuner.trainers import dead_keys
-from tuner.trainers.registry import own_keys
+from tuner.trainers import dead_keys, gpus
+from tuner.trainers.registry import frontend_of, own_keys
 from tuner.training import space_check, tasks
 from tuner.training.config import TrainConfig
 from tuner.training.plan import Plan
 
 _TRAINER = re.compile(rb"TrainingArguments|\btrl\b")  # whose seed the hook sets
+_TAKES_ALL_GPUS = re.compile(rb"TrainingArguments|\btrl\b|lightning")
 
 
 @dataclass
@@ -45,7 +47,10 @@ def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> Checked:
     notes = [] if spec.task else dead_keys.check(spec)
     if spec.command:
         arguments.check(spec.command)
+        _check_script(spec)
         _check_seed(spec, space.folder)
+        if is_local:
+            _check_gpus(spec, space.folder)
         notes += _notes_on_shared_files(spec)
     try:
         notes += check_inputs(spec, space.folder, is_local, bool(space.function), preload)
@@ -91,18 +96,44 @@ def _notes_on_shared_files(spec: Spec) -> Iterator[str]:
         yield "output.file is the same for every trial, so they run one at a time. Put ${trial_dir} in it."
 
 
+def _check_script(spec: Spec) -> None:
+    if spec.script and (spec.hydra or spec.only_in_trials or arguments.passes_settings(spec.command or [])):
+        problem = "is for a program that is sent nothing, and this one is sent its settings. Keep one of the two ways."
+        raise SettingError(("script",), problem)
+    if spec.script and (nested := [key for key in (*dotted.flatten(spec.config), *spec.space) if "." in key]):
+        raise SettingError(("script",), f"takes its trainer's own names, such as learning_rate, and not {nested[0]}.")
+
+
 def _check_seed(spec: Spec, folder: Path) -> None:
-    if spec.confirm is None or spec.confirm.seed_key != "seed" or "seed" in spec.config:
+    if spec.confirm is None or spec.script or spec.confirm.seed_key != "seed" or "seed" in spec.config:
         return
     values = map(str, dotted.flatten(spec.config).values())
     if "seed" in arguments.placeholders([*(spec.command or []), *values]):
         return
-    scripts = [folder / word for word in spec.command or [] if word.endswith(".py")]
-    has_the_hook = any(script.is_file() and _TRAINER.search(script.read_bytes()) for script in scripts)
-    if has_the_hook or own_keys(spec.config):
+    if _has_a_script_with(_TRAINER, spec, folder) or own_keys(spec.config):
         return
     raise SettingError(
         ("confirm",), "needs a way to give the command fresh seeds. Use ${seed} in it, or set confirm.seed_key."
+    )
+
+
+def _has_a_script_with(pattern: re.Pattern[bytes], spec: Spec, folder: Path) -> bool:
+    scripts = [folder / word for word in spec.command or [] if word.endswith(".py")]
+    return any(script.is_file() and pattern.search(script.read_bytes()) for script in scripts)
+
+
+def _check_gpus(spec: Spec, folder: Path) -> None:
+    """Ask for a trial's GPUs where the user's own run may have several, and so another total batch."""
+    if spec.resources.gpus is not None:
+        return
+    asked_for = gpus.number_in(spec.command or [])
+    is_on_a_trainer = spec.script or frontend_of(spec.config) or _has_a_script_with(_TAKES_ALL_GPUS, spec, folder)
+    if asked_for == 1 or not (asked_for or is_on_a_trainer) or (in_sight := gpus_in_sight()) < 2:
+        return
+    raise SettingError(
+        ("resources",),
+        f"{in_sight} GPUs are in sight. How many does your own run train on? With another number, trials would "
+        f"train at another batch. Add `resources: {{gpus: {asked_for or 1}}}`, or the number that is right.",
     )
 
 

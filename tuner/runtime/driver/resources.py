@@ -16,7 +16,11 @@ def local_resources() -> Amounts:
     if hasattr(os, "sched_getaffinity"):  # Slurm and taskset give fewer than the machine has
         cpus = min(cpus, len(os.sched_getaffinity(0)))
     cpus = min(cpus, int(os.environ.get("SLURM_CPUS_ON_NODE", cpus)))  # not every Slurm binds a job to its CPUs
-    return {"CPU": max(1, cpus), "GPU": 0 if is_slurm_job_without_gpus() else ray_private.gpu_count()}
+    return {"CPU": max(1, cpus), "GPU": gpus_in_sight()}
+
+
+def gpus_in_sight() -> int:
+    return 0 if is_slurm_job_without_gpus() else int(ray_private.gpu_count())
 
 
 def node_resources() -> list[Amounts]:

@@ -130,7 +130,7 @@ class Attempt:
             folder.mkdir(parents=True, exist_ok=True)
             invocation = prepare(self._job, self.assignment, seed, folder, self._process.scratch)
             epochs = None if self._checkpoint else self.assignment.epochs
-            run_program(invocation, self._job, self, self._process.known_format, epochs)
+            run_program(invocation, self._job, self, self._process.known_format, epochs, self._process.shelf)
             return
         output = function(self.assignment.config(self._job.spec))
         # As in Ray Tune, a function may also yield its reports, or return one.

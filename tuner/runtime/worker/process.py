@@ -16,6 +16,7 @@ from ray import cloudpickle
 from tuner.record.sources import is_library
 from tuner.reports.logs.epochs import KnownFormat
 from tuner.runtime import reaper
+from tuner.runtime.command.reuse import Shelf
 from tuner.runtime.environment import temp_root
 from tuner.runtime.function import Function, hide_arguments, load
 from tuner.runtime.job import Job
@@ -53,6 +54,7 @@ class WorkerProcess:
         self._needs_replacing = False
         self.libraries = Libraries(job.spec.resources.threads)
         self.known_format = KnownFormat()
+        self.shelf = Shelf()
         self._modules = set(sys.modules)
         self._function: Function | None = None
         self._load_error: BaseException | None = None
@@ -120,7 +122,7 @@ class WorkerProcess:
             _environment_restored(),
             self._output_to(self.log_path(name)),
             claimed_port() as port,
-            _children_ended(name),
+            _children_ended(name, self.shelf),
         ):
             _stand_alone(str(port))
             yield
@@ -174,7 +176,7 @@ def _environment_restored() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _children_ended(name: str) -> Iterator[None]:
+def _children_ended(name: str, shelf: Shelf) -> Iterator[None]:
     earlier_children = set(psutil.Process().children())
     marker = f"{name}@{os.getpid()}"
     os.environ[_TRIAL_VARIABLE] = marker
@@ -185,7 +187,7 @@ def _children_ended(name: str) -> Iterator[None]:
         for child in set(psutil.Process().children()) - earlier_children:
             with contextlib.suppress(psutil.Error):
                 left |= {child, *child.children(recursive=True)}
-        reaper.end(process for process in left if not _is_shared_helper(process))
+        reaper.end(process for process in left - shelf.processes() if not _is_shared_helper(process))
 
 
 def _is_shared_helper(process: psutil.Process) -> bool:

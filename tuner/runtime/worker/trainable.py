@@ -105,6 +105,8 @@ class Worker(tune.Trainable):
             self._thread.join(GRACE_SECONDS + 1)
         if self._ranks:
             self._ranks.kill()
+        with contextlib.suppress(OSError):  # its last words go to a log
+            self._process.shelf.clear()
 
 
 class TrialLog:

@@ -453,7 +453,7 @@ def _starter_keys(log: Log, found: Diagnosis) -> list[str]:
 _SCRIPT = Frontend(
     is_users_script=True,
     default_rate=lambda config, command: DEFAULT_RATE if _SIGNS.prove(config.keys()) else None,
-    unseen_dev_set=lambda config: "See that your script gives the Trainer an eval_dataset.",
+    unseen_dev_set=lambda config: "If your script gives the Trainer no eval_dataset, they hold out some of its rows.",
 )
 ADAPTER = Trainer(
     "the Hugging Face Trainer",

@@ -19,6 +19,11 @@ def _match(flat: Config) -> Match:
     return Match.FILE if is_its_file else Match.NONE
 
 
+def _command(config: Config, path: Path) -> str:
+    launcher = "FORCE_TORCHRUN=1 " if config.get("deepspeed") else ""  # without which it refuses a single GPU
+    return f"{launcher}llamafactory-cli train ${{config}}"
+
+
 def _missing_dev_set(config: Config) -> str | None:
     if config.get("val_size") or config.get("eval_dataset"):
         return None
@@ -58,7 +63,7 @@ ADAPTER = Trainer(
     "LLaMA-Factory",
     _match,
     own_keys=lambda config: OwnKeys(),
-    command=lambda config, path: "llamafactory-cli train ${config}",
+    command=_command,
     starter=_FRONTEND.starter,
     frontend=_FRONTEND,
     log_reader=LogReader("trainer_log.jsonl", _is_its_log, _read_log, huggingface.space_around),

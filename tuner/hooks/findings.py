@@ -1,0 +1,55 @@
+"""What `tuner init` learns of a program by starting it, and stopping it before its first update."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from .. import session
+
+FINDINGS_FILE = "findings.json"
+DEV_ROWS = 8  # which are enough to learn the names of the scores
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A program's first training, as its trainer has it.
+
+    Attributes:
+        trainer: The name of the trainer's class.
+        values: Its rate, warmup, clipping and length, as far as a hook can set them, under that version's names.
+        updates: The updates in all, if that is known.
+        evaluations: How often it evaluates by its own settings.
+        evaluation_cost: The work of one more evaluation as a share of the training's, or None if none can be added.
+        scores: The names of the scores of one evaluation.
+        computes_metrics: Whether those include scores that the program itself has asked for.
+        own_metric: The score by which it picks its best model or stops early, and `own_mode` its direction.
+        held_out: The training rows that trials take as their dev set.
+        output_dir: Where its own runs leave their checkpoints.
+        gpus: The GPUs that it trains on, and `ranks` its processes.
+    """
+
+    trainer: str
+    values: dict[str, Any]
+    updates: int | None
+    evaluations: int
+    evaluation_cost: float | None = None
+    scores: list[str] = field(default_factory=list)
+    computes_metrics: bool = True
+    own_metric: str | None = None
+    own_mode: str | None = None
+    held_out: int = 0
+    has_own_optimizer: bool = False
+    output_dir: str | None = None
+    gpus: int = 0
+    ranks: int = 1
+
+
+def leave(findings: Findings, is_first_rank: bool) -> NoReturn:
+    """Write the findings into the trial's folder, and end the program."""
+    if is_first_rank:
+        (session.trial_dir() / FINDINGS_FILE).write_text(json.dumps(dataclasses.asdict(findings)))
+        session.ask_worker({"refuse": "it has told its findings"})  # so that it is ended, whatever it catches
+    raise session.TrialStopped
