@@ -4,17 +4,24 @@
 #SBATCH --job-name=tuner
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=1
-#SBATCH --cpus-per-task=2
-##SBATCH --gpus-per-node=1
+#SBATCH --mincpus=2
+##SBATCH --gpus-per-node=1 --cpus-per-gpu=4
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append
 #SBATCH --output=tuner-%j.log
-# Take one # off the line for GPUs to ask for them. Every node must see this folder and this Python.
+# Take one # off the line for GPUs to ask for them. Each GPU gets a trial, which needs CPUs of its own.
+# Every node must see this folder and this Python.
 
 python=PYTHON
 search=("$python" -m tuner run space.yaml --no-dashboard "$@")
 most_requeues=20 # so that an epoch which is longer than the wall limit is not tried for ever
+
+if ((SLURM_CPUS_ON_NODE < ${SLURM_GPUS_ON_NODE:-0})); then
+  echo "Error: this job has fewer CPUs ($SLURM_CPUS_ON_NODE) than GPUs ($SLURM_GPUS_ON_NODE), so some would get no trial." \
+    "Submit it with --cpus-per-gpu=4." >&2
+  exit 2
+fi
 
 if ((SLURM_JOB_NUM_NODES > 1)); then
   # A Ray of this job's own, which only this job's token opens, and which reports to nobody.
@@ -32,7 +39,7 @@ if ((SLURM_JOB_NUM_NODES > 1)); then
   PYTHONUSERBASE=$("$python" -m site --user-base) HOME=$home \
     "${ray[@]}" --head --port="$port" --num-cpus=0 --num-gpus=0 --include-dashboard=false --temp-dir="$home/ray" &
   # Each node counts its own CPUs and GPUs.
-  srun --overlap --nodes="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+  srun --overlap --whole --nodes="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
     bash -c 'exec "$@" --num-cpus="$SLURM_CPUS_ON_NODE" --num-gpus="${SLURM_GPUS_ON_NODE:-0}"' node \
     "${ray[@]}" --address="$RAY_ADDRESS" &
   timeout 300 "$python" -c 'import ray, sys, time
@@ -49,9 +56,15 @@ if [[ $end =~ ^[0-9]+$ ]]; then
   seconds=$((left > 480 ? left - 120 : left > 4 ? left * 3 / 4 : 1))
 fi
 
+began=$SECONDS
 timeout --foreground --kill-after=100 "$seconds" "${search[@]}"
 status=$?
-if ((status == 124 || status == 137)) && ((${SLURM_RESTART_COUNT:-0} < most_requeues)); then
+# 137 is any kill: that of `timeout` after its grace, but also the system's, when memory runs out.
+is_time_up=$((seconds > 0 && SECONDS - began >= seconds))
+if ((status == 137 && !is_time_up)); then
+  echo "The search was killed, most likely for lack of memory, so job $SLURM_JOB_ID is not requeued." \
+    "Submit it again with a larger --mem, and it goes on." >&2
+elif ((status == 124 || status == 137)) && ((${SLURM_RESTART_COUNT:-0} < most_requeues)); then
   echo "The wall limit is near, so job $SLURM_JOB_ID is requeued."
   scontrol requeue "$SLURM_JOB_ID"
 fi

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 CREDENTIAL_SECONDS = 5
+GPUS = 4  # which are empty files
 
 
 def output_of(*words):
@@ -28,12 +29,16 @@ def configure(folder):
         "SlurmdParameters": "config_overrides",
         "MailProg": "/bin/true",
         "AuthInfo": f"cred_expire={CREDENTIAL_SECONDS}",
-        "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=4",
+        "GresTypes": "gpu",
+        "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs=16 Gres=gpu:{GPUS}",
         "PartitionName": "all Nodes=ALL Default=YES",
     }
     for key in ("StateSaveLocation", "SlurmdSpoolDir", "SlurmctldPidFile", "SlurmdPidFile"):
         settings[key] = folder / key
     (folder / "slurm.conf").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    for number in range(GPUS):
+        (folder / f"gpu{number}").touch()
+    (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-{GPUS - 1}]\n")
     os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
 
 

@@ -1,6 +1,7 @@
 """The script of `tuner init slurm` runs on a real Slurm, of one node."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -25,17 +26,24 @@ RESUMES_ITSELF = """
 
 
 @pytest.fixture
-def submit(cli, tmp_path):
+def sbatch(cli, tmp_path):
     if not (all(map(shutil.which, ["slurmctld", "slurmd", "sbatch"])) and os.geteuid() == 0 and loopback_only()):
         pytest.skip("needs Slurm, root and a network namespace")
     assert cli("init", "slurm")[0] == 0
 
     def call(*flags):
-        (tmp_path / "s.yaml").rename(tmp_path / "space.yaml")
         words = [*loopback_only(), sys.executable, "-m", "tests.helpers.slurm", *flags, "search.sbatch"]
-        job = subprocess.check_output(
-            words, cwd=tmp_path, env=os.environ | {"PYTHONPATH": python_path(ROOT)}, text=True
-        )
+        environment = os.environ | {"PYTHONPATH": python_path(ROOT)}
+        return subprocess.check_output(words, cwd=tmp_path, env=environment, text=True)
+
+    return call
+
+
+@pytest.fixture
+def submit(sbatch, tmp_path):
+    def call(*flags):
+        (tmp_path / "s.yaml").rename(tmp_path / "space.yaml")
+        job = sbatch(*flags)
         assert "JobState=COMPLETED" in job, (tmp_path / "tuner-1.log").read_text()
         return job, summary_of(tmp_path / "runs/space")
 
@@ -62,5 +70,37 @@ def test_a_search_keeps_to_the_cpus_that_it_was_given(submit, tmp_path, as_on_se
     if as_on_several_nodes:  # with its own Ray, of a head and a node for trials
         script = tmp_path / "search.sbatch"
         script.write_text(script.read_text().replace("SLURM_JOB_NUM_NODES > 1", "1"))
-    metrics = submit("--cpus-per-task=1")[1]["best"]["metrics"]
+    metrics = submit("--mincpus=1")[1]["best"]["metrics"]
     assert (metrics["cpus"], metrics["nodes"]) == (1, 1 + as_on_several_nodes)
+
+
+def edit_script(folder, search, *changes):
+    """Put this shell code in the place of the search, and make these other changes."""
+    script = folder / "search.sbatch"
+    text = script.read_text()
+    for old, new in [('"${search[@]}"', f"bash -c {shlex.quote(search)}"), *changes]:
+        assert old in text
+        text = text.replace(old, new)
+    script.write_text(text)
+
+
+def test_each_gpu_comes_with_cpus_for_its_trial_and_a_job_with_too_few_is_refused(sbatch, tmp_path):
+    edit_script(tmp_path, "echo $SLURM_GPUS_ON_NODE $SLURM_CPUS_ON_NODE > given")
+    sbatch()
+    assert (tmp_path / "given").read_text().split() == ["2"]
+    assert "ExitCode=2:0" in sbatch("--gpus-per-node=3")
+    assert "than GPUs (3)" in (tmp_path / "tuner-1.log").read_text()
+    script = tmp_path / "search.sbatch"
+    script.write_text(script.read_text().replace("##SBATCH --gpus-per-node=1", "#SBATCH --gpus-per-node=3"))
+    sbatch()
+    assert (tmp_path / "given").read_text().split() == ["3", "12"]
+
+
+def test_a_kill_after_the_grace_requeues_the_job_and_one_before_the_time_is_up_does_not(sbatch, tmp_path):
+    # At first it is deaf to the wall limit's SIGTERM. Once requeued, it is killed as when memory runs out.
+    search = 'if [[ $SLURM_RESTART_COUNT ]]; then kill -9 $$; fi; trap "" TERM; exec sleep 600'
+    edit_script(tmp_path, search, ("--kill-after=100", "--kill-after=1"), ("left * 3 / 4", "5"))
+    job = sbatch("--time=1")
+    assert "Restarts=1" in job
+    assert "JobState=FAILED" in job
+    assert "lack of memory" in (tmp_path / "tuner-1.log").read_text()
