@@ -4,11 +4,13 @@ and writes files so that a crash leaves either the old or the new version.
 
 import contextlib
 import errno
+import itertools
 import json
 import math
 import os
 import re
 import shutil
+import sys
 import uuid
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -19,6 +21,7 @@ from tuner.errors import InputError
 _UNICODE = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-8"]
 # Excel's plain CSV on Western Windows. Given more code pages, the detector misreads languages that it does not know.
 _WESTERN = "cp1252"
+_FICLONE = 0x40049409  # Linux's, which `fcntl` names from Python 3.12 on
 
 
 def read_text(path: Path, limit: int | None = None, is_log: bool = False, notes: list[str] | None = None) -> str:
@@ -180,6 +183,29 @@ def link_tree(source: Path, target: Path, without: Collection[str] = ()) -> None
             shutil.copy2(old, new)
 
     shutil.copytree(source, target, ignore=left_out, copy_function=link, dirs_exist_ok=True)
+
+
+def clone_file(source: str, target: str) -> None:
+    """Copy a file. On XFS, Btrfs and the like, the two share their bytes on disk until either is changed."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError), open(source, "rb") as old, open(target, "wb") as new:
+            fcntl.ioctl(new, _FICLONE, old.fileno())
+            shutil.copystat(source, target)
+            return
+    shutil.copy2(source, target)
+
+
+def bytes_in(*folders: Path) -> int:
+    """Return the size of the files in these folders, which may come and go meanwhile. Hard links count once."""
+    sizes = {}
+    for parent, _, names in itertools.chain.from_iterable(map(os.walk, folders)):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                status = Path(parent, name).lstat()
+                sizes[status.st_dev, status.st_ino] = status.st_size
+    return sum(sizes.values())
 
 
 def strict_json(value: Any, indent: int | None = 1) -> str:

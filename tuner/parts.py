@@ -1,12 +1,16 @@
-"""What a program's checkpoint needs to load as the program's own output does."""
+"""What a checkpoint needs to load as the program's own output does, and what it needs only to resume."""
 
 import json
 import os
 import shutil
+from collections.abc import Collection
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tuner.session import LAST_MODEL_FILE
 
+TRAINER_STATE = "trainer_state.json"
+LIGHTNING_FILE = "lightning.ckpt"
 _SIGNS = ("tokenizer_config.json", "preprocessor_config.json", "processor_config.json", "tokenizer.json")
 _PARTS = (
     *("*tokenizer*", "*processor_config.json", "*vocab*", "merges.txt", "normalizer.json", "*chat_template*"),
@@ -15,11 +19,24 @@ _PARTS = (
 )
 _WHOLE_WEIGHTS = ("model*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
 _WEIGHTS = (*_WHOLE_WEIGHTS, "*.safetensors", "adapter_model.bin")
+_OURS_TO_RESUME = ("tuner_optimizer.*", "tuner_raw_weights.*")
+# DeepSpeed's files are not among these, since `zero_to_fp32.py` takes the weights from its optimizer's.
+_TRAINERS_TO_RESUME = ("optimizer.pt", "optimizer.bin", "optimizer_0/*", "rank*-of-*-optimizer.pt")
+
+
+def only_to_resume(files: Collection[str]) -> list[str]:
+    """Return those of a checkpoint's files that no model is loaded from. A format of the user's own has none."""
+    patterns = _OURS_TO_RESUME + (_TRAINERS_TO_RESUME if TRAINER_STATE in files else ())
+    return [file for file in files if any(fnmatchcase(file, pattern) for pattern in patterns)]
+
+
+def weights_in(folder: Path) -> set[Path]:
+    return {path for pattern in _WEIGHTS for path in folder.glob(pattern)}
 
 
 def add_parts(trial_dir: Path, checkpoint: Path) -> None:
     """Copy in the tokenizer's and the processor's files that the program has saved apart from its Trainer's."""
-    if not (checkpoint / "training_args.bin").exists() and not (checkpoint / "lightning.ckpt").exists():
+    if not (checkpoint / "training_args.bin").exists() and not (checkpoint / LIGHTNING_FILE).exists():
         return
     if merged := _merged_model(trial_dir, checkpoint):
         _put_in_place_of_adapters(merged, checkpoint)
@@ -44,7 +61,7 @@ def _merged_model(trial_dir: Path, checkpoint: Path) -> Path | None:
     Adapters alone lack what the program did to their base model, such as new tokens, labels or a pooler.
     """
     mark = trial_dir / LAST_MODEL_FILE
-    state = checkpoint / "trainer_state.json"
+    state = checkpoint / TRAINER_STATE
     if not (holds_only_adapters(checkpoint) and mark.exists()):
         return None
     if state.exists() and str(json.loads(state.read_bytes())["global_step"]) != mark.read_text():
@@ -81,9 +98,9 @@ def _folders_with(trial_dir: Path, names: tuple[str, ...]) -> list[Path]:
 
 def command_to_merge(checkpoint: Path) -> list[str | Path] | None:
     """Return the command that makes a model of a checkpoint that holds only shards, or None if it holds a model."""
-    if any(any(checkpoint.glob(pattern)) for pattern in _WEIGHTS):
+    if weights_in(checkpoint):
         return None
-    lightning = checkpoint / "lightning.ckpt"
+    lightning = checkpoint / LIGHTNING_FILE
     for folder in (checkpoint, lightning):
         if (folder / "zero_to_fp32.py").is_file():
             return ["python", folder / "zero_to_fp32.py", folder, checkpoint]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 import transformers
 
 from tests.helpers.trainer_programs import TRAINER, WITHOUT_TUNER, Worker, files_in
@@ -37,7 +38,7 @@ tell(trainer)
     assert worker.curve == worker.truth["losses"][:3]  # to the last digit, and the history came with the checkpoint
     assert worker.trained == 3
     assert [report["step"] for report in worker.reports] == [4, 8, 12]
-    assert (worker.checkpoints[-1] / "optimizer.pt").exists()
+    assert [(folder / "optimizer.pt").exists() for folder in worker.checkpoints] == [True, True, False]
     transformers.AutoModelForCausalLM.from_pretrained(worker.checkpoints[-1])
     assert files_in(tmp_path / "out") == mine
     assert not (tmp_path / "final").exists()
@@ -153,6 +154,8 @@ if os.environ.get("LOCAL_RANK", "0") == "0":
     assert [report["learning_rate"] for report in worker.reports] == [0.1, 0.05, 0.025]
     assert files_in(tmp_path / "out") == mine
     assert not (tmp_path / "lightning_logs").exists()
+    assert worker.differences == []
+    assert torch.load(worker.checkpoints[-1] / "lightning.ckpt", weights_only=False)["optimizer_states"] == []
 
 
 def test_a_lightning_script_that_imports_tuner_but_never_reports_has_its_epochs(tmp_path):

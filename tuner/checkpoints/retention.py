@@ -1,10 +1,14 @@
-"""Retention bounds disk use. It deletes a checkpoint only when no result and no live trial can have a use for it."""
+"""Retention bounds disk use. It deletes a checkpoint only when no result and no live trial can have a use for it.
+
+Only the checkpoint from which a trial may yet resume keeps the optimizer's state.
+"""
 
 import contextlib
 import shutil
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from tuner.checkpoints import trial_files
 from tuner.checkpoints.ownership import blaming_storage, own_store
 from tuner.errors import listing
 from tuner.files import set_aside
@@ -17,8 +21,12 @@ from tuner.record.folder import RunFolder, asked_marker, progress_file
 from tuner.record.migrations.best_checkpoint import adopt_in_search
 from tuner.record.trial import Trial
 from tuner.search.ranking import best_checkpoint, by_value, front, ranked, unfinished_leaders
+from tuner.space.spec import Spec
 
-_LARGE_BYTES = 2**20
+
+def top_count(spec: Spec) -> int:
+    """Return how many of the best searched trials keep their checkpoint."""
+    return max(spec.search.keep_checkpoints, spec.confirm.configs if spec.confirm else 0)
 
 
 class Retention:
@@ -30,8 +38,9 @@ class Retention:
         self._soups: set[str] = set()
         """These soups are in the store."""
         self._run = run
-        confirm = run.spec.confirm
-        self._top = max(run.spec.search.keep_checkpoints, confirm.configs if confirm else 0)
+        self._top = top_count(run.spec)
+        self._untidy = {trial for trial in run.record.by_id.values() if self._untidy_marker(trial).exists()}
+        """The trials that may hold more than they need. One that an older release has ended is never among them."""
         self._with_large_files = set(filter(self._has_own_folder, run.record.by_id.values()))
         """These trials may have left their models in their own folder."""
         with blaming_storage(run):
@@ -71,6 +80,11 @@ class Retention:
         self.stored = {name: known[name] for name in names & set(known)}
         for trial in trials:
             self._record_what_is_left(trial)
+        for trial in list(self._untidy):
+            self._tidy(trial)
+            if trial.has_ended:  # not sooner, as its program may write while it is being stopped
+                self._untidy.remove(trial)
+                self._untidy_marker(trial).unlink(missing_ok=True)
         self._trim()
         for run in [*self._run.record.pilots, *self._run.record.checks]:
             shutil.rmtree(self._run.trial_dir(run), ignore_errors=True)
@@ -80,6 +94,8 @@ class Retention:
             progress_file(self._run.trial_dir(trial)).unlink(missing_ok=True)  # so that a new attempt starts clean
         if isinstance(event, Started | Ended):
             shutil.rmtree(state_folder(self._run.trial_dir(trial)), ignore_errors=True)
+        if isinstance(event, Reported | Noted) and (event.checkpoint or self._has_own_folder(trial)):
+            self._mark_untidy(trial)
         match event:
             case Started():
                 # After the record was cut off, a new trial has the number of one that it no longer knows.
@@ -91,13 +107,42 @@ class Retention:
                 self.stored[name] = trial
                 self._record_what_is_left(trial)
                 self._trim()
+                self._tidy(trial)
             case Ended():
                 if self._has_own_folder(trial):
                     self._with_large_files.add(trial)
                     if not trial.is_side_run and (trial.epochs >= self._run.spec.max_epochs or trial.is_finished):
                         self._whole_run_marker(trial).touch()
                 self._record_what_is_left(trial)
+                self._tidy(trial)  # while its latest checkpoint is there to compare with
                 self._trim()
+
+    def _untidy_marker(self, trial: Trial) -> Path:
+        return self._run.trial_dir(trial).with_name(f".{trial.name}.untidy")
+
+    def _mark_untidy(self, trial: Trial) -> None:
+        """Note on disk that the trial is to be tidied, so that the next driver does that after a kill."""
+        if trial.is_side_run or trial in self._untidy:
+            return
+        marker = self._untidy_marker(trial)
+        marker.parent.mkdir(exist_ok=True)
+        marker.touch()
+        self._untidy.add(trial)
+
+    def _tidy(self, trial: Trial) -> None:
+        """Delete the optimizer's states that the trial will not resume from, and once it has ended, second copies."""
+        if trial not in self._untidy:
+            return
+        stored = [name for name, owner in self.stored.items() if owner is trial]
+        to_resume_from = None if trial.has_ended else trial.checkpoints.get(trial.last_saved_epoch)
+        for name in set(stored) - {to_resume_from}:
+            self.store.keep_only_model(name)
+        if trial.has_ended and self._has_own_folder(trial):
+            folder = self._run.trial_dir(trial)
+            with contextlib.suppress(FileNotFoundError):  # a program that is being stopped may yet delete its files
+                trial_files.delete_optimizers(folder)
+                if trial.checkpoints.get(trial.best_epoch or 0) in stored:
+                    trial_files.delete_second_copies(folder, self.store, stored)
 
     def _has_own_folder(self, trial: Trial) -> bool:
         folder = self._run.trial_dir(trial)
@@ -131,7 +176,7 @@ class Retention:
             self.store.delete(name)
         for trial in self._with_large_files - self._worth_keeping(self._with_large_files):
             self._with_large_files.remove(trial)
-            self._delete_large_files(trial)
+            trial_files.delete_large_files(self._run.trial_dir(trial))
 
     def _worth_keeping(self, trials: Collection[Trial]) -> set[Trial]:
         """Return the live trials, those that the result offers, and those that it leaves out for something worse."""
@@ -156,12 +201,6 @@ class Retention:
                 served.add(run.number)
                 kept.add(run)
         return kept
-
-    def _delete_large_files(self, trial: Trial) -> None:
-        for file in self._run.trial_dir(trial).rglob("*"):
-            with contextlib.suppress(OSError):
-                if file.is_file() and not file.is_symlink() and file.stat().st_size > _LARGE_BYTES:
-                    file.unlink()
 
     def withdraw_unless(self, name: str | None) -> bool:
         """Take `best_checkpoint/` away if it is not this checkpoint, and say whether it was."""

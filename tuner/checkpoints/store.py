@@ -5,18 +5,20 @@ import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import IO, Any, Concatenate, ParamSpec, TypeVar
 
 import tenacity
 
 from tuner.errors import StorageError, is_disk_full
-from tuner.files import link_tree, sync, sync_tree
-from tuner.session import DRAFT_PREFIX
+from tuner.files import clone_file, link_tree, sync, sync_tree
+from tuner.parts import only_to_resume
+from tuner.session import DRAFT_PREFIX, NO_RESUME_FILE
 
 _UNRECORDED = ".unrecorded-"  # an empty file, beside a checkpoint that no record has named yet
 _RETRY_SECONDS = 120
+_BLOCK_BYTES = 2**23
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
 
@@ -50,6 +52,11 @@ class Store:
         """If it is true, a call that fails is retried for a while, and then raises a `StorageError`."""
         self._local = None if "://" in location else Path(location)
 
+    @property
+    def folder(self) -> Path | None:
+        """The store's folder, or None if it is at a URI."""
+        return self._local
+
     def _remote(self, name: str = "") -> tuple[Any, str]:
         """Return the file system, and the path in it of the named entry, or of the store if there is no name."""
         from pyarrow import fs
@@ -76,14 +83,14 @@ class Store:
         return marked | {name for name in entries if name.startswith(DRAFT_PREFIX)}
 
     def mark_recorded(self, name: str) -> None:
-        self._remove_mark(name)
+        self._unlink(f"{_UNRECORDED}{name}")
 
     @_retried
-    def _remove_mark(self, name: str) -> None:
+    def _unlink(self, entry: str) -> None:
         if self._local:
-            (self._local / f"{_UNRECORDED}{name}").unlink(missing_ok=True)
+            (self._local / entry).unlink(missing_ok=True)
         else:
-            system, path = self._remote(f"{_UNRECORDED}{name}")
+            system, path = self._remote(entry)
             with contextlib.suppress(FileNotFoundError):
                 system.delete_file(path)
 
@@ -143,7 +150,7 @@ class Store:
         if self._local and link:
             link_tree(self._local / name, folder)
         elif self._local:
-            shutil.copytree(self._local / name, folder, dirs_exist_ok=True)
+            shutil.copytree(self._local / name, folder, copy_function=clone_file, dirs_exist_ok=True)
         else:
             self._get_remote(name, folder)
 
@@ -159,6 +166,56 @@ class Store:
                 fs.copy_files(info.path, str(target), source_filesystem=system)
 
     @_retried
+    def sizes(self, name: str) -> dict[str, int]:
+        """Return the size of each of a checkpoint's files, by its path in the checkpoint."""
+        if self._local:
+            folder = self._local / name
+            return {str(path.relative_to(folder)): path.stat().st_size for path in folder.rglob("*") if path.is_file()}
+        from pyarrow import fs
+
+        system, root = self._remote(name)
+        found = system.get_file_info(fs.FileSelector(root, recursive=True, allow_not_found=True))
+        return {str(Path(info.path).relative_to(root)): info.size for info in found if info.is_file}
+
+    def holds_copies(self, name: str, files: Collection[Path]) -> bool:
+        """Whether the checkpoint has each of these files, under its name and byte for byte."""
+        sizes = self.sizes(name)
+        if any(sizes.get(file.name) != file.stat().st_size for file in files):
+            return False
+        return all(self._equals(f"{name}/{file.name}", file) for file in files)
+
+    @_retried
+    def _equals(self, entry: str, file: Path) -> bool:
+        with self._open(entry) as stored, file.open("rb") as other:
+            while block := stored.read(_BLOCK_BYTES):
+                if block != other.read(len(block)):
+                    return False
+        return True
+
+    def _open(self, entry: str) -> IO[bytes]:
+        if self._local:
+            return (self._local / entry).open("rb")
+        system, path = self._remote(entry)
+        stream: IO[bytes] = system.open_input_file(path)
+        return stream
+
+    def keep_only_model(self, name: str) -> None:
+        """Delete the checkpoint's files that only serve to resume, after marking it as one that cannot be resumed."""
+        if files := only_to_resume(self.sizes(name)):
+            self._touch(f"{name}/{NO_RESUME_FILE}")
+        for file in files:
+            self._unlink(f"{name}/{file}")
+
+    @_retried
+    def _touch(self, entry: str) -> None:
+        if self._local:
+            (self._local / entry).touch()
+            sync((self._local / entry).parent)
+        else:
+            system, path = self._remote(entry)
+            system.open_output_stream(path).close()
+
+    @_retried
     def delete(self, name: str) -> None:
         if self._local:
             shutil.rmtree(self._local / name, ignore_errors=True)
@@ -166,7 +223,7 @@ class Store:
             system, root = self._remote(name)
             with contextlib.suppress(FileNotFoundError):
                 system.delete_dir(root)
-        self._remove_mark(name)
+        self._unlink(f"{_UNRECORDED}{name}")
 
 
 def _sync_with_its_name(folder: Path) -> None:

@@ -150,6 +150,10 @@ class HookReporter(Reporter):
         has_begun_an_epoch = self._best is not None or (evaluation is not None and self._is_new_best(evaluation))
         return {"epochs": self._epochs + has_begun_an_epoch, "draws": self._draws.matter}
 
+    def _has_updates_to_come(self) -> bool:
+        state = self._trainer.state
+        return self._is_first and state.global_step < state.max_steps
+
     def _may_resume(self, epochs: int, has_ended: bool) -> bool:
         """Whether the program's first training can go on from here. After its end, only if no score is to come."""
         return self._is_first and (not has_ended or epochs >= program.brief().max_epochs)

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import math
+import os
 import shutil
 import sys
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from . import arguments
 from .sets import DevSets
 
 _WORST_LOSS = 300
+_OPTIMIZER_FILE = "optimizer.pt"
 # These packages' callbacks keep what belongs to their process, such as a tracker's run or a progress bar.
 _NO_PART_OF_IT = ("transformers.integrations", "transformers.utils", __package__)
 
@@ -122,13 +124,22 @@ class Reporter:
 
     def _save(self, original: Any, *given: Any, **options: Any) -> None:
         """Save. Where only we have asked, go on without if the model cannot be saved, which may be why it never is."""
+        if self._trainer.args.process_index == 0:
+            (self._folder() / _OPTIMIZER_FILE).unlink(missing_ok=True)  # an earlier one may be linked to the store
+        is_only_ours = self._is_own_save and self._saved is None
+        skips_optimizer = is_only_ours and not self._has_updates_to_come()
         try:
-            original(*given, **options)
+            with _without_optimizer(self._trainer) if skips_optimizer else contextlib.nullcontext():
+                original(*given, **options)
         except (RuntimeError, ValueError, TypeError) as error:
             if not self._is_own_save or is_disk_full(error) or self._trainer.args.world_size > 1:
                 raise
             shutil.rmtree(self._folder(), ignore_errors=True)
             session.note("cannot save", f"The model cannot be saved ({first_line(error):.150}), so trials keep none.")
+
+    def _has_updates_to_come(self) -> bool:
+        """Whether a training that resumes from this step may make an update. The user's code may lengthen it."""
+        return True
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if session.is_in_a_search():
@@ -243,7 +254,7 @@ class Reporter:
                 shutil.move(str(entry), evaluation.checkpoint)
             folder.rmdir()
         else:
-            shutil.copytree(folder, evaluation.checkpoint, dirs_exist_ok=True)
+            shutil.copytree(folder, evaluation.checkpoint, copy_function=_copy_or_link, dirs_exist_ok=True)
 
     def _send(self, evaluation: Evaluation) -> None:
         """Report on the first rank. If the search stops the trial, every rank raises."""
@@ -259,6 +270,26 @@ class Reporter:
 
     def _report(self, evaluation: Evaluation) -> None:
         session.report(evaluation.figures, checkpoint=evaluation.checkpoint)
+
+
+def _copy_or_link(source: str, target: str) -> None:
+    """Link the optimizer's state, which is most of a checkpoint. The model is copied, as the program may change it."""
+    if Path(source).name == _OPTIMIZER_FILE:
+        with contextlib.suppress(OSError):
+            os.link(source, target)
+            return
+    shutil.copy2(source, target)
+
+
+@contextlib.contextmanager
+def _without_optimizer(trainer: Any) -> Iterator[None]:
+    save = trainer._save_optimizer_and_scheduler
+    if not (trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled):  # which save the model's shards in that call
+        trainer._save_optimizer_and_scheduler = lambda folder: None
+    try:
+        yield
+    finally:
+        trainer._save_optimizer_and_scheduler = save
 
 
 @contextlib.contextmanager

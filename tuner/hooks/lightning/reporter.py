@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib
 import math
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ... import session
 from .. import program, resuming
 
 CHECKPOINT_FILE = "lightning.ckpt"
+_OPTIMIZER_FILE = "tuner_optimizer.pt"
 
 
 class Reporter:
@@ -35,6 +37,8 @@ class Reporter:
         self._drafts = contextlib.ExitStack()
         if trainer.ckpt_path and session.is_in_a_search():
             self._resumed = resuming.load(Path(trainer.ckpt_path).parent, trainer.global_rank)
+        if trainer.ckpt_path:
+            _load_optimizers(trainer, Path(trainer.ckpt_path))
         loop = trainer.fit_loop.epoch_loop
         loop.advance = functools.partial(self._advance, trainer, type(loop).advance, loop)
 
@@ -112,7 +116,14 @@ class Reporter:
         return {}
 
     def _save(self, trainer: Any, folder: Path) -> None:
-        trainer.save_checkpoint(str(folder / CHECKPOINT_FILE))  # every rank must call it
+        strategy = trainer.strategy
+        save = strategy.save_checkpoint
+        if strategy.lightning_restore_optimizer:  # else the strategy keeps them in a format of its own
+            strategy.save_checkpoint = functools.partial(_save_optimizers_apart, trainer, folder, save)
+        try:
+            trainer.save_checkpoint(str(folder / CHECKPOINT_FILE))  # every rank must call it
+        finally:
+            vars(strategy).pop("save_checkpoint", None)
 
     def _send(self, trainer: Any) -> None:
         """Report on the first rank. If the search stops the trial, every rank raises."""
@@ -127,6 +138,22 @@ class Reporter:
                 goes_on = True
         if not trainer.strategy.broadcast(goes_on):
             raise session.TrialStopped
+
+
+def _save_optimizers_apart(
+    trainer: Any, folder: Path, save: Any, checkpoint: dict[str, Any], *given: Any, **options: Any
+) -> None:
+    """Give the optimizers' state a file of its own, which the search deletes once the trial cannot resume."""
+    if trainer.is_global_zero:
+        sys.modules["torch"].save(checkpoint["optimizer_states"], folder / _OPTIMIZER_FILE)
+    save(checkpoint | {"optimizer_states": []}, *given, **options)
+
+
+def _load_optimizers(trainer: Any, checkpoint: Path) -> None:
+    file = checkpoint.with_name(_OPTIMIZER_FILE)
+    if checkpoint.name == CHECKPOINT_FILE and file.exists():
+        states = sys.modules["torch"].load(file, map_location="cpu", weights_only=False)
+        trainer.strategy.load_optimizer_state_dict({"optimizer_states": states})
 
 
 def updates_in_all(trainer: Any) -> int | None:
