@@ -78,6 +78,10 @@ class StorageError(TunerError):
         )
 
 
+class NoRoom(TunerError):
+    """The disk is too small for the rest of the search, which has stopped before it is full."""
+
+
 class Interrupted(KeyboardInterrupt):
     """SIGINT or SIGTERM ended the work, and what was done is saved."""
 

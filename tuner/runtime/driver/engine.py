@@ -8,7 +8,8 @@ from typing import Any, assert_never
 
 import ray
 
-from tuner.errors import InputError, StorageError, TunerError, first_line
+from tuner.checkpoints.room import Room
+from tuner.errors import InputError, NoRoom, StorageError, TunerError, first_line
 from tuner.record.comparable import refusal_of_changes
 from tuner.record.events import Changed
 from tuner.record.folder import RunFolder
@@ -74,6 +75,7 @@ class Engine:
         self._inputs = inputs
         self._explain = explain
         self._shared_folders = SharedFolders()
+        self._room = Room(run, job.store)
         self._dashboard = dashboard
         self._clock = watchdog.clock
         self._slots: dict[str, Slot] = {}
@@ -82,7 +84,8 @@ class Engine:
     def assign(self, tune_id: str) -> Assignment | None:
         """Nothing is proposed until a slot is free, so each proposal knows all that can be known."""
         taken = sum(slot.is_taken for slot in self._slots.values())
-        if taken >= self.capacity.slots(self.search.spec.concurrency) or self._is_held_back(is_idle=not taken):
+        slots = self.capacity.slots(self.search.spec.concurrency)
+        if taken >= slots or self._is_held_back(is_idle=not taken) or self._lacks_disk(taken, slots):
             return None
         self._leave_out_sleep()
         trial = self.search.next()
@@ -102,6 +105,22 @@ class Engine:
         elif changed and self.search.planner.has_work():
             raise InputError(refusal_of_changes(self._run.path, changed))
         return bool(changed) and not is_idle
+
+    def _lacks_disk(self, running: int, slots: int) -> bool:
+        """Whether one more trial would not fit on the disk. If none is running either, the search stops."""
+        needs = self._room.needs(at_once=running + 1)
+        if needs and "disk" not in self._notes and self.search.planner.has_work():
+            self._note("disk", self._room.forecast(slots))
+        short = next((need for need in needs if need.needed > need.free), None)
+        if short is None:
+            return False
+        if running:
+            self._note("few at once", "The disk has too little room for more trials at once, so the next one waits.")
+            return True
+        step = self.search.planner.next()
+        if step and step.trial.kind == "trial":  # a pilot saves nothing
+            raise NoRoom(self._room.refusal(short))
+        return False
 
     def on_start(self, tune_trial: Any) -> None:
         slot = self._slots[tune_trial.trial_id]
@@ -149,6 +168,8 @@ class Engine:
             self._kill(slot)
         if slot.phase is Phase.KILLED:
             return
+        if isinstance(message, Report | Returned):
+            self._room.measure(trial, message.checkpoint if isinstance(message, Report) else None)
         decision = self._decide(slot, message)
         self._delete_unrecorded(slot)
         if not decision.goes_on:
