@@ -60,7 +60,7 @@ class Worker:
         self._scratch = Path(tempfile.mkdtemp(dir=folder.parent))
         self._began = time.time()
 
-    def run(self, stop_after=None, seed=None, params=None, kind="trial"):
+    def run(self, stop_after=None, seed=None, params=None, kind="trial", shelf=None):
         self.stopped, self._stop_after, self._first = threading.Event(), stop_after, len(self.reports)
         job = Job(self.spec, self.folder, self.folder, Store(str(self.folder)), began=self._began)
         job.config_text = self.space.config_file and self.space.config_file.text
@@ -71,8 +71,9 @@ class Worker:
             patch.setenv("OMP_NUM_THREADS", "1")
             assignment = Assignment(TrialId(0, seed, kind), params or {}, None)
             invocation = prepare(job, assignment, seed or 0, own, self._scratch)
+            epochs = None if any(self.checkpoints) else len(self.reports)
             try:
-                run_program(invocation, job, self, KnownFormat(), None if any(self.checkpoints) else len(self.reports))
+                run_program(invocation, job, self, KnownFormat(), epochs, shelf)
             except session.TrialStopped:
                 assert len(self.reports) == stop_after
         return self

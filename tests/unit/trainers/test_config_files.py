@@ -32,7 +32,7 @@ EIGHT = {"eval_strategy": "steps", "eval_steps": 0.125}
 def init(cli, tmp_path):
     def call(config, *flags, name="c.yaml", expect=0):
         (tmp_path / name).write_text(yaml_io.dump(config))
-        code, _, error = cli("init", "--from", name, *flags)
+        code, _, error = cli("init", "--from", name, "--no-start", *flags)
         assert code == expect, error
         assert (tmp_path / "space.yaml").exists() == (not expect)
         return error if expect else load_space(tmp_path / "space.yaml").spec
@@ -61,7 +61,7 @@ def test_the_space_has_the_command_a_baseline_and_enough_evaluations(init, confi
     assert spec.baseline == baseline | {"max_grad_norm": 1}
     assert spec.space["learning_rate"].holds(baseline["learning_rate"] * 3)
     assert (spec.metric, spec.goal.mode, spec.max_epochs, spec.search.trainings) == ("eval_loss", "min", 8, "auto")
-    assert spec.only_in_trials == EIGHT | ({"evals_per_epoch": None} if config is AXOLOTL else {})
+    assert spec.only_in_trials == {"eval_steps": 0.125} | ({"evals_per_epoch": None} if config is AXOLOTL else {})
 
 
 @pytest.mark.parametrize("typed", ["python t.py", "python t.py ./c.yaml", "python t.py ${config}"])
@@ -289,7 +289,7 @@ def test_the_direction_is_taken_from_a_name_that_settles_it(init, metric, mode):
 @pytest.mark.parametrize("metric", ["score", "neg_mse", "accuracy_error"])
 def test_any_other_direction_is_asked_for_and_never_guessed(cli, tmp_path, metric):
     (tmp_path / "c.yaml").write_text(yaml_io.dump(SCRIPT | {"metric_for_best_model": metric}))
-    assert "Fill in `mode`" in cli("init", "--from", "c.yaml", "--command", "python p.py")[1]
+    assert "Fill in `mode`" in cli("init", "--from", "c.yaml", "--no-start", "--command", "python p.py")[1]
 
     code, _, error = cli("run", "space.yaml", "--dry-run")
 

@@ -86,13 +86,17 @@ class HookReporter(Reporter):
         self._draws.expect_none()
 
     def _can_be_exported(self) -> bool:
-        """Whether a run that evaluates at this step by its own settings would still be the same training."""
+        """Whether the user's file can be made to evaluate at this step, and still be the same training.
+
+        A script is given only its new values, and a dev set that trials have held out is not in the user's run.
+        """
         trainer = self._trainer
         deaf = sys.modules["transformers.trainer_callback"].TrainerCallback.on_evaluate
         is_heard = any(getattr(type(callback), "on_evaluate", deaf) is not deaf for callback in self._callbacks())
         has_plateau = trainer.args.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy")
         is_last = trainer.state.global_step >= trainer.state.max_steps
-        return is_last or not (self._draws.matter or is_heard or has_plateau)
+        is_ours_alone = program.brief().is_a_script or self._dev_sets.taken_from_training
+        return is_last or not (self._draws.matter or is_heard or has_plateau or is_ours_alone)
 
     # The program's evaluations
 

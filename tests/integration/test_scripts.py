@@ -1,0 +1,178 @@
+"""A script with its numbers written in gets each trial's values on its trainer, and a dev set if it has none."""
+
+import json
+
+import pytest
+
+from tests.helpers.trainer_programs import Worker
+from tuner.reports.program import Refused
+from tuner.runtime.command.reuse import Shelf
+
+# Each script writes a line for every batch: its rows, and while it trains its rates. Row n holds the number n.
+SHARED = """
+import json, os, torch
+
+torch.manual_seed(0)
+
+def log(x, optimizer=None, **more):
+    rates = optimizer and [group["lr"] for group in optimizer.param_groups]
+    with open(os.environ["BATCHES"], "a") as file:
+        print(json.dumps({"rows": x[:, 0].int().tolist(), "rates": rates, "pid": os.getpid(), **more}), file=file)
+"""
+TRAINER = f"""import transformers{SHARED}
+class Model(torch.nn.Linear):
+    def forward(self, x, labels):
+        log(x, self.training and trainer.optimizer, clip=trainer.args.max_grad_norm)
+        x = torch.nn.functional.dropout(x, 0.1, self.training)
+        return {{"loss": (super().forward(x / 512).squeeze(-1) - labels).square().mean()}}
+
+def rows(start, stop):
+    return [{{"x": torch.tensor([float(n)]), "labels": torch.tensor(n / 256)}} for n in range(start, stop)]
+
+model = Model(1, 1)
+args = transformers.TrainingArguments(
+    "out", learning_rate=0.01, warmup_steps=2, max_steps=10, per_device_train_batch_size=4, use_cpu=True
+)
+
+def train(data=rows(0, 40), dev=rows(600, 616), **keys):
+    global trainer
+    trainer = transformers.Trainer(model, args, train_dataset=data, eval_dataset=dev, **keys)
+    trainer.train()
+"""
+LIGHTNING = f"""import lightning{SHARED}
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, 2)
+    def training_step(self, x):
+        log(x, self.training and self.optimizers(), clip=self.trainer.gradient_clip_val)
+        return (self.layer(torch.nn.functional.dropout(x, 0.1, self.training) / 512) - x / 256).square().mean()
+    def configure_optimizers(self):
+        groups = [{{"params": self.layer.weight}}, {{"params": self.layer.bias, "lr": 0.001}}]
+        optimizer = torch.optim.Adam(groups, 0.01)
+        return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
+
+class Validating(Model):
+    def validation_step(self, x):
+        log(x)
+        self.log("val_loss", (self.layer(x / 512) - x / 256).square().mean())
+
+def loader(start, stop, shuffle=False):
+    return torch.utils.data.DataLoader([torch.tensor([n, 1.0]) for n in range(start, stop)], 4, shuffle)
+
+def train(model, *loaders):
+    lightning.Trainer(max_epochs=2, gradient_clip_val=1.0, accelerator="cpu").fit(model, *loaders)
+"""
+OWN_OPTIMIZER = """
+optimizer = torch.optim.SGD([{"params": model.weight}, {"params": model.bias, "lr": 0.001}], 0.01)
+train(optimizers=(optimizer, torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)))
+"""
+STREAM = "__import__('datasets').Dataset.from_list(rows(0, 40)).to_iterable_dataset().with_format('torch')"
+
+
+class Script(Worker):
+    def __init__(self, folder, code, **keys):
+        space = {"learning_rate": {"type": "float", "low": 1e-4, "high": 1, "log": True}}
+        usual = {"script": "p.py", "config": {"learning_rate": 0.01}, "space": space, "max_epochs": 2}
+        metric = "val_loss" if "lightning" in code else "eval_loss"
+        super().__init__(folder, code, ("python", "p.py"), metric=metric, **usual | keys)
+
+    @property
+    def batches(self):
+        return [json.loads(line) for line in (self.folder.parent / "batches").read_text().splitlines()]
+
+    @property
+    def updates(self):
+        return [batch for batch in self.batches if batch["rates"]]
+
+    def rows(self, trained):
+        return {row for batch in self.batches if bool(batch["rates"]) == trained for row in batch["rows"]}
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    monkeypatch.setenv("BATCHES", str(tmp_path / "batches"))
+    (tmp_path / "project").mkdir()
+    return lambda code, **keys: Script(tmp_path / "project", code, **keys)
+
+
+@pytest.mark.parametrize("warmup", [{"warmup_steps": 4}, {"warmup_ratio": 0.4}], ids=str)
+def test_the_trainer_gets_the_values_whatever_its_version_calls_them(script, warmup):
+    code = TRAINER + "args.learning_rate = 0.02\ntrain()"  # it changes its arguments after it has made them
+    worker = script(code, config={"learning_rate": 0.02, "max_grad_norm": 0.3} | warmup)
+    updates = worker.run(params={"learning_rate": 0.08}).updates
+
+    assert [update["rates"][0] for update in updates[:5]] == pytest.approx([0, 0.02, 0.04, 0.06, 0.08])
+    assert {update["clip"] for update in updates} == {0.3}
+    assert worker.origins == ["probe", "added"]  # the script itself has only its last model to offer
+
+
+def test_an_optimizer_of_the_scripts_own_keeps_the_ratio_of_its_rates(script):
+    updates = script(TRAINER + OWN_OPTIMIZER).run(params={"learning_rate": 0.08}).updates
+    assert updates[0]["rates"] == pytest.approx([0.08, 0.008])
+    assert updates[1]["rates"] == pytest.approx([0.04, 0.004])
+
+
+def test_lightnings_optimizer_and_trainer_get_the_values(script):
+    code = LIGHTNING + "train(Validating(), loader(0, 40), loader(600, 616))"
+    worker = script(code, config={"learning_rate": 0.01, "gradient_clip_val": 0.3})
+    updates = worker.run(params={"learning_rate": 0.08}).updates
+
+    assert updates[0]["rates"] == pytest.approx([0.08, 0.008])
+    assert updates[-1]["rates"] == pytest.approx([0.04, 0.004])  # its scheduler goes on from the new rates
+    assert {update["clip"] for update in updates} == {0.3}
+
+
+def test_a_value_that_the_trainer_has_no_place_for_is_refused(script):
+    with pytest.raises(Refused, match="has no setting dropout"):
+        script(TRAINER + "train()", config={"learning_rate": 0.01, "dropout": 0.2}).run()
+
+
+@pytest.mark.parametrize(
+    ("code", "why"),
+    [
+        (TRAINER + "train(dev=None)", "has no dev set"),
+        (TRAINER + "train(dev=rows(0, 40))", "evaluates on its training data"),
+        (TRAINER + f"args.max_steps = 18\ntrain({STREAM}, None)", "has no dev set"),
+        (LIGHTNING + "train(Model(), loader(0, 40, True))", "has no dev set"),
+        (LIGHTNING + "train(Validating(), loader(0, 40, True), loader(0, 40))", "evaluates on its training data"),
+    ],
+    ids=["none", "training set", "stream", "lightning none", "lightning training set"],
+)
+def test_rows_are_held_out_for_a_script_without_a_dev_set(script, tmp_path, code, why):
+    worker = script(code).run()
+    held_out = worker.rows(trained=False)
+
+    assert len(held_out) == 4 == worker.setups[-1].held_out
+    assert worker.rows(trained=True) == set(range(40)) - held_out
+    assert len(worker.reports) == 2
+    assert why in worker.notes
+
+    # Another seed orders the rows otherwise, but is scored on the same ones.
+    (tmp_path / "batches").unlink()
+    (tmp_path / "other").mkdir()
+    assert Script(tmp_path / "other", code).run(seed=7).rows(trained=False) == held_out
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        TRAINER + "args.max_steps = 256\ntrain(rows(0, 512))",
+        LIGHTNING + "train(Validating(), loader(0, 512, True), loader(600, 616))",
+    ],
+    ids=["trainer", "lightning"],
+)
+def test_a_pilot_in_the_last_ones_process_is_the_pilot_that_a_new_process_makes(script, tmp_path, code):
+    shelf = Shelf()
+    worker = script(code)
+    try:
+        first = worker.run(kind="pilot", params={"learning_rate": 0.3}, shelf=shelf).curve
+        worker.rewind(0)
+        second = worker.run(kind="pilot", params={"learning_rate": 0.03}, shelf=shelf).curve
+    finally:
+        shelf.clear()
+    assert len({batch["pid"] for batch in worker.batches}) == 1
+
+    (tmp_path / "other").mkdir()
+    fresh = Script(tmp_path / "other", code).run(kind="pilot", params={"learning_rate": 0.03}).curve
+    assert second == fresh != first
