@@ -107,6 +107,12 @@ def test_the_trainer_gets_the_values_whatever_its_version_calls_them(script, war
     assert worker.origins == ["probe", "added"]  # the script itself has only its last model to offer
 
 
+def test_a_program_that_ignores_its_flags_gets_the_value_in_place_of_the_baselines(script):
+    worker = script(TRAINER + "train()", script=None).run(params={"learning_rate": 0.08})
+    assert max(update["rates"][0] for update in worker.updates) == pytest.approx(0.08)
+    assert "does not take learning_rate from its flags" in worker.notes
+
+
 def test_an_optimizer_of_the_scripts_own_keeps_the_ratio_of_its_rates(script):
     updates = script(TRAINER + OWN_OPTIMIZER).run(params={"learning_rate": 0.08}).updates
     assert updates[0]["rates"] == pytest.approx([0.08, 0.008])

@@ -105,7 +105,8 @@ class SetupChecks:
                     if not _has_arrived(wanted, places):
                         return (
                             f"the searched {key} does not reach its trainer, which has {places[0]} where {run.label} "
-                            f"asks for {wanted}. See that the command passes {key} on, and that the program uses it"
+                            f"asks for {wanted}. See that the command passes {key} on, and that the program uses it. "
+                            "If its numbers are written in, name its file as `script`"
                         )
         return None
 
