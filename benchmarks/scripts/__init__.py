@@ -1,0 +1,1 @@
+"""Tune twenty scripts in the style of public ones, unchanged: `tuner init --from`, two trials, and `tuner export`."""
