@@ -1,1 +1,1 @@
-"""Tune twenty scripts in the style of public ones, unchanged: `tuner init --from`, two trials, and `tuner export`."""
+"""Tune twenty scripts in the style of public ones, unchanged: `tuner init --from`, a short search, and an export."""

@@ -1,6 +1,6 @@
 """In the style of train.py in tatsu-lab/stanford_alpaca.
 
-Started by torchrun, with every number in a flag. Its own subclass of TrainingArguments, a torch Dataset, and no dev set.
+Started by torchrun, with every number in a flag. A subclass of TrainingArguments, a torch Dataset, and no dev set.
 """
 
 import json
