@@ -1,6 +1,7 @@
 """In the style of Will Brown's gist grpo_demo.py.
 
 Keywords, several reward functions of which one prints, one epoch, no dev set, W&B, and nothing after training.
+A prompt's 16 generations are more than one batch holds.
 """
 
 import torch
@@ -53,8 +54,8 @@ training_args = GRPOConfig(
     logging_steps=1,
     bf16=torch.cuda.is_available(),
     per_device_train_batch_size=8,
-    gradient_accumulation_steps=1,
-    num_generations=8,
+    gradient_accumulation_steps=2,
+    num_generations=16,
     max_completion_length=3,
     num_train_epochs=1,
     save_steps=50,
