@@ -13,7 +13,7 @@ import tuner
 
 _HERE = Path(__file__).parent
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline", "UNSLOTH_DISABLE_STATISTICS": "1"}
-_LINES_SHOWN = 8
+_LINES_SHOWN = 15
 
 Rates = dict[int, float]
 """The highest rate of each of a script's trainings, by their order."""
@@ -66,10 +66,10 @@ class Project:
         return rates
 
     def digests(self) -> dict[str, str]:
-        """Return a digest of each file, apart from those that tuner is asked to write."""
+        """Return a digest of each file, apart from tuner's own and from links, which W&B points at its last run."""
         digests = {}
         for path in self.path.rglob("*"):
             name = path.relative_to(self.path)
-            if path.is_file() and name.parts[0] not in ("space.yaml", "runs"):
+            if path.is_file() and not path.is_symlink() and name.parts[0] not in ("space.yaml", "runs"):
                 digests[str(name)] = hashlib.sha256(path.read_bytes()).hexdigest()
         return digests

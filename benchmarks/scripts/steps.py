@@ -49,7 +49,10 @@ class Case:
         if result.best is None:
             raise Miss(f"The search has no answer: {result.conclusion}")
         others = self._trials_at_other_rates(result, last, own_rates[last])
-        yield ", ".join(f"{_rate_of(trial):.2g}" for trial in others)
+        rates = ", ".join(f"{_rate_of(trial):.2g}" for trial in others)
+        if added := {Path(name).parts[0] for name in project.digests().keys() - before.keys()}:
+            rates += f" (new files in {', '.join(sorted(added))})"
+        yield rates
 
         exported = self._export(min(others, key=lambda trial: trial.trial != result.best.trial), last)
         _check_files(project, before)
@@ -93,7 +96,8 @@ class Case:
 
 
 def _check_files(project: Project, before: dict[str, str]) -> None:
-    if changed := {name for name, _ in project.digests().items() ^ before.items()}:
+    now = project.digests()
+    if changed := [name for name in before if now.get(name) != before[name]]:
         raise Miss(f"The user's files have changed: {', '.join(sorted(changed))}")
 
 
