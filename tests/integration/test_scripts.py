@@ -67,6 +67,15 @@ OWN_OPTIMIZER = """
 optimizer = torch.optim.SGD([{"params": model.weight}, {"params": model.bias, "lr": 0.001}], 0.01)
 train(optimizers=(optimizer, torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)))
 """
+LATE_LOADER = """
+class Late(Model):
+    def configure_optimizers(self):
+        self.rows = 40
+        return super().configure_optimizers()
+    def train_dataloader(self):
+        return loader(0, self.rows, True)
+train(Late())
+"""
 STREAM = "__import__('datasets').Dataset.from_list(rows(0, 40)).to_iterable_dataset().with_format('torch')"
 
 
@@ -134,13 +143,18 @@ def test_a_value_that_the_trainer_has_no_place_for_is_refused(script):
         script(TRAINER + "train()", config={"learning_rate": 0.01, "dropout": 0.2}).run()
 
 
+def test_a_script_that_trains_twice_is_told_that_it_cannot_be_ranked_by_its_first_training(script):
+    with pytest.raises(Refused, match="trains a second time"):
+        script(TRAINER + "train()\ntrain()").run()
+
+
 @pytest.mark.parametrize(
     ("code", "why"),
     [
         (TRAINER + "train(dev=None)", "has no dev set"),
         (TRAINER + "train(dev=rows(0, 40))", "evaluates on its training data"),
         (TRAINER + f"args.max_steps = 18\ntrain({STREAM}, None)", "has no dev set"),
-        (LIGHTNING + "train(Model(), loader(0, 40, True))", "has no dev set"),
+        (LIGHTNING + LATE_LOADER, "has no dev set"),
         (LIGHTNING + "train(Validating(), loader(0, 40, True), loader(0, 40))", "evaluates on its training data"),
     ],
     ids=["none", "training set", "stream", "lightning none", "lightning training set"],

@@ -18,7 +18,6 @@ class Findings:
     """A program's first training, as its trainer has it.
 
     Attributes:
-        trainer: The name of the trainer's class.
         values: Its rate, warmup, clipping and length, as far as a hook can set them, under that version's names.
         updates: The updates in all, if that is known.
         evaluations: How often it evaluates by its own settings.
@@ -31,7 +30,6 @@ class Findings:
         gpus: The GPUs that it trains on, and `ranks` its processes.
     """
 
-    trainer: str
     values: dict[str, Any]
     updates: int | None
     evaluations: int

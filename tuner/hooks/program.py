@@ -127,6 +127,15 @@ def refuse(reason: str) -> NoReturn:
     raise session.TrialStopped
 
 
+def check_training(number: int, trainer: str) -> None:
+    """Refuse a script's second training. `number` counts those before this one."""
+    if number > 0 and brief().is_a_script and may_report():
+        refuse(
+            f"the script trains a second time, with a {trainer}, and the best values for its first training need not "
+            "give the best model in the end. Put the training that you want to tune in a script of its own"
+        )
+
+
 def report(metrics: dict[str, float], checkpoint: Path | None, origin: str) -> None:
     if not session.ask_worker({"metrics": metrics, "checkpoint": checkpoint and str(checkpoint), "origin": origin}):
         raise session.TrialStopped

@@ -27,7 +27,7 @@ def space_around_script(path: Path, command: str, found: Findings, gpus_in_sight
         *goal.lines,
         line("max_epochs", evaluations_of(found), comment="how many times a trial evaluates"),
         "",
-        f"config:  # as its {found.trainer} has them" + (f", for {found.updates:,} updates" if found.updates else ""),
+        "config:  # as its trainer has them" + (f", for {found.updates:,} updates" if found.updates else ""),
         *(line(f"  {key}", value) for key, value in found.values.items()),
         "",
         "space:",

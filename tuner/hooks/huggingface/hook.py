@@ -17,7 +17,7 @@ from .hook_reporter import HookReporter
 from .past_run import PastRunScorer
 from .pilot import Pilot
 from .probe import Probe
-from .sets import DevSets
+from .sets import DevSets, fit_dev_batch
 from .teller import Teller
 
 _asked_outputs: dict[str, str] = {}
@@ -55,10 +55,12 @@ def hook_trainer(module: Any) -> None:
 
     def train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *rest: Any, **options: Any) -> Any:
         number = next(numbers)
+        program.check_training(number, type(trainer).__name__)
         _move_output(trainer.args)  # again, as the script may have set it since
         trainer.args.hub_token = None  # which `training_args.bin` would hold
         values.set_before_training(trainer, is_first=number == 0)
         dev_sets = _dev_sets_of(trainer, is_first=number == 0)
+        fit_dev_batch(trainer)
         ignore_keys = options.get("ignore_keys_for_eval")
         brief = program.brief()
         if brief.is_a_probe:

@@ -34,7 +34,6 @@ class Probe:
         self._schedule.plan(args, state, train_dataloader)
         is_on_gpus = args.device.type == "cuda"
         found = findings.Findings(
-            trainer=type(trainer).__name__,
             values=self._values,
             updates=state.max_steps,
             evaluations=self._schedule.own_count,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -67,11 +68,19 @@ class DevSets:
         parts = holding_out.split(trainer.train_dataset, has_dev_set=bool(self._own))
         if parts is None:
             return 0
-        if not (self._own or hasattr(trainer, "num_generations")):  # nobody has seen that its dev batch fits
+        if not self._own:  # nobody has seen that its dev batch fits
             args.per_device_eval_batch_size = min(args.per_device_eval_batch_size, args.per_device_train_batch_size)
         trainer.train_dataset, dev = parts
         trainer.eval_dataset = dict.fromkeys(self._own, dev) if isinstance(trainer.eval_dataset, Mapping) else dev
         return len(dev)
+
+
+def fit_dev_batch(trainer: Any) -> None:
+    """Give a trainer that generates in groups, as GRPO does, a dev batch of whole groups."""
+    args = trainer.args
+    group = getattr(trainer, "num_generations_eval", None) or getattr(trainer, "num_generations", None) or 1
+    rows = group // math.gcd(group, args.world_size)
+    args.per_device_eval_batch_size = rows * max(1, args.per_device_eval_batch_size // rows)
 
 
 def _by_name(datasets: Any) -> dict[str, Any]:

@@ -73,6 +73,10 @@ def hook_trainer(module: Any) -> None:
     calls = importlib.import_module(f"{module.__package__}.call")
     program.wrap(calls, "_call_callback_hooks", _around_callbacks)
     program.wrap(calls, "_call_setup_hook", _set_up)
+    # Whichever comes first. A module may make its loader only once it has its optimizer, or ask for it sooner.
+    loops = importlib.import_module(f"{module.__package__.removesuffix('.trainer')}.loops.fit_loop")
+    program.wrap(loops._FitLoop, "setup_data", lambda original, loop: _with_dev_set(original, loop, loop.trainer))
+    program.wrap(module.Trainer, "_run_stage", lambda original, trainer: _with_dev_set(original, trainer, trainer))
     watch_loaders(module.__package__.removesuffix(".trainer"))
 
 
@@ -94,6 +98,7 @@ def _fit(original: Any, trainer: Any, *arguments: Any, **options: Any) -> Any:
         trainer.tuner_listeners = []
         return original(trainer, *arguments, **options)
     number = next(_numbers)
+    program.check_training(number, "Trainer")
     call = inspect.signature(original).bind(trainer, *arguments, **options)
     if program.brief().is_a_probe:
         trainer.tuner_listeners = [Probe()]
@@ -141,15 +146,22 @@ def _pilots(fit: Any, call: inspect.BoundArguments) -> NoReturn:
     side_runs.run_each(run, start, [RATE], takes_seeds=True)
 
 
+def _is_a_scripts_fit(trainer: Any) -> bool:
+    return program.brief().is_a_script and trainer.state.fn == "fit" and bool(getattr(trainer, "tuner_listeners", None))
+
+
+def _with_dev_set(original: Any, owner: Any, trainer: Any) -> Any:
+    if _is_a_scripts_fit(trainer) and program.may_report() and not hasattr(trainer, "tuner_held_out"):
+        trainer.tuner_held_out = 0
+        see_to_dev_set(trainer)
+    return original(owner)
+
+
 def _set_up(original: Any, trainer: Any) -> None:
-    """Once a script has made its splits, give it a dev set if it lacks one, and then confirmation's seed."""
+    """Give a script confirmation's seed, once it has made its splits."""
     original(trainer)
     brief = program.brief()
-    if not (brief.is_a_script and trainer.state.fn == "fit" and getattr(trainer, "tuner_listeners", None)):
-        return
-    if program.may_report():
-        see_to_dev_set(trainer)
-    if brief.fresh_seed is not None:
+    if _is_a_scripts_fit(trainer) and brief.fresh_seed is not None:
         package = sys.modules[original.__module__.removesuffix(".trainer.call")]
         package.seed_everything(brief.fresh_seed, workers=os.environ.get("PL_SEED_WORKERS") == "1")
 

@@ -26,7 +26,6 @@ class Probe:
         watchers = [*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks]
         watcher = next((one for one in watchers if getattr(one, "monitor", None) in self._scores), None)
         found = findings.Findings(
-            trainer="Lightning",
             values=_values_of(trainer, module),
             updates=updates_in_all(trainer),
             evaluations=validations(trainer) or max(0, trainer.max_epochs or 0),

@@ -75,7 +75,8 @@ def _training_loss(module: Any, batch: Any, batch_idx: int) -> None:
 
 def _turn_on_validation(trainer: Any) -> None:
     trainer.limit_val_batches = 1.0
-    trainer.num_sanity_val_steps = 0
+    if not program.brief().is_a_probe:  # which learns the names of the scores from that check
+        trainer.num_sanity_val_steps = 0
     trainer.check_val_every_n_epoch, trainer.val_check_interval = 1, 1.0
     if trainer.max_steps > 0:  # which may end it inside a pass
         count = next(count for count in range(_VALIDATIONS, 0, -1) if trainer.max_steps % count == 0)
