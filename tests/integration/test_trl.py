@@ -42,7 +42,7 @@ def test_from_the_trainers_file_to_a_tuned_one(tmp_path, cli, one_ray, method, m
     tuned = cli("export", run := tmp_path / "runs/space", "--into", "mine/c.yaml")[1]
 
     summary = summary_of(run)
-    assert [trial["epochs"] for trial in summary["trials"]] == [8, 8]
+    assert [trial["epochs"] for trial in summary["trials"]] == [2, 2]  # a third would cost over 5% of this training
     assert all(event["checkpoint"] for event in events_of(run) if event["event"] == "report")
     assert summary["best"]["trial"] == 1
     assert yaml.safe_load(tuned) == yaml.safe_load(CONFIG + more) | summary["best"]["params"]
