@@ -5,6 +5,7 @@ Each imports what it needs when it runs, so that --help is quick.
 
 import contextlib
 import dataclasses
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -247,7 +248,7 @@ def export(
         typer.Option(metavar="FORMAT", help="One of {formats}. [default: yaml, or the terms of the --into file]"),
     ] = None,
     into: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Print this file of yours with the new values.")
+        Path | None, typer.Option(metavar="FILE", help="Print this script or config with the new values.")
     ] = None,
     steps: Annotated[int | None, typer.Option(metavar="N", min=1, help="The updates of the production run.")] = None,
     trial: Annotated[int | None, typer.Option(metavar="N", help="Another trial than the winner.")] = None,
@@ -261,10 +262,25 @@ def export(
 
     if to not in (None, *formats()):
         raise typer.BadParameter(f"{to!r} is not one of {', '.join(map(repr, formats()))}.", param_hint="'--to'")
+    if into:
+        _refuse_to_print_onto(into)
     done = export(RunFolder.read(run), to, into, steps, trial, devices)
-    sys.stdout.write(done.text)
+    if isinstance(done.text, bytes):
+        sys.stdout.buffer.write(done.text)
+        sys.stdout.flush()
+    else:
+        sys.stdout.write(done.text)
     for note in done.notes:
         _say(note, stderr=True)
+
+
+def _refuse_to_print_onto(file: Path) -> None:
+    with contextlib.suppress(OSError):  # a missing file is named where it is read
+        if os.path.samestat(os.fstat(sys.stdout.fileno()), file.stat()):
+            problem = f"The output goes to {file} itself."
+            if not file.stat().st_size:
+                problem += " The shell emptied it before tuner started: restore it from git or your editor."
+            raise InputError(f"{problem} Send the output to another file, such as {file.stem}_tuned{file.suffix}.")
 
 
 @app.command()

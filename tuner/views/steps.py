@@ -78,6 +78,10 @@ def _to_use_the_config(run: RunFolder) -> Iterator[Step]:
     if run.spec.task:
         yield Step("To train this config again, as on more data", (Command(["train", run.path / BEST_CONFIG]),))
         yield Step("To take it to the Hugging Face Trainer", (Command([*export, "--to", "hf"]),))
+    elif run.spec.script:
+        own = run.origin / run.spec.script
+        tuned = own.with_stem(f"{own.stem}_tuned")  # beside it, so that it finds the modules that it imports
+        yield Step(f"To get a copy of {own.name} with the new values", (Command([*export, "--into", own], tuned),))
     elif run.spec.hydra:
         yield Step("To print the new values as Hydra overrides", (Command([*export, "--to", "hydra"]),))
     elif name := run.given_as.config_file:

@@ -7,9 +7,10 @@ import pytest
 import yaml
 
 from tests.helpers.folders import begin
-from tests.helpers.searches import feed
+from tests.helpers.searches import drive, feed
 from tests.helpers.trainer_programs import Worker
 from tuner.errors import InputError
+from tuner.record.setup import Setup
 from tuner.space import yaml_io
 from tuner.space.load import load_space
 from tuner.trainers.registry import recognize
@@ -317,3 +318,32 @@ def test_a_searched_key_that_changes_what_the_metric_means_is_refused(cli, tmp_p
 def test_a_training_that_counts_its_evaluations_gets_no_others(init):
     spec = init(TRL | {"lr_scheduler_type": "reduce_lr_on_plateau", "eval_strategy": "steps", "eval_steps": 50})
     assert (spec.max_epochs, spec.only_in_trials) == (8, {})
+
+
+@pytest.mark.parametrize(("version", "key"), [("5.27.1", "eval_strategy"), ("4.40.2", "evaluation_strategy")])
+def test_the_added_evaluations_are_exported_with_the_strategy_under_the_programs_name(cli, tmp_path, version, key):
+    config = {name: value for name, value in TRL.items() if "strategy" not in name}
+    (tmp_path / "c.yaml").write_text(yaml_io.dump(config))
+    search = begin(tmp_path / "run", train=None, command="t", config=config, only_in_trials={"eval_steps": 0.25})[2]
+    trial = search.next()
+    search.set_up(trial, Setup(versions={"transformers": version}, added_every=10))
+    for wer in (3, 1, 2, 2):
+        search.report(trial, {"wer": wer}, origin="added")
+    search.finish(trial)
+    for into in (["--into", "c.yaml"], []):
+        got = yaml.safe_load(cli("export", "run", *into)[1])
+        assert {name: value for name, value in got.items() if name.startswith("eval")} == {
+            key: "steps",
+            "eval_steps": 10,
+        }
+
+
+@pytest.mark.parametrize(("clip", "added"), [(1.0, ""), (0.5, "max_grad_norm: 0.5\n")])
+def test_a_default_goes_into_the_file_only_if_it_has_changed(cli, tmp_path, clip, added):
+    (tmp_path / "c.yaml").write_text(yaml_io.dump(TRL))
+    keys = {"config_defaults": {"max_grad_norm": 1.0}, "space": {"max_grad_norm": {"choices": [1.0, 0.5]}}}
+    search = begin(tmp_path / "run", train=None, command="t", config=TRL, search={"sampler": "grid"}, **keys)[2]
+    drive(search, lambda trial: [1 + abs(trial.params["max_grad_norm"] - clip)] * 4)
+    _, out, notes = cli("export", "run", "--into", "c.yaml")
+    assert out == yaml_io.dump(TRL) + added
+    assert ("added" in notes) == bool(added)

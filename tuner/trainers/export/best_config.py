@@ -8,6 +8,7 @@ from pathlib import Path
 from tuner.errors import InputError
 from tuner.outcome.summary import at_its_best, summarize
 from tuner.record.folder import BEST_CONFIG, RunFolder
+from tuner.record.setup import Setup
 from tuner.result import Best
 from tuner.space import dotted, edit, flags, secrets, yaml_io
 from tuner.space.document import Document
@@ -25,7 +26,8 @@ _AS_WORDS = ("args", "hydra")
 
 @dataclass
 class Export:
-    text: str
+    text: str | bytes
+    """A script is given as bytes, in its own encoding."""
     notes: list[str]
 
 
@@ -70,7 +72,8 @@ class _Route:
         if not self.spec.command or not self.source:
             return False
         if winner.into is None:
-            return bool(eval_strategy(winner.config | self.spec.only_in_trials))
+            in_trials = self.spec.only_in_trials
+            return "eval_steps" in in_trials or bool(eval_strategy(winner.config | in_trials))
         return self.is_same_frontend
 
 
@@ -98,6 +101,13 @@ def export(
         )
     spec = run.spec
     best = _chosen(run, trial)
+    setup = _setup_of(run, best)
+    if into and into.suffix == ".py":
+        from tuner.trainers.export.into_script import into_script
+
+        if to or steps or devices:
+            raise InputError("A script gets the trial's own values, so it does not go with --to, --steps or --devices.")
+        return Export(*into_script(run, best, into, setup))
     winner = _winner(run, best, has_own_file=into is not None)
     file = Document.read(into, yaml_io.pyyaml_scalar) if into else None
     if steps:
@@ -115,7 +125,7 @@ def export(
         winner.into = dotted.flatten(file.data)
     changes = _changes(route, winner, target, best, steps, devices)
     if route.can_end_with_the_best(winner):
-        ending = frontends.to_end_with_the_best(spec, run.record.trials[best.trial], winner.config, winner.notes)
+        ending = frontends.to_end_with_the_best(spec, run.record.trials[best.trial], setup, winner.config, winner.notes)
         changes.values |= ending
         removed = {key for key, value in ending.items() if value is None}
         winner.config = {key: value for key, value in (winner.config | ending).items() if key not in removed}
@@ -128,6 +138,8 @@ def export(
         winner.notes.append("--devices changes nothing here: the batch size is given as the search had it.")
 
     if file:
+        if target is None or route.is_same_frontend:
+            _keep_defaults_out(changes, spec.config_defaults, settings)
         return Export(_edited(file, changes, winner.notes), winner.notes)
     if target and target.exporter:
         values = {key: value for key, value in changes.values.items() if value is not None}
@@ -146,6 +158,19 @@ def _chosen(run: RunFolder, trial: int | None) -> Best:
     if best is None:
         raise InputError(f"{run.path} has nothing to export. {why_not}")
     return best
+
+
+def _setup_of(run: RunFolder, best: Best) -> Setup:
+    """Return what the program's trainer had. A past run does not show that, but any other trial does."""
+    trials = [run.record.trials[best.trial], *run.record.trials]
+    return next((trial.setups[0] for trial in trials if 0 in trial.setups), Setup())
+
+
+def _keep_defaults_out(changes: Changes, defaults: Config, file: Config) -> None:
+    """Leave out what the file leaves to its trainer's default, where the winner has that default too."""
+    for key, default in defaults.items():
+        if dotted.get(file, key, None) is None and changes.values.get(key, dotted.MISSING) == default:
+            del changes.values[key]
 
 
 def _winner(run: RunFolder, best: Best, has_own_file: bool) -> Winner:

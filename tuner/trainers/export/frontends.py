@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from packaging.version import Version
+
 from tuner.curves import find_key, plain_name
 from tuner.errors import InputError
+from tuner.record.setup import Setup
 from tuner.record.trial import Trial
 from tuner.space.document import validate
 from tuner.space.spec import Spec
-from tuner.trainers.frontend import DEFAULT_PASSES, Frontend, evaluates, max_steps
+from tuner.trainers.frontend import DEFAULT_PASSES, Frontend, eval_strategy, evaluates, max_steps
 from tuner.trainers.recipe import Config
 from tuner.trainers.registry import own_schedule
 from tuner.trainers.translation import Changes
@@ -79,22 +82,22 @@ def _lora_of(source: Frontend | None, config: Config) -> Config | None:
 # The model that the run ends with
 
 
-def to_end_with_the_best(spec: Spec, trial: Trial, config: Config, notes: list[str]) -> dict[str, Any]:
+def to_end_with_the_best(spec: Spec, trial: Trial, setup: Setup, config: Config, notes: list[str]) -> dict[str, Any]:
     """Return the keys by which a run ends with the model that the trial was scored on. None removes a key."""
     assert trial.best_epoch
     origin = trial.origins[trial.best_epoch - 1]
-    is_the_end = _is_the_end(trial)
+    is_last = is_the_end(trial)
     keeps_its_best = bool(config.get("load_best_model_at_end"))
     values: dict[str, Any] = {}
     if origin == "probe":
         notes.append(f"Trial {trial.number} did not finish, and no run of this file ends with its best model.")
-    elif is_the_end and keeps_its_best and origin == "added":  # its own evaluations would leave the end out
+    elif is_last and keeps_its_best and origin == "added":  # its own evaluations would leave the end out
         values = {"load_best_model_at_end": False}
-    elif keeps_its_best or not is_the_end:
+    elif keeps_its_best or not is_last:
         if origin == "added" or not trial.setups:
-            values = _added_evaluations(spec, trial)
+            values = _added_evaluations(spec, trial, _strategy_key(config, setup))
         values |= _to_keep_the_best(spec, trial, {**config, **values})
-    if values and not is_the_end:
+    if values and not is_last:
         notes.append(
             f"The winner had {spec.metric} {trial.value:.4g} before its end, so the run is set to keep its best model."
         )
@@ -104,16 +107,26 @@ def to_end_with_the_best(spec: Spec, trial: Trial, config: Config, notes: list[s
     return values
 
 
-def _is_the_end(trial: Trial) -> bool:
+def is_the_end(trial: Trial) -> bool:
     report = trial.best_report
     if report.get("total_steps"):
         return report.get("step", 0) >= report["total_steps"]
     return trial.reports[-1][trial.goal.metric] == trial.value
 
 
-def _added_evaluations(spec: Spec, trial: Trial) -> dict[str, Any]:
+def _strategy_key(config: Config, setup: Setup) -> str:
+    """Return the name that the program has for `eval_strategy`."""
+    if own := [key for key in ("eval_strategy", "evaluation_strategy") if key in config]:
+        return own[0]
+    version = setup.versions.get("transformers")
+    return "evaluation_strategy" if version and Version(version).release < (4, 41) else "eval_strategy"
+
+
+def _added_evaluations(spec: Spec, trial: Trial, strategy_key: str) -> dict[str, Any]:
     """Return the settings of the evaluations that the trials added."""
     values = {key: value for key, value in spec.only_in_trials.items() if key in _EVALUATION_KEYS}
+    if "eval_steps" in values and not eval_strategy(values):  # which the hook has set
+        values[strategy_key] = "steps"
     # Without a setup, the best step is the one that is known to have been evaluated.
     every = trial.setups[0].added_every if 0 in trial.setups else trial.best_report.get("step")
     if every and "eval_steps" in values:
