@@ -132,6 +132,15 @@ SOURCES = {
         for key in more:
             setattr(args, key, more[key])
         if train: «|args.learning_rate = 3e-4; »Trainer(args=args).train()""",
+    "imported code that may change it": """
+        args = TrainingArguments(learning_rate=1e-5)
+        adjust(args)
+        «|args.learning_rate = 3e-4
+        »Trainer(args=args)""",
+    "an optimizer that is turned off": """
+        LR = «1e-3|3e-4»
+        optimizer = AdamW(weights, lr=LR) if own else None
+        Trainer(args=TrainingArguments(learning_rate=LR), optimizers=(optimizer, None))""",
     "no arguments": """
         trainer = SFTTrainer("model", train_dataset=rows)  # the quickstart«|
         trainer.args.learning_rate = 3e-4»
@@ -215,6 +224,13 @@ def test_the_warmup_goes_under_the_name_that_counts(check, versions, key, pair, 
     check(f"Trainer(args=TrainingArguments({arguments}))", {key: pair}, versions=versions)
 
 
+def test_a_second_training_keeps_its_own_warmup(check):
+    marked = """
+        Trainer(args=TrainingArguments(warmup_steps=«5|0, warmup_ratio=0.2»)).train()
+        Trainer(args=TrainingArguments(warmup_steps=50)).train()"""
+    check(marked, {"warmup_steps": (5, 0.2)}, versions=FOUR)
+
+
 def test_a_share_does_not_go_into_an_option_for_whole_numbers(check):
     marked = """
         @click.option("--warmup", default=0)
@@ -267,11 +283,11 @@ def test_a_module_of_another_file_gets_the_rate_that_it_is_handed(check):
     [
         ("from loop import train\ntrain()", FIVE),
         ("LightningCLI(Net)", LIGHTNING),
-        ("for rate in rates:\n Trainer(args=TrainingArguments(learning_rate=rate))\n" * 2 + "#", FIVE),
+        ("".join(f"Trainer(args=TrainingArguments(learning_rate=rate({stage})))\n" for stage in (1, 2)), FIVE),
     ],
 )
 def test_a_value_without_a_sure_place_gives_no_script(check, script, versions):
-    assert "learning_rate=3e-4" in check(script.replace("=rate)", "=rate / 2)"), versions=versions, expect=2)
+    assert "learning_rate=3e-4" in check(script, versions=versions, expect=2)
 
 
 def test_it_says_how_the_scripts_run_differs_from_the_trials(check):

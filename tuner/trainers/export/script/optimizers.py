@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import libcst as cst
 
 from tuner.space.params import is_number
-from tuner.trainers.export.script.flow import MAKES_A_RECORD, UNKNOWN
+from tuner.trainers.export.script.flow import UNKNOWN
 from tuner.trainers.export.script.source import COMPUTED, Node, keyword_of
-from tuner.trainers.export.script.writer import ONLY_SHOWS, Place, Setting, Writer, is_same
+from tuner.trainers.export.script.writer import Place, Setting, Writer, is_same
 
 _OPTIMIZER = r"(?=[A-Z])\w*(Adam|SGD|Lion|LAMB|Lamb|Muon|Adafactor|Adagrad|Adadelta|RMSprop)(W|ax)?(8bit|32bit)?"
 _ADAMS_RATE = 1e-3
@@ -29,11 +29,15 @@ class Optimizers:
     def put_rate(self, setting: Setting, also: Sequence[Place] = (), attributes: Sequence[Place] = ()) -> None:
         """Scale all the rates, so that the highest has the value. `attributes` are the reads of a module's own rate."""
         writer = self._writer
-        places = self._rates() or self._handed_on(setting, besides=also)
+        places = self.rates() or self._handed_on(setting, besides=also)
         if setting.is_unchanged and not (places and self._are_all_known(places)):
             return
         if not places:
             writer.leave_out(setting, "the script does not show where its optimizer gets its rate")
+            return
+        is_never_written = not any(place.sources for place in places) and self._are_all_known(places)
+        if is_never_written and is_number(setting.baseline) and not writer.has(places[0], setting.baseline):
+            writer.leave_out(setting, "the optimizer's groups get their rates out of sight", places)
             return
         factors = dict(map(self._without_factor, places)) if len(places) > 1 else {places[0]: 1.0}
         alike: dict[tuple[Node, ...], list[Place]] = defaultdict(list)
@@ -43,7 +47,7 @@ class Optimizers:
             if self._are_all_known(list(factors)) and read.node not in self._flow.reached(p.node for p in factors):
                 alike.get(tuple(writer.origins(read)), []).append(read)
         if len(alike) == 1 and max(factors.values()) == 1:
-            writer.put(setting, *alike.values(), also=also)
+            writer.put(setting, next(iter(alike.values())), also)
         elif (highest := self._highest(factors, setting)) is None:
             writer.leave_out(setting, "it is the highest of several rates, and the script does not show which", places)
         elif not is_same(highest, setting.value):
@@ -83,7 +87,7 @@ class Optimizers:
     def _are_all_known(self, places: list[Place]) -> bool:
         return all(is_number(value) for place in places for value in self._writer.values(place))
 
-    def _rates(self) -> list[Place]:
+    def rates(self) -> list[Place]:
         writer = self._writer
         found = self._of_groups("lr")
         for trainer in self._script.calls(r"\w*Trainer"):
@@ -101,7 +105,7 @@ class Optimizers:
             place = writer.argument(call, "lr", default, position=1)
             if place.sources or needs_a_default:
                 found.append(place)
-        return found + peaks
+        return [place for place in found + peaks if writer.values(place) != [None]]  # Adafactor may have none
 
     def _each_of(self, place: Place) -> list[Place]:
         """Split a list that has a rate for each group."""
@@ -125,7 +129,7 @@ class Optimizers:
     def _handed_on(self, setting: Setting, besides: Sequence[Place] = ()) -> list[Place]:
         """Return the keywords by which imported code gets the baseline's value, as a module of another file does."""
         names = (setting.name, "lr") if setting.name == "learning_rate" else (setting.name,)
-        calls = [call for call in self._script.all(cst.Call) if self._is_imported(call)]
+        calls = [call for call in self._script.all(cst.Call) if self._writer.is_imported(call)]
         places = [self._writer.argument(call, name) for call in calls for name in names]
         taken = {place.node for place in besides}
         return [place for place in places if place.node not in taken and self._writer.has(place, setting.baseline)]
@@ -140,11 +144,7 @@ class Optimizers:
         if self._script.is_call(call, _OPTIMIZER):
             return True
         takes_weights = re.search(r"optim|param", self._script.code(call), re.IGNORECASE)
-        return bool(keyword_of(call, "lr") and takes_weights and self._is_imported(call))
-
-    def _is_imported(self, call: cst.Call) -> bool:
-        is_a_helper = self._script.is_call(call, f"{MAKES_A_RECORD}|{ONLY_SHOWS}|update|set_defaults")
-        return not is_a_helper and not self._flow.definitions.callees(call)
+        return bool(keyword_of(call, "lr") and takes_weights and self._writer.is_imported(call))
 
 
 def _rounded(number: float) -> float:

@@ -136,9 +136,10 @@ class Script:
     # Editing
 
     def spell(self, value: Any, like: Node | None = None) -> str:
-        """Write a value as Python, with the script's quotes, and with an exponent if it is small or `like` has one."""
+        """Write a value in the script's quotes. A small number gets an exponent, unless `like` has none."""
         if isinstance(value, float) and 0 < abs(value) < 1:
-            has_exponent = "e" in like.value.lower() if isinstance(like, cst.Float) else abs(value) < 0.01
+            is_like_a_decimal = isinstance(like, cst.Float) and "e" not in like.value.lower()
+            has_exponent = abs(value) < 0.01 and not is_like_a_decimal
             return format(Decimal(repr(value)), "e" if has_exponent else "f")
         text = ascii(value)
         quotes = [string.quote for string in self.all(cst.SimpleString)]

@@ -24,8 +24,8 @@ def tuned_script(path: Path, settings: list[Setting], command: Command, setup: S
     else:
         arguments = Arguments(writer, _is_version_4(settings, setup))
         for setting in settings:
-            if setting.name == "learning_rate" and setup.has_own_optimizer:
-                Optimizers(writer).put_rate(setting, also=arguments.places(setting.name))
+            if setting.name == "learning_rate":
+                _put_rate(setting, arguments, Optimizers(writer), setup)
             else:
                 arguments.put(setting)
     if writer.left_out:
@@ -34,6 +34,15 @@ def tuned_script(path: Path, settings: list[Setting], command: Command, setup: S
         lines.append(f"Export --into the file that makes the trainer, or write the values in yourself: {values}")
         raise InputError("\n".join(lines))
     return script.edited(), writer.notes or [f"{path} has these values already."]
+
+
+def _put_rate(setting: Setting, arguments: Arguments, optimizers: Optimizers, setup: Setup) -> None:
+    """Set the rate that the trial trained with, and that of an optimizer which other flags would turn on."""
+    own_rates = optimizers.rates() if arguments.may_get_an_optimizer else []
+    if setup.has_own_optimizer or own_rates:
+        optimizers.put_rate(setting, also=arguments.places(setting.name))
+    if not setup.has_own_optimizer:
+        arguments.put(setting, also=own_rates)
 
 
 def _runs_lightning(script: Script, setup: Setup) -> bool:

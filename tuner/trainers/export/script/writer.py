@@ -12,10 +12,10 @@ from typing import Any, Literal
 import libcst as cst
 
 from tuner.space.params import is_number
-from tuner.trainers.export.script.flow import UNKNOWN, Flow
+from tuner.trainers.export.script.flow import MAKES_A_RECORD, UNKNOWN, Flow
 from tuner.trainers.export.script.source import COMPUTED, Node, keyword_of, positionals_of
 
-ONLY_SHOWS = r"print|pprint|format|debug|info|warning|log|log_params?|log_hyperparams|init"
+_ONLY_SHOWS = r"print|pprint|format|debug|info|warning|log|log_params?|log_hyperparams|init"
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,11 @@ class Writer:
     def has(self, place: Place, value: Any) -> bool:
         return any(is_same(one, value) for one in self.values(place))
 
+    def is_imported(self, call: cst.Call) -> bool:
+        """Whether the call runs code that is out of sight, and may do more than keep or show its arguments."""
+        is_harmless = self.script.is_call(call, f"{MAKES_A_RECORD}|{_ONLY_SHOWS}|vars|asdict|update|set_defaults")
+        return not is_harmless and not self.flow.definitions.callees(call)
+
     def leave_out(self, setting: Setting, why: str, places: Sequence[Place] = ()) -> None:
         lines = ", ".join(dict.fromkeys(self.script.where(place.node) for place in places))
         self.left_out.append(f"{setting.name}={self.script.spell(setting.value)}: {why}{lines and f' ({lines})'}")
@@ -93,16 +98,16 @@ class Writer:
                 continue
             for literal in literals:
                 new = self.script.replace(literal, setting.value)
-                self._note(literal, f"{setting.name}: {self.script.code(literal)} -> {new}")
+                self.note(literal, f"{setting.name}: {self.script.code(literal)} -> {new}")
 
     def multiply(self, setting: Setting, place: Place, factor: float) -> None:
         if place.kind != "expression":
             self.leave_out(setting, "it is the highest of several rates, and this one cannot be read", [place])
             return
         self.script.multiply(place.node, factor)
-        self._note(place.node, f"{place.name} is computed, and is now multiplied by {factor}, as in the trial")
+        self.note(place.node, f"{place.name} is computed, and is now multiplied by {factor}, as in the trial")
 
-    def _note(self, node: Node, text: str) -> None:
+    def note(self, node: Node, text: str) -> None:
         if (note := f"{self.script.where(node)}: {text}") not in self.notes:
             self.notes.append(note)
 
@@ -114,7 +119,7 @@ class Writer:
             return True
         if setting.is_unchanged and not self.has(place, setting.value) and COMPUTED in values:
             value = self.script.spell(setting.value)
-            self._note(place.node, f"{setting.name} is left to the script to compute. The search ran with {value}")
+            self.note(place.node, f"{setting.name} is left to the script to compute. The search ran with {value}")
         return setting.is_unchanged and (COMPUTED in values or self.has(place, setting.value))
 
     def _constants(self, place: Place, setting: Setting) -> list[Node]:
@@ -151,7 +156,7 @@ class Writer:
     def _is_only_shown(self, node: Node) -> bool:
         if self.script.enclosing(node, cst.FormattedString) or self.script.enclosing(node, cst.Assert):
             return True
-        return self.script.is_call(self.script.enclosing(node, cst.Call), ONLY_SHOWS)
+        return self.script.is_call(self.script.enclosing(node, cst.Call), _ONLY_SHOWS)
 
     def _overwrite(self, place: Place, setting: Setting, other_use: Node | None) -> None:
         script, node = self.script, place.node
@@ -169,7 +174,7 @@ class Writer:
         else:
             self.leave_out(setting, "it may be in any of several dicts", [place])
             return
-        self._note(node, f"{setting.name}: {change}{self._why_here(place, other_use)}")
+        self.note(node, f"{setting.name}: {change}{self._why_here(place, other_use)}")
 
     def _why_here(self, place: Place, other_use: Node | None) -> str:
         origins = self.origins(place)
@@ -179,5 +184,7 @@ class Writer:
             return f". It takes the place of your command's {flags[0]}"
         if place.kind != "expression" or COMPUTED not in self.values(place):
             return ""
-        formula = next((one for one in origins if one is not UNKNOWN and self.flow.value(one) is COMPUTED), place.node)
-        return ". It was computed" + ("" if formula is place.node else f" at {self.script.where(formula)}")
+        formulas = [one for one in origins if one is not UNKNOWN and self.flow.value(one) is COMPUTED]
+        if not formulas:
+            return ". It may have come from outside the script"
+        return ". It was computed" + ("" if place.node in formulas else f" at {self.script.where(formulas[0])}")
