@@ -141,6 +141,12 @@ SOURCES = {
         LR = «1e-3|3e-4»
         optimizer = AdamW(weights, lr=LR) if own else None
         Trainer(args=TrainingArguments(learning_rate=LR), optimizers=(optimizer, None))""",
+    "a class that is chosen": """
+        from tokenizers.trainers import BpeTrainer
+        tokenizer.train(files, BpeTrainer(vocab_size=100))
+        args = read_arguments()
+        «|args.learning_rate = 3e-4
+        »trainer = trainers[method](model, args=args, train_dataset=rows)""",
     "no arguments": """
         trainer = SFTTrainer("model", train_dataset=rows)  # the quickstart«|
         trainer.args.learning_rate = 3e-4»
@@ -195,6 +201,11 @@ def test_parsed_arguments_get_only_what_has_changed(check):
             »Trainer(model, args).train()"""
     values = RATE | {"max_steps": (40, 40), "max_grad_norm": (1.0, 1.0)}
     check(marked, values, flags="--learning_rate 1e-3 --max_steps 40")
+
+
+def test_parsed_arguments_that_deepspeed_has_copied_are_not_assigned_to(check):
+    script = "(args,) = HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()\nTrainer(model, args)"
+    assert "Give it as --learning_rate" in check(script, flags="--deepspeed zero.json", expect=2)
 
 
 def test_a_default_that_has_not_changed_is_not_added(check):
@@ -324,6 +335,22 @@ def test_output_onto_the_script_itself_is_refused(search, tmp_path, mode, advice
 
 def test_a_file_that_is_not_python_is_refused_with_its_line(check):
     assert "train.py:3: this is not valid Python" in check("x = 1\n!pip install trl\n", expect=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "flags", "cause"),
+    [
+        ("TRAIN.PY", "", [], "is empty"),
+        ("train.ipynb", "{}", [], "is a notebook"),
+        ("train.py", IMPORTS, ["--steps", 9], "does not go with"),
+    ],
+)
+def test_what_cannot_be_exported_into_is_named(search, cli, tmp_path, name, text, flags, cause):
+    (tmp_path / name).write_text(text)
+    search()
+    code, out, error = cli("export", "run", "--into", name, *flags)
+    assert (code, out) == (2, "")
+    assert cause in " ".join(error.split())
 
 
 def test_the_answer_gives_the_command_that_makes_the_tuned_script(check, cli, tmp_path):

@@ -102,7 +102,9 @@ def export(
     spec = run.spec
     best = _chosen(run, trial)
     setup = _setup_of(run, best)
-    if into and into.suffix == ".py":
+    if into and into.suffix.lower() == ".ipynb":
+        raise InputError(f"{into} is a notebook. Export into the script that was made of it.")
+    if into and (into.suffix.lower() == ".py" or into.name == Path(spec.script or "").name):
         from tuner.trainers.export.into_script import into_script
 
         if to or steps or devices:

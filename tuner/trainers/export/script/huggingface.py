@@ -29,8 +29,11 @@ class Arguments:
         self._flow = writer.flow
         self._script = writer.script
         self._is_version_4 = is_version_4
-        self._trainers = self._script.calls(r"(?=[A-Z])\w*Trainer")
-        given = [one for call in self._trainers for one in writer.argument(call, "args", position=1).sources]
+        self._trainers = [call for call in self._script.all(cst.Call) if self._is_a_trainer(call)]
+        given: list[Node] = []
+        for call in self._trainers:
+            by_default = [UNKNOWN] if keyword_of(call, "train_dataset") else []
+            given += writer.argument(call, "args", position=1).sources or by_default
         candidates = self._flow.reached(given) if self._trainers else self._script.all(cst.Call)
         self._makers = [one for one in candidates if isinstance(one, cst.Call) and self._makes_arguments(one)]
         self._objects = set(self._flow.origins(*given, *self._makers))
@@ -138,10 +141,15 @@ class Arguments:
         places = [self._to_assign(call, setting.name, [flag or UNKNOWN]) for call in self._trainers]
         found = [place for place in places if place]
         later = [place for place in self.places(setting.name) if self._is_after_a_trainer(place.node)]
-        if len(found) == len(places) == 1 or (found and len({place.name for place in found}) == 1 and all(places)):
+        if not all(places) or len({place.name for place in found}) != 1:
+            why_not = "the script does not show the arguments of one Trainer"
+        elif self._flow.flag(["--deepspeed"]) or self._is_written("deepspeed", self._makers):
+            why_not = f"DeepSpeed would not see a later assignment. Give it as --{setting.name} in your command"
+        else:
             self._writer.put(setting, found + later)
-        elif not setting.is_unchanged:
-            self._writer.leave_out(setting, "the script does not show the arguments of one Trainer", found)
+            return
+        if not setting.is_unchanged:
+            self._writer.leave_out(setting, why_not, found)
 
     def _is_after_a_trainer(self, node: Node) -> bool:
         return any(self._script.start(node) > self._script.end(call) for call in self._trainers)
@@ -157,6 +165,12 @@ class Arguments:
         if isinstance(statement, cst.Assign) and statement.value is trainer and name in _CAN_BE_SET_LATE:
             return Place(statement, f"{script.code(statement.targets[0].target)}.args.{name}", sources, "after")
         return None
+
+    def _is_a_trainer(self, call: cst.Call) -> bool:
+        if self._script.is_call(call, r"(?=[A-Z])\w*Trainer"):
+            return not self._script.full_name(call.func).startswith("tokenizers.")
+        has_its_keywords = keyword_of(call, "args") and keyword_of(call, "train_dataset")
+        return bool(has_its_keywords) and self._writer.is_imported(call)
 
     def _makes_arguments(self, call: cst.Call) -> bool:
         definitions = self._flow.definitions

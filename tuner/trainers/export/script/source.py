@@ -27,6 +27,8 @@ class Script:
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self.text, self.encoding = _read(path)
+        if not self.text.strip():
+            raise InputError(f"{path} is empty. If `> {path}` has emptied it, restore it from git or your editor.")
         try:
             tree = metadata.MetadataWrapper(cst.parse_module(self.text))
         except cst.ParserSyntaxError as error:

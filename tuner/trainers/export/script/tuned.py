@@ -31,7 +31,7 @@ def tuned_script(path: Path, settings: list[Setting], command: Command, setup: S
     if writer.left_out:
         values = ", ".join(f"{one.name}={script.spell(one.value)}" for one in settings if not one.is_unchanged)
         lines = [f"{path} has no sure place for these values:", *(f"  {line}" for line in writer.left_out)]
-        lines.append(f"Export --into the file that makes the trainer, or write the values in yourself: {values}")
+        lines.append(f"Set the new values yourself, or export --into the file that has them: {values}")
         raise InputError("\n".join(lines))
     return script.edited(), writer.notes or [f"{path} has these values already."]
 
