@@ -232,3 +232,18 @@ def test_of_several_sets_a_dev_set_is_judged_with_its_own_loss(cli, tmp_path):
     assert spec.max_epochs == 4
     assert "loss rises from step 2" in out
     assert "have: test_wer 1" in out
+
+
+@pytest.mark.parametrize(
+    ("losses", "share", "words"),
+    [
+        ([3, 2], 0, "That is the last evaluation, and the run went on to step 1,000: it may still have been"),
+        ([2, 3], 0.4, "40% of the 1,000 steps came after it, not counting the last 200, which no evaluation followed."),
+    ],
+)
+def test_steps_after_the_last_evaluation_are_not_called_wasted(tmp_path, cli, losses, share, words):
+    rows = [{"step": step, "eval_loss": loss} for step, loss in zip((400, 800), losses, strict=True)]
+    write_state(tmp_path, [*rows, {"step": 1000, "loss": 1}])
+    found = inspected(cli, "a.json")
+    assert (found["share_after_best"], found["steps_not_evaluated"]) == (share, 200)
+    assert words in cli("inspect", "a.json")[1]

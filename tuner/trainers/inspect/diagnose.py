@@ -51,6 +51,8 @@ class Diagnosis:
 
     Attributes:
         first_not_finite: The first step with a loss or a score that is NaN or infinite.
+        share_after_best: The share of the steps that came after the best, and that a later evaluation has judged.
+        steps_not_evaluated: The steps after the last evaluation, of which nothing is known.
         parts_from_loss: A decoded score at its best and at the end, if it got worse in between while the loss fell.
         other_sets: The scores of the same kind on the other dev sets, at the step of the best.
         params: The run's parameters, if it was a trial of a search.
@@ -66,6 +68,7 @@ class Diagnosis:
     mode: Mode | None = None
     best: Evaluation | None = None
     share_after_best: float | None = None
+    steps_not_evaluated: int | None = None
     other_bests: list[Evaluation] = field(default_factory=list)
     patience: list[PatienceStop] = field(default_factory=list)
     loss_rises_from: Evaluation | None = None
@@ -105,7 +108,9 @@ def diagnose(log: Log, metric: str | None = None) -> Diagnosis:
     found.best = best
     found.mode = _mode(name)
     found.other_bests = list(bests.values())
-    found.share_after_best = 1 - best.step / log.last_step if log.last_step else None
+    last_evaluated = series[-1].step
+    found.share_after_best = (last_evaluated - best.step) / log.last_step if log.last_step else None
+    found.steps_not_evaluated = log.last_step - last_evaluated
     broken += [one.step for one in series if not math.isfinite(one.value)]
     found.first_not_finite = min(broken, default=None)
     found.patience = [_stop(series, patience) for patience in (1, 2, 3, 5, 10) if patience < len(series)]
@@ -300,10 +305,7 @@ def _evaluations(found: Diagnosis) -> Iterator[str]:
     if found.other_bests:
         others = "; ".join(f"{_name(other)} {other.value:.4g} at step {other.step:,}" for other in found.other_bests)
         yield f"  Other scores at their best (choose one with --metric): {others}."
-    if found.share_after_best:
-        yield f"{found.share_after_best:.0%} of the {found.steps:,} steps came after it."
-    else:
-        yield "That is the last step: the run may still have been improving."
+    yield _after_the_best(found)
     for stop in found.patience:
         if stop.at is None:
             yield f"  Patience {stop.patience} or more would not have stopped it."
@@ -317,6 +319,19 @@ def _evaluations(found: Diagnosis) -> Iterator[str]:
         yield divergence_in_words(_name(first), first.value, last.value)
     if found.spikes:
         yield f"{_name(best)} spikes at {_places(found.spikes)}.{_CAUSE_OF_SPIKES[found.loss_spikes_too]}"
+
+
+def _after_the_best(found: Diagnosis) -> str:
+    unknown = found.steps_not_evaluated
+    if found.share_after_best:
+        words = f"{found.share_after_best:.0%} of the {found.steps:,} steps came after it"
+        return f"{words}, not counting the last {unknown:,}, which no evaluation followed." if unknown else f"{words}."
+    if unknown:
+        return (
+            f"That is the last evaluation, and the run went on to step {found.steps:,}: "
+            "it may still have been improving."
+        )
+    return "That is the last step: the run may still have been improving."
 
 
 def _places(spikes: list[Evaluation]) -> str:
