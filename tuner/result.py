@@ -1,5 +1,7 @@
 """This module defines the result of a search. `summary.json` holds the same fields."""
 
+import html
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -7,6 +9,7 @@ if TYPE_CHECKING:
     import pandas
 
 FORMAT = 4
+_ROWS_SHOWN = 20
 
 State = Literal["completed", "converged", "pruned", "diverged", "failed", "running", "paused"]
 Verdict = Literal["better", "unclear", "worse"]
@@ -137,7 +140,7 @@ class Trainings:
     pilots: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
     format: int
     metric: str
@@ -157,6 +160,47 @@ class Result:
     dev_noise: DevNoise | None = None
     """`scores` and `dev_noise` are set only for a built-in task, once its search has ended."""
     pilots: list[PilotResult] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        if self.best is None:
+            return f"<Result of {self._price()}: no winner>"
+        params = ", ".join(f"{key}={_short(value)}" for key, value in self.best.params.items())
+        best = f"trial {self.best.trial} has {self.metric} {_short(self.best.value)} with {params}"
+        return f"<Result of {self._price()}: {best}>"
+
+    def _repr_html_(self) -> str:
+        """Show the conclusion and the best trials in a notebook."""
+        trials = sorted(self.trials, key=self._place)
+        keys = list(dict.fromkeys(key for trial in trials for key in trial.params))
+        rows = [_html_row("th", ["trial", "state", "epochs", self.metric, *keys, "note"])]
+        for trial in trials[:_ROWS_SHOWN]:
+            value = "" if trial.value is None else _short(trial.value)
+            params = [_short(trial.params.get(key, "")) for key in keys]
+            note = "; ".join(filter(None, [*self._roles(trial), trial.reason]))
+            rows.append(_html_row("td", [str(trial.trial), trial.state, str(trial.epochs), value, *params, note]))
+        more = f" The first {_ROWS_SHOWN} are shown, and to_dataframe() has all." if len(trials) > _ROWS_SHOWN else ""
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'  # or text between two dollar signs would be set as maths
+            f"<p>{html.escape(self.conclusion)}</p><table>{''.join(rows)}</table><p>{self._price()}.{more}</p></div>"
+        )
+
+    def _price(self) -> str:
+        trials = len(self.trials)
+        trainings = round(self.trainings.total, 2)
+        return f"{trials} trial{'s' * (trials != 1)} for {trainings:g} training{'s' * (trainings != 1)}"
+
+    def _roles(self, trial: TrialResult) -> Sequence[str]:
+        holders = {"winner": self.best, "baseline": self.baseline}
+        return [role for role, holder in holders.items() if holder and holder.trial == trial.trial]
+
+    def _place(self, trial: TrialResult) -> tuple[int, float]:
+        """Return a sort key: the winner, the baseline, and then the others from best to worst."""
+        roles = self._roles(trial)
+        if roles:
+            return (0 if "winner" in roles else 1), 0
+        if trial.value is None or trial.state in ("diverged", "failed"):
+            return 3, 0
+        return 2, trial.value if self.mode == "min" else -trial.value
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """Return a table with a row for each trial of the search, and a column for each parameter and each score.
@@ -180,3 +224,12 @@ class Result:
             for trial in self.trials
         ]
         return pandas.DataFrame(rows, columns=[*fixed, *params.values(), *scores.values()])
+
+
+def _short(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else f"{value!s:.60}"
+
+
+def _html_row(tag: str, cells: Iterable[str]) -> str:
+    inside = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
+    return f"<tr>{inside}</tr>"
