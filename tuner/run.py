@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tuner.record.heartbeat import Heartbeat
     from tuner.record.inputs import Inputs
     from tuner.record.past_run import PastRun
-    from tuner.record.trial import Trial
+    from tuner.record.warm_start import EarlierSearch
     from tuner.runtime.driver.preflight import Checked
     from tuner.space.load import Space
     from tuner.views.terminal import Terminal
@@ -48,7 +48,7 @@ class Options:
 
 
 class _Preflight(NamedTuple):
-    warm_start: list[Trial]
+    warm_start: list[EarlierSearch]
     past_runs: list[PastRun]
     found: Checked
 
@@ -64,7 +64,7 @@ def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
     terminal = Terminal(options.quiet)
     is_local = cluster.chosen_address(options.address) is None
     checked = _check(space, is_local, terminal)
-    terminal.say(describe(space.spec.hidden(), checked.past_runs))
+    terminal.say(describe(space.spec.hidden(), checked.past_runs, checked.warm_start))
     if checked.found.data:
         terminal.say(describe_data(checked.found.data))
     try:
@@ -142,7 +142,7 @@ def _load(source: Source, options: Options) -> Space:
 
 def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[str] = ()) -> _Preflight:
     """Refuse bad input. The modules of `preload` are imported meanwhile, if there is a wait."""
-    from tuner.record.warm_start import warm_start_trials
+    from tuner.record.warm_start import earlier_searches
     from tuner.runtime import function
     from tuner.runtime.driver import preflight
     from tuner.trainers.past_runs import read_past_runs
@@ -151,7 +151,7 @@ def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[s
     for note in space.notes:
         terminal.say(f"Note: {space.masked(note)}")
     with space.document.blame():
-        warm_start = warm_start_trials(space)
+        warm_start = earlier_searches(space)
         past_runs = read_past_runs(space.spec, space.folder)
         found = preflight.check(space, is_local, preload)
     for note in found.notes:
@@ -172,6 +172,7 @@ def _search(
 ) -> Result:
     from tuner.checkpoints.retention import Retention
     from tuner.outcome.final_steps import to_average, to_score
+    from tuner.record.warm_start import counted_trials
     from tuner.search.search import Search
     from tuner.space.changes import Changes
     from tuner.steering.handler import RequestHandler
@@ -179,6 +180,7 @@ def _search(
     from tuner.views.leaderboard import tally
     from tuner.views.outputs import Outputs
     from tuner.views.status import Status
+    from tuner.views.warm_start import what_is_learnt
 
     def note(text: str) -> None:
         terminal.say(f"Note: {text}")
@@ -193,9 +195,10 @@ def _search(
         terminal.say(f"Note: as was set from outside the space file, {steered.describe()}.")
     for past_run in filter(lambda past_run: past_run.doubt, checked.past_runs):
         note(f"The past run {past_run.name} only informs the sampler, as {past_run.doubt}.")
-    search = Search(
-        run.spec, run.record, checked.warm_start, retention.is_stored, note, options.accept_changes, checked.past_runs
-    )
+    for line in what_is_learnt(run.spec, checked.warm_start):
+        terminal.say(f"Warm start: {line}.")
+    earlier = counted_trials(checked.warm_start)
+    search = Search(run.spec, run.record, earlier, retention.is_stored, note, options.accept_changes, checked.past_runs)
     if has_changed:
         search.redo_runs_that_ignored_their_seed()
     handler = RequestHandler(run, search, terminal.say)

@@ -3,7 +3,7 @@
 from tests.helpers.searches import space_of
 from tuner.checkpoints.retention import Retention
 from tuner.record.folder import RunFolder
-from tuner.record.warm_start import warm_start_trials
+from tuner.record.warm_start import counted_trials, earlier_searches
 from tuner.search.search import Search
 from tuner.space.load import load_space
 
@@ -13,7 +13,7 @@ def begin(folder, **keys):
     folder.mkdir(exist_ok=True)
     run = RunFolder.begin(folder, space)
     retention = Retention(run)
-    return run, retention, Search(run.spec, run.record, warm_start_trials(space), retention.is_stored)
+    return run, retention, Search(run.spec, run.record, counted_trials(earlier_searches(space)), retention.is_stored)
 
 
 def bowl(trial):

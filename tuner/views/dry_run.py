@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tuner.record.past_run import PastRun
 from tuner.record.record import Record
+from tuner.record.warm_start import EarlierSearch
 from tuner.search.budget import Ledger
 from tuner.search.confirmation import Confirmer
 from tuner.search.forecast.rungs import rung_levels
@@ -18,13 +19,14 @@ from tuner.space.spec import Spec
 from tuner.training.tasks import Data
 from tuner.views.cost import most_cost
 from tuner.views.text import count, duration, printable, settings
+from tuner.views.warm_start import what_is_learnt
 
 _NAME_WIDTH = 11
 _PLAIN = r"(?:(?!\[\[|\]\]).)"  # a character that is no bracket of ours
 _LONG_STRETCH = re.compile(rf"({_PLAIN}{{400}}){_PLAIN}{{100,}}({_PLAIN}{{200}})", re.DOTALL)
 
 
-def describe(spec: Spec, past_runs: Sequence[PastRun] = ()) -> str:
+def describe(spec: Spec, past_runs: Sequence[PastRun] = (), warm_start: Sequence[EarlierSearch] = ()) -> str:
     goal = spec.goal
     resources = spec.resources
     gpus = "a GPU if there is one" if resources.gpus is None else f"{resources.gpus:g} GPU"
@@ -39,6 +41,7 @@ def describe(spec: Spec, past_runs: Sequence[PastRun] = ()) -> str:
         "Tradeoff": f"{spec.tradeoff.goal.mode} {spec.tradeoff.metric}" if spec.tradeoff else "",
         "Baseline": settings(spec.baseline) if spec.baseline else "none, as `config` does not set every searched key",
         "Past runs": next_line.join(_past_run(spec, run) for run in past_runs),
+        "Warm start": next_line.join(what_is_learnt(spec, warm_start)),
         "Pilots": _pilots(spec),
         "Enqueued": "; ".join(map(settings, spec.search.enqueue)),
         "Sampler": f"{spec.search.sampler}, seed {spec.search.seed}",

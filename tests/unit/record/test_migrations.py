@@ -16,7 +16,7 @@ from tuner.record.folder import RunFolder
 from tuner.record.inputs import Inputs
 from tuner.record.migrations.inputs import digest
 from tuner.record.migrations.tasks import refuse_to_mix
-from tuner.record.warm_start import warm_start_trials
+from tuner.record.warm_start import counted_trials, earlier_searches
 from tuner.space.load import load_space
 from tuner.views.outputs import Outputs
 from tuner.views.status import Status
@@ -295,7 +295,7 @@ def test_it_is_refused_also_after_2_0_has_gone_on_with_it(by_wer):
 
 def test_a_new_search_learns_from_the_refused_one(by_wer, tmp_path):
     space = load_space(tmp_path / "space.yaml", {"search.warm_start": str(by_wer)})
-    assert len(warm_start_trials(space)) == 5
+    assert len(counted_trials(earlier_searches(space))) == 5
 
 
 def test_the_user_may_vouch_for_data_that_is_only_in_doubt(copied, tmp_path):
