@@ -18,6 +18,8 @@ from tuner.views.status import Status
 from tuner.views.steps import Step, next_steps
 from tuner.views.text import show
 
+IN_THE_SEARCH = "In the search"
+ON_FRESH_SEEDS = "On fresh seeds"
 _FILES = {
     BEST_CONFIG: "the config",
     BEST_CHECKPOINT: "its model",
@@ -158,11 +160,11 @@ def _gains(run: RunFolder, result: Result, trial: Trial) -> Iterator[Gain]:
     is_judged = found is not None and found.challenger == trial.number and found.gain is not None
     if found and is_judged and not found.runs:
         how = f"one run each, and a {found.confidence:.0%} interval from the noise of cheaper runs"
-        yield Gain("In the search", how, baseline.cost - trial.cost, found.interval)
+        yield Gain(IN_THE_SEARCH, how, baseline.cost - trial.cost, found.interval)
     else:
-        yield Gain("In the search", "one run each, picked as the best", baseline.cost - trial.cost)
+        yield Gain(IN_THE_SEARCH, "one run each, picked as the best", baseline.cost - trial.cost)
     if found and is_judged and found.runs and found.gain is not None:
-        yield Gain("On fresh seeds", f"mean and {found.confidence:.0%} interval", found.gain, found.interval)
+        yield Gain(ON_FRESH_SEEDS, f"mean and {found.confidence:.0%} interval", found.gain, found.interval)
     if not (result.best and result.best.trial == trial.number):
         return
     if noise := result.dev_noise:

@@ -11,6 +11,7 @@ from tuner.search.budget import Ledger
 from tuner.search.ranking import nearest
 from tuner.views import text
 from tuner.views.answer import Answer, Grid, front_of
+from tuner.views.comparison import Row, side_by_side
 from tuner.views.crashes import crash_patterns
 from tuner.views.leaderboard import board
 from tuner.views.progress import Progress
@@ -35,6 +36,9 @@ class Terminal:
         for envelope in status.waiting:
             self.say(f"Waiting for the next `tuner run`: {describe_request(envelope)}")
         self._next(answer)
+
+    def compare(self, rows: list[Row]) -> None:
+        self._grid(side_by_side(rows, self._console.width))
 
     def closing(self, run: RunFolder, status: Status) -> None:
         self._console.print()
