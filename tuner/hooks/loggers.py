@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import session
 from . import program
+from .trackers import wandb_setting
 
 JOURNAL = "logged"
 _KEY_LENGTH = 40  # of the shortest W&B key
@@ -56,7 +57,7 @@ def _folder_of(writer: Any) -> str:
     return str(getattr(writer, "log_dir", None) or getattr(writer, "logdir", ""))
 
 
-def _has_wandb_account() -> bool:
+def has_wandb_account() -> bool:
     if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
         return True
     try:
@@ -77,9 +78,7 @@ def hook_wandb(wandb: Any) -> None:
     has_given_a_key = False
 
     def stays_here(options: dict[str, Any]) -> bool:
-        settings = options.get("settings")
-        key = settings.get("api_key") if isinstance(settings, dict) else getattr(settings, "api_key", None)
-        if key or has_given_a_key or _has_wandb_account():
+        if wandb_setting(options, "api_key") or has_given_a_key or has_wandb_account():
             return False
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         if os.environ.get("WANDB_MODE") != "disabled":
