@@ -87,6 +87,7 @@ def run_search(source: Source, options: Options) -> Result:
     from tuner.runtime.environment import on_signals, outliving_the_terminal
     from tuner.views.live.process import served_beside
     from tuner.views.terminal import Terminal
+    from tuner.views.trackers.process import reported_to
 
     space = _load(source, options)
     terminal = Terminal(options.quiet)
@@ -116,7 +117,8 @@ def run_search(source: Source, options: Options) -> Result:
                 return page.enter_context(served_beside(out, terminal.say)) if options.dashboard else None
 
             try:
-                return _search(space, run, checked, inputs, bool(changed), options, terminal, open_page, heartbeat)
+                with reported_to(space.spec.report_to, out, space.find_secrets(), terminal.say):
+                    return _search(space, run, checked, inputs, bool(changed), options, terminal, open_page, heartbeat)
             finally:
                 with contextlib.suppress(OSError):  # as on a full disk, which must not hide the first error
                     inputs.end()
@@ -146,11 +148,13 @@ def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[s
     from tuner.runtime import function
     from tuner.runtime.driver import preflight
     from tuner.trainers.past_runs import read_past_runs
+    from tuner.views.trackers.process import require_trackers
 
     function.refuse_while_importing()
     for note in space.notes:
         terminal.say(f"Note: {space.masked(note)}")
     with space.document.blame():
+        require_trackers(space.spec.report_to)
         warm_start = earlier_searches(space)
         past_runs = read_past_runs(space.spec, space.folder)
         found = preflight.check(space, is_local, preload)
