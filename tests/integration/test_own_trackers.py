@@ -1,4 +1,4 @@
-"""The runs that a program itself makes in MLflow and W&B."""
+"""The runs that a program or a function itself makes in MLflow and W&B."""
 
 import os
 import sys
@@ -6,6 +6,8 @@ import sys
 import pytest
 
 from tests.helpers.namespace import loopback_only
+from tests.helpers.processes import RUN
+from tests.helpers.searches import run_tuner, summary_of, write_project
 from tests.helpers.trackers import mlflow_runs, needs_a_namespace, no_accounts, wandb_runs
 from tests.helpers.trainer_programs import TRAINER, Worker
 
@@ -84,3 +86,46 @@ def test_the_runs_of_a_trainers_loggers_are_named_and_closed(tmp_path, worker, c
     [run] = wandb_runs(tmp_path)
     assert (run.name, run.group, run.exit_code) == ("trial_0000", tmp_path.name, 0)
     assert next(row[in_wandb] for row in run.history if in_wandb in row) == pytest.approx(first)
+
+
+FUNCTION = """
+    import mlflow, wandb
+
+    def train(config):
+        wandb.init(mode="offline")
+        mlflow.start_run()
+        for epoch in range(4):
+            wandb.log({"wer": config["x"]})
+            mlflow.log_metric("wer", config["x"], step=epoch)
+            if config["x"] == 3:
+                raise ValueError
+            tuner.report({"wer": 1 / (1 + epoch) if config["x"] == 1 else 5})
+"""
+
+
+def test_a_function_leaves_no_run_open_for_the_next_trial_on_its_worker(tmp_path):
+    keys = {"config": {"x": 1}, "space": {"x": {"choices": [1, 2, 3]}}, "warmup_aware": False, "patience": 1}
+    search = {"sampler": "grid", "concurrency": 1}
+    write_project(tmp_path, FUNCTION, **keys, search=search, asha=False)
+    run_tuner(*RUN[3:], cwd=tmp_path, prefix=loopback_only(), env=no_accounts(tmp_path))
+    states = [trial["state"] for trial in summary_of(tmp_path / "runs/s")["trials"]]
+    assert states == ["completed", "converged", "failed"]
+    assert [(run.name, run.status, len(run.curves["wer"])) for run in mlflow_runs(tmp_path)] == [
+        ("trial_0000", "FINISHED", 4),
+        ("trial_0001", "KILLED", 2),
+        ("trial_0002", "FAILED", 1),
+    ]
+    assert [(run.name, run.group, run.exit_code, len(run.history)) for run in wandb_runs(tmp_path)] == [
+        ("trial_0000", "s", 0, 4),
+        ("trial_0001", "s", 0, 2),
+        ("trial_0002", "s", 1, 1),
+    ]
+
+
+def test_init_makes_no_run(tmp_path):
+    by_hand = "import mlflow, wandb; wandb.init(mode='offline'); mlflow.start_run(); mlflow.log_param('x', 1)"
+    (tmp_path / "train.py").write_text(f"{by_hand}\n{ON_THE_TRAINER}")
+    run_tuner("init", "--from", "train.py", cwd=tmp_path, prefix=loopback_only(), env=no_accounts(tmp_path))
+    assert (tmp_path / "space.yaml").exists()
+    assert wandb_runs(tmp_path) == []
+    assert not (tmp_path / "mlflow.db").exists()

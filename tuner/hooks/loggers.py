@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import session
 from . import program
-from .trackers import wandb_setting
+from .trackers import in_wandb
 
 JOURNAL = "logged"
 _KEY_LENGTH = 40  # of the shortest W&B key
@@ -78,7 +78,7 @@ def hook_wandb(wandb: Any) -> None:
     has_given_a_key = False
 
     def stays_here(options: dict[str, Any]) -> bool:
-        if wandb_setting(options, "api_key") or has_given_a_key or has_wandb_account():
+        if in_wandb.setting(options, "api_key") or has_given_a_key or has_wandb_account():
             return False
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         if os.environ.get("WANDB_MODE") != "disabled":

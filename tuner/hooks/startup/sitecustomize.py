@@ -14,10 +14,10 @@ from typing import Any
 _HERE = os.path.dirname(os.path.abspath(__file__))
 # Each library's module has the names of our modules and functions that hook it.
 _HOOKS = {
-    "wandb": ["trackers.hook_wandb", "loggers.hook_wandb"],
-    "mlflow.tracking.client": ["trackers.hook_mlflow_client"],
-    "mlflow.tracking.fluent": ["trackers.hook_mlflow_start"],
-    "mlflow.tracking._tracking_service.utils": ["trackers.hook_mlflow_store"],
+    "wandb": ["trackers.in_wandb.hook_init", "loggers.hook_wandb"],
+    "mlflow.tracking.client": ["trackers.in_mlflow.hook_client"],
+    "mlflow.tracking.fluent": ["trackers.in_mlflow.hook_start"],
+    "mlflow.tracking._tracking_service.utils": ["trackers.in_mlflow.hook_store"],
     "torch.utils.tensorboard.writer": ["loggers.hook_tensorboard"],
     "tensorboardX.writer": ["loggers.hook_tensorboard"],
     "torch": ["seeds.hook_torch"],

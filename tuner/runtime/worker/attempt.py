@@ -31,6 +31,7 @@ from tuner.reports.program import Refused
 from tuner.runtime import ray_private
 from tuner.runtime.command.invocation import prepare
 from tuner.runtime.command.program import CommandError, run_program
+from tuner.runtime.function import Function
 from tuner.runtime.protocol import (
     Assignment,
     Crashed,
@@ -48,6 +49,7 @@ from tuner.runtime.protocol import (
     StorageFailed,
     Used,
 )
+from tuner.runtime.worker import trackers
 from tuner.runtime.worker.process import WorkerProcess
 from tuner.runtime.worker.rendezvous import Rendezvous
 from tuner.runtime.worker.tune_session import TuneSession
@@ -132,6 +134,10 @@ class Attempt:
             epochs = None if self._checkpoint else self.assignment.epochs
             run_program(invocation, self._job, self, self._process.known_format, epochs, self._process.shelf)
             return
+        with trackers.runs_of(self._job, self._trial.name, self._process.scratch):
+            self._call(function)
+
+    def _call(self, function: Function) -> None:
         output = function(self.assignment.config(self._job.spec))
         # As in Ray Tune, a function may also yield its reports, or return one.
         if inspect.isgenerator(output):

@@ -23,6 +23,7 @@ from tuner.runtime.job import Job
 from tuner.runtime.ports import claimed_port
 from tuner.runtime.worker import devices
 from tuner.runtime.worker.libraries import Libraries
+from tuner.runtime.worker.trackers import hook_trackers
 from tuner.training.data.cache import SCRATCH_VARIABLE
 
 _TRIAL_VARIABLE = "TUNER_TRIAL"
@@ -53,6 +54,7 @@ class WorkerProcess:
         devices.hide_unwanted(job.spec.resources)
         self._needs_replacing = False
         self.libraries = Libraries(job.spec.resources.threads)
+        hook_trackers()
         self.known_format = KnownFormat()
         self.shelf = Shelf()
         self._modules = set(sys.modules)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tuner.hooks.trackers import PARENT_TAG, SEARCH_TAG, TRIAL_TAG
+from tuner.hooks.trackers.in_mlflow import PARENT_TAG, SEARCH_TAG, TRIAL_TAG
 from tuner.record.events import Metrics
 from tuner.views.trackers.snapshot import SearchSnapshot, TrialSnapshot
 
