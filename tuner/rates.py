@@ -19,6 +19,11 @@ def sets_the_rate(key: str) -> bool:
     return bool(_KEY.fullmatch(re.split(r"[./]", key.lower().replace("-", "_"))[-1]))
 
 
+def name_in_a_trainer(key: str) -> str:
+    """Return the name under which a trainer would have a config's key."""
+    return "learning_rate" if sets_the_rate(key) else key.rpartition(".")[2].replace("-", "_")
+
+
 @functools.lru_cache(maxsize=4096)
 def is_rate(name: str) -> bool:
     """Say whether a name means the learning rate, such as `train/learning_rate`, `lr-AdamW/pg1` or `optim0_lr0`."""

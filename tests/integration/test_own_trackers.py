@@ -122,9 +122,10 @@ def test_a_function_leaves_no_run_open_for_the_next_trial_on_its_worker(tmp_path
     ]
 
 
-def test_init_makes_no_run(tmp_path):
+@pytest.mark.parametrize("code", [ON_THE_TRAINER, ON_LIGHTNING], ids=["Trainer", "Lightning"])
+def test_init_makes_no_run(tmp_path, code):
     by_hand = "import mlflow, wandb; wandb.init(mode='offline'); mlflow.start_run(); mlflow.log_param('x', 1)"
-    (tmp_path / "train.py").write_text(f"{by_hand}\n{ON_THE_TRAINER}")
+    (tmp_path / "train.py").write_text(f"{by_hand}\n{code}")
     run_tuner("init", "--from", "train.py", cwd=tmp_path, prefix=loopback_only(), env=no_accounts(tmp_path))
     assert (tmp_path / "space.yaml").exists()
     assert wandb_runs(tmp_path) == []

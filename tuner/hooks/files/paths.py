@@ -128,8 +128,11 @@ def _libraries_calling() -> Iterator[str]:
 
 
 def _is_a_sharers_call() -> bool:
-    """Whether a tracker makes this call itself, and does not merely wrap the library that does."""
-    return next(_libraries_calling(), None) in _SHARERS
+    """Whether a tracker makes this call itself, and does not merely wrap the library that does.
+
+    A probe shares nothing, as it must leave no file.
+    """
+    return next(_libraries_calling(), None) in _SHARERS and not program.brief().is_a_probe
 
 
 def may_redirect() -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.hooks.program import Brief
-from tuner.rates import sets_the_rate
+from tuner.rates import name_in_a_trainer
 from tuner.runtime.command.arguments import passes_settings
 from tuner.runtime.job import Job
 from tuner.runtime.protocol import Assignment
@@ -73,7 +73,7 @@ def _within_reach(model: str | None, scratch: Path) -> str | None:
 
 def _names_in_a_trainer(spec: Spec) -> dict[str, str]:
     """Name each key as a trainer would. Of two keys with one name, as two models' rates, neither is named."""
-    names = {key: _name_of(key) for key in (*dotted.flatten(spec.config), *spec.space)}
+    names = {key: name_in_a_trainer(key) for key in (*dotted.flatten(spec.config), *spec.space)}
     counts = collections.Counter(names.values())
     return {key: name for key, name in names.items() if counts[name] == 1}
 
@@ -81,7 +81,3 @@ def _names_in_a_trainer(spec: Spec) -> dict[str, str]:
 def _named(names: dict[str, str], config: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
     values = {names[key]: dotted.get(config, key) for key in keys if key in names}
     return {name: value for name, value in values.items() if value is not dotted.MISSING}
-
-
-def _name_of(key: str) -> str:
-    return "learning_rate" if sets_the_rate(key) else key.rpartition(".")[2].replace("-", "_")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tuner.errors import InputError
-from tuner.rates import sets_the_rate
+from tuner.rates import name_in_a_trainer
 from tuner.record.folder import RunFolder
 from tuner.record.setup import Setup
 from tuner.result import Best
@@ -41,7 +41,7 @@ def _settings(run: RunFolder, best: Best, setup: Setup) -> list[Setting]:
         baseline = dotted.get(spec.config, key, COMPUTED)
         if f"config.{key}" in run.given_as.overrides:  # which is not the script's own
             baseline = COMPUTED
-        name = "learning_rate" if sets_the_rate(key) else key.rpartition(".")[2].replace("-", "_")
+        name = name_in_a_trainer(key)
         setting = Setting(name, dotted.get(config, key), baseline)
         if not (spec.script or setting.is_unchanged or name == "learning_rate" or key in setup.values):
             raise InputError(f"{key} is no setting of the trainer, so it has no place in a script. Use --to args.")
