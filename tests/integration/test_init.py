@@ -75,3 +75,8 @@ def test_a_lightning_script_gives_its_optimizers_rate(init):
 )
 def test_a_script_that_does_not_come_to_train_is_told_why(init, code, words):
     assert words in init(code, expect=2)
+
+
+def test_a_loop_of_the_scripts_own_is_stopped_before_its_first_update(init):
+    code = "import torch\ntorch.optim.SGD([torch.zeros(1)], 0.1).step()\nraise RuntimeError('it has trained')"
+    assert "tuner init own_command" in init(code, expect=2)

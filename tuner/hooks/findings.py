@@ -8,9 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from .. import session
+from . import program
 
 FINDINGS_FILE = "findings.json"
 DEV_ROWS = 8  # which are enough to learn the names of the scores
+OWN_LOOP = "it trains by a loop of its own"
+is_on_a_trainer = False
+"""Whether the updates that the program makes from now on are a trainer's, as in Lightning's search for a rate."""
 
 
 @dataclass(frozen=True)
@@ -51,3 +55,14 @@ def leave(findings: Findings, is_first_rank: bool) -> NoReturn:
         (session.trial_dir() / FINDINGS_FILE).write_text(json.dumps(dataclasses.asdict(findings)))
         session.ask_worker({"refuse": "it has told its findings"})  # so that it is ended, whatever it catches
     raise session.TrialStopped
+
+
+def hook_optimizers(module: Any) -> None:
+    """End a program that comes to an update with no hooked trainer, as it would else train to its end."""
+
+    def before_update(*_: Any) -> None:
+        if not is_on_a_trainer:
+            program.refuse(OWN_LOOP)
+
+    if program.brief().is_a_probe and hasattr(module, "register_optimizer_step_pre_hook"):  # from torch 2 on
+        module.register_optimizer_step_pre_hook(before_update)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ... import session
-from .. import loggers, program, resuming, side_runs
+from .. import findings, loggers, program, resuming, side_runs
 from ..files import paths
 from ..values import RATE
 from .pilot import Pilot
@@ -96,6 +96,7 @@ def _fit(original: Any, trainer: Any, *arguments: Any, **options: Any) -> Any:
     _move_checkpoints(trainer)  # before Lightning looks for "last" there
     if any(getattr(callback, "_early_exit", False) for callback in trainer.callbacks):  # as in `lr_find`
         trainer.tuner_listeners = []
+        findings.is_on_a_trainer = True
         return original(trainer, *arguments, **options)
     number = next(_numbers)
     program.check_training(number, "Trainer")

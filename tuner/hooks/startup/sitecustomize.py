@@ -24,7 +24,7 @@ _HOOKS = {
     "numpy.random": ["seeds.hook_numpy"],
     "torch.serialization": ["files.natives.hook_loading"],
     "tokenizers": ["files.natives.hook_vocabularies"],
-    "torch.optim.optimizer": ["files.natives.hook_optimizers"],
+    "torch.optim.optimizer": ["files.natives.hook_optimizers", "findings.hook_optimizers"],
     "http.client": ["hub.hook_http"],
     "httpx": ["hub.hook_httpx"],
     "httpx2": ["hub.hook_httpx"],

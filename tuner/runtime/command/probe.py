@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from tuner.checkpoints.store import Store
 from tuner.errors import InputError
-from tuner.hooks.findings import FINDINGS_FILE, Findings
+from tuner.hooks.findings import FINDINGS_FILE, OWN_LOOP, Findings
 from tuner.record.events import Origin, TrialId
 from tuner.record.setup import Setup
 from tuner.reports.logs.epochs import KnownFormat
@@ -36,7 +36,7 @@ class CannotStart(InputError):
         super().__init__(reason)
         self.last_output = last_output
         self.is_unknown = is_unknown
-        """Whether it ran to its end, on no trainer that has a hook."""
+        """Whether it came to an update or to its end, on no trainer that has a hook."""
 
 
 def probe(spec: Spec, config_text: str | None = None, config_suffix: str = ".yaml") -> Findings:
@@ -50,14 +50,15 @@ def probe(spec: Spec, config_text: str | None = None, config_suffix: str = ".yam
         brief = dataclasses.replace(invocation.brief, is_a_probe=True, values={})
         variables = invocation.own_variables | _LEAVING_NOTHING
         invocation = dataclasses.replace(invocation, brief=brief, own_variables=variables)
-        failure = CannotStart("ended without training on the Hugging Face Trainer or Lightning", is_unknown=True)
+        failure = CannotStart("does not train on the Hugging Face Trainer or Lightning", is_unknown=True)
         try:
             with _without_output():
                 run_program(invocation, job, _Listener(own), KnownFormat())
         except CommandError as error:
             failure = CannotStart(str(error).removeprefix("the command "), error.last_output)
         except Refused as refusal:
-            failure = CannotStart(f"cannot be tuned: {refusal}")
+            if str(refusal) != OWN_LOOP:
+                failure = CannotStart(f"cannot be tuned: {refusal}")
         except OSError as error:
             failure = CannotStart(f"could not be started: {error.strerror} ({invocation.words[0]})")
         if not (own / FINDINGS_FILE).exists():
