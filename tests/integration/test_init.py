@@ -7,6 +7,7 @@ from tests.helpers.trainer_programs import TRAINER, files_in
 from tests.integration.test_scripts import LIGHTNING
 from tuner.space.load import load_space
 
+TOKEN = "hf_" + "x7Kq" * 8
 WRITES = """
 os.makedirs("logs", exist_ok=True)
 open("logs/started", "w").write("now")
@@ -80,3 +81,19 @@ def test_a_script_that_does_not_come_to_train_is_told_why(init, code, words):
 def test_a_loop_of_the_scripts_own_is_stopped_before_its_first_update(init):
     code = "import torch\ntorch.optim.SGD([torch.zeros(1)], 0.1).step()\nraise RuntimeError('it has trained')"
     assert "tuner init own_command" in init(code, expect=2)
+
+
+def test_a_token_in_the_line_at_which_a_script_fails_is_not_shown(init):
+    errors = init(f"login('{TOKEN}')", expect=2)
+    assert "NameError" in errors
+    assert TOKEN[3:] not in errors
+
+
+def test_a_token_in_the_command_is_not_shown_in_the_note_on_guesses(cli, tmp_path):
+    (tmp_path / "sft.yaml").write_text("model_name_or_path: m\ndataset_name: d\nlearning_rate: 0.001\n")
+    command = f"HF_TOKEN={TOKEN} trl sft --config sft.yaml"
+    status, output, errors = cli("init", "--from", "sft.yaml", "--no-start", "--command", command)
+
+    assert status == 0, errors
+    assert "guessed" in output
+    assert TOKEN[3:] not in output + errors

@@ -334,14 +334,15 @@ def init(
     then = Command(["run", "space.yaml"]).from_here()
     if from_:
         from tuner.cli.init import space_from
-        from tuner.space.secrets import hidden
+        from tuner.space import secrets
 
         refuse_existing([Path("space.yaml")])
-        starter = space_from(from_, command, not no_start, lambda line: _say(line, stderr=True))
+        with secrets.masked_in_errors(lambda: secrets.found_in(command)):
+            starter = space_from(from_, command, not no_start, lambda line: _say(line, stderr=True))
         text = "\n".join([*starter.lines, ""])
         write_new({Path("space.yaml"): text})
-        shown = hidden(text)  # the command may hold a token
-        _say("\n".join([shown, *(f"Note: {note}" for note in starter.notes), f"Wrote space.yaml. Next: {then}"]))
+        shown = [text, *(f"Note: {note}" for note in starter.notes), f"Wrote space.yaml. Next: {then}"]
+        _say(secrets.hidden("\n".join(shown)))  # the command may hold a token
         return
     files = files_of(template or "quickstart")
     write_new(files)
