@@ -1,6 +1,7 @@
 """A script with its numbers written in gets each trial's values on its trainer, and a dev set if it has none."""
 
 import json
+import random
 
 import pytest
 
@@ -196,3 +197,19 @@ def test_a_pilot_in_the_last_ones_process_is_the_pilot_that_a_new_process_makes(
     (tmp_path / "other").mkdir()
     fresh = Script(tmp_path / "other", code).run(kind="pilot", params={"learning_rate": 0.03}).curve
     assert second == fresh != first
+
+
+def test_every_trial_has_the_same_order_of_a_set_and_the_same_random_numbers(script, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    code = """
+import json, os, random
+print(json.dumps([list(set("abcdefghijklmnop")), random.random()]), file=open(os.environ["BATCHES"], "a"))
+"""
+    first, second = script(code).run().run().batches
+    assert first == second
+
+
+def test_a_seed_that_a_script_sets_before_it_imports_torch_holds(script):
+    code = "import os, random\nrandom.seed(42)\nimport torch\n"
+    code += "print(random.random(), file=open(os.environ['BATCHES'], 'a'))"
+    assert script(code).run().batches == [random.Random(42).random()]

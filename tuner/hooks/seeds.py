@@ -5,7 +5,6 @@ Any seed gives a run that the script could have made. A script that sets its own
 
 from __future__ import annotations
 
-import random
 from typing import Any
 
 from . import program
@@ -16,9 +15,9 @@ _SEED = 0
 def hook_torch(torch: Any) -> None:
     if program.brief().is_a_script:
         torch.manual_seed(_SEED)
-        random.seed(_SEED)
 
 
-def hook_numpy(generators: Any) -> None:
+def hook_generators(generators: Any) -> None:
+    """Seed `random` or `numpy.random` as it is imported, and so before the script can."""
     if program.brief().is_a_script:
         generators.seed(_SEED)

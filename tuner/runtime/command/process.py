@@ -74,6 +74,7 @@ class Process:
     def _environment(self) -> dict[str, str]:
         invocation = self.invocation
         environment = os.environ | {"PATH": arguments.search_path(), "PYTHONUNBUFFERED": "1"} | invocation.variables
+        environment.setdefault("PYTHONHASHSEED", "0")  # or `list(set(labels))` numbers them anew in each trial
         environment |= invocation.own_variables | git_variables(environment)
         # Python then runs our `sitecustomize` as it starts.
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_HOOKS), environment.get("PYTHONPATH")]))
