@@ -213,3 +213,22 @@ def test_a_seed_that_a_script_sets_before_it_imports_torch_holds(script):
     code = "import os, random\nrandom.seed(42)\nimport torch\n"
     code += "print(random.random(), file=open(os.environ['BATCHES'], 'a'))"
     assert script(code).run().batches == [random.Random(42).random()]
+
+
+def test_a_pilot_has_dropout_after_one_that_was_stopped_as_it_validated(script):
+    code = """
+class Dropping(Validating):
+    def training_step(self, x):
+        assert self.layer.training
+        return super().training_step(x)
+train(Dropping(), loader(0, 512, True), loader(600, 616))
+"""
+    shelf = Shelf()
+    worker = script(LIGHTNING + code)
+    try:
+        worker.run(stop_after=1, kind="pilot", shelf=shelf).rewind(0)
+        worker.run(kind="pilot", params={"learning_rate": 0.03}, shelf=shelf)
+    finally:
+        shelf.clear()
+    assert len(worker.reports) == 2
+    assert len({batch["pid"] for batch in worker.batches}) == 1

@@ -23,6 +23,7 @@ class Start:
         self._weights = {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._changing().items()}
         self._frozen = self._digest_of_frozen()
         self._attributes = [(holder, dict(vars(holder))) for holder in holders if holder is not None]
+        self._layers = [(layer, _numbers_of(layer)) for module in modules for layer in module.modules()]
         self._callbacks = callbacks
         self._counters = resuming.counters_of(callbacks)
         self._random = resuming.random_state()
@@ -51,9 +52,16 @@ class Start:
         for holder, attributes in self._attributes:
             vars(holder).clear()
             vars(holder).update(attributes)
+        for layer, numbers in self._layers:
+            vars(layer).update(numbers)
         resuming.set_counters(self._callbacks, copy.deepcopy(self._counters))
         resuming.set_random_state(self._random)
         return True
+
+
+def _numbers_of(layer: Any) -> dict[str, Any]:
+    """Return a layer's counters and switches. One is `training`, which is off if a run is stopped as it validates."""
+    return {name: value for name, value in vars(layer).items() if isinstance(value, (int, float))}
 
 
 def is_small_enough(modules: Iterable[Any]) -> bool:
