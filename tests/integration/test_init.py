@@ -97,3 +97,20 @@ def test_a_token_in_the_command_is_not_shown_in_the_note_on_guesses(cli, tmp_pat
     assert status == 0, errors
     assert "guessed" in output
     assert TOKEN[3:] not in output + errors
+
+
+def test_a_score_is_found_that_a_module_does_not_log_in_the_sanity_check(init):
+    code = """
+class Quiet(Model):
+    def validation_step(self, x, index):
+        assert index < 2
+        if not self.trainer.sanity_checking:
+            self.log_dict({"val_loss": 1.0, "val_score": 1.0})
+    def configure_callbacks(self):
+        return lightning.pytorch.callbacks.EarlyStopping("val_score", mode="max")
+tuner = lightning.pytorch.tuner.Tuner(lightning.Trainer(accelerator="cpu", limit_val_batches=0))
+tuner.lr_find(Model(), loader(0, 40), num_training=2, update_attr=False)  # whose updates are no loop of its own
+train(Quiet(), loader(0, 40), loader(600, 616))
+"""
+    spec, _ = init(LIGHTNING + code)
+    assert (spec.metric, spec.goal.mode) == ("val_score", "max")

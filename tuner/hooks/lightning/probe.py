@@ -15,16 +15,23 @@ _USUAL_MAX_EPOCHS = 1000  # which Lightning takes where it is given no length
 class Probe:
     def __init__(self) -> None:
         self._scores: list[str] = []
+        self._watchers: list[Any] = []
 
     def on_fit_start(self, trainer: Any, *_: Any) -> None:
         trainer.num_sanity_val_steps = trainer.num_sanity_val_steps or 2  # which show the names of the scores
+
+    def on_validation_start(self, trainer: Any, *_: Any) -> None:
+        """Pass the sanity check off as a validation, since many modules log nothing in that check."""
+        self._watchers = [*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks]
+        unwanted = [*self._watchers, trainer.progress_bar_callback]
+        trainer.callbacks = [callback for callback in trainer.callbacks if callback not in unwanted]
+        trainer.validating = True
 
     def on_validation_end(self, trainer: Any, *_: Any) -> None:
         self._scores = list(session.numbers_in(trainer.callback_metrics))
 
     def on_train_start(self, trainer: Any, module: Any, *_: Any) -> None:
-        watchers = [*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks]
-        watcher = next((one for one in watchers if getattr(one, "monitor", None) in self._scores), None)
+        watcher = next((one for one in self._watchers if getattr(one, "monitor", None) in self._scores), None)
         found = findings.Findings(
             values=_values_of(trainer, module),
             updates=updates_in_all(trainer),
