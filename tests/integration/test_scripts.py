@@ -232,3 +232,16 @@ train(Dropping(), loader(0, 512, True), loader(600, 616))
         shelf.clear()
     assert len(worker.reports) == 2
     assert len({batch["pid"] for batch in worker.batches}) == 1
+
+
+def test_a_stream_with_a_length_is_not_taken_for_rows_that_can_be_picked(script):
+    code = """
+class Packed(torch.utils.data.IterableDataset):
+    def __len__(self):
+        return 40
+    def __iter__(self):
+        return iter(rows(0, 40))
+train(Packed(), None)
+"""
+    with pytest.raises(Refused, match="Give it a dev set"):
+        script(TRAINER + code).run()

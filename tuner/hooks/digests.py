@@ -133,7 +133,7 @@ def of_data(train: Any, devs: Mapping[str, Any]) -> dict[str, Any]:
 def _read_into(found: dict[str, Any], train: Any, devs: Mapping[str, Any]) -> None:
     sys.modules["torch"].set_num_threads(1)
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    training_rows = _read(train, found["train"], is_sampled=True) if _is_indexed(train) else []
+    training_rows = _read(train, found["train"], is_sampled=True) if is_indexed(train) else []
     known = {row.exact for row in training_rows if row.size > 1}  # a bare number may be an index
     has_distinct_rows = len(known) >= _NEARLY_ALL * len(training_rows)  # or a dev row may be among them by chance
     is_whole = len(training_rows) == found["train"]["rows"]
@@ -175,7 +175,7 @@ def _digests(dataset: Any, is_sampled: bool) -> Iterator[Digest]:
 
 
 def _rows(dataset: Any, is_sampled: bool) -> Iterator[Any]:
-    if not _is_indexed(dataset):
+    if not is_indexed(dataset):
         if not isinstance(dataset, Iterator):  # what can be read only once is the training's
             yield from dataset
         return
@@ -187,7 +187,7 @@ def _rows(dataset: Any, is_sampled: bool) -> Iterator[Any]:
         yield dataset[place]
 
 
-def _is_indexed(dataset: Any) -> bool:
+def is_indexed(dataset: Any) -> bool:
     is_stream = isinstance(dataset, sys.modules["torch"].utils.data.IterableDataset)
     return hasattr(dataset, "__getitem__") and length_of(dataset) is not None and not is_stream
 

@@ -21,7 +21,7 @@ def split(data: Any, has_dev_set: bool) -> tuple[Any, Any] | None:
     is_a_stream = isinstance(data, sys.modules["torch"].utils.data.IterableDataset)
     if is_a_stream and hasattr(data, "filter"):
         parts = _of_a_stream(data)
-    elif rows and rows > 1 and hasattr(data, "__getitem__"):
+    elif digests.is_indexed(data) and rows and rows > 1:
         held_out = set(random.Random(0).sample(range(rows), _count_of(rows)))
         parts = rows_of(data, [row for row in range(rows) if row not in held_out]), rows_of(data, sorted(held_out))
     else:
