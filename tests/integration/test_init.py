@@ -114,3 +114,9 @@ train(Quiet(), loader(0, 40), loader(600, 616))
 """
     spec, _ = init(LIGHTNING + code)
     assert (spec.metric, spec.goal.mode) == ("val_score", "max")
+
+
+def test_a_script_that_imports_tuner_changes_no_file_either(init, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "old.txt").write_text("mine")
+    assert "does not train" in init("import os, tuner" + WRITES, expect=2)

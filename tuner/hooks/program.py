@@ -102,6 +102,11 @@ def knows_tuner() -> bool:
     return "tuner" in sys.modules
 
 
+def writes_freely() -> bool:
+    """Whether the program's files go where it says. Those of a probe never do."""
+    return knows_tuner() and not brief().is_a_probe
+
+
 def is_on_one_machine() -> bool:
     ranks = os.environ.get("WORLD_SIZE", "1")
     return os.environ.get("LOCAL_WORLD_SIZE", os.environ.get("LOCAL_SIZE", ranks)) == ranks

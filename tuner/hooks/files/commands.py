@@ -25,7 +25,7 @@ def start(original: Any, process: Any, args: Any, *rest: Any, **options: Any) ->
 
 def for_the_trial(command: Any) -> Any:
     """Return a shell's line or a list of words, with the trial's version of each file."""
-    if program.knows_tuner():
+    if program.writes_freely():
         return command
     if isinstance(command, str):
         return _line(command)

@@ -56,7 +56,7 @@ def _names(path: Any) -> list[str] | None:
         paths.list_use("pattern", os.path.join(glob.escape(name), "*"))
     if name is None and isinstance(path, (str, os.PathLike)) and os.path.realpath(path) == paths.view.trial_dir:
         name = paths.view.trial_dir
-    if name is None or isinstance(path, bytes) or program.knows_tuner():
+    if name is None or isinstance(path, bytes) or program.writes_freely():
         return None
     if paths.view.is_unchanged(name) and name == os.path.realpath(path):
         return None

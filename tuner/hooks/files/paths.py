@@ -136,7 +136,7 @@ def _is_a_sharers_call() -> bool:
 
 
 def may_redirect() -> bool:
-    return not (program.knows_tuner() or _is_a_sharers_call())
+    return not (program.writes_freely() or _is_a_sharers_call())
 
 
 def is_saving_a_model() -> bool:
@@ -174,7 +174,7 @@ def _as_given(path: Any, target: str) -> Any:
 
 
 def _find(name: str) -> str:
-    return name if program.knows_tuner() else view.find(name)
+    return name if program.writes_freely() else view.find(name)
 
 
 def to_open(path: Any, mode: str, dir_fd: int | None = None, may_link: bool = False) -> Any:
@@ -192,7 +192,7 @@ def to_open(path: Any, mode: str, dir_fd: int | None = None, may_link: bool = Fa
     is_special = os.path.exists(target) and not is_a_file
     if is_special or not re.search("[wax+]", mode):
         return _as_given(path, target)
-    if program.knows_tuner() or (mode != "save" and _is_a_sharers_call()):
+    if program.writes_freely() or (mode != "save" and _is_a_sharers_call()):
         return path
     if keeps_content:
         target = view.for_update(name)
