@@ -245,3 +245,18 @@ train(Packed(), None)
 """
     with pytest.raises(Refused, match="Give it a dev set"):
         script(TRAINER + code).run()
+
+
+def test_a_trainer_takes_a_keyword_that_its_signature_lacks(script):
+    """Version 4 has a decorator that renames `tokenizer`. This one is put on as the class is made, under the hook."""
+    code = """
+import builtins, functools
+def build(*given, build=builtins.__build_class__, **keys):
+    made = build(*given, **keys)
+    if given[1] == "Trainer":
+        make = made.__init__
+        made.__init__ = functools.wraps(make)(lambda *given, tokenizer, **keys: make(*given, **keys))
+    return made
+builtins.__build_class__ = build
+"""
+    assert len(script(code + TRAINER + "train(tokenizer=None)").run().reports) == 2

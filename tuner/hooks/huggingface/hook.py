@@ -49,7 +49,8 @@ def hook_trainer(module: Any) -> None:
 
     def make(original: Any, *given: Any, **options: Any) -> None:
         _seeds_of_weights.add(setup.torch_seed())
-        call = inspect.signature(original).bind(*given, **options).arguments
+        # Not by `bind`: version 4 takes a `tokenizer` that its signature lacks.
+        call = dict(zip(inspect.signature(original).parameters, given)) | options
         with schedule.until_it_has_a_dev_set(call.get("args") if call.get("eval_dataset") is None else None):
             original(*given, **options)
 
