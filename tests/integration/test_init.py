@@ -120,3 +120,11 @@ def test_a_script_that_imports_tuner_changes_no_file_either(init, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     (tmp_path / "old.txt").write_text("mine")
     assert "does not train" in init("import os, tuner" + WRITES, expect=2)
+
+
+def test_a_cache_in_the_project_works_and_leaves_no_lock_behind(init, tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"a": 1}\n')
+    code = "import datasets\ndatasets.load_dataset('json', data_files='rows.jsonl', cache_dir='cache').map(dict)"
+
+    assert "does not train" in init(code, expect=2)
+    assert not (tmp_path / "cache").exists()

@@ -242,7 +242,9 @@ def install() -> None:
     wrappers: dict[str, Callable[..., Any]] = {"open": _os_open, "listdir": _listdir, "scandir": _scandir}
     wrappers |= {"mkdir": _mkdir, "rmdir": _rmdir, "unlink": _unlink, "remove": _unlink}
     wrappers |= {"rename": _rename, "replace": _rename, "link": _link, "symlink": _link}
-    wrappers |= dict.fromkeys(("stat", "lstat", "access", "readlink", "chdir", "listxattr", "getxattr"), _look)
+    wrappers |= dict.fromkeys(
+        ("stat", "lstat", "statvfs", "access", "readlink", "chdir", "listxattr", "getxattr"), _look
+    )
     wrappers |= dict.fromkeys(("chmod", "chown", "utime", "truncate", "setxattr"), _change)
     wrappers["system"] = lambda original, command: original(commands.for_the_trial(command))
     functions = [_Function(os, name, wrapper) for name, wrapper in wrappers.items() if hasattr(os, name)]
