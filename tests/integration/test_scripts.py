@@ -260,3 +260,19 @@ def build(*given, build=builtins.__build_class__, **keys):
 builtins.__build_class__ = build
 """
     assert len(script(code + TRAINER + "train(tokenizer=None)").run().reports) == 2
+
+
+def test_a_pilot_is_scored_by_a_trainer_that_refuses_any_set_but_its_own(script):
+    """As DPO does, once it has trained with the reference's log-probabilities worked out beforehand."""
+    code = """
+class Strict(transformers.Trainer):
+    def evaluate(self, eval_dataset=None, **keys):
+        assert eval_dataset is None
+        return super().evaluate(**keys)
+args.max_steps = 256
+trainer = Strict(model, args, train_dataset=rows(0, 512), eval_dataset=rows(600, 800))
+trainer.train()
+"""
+    worker = script(TRAINER + code).run(kind="pilot")
+    assert len(worker.reports) == 2
+    assert len(worker.rows(trained=False)) < 100

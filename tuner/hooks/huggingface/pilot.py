@@ -10,7 +10,7 @@ from ... import session
 from .. import digests, pilot, program
 from . import arguments
 from .reporter import unheard
-from .sets import DevSets, some_rows
+from .sets import DevSets, scores_on, some_rows
 
 # Trackers would list a pilot as a run, and early stopping insists on the evaluations that a pilot does not make.
 _NOT_FOR_A_PILOT = ("transformers.integrations", "EarlyStoppingCallback")
@@ -35,7 +35,7 @@ class Pilot:
         if step * self._evaluations // updates == (step - 1) * self._evaluations // updates:
             return
         with unheard(self._trainer):
-            scores = session.numbers_in(self._trainer.evaluate(self._dev))
+            scores = scores_on(self._trainer, self._dev)
         if args.process_index == 0:
             program.report(scores | self._pace.figures(step), None, "own")
 

@@ -11,7 +11,7 @@ from ..values import RATE
 from . import values
 from .reporter import unheard
 from .schedule import Schedule
-from .sets import DevSets, some_rows
+from .sets import DevSets, scores_on, some_rows
 from .teller import own_parts
 
 _WITHOUT_WARMUP = ("constant", "reduce_lr_on_plateau", "greedy")
@@ -66,7 +66,7 @@ class Probe:
         few = {name: some_rows(dev, findings.DEV_ROWS) for name, dev in sets.items()}
         with unheard(self._trainer):
             try:
-                return session.numbers_in(self._trainer.evaluate(few.get("", few)))
+                return scores_on(self._trainer, few.get("", few))
             except Exception:  # the program's metric may need all the rows, as that of question answering does
                 return session.numbers_in(self._trainer.evaluate())
 

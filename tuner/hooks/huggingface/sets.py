@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from ... import session
 from .. import digests, holding_out, pilot
 
 
@@ -81,6 +82,15 @@ def fit_dev_batch(trainer: Any) -> None:
     group = getattr(trainer, "num_generations_eval", None) or getattr(trainer, "num_generations", None) or 1
     rows = group // math.gcd(group, args.world_size)
     args.per_device_eval_batch_size = rows * max(1, args.per_device_eval_batch_size // rows)
+
+
+def scores_on(trainer: Any, dev: Any) -> dict[str, float]:
+    """Evaluate on other rows as on the Trainer's own. TRL would prepare a set again that `evaluate` is given."""
+    own, trainer.eval_dataset = trainer.eval_dataset, dev
+    try:
+        return session.numbers_in(trainer.evaluate())
+    finally:
+        trainer.eval_dataset = own
 
 
 def _by_name(datasets: Any) -> dict[str, Any]:
