@@ -77,6 +77,18 @@ class Late(Model):
         return loader(0, self.rows, True)
 train(Late())
 """
+DATA_MODULE = """
+class Data(lightning.LightningDataModule):
+    end = 528
+    train = loader(0, 512, True)
+    def setup(self, stage):
+        self.end -= 16  # which is right only once
+    def train_dataloader(self):
+        return self.train
+    def val_dataloader(self):
+        return loader(self.end, self.end + 16)
+train(Validating(), Data())
+"""
 STREAM = "__import__('datasets').Dataset.from_list(rows(0, 40)).to_iterable_dataset().with_format('torch')"
 
 
@@ -179,7 +191,7 @@ def test_rows_are_held_out_for_a_script_without_a_dev_set(script, tmp_path, code
     "code",
     [
         TRAINER + "args.max_steps = 256\ntrain(rows(0, 512))",
-        LIGHTNING + "train(Validating(), loader(0, 512, True), loader(600, 616))",
+        LIGHTNING + DATA_MODULE,
     ],
     ids=["trainer", "lightning"],
 )

@@ -134,7 +134,9 @@ def _pilots(fit: Any, call: inspect.BoundArguments) -> NoReturn:
     if program.brief().is_a_script and trainer.world_size == 1 and side_runs.is_small_enough([module]):
         with contextlib.suppress(Exception):  # a callback or a logger may hold what cannot be copied
             copy.deepcopy(trainer, {id(module): module})
-            start = side_runs.Start([module], [], [module])
+            # The module and the data module, whose `setup` comes again with each fit.
+            holders = [given for given in call.arguments.values() if hasattr(given, "prepare_data")]
+            start = side_runs.Start([module], holders, [module])
 
     def run() -> None:
         own = copy.deepcopy(trainer, {id(module): module}) if start else trainer  # a Trainer fits only once
