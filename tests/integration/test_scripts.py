@@ -288,3 +288,25 @@ trainer.train()
     worker = script(TRAINER + code).run(kind="pilot")
     assert len(worker.reports) == 2
     assert len(worker.rows(trained=False)) < 100
+
+
+def test_a_pilot_starts_anew_where_the_programs_optimizer_goes_by_its_flag(script):
+    code = """
+import sys
+args.learning_rate = rate = float(sys.argv[1].partition("=")[2])
+args.max_steps = 256
+class Own(transformers.Trainer):
+    def create_optimizer(self, *_):
+        self.optimizer = torch.optim.SGD(model.parameters(), rate)
+trainer = Own(model, args, train_dataset=rows(0, 512), eval_dataset=rows(600, 616))
+trainer.train()
+"""
+    shelf = Shelf()
+    worker = script(TRAINER + code, script=None)
+    try:
+        first = worker.run(kind="pilot", params={"learning_rate": 0.3}, shelf=shelf).curve
+        worker.rewind(0)
+        second = worker.run(kind="pilot", params={"learning_rate": 0.03}, shelf=shelf).curve
+    finally:
+        shelf.clear()
+    assert first != second

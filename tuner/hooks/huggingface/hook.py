@@ -18,7 +18,7 @@ from .past_run import PastRunScorer
 from .pilot import Pilot
 from .probe import Probe
 from .sets import DevSets, fit_dev_batch
-from .teller import Teller
+from .teller import Teller, own_parts
 
 _asked_outputs: dict[str, str] = {}
 """For each folder of the trial's, the output folder that it replaces."""
@@ -116,11 +116,21 @@ def _side_runs(trainer: Any, dev_sets: DevSets, ignore_keys: Any, train: Any) ->
             if noise := getattr(trainer, "neftune_hook_handle", None):  # which only a whole training takes off
                 noise.remove()
 
-    # A value that has not arrived as it was sent is worked out by the program, which alone can work out the next.
-    sent = {name: first.values[name] for name in values.READ_AS_IT_TRAINS if name in first.values}
-    names = [name for name, value in sent.items() if is_same(values.value_of(trainer, name), value)]
     takes_seeds = first.is_a_script and trainer.args.seed not in _seeds_of_weights
-    side_runs.run_each(run, _start_to_come_back_to(trainer), names, takes_seeds)
+    side_runs.run_each(run, _start_to_come_back_to(trainer), _names_to_vary(trainer), takes_seeds)
+
+
+def _names_to_vary(trainer: Any) -> list[str]:
+    """Return the values that the hook can change for a further side run, just as a new start would.
+
+    It cannot if the program works them out, or has an optimizer or a schedule that may go by its own flags.
+    """
+    brief = program.brief()
+    is_users_class = paths.in_view(getattr(inspect.getmodule(trainer), "__file__", None)) is not None
+    if not brief.is_a_script and is_users_class and own_parts(trainer):
+        return []
+    sent = [name for name in values.READ_AS_IT_TRAINS if name in brief.values]
+    return [name for name in sent if is_same(values.value_of(trainer, name), brief.values[name])]
 
 
 def _start_to_come_back_to(trainer: Any) -> side_runs.Start | None:
