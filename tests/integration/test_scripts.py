@@ -310,3 +310,8 @@ trainer.train()
     finally:
         shelf.clear()
     assert first != second
+
+
+def test_held_out_rows_are_scored_at_each_epoch_where_max_steps_is_never_reached(script):
+    code = 'lightning.Trainer(max_epochs=2, max_steps=1000, accelerator="cpu").fit(Model(), loader(0, 40))'
+    assert len(script(LIGHTNING + code).run().reports) == 2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -38,7 +39,7 @@ def see_to_dev_set(trainer: Any) -> None:
     if not has_a_step:
         module.validation_step = functools.partial(_training_loss, module)
     if not validates:
-        _turn_on_validation(trainer)
+        _turn_on_validation(trainer, digests.length_of(source.instance))
 
 
 def _are_training_rows(dev_loaders: list[Any], loader: Any) -> bool:
@@ -73,12 +74,20 @@ def _training_loss(module: Any, batch: Any, batch_idx: int) -> None:
         log("val_loss", loss, batch_size=module.trainer.val_dataloaders.batch_size, sync_dist=True)
 
 
-def _turn_on_validation(trainer: Any) -> None:
+def _ends_by_its_steps(trainer: Any, batches: int | None) -> bool:
+    """Whether `max_steps` comes before `max_epochs`, with this many batches in a pass."""
+    if not batches or (trainer.max_epochs or 0) < 1:
+        return trainer.max_steps > 0
+    a_pass = math.ceil(batches / trainer.world_size / trainer.accumulate_grad_batches)
+    return 0 < trainer.max_steps < trainer.max_epochs * a_pass
+
+
+def _turn_on_validation(trainer: Any, batches: int | None) -> None:
     trainer.limit_val_batches = 1.0
     if not program.brief().is_a_probe:  # which learns the names of the scores from that check
         trainer.num_sanity_val_steps = 0
     trainer.check_val_every_n_epoch, trainer.val_check_interval = 1, 1.0
-    if trainer.max_steps > 0:  # which may end it inside a pass
+    if _ends_by_its_steps(trainer, batches):  # and so perhaps inside a pass
         count = next(count for count in range(_VALIDATIONS, 0, -1) if trainer.max_steps % count == 0)
         trainer.check_val_every_n_epoch = None
         trainer.val_check_interval = trainer.max_steps // count * trainer.accumulate_grad_batches
