@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tuner import collector
 from tuner.errors import InputError, Interrupted, RayDied, SettingError, first_line
 from tuner.lock import locked
 from tuner.result import Result
@@ -142,6 +143,7 @@ def _load(source: Source, options: Options) -> Space:
         raise
 
 
+@collector.seldom()
 def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[str] = ()) -> _Preflight:
     """Refuse bad input. The modules of `preload` are imported meanwhile, if there is a wait."""
     from tuner.record.warm_start import earlier_searches

@@ -4,6 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 
+from tuner import collector
 from tuner.errors import TunerError
 
 
@@ -11,6 +12,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     from tuner.cli.commands import app
     from tuner.views import text
 
+    collector.not_at_exit()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks a character must not end a search
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

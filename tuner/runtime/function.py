@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from tuner import collector
 from tuner.errors import SettingError, suggest
 
 Function = Callable[[dict[str, Any]], Any]
@@ -19,6 +20,7 @@ _IMPORTING = "TUNER_IMPORTING"
 _SEPARATOR = "\0"  # between whatever the import printed and our own words on it
 
 
+@collector.seldom()
 def load(reference: str) -> Function:
     """Import `file.py:function` or `package.module:function`, from the working directory."""
     where, _, name = reference.rpartition(":")
@@ -87,6 +89,7 @@ def refuse_while_importing() -> None:
 
 
 def _main(reference: str) -> None:
+    collector.not_at_exit()
     hide_arguments(reference)
     try:
         load(reference)

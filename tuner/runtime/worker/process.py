@@ -13,6 +13,7 @@ from types import ModuleType
 import psutil
 from ray import cloudpickle
 
+from tuner import collector
 from tuner.record.sources import is_library
 from tuner.reports.logs.epochs import KnownFormat
 from tuner.runtime import reaper
@@ -71,6 +72,7 @@ class WorkerProcess:
         with contextlib.suppress(OSError):
             self.ray_log.write(job.masker.mask(output.read_bytes()))
 
+    @collector.seldom()
     def _load(self) -> Function | None:
         if self.job.function:
             return cloudpickle.loads(self.job.function)

@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tuner import collector
 from tuner.errors import SettingError, first_line, require
 from tuner.training.config import TrainConfig
 
@@ -98,6 +99,7 @@ def positions_of(config: dict[str, Any]) -> int | None:
     return sizes.get("max_position_embeddings") or sizes.get("n_positions")
 
 
+@collector.seldom()  # transformers imports most of itself here
 def load(kind: str, source: str, **options: Any) -> Any:
     """Call `transformers.<kind>.from_pretrained`, trying local files first."""
     import transformers
