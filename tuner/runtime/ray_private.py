@@ -53,15 +53,22 @@ def loopback_only() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def agent_on_any_port() -> Iterator[None]:
-    """Let the dashboard's agent take a free port, which `ray.init` has no argument for.
+def helper_processes(dashboard: bool, forwards_output: bool) -> Iterator[None]:
+    """Start only those of Ray's helpers that will be used, which `ray.init` has no arguments for.
 
-    Where another Ray has the usual one, the start is held up for seconds, and the dashboard then shows no logs.
+    The autoscaler's monitor fills two panels of the dashboard. The log monitor sends the workers' output to the driver.
+    The dashboard's agent takes any free port: where another Ray has the usual one, the start is held up for seconds,
+    and the dashboard then shows no logs.
     """
     from ray._private.parameter import RayParams
 
-    on_any_port = functools.partialmethod(RayParams.__init__, dashboard_agent_listen_port=0)
-    with mock.patch.object(RayParams, "__init__", on_any_port):
+    with_helpers = functools.partialmethod(
+        RayParams.__init__,
+        dashboard_agent_listen_port=0,
+        no_monitor=not dashboard,
+        include_log_monitor=forwards_output,
+    )
+    with mock.patch.object(RayParams, "__init__", with_helpers):
         yield
 
 

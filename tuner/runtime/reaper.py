@@ -87,9 +87,12 @@ def watching(folders: list[str], grace: float, owns_children: bool = False) -> I
 
 def _watch(parent: int, marker: str, grace: float, owns_children: bool, folders: list[str]) -> None:
     family: set[psutil.Process] = set()
+    seen: list[int] = []
     # A forked child keeps the pipe open, so the parent is polled as well.
     while os.getppid() == parent and not select.select([sys.stdin], [], [], 0.5)[0]:
-        if owns_children:  # forked ones show no marker, and cannot be traced once the parent is gone
+        # Forked children show no marker, and cannot be traced once the parent is gone.
+        if owns_children and (pids := psutil.pids()) != seen:  # finding them reads a file of every process
+            seen = pids
             with contextlib.suppress(psutil.Error):
                 family = set(psutil.Process(parent).children(recursive=True)) - {psutil.Process()}
     while found := set(filter(_is_alive, family)) | set(marked(marker)):

@@ -70,7 +70,7 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
                     variables(inherited),
                     _plain_interpreter(home),
                     claimed_port(usual_port) as dashboard_port,
-                    ray_private.agent_on_any_port(),
+                    ray_private.helper_processes(dashboard, forwards_output=verbose),
                 ):
                     url = cluster.init(
                         verbose,
@@ -136,6 +136,10 @@ def _variables_for_ray(home: Path, threads: int) -> dict[str, str]:
         # Ray would start an idle worker for each core, and Tune's trials cannot use those.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
+        # Timers that suit a cluster, and would keep a twentieth of a core busy.
+        "RAY_raylet_report_resources_period_milliseconds": "500",  # to the head, from its only node
+        "EVENT_AGENT_REPORT_INTERVAL_SECONDS": "2",
+        "METRICS_RECORD_INTERVAL_S": "60",  # the dashboard's own use of memory, for Prometheus
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
     }

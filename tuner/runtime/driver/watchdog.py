@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import itertools
 import os
 import signal
 import socket
@@ -14,6 +15,7 @@ import ray
 from tuner.errors import Interrupted, RayDied
 
 _POLL_SECONDS = 0.25
+_POLLS_PER_PROBE = 4  # a probe costs Ray a new connection
 _AWAY_SECONDS = 30  # that a cluster's head may take to come back, where it is set up to
 _FROZEN_SECONDS = 50  # of silence. After a minute of it, Ray itself gives the node up and loses its trials
 _SUSPECT_SECONDS = 10  # of silence, once a trial has been lost as well
@@ -99,8 +101,12 @@ class Watchdog:
             self._exit_after(_LEAVING_SECONDS)
 
     def _watch(self, is_over: threading.Event, caller: int, received: Callable[[], int | None]) -> None:
+        polls = itertools.count()
         while not is_over.wait(_POLL_SECONDS):
+            self.clock.now()  # which would take a long gap for sleep
             self._note_signal(received())
+            if next(polls) % _POLLS_PER_PROBE and not self._interruption:
+                continue
             if part := self._dead_part(_INTERRUPTED_SECONDS if self._interruption else _FROZEN_SECONDS):
                 if is_over.wait(_POLL_SECONDS):  # Ctrl-C ends Ray too
                     return
