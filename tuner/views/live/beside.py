@@ -9,18 +9,16 @@ import socket
 import sys
 from pathlib import Path
 
-_START_UP_SECONDS = 30
-
 
 def main(descriptor: int, path: Path) -> None:
-    os.nice(10)  # trials come first
     token = sys.stdin.readline().strip()
     listener = socket.socket(fileno=descriptor)
-    # Unless someone is waiting, it leaves the cores to Ray's start, and a short search never pays for it.
-    if sys.stdin in select.select([listener, sys.stdin], [], [], _START_UP_SECONDS)[0]:
+    # The server is loaded for its first visitor, so a search that nobody watches never pays for it.
+    if sys.stdin in select.select([listener, sys.stdin], [], [])[0]:
         return
     from tuner.views.live.server import serve_until_stdin_ends
 
+    os.nice(10)  # trials come first, now that the visitor has not long to wait
     asyncio.run(serve_until_stdin_ends(listener, path, token))
 
 
