@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ray import cloudpickle
 
@@ -19,7 +20,7 @@ from tuner.runtime.driver.connect import connect
 from tuner.runtime.driver.dashboard import Dashboard, trials_page
 from tuner.runtime.driver.engine import Engine
 from tuner.runtime.driver.nodes import await_nodes, probe_nodes
-from tuner.runtime.driver.scoring import score_at_the_end
+from tuner.runtime.driver.scoring import Scoring
 from tuner.runtime.driver.tune_loop import run_on_tune
 from tuner.runtime.driver.watchdog import Watchdog
 from tuner.runtime.job import Job
@@ -60,9 +61,19 @@ def launch(
     is_borrowed = cluster.is_running()
 
     def on_step() -> None:
+        if scoring.has_begun:
+            return
         if not engine.is_over:  # Tune asks for no more trials, so a request is better left to the next driver
             handler.tick()
         tick()
+
+    def on_free_worker(worker: Any) -> None:
+        """Have the last trial's worker do the scoring, before Tune ends it."""
+        # On a borrowed Ray, a signal waits for Tune's loop. The first of several ranks cannot work alone.
+        can_score = job.spec.task and not is_borrowed and job.spec.resources.workers == 1
+        if can_score and not run.record.in_state("running") and not search.planner.has_work():
+            search.prune_leftovers()
+            scoring.complete(worker)
 
     with contextlib.ExitStack() as stack:
         with handler.in_background():
@@ -83,13 +94,14 @@ def launch(
             _announce_dashboard(connected, say)
         elif options.dashboard and connected.is_local:
             say("The Ray dashboard did not start. The search goes on without it.")
+        scoring = Scoring(job, run, retention.is_stored, watchdog.clock, say, tick_while_scoring)
         search.prune_leftovers()  # a request to finish may have come while Ray started
         if search.planner.has_work():
             shown = Dashboard(run, live_page)
             say_verbosely = say if options.verbose else None
             engine = Engine(search, job, run, shown, watchdog, on_step, inputs, say_verbosely)
-            run_on_tune(engine, connected.private_folder, wind_down=is_borrowed)
-        score_at_the_end(job, run, retention.is_stored, watchdog.clock, say, tick_while_scoring)
+            run_on_tune(engine, connected.private_folder, on_free_worker, wind_down=is_borrowed)
+        scoring.complete()
 
 
 def _job_of(space: Space, run: RunFolder, store: Store) -> Job:

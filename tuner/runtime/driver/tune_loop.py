@@ -29,12 +29,14 @@ _TUNE_SETTINGS = {
 }
 
 
-def run_on_tune(engine: Engine, private_folder: Path | None, wind_down: bool) -> None:
+def run_on_tune(
+    engine: Engine, private_folder: Path | None, on_free_worker: Callable[[Any], None], wind_down: bool
+) -> None:
     """Run the search in `Tuner.fit` until it is over.
 
     A signal ends it at once, since the same signal may have ended Ray, which Tune would then wait for.
     With `wind_down`, for a Ray that lives on, Tune first stops its workers.
-    Only a local Ray has a `private_folder`.
+    Only a local Ray has a `private_folder`. `on_free_worker` gets the actor of each attempt that has ended.
     """
     guard = _Guard()
 
@@ -45,7 +47,7 @@ def run_on_tune(engine: Engine, private_folder: Path | None, wind_down: bool) ->
             raise guard.error
 
     with tempfile.TemporaryDirectory(dir=engine.job.run_path, prefix=".tune-") as folder, variables(_TUNE_SETTINGS):
-        tuner = _tuner(_worker_for(engine.job, private_folder), engine, guard, folder)
+        tuner = _tuner(_worker_for(engine.job, private_folder), engine, guard, on_free_worker, folder)
         try:
             with on_signals(on_signal), ray_private.memory_kills_as_deaths():
                 tuner.fit()
@@ -93,7 +95,9 @@ def _worker_for(job: Job, private_folder: Path | None) -> type[Worker]:
     return LocalWorker
 
 
-def _tuner(worker: type[Worker], engine: Engine, guard: _Guard, folder: str) -> tune.Tuner:
+def _tuner(
+    worker: type[Worker], engine: Engine, guard: _Guard, on_free_worker: Callable[[Any], None], folder: str
+) -> tune.Tuner:
     resources = tune.PlacementGroupFactory([engine.capacity.bundle] * engine.job.spec.resources.workers)
     trainable = tune.with_resources(worker, resources)
     trainable.__name__ = trainable.__qualname__ = "Trials"  # as the dashboard shows it
@@ -101,7 +105,7 @@ def _tuner(worker: type[Worker], engine: Engine, guard: _Guard, folder: str) -> 
         trainable,
         tune_config=tune.TuneConfig(
             search_alg=_Searcher(engine, guard),
-            scheduler=_Scheduler(engine, guard),
+            scheduler=_Scheduler(engine, guard, on_free_worker),
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda _: "trial",
@@ -139,10 +143,16 @@ class _Searcher(_Adapter, Searcher):
 
 
 class _Scheduler(_Adapter, FIFOScheduler):
+    def __init__(self, engine: Engine, guard: _Guard, on_free_worker: Callable[[Any], None]) -> None:
+        super().__init__(engine, guard)
+        self._on_free_worker = on_free_worker
+
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         """Hand a worker's update to the engine. `STOP` only frees the worker, once its attempt has ended."""
-        goes_on = self.guard.call(self.engine.on_update, trial, result["update"])
-        return self.CONTINUE if goes_on else self.STOP
+        if self.guard.call(self.engine.on_update, trial, result["update"]):
+            return self.CONTINUE
+        self.guard.call(self._on_free_worker, ray_private.actor_of(trial))
+        return self.STOP
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
         """Do nothing, as Tune starts pending trials by itself. Its own version walks every trial at every step."""

@@ -1,8 +1,11 @@
 """The final scores and the soup are worked out where trials run: the driver may have neither the data nor a GPU."""
 
 import dataclasses
+import tempfile
 import uuid
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from tuner.outcome.final_steps import Saved
 from tuner.record.events import Averaged, Scored
@@ -12,29 +15,32 @@ from tuner.runtime.worker.process import WorkerProcess
 from tuner.search.ranking import breaches_in
 
 
-def _fetched(job: Job, process: WorkerProcess, saved: Saved) -> Path:
+def on_a_new_worker(job: Job, function: Callable[..., Scored | Averaged], *arguments: Any) -> Scored | Averaged:
+    return function(WorkerProcess(job), *arguments)
+
+
+def _fetched(process: WorkerProcess, saved: Saved) -> Path:
     from tuner.training.trainer import TRAINERS_FILES
 
-    folder = process.scratch / saved.checkpoint
-    job.store.get(saved.checkpoint, folder, link=True)
+    folder = Path(tempfile.mkdtemp(dir=process.scratch), saved.checkpoint)
+    process.job.store.get(saved.checkpoint, folder, link=True)
     for file in folder.glob(TRAINERS_FILES):  # the optimizer's state is twice the size of the weights
         file.unlink()
     return folder
 
 
-def score(job: Job, best: Saved, baseline: Saved | None, earlier: list[Scored]) -> Scored:
+def score(process: WorkerProcess, best: Saved, baseline: Saved | None, earlier: list[Scored]) -> Scored:
     """Score the winner and the baseline. Earlier test scores are reused, so that no model is tested twice."""
-    process = WorkerProcess(job)
-
     from tuner.training.final_scores import Model, score_all
 
+    job = process.job
     known = {event.best_checkpoint: event.scores.best for event in earlier}
     for event in earlier:
         if event.baseline_checkpoint and event.scores.baseline:
             known[event.baseline_checkpoint] = event.scores.baseline
 
     def model_of(saved: Saved) -> Model:
-        return Model(job.spec.trial_config(saved.params), _fetched(job, process, saved), known.get(saved.checkpoint))
+        return Model(job.spec.trial_config(saved.params), _fetched(process, saved), known.get(saved.checkpoint))
 
     with process.trial("scores", job.spec.search.seed):
         best_model = model_of(best)
@@ -46,16 +52,21 @@ def score(job: Job, best: Saved, baseline: Saved | None, earlier: list[Scored]) 
 
 
 def make_soup(
-    job: Job, winner: Saved, dev: float, candidates: list[Saved], stored: Averaged | None, earlier: list[Averaged]
+    process: WorkerProcess,
+    winner: Saved,
+    dev: float,
+    candidates: list[Saved],
+    stored: Averaged | None,
+    earlier: list[Averaged],
 ) -> Averaged:
     """Make a greedy soup and store it, unless the `stored` one is as good. `dev` is the winner's score.
 
     The same ingredients are not tested twice.
     """
-    process = WorkerProcess(job)
-
     from tuner.training import soup, tasks
     from tuner.training.final_scores import Scorer
+
+    job = process.job
 
     def is_allowed(figures: dict[str, float]) -> bool:
         return not breaches_in(job.spec, figures)
@@ -64,11 +75,11 @@ def make_soup(
     with process.trial("soup", job.spec.search.seed):
         config, *others = (tasks.parse(job.spec.trial_config(saved.params)) for saved in (winner, *candidates))
         able = (
-            _fetched(job, process, saved)
+            _fetched(process, saved)
             for saved, other in zip(candidates, others, strict=True)
             if soup.can_be_mixed(config, other)
         )
-        own = _fetched(job, process, winner)
+        own = _fetched(process, winner)
         alone = soup.Soup(own, [own], dev)
         found = soup.greedy_soup(config, alone, able, process.scratch, is_allowed if job.spec.constraints else None)
         ingredients = [path.name for path in found.ingredients]

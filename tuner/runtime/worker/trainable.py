@@ -4,6 +4,7 @@ import contextlib
 import queue
 import re
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,10 @@ class Worker(tune.Trainable):
 
     def receive(self, stop: Stop) -> None:
         self._attempt.stop()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function of this process, between two attempts."""
+        return function(self._process, *arguments)
 
     def log(self, line: str) -> None:
         """Log a line. The driver names this call after the trial's state, which is how the dashboard lists that."""
