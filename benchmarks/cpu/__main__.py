@@ -3,7 +3,9 @@
 import argparse
 import contextlib
 import json
+import os
 import tempfile
+import time
 from pathlib import Path
 
 from benchmarks.cpu import material
@@ -35,11 +37,14 @@ def measure(name: str, folder: Path, seconds: float, has_past_run: bool) -> None
         spent = sum(cpu_seconds(init, folder, logs / "init.log").values())
         print(f"  tuner init, counted apart: {spent:.1f} s", flush=True)
 
+    began = time.monotonic()
     by_kind = cpu_seconds([*TUNER, "run", "space.yaml"], folder, logs / "search.log")
+    elapsed = time.monotonic() - began  # what Ray uses while it waits grows with it
     total = sum(by_kind.values())
     summary = json.loads((folder / "runs/space/summary.json").read_text())
     trainings = summary["trainings"]["total"]
     print(f"  the search: {total:.1f} s, for {trainings:.2f} trainings with {len(summary['pilots'])} pilots")
+    print(f"  it lasted {elapsed:.0f} s, under a load of {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores")
     for kind, spent in sorted(by_kind.items(), key=lambda item: -item[1]):
         print(f"    {spent:7.1f} s  {kind}")
     print(f"  {total / (trainings * own):.2f} times its trainings; {total / own:.2f} own runs", flush=True)
