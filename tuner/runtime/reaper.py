@@ -85,15 +85,25 @@ def watching(folders: list[str], grace: float, owns_children: bool = False) -> I
         watcher.communicate(b"end")
 
 
+def _has_a_child_among(pids: set[int], parents: set[int]) -> bool:
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            if psutil.Process(pid).ppid() in parents:
+                return True
+    return False
+
+
 def _watch(parent: int, marker: str, grace: float, owns_children: bool, folders: list[str]) -> None:
     family: set[psutil.Process] = set()
-    seen: list[int] = []
+    seen: set[int] = set()
     # A forked child keeps the pipe open, so the parent is polled as well.
     while os.getppid() == parent and not select.select([sys.stdin], [], [], 0.5)[0]:
+        if not owns_children:
+            continue
         # Forked children show no marker, and cannot be traced once the parent is gone.
-        if owns_children and (pids := psutil.pids()) != seen:  # finding them reads a file of every process
-            seen = pids
-            with contextlib.suppress(psutil.Error):
+        earlier, seen = seen, set(psutil.pids())
+        if _has_a_child_among(seen - earlier, {parent, *(process.pid for process in family)}):
+            with contextlib.suppress(psutil.Error):  # this reads a file of every process on the machine
                 family = set(psutil.Process(parent).children(recursive=True)) - {psutil.Process()}
     while found := set(filter(_is_alive, family)) | set(marked(marker)):
         for process in list(found):
