@@ -77,6 +77,7 @@ def dry_run(source: Source, options: Options, log: Path | None = None) -> None:
         terminal.say(space.masked("\n".join(["", *preview(space.spec, log)])))
 
 
+@collector.seldom()
 def run_search(source: Source, options: Options) -> Result:
     """Run a search, or resume the search that the run folder holds."""
     from tuner.record.default_out import make_room
@@ -143,7 +144,6 @@ def _load(source: Source, options: Options) -> Space:
         raise
 
 
-@collector.seldom()
 def _check(space: Space, is_local: bool, terminal: Terminal, preload: Iterable[str] = ()) -> _Preflight:
     """Refuse bad input. The modules of `preload` are imported meanwhile, if there is a wait."""
     from tuner.record.warm_start import earlier_searches

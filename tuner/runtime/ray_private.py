@@ -142,6 +142,13 @@ def memory_kills_as_deaths() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def no_census_of_callbacks() -> Iterator[None]:
+    """Keep Tune from importing MLflow, W&B and Comet, only to name its callbacks in a usage report."""
+    with mock.patch("ray.air._internal.usage.tag_callbacks", create=True):
+        yield
+
+
+@contextlib.contextmanager
 def tune_session(session: object) -> Iterator[None]:
     """Make `session` what `ray.tune.report`, `get_checkpoint` and `get_context` talk to."""
     from ray.train._internal import session as holder

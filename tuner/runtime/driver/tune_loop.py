@@ -49,7 +49,7 @@ def run_on_tune(
     with tempfile.TemporaryDirectory(dir=engine.job.run_path, prefix=".tune-") as folder, variables(_TUNE_SETTINGS):
         tuner = _tuner(_worker_for(engine.job, private_folder), engine, guard, on_free_worker, folder)
         try:
-            with on_signals(on_signal), ray_private.memory_kills_as_deaths():
+            with on_signals(on_signal), ray_private.memory_kills_as_deaths(), ray_private.no_census_of_callbacks():
                 tuner.fit()
         except (KeyboardInterrupt, Exception):  # Ray hands a signal on under other types
             if guard.error is None:

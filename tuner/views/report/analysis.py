@@ -74,8 +74,8 @@ class Surface:
 
 def agreement(pairs: Sequence[tuple[float, float]]) -> float | None:
     """Return Spearman's rank correlation, or None if there are too few pairs or one side is constant."""
-    from scipy import stats
-
     if len(pairs) < 6 or any(len(set(side)) < 2 for side in zip(*pairs, strict=True)):
         return None
+    from scipy import stats  # which takes half a second
+
     return float(stats.spearmanr(pairs).statistic)
