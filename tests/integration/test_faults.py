@@ -210,3 +210,14 @@ def test_the_final_scoring_has_a_time_limit(tmp_path, parallel_text):
     assert "could not be scored (it took over" in output
     assert "have yet to be made. To make them: " in output
     assert (tmp_path / "runs/s/best_checkpoint/model.safetensors").exists()
+
+
+def test_the_last_trials_worker_does_the_scoring_and_makes_the_soup(tmp_path, configs):
+    config = {key: value for key, value in configs["lm"].items() if key not in ("task", "max_epochs", "threads")}
+    keys = {"config": config | {"learning_rate": 1e-3}, "space": {"learning_rate": {"choices": [0.002]}}}
+    write_project(tmp_path, train="lm", metric="perplexity", max_epochs=1, soup=True, search={"concurrency": 1}, **keys)
+    no_new_worker = "tuner.runtime.driver.scoring.on_a_new_worker = None"
+    subprocess.check_output(impatient(no_new_worker), cwd=tmp_path, timeout=300)
+    assert [event["event"] for event in events_of(tmp_path / "runs/s")][-2:] == ["scores", "soup"]
+    summary = summary_of(tmp_path / "runs/s")
+    assert summary["scores"]["best"]["dev"] == pytest.approx(summary["best"]["value"], rel=1e-4)
