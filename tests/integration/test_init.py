@@ -70,9 +70,10 @@ def test_a_lightning_script_gives_its_optimizers_rate(init):
     [
         ("import argparse; p = argparse.ArgumentParser(); p.add_argument('data'); p.parse_args()", "--command"),
         ("raise FileNotFoundError('no corpus.txt')", "no corpus.txt"),
+        ("print('Log in first'); raise SystemExit(1)", "Log in first"),
         ("print('loss=1')", "tuner init own_command"),
     ],
-    ids=["arguments", "crash", "own loop"],
+    ids=["arguments", "crash", "printed", "own loop"],
 )
 def test_a_script_that_does_not_come_to_train_is_told_why(init, code, words):
     assert words in init(code, expect=2)

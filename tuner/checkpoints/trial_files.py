@@ -34,7 +34,7 @@ def delete_second_copies(folder: Path, store: Store, stored: list[str]) -> None:
     """
     files = {name: store.sizes(name) for name in stored}
     if any(LIGHTNING_FILE in sizes for sizes in files.values()):
-        _delete_large(folder.rglob("*.ckpt"))
+        _delete_large(folder.glob("checkpoints*/**/*.ckpt"))  # where the hook has put each ModelCheckpoint
     if not any(TRAINER_STATE in sizes for sizes in files.values()) or _has_trained_twice(folder):
         return
     own = list(filter(_is_of_a_reported_training, _trainers_checkpoints(folder)))

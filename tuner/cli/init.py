@@ -79,7 +79,7 @@ def _probe(keys: dict[str, object], file: Document | None, say: Say) -> Findings
     spec = validate(Spec, keys)
     arguments.check(spec.command or [])
     say(secrets.hidden(f"Starting {' '.join(spec.command or [])}, to stop it before its first update."))
-    return probe(spec, file.text, Path(file.name).suffix) if file else probe(spec)
+    return probe(spec, say, file.text, Path(file.name).suffix) if file else probe(spec, say)
 
 
 def _end_of(failure: CannotStart, lines: int = _LINES_SHOWN) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -32,6 +33,7 @@ class Findings:
         held_out: The training rows that trials take as their dev set.
         output_dir: Where its own runs leave their checkpoints.
         gpus: The GPUs that it trains on, and `ranks` its processes.
+        visible_devices: Its `CUDA_VISIBLE_DEVICES`, which it or its launcher may have set.
     """
 
     values: dict[str, Any]
@@ -47,6 +49,7 @@ class Findings:
     output_dir: str | None = None
     gpus: int = 0
     ranks: int = 1
+    visible_devices: str | None = field(default_factory=lambda: os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
 def leave(findings: Findings, is_first_rank: bool) -> NoReturn:

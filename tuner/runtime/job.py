@@ -15,7 +15,7 @@ from typing import Any
 from tuner.checkpoints.store import Store
 from tuner.masking import Masker
 from tuner.record.folder import RUN_FILE, TRIAL_FILES
-from tuner.space.secrets import found_in_file
+from tuner.space.secrets import found_in_code, found_in_file
 from tuner.space.spec import Spec
 
 _FILE_BYTES = 20 * 2**20
@@ -48,7 +48,11 @@ class Job:
 
     @functools.cached_property
     def masker(self) -> Masker:
-        return Masker(self.secrets, self.spec.find_secrets() | found_in_file(self.config_text or ""))
+        found = self.spec.find_secrets() | found_in_file(self.config_text or "")
+        for word in self.spec.command or []:
+            if word.endswith(".py") and (self.folder / word).is_file():  # whose lines a traceback shows
+                found |= found_in_code((self.folder / word).read_text(errors="replace"))
+        return Masker(self.secrets, found)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the masker out, as each process has secrets of its own in its environment."""

@@ -57,6 +57,11 @@ def found_in_file(text: str) -> set[str]:
     return {value for value in values if not re.fullmatch(r"[a-z]*|.{,3}", value)}  # a comment's prose is none
 
 
+def found_in_code(source: str) -> set[str]:
+    """Return the tokens that are written into a script. What merely names one, as `args.hub_token` does, is none."""
+    return set(filter(_RANDOM.search, found_in(source)))
+
+
 def hidden(settings: Any, known: Collection[str] = ()) -> Any:
     """Return a copy of nested settings with the mark for each secret. `known` are secrets found elsewhere."""
     tokens = [value for value in {*known, *found_in(settings)} if _RANDOM.search(value)]

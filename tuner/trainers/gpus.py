@@ -53,6 +53,15 @@ def without_devices(command: str) -> str:
     )
 
 
+def picks_its_own(found: Findings, command: str) -> bool:
+    """Whether the program or its launcher chooses the GPUs, so that every trial would take the same ones."""
+    given = os.environ.get("CUDA_VISIBLE_DEVICES")
+    for word in shlex.split(command):
+        if word.startswith(_VISIBLE_DEVICES):
+            given = word.removeprefix(_VISIBLE_DEVICES)
+    return found.gpus > 0 and found.visible_devices != given
+
+
 def resources_found(found: Findings, in_sight: int) -> Starter:
     """Write `resources` for a program that has shown what it runs on, on a machine with `in_sight` GPUs."""
     if found.gpus or in_sight:

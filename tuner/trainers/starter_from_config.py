@@ -72,12 +72,13 @@ class ConfigFile:
         if found and found.held_out:
             starter.notes.append(f"It has no dev set, so every trial holds out the same {found.held_out:,} rows.")
             past_run = None  # which has trained on them
+        picks_its_gpus = found is not None and gpus.picks_its_own(found, self.command)
         lines = [
             heading(self.path),
             line("command", gpus.without_devices(self.command)),
             line("config", str(self.path)),
             *starter.lines,
-            *search_lines(config["output_dir"] if past_run else None),
+            *search_lines(config["output_dir"] if past_run else None, picks_its_gpus),
             *resources.lines,
         ]
         return Starter(lines, starter.notes + resources.notes)
@@ -87,12 +88,13 @@ def heading(path: Path) -> str:
     return f"# A search around {path.name}, whose values are the baseline. It and its output folder stay as they are."
 
 
-def search_lines(past_run: str | None) -> list[str]:
+def search_lines(past_run: str | None, picks_its_gpus: bool) -> list[str]:
     return [
         "",
         "search:",
         "  trainings: auto  # it ends once one more training would gain little. A number is a budget to be used",
         *([line("  past_runs", [past_run], comment=_OF_A_PAST_RUN)] if past_run else []),
+        *(["  concurrency: 1  # it chooses its GPUs itself, so trials would share them"] if picks_its_gpus else []),
         "confirm: true  # train the best again on fresh seeds, while its gain is in doubt",
     ]
 

@@ -32,7 +32,7 @@ def space_around_script(path: Path, command: str, found: Findings, gpus_in_sight
         "",
         "space:",
         *(f"  {key}: {values}" for key, values in _ranges(found, norms).items()),
-        *search_lines(_from_here(found.output_dir) if counts else None),
+        *search_lines(_from_here(found.output_dir) if counts else None, gpus.picks_its_own(found, command)),
         *resources.lines,
     ]
     return Starter(lines, [*goal.notes, *_notes(path, found, past_run is not None and not counts), *resources.notes])

@@ -7,10 +7,13 @@ import urllib.parse
 
 import pytest
 
-from tests.helpers.searches import write_project
+from tests.helpers.searches import space_of, write_project
 from tests.helpers.spaces import SECRETS
+from tuner.checkpoints.store import Store
 from tuner.masking import Masker
+from tuner.runtime.job import Job
 from tuner.runtime.worker.trainable import TrialLog
+from tuner.space.load import load_space
 
 WAYS = {
     "stripped": str.strip,
@@ -72,3 +75,12 @@ def test_an_error_on_import_shows_no_secret(tmp_path, cli, monkeypatch):
 def test_the_words_of_an_ordinary_value_stay_readable():
     masker = Masker({"WANDB_PROJECT": "learning-rate-sweep", "DATA": "/data/validation"})
     assert masker.mask("learning_rate=0.1 validation") == "learning_rate=0.1 validation"
+
+
+def test_a_token_that_is_written_into_a_script_is_masked(tmp_path):
+    token = "hf_" + "aB3" * 11
+    (tmp_path / "train.py").write_text(f'login("{token}")\nmake(hub_token=arguments.hub_token)')
+    spec = load_space(space_of(train=None, command="python train.py")).spec
+    masker = Job(spec, tmp_path, tmp_path, Store(str(tmp_path))).masker
+    assert token not in masker.mask(f'  login("{token}")')
+    assert masker.mask("arguments.hub_token)") == "arguments.hub_token)"
