@@ -206,6 +206,5 @@ class Goal:
         losses = [held_out_loss(report) for report in reports]
         return _last_fall([math.inf if loss is None else loss for loss in losses], _LEAST_FALL_OF_LOSS)
 
-    def patience_reason(self) -> str:
-        unit = "epoch" if self.patience == 1 else "epochs"
-        return f"no new best {self.metric} in {self.patience} {unit}"
+    def patience_reason(self, epoch_name: str = "epoch") -> str:
+        return f"no new best {self.metric} in {self.patience} {epoch_name}{'s' * (self.patience != 1)}"

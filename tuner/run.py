@@ -260,7 +260,7 @@ def _search(
     _finish_models(result, run, retention, terminal)
     if reason := search.planner.ledger.reason_to_give_up():
         terminal.say(f"The search stopped early: {reason}.")
-    terminal.closing(run, Status.at_the_end(run, result))
+    terminal.closing(run, Status.at_the_end(run))
     return run.usable_result(result)
 
 

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from tuner.curves import MODES, Goal, divergence_in_words, find_metric_loss_divergence, held_out_loss, lookup
+from tuner.outcome.certainty import certainty
+from tuner.outcome.change import headline
 from tuner.outcome.standings import Standings
 from tuner.published import BEST_CHECKPOINT, SOUP
 from tuner.record.events import Averaged, Scored
 from tuner.record.folder import CHECKPOINTS, TRIAL_FILES
 from tuner.record.trial import Trial
-from tuner.result import Confirmation, Score
+from tuner.result import Score
 from tuner.search import length
-from tuner.search.budget import Ledger
 from tuner.search.pilots import Pilots
 from tuner.search.ranking import breaches, breaches_in, by_value, checkpoint_for, nearest, unfinished_leaders
 from tuner.search.walk import Walk
@@ -23,31 +25,54 @@ _MOST_DESCRIBED = 3  # trials that were left out. The others are only listed
 _DECODED = ("wer", "cer", "bleu", "chrf")
 
 
-def conclusion(standings: Standings, scored: Scored | None, soup: Averaged | None) -> str:
+@dataclass(frozen=True)
+class Conclusion:
+    """The answer in words.
+
+    Attributes:
+        headline: What to change, and what that gains.
+        certainty: How sure that is, or why there is no result.
+        cautions: What a user who acts on the headline must know besides.
+        details: The rest, which may go unread.
+    """
+
+    headline: str
+    certainty: str = ""
+    cautions: list[str] = field(default_factory=list)
+    details: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.headline, self.certainty, *self.cautions, *self.details]))
+
+
+def conclude(standings: Standings, scored: Scored | None, soup: Averaged | None) -> Conclusion:
     spec, record, winner = standings.spec, standings.record, standings.winner
     if record.is_void:
-        return _why_void(spec, record.trials)
+        return _without_result(_why_void(spec, record.trials))
     over_a_limit = sorted(trial.number for trial in standings.confirmer.over_a_limit)
     out = [f"Trial {number} is out: its mean over fresh seeds breaks a constraint." for number in over_a_limit]
-    broken = sorted(trial.number for trial in standings.dropped)
     if winner is None:
-        opening = "No trial met the constraints." if out else _without_winner(spec, record.trials)
-        return " ".join([opening, *out, *_of_unfinished_leaders(standings)])
-    sentences = [
-        *_opening(standings, winner),
-        *_of_the_winner(standings, winner),
-        *out,
-        *[f"Trial {number} diverged or failed on a fresh seed." for number in broken],
-        *_against_baseline(standings, winner),
-        *[f"In that trial, {words}" for words in [describe_metric_loss_divergence(winner)] if words],
-        *_of_the_pilots(standings, winner),
-        *_of_confirmation(standings),
-    ]
+        why = "No trial met the constraints." if out else _without_winner(spec, record.trials)
+        return _without_result(" ".join([why, *out]), list(_of_unfinished_leaders(standings)))
+
+    cautions = [*_of_the_winner(standings, winner), *_of_the_length(standings, winner), *_of_a_stop(standings)]
+    details = [_which_run(standings, winner), *out]
+    for number in sorted(trial.number for trial in standings.dropped):
+        details.append(f"Trial {number} diverged or failed on a fresh seed.")
+    details += _of_the_pilots(standings, winner)
     if scored:
-        sentences += [*_of_the_dev_set(spec, scored), *_of_the_scores(spec, scored)]
+        cautions += _against_the_scores(spec, scored)
+        details += _of_the_scores(scored)
     if scored and soup:
-        sentences += _of_the_soup(soup, scored.scores.best)
-    return " ".join([*sentences, *_of_unfinished_leaders(standings), *_of_other_offers(standings, winner)])
+        cautions += [f"Ship {SOUP}/."] if soup.score else []
+        details += _of_the_soup(soup, scored.scores.best)
+    details += [*_of_unfinished_leaders(standings), *_of_other_offers(standings, winner)]
+    return Conclusion(headline(standings, winner), certainty(standings, winner), cautions, details)
+
+
+def _without_result(text: str, details: list[str] | None = None) -> Conclusion:
+    first_sentence, full_stop, rest = text.partition(". ")
+    return Conclusion(first_sentence + full_stop.strip(), rest, details=details or [])
 
 
 def _why_void(spec: Spec, trials: list[Trial]) -> str:
@@ -77,70 +102,41 @@ def _without_winner(spec: Spec, trials: list[Trial]) -> str:
     return "No trial gave a result." if is_over else "No trial has ended with a result yet."
 
 
-def _what_to_do(standings: Standings, winner: Trial) -> str:
-    baseline, confirmation = standings.record.baseline, standings.confirmation
-    if standings.record.unended:
-        return "Change nothing yet, as the search has not ended."
-    if winner is baseline:
-        return "Keep your config."
-    if confirmation is None or standings.confirmer.is_seed_ignored:
-        return f"Confirm trial {winner.number} before you {'change your config' if baseline else 'rely on it'}."
-    if confirmation.winner is None:
-        return f"Do not rely on trial {winner.number}: no config came through confirmation."
-    if baseline is None:
-        return f"Use trial {winner.number}'s config."
-    if confirmation.verdict == "better":
-        return f"Change to trial {winner.number}'s config."
-    has_broken_down = baseline in standings.confirmer.broken or (baseline.is_bad and baseline.blamed)
-    if has_broken_down or (baseline.is_finished and baseline not in standings.able):
-        return f"Change to trial {winner.number}'s config, as yours did not hold up."
-    if confirmation.gain is None:
-        return f"Compare trial {winner.number}'s config with yours before you change: yours has no whole run."
-    return f"Trial {winner.number}'s config is probably better, but more seeds are needed to be sure."
+def _which_run(standings: Standings, winner: Trial) -> str:
+    name = "Your own config" if winner.is_baseline else f"Trial {winner.number}"
+    when = f"{standings.record.epoch_name} {winner.best_epoch}"
+    words = f"{name} has {standings.spec.metric} {winner.value:.4g} at {when}"
+    if winner.is_past:
+        return f"{words}. That is your past run {winner.source}, which was not trained again."
+    return f"{words}."
 
 
 def _of_the_winner(standings: Standings, winner: Trial) -> Iterator[str]:
-    spec = standings.spec
-    name = "The baseline" if winner.is_baseline else f"Trial {winner.number}"
-    standing = "stays" if winner.is_baseline and standings.confirmation else "is best"
-    yield f"{name} {standing}, with {spec.metric} {winner.value:.4g} at epoch {winner.best_epoch}."
-    if spec.task and (loops := int(winner.best_report.get("repetition_loops", 0))):
-        yield f"It falls into a loop on {loops:,} dev example{'s' * (loops > 1)}."
+    spec, epoch = standings.spec, standings.record.epoch_name
     if winner.state == "pruned":
         within = " within the constraints" if spec.constraints else ""
-        yield f"It was pruned, and wins only because no trial finished{within}."
-    if winner.is_past:
-        yield f"That is your past run {winner.source}, which was not trained again."
-    yield from _of_the_length(standings, winner)
+        yield f"Trial {winner.number} was pruned, and wins only because no trial finished{within}."
+    if spec.task and (loops := int(winner.best_report.get("repetition_loops", 0))):
+        yield f"The model falls into a loop on {loops:,} dev example{'s' * (loops > 1)}."
+    if divergence := describe_metric_loss_divergence(winner):
+        yield f"In that run, {divergence}"
     saved = checkpoint_for(spec, standings.record, winner)
     if saved is None and winner.checkpoints:
         yield "Its checkpoint is no longer stored: train its config again for the model."
     if saved and saved != (winner, winner.best_epoch):
-        origin = f"its epoch {saved.epoch}" if saved.run is winner else f"its run on seed {saved.run.seed}"
+        origin = f"its {epoch} {saved.epoch}" if saved.run is winner else f"its run on seed {saved.run.seed}"
         breach = breaches_in(spec, saved.report)
         yield (
-            f"That epoch has no checkpoint, so {BEST_CHECKPOINT}/ holds {origin}, with {spec.metric} {saved.value:.4g}"
-            f"{f'; there its {breach}' if breach else ''}."
+            f"Its best {epoch} has no checkpoint, so {BEST_CHECKPOINT}/ holds {origin}, "
+            f"with {spec.metric} {saved.value:.4g}{f'; there its {breach}' if breach else ''}."
         )
-
-
-def _opening(standings: Standings, winner: Trial) -> Iterator[str]:
-    """Say what to do. A run that is too short comes first, as no rate makes up for that."""
-    spec, what_to_do = standings.spec, _what_to_do(standings, winner)
-    if standings.record.unended or not length.is_too_short(spec, winner):
-        yield what_to_do
-        return
-    key = length.length_key(spec, winner)
-    now = dotted.get(spec.trial_config(winner.params), key or "", spec.max_epochs)
-    change = f"raise {key} from {now:g} to about {now * length.LONGER:g}" if key else "make more passes"
-    has_hardly_learnt = length.has_hardly_learnt(spec, winner)
-    yield f"Train longer: {change}."
-    yield "The model has hardly learnt yet." if has_hardly_learnt else "The run was still improving at its end."
-    yield f"At this length, {what_to_do[0].lower()}{what_to_do[1:]}"
 
 
 def _of_the_length(standings: Standings, winner: Trial) -> Iterator[str]:
     spec, record = standings.spec, standings.record
+    if not record.unended and length.is_too_short(spec, winner):
+        has_hardly_learnt = length.has_hardly_learnt(spec, winner)
+        yield "The model has hardly learnt yet." if has_hardly_learnt else "The run was still improving at its end."
     key = length.length_key(spec, winner) or "number of passes"
     short = next((trial for trial in [winner, *standings.able] if trial.share < 1 and trial.is_finished), None)
     if short and key in short.params:
@@ -177,127 +173,39 @@ def _of_the_pilots(standings: Standings, winner: Trial) -> Iterator[str]:
         yield f"{pick}, and the whole runs overrule them." if near and all(has_lost) else f"{pick}."
 
 
-def _against_baseline(standings: Standings, winner: Trial) -> Iterator[str]:
-    baseline = standings.record.baseline
-    if baseline is None:
-        yield "There is no baseline to compare with: `config` does not set every searched key."
-    elif not baseline.is_finished or baseline.value is None:
-        ending = "was stopped" if baseline.state == "pruned" else baseline.state
-        yield f"The baseline {ending if baseline.has_ended else 'has not ended'}."
-    elif breach := breaches(standings.spec, baseline):
-        yield f"The baseline reached {baseline.value:.4g}, but its {breach}."
-    elif (gain := baseline.cost - winner.cost) > 0:
-        share = f" ({gain / abs(baseline.value):.1%})" if baseline.value else ""
-        kind = "a" if standings.confirmation and standings.confirmation.verdict == "better" else "an unconfirmed"
-        yield f"The baseline reached {baseline.value:.4g}: {kind} gain of {gain:.4g}{share} in the search."
-    elif baseline is not winner:  # confirmation or the held-out loss preferred the winner
-        yield f"The baseline reached {baseline.value:.4g} {'in the search' if gain else 'too: no gain'}."
-    if baseline in standings.confirmer.broken:
-        yield "It diverged or failed on a fresh seed."
-
-
-def _of_confirmation(standings: Standings) -> Iterator[str]:
-    spec, record, confirmation = standings.spec, standings.record, standings.confirmation
-    price = standings.trainings_to_find_out()
-    left = (spec.search.most_trainings or 0) - Ledger(spec, record).trainings_spent().total
-    too_little = f"takes at least {price} more training{'s' * (price > 1)}, and search.trainings leaves {left:.3g}."
-    if confirmation is None:
-        why = f". Confirming {too_little}" if price else _why_unconfirmed(standings)
-        yield f"This rests on one run of each config{why}"
-    elif standings.confirmer.is_seed_ignored:
-        seed_key = record.rounds[-1].seed_key if record.rounds else spec.seed_key
-        yield (
-            "Every seed gave the same value but for rounding, so the seed did nothing, and trial "
-            f"{confirmation.challenger} may only have been lucky. Seed the training from the config's "
-            f"`{seed_key}`, or set confirm.seed_key to the key that it uses. "
-            "If nothing in it is random, one run of each config is exact, and needs no `confirm`."
-        )
-    elif standings.are_as_good_as_equal:
-        yield f"Trial {confirmation.challenger} and the baseline are as good as equal: seeds differ by more."
-    elif not confirmation.runs:
-        yield _verdict_from_one_run(confirmation)
-    else:
-        yield _verdict(spec, confirmation, standings.confirmer.seeds_of(confirmation.challenger))
-        yield from [f"Finding out {too_little}"] if price and confirmation.verdict != "better" else []
-    for run in [run for run in record.confirmations if run.voids_the_search][:1]:
+def _of_a_stop(standings: Standings) -> Iterator[str]:
+    run = next((run for run in standings.record.confirmations if run.voids_the_search), None)
+    if run and run.cause == "setup":
+        yield f"Confirmation stopped, as {run.reason}."
+    elif run:
         advice = "To confirm, search again with a higher max_epochs and another --out."
-        why = f"{run.reason}." if run.cause == "setup" else f"{run.label} was {run.reason}. {advice}"
-        yield f"Confirmation stopped, as {why}"
+        yield f"Confirmation stopped, as {run.label} was {run.reason}. {advice}"
 
 
-def _why_unconfirmed(standings: Standings) -> str:
-    runs = standings.record.confirmations
-    if standings.spec.confirm is None or any(run.voids_the_search for run in runs):
-        return "."
-    if not any(trial.is_finished and not trial.is_baseline for trial in standings.able):
-        return "." if standings.record.pilots else "; no other trial finished."
-    if standings.record.unended or standings.confirmer.due():
-        return "; confirmation has not ended."
-    if any(run.stopped_by for run in runs):
-        return "; a confirmation run was stopped, which took its config out."
-    return (
-        "; its runs on fresh seeds were lost."
-        if runs
-        else "; no trial beat the baseline, so there was nothing to confirm."
-    )
-
-
-def _verdict_from_one_run(found: Confirmation) -> str:
-    low, high = found.interval or (math.nan, math.nan)
-    interval = f"{found.confidence:.0%} interval {low:.3g} to {high:.3g}"
-    if found.verdict == "better":
-        return f"The gain is well beyond what seeds differ by ({interval}), so it needs no whole runs on fresh seeds."
-    backing = ", but its held-out loss or its pilots speak for it too" if found.winner == found.challenger else ""
-    return f"Trial {found.challenger} is ahead by less than seeds may differ by ({interval}){backing}."
-
-
-def _verdict(spec: Spec, found: Confirmation, count: int) -> str:
-    seeds = f"On {count} fresh seed{'s' * (count > 1)}"
-    if found.challenger is None:
-        kept = "" if found.winner is None else ", so the baseline is kept"
-        or_broke = ", or broke a constraint on average" if spec.constraints else ""
-        return f"{seeds}, every searched config that was tried diverged or failed at least once{or_broke}{kept}."
-    if found.gain is None or found.interval is None:
-        return f"{seeds}, trial {found.challenger} has the best mean, but no valid baseline runs to compare with."
-    low, high = found.interval
-    figures = f"mean gain {found.gain:.3g}, {found.confidence:.0%} interval {low:.3g} to {high:.3g}"
-    if found.verdict == "better":
-        return f"{seeds}, trial {found.challenger} is better than the baseline ({figures})."
-    if found.verdict == "worse":
-        return (
-            f"{seeds}, even the best config, trial {found.challenger}, is worse ({figures}), so the baseline is kept."
-        )
-    leads = found.winner == found.challenger and found.gain > 0
-    standing = "leads, but luck is not ruled out" if leads else "is not distinguishable from the baseline"
-    unclear = f"{seeds}, trial {found.challenger} {standing} ({figures})."
-    if found.gain <= 0:
-        return unclear
-    if found.seeds_needed is None:
-        return unclear
-    return f"{unclear} If that gain is real, it would take {found.seeds_needed} seeds or more to tell."
-
-
-def _of_the_dev_set(spec: Spec, scored: Scored) -> Iterator[str]:
-    noise = scored.dev_noise
+def _against_the_scores(spec: Spec, scored: Scored) -> Iterator[str]:
+    """Yield what the final scores have against the headline."""
+    untuned, best, noise = scored.scores.untuned, scored.scores.best, scored.dev_noise
+    cost = spec.goal.cost
+    if untuned and untuned.dev is not None and best.dev is not None and cost(best.dev) >= cost(untuned.dev):
+        yield f"It is no better than the untuned model, which has {untuned.dev:.4g}: this fine-tuning does not help."
     if noise is None:
         return
     low, high = noise.interval
-    meaning = ", so another dev set might reverse it" if low <= 0 <= high else ""
-    yield f"With other draws of the {noise.examples:,} dev examples, the gain is {low:.3g} to {high:.3g}{meaning}."
+    if low <= 0 <= high:
+        yield f"The {noise.examples:,} dev examples are few for this gain, so another dev set might reverse it."
     errors = round(noise.gain / 100 * (scored.dev_words or 0))  # an error rate is in percent
     if scored.dev_words and 0 < errors <= _HANDFUL:
         unit = "words" if spec.metric == "wer" else "characters"
         yield f"The gap is only {errors} of {scored.dev_words:,} {unit}."
 
 
-def _of_the_scores(spec: Spec, scored: Scored) -> Iterator[str]:
-    cost = spec.goal.cost
-    untuned = scored.scores.untuned
+def _of_the_scores(scored: Scored) -> Iterator[str]:
+    if noise := scored.dev_noise:
+        low, high = noise.interval
+        yield f"With other draws of the {noise.examples:,} dev examples, the gain is {low:.3g} to {high:.3g}."
     best = scored.scores.best
-    if untuned and untuned.dev is not None and best.dev is not None and cost(best.dev) >= cost(untuned.dev):
-        yield f"It is no better than the untuned model, which has {untuned.dev:.4g}: this fine-tuning does not help."
     baseline = scored.scores.baseline if scored.baseline_checkpoint != scored.best_checkpoint else None
-    others = {"the baseline": baseline, "the untuned model": untuned}
+    others = {"the baseline": baseline, "the untuned model": scored.scores.untuned}
     figures = [f"{score.test:.4g} for {name}" for name, score in others.items() if score and score.test is not None]
     against = f", against {' and '.join(figures)}" if figures else ""
     if best.test is not None:
@@ -311,7 +219,6 @@ def _of_the_soup(soup: Averaged, best: Score) -> Iterator[str]:
         yield f"Ship {BEST_CHECKPOINT}/. There is no soup, as {why}."
         return
     dev, test = soup.score.dev, soup.score.test
-    yield f"Ship {SOUP}/."
     yield (
         f"The soup averages {len(soup.ingredients)} runs, and has {dev:.4g} on the dev set against {best.dev:.4g}. "
         "It was chosen there, so that gain flatters it."
@@ -366,7 +273,8 @@ def _of_other_offers(standings: Standings, winner: Trial) -> Iterator[str]:
 
 def _passed_over(standings: Standings, trial: Trial, why: str) -> str:
     spec = standings.spec
-    words = f"Trial {trial.number} reached {spec.metric} {trial.value:.4g} at epoch {trial.best_epoch}, but {why}."
+    when = f"{standings.record.epoch_name} {trial.best_epoch}"
+    words = f"Trial {trial.number} reached {spec.metric} {trial.value:.4g} at {when}, but {why}."
     saved = checkpoint_for(spec, standings.record, trial)
     if saved is None:
         return f"{words} Its files are in {TRIAL_FILES}/{trial.name}." if spec.command else words

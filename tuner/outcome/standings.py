@@ -1,11 +1,10 @@
-"""Tell who has won, and what it would take to be surer."""
+"""Tell who has won."""
 
 import math
 
 from tuner.record.record import Record
 from tuner.record.trial import Trial
 from tuner.result import Result
-from tuner.search.budget import Ledger
 from tuner.search.confirmation import Confirmer
 from tuner.search.ranking import front, ranked, violation
 from tuner.search.significance import HUNDREDS
@@ -44,22 +43,6 @@ class Standings:
         return next(
             (t for t in self.able[:1] if t.is_finished and t is not self.winner and t.number not in tried), None
         )
-
-    def trainings_to_find_out(self, seeds: int | None = None) -> int:
-        """Return about how many more trainings would settle the verdict, or 0 unless `search.trainings` is in the way.
-
-        Args:
-            seeds: The seeds that each config is to get, if that is more than `confirm` allows now.
-        """
-        ledger = Ledger(self.spec, self.record)
-        due = self.confirmer.due()
-        is_unpaid = due and not ledger.affordable_confirmation_runs()
-        goes_on = self.record.unended or (ledger.has_trials_to_start() and not self.record.finished_early)
-        if goes_on or not (self.spec.search.trainings and (seeds or is_unpaid)):
-            return 0
-        if not seeds and self.confirmation and self.confirmer.settings:
-            seeds = min(self.confirmation.seeds_needed or 0, self.confirmer.settings.max_seeds)
-        return max(len(due), 2 * (seeds or 0) - len(self.record.confirmations), 1)
 
 
 def leader(spec: Spec, record: Record, result: Result | None = None) -> Trial | None:

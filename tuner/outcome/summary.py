@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tuner.outcome.conclusion import conclusion
+from tuner.outcome.conclusion import Conclusion, conclude
 from tuner.outcome.standings import Standings
 from tuner.record.events import Averaged, Scored
 from tuner.record.folder import RunFolder
@@ -17,6 +17,7 @@ from tuner.search.ranking import checkpoint_for
 @dataclass(frozen=True)
 class Outcome:
     result: Result
+    conclusion: Conclusion
     checkpoint: str | None
     """The stored checkpoint that belongs in `best_checkpoint/`."""
     challenger_config: dict[str, Any] | None
@@ -36,6 +37,7 @@ def outcome_of(run: RunFolder) -> Outcome:
     scored = next((event for event in reversed(record.scorings) if event.best_checkpoint in its_checkpoints), None)
     soups = [soup for soup in record.soups if scored and soup.ingredients[0] == scored.best_checkpoint]
     soup = soups[-1] if soups else None
+    conclusion = conclude(standings, scored, soup)
     result = Result(
         format=FORMAT,
         metric=record.goal.metric,
@@ -46,7 +48,7 @@ def outcome_of(run: RunFolder) -> Outcome:
         baseline=_baseline_of(record.baseline),
         trials=[_row(trial) for trial in record.trials],
         confirmation=confirmation,
-        conclusion=conclusion(standings, scored, soup),
+        conclusion=str(conclusion),
         front=sorted(trial.number for trial in standings.front) if spec.tradeoff else None,
         scores=replace(scored.scores, soup=soup.score if soup else None) if scored else None,
         dev_noise=scored.dev_noise if scored else None,
@@ -56,7 +58,7 @@ def outcome_of(run: RunFolder) -> Outcome:
     challenger_config = None
     if confirmation and confirmation.challenger is not None and record.trials[confirmation.challenger] is not winner:
         challenger_config = run.config_of(record.trials[confirmation.challenger])
-    return Outcome(result, saved.name if saved else None, challenger_config, scored, soup)
+    return Outcome(result, conclusion, saved.name if saved else None, challenger_config, scored, soup)
 
 
 def summarize(run: RunFolder) -> Result:

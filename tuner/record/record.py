@@ -93,6 +93,12 @@ class Record:
         """The latest driver has had this many trials running at once."""
         self.latest_at = 0.0
 
+    @property
+    def epoch_name(self) -> str:
+        trained = (trial for trial in self.trials if trial.reports and not trial.is_past)
+        first = next(trained, None) or next(iter(self.checks), None)
+        return first.epoch_name if first else "epoch"
+
     def catch_up(self, log: EventLog) -> None:
         """Read what has been written since this log was last read."""
         log.replay(self._apply)

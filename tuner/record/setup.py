@@ -47,6 +47,8 @@ class Setup:
     """The searched keys that are settings of its loss."""
     epochs: int | None = None
     """How many evaluations it plans."""
+    is_scored_by_pass: bool = True
+    """Whether each epoch of the search's is one pass over the data, as the program's own epochs are."""
     added_every: int | None = None
     """The updates between two of the evaluations that `only_in_trials` adds."""
     dev_split: str | None = None

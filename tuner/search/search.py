@@ -249,7 +249,7 @@ class Search:
         """Decide on the trial's latest epoch, and carry the decision out."""
         name = trial.goal.metric
         if not math.isfinite(value := trial.reports[-1][name]):
-            return self._end(trial, "diverged", f"{name} became {value} at epoch {trial.epochs}")
+            return self._end(trial, "diverged", f"{name} became {value} at {trial.epoch_name} {trial.epochs}")
         if trial.is_side_run:
             return self._decide_on_side_run(trial)
         if trial.done > 1 or (trial.share < 1 and self.record.share_of(trial) >= 1):
@@ -261,7 +261,7 @@ class Search:
             return Decision(Action.CONTINUE, "its training is over, and it runs on to its own end")
         peak_rate = configured_peak(self.spec.trial_config(trial.params)) if self.spec.patience else None
         if not awaits_save and self.record.goal.out_of_patience(trial.reports, peak_rate):
-            return self._end(trial, "converged", self.record.goal.patience_reason())
+            return self._end(trial, "converged", self.record.goal.patience_reason(trial.epoch_name))
         decision = Decision(Action.CONTINUE, "it has yet to save") if awaits_save else self.planner.prune(trial)
         if decision.action is Action.STOP:
             self._end(trial, "pruned", decision.reason)

@@ -1,11 +1,13 @@
 """The answer is what the terminal, the live page and the report all show first. It is put together here alone."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from tuner.outcome.conclusion import Conclusion
 from tuner.parts import command_to_merge, holds_only_adapters
 from tuner.published import BEST_CHECKPOINT, SOUP
 from tuner.record.folder import BEST_CONFIG, CHALLENGER_CONFIG, RunFolder
@@ -13,10 +15,11 @@ from tuner.record.trial import Trial
 from tuner.result import Result
 from tuner.search.ranking import leaderboard, violation
 from tuner.space import dotted
+from tuner.views.cost import in_trainings
 from tuner.views.leaderboard import settings_of, shown_metrics
 from tuner.views.status import Status
 from tuner.views.steps import Step, next_steps
-from tuner.views.text import show
+from tuner.views.text import count, duration, show
 
 IN_THE_SEARCH = "In the search"
 ON_FRESH_SEEDS = "On fresh seeds"
@@ -46,9 +49,10 @@ class Gain(NamedTuple):
 
 @dataclass(frozen=True)
 class Answer:
-    headline: str
-    reasons: str
+    words: Conclusion
+    cost: str
     steps: list[Step]
+    """The one next step, and then what else the user might do."""
     files: dict[Path, str]
     """It maps what the user takes away to a few words on each."""
     comparison: Grid | None
@@ -66,7 +70,8 @@ class Answer:
         number = result.confirmation.challenger if result.confirmation else None
         challenger = first if number is None or (first and not first.is_baseline) else run.record.trials[number]
         return cls(
-            *_in_words(run, status),
+            words=_in_words(run, status),
+            cost=_cost(run, status),
             steps=list(next_steps(run, status)),
             files=_files(run, first) if first and status.phase == "ended" else {},
             comparison=_comparison(run, first) if first else None,
@@ -77,22 +82,28 @@ class Answer:
         )
 
 
-def _in_words(run: RunFolder, status: Status) -> tuple[str, str]:
-    """Return the headline and its reasons. Until the search has ended, they say only how it stands."""
-    result, first = status.result, status.leader
-    what_to_do, full_stop, reasons = result.conclusion.partition(". ")
+def _in_words(run: RunFolder, status: Status) -> Conclusion:
+    """Return the conclusion, or until the search has ended, how it stands."""
+    result, first, conclusion = status.result, status.leader, status.conclusion
     has_failed = not first and run.record.trials and all(trial.has_ended for trial in run.record.trials)
     if status.phase == "ended" or (has_failed and not status.is_live):
-        return what_to_do + full_stop.strip(), reasons
-    headline = "The search was interrupted, and has no final answer."
+        return conclusion
+    interrupted = "The search was interrupted, and has no final answer."
     if first is None:
-        return "No trial leads yet." if status.is_live else headline, result.conclusion
-    name = "The baseline" if first.is_baseline else f"Trial {first.number}"
-    if not (result.best and result.best.trial == first.number):
-        held = f" Until it has, {BEST_CONFIG} holds trial {result.best.trial}." if result.best else ""
-        reasons = f"{name} has {result.metric} {show(first.value)} at epoch {first.best_epoch}, but has not finished."
-        reasons += held
-    return f"{name} leads so far." if status.is_live else headline, reasons
+        return Conclusion("No trial leads yet." if status.is_live else interrupted, str(conclusion))
+
+    name = "Your own config" if first.is_baseline else f"Trial {first.number}"
+    headline = f"{name} leads so far." if status.is_live else interrupted
+    standing = f"{name} has {result.metric} {show(first.value)} at {run.record.epoch_name} {first.best_epoch}"
+    if result.best and result.best.trial == first.number:
+        return dataclasses.replace(conclusion, headline=headline, certainty=f"{standing}. {conclusion.certainty}")
+    held = f" Until it has, {BEST_CONFIG} holds trial {result.best.trial}." if result.best else ""
+    return Conclusion(headline, f"{standing}, but has not finished.{held}")
+
+
+def _cost(run: RunFolder, status: Status) -> str:
+    verb = "cost" if status.phase == "ended" else "has cost"
+    return f"The search {verb} {in_trainings(status.result.trainings.total)}, in {duration(run.record.seconds)}."
 
 
 def _files(run: RunFolder, winner: Trial) -> dict[Path, str]:
@@ -117,8 +128,16 @@ def _comparison(run: RunFolder, first: Trial) -> Grid:
         for key in keys
         if any(key in one for one in values)
     ]
-    rows += [[name, *(_figure(trial.reported(name)) for trial in trials)] for name in shown_metrics(run, trials)]
+    rows += [[name, *(_score(run, trial, name) for trial in trials)] for name in shown_metrics(run, trials)]
     return Grid(["", *("Baseline" if trial.is_baseline else f"Trial {trial.number}" for trial in trials)], rows)
+
+
+def _score(run: RunFolder, trial: Trial, name: str) -> str:
+    figure = _figure(trial.reported(name))
+    if trial.is_finished or not figure:
+        return figure
+    whole = count(trial.planned_epochs or run.spec.max_epochs, run.record.epoch_name)
+    return f"{figure} (partial: {trial.epochs} of {whole})"
 
 
 def _scores(result: Result) -> Grid | None:

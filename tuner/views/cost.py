@@ -16,7 +16,7 @@ def most_cost(spec: Spec, record: Record) -> str:
     epochs = ledger.most_epochs
     if epochs == math.inf:
         return _without_a_bound(spec, record)
-    cost = f"at most {_trainings(epochs / ledger.training)} ({count(math.floor(epochs), 'epoch')})"
+    cost = f"at most {in_trainings(epochs / ledger.training)} ({count(math.floor(epochs), record.epoch_name)})"
     cost += ", confirmation included" if spec.confirm else ""
     if spec.search.is_auto:
         return f"{cost}, and it ends as soon as one more would gain little"
@@ -27,29 +27,33 @@ def most_cost(spec: Spec, record: Record) -> str:
 
 
 def _without_a_bound(spec: Spec, record: Record) -> str:
-    limits = [f"{_trainings(spec.search.epochs / Ledger(spec, record).training)}"] if spec.search.epochs else []
+    limits = [f"{in_trainings(spec.search.epochs / Ledger(spec, record).training)}"] if spec.search.epochs else []
     limits += [duration(spec.search.time_limit)] if spec.search.time_limit else []
     runs = Confirmer(spec, record).fewest_and_most_runs()[1]
-    confirmation = f", and then up to {_trainings(runs)} to confirm" if runs else ""
+    confirmation = f", and then up to {in_trainings(runs)} to confirm" if runs else ""
     return f"{' or '.join(limits)}, the rest of the trials that are then running{confirmation}"
 
 
 def spent(spec: Spec, record: Record) -> str:
     trainings = Ledger(spec, record).trainings_spent()
     limit = None if spec.search.is_auto else spec.search.most_trainings
-    words = f"{_number(trainings.total)} of {_trainings(limit)}" if limit else _trainings(trainings.total)
+    words = f"{_number(trainings.total)} of {in_trainings(limit)}" if limit else in_trainings(trainings.total)
     epochs = sum(run.epochs_spent for run in record.confirmations)
     to_confirm = f", {epochs:,} of them to confirm" if epochs else ""
-    parts = [f"{count(record.epochs_spent, 'epoch')}{to_confirm}"] if record.epochs_spent or not record.pilots else []
+    parts = []
+    if record.epochs_spent or not record.pilots:
+        parts.append(f"{count(record.epochs_spent, record.epoch_name)}{to_confirm}")
     if record.pilots:
         parts.append(f"{count(len(record.pilots), 'pilot')} for {_number(trainings.pilots)}")
     return f"{words} ({', and '.join(parts)})"
 
 
 def share_used(spec: Spec, record: Record) -> float:
-    """Return the used share of whichever budget is nearest to its end."""
+    """Return the used share of `search.trainings`, or else of whichever budget is nearest to its end."""
     ledger = Ledger(spec, record)
-    shares = [len(record.trials) / ledger.most_trials, ledger.spent / ledger.limit]
+    if spec.search.trainings:
+        return min(1, ledger.spent / ledger.limit)
+    shares = [len(record.trials) / ledger.most_trials]
     if spec.search.epochs:
         shares.append(record.epochs / spec.search.epochs)
     if spec.search.time_limit:
@@ -57,7 +61,7 @@ def share_used(spec: Spec, record: Record) -> float:
     return min(1, max(shares))
 
 
-def _trainings(number: float) -> str:
+def in_trainings(number: float) -> str:
     return f"{_number(number)} training{'' if number == 1 else 's'}"
 
 

@@ -35,7 +35,7 @@ def describe(spec: Spec, past_runs: Sequence[PastRun] = (), warm_start: Sequence
         "Costs": most_cost(spec, Record(goal)),
         "Trials": _trials(spec),
         "Runs": spec.train or " ".join(spec.command or []),
-        "Goal": f"{goal.mode} {goal.metric}, within {count(spec.max_epochs, 'epoch')}",
+        "Goal": f"{goal.mode} {goal.metric}, within {count(spec.max_epochs, _epoch_name(spec))}",
         "Space": next_line.join(f"{key}: {_range(param)}" for key, param in spec.space.items()),
         "Limits": "; ".join(f"{name} {limit.describe()}" for name, limit in spec.constraints.items()),
         "Tradeoff": f"{spec.tradeoff.goal.mode} {spec.tradeoff.metric}" if spec.tradeoff else "",
@@ -101,8 +101,8 @@ def _rungs(spec: Spec) -> str:
     if not spec.asha or not levels:
         return "none"
     if spec.warmup_aware:
-        return f"{levels} epochs of progress; a trial goes on if its forecast gives it a fair chance"
-    return f"{levels} epochs; 1 in {spec.asha.reduction_factor:g} passes each"
+        return f"{levels} {_epoch_name(spec)}s of progress; a trial goes on if its forecast gives it a fair chance"
+    return f"{levels} {_epoch_name(spec)}s; 1 in {spec.asha.reduction_factor:g} passes each"
 
 
 def _patience(spec: Spec) -> str:
@@ -129,3 +129,7 @@ def _trials(spec: Spec) -> str:
         else:
             limits.append(f"then {f'{fewest} to ' if fewest < most else ''}{count(most, 'confirmation run')}")
     return "; ".join(limits)
+
+
+def _epoch_name(spec: Spec) -> str:
+    return "evaluation" if spec.script or spec.only_in_trials else "epoch"

@@ -44,7 +44,7 @@ def board(
     metrics = shown_metrics(run, trials)
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in ("trial", "state", "epochs", *metrics, *run.spec.space):
+    for name in ("trial", "state", f"{run.record.epoch_name}s", *metrics, *run.spec.space):
         justify: JustifyMethod = "left" if name == "state" else "right"
         table.add_column(printable(name), justify=justify, no_wrap=name not in run.spec.space, overflow="fold")
     table.add_column("note", overflow="fold" if most is None else "ellipsis", no_wrap=False, max_width=60)
@@ -94,6 +94,12 @@ def loss_to_show(metric: str, reports: list[Metrics]) -> list[str]:
 def settings_of(run: RunFolder, trial: Trial) -> dict[str, Any]:
     """Return a trial's parameters, with the values of the keys that were still fixed when it ran."""
     return run.spec.values_of(trial.params) | trial.params
+
+
+def never_varied(run: RunFolder) -> list[str]:
+    """Return the searched keys that all trials have had at one value."""
+    tried = [settings_of(run, trial) for trial in run.record.trials]
+    return [key for key in run.spec.space if len({repr(values[key]) for values in tried if key in values}) < 2]
 
 
 def note_of(run: RunFolder, trial: Trial) -> str:

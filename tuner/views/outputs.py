@@ -80,15 +80,15 @@ class Outputs:
         before = self._written
         outcome = self._write_results()
         if (self.run.path / REPORT).exists() and (before is None or _answer(before) != _answer(outcome)):
-            write_report(self.run, Status.of(self.run, True, outcome.result))
+            write_report(self.run, Status.of(self.run, True, outcome))
 
     def finish(self, is_interrupted: bool = False) -> Result:
-        result = self._write_results().result
+        outcome = self._write_results()
         self._write_curves()
         write_atomic(self.run.path / "optuna.log", journal(self.run))
-        status = Status.of(self.run, False, result) if is_interrupted else Status.at_the_end(self.run, result)
+        status = Status.of(self.run, False, outcome) if is_interrupted else Status.at_the_end(self.run, outcome)
         write_report(self.run, status)
-        return result
+        return outcome.result
 
     def _write_curves(self) -> None:
         while self._changed:

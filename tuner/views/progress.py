@@ -77,7 +77,7 @@ class Progress:
 
 
 def _describe(trial: Trial, event: TrialEvent) -> str | None:
-    metric = trial.goal.metric
+    metric, epoch = trial.goal.metric, trial.epoch_name
     match event:
         case Started() if trial.source:
             return None if trial.is_past else f"starts, to compare the past run {trial.source} with today's training"
@@ -89,15 +89,15 @@ def _describe(trial: Trial, event: TrialEvent) -> str | None:
         case Reported():
             figures = {name: lookup(event.metrics, name) for name in (metric, *loss_to_show(metric, [event.metrics]))}
             known = {name: value for name, value in figures.items() if value is not None}
-            return f"epoch {trial.epochs}: {settings(known)}"
+            return f"{epoch} {trial.epochs}: {settings(known)}"
         case Surplus() | Noted() | SetUp() | Stored():
             return None
         case Ended():
             reason = f" ({trial.reason})" if trial.reason else ""
-            best = "" if trial.value is None else f", best {metric} {show(trial.value)} at epoch {trial.best_epoch}"
+            best = "" if trial.value is None else f", best {metric} {show(trial.value)} at {epoch} {trial.best_epoch}"
             return f"{trial.state}{reason}{best}"
         case Restarted():
-            return f"goes on after epoch {trial.epochs}" if trial.epochs else "starts over"
+            return f"goes on after {epoch} {trial.epochs}" if trial.epochs else "starts over"
         case Paused():
             return f"paused ({event.reason})"
         case Lost():

@@ -4,8 +4,9 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from tuner.outcome.conclusion import Conclusion
 from tuner.outcome.standings import leader
-from tuner.outcome.summary import summarize
+from tuner.outcome.summary import Outcome, outcome_of
 from tuner.record.folder import RunFolder
 from tuner.record.heartbeat import last_beat
 from tuner.record.trial import Trial
@@ -25,6 +26,7 @@ _PATIENCE = {"starting": 60, "searching": 30, "copying": 600, "scoring": 30, "sa
 @dataclass(frozen=True)
 class Status:
     result: Result
+    conclusion: Conclusion
     phase: Phase
     leader: Trial | None
     seconds_left: float | None
@@ -35,24 +37,24 @@ class Status:
     """It says for how long a driver that holds the lock has made no progress."""
 
     @classmethod
-    def of(cls, run: RunFolder, is_live: bool, result: Result | None = None) -> Self:
-        result = result or summarize(run)
+    def of(cls, run: RunFolder, is_live: bool, outcome: Outcome | None = None) -> Self:
+        outcome = outcome or outcome_of(run)
+        result, conclusion = outcome.result, outcome.conclusion
         first = leader(run.spec, run.record, result)
         if is_live:
             phase, warning = phase_of_driver(run)
             waiting = _waiting_requests(run) if warning or phase in ("scoring", "saving") else []
-            return cls(result, phase, first, seconds_left(run.spec, run.record), waiting, warning)
+            return cls(result, conclusion, phase, first, seconds_left(run.spec, run.record), waiting, warning)
         is_idle = not run.record.unended
         is_done = is_idle and not Ledger(run.spec, run.record).has_runs_to_start()
         has_ended = is_done or (is_idle and run.record.finished_early)
-        return cls(
-            result, "ended" if has_ended else "interrupted", first, 0 if is_done else None, _waiting_requests(run)
-        )
+        phase = "ended" if has_ended else "interrupted"
+        return cls(result, conclusion, phase, first, 0 if is_done else None, _waiting_requests(run))
 
     @classmethod
-    def at_the_end(cls, run: RunFolder, result: Result) -> Self:
+    def at_the_end(cls, run: RunFolder, outcome: Outcome | None = None) -> Self:
         """Return the status as its own driver knows it, once that has no work left."""
-        return dataclasses.replace(cls.of(run, False, result), phase="ended")
+        return dataclasses.replace(cls.of(run, False, outcome), phase="ended")
 
     @property
     def is_live(self) -> bool:

@@ -1,4 +1,4 @@
-"""This module works out what the user should do next, with the commands that do it."""
+"""Work out what the user should do next, with the commands that do it."""
 
 import json
 import math
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tuner.outcome.certainty import finding_out
 from tuner.outcome.final_steps import to_average, to_score
 from tuner.outcome.standings import Standings
 from tuner.parts import command_to_merge
@@ -17,11 +18,8 @@ from tuner.result import Result
 from tuner.search.length import LONGER, has_hardly_learnt, is_too_short, length_key
 from tuner.space import dotted
 from tuner.views.status import Status
-from tuner.views.text import Command
+from tuner.views.text import Command, count
 
-_USUAL_SEEDS = 10
-_MOST_WORTH_SEEDS = 30
-_SPARE_TRAININGS = 4
 _SOUP_SEEDS = 2
 _ARGUMENTS = ("trainings", "trials")  # of `tuner.run`
 
@@ -32,6 +30,7 @@ class Step(NamedTuple):
 
 
 def next_steps(run: RunFolder, status: Status) -> Iterator[Step]:
+    """Yield the one step that follows from the answer, and then what else the user might do."""
     result = status.result
     if status.is_live:
         return
@@ -41,22 +40,22 @@ def next_steps(run: RunFolder, status: Status) -> Iterator[Step]:
         elif _can_go_on_once_mended(run):
             yield _run_again(run, "Once the cause is mended, to go on")
         return
+    if status.waiting:
+        yield _run_again(run, "To carry out the waiting requests")
     if _lacks_final_steps(run):
         yield _run_again(run, "The final scores or the soup have yet to be made. To make them")
     if merge := command_to_merge(run.path / BEST_CHECKPOINT):
         yield Step(f"To make a model of the shards in {BEST_CHECKPOINT}/", (Command(merge, is_tuners=False),))
     yield from _to_train_longer(run, run.record.trials[result.best.trial])
-    yield from _to_find_out(run, result)
-    yield from _to_add_seeds_to_the_soup(run, result)
+    yield from _to_find_out(run)
     if not run.record.trials[result.best.trial].is_baseline:
         yield from _to_use_the_config(run)
     elif run.spec.task:
         yield Step("To train your config again, as on more data", (Command(["train", run.path / BEST_CONFIG]),))
     else:
         yield Step(f"Go on training as you do. {BEST_CONFIG} is your own config")
-    if status.waiting:
-        yield _run_again(run, "To carry out the waiting requests")
-    elif run.record.finished_early and status.seconds_left is None:
+    yield from _to_add_seeds_to_the_soup(run, result)
+    if run.record.finished_early and status.seconds_left is None:
         yield _run_again(run, "It finished early. To spend the rest of the budget")
 
 
@@ -149,36 +148,6 @@ def _run_again(run: RunFolder, text: str, changes: dict[str, object] | None = No
     return Step(text, (Command(words),))
 
 
-def _to_find_out(run: RunFolder, result: Result) -> Iterator[Step]:
-    """Yield the run that would settle an open verdict with more seeds. It starts no new trial."""
-    standings = Standings(run.spec, run.record)
-    if standings.are_as_good_as_equal:
-        return
-    seeds = _seeds_to_find_out(run, standings)
-    trainings = standings.trainings_to_find_out(seeds)
-    if not (seeds or trainings):
-        return
-    changes: dict[str, object] = {"confirm.max_seeds": seeds} if seeds else {}
-    if run.spec.confirm is None and not run.record.confirmations:
-        changes = {"confirm": True}
-    if trainings:  # confirmation ends by itself if it needs less
-        changes["search.trainings"] = math.ceil(result.trainings.total) + trainings + _SPARE_TRAININGS
-    if run.spec.search.trials != len(run.record.trials):
-        changes["search.trials"] = len(run.record.trials)
-    yield _run_again(run, "To find out", changes)
-
-
-def _seeds_to_find_out(run: RunFolder, standings: Standings) -> int | None:
-    found = standings.confirmation
-    if found is None:
-        return _USUAL_SEEDS if run.spec.confirm is None and standings.winner is not run.record.baseline else None
-    if not found.runs:
-        return None
-    most_so_far = max(round_.max_seeds for round_ in run.record.rounds)
-    if run.spec.confirm is None and standings.unconfirmed_leader():
-        return max(most_so_far, _USUAL_SEEDS)
-    is_promising = found.verdict == "unclear" and (found.gain or 0) > 0
-    if not is_promising or found.seeds_needed is None or found.seeds_needed > _MOST_WORTH_SEEDS:
-        return None
-    seeds = max(found.seeds_needed, _USUAL_SEEDS)
-    return seeds if seeds > max(most_so_far, run.spec.confirm.most_seeds if run.spec.confirm else 0) else None
+def _to_find_out(run: RunFolder) -> Iterator[Step]:
+    if offer := finding_out(Standings(run.spec, run.record)):
+        yield _run_again(run, f"To find out, for up to {count(offer.trainings, 'more training')}", offer.settings)

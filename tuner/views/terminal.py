@@ -35,7 +35,7 @@ class Terminal:
         self._answer(run, status, answer, most_trials=None)
         for envelope in status.waiting:
             self.say(f"Waiting for the next `tuner run`: {describe_request(envelope)}")
-        self._next(answer)
+        self._files(answer.files)
 
     def compare(self, rows: list[Row]) -> None:
         self._grid(side_by_side(rows, self._console.width))
@@ -51,23 +51,29 @@ class Terminal:
         ]
         length = Ledger(run.spec, run.record).training
         if saved := sum(max(0, length - trial.epochs_spent) for trial in stopped):
-            self.say(f"Stopping early saved {saved:,} of the trials' {count(saved + run.record.epochs, 'epoch')}.")
+            in_all = count(saved + run.record.epochs, run.record.epoch_name)
+            self.say(f"Stopping early saved {saved:,} of the trials' {in_all}.")
         is_refused = any(trial.cause == "setup" for trial in run.record.trials)  # and the answer has said why
         if status.result.best is None and nearest(run.spec, run.record.trials) is None and not is_refused:
             self._first_failure(run)
-        self._next(answer, {run.path / "report.html": "all this, with plots"})
+        self._files(answer.files | {run.path / "report.html": "all this, with plots"})
 
     def _answer(self, run: RunFolder, status: Status, answer: Answer, most_trials: int | None) -> None:
-        self._console.print(printable(answer.headline), style="bold")
-        self.say(f"{answer.reasons}\n".lstrip("\n"))
+        self._console.print(printable(answer.words.headline), style="bold")
+        for line in filter(None, [answer.words.certainty, *answer.words.cautions, answer.cost]):
+            self.say(line)
+        for step in answer.steps[:1]:
+            commands = " && ".join(command.from_here() for command in step.commands)
+            self.say(f"{step.text}: {commands}" if commands else f"{step.text}.")
+        self._console.print()
         self._grid(answer.comparison)
         self._grid(answer.scores)
         if front := front_of(run, status.result):
             self.say(f"No trial beats these on both {front.heading[1]} and {front.heading[2]}:")
             self._grid(front)
         self._console.print(board(run, most_trials, status.seconds_left or None, status.leader), soft_wrap=False)
-        if answer.why_first:
-            self.say(answer.why_first)
+        for line in filter(None, [answer.why_first, *answer.words.details]):
+            self.say(line)
 
     def _grid(self, grid: Grid | None) -> None:
         if grid:
@@ -78,14 +84,11 @@ class Terminal:
                 table.add_row(*(Text(printable(cell)) for cell in row))
             self._console.print(table, "", soft_wrap=False)
 
-    def _next(self, answer: Answer, more_files: dict[Path, str] | None = None) -> None:
-        if answer.steps:
+    def _files(self, files: dict[Path, str]) -> None:
+        if files:
             self._console.print()
-        for path, words in (answer.files | (more_files or {})).items():
+        for path, words in files.items():
             self.say(f"{path}: {words}")
-        for step in answer.steps:
-            commands = " && ".join(command.from_here() for command in step.commands)
-            self.say(f"{step.text}: {commands}" if commands else f"{step.text}.")
 
     def _first_failure(self, run: RunFolder) -> None:
         failed = next((trial for trial in run.record.trials if trial.state == "failed"), None)

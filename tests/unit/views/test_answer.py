@@ -58,7 +58,7 @@ def test_a_gain_comes_with_the_export_into_the_users_own_file_which_works_from_a
     run, search = begun(tmp_path, config="my sft.yaml", search={"trials": 3, "sampler": "grid"}, confirm=True)
     drive(search, lambda trial: [value - 3 * trial.params["x"] + (trial.seed or 0) / 100 for value in (50, 40, 45, 46)])
     answer = answer_of(RunFolder.read(run.path))
-    assert answer.headline == "Change to trial 2's config."
+    assert answer.words.headline == "Change to trial 2's config."
     assert [(gain.where, round(gain.size)) for gain in answer.gains] == [("In the search", 6), ("On fresh seeds", 6)]
     ((command,),) = (step.commands for step in answer.steps)
     assert command.from_anywhere() in html.unescape(page_of(run))
@@ -76,8 +76,8 @@ def test_an_interrupted_search_says_so_and_how_to_go_on(tmp_path, cli, is_in_a_t
     if is_in_a_trial:
         search.report(search.next(), {"wer": 5})
     answer = answer_of(RunFolder.read(run.path))
-    assert answer.headline.startswith("The search was interrupted")
-    assert answer.headline in page_of(RunFolder.read(run.path))
+    assert answer.words.headline.startswith("The search was interrupted")
+    assert answer.words.headline in page_of(RunFolder.read(run.path))
     (step,) = answer.steps
     assert followed(step, cli).next().label == "trial 2"
 
@@ -102,7 +102,7 @@ def test_a_leader_that_has_not_finished_is_the_one_that_every_part_names(tmp_pat
     feed(search, [4, 3, 2, 2])
     search.report(search.next(), {"wer": 1})
     answer = answer_of(run, is_live=True)
-    assert answer.headline == "Trial 1 leads so far."
+    assert answer.words.headline == "Trial 1 leads so far."
     assert "has not finished. Until it has, best_config.yaml holds trial 0." in answer.reasons
     assert answer.comparison.heading == ["", "Trial 1", "Baseline"]
 
@@ -142,7 +142,7 @@ def test_a_trial_that_lost_on_fresh_seeds_does_not_lead_when_the_search_is_exten
     cli("set", run.path, "search.trials=3")
     RequestHandler(run, search, print).answer_all()
     search.report(search.next(), {"wer": 9})
-    assert answer_of(run, is_live=True).headline == "The baseline leads so far."
+    assert answer_of(run, is_live=True).words.headline == "The baseline leads so far."
 
 
 def test_after_a_stop_the_command_that_finds_out_brings_the_trainings_that_it_needs(tmp_path, cli):

@@ -25,6 +25,8 @@ class Schedule:
         self.count: int | None = None
         """All the evaluations of a whole training."""
         self.own_count = 0
+        self.is_by_pass = True
+        """Whether each of the search's epochs is one pass over the data."""
         self._is_a_script = program.brief().is_a_script and program.may_report()
         self._asked = _asked_for(args) if program.may_report() and not self._is_a_script else None
         self._total = 0
@@ -50,6 +52,7 @@ class Schedule:
                 self.added_every = _interval_for(epochs, total)
             own |= _every(self.added_every, total)
         self.count = len(own)
+        self.is_by_pass = own == _every(a_pass, total) and len(own) <= epochs
 
     def adds_one_at(self, step: int) -> bool:
         if step == self._total:  # where the Trainer of version 4 makes none by itself

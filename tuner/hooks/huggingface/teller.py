@@ -70,6 +70,7 @@ class Teller:
                 if name in setup.LOSS_SETTINGS and any(hasattr(scorer, name) for scorer in scorers)
             ],
             "epochs": self._schedule.count if program.may_report() else None,
+            "is_scored_by_pass": self._schedule.is_by_pass or not program.may_report(),
             "added_every": self._schedule.added_every,
             "dev_split": splits.chosen_split,
             # DeepSpeed steps the scheduler by itself.

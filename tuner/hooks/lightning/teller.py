@@ -50,6 +50,7 @@ class Teller:
             "ranks": trainer.world_size,
             "seed": setup.torch_seed(),
             "epochs": validations(trainer),
+            "is_scored_by_pass": validations(trainer) in (None, trainer.max_epochs),
             "can_shrink": program.may_report() and trainer.num_nodes == 1 and trainer.enable_validation,
             "held_out": getattr(trainer, "tuner_held_out", 0),
             "has_own_optimizer": True,

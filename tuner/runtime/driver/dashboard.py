@@ -118,5 +118,5 @@ def _figures(trial: Trial) -> dict[str, float]:
 def _line(trial: Trial) -> str:
     figures = (f"{name} {value:.4g}" for name, value in _figures(trial).items())
     params = " ".join(f"{name}={value}" for name, value in trial.params.items())
-    parts = [trial.label, f"epoch {trial.epochs}", *figures, trial.state, params, trial.reason]
+    parts = [trial.label, f"{trial.epoch_name} {trial.epochs}", *figures, trial.state, params, trial.reason]
     return " | ".join(filter(None, parts)).encode(errors="replace").decode()

@@ -85,10 +85,11 @@ class ForecastPruner(Pruner):
         goes_on = priority >= least_priority or forecast.is_leading or forecast.rivals + 1 < QUORUM
         metric, goal = self._spec.metric, self._spec.goal  # turning a cost again gives the value back
         words = f"forecast {goal.cost(forecast.cost):.4g} ± {forecast.deviation:.2g}"
+        when = f"after {trial.epoch_name} {trial.epochs}"
         if self._rungs.curves[trial].is_scored_by_loss():  # its forecast is no value of the metric
-            words = f"its {metric} has not begun to move after epoch {trial.epochs}, so it is judged by its loss"
+            words = f"its {metric} has not begun to move {when}, so it is judged by its loss"
         elif not goes_on:
-            words = f"after epoch {trial.epochs}, unlikely to beat {metric} {goal.cost(forecast.to_beat):.4g}: {words}"
+            words = f"{when}, unlikely to beat {metric} {goal.cost(forecast.to_beat):.4g}: {words}"
         details = (
             f"its chance of ending best is {forecast.chance:.1%}, and a new trial's is {forecast.usual_chance:.1%}, "
             f"at the rung of {forecast.level:.3g}"

@@ -49,6 +49,7 @@ def parts(run: RunFolder, status: Status) -> dict[str, str]:
         "evidence": macros.evidence(answer, run.spec.metric, _axis(answer.gains)),
         "cost": macros.cost(status.result.trainings, share_used(run.spec, run.record), tally(run), time_left)
         + macros.pilots(pilots_in_words(run)),
+        "details": macros.details(answer),
         "seeds": macros.seeds(status.result, counts_search, unpicked.number if unpicked else None),
         "steering": macros.steering(history(run.record) + waiting),
         "why-first": macros.plain(answer.why_first),
@@ -66,6 +67,7 @@ def columns(run: RunFolder, status: Status) -> dict[str, Any]:
     """Return what `table.js` needs besides the rows."""
     return {
         "metrics": shown_metrics(run, run.record.trials),
+        "epoch": run.record.epoch_name,
         "keys": list(run.spec.space),
         "leader": status.leader.name if status.leader else None,
     }

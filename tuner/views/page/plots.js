@@ -26,7 +26,7 @@ function drawPlot(element, figure, curves) {
   const colour = (name) => style.getPropertyValue(`--${name.replace(" ", "-")}`).trim();
   const themed = (key, value) => (key === "color" ? colour(value) : value);
   const { data, layout } = JSON.parse(JSON.stringify(figure), themed);
-  const traces = data.map((trace) => (trace.takes ? withPoints(trace, figure.curve, curves) : trace));
+  const traces = data.flatMap((trace) => (trace.takes ? withPoints(trace, figure, curves) : trace));
   for (const axis of [layout.xaxis, layout.yaxis]) {
     Object.assign(axis, { gridcolor: colour("grid"), zeroline: false });
   }
@@ -44,16 +44,20 @@ function drawPlot(element, figure, curves) {
   }, { responsive: true, displayModeBar: false });
 }
 
-function withPoints({ takes, ...trace }, name, curves) {
+// A curve of one point has no line, so those get a trace of marks beside the trace of lines.
+function withPoints({ takes, ...trace }, figure, curves) {
   const isTaken = (curve) => Object.entries(takes).every(([key, value]) => curve[key] === value);
-  const taken = curves.filter((curve) => curve.values[name] && isTaken(curve));
-  const hasLines = taken.some((curve) => curve.epochs.length > 1);
-  return {
+  const taken = curves.filter((curve) => curve.values[figure.curve] && isTaken(curve));
+  const isALine = (curve) => curve.values[figure.curve].filter((value) => value !== null).length > 1;
+  const groups = { lines: taken.filter(isALine), markers: taken.filter((curve) => !isALine(curve)) };
+  return Object.entries(groups).filter(([, group]) => group.length).map(([mode, group], index) => ({
     ...trace,
-    x: taken.flatMap((curve) => [...curve.epochs, null]),
-    y: taken.flatMap((curve) => [...curve.values[name], null]),
-    customdata: taken.flatMap((curve) => Array(curve.epochs.length + 1).fill(curve.number)),
-    hovertemplate: "trial %{customdata}, epoch %{x}: %{y}",
-    mode: hasLines ? "lines" : "markers",
-  };
+    mode,
+    legendgroup: trace.name,
+    showlegend: index === 0,
+    x: group.flatMap((curve) => [...curve.epochs, null]),
+    y: group.flatMap((curve) => [...curve.values[figure.curve], null]),
+    customdata: group.flatMap((curve) => Array(curve.epochs.length + 1).fill(curve.number)),
+    hovertemplate: `trial %{customdata}, ${figure.layout.xaxis.title.text} %{x}: %{y}`,
+  }));
 }

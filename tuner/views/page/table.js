@@ -40,14 +40,14 @@ function connectTable(buttonsOf = () => []) {
   });
 }
 
-function showTable(rows, { metrics, keys, leader }) {
+function showTable(rows, { metrics, keys, leader, epoch }) {
   const own = (name, key) => ({ name, cell: (row) => (row[key] === null ? null : { shown: `${row[key]}`, typed: `${row[key]}` }) });
   const columns = [
     own("trial", "number"),
     ...metrics.map((name) => ({ name, cell: (row) => row.scores[name] })),  // first, so that a phone shows them
     own("state", "state"),
-    own("epochs", "epochs"),
-    own("best epoch", "best_epoch"),
+    own(`${epoch}s`, "epochs"),
+    own(`best ${epoch}`, "best_epoch"),
     ...keys.map((name) => ({ name, cell: (row) => row.settings[name] })),
   ];
   const names = (list) => JSON.stringify(list.map(({ name }) => name));

@@ -9,10 +9,10 @@ from tuner.search.ranking import violation
 from tuner.space.params import is_number
 from tuner.views.leaderboard import settings_of
 from tuner.views.plots.style import STATE_STYLES, Figure, escaped, fit_y, highlights, log_axis, new_figure, new_line
-from tuner.views.text import show
+from tuner.views.text import printable, show
 
 
-def importance(shares: dict[str, float]) -> Figure:
+def importance(shares: dict[str, float], never_varied: list[str]) -> Figure:
     bars: dict[str, Any] = {
         "type": "bar",
         "orientation": "h",
@@ -22,6 +22,8 @@ def importance(shares: dict[str, float]) -> Figure:
         "showlegend": False,
     }
     note = "A rough estimate from a model of the trials; pruned ones count too."
+    if never_varied:
+        note += f" Only one value was tried of {printable(', '.join(never_varied))}."
     figure = new_figure("Parameter importance", [bars] if shares else [], "share of the variation", "", note)
     figure["layout"]["xaxis"]["tickformat"] = ".0%"
     figure["layout"]["yaxis"] |= {"autorange": "reversed", "type": "category"}
@@ -86,6 +88,5 @@ def _dots(run: RunFolder, winner: Trial | None, places: Mapping[Trial, Any]) -> 
     symbols = {"winner": "star", "baseline": "hexagon-open"}
     for leader in highlights(run, winner):
         if leader.trial in places:
-            name = "best" if leader.colour == "winner" else "baseline"
-            traces.append(trace(name, [leader.trial], leader.colour, symbols[leader.colour], 16))
+            traces.append(trace(leader.label, [leader.trial], leader.colour, symbols[leader.colour], 16))
     return [trace for trace in traces if trace["x"]]

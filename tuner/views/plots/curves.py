@@ -65,7 +65,7 @@ def _figure(run: RunFolder, winner: Trial | None, name: str, curves: list[Curve]
     rungs = [] if name == _RATE else rung_levels(run.spec.max_epochs, run.spec.asha)[:12]
     later = "; a trial in warmup reaches them later" if run.spec.warmup_aware else ""
     note = f"Vertical lines are the rungs{later}." if rungs else ""
-    figure = new_figure(f"{name} of every trial", data, "epoch", name, note)
+    figure = new_figure(f"{name} of every trial", data, run.record.epoch_name, name, note)
     figure["curve"] = name
     figure["layout"]["shapes"] = [_RUNG | {"x0": rung, "x1": rung} for rung in rungs]
     values = [value for curve in curves for value in curve["values"][name] if value is not None]

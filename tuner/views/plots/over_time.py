@@ -36,14 +36,15 @@ def best_so_far(run: RunFolder) -> Figure:
         data.append(stairs)
         if (baseline := run.record.baseline) and baseline.is_finished:
             data.append(new_line("baseline", [0, len(bests)], [baseline.value] * 2, "baseline", "dash", 2))
-    return fit_y(new_figure("Best so far against compute", data, "epochs trained", goal.metric), y)
+    return fit_y(new_figure("Best so far against compute", data, f"{run.record.epoch_name}s trained", goal.metric), y)
 
 
 def schedules(run: RunFolder, winner: Trial | None) -> Figure:
     data = [
         new_line(label, *_rates(run, trial), colour, dash) for label, trial, colour, dash in highlights(run, winner)
     ]
-    figure = new_figure("The best schedule", [line for line in data if line["x"]], "epoch", "learning rate")
+    lines = [line for line in data if line["x"]]
+    figure = new_figure("The best schedule", lines, run.record.epoch_name, "learning rate")
     figure["layout"]["yaxis"]["rangemode"] = "tozero"
     return figure
 

@@ -75,7 +75,8 @@ def highlights(run: RunFolder, winner: Trial | None) -> list[Highlight]:
     baseline = run.record.baseline
     leaders = []
     if baseline and baseline is not winner:
-        leaders.append(Highlight("baseline", baseline, "baseline", "dash"))
+        label = "baseline" if baseline.is_finished else "baseline (partial)"
+        leaders.append(Highlight(label, baseline, "baseline", "dash"))
     if winner:
         leaders.append(Highlight(f"best (trial {winner.number})", winner, "winner", "solid"))
     return leaders

@@ -15,6 +15,7 @@ from tuner.search.forecast.rungs import Rungs
 from tuner.search.length import length_key
 from tuner.space.params import is_number
 from tuner.views.crashes import crash_patterns
+from tuner.views.leaderboard import never_varied
 from tuner.views.report.analysis import Surface, agreement
 from tuner.views.report.widening import command_to_widen
 from tuner.views.text import count, show
@@ -36,7 +37,11 @@ def advise(run: RunFolder, winner: Trial | None, surface: Surface) -> list[Advic
         shares = surface.importances
         has_enough_trials = len(run.record.trials) >= 4 * len(shares)
         idle = [key for key, share in shares.items() if share < _NO_EFFECT and has_enough_trials]
-        advice += _edges(run, winner, surface, idle)
+        fixed = never_varied(run)
+        advice += _edges(run, winner, surface, idle + fixed)
+        if fixed and len(run.record.trials) > 1:
+            keys = ", ".join(fixed)
+            advice.append(Advice(f"Only one value was tried of {keys}. A larger number of trainings tries others."))
         for key in idle:
             advice.append(Advice(f"{key} made no difference that these trials can show. Fix it, and search the rest."))
         for rule in (_divergences, _clipping, _still_improving, _disagreement, _early_rungs):
@@ -104,7 +109,7 @@ def _clipping(run: RunFolder, winner: Trial) -> Iterator[str]:
 def _still_improving(run: RunFolder, winner: Trial) -> Iterator[str]:
     if winner.state == "completed" and winner.best_epoch == winner.epochs > 1:
         key = length_key(run.spec, winner) or "more passes"
-        yield f"The winner was still improving at its last epoch. A longer run ({key}) may do better."
+        yield f"The winner was still improving at its end. A longer run ({key}) may do better."
 
 
 def _disagreement(run: RunFolder, winner: Trial) -> Iterator[str]:

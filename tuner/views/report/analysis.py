@@ -12,6 +12,7 @@ from tuner.search.forecast.encoding import SpaceEncoder
 from tuner.search.forecast.forecaster import Forecaster
 from tuner.search.forecast.gaussian_process import GaussianProcess
 from tuner.search.samplers.observations import observe, targets_of
+from tuner.views.leaderboard import never_varied
 
 ENOUGH_TRIALS = 8
 _MOST_POINTS = 200
@@ -25,6 +26,7 @@ class Surface:
     def __init__(self, run: RunFolder) -> None:
         self._spec = run.spec
         self._encoder = SpaceEncoder(run.spec)
+        self._never_varied = never_varied(run)
         self._model: GaussianProcess | None = None
         seen = observe(Forecaster(run.spec, [trial for trial in run.record.trials if trial.has_ended]))
         if len(seen.points) < ENOUGH_TRIALS:
@@ -33,23 +35,29 @@ class Surface:
         known = np.flatnonzero(np.isfinite(targets))
         if len(known) >= ENOUGH_TRIALS and np.ptp(targets[known]) > 0:
             known = np.random.default_rng(0).permutation(known)[:_MOST_POINTS]
+            self._first_point = seen.points[0]
             self._model = GaussianProcess(
                 seen.points[known], targets[known], variances[known], self._encoder.is_ordered
             )
 
     @functools.cached_property
     def importances(self) -> dict[str, float]:
-        """Return each parameter's share of the variation (Sobol's total effect), or nothing with too few trials."""
+        """Each varied parameter's share of the variation (Sobol's total effect), or nothing with too few trials."""
         encoder = self._encoder
-        if self._model is None or encoder.dimensions < 2:
+        if self._model is None or encoder.dimensions - len(self._never_varied) < 2:
             return {}
         # Jansen's estimator: the mean squared change in the prediction when one parameter alone is drawn afresh.
         random = np.random.default_rng(0)
         points = encoder.sample(random, _SAMPLES)
         others = encoder.sample(random, _SAMPLES)
+        for index, key in enumerate(encoder.params):
+            if key in self._never_varied:  # of whose other values the model knows nothing
+                points[:, index] = np.nan_to_num(self._first_point[index], nan=0.5)
         before, _ = self._model.predict(encoder.snap(points))
         effects = {}
         for index, key in enumerate(encoder.params):
+            if key in self._never_varied:
+                continue
             changed = points.copy()
             changed[:, index] = others[:, index]
             after, _ = self._model.predict(encoder.snap(changed))
