@@ -56,6 +56,4 @@ class RateSearch:
     @property
     def steps(self):
         """What the user is told to do next, each with the words of its commands."""
-        return {
-            step.text: step.commands for step in next_steps(self.run, Status.at_the_end(self.run, summarize(self.run)))
-        }
+        return {step.text: step.commands for step in next_steps(self.run, Status.at_the_end(self.run))}

@@ -170,7 +170,7 @@ def test_a_page_in_the_background_keeps_the_answer_when_its_server_ends_with_the
         (tmp_path / "go").touch()
         assert driver.wait(120) == 0, out.read_text()
 
-        expect(page.locator("h1")).to_have_text("Confirm trial 1 before you change your config.")
+        expect(page.locator("h1")).to_contain_text("if fresh seeds confirm it.")
         expect(page.locator("#steps")).to_contain_text(f"export {run} --to yaml")
         expect(page.locator("#files")).to_contain_text(f"{run}/best_config.yaml")
         expect(page.locator("#gain")).to_contain_text("+0.4")

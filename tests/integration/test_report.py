@@ -4,8 +4,10 @@ import re
 import subprocess
 
 from tests.helpers.browser import browser_path, open_page
+from tests.helpers.folders import begin
 from tests.helpers.namespace import loopback_only
 from tests.helpers.reports import NASTY, page_of
+from tests.helpers.searches import feed
 
 
 def test_the_page_draws_its_plots_in_a_browser_without_errors_or_requests(nasty, tmp_path):
@@ -40,3 +42,18 @@ def test_the_table_filters_and_shows_its_scores_and_notes_at_any_width(nasty):
             for part in ("#trials th:nth-child(3)", "#trials .note", "#best td:last-child"):
                 box = page.locator(part).last.bounding_box()
                 assert 0 <= box["x"] <= box["x"] + box["width"] <= width
+
+
+def test_a_trial_of_one_epoch_has_a_mark_beside_the_lines_of_the_others(tmp_path):
+    run, _, search = begin(tmp_path, asha=False)
+    feed(search, [4, 3, 2, 2])
+    for epochs in (1, 1, 2):
+        trial = search.next()
+        for _ in range(epochs):
+            search.report(trial, {"wer": 9})
+        search.stop(trial, "me")
+    page_of(run)
+    with open_page(browser_path()) as page:
+        page.goto((run.path / "report.html").as_uri())
+        plot = page.locator("figure", has_text="wer of every trial").locator(".scatterlayer")
+        assert plot.locator(".point").count() == 2

@@ -135,10 +135,8 @@ def test_a_folder_of_format_3_opens_with_its_scores_its_adapters_and_its_soup(tm
     for key in ("trials", "dev_noise"):
         assert summary_of(run)[key] == before[key]
     assert summary_of(run)["scores"] == with_nulls_for_unguarded(before["scores"])
-    # That release let the test set overrule the soup.
-    conclusion = before["conclusion"].replace("Ship best_checkpoint/, and not soup/.", "Ship soup/.")
-    conclusion = conclusion.replace("set it is no better, with", "set, which had no say in that, it has")
-    assert summary_of(run)["conclusion"] == conclusion
+    assert summary_of(run)["best"] | {"config": None} == before["best"] | {"config": None}  # its paths have moved
+    assert "Ship soup/." in summary_of(run)["conclusion"]  # that release let the test set overrule the soup
     assert not list(run.glob("*-earlier-*"))
     config = tasks.parse(tuner.load_best(run))
     for name, folder in {"best": "best_checkpoint", "soup": "soup"}.items():

@@ -48,7 +48,8 @@ def finding_out(standings: Standings) -> FindingOut | None:
         return None
 
     trainings = max(due, _trainings_for(standings, seeds)) if seeds else due + _SPARE_TRAININGS
-    settings["search.trainings"] = round(ledger.trainings_spent().total + trainings + 0.005, 2)
+    budget = math.ceil(round((ledger.trainings_spent().total + trainings) * 100, 2)) / 100
+    settings["search.trainings"] = int(budget) if budget.is_integer() else budget
     if spec.search.trials != len(record.trials):  # so that it starts no new trial
         settings["search.trials"] = len(record.trials)
     return FindingOut(trainings, settings)
@@ -61,8 +62,9 @@ def _with_room(standings: Standings, confirm: ConfirmSettings) -> Confirmer:
 
 
 def _seeds_to_tell(found: Confirmation) -> int:
+    """Return the seeds that show a real gain about four times in five. Half as many give it an even chance."""
     is_promising = found.verdict == "unclear" and (found.gain or 0) > 0
-    return (found.seeds_needed or 0) if is_promising else 0
+    return 2 * (found.seeds_needed or 0) if is_promising else 0
 
 
 def _trainings_for(standings: Standings, seeds: int) -> int:
@@ -157,10 +159,9 @@ def _from_fresh_seeds(spec: Spec, found: Confirmation, count: int, subject: str)
 
 
 def _price(standings: Standings) -> Iterator[str]:
-    """Name the price of finding out where it is too high to offer. Any other stands with its command."""
     found = standings.confirmation
-    if found is None or standings.are_as_good_as_equal or standings.unconfirmed_leader():
-        return
-    seeds = _seeds_to_tell(found)
-    if seeds > _MOST_SEEDS:
-        yield f"Finding out would take {_trainings_for(standings, seeds):,} more trainings, which is hardly worth it."
+    if offer := finding_out(standings):
+        yield f"Finding out takes up to {offer.trainings} more training{'s' * (offer.trainings > 1)}."
+    elif found and _seeds_to_tell(found) > _MOST_SEEDS and not standings.are_as_good_as_equal:
+        trainings = _trainings_for(standings, _seeds_to_tell(found))
+        yield f"Finding out would take {trainings:,} more trainings, which is hardly worth it."

@@ -18,7 +18,7 @@ from tuner.result import Result
 from tuner.search.length import LONGER, has_hardly_learnt, is_too_short, length_key
 from tuner.space import dotted
 from tuner.views.status import Status
-from tuner.views.text import Command, count
+from tuner.views.text import Command
 
 _SOUP_SEEDS = 2
 _ARGUMENTS = ("trainings", "trials")  # of `tuner.run`
@@ -150,4 +150,4 @@ def _run_again(run: RunFolder, text: str, changes: dict[str, object] | None = No
 
 def _to_find_out(run: RunFolder) -> Iterator[Step]:
     if offer := finding_out(Standings(run.spec, run.record)):
-        yield _run_again(run, f"To find out, for up to {count(offer.trainings, 'more training')}", offer.settings)
+        yield _run_again(run, "To find out", offer.settings)

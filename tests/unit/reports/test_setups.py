@@ -133,7 +133,7 @@ def test_a_dev_set_that_follows_the_seed_stops_confirmation_and_keeps_the_search
 
     assert search.next() is None
     conclusion = summarize(run).conclusion
-    assert conclusion.startswith("Confirm trial 1 before")
+    assert conclusion.startswith("Lower lr from 1e-2 to 1e-3, if fresh seeds confirm it.")
     assert "Confirmation stopped" in conclusion
 
 

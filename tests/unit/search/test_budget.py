@@ -93,7 +93,7 @@ def test_a_run_is_charged_by_its_share_of_the_data_and_a_past_one_is_free(run, t
 def test_too_small_a_budget_leaves_the_gain_unconfirmed_until_it_is_raised(tmp_path, cli):
     contest = Contest(tmp_path, steady(50), *map(steady, [40, 25, 60, 70]), trainings=3)
 
-    assert "Confirming takes at least 3 more trainings, and search.trainings leaves 0." in contest.finish().conclusion
+    assert "Finding out takes up to 7 more trainings." in contest.finish().conclusion
     status = " ".join(cli("status", tmp_path)[1].split())
     assert "3 of 3 trainings" in status
     assert ": ended" in status

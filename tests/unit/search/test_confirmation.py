@@ -24,13 +24,13 @@ def test_a_plain_gain_takes_two_runs_of_the_best_config_and_one_of_the_baseline(
 
     assert contest.seeds_by_trial == {2: 2, 0: 1}
     assert (result.confirmation.verdict, result.best.trial) == ("better", 2)
-    assert result.conclusion.startswith("Change to trial 2's config. ")
+    assert result.conclusion.startswith("Raise x from 0 to 2. WER falls from 50 to 25. On 2 fresh seeds")
 
 
 def test_nothing_is_confirmed_if_nothing_beat_the_baseline(tmp_path):
     contest = Contest(tmp_path, steady(20), steady(40))
 
-    assert "no trial beat the baseline" in contest.finish().conclusion
+    assert "no trial beat yours" in contest.finish().conclusion
     assert contest.seeds_by_trial == {}
 
 
@@ -89,7 +89,7 @@ def test_a_baseline_that_collapses_on_a_fresh_seed_is_replaced_although_the_budg
     result = contest.finish()
 
     assert (result.confirmation.verdict, result.best.trial) == ("unclear", 1)
-    assert "trial 1 leads, but luck is not ruled out" in result.conclusion
+    assert "WER probably falls from 14 to 9. On 2 fresh seeds, it leads, but luck is not ruled out" in result.conclusion
 
 
 def test_one_more_run_of_a_baseline_that_collapses_settles_it(tmp_path):
@@ -104,7 +104,9 @@ def test_one_more_run_of_a_baseline_that_collapses_settles_it(tmp_path):
 def test_a_baseline_that_diverges_gives_way_to_the_best_mean(tmp_path):
     contest = Contest(tmp_path, Scores(50, DIVERGES), Scores(in_search=25, fresh=about(70)), steady(30), steady(40))
 
-    assert contest.finish().conclusion.startswith("Change to trial 2's config, as yours did not hold up")
+    assert contest.finish().conclusion.startswith(
+        "Raise x from 0 to 2. WER probably falls from 50 to 30. Your own config diverged"
+    )
     assert contest.seeds_by_trial == {1: 2, 2: 2, 0: 1}
 
 
@@ -114,7 +116,7 @@ def test_a_baseline_that_diverges_once_still_beats_a_config_that_is_far_worse(tm
     result = Contest(tmp_path, baseline, steady(5), confirm={"seeds": 3}).finish()
 
     assert (result.confirmation.verdict, result.best.trial) == ("worse", 0)
-    assert "It diverged or failed on a fresh seed." in result.conclusion
+    assert "Your own config diverged or failed on a fresh seed." in result.conclusion
 
 
 def test_the_next_config_is_named_if_the_first_diverges_and_the_budget_is_spent(tmp_path):
@@ -122,7 +124,7 @@ def test_the_next_config_is_named_if_the_first_diverges_and_the_budget_is_spent(
 
     conclusion = contest.finish().conclusion
 
-    assert conclusion.startswith("Confirm trial 2")
+    assert conclusion.startswith("Raise x from 0 to 2, if fresh seeds confirm it.")
     assert "Trial 1 diverged or failed on a fresh seed." in conclusion
 
 
@@ -272,10 +274,12 @@ def test_runs_that_are_all_lost_leave_the_result_of_the_search(tmp_path, hit):
 
     result = contest.finish(lambda search, run: run.number in hit and search.lose(run, "pre-empted"))
 
-    assert result.conclusion.startswith("Confirm trial 1 before you change your config.")
+    assert result.conclusion.startswith("Raise x from 0 to 1, if fresh seeds confirm it.")
 
 
-@pytest.mark.parametrize(("hit", "opening"), [({0, 1}, "Keep your config."), ({0}, "Change to trial 1's config, as")])
+@pytest.mark.parametrize(
+    ("hit", "opening"), [({0, 1}, "Keep your config."), ({0}, "Raise x from 0 to 1. WER probably")]
+)
 def test_a_config_that_raises_on_a_fresh_seed_is_blamed(tmp_path, hit, opening):
     contest = Contest(tmp_path, steady(50), steady(25))
 
@@ -313,11 +317,12 @@ def test_an_unconfirmed_gain_is_called_so_and_comes_with_the_command_that_confir
     drive(Search(run.spec, run.record), lambda trial: [9 - trial.number] * 4)
 
     lines = cli("status", "run")[1].splitlines()
-    assert lines[1] == "Confirm trial 2 before you change your config."
-    assert "an unconfirmed gain of 2 " in lines[2]
+    assert lines[1] == "Raise x from 0 to 2, if fresh seeds confirm it. WER fell from 9 to 7 in one run."
+    assert lines[2] == "This rests on one run of each config. Finding out takes up to 7 more trainings."
+    assert lines[3].startswith("The search cost 3 trainings")
 
     # The command starts confirmation, and no new trial.
-    _, verb, file, _, out, *flags = shlex.split(lines[-2].removeprefix("To find out: "))
+    _, verb, file, _, out, *flags = shlex.split(lines[4].removeprefix("To find out: "))
     again = RunFolder.begin(tmp_path / out, load_space(file, parse_overrides(flags[1::2])))
     assert verb == "run"
     assert Search(again.spec, again.record).next().label == "trial 2 seed 1"

@@ -221,7 +221,7 @@ def test_the_files_follow_the_winner_at_once_and_need_no_summary(tmp_path, cli):
     outputs.finish()
     driver.train("second", 1)
     assert (tmp_path / "run/best_checkpoint/weights").read_text() == "second"
-    assert "Trial 1 is best" in (tmp_path / "run/report.html").read_text()
+    assert "Trial 1 has wer" in (tmp_path / "run/report.html").read_text()
     (tmp_path / "run/summary.json").write_text(json.dumps({"best": {"trial": 0}}))
     (tmp_path / "run/best_config.yaml").write_text("x: stale")
     assert tuner.load_best(tmp_path / "run")["x"] == driver.run.record.trials[1].params["x"]

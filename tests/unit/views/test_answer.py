@@ -58,7 +58,7 @@ def test_a_gain_comes_with_the_export_into_the_users_own_file_which_works_from_a
     run, search = begun(tmp_path, config="my sft.yaml", search={"trials": 3, "sampler": "grid"}, confirm=True)
     drive(search, lambda trial: [value - 3 * trial.params["x"] + (trial.seed or 0) / 100 for value in (50, 40, 45, 46)])
     answer = answer_of(RunFolder.read(run.path))
-    assert answer.words.headline == "Change to trial 2's config."
+    assert answer.words.headline == "Raise x from 0 to 2. WER falls from 40 to 34."
     assert [(gain.where, round(gain.size)) for gain in answer.gains] == [("In the search", 6), ("On fresh seeds", 6)]
     ((command,),) = (step.commands for step in answer.steps)
     assert command.from_anywhere() in html.unescape(page_of(run))
@@ -103,7 +103,7 @@ def test_a_leader_that_has_not_finished_is_the_one_that_every_part_names(tmp_pat
     search.report(search.next(), {"wer": 1})
     answer = answer_of(run, is_live=True)
     assert answer.words.headline == "Trial 1 leads so far."
-    assert "has not finished. Until it has, best_config.yaml holds trial 0." in answer.reasons
+    assert "has not finished. Until it has, best_config.yaml holds trial 0." in answer.words.certainty
     assert answer.comparison.heading == ["", "Trial 1", "Baseline"]
 
 
@@ -142,7 +142,7 @@ def test_a_trial_that_lost_on_fresh_seeds_does_not_lead_when_the_search_is_exten
     cli("set", run.path, "search.trials=3")
     RequestHandler(run, search, print).answer_all()
     search.report(search.next(), {"wer": 9})
-    assert answer_of(run, is_live=True).words.headline == "The baseline leads so far."
+    assert answer_of(run, is_live=True).words.headline == "Your own config leads so far."
 
 
 def test_after_a_stop_the_command_that_finds_out_brings_the_trainings_that_it_needs(tmp_path, cli):
@@ -166,7 +166,7 @@ def test_the_way_to_go_on_keeps_the_cluster_and_names_the_arguments_of_a_python_
     feed(search, [4, 3, 1, 1])
     run.record.write(Finishing("me"))
     search.close()
-    assert "with trials=2 and overrides={'confirm': True}" in answer_of(run).steps[0].text
+    assert "with trainings=9 and trials=2 and overrides={'confirm': True}" in answer_of(run).steps[0].text
 
 
 def test_a_request_to_a_driver_that_is_scoring_waits_in_view_for_the_next(tmp_path, cli):
@@ -212,4 +212,83 @@ def test_a_run_that_peaks_early_is_called_too_long_in_the_users_own_key(tmp_path
     run, search = begun(tmp_path, **keys, search={"trials": 1})
     feed(search, [2, 3, 4, 5], step=[10, 20, 30, 40], total_steps=[40] * 4)
 
-    assert "after 10 of 40 updates. Try a lower num_train_epochs." in answer_of(run).reasons
+    assert "after 10 of 40 updates. Try a lower num_train_epochs." in answer_of(run).words.cautions[0]
+
+
+@pytest.mark.parametrize(
+    ("own", "new", "words"),
+    [
+        ({"lr": 2e-4}, {"lr": 6e-4}, "Raise lr from 2e-4 to 6e-4"),
+        ({"lr": 1e-3}, {"lr": 0.027}, "Raise lr from 1e-3 to 2.7e-2"),
+        ({"lr": 0.10001}, {"lr": 0.1}, "Lower lr from 0.10001 to 0.1"),
+        ({"Warmup": 0, "lr": 0.3}, {"Warmup": 20000, "lr": 0.3}, "Raise Warmup from 0 to 20000"),
+        (
+            {"opt": "sgd", "lr": 0.3},
+            {"opt": "adamw", "lr": 0.1},
+            "Lower lr from 0.3 to 0.1, and change opt from sgd to",
+        ),
+        ({}, {"lr": 6e-4}, "Set lr to 6e-4"),
+        (dict.fromkeys("abcde", 1), dict.fromkeys("abcde", 2), "Raise a from 1 to 2, raise b from 1 to 2, raise c"),
+    ],
+)
+def test_the_answer_opens_with_the_change_in_the_users_own_keys(tmp_path, own, new, words):
+    space = {key: {"choices": [value]} for key, value in new.items()}
+    run, _, search = begin(tmp_path, config=own, space=space, asha=False, search={"sampler": "grid"})
+    drive(search, lambda trial: [9 - trial.number] * 4)
+    assert answer_of(run).words.headline.startswith(words)
+
+
+def unclear(folder, gain):
+    """A search whose budget ends after the first test, of a gain that is small beside the noise."""
+    run, search = begun(folder, space={"x": {"choices": [1]}}, search={"trainings": 5}, confirm=True)
+
+    def score(trial):
+        noise = {None: 0, 1: 1, 2: -1}.get(trial.seed, (-1) ** (trial.seed or 0))
+        return [50 - gain * trial.number + noise * (trial.number or -1)] * 4
+
+    drive(search, score)
+    return RunFolder.read(run.path), score
+
+
+def test_an_unclear_verdict_has_one_price_and_its_command_keeps_to_that(tmp_path, cli):
+    run, score = unclear(tmp_path, gain=2.5)
+    answer = answer_of(run)
+    assert Status.of(run, False).result.confirmation.verdict == "unclear"
+    (price,) = re.findall(r"(\d+) (?:more trainings|seeds or more)", str(answer.words))
+
+    search = followed(answer.steps[0], cli)
+    drive(search, score)
+    result = Status.of(RunFolder.read(run.path), False).result
+    assert 5 < result.trainings.total <= 5 + int(price)
+    assert result.confirmation.verdict == "better"
+
+
+def test_a_verdict_that_is_too_dear_to_settle_gets_no_command_to_find_out(tmp_path):
+    run, _ = unclear(tmp_path, gain=1)
+    answer = answer_of(run)
+    assert answer.words.certainty.endswith("more trainings, which is hardly worth it.")
+    assert Status.of(run, False).result.confirmation.verdict == "unclear"
+    assert [step.text for step in answer.steps] == ["Go on training as you do. best_config.yaml is your own config"]
+    assert "% of the budget" not in page_of(run).partition("<script>")[0]
+
+
+def test_the_score_of_a_stopped_baseline_is_marked_as_partial_and_gives_no_gain(tmp_path):
+    run, search = begun(tmp_path, search={"trials": 2})
+    baseline = search.next()
+    for value in (90, 80):
+        search.report(baseline, {"wer": value})
+    search.stop(baseline, "me")
+    feed(search, [60, 50, 40, 40])
+
+    answer = answer_of(run)
+    assert answer.comparison.rows[-1] == ["wer", "40", "80 (partial: 2 of 4 epochs)"]
+    assert "80" not in answer.words.headline
+    assert not answer.gains
+
+
+@pytest.mark.parametrize(("own", "name"), [([1, 2, 3, 4], "epoch"), ([0.25, 0.5, 0.75, 1], "evaluation")])
+def test_evaluations_that_are_not_the_programs_epochs_are_called_evaluations(tmp_path, cli, own, name):
+    run, search = begun(tmp_path, search={"trials": 1})
+    feed(search, [4, 3, 2, 2], epoch=own)
+    shown = cli("status", run.path)[1].replace(str(tmp_path), "")
+    assert set(re.findall("epoch|evaluation", shown)) == {name}

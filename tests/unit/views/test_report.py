@@ -1,11 +1,13 @@
 import csv
 import html
 import io
+import json
 import re
 
 import pytest
 
 from tests.helpers.folders import begin
+from tests.helpers.rates import RateSearch
 from tests.helpers.reports import NASTY, page_of
 from tests.helpers.searches import ROOT, X, drive, feed
 from tuner.lock import locked
@@ -16,7 +18,8 @@ from tuner.views.status import Status
 
 
 def advice_of(run):
-    return " ".join(re.findall("<li>(.*?)</li>", html.unescape(page_of(run).partition("<script>")[0])))
+    advice = page_of(run).partition("<script>")[0].partition("For another search")[2]
+    return " ".join(re.findall("<li>(.*?)</li>", html.unescape(advice)))
 
 
 def test_users_text_stays_text(nasty, cli, tmp_path):
@@ -78,3 +81,30 @@ def test_the_means_of_confirmation_differ_by_the_gain_that_is_stated():
     status = Status.of(run, is_live=False)
     baseline, challenger = map(float, re.findall("<b>(.*?)</b>", page.parts(run, status)["seeds"]))
     assert baseline - challenger == pytest.approx(status.result.confirmation.gain)
+
+
+def figures_of(run):
+    return json.loads(re.search(r"const { figures, rows, columns } = (.*);", page_of(run))[1])["figures"]
+
+
+def test_a_key_that_was_never_varied_is_said_to_be_and_has_no_importance(tmp_path):
+    space = dict.fromkeys(("x", "y", "fixed"), X["x"])
+    enqueue = [{"x": n / 10, "y": n % 3 / 3, "fixed": 0.5} for n in range(10)]
+    run, _, search = begin(tmp_path, space=space, asha=False, search={"trials": 10, "enqueue": enqueue})
+    drive(search, lambda trial: [1 + trial.params["x"] + trial.params["y"] / 2] * 4)
+
+    (importance,) = (figure for figure in figures_of(run) if figure["title"] == "Parameter importance")
+    assert importance["data"][0]["y"] == ["x", "y"]
+    assert "Only one value was tried of fixed." in advice_of(run)
+
+
+def test_the_first_picture_is_the_loss_by_the_rate_with_pilots_past_runs_and_whole_runs(tmp_path):
+    search = RateSearch(tmp_path, search={"trainings": "auto", "past_runs": [{"params": {"lr": 1e-4}, "value": 9.0}]})
+    result = search.finish()
+
+    first = figures_of(search.run)[0]
+    traces = {trace["name"]: trace for trace in first["data"]}
+    assert first["title"] == "Best dev loss by lr"
+    assert traces["pilots"]["x"] == sorted(pilot.params["lr"] for pilot in result.pilots if pilot.seed is None)
+    assert (traces["past runs"]["x"], traces["past runs"]["y"]) == ([1e-4], [9.0])
+    assert result.best.params["lr"] in traces["whole runs"]["x"]

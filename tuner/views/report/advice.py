@@ -109,7 +109,7 @@ def _clipping(run: RunFolder, winner: Trial) -> Iterator[str]:
 def _still_improving(run: RunFolder, winner: Trial) -> Iterator[str]:
     if winner.state == "completed" and winner.best_epoch == winner.epochs > 1:
         key = length_key(run.spec, winner) or "more passes"
-        yield f"The winner was still improving at its end. A longer run ({key}) may do better."
+        yield f"The winner was still improving at its last {run.record.epoch_name}. A longer run ({key}) may do better."
 
 
 def _disagreement(run: RunFolder, winner: Trial) -> Iterator[str]:
