@@ -243,7 +243,7 @@ def unclear(folder, gain):
     run, search = begun(folder, space={"x": {"choices": [1]}}, search={"trainings": 5}, confirm=True)
 
     def score(trial):
-        noise = {None: 0, 1: 1, 2: -1}.get(trial.seed, (-1) ** (trial.seed or 0))
+        noise = -((-1) ** trial.seed) * (1 + trial.seed / 1000) if trial.seed else 0
         return [50 - gain * trial.number + noise * (trial.number or -1)] * 4
 
     drive(search, score)
