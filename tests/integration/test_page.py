@@ -87,7 +87,7 @@ def test_a_search_is_watched_and_steered_in_a_browser(tmp_path):
             )
             wait_for(
                 lambda: re.search(
-                    rf"Press Refresh.*\n.*left\n.*{re.escape(link)}[^$]*baseline \| LEADER",
+                    rf"Press Refresh.*\n.*left\n.*{re.escape(link)}[^$]*\nLEADER \| baseline \| trial 0",
                     (rays_logs / "tuner/trials.txt").read_text(),
                 )
             )
@@ -127,7 +127,8 @@ def test_a_search_is_watched_and_steered_in_a_browser(tmp_path):
             server = next(child for child in psutil.Process(driver.pid).children() if "beside" in str(child.cmdline()))
             driver.kill()
             expect(page.locator("h1")).to_contain_text("The search was interrupted")
-            expect(page.locator("#finish")).to_be_hidden()
+            expect(page.locator("#finish")).to_be_disabled()
+            page.goto("about:blank")
             wait_for(lambda: is_gone(server))
 
         with started(tmp_path, "serve", "runs/s") as (_, link, _):
@@ -162,7 +163,7 @@ def test_a_page_in_the_background_keeps_the_answer_when_its_server_ends_with_the
     run = tmp_path / "runs/s"
     with open_page(browser_path()) as page, started(tmp_path, "run", "s.yaml") as (driver, link, out):
         page.goto(link)
-        expect(page.locator("h1")).to_have_text("The baseline leads so far.")
+        expect(page.locator("h1")).to_have_text("Your own config leads so far.")
         page.click("#trial_0000 .stop")
         expect(page.locator("#form-help")).to_contain_text("nothing to be compared with")
         page.click("#cancel")
@@ -171,7 +172,7 @@ def test_a_page_in_the_background_keeps_the_answer_when_its_server_ends_with_the
         assert driver.wait(120) == 0, out.read_text()
 
         expect(page.locator("h1")).to_contain_text("if fresh seeds confirm it.")
-        expect(page.locator("#steps")).to_contain_text(f"export {run} --to yaml")
+        expect(page.locator("#details")).to_contain_text(f"export {run} --to yaml")
         expect(page.locator("#files")).to_contain_text(f"{run}/best_config.yaml")
         expect(page.locator("#gain")).to_contain_text("+0.4")
         expect(page.locator(".legend").first).to_contain_text("best")
@@ -197,6 +198,8 @@ def test_waiting_requests_show_in_the_forms_and_a_silent_driver_is_not_called_li
         page.click("#submit")
         expect(page.locator("#reply")).to_contain_text("Now search.trials is 120")
         expect(page.locator("#reply")).to_be_in_viewport()
+        reply, button = (page.locator(part).bounding_box() for part in ("#reply", "#change-budget"))
+        assert reply["y"] + reply["height"] <= button["y"]
 
         with locked(run.path), Heartbeat(run.path) as heartbeat:
             expect(page.locator("#state")).to_have_text("starting")
@@ -207,3 +210,36 @@ def test_waiting_requests_show_in_the_forms_and_a_silent_driver_is_not_called_li
             expect(page.locator("#state")).to_have_text("live")
             os.utime(run.path / ".heartbeat", (0, time.time() - 90))
             expect(page.locator("#state")).to_have_text("not responding")
+
+
+def test_the_link_of_a_search_goes_on_through_a_kill_a_resume_and_the_ending(tmp_path):
+    keys = {"config": {"x": 0.9, "<b>": NASTY[0]}, "search": {"trials": 1}}
+    write_project(tmp_path, FUNCTION, space=SPACE, **keys)
+    with open_page(browser_path()) as page:
+        with started(tmp_path, "run", "s.yaml") as (driver, link, _):
+            page.goto(link)
+            expect(page.locator("#trial_0000")).to_contain_text(re.compile(r"running\s*2"))
+            server = next(child for child in psutil.Process(driver.pid).children() if "beside" in str(child.cmdline()))
+        expect(page.locator("#state")).to_have_text("interrupted")
+
+        with started(tmp_path, "run", "s.yaml") as (driver, _, out):
+            expect(page.locator("#state")).to_have_text("live")
+            (tmp_path / "go").touch()
+            assert driver.wait(120) == 0, out.read_text()
+        expect(page.locator("h1")).to_have_text("Keep your config.")
+        wait_for(lambda: is_gone(server))
+        expect(page.locator("#alarm")).to_be_hidden()
+
+
+def test_a_log_is_shown_as_a_terminal_would_show_it(tmp_path):
+    run, _, search = begin(tmp_path / "run")
+    log = run.log(feed(search, [3, 2, 1, 1]))
+    log.parent.mkdir(exist_ok=True)
+    log.write_bytes(b"\x1b[31mred\x1b[0m\r\n\r 10%\r 20%")
+    with open_page(browser_path()) as page, served_beside(run.path, print) as link:
+        page.goto(link)
+        page.click("#trial_0000 .log")
+        wait_for(lambda: page.text_content("#log") == "red\n 20%")
+        with log.open("ab") as file:
+            file.write(b"\r100%\ndone\n")
+        wait_for(lambda: page.text_content("#log") == "red\n100%\ndone\n")

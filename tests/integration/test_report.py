@@ -57,3 +57,24 @@ def test_a_trial_of_one_epoch_has_a_mark_beside_the_lines_of_the_others(tmp_path
         page.goto((run.path / "report.html").as_uri())
         plot = page.locator("figure", has_text="wer of every trial").locator(".scatterlayer")
         assert plot.locator(".point").count() == 2
+
+
+def test_the_table_agrees_with_its_filters_after_back_and_keeps_the_number_in_view(nasty):
+    page_of(nasty)
+    with open_page(browser_path()) as page:
+        errors = []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto((nasty.path / "report.html").as_uri())
+        page.locator("#trials th button").first.click()
+        page.select_option("#filter", "waiting")
+        assert page.is_visible("#no-match")
+
+        page.goto("about:blank")
+        page.go_back()
+        assert (page.input_value("#filter") == "waiting") == (page.locator("#trials tbody").count() == 0)
+        page.select_option("#filter", "")
+        assert errors == []
+
+        page.set_viewport_size({"width": 375, "height": 800})
+        page.evaluate("document.querySelector('.tall').scrollLeft = 1000")
+        assert page.locator("#trials td").first.bounding_box()["x"] >= 0

@@ -61,3 +61,7 @@ class Setup:
     """Whether the hook can make a pilot of this training."""
     arguments: dict[str, Any] = field(default_factory=dict)
     """A trial's settings for evaluating and saving. The check of a past run has those to compare that run with."""
+
+    @property
+    def epoch_name(self) -> str:
+        return "epoch" if self.is_scored_by_pass else "evaluation"

@@ -232,11 +232,9 @@ class Trial:
     def epoch_name(self) -> str:
         """What its user calls a report of the metric: an epoch, unless the program's own epochs are others."""
         if self.setups:
-            is_by_pass = self.setups[min(self.setups)].is_scored_by_pass
-        else:
-            own = [report["epoch"] for report in self.reports[:2] if "epoch" in report]
-            is_by_pass = own in ([], [0], [1], [0, 1], [1, 2])
-        return "epoch" if is_by_pass else "evaluation"
+            return self.setups[min(self.setups)].epoch_name
+        own = [report["epoch"] for report in self.reports[:2] if "epoch" in report]
+        return "epoch" if own in ([], [0], [1], [0, 1], [1, 2]) else "evaluation"
 
     @property
     def last_saved_epoch(self) -> int:

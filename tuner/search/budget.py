@@ -169,9 +169,13 @@ class Ledger:
             return self.allows_new_trial(held=price)
         return price <= self.left()
 
-    def allows_added_trial(self, held: float = 0) -> bool:
-        """Whether a config that a person added may start. No limit but `search.trainings` holds that back."""
-        return bool(self._record.waiting_configs) and not self._record.is_finishing and self.price <= self.left() - held
+    def allows_added_trial(self) -> bool:
+        """Whether a config that a person added may start. It may take what is held back for confirmation."""
+        return bool(self._record.waiting_configs) and not self._record.is_finishing and self.price <= self.left()
+
+    def pays_for_added(self, place: int) -> bool:
+        """Whether `search.trainings` leaves enough for the config at this place in the queue, counting from 1."""
+        return place * self.price <= self.left()
 
     def has_runs_to_start(self) -> bool:
         return self.has_trials_to_start() or self.allows_added_trial() or bool(self.affordable_confirmation_runs())

@@ -77,16 +77,16 @@ class Planner:
         )
 
     def _search(self, held: float) -> Started | Restarted | None:
-        step: Started | Restarted | None = self._added_trial(held)
+        step: Started | Restarted | None = self._added_trial()
         if not self._is_probing():
             step = step or self._promotion(held, can_start_another=True)
         return step or self._new_trial(held) or self._promotion(held, can_start_another=False)
 
     # New trials
 
-    def _added_trial(self, held: float) -> Started | None:
+    def _added_trial(self) -> Started | None:
         awaits_baseline = self.ledger.spec.baseline and not self._record.trials
-        if awaits_baseline or not self.ledger.allows_added_trial(held):
+        if awaits_baseline or not self.ledger.allows_added_trial():
             return None
         return self._sampled(self._record.waiting_configs[0])
 

@@ -13,7 +13,7 @@ from tuner.record.folder import RunFolder
 from tuner.search.search import Search
 from tuner.steering import rules, wording
 from tuner.steering.inbox import Inbox
-from tuner.steering.requests import Add, Envelope, Finish, Reply, Set, StopTrial
+from tuner.steering.requests import Add, Envelope, Finish, Reply, Set, StopRun, StopTrial
 
 _POLL_SECONDS = 0.1
 
@@ -54,8 +54,8 @@ class RequestHandler:
     def _carry_out(self, envelope: Envelope) -> str:
         record = self._run.record
         match request := envelope.request:
-            case StopTrial():
-                trials = rules.trials_to_stop(self._run, request.trial)
+            case StopTrial() | StopRun():
+                trials = rules.runs_to_stop(self._run, request)
                 for trial in trials:
                     self._search.stop(trial, envelope.by)
                 return wording.of_stop(self._run, trials)

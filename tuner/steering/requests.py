@@ -13,6 +13,14 @@ class StopTrial:
 
 
 @dataclass(frozen=True)
+class StopRun:
+    """Stop one run alone, by its name, where `StopTrial` may mean all of a trial's confirmation runs."""
+
+    name: str
+    kind: Literal["stop run"] = "stop run"
+
+
+@dataclass(frozen=True)
 class Finish:
     kind: Literal["finish"] = "finish"
 
@@ -32,7 +40,7 @@ class Set:
     kind: Literal["set"] = "set"
 
 
-Request = Annotated[StopTrial | Finish | Add | Set, Field(discriminator="kind")]
+Request = Annotated[StopTrial | StopRun | Finish | Add | Set, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True)

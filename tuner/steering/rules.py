@@ -12,7 +12,7 @@ from tuner.record.trial import Trial
 from tuner.space import chosen
 from tuner.space.changes import Changes, with_settings
 from tuner.space.params import Param, is_number
-from tuner.steering.requests import Add, Envelope, Set
+from tuner.steering.requests import Add, Envelope, Set, StopRun, StopTrial
 from tuner.training import space_check
 
 
@@ -21,12 +21,19 @@ def is_on_record(run: RunFolder, envelope: Envelope) -> bool:
     return any(isinstance(event, Added | Changed) and event.request == envelope.id for _, event in run.record.steering)
 
 
-def trials_to_stop(run: RunFolder, number: int) -> list[Trial]:
-    """Return the trial with this number if it has not ended, or else its unfinished confirmation runs."""
-    trial = run.record.trial(number)
-    under_way = [one for one in (trial, *run.record.confirmations) if one.number == number and not one.has_ended]
+def runs_to_stop(run: RunFolder, request: StopTrial | StopRun) -> list[Trial]:
+    """Return the run that is named, or the trial with that number and its confirmation runs, unless they have ended."""
+    record = run.record
+    if isinstance(request, StopTrial):
+        trial = record.trial(request.trial)
+        meant = [one for one in (trial, *record.confirmations) if one.number == trial.number]
+    else:
+        meant = [one for one in (*record.trials, *record.confirmations) if one.name == request.name]
+    if not meant:
+        raise InputError("There is no such run.")
+    under_way = [one for one in meant if not one.has_ended]
     if not under_way:
-        raise InputError(f"Trial {number} has already ended: it is {trial.state}.")
+        raise InputError(f"{meant[0].label.capitalize()} has already ended: it is {meant[0].state}.")
     return under_way
 
 

@@ -9,6 +9,8 @@ from tuner.record.trial import Trial
 from tuner.search.budget import Ledger
 from tuner.space.params import listed
 
+TOO_LOW_A_BUDGET = "the budget is too low for it, so it waits until you raise search.trainings"
+
 
 def describe(event: Added | Changed | Finishing | Ended) -> str:
     match event:
@@ -49,6 +51,8 @@ def with_caveats(run: RunFolder, event: Added | Changed) -> str:
     if isinstance(event, Added):
         outside = [key for key, value in event.params.items() if not spec.space[key].holds(value)]
         sentences += [f"Its {key} lies outside the range." for key in outside]
+        if not Ledger(spec, run.record).pays_for_added(len(run.record.waiting_configs)):
+            sentences.append(f"But {TOO_LOW_A_BUDGET}.")
     elif event.changes:
         is_of_the_budget = event.changes.search.keys() & {"trainings", "trials", "epochs", "time_limit"}
         if is_of_the_budget and spec.search.trials is None:

@@ -203,6 +203,8 @@ def _why_first(run: RunFolder, result: Result, first: Trial) -> str:
         why = "did not finish"
     elif violation(run.spec, other):
         why = "breaks a constraint"
+    elif any(one.stopped_by for one in run.record.confirmations if one.number == other.number):
+        why = "its confirmation was stopped"
     elif result.confirmation and any(one.trial == other.number for one in result.confirmation.runs):
         why = "did not win on fresh seeds"
     elif result.confirmation and result.confirmation.challenger == other.number:

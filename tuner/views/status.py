@@ -44,7 +44,8 @@ class Status:
         if is_live:
             phase, warning = phase_of_driver(run)
             waiting = _waiting_requests(run) if warning or phase in ("scoring", "saving") else []
-            return cls(result, conclusion, phase, first, seconds_left(run.spec, run.record), waiting, warning)
+            left = 0 if phase in ("scoring", "saving") else seconds_left(run.spec, run.record)
+            return cls(result, conclusion, phase, first, left, waiting, warning)
         is_idle = not run.record.unended
         is_done = is_idle and not Ledger(run.spec, run.record).has_runs_to_start()
         has_ended = is_done or (is_idle and run.record.finished_early)

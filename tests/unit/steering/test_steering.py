@@ -20,7 +20,7 @@ from tuner.space.load import load_space
 from tuner.steering import client
 from tuner.steering.handler import RequestHandler
 from tuner.steering.inbox import Inbox
-from tuner.steering.requests import Add, Envelope, Set
+from tuner.steering.requests import Add, Envelope, Set, StopRun
 from tuner.views.time_left import seconds_left
 
 KEYS = {"space": X | {"kind": {"choices": ["a", "b"]}}, "config": {"x": 0.5, "kind": "a", "decay": 0.1}}
@@ -324,3 +324,29 @@ def test_stopping_a_trial_of_the_search_says_nothing_of_confirmation(start):
     driver = start()
     driver.search.next()
     assert "confirmation" not in driver.ask("stop", 0)
+
+
+def test_an_added_config_may_take_what_is_held_back_to_confirm_and_is_told_of_too_low_a_budget(start):
+    driver = start(search={"trainings": 8}, confirm=True, asha=False)
+    for value in (9, 8, 7, 6, 5):
+        feed(driver.search, [value] * 4)
+    for x in (0.1, 0.2, 0.3):
+        assert "too low" not in driver.ask("add", f"x={x}")
+    assert "the budget is too low" in driver.ask("add", "x=0.4")
+
+    assert [feed(driver.search, [9] * 4).params["x"] for _ in range(3)] == [0.1, 0.2, 0.3]
+    assert driver.search.next() is None
+
+
+def test_a_stop_by_name_ends_that_run_alone(start):
+    driver = start(search={"trials": 2}, confirm={"top": 1, "seeds": 2}, asha=False)
+    feed(driver.search, [9] * 4)
+    best = feed(driver.search, [5] * 4)
+    runs = list(iter(driver.search.next, None))
+    first, second = (run for run in runs if run.number == best.number)
+
+    with locked(driver.folder), driver.handler.in_background():
+        with pytest.raises(InputError, match="Trial 1 has already ended"):  # its dialog was left open
+            client.send(driver.folder, StopRun(best.name), "live page")
+        client.send(driver.folder, StopRun(first.name), "live page")
+    assert (first.state, second.state) == ("pruned", "running")

@@ -72,7 +72,7 @@ class Dashboard:
         written = f"Written at {time.strftime('%Y-%m-%d %H:%M:%S %Z')}. Press Refresh above for what came since."
         first = leader(self._run.spec, self._run.record)
         trials = [
-            line + " | baseline" * trial.is_baseline + " | LEADER" * (trial is first)
+            "LEADER | " * (trial is first) + "baseline | " * trial.is_baseline + line
             for trial, line in reversed(self._lines.items())
         ]
         lines = [written, tally(self._run, left), *link, _HEADING, *trials]

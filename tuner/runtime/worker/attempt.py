@@ -83,7 +83,8 @@ class Attempt:
         self._resumes = False
         """It is true if the function asked for its checkpoint before its first report."""
         self._programs_seed: int | None = None
-        self._first_epoch = assignment.epochs
+        self._first_epoch = self._epoch = assignment.epochs
+        self._epoch_name = "epoch"
         """This attempt trains on from that epoch."""
         self._has_reported = False
         self._noted: set[str] = set()
@@ -212,6 +213,7 @@ class Attempt:
             self.messages.put(Note(kind, text))
 
     def set_up(self, setup: Setup) -> None:
+        self._epoch_name = setup.epoch_name
         if setup.training == 0:
             self._programs_seed = setup.seed
         self._send(setup)
@@ -246,9 +248,17 @@ class Attempt:
             name = f"{self._trial.name}-{uuid.uuid4().hex[:8]}"
             folder = None if self._is_its_own(checkpoint) else str(checkpoint.resolve())
             self._job.store.put(checkpoint, name)
-        self.say(" ".join(f"{key}={value:.6g}" for key, value in metrics.items()))
+        self._log_report(metrics)
         seed = self._programs_seed if self._job.spec.command else self._process.libraries.torch_seed()
         self._send(Report(metrics, name, can_resume, folder, seed, origin))
+
+    def _log_report(self, metrics: dict[str, float]) -> None:
+        figures = " ".join(f"{key}={value:.6g}" for key, value in metrics.items())
+        if find_key(self._job.spec.metric, metrics) is None:
+            self.say(figures)
+            return
+        self._epoch += 1
+        self.say(f"{self._epoch_name} {self._epoch}: {figures}")
 
     def _is_its_own(self, folder: Path) -> bool:
         own = (self._job.trial_dir(self._trial.name, self._process.scratch), self._checkpoint_copy)
@@ -256,10 +266,11 @@ class Attempt:
 
     def rewind(self, epoch: int, difference: str = "") -> None:
         self._checkpoint = None
-        self._first_epoch = epoch
+        self._first_epoch = self._epoch = epoch
         self._send(Rewind(epoch, difference=difference))
 
     def reread(self) -> None:
+        self._epoch = self._first_epoch
         self._send(Rewind(self._first_epoch, is_reread=True))
 
     def start_over(self, difference: str) -> NoReturn:

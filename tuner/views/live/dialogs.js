@@ -2,7 +2,7 @@
 const MOST_LOG_CHARACTERS = 400_000;
 const REPLY_MS = 15_000;
 let replyTimer = null;
-const log = { trial: null, end: 0 };
+const log = { trial: null, end: 0, text: "" };
 
 function connectDialogs() {
   byId("change-budget").addEventListener("click", openBudget);
@@ -66,7 +66,7 @@ function openStop(row) {
     title: `Stop ${row.label}?`,
     help: `${row.price_of_stop} It ends now, and cannot go on later.`,
     verb: row.price_of_stop ? "Stop it all the same" : "Stop it",
-    request: () => ({ kind: "stop", trial: row.number }),
+    request: () => ({ kind: "stop run", name: row.name }),
   });
 }
 
@@ -125,7 +125,7 @@ function openRanges() {
 }
 
 function openLog(row) {
-  Object.assign(log, { trial: row.name, end: 0 });
+  Object.assign(log, { trial: row.name, end: 0, text: "" });
   byId("log-title").textContent = `logs/${row.name}.log`;
   byId("log").textContent = "";
   byId("log-dialog").showModal();
@@ -136,11 +136,12 @@ async function refreshLog() {
   if (!byId("log-dialog").open) return;
   const { trial, end } = log;
   const part = await ask("log", { trial, start: end });
-  if (trial !== log.trial || end !== log.end || !part.text) return;
+  if (trial !== log.trial || end !== log.end) return;
   const box = byId("log");
   const isAtTheEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 20;
-  const before = part.start === end ? box.textContent : "[…]\n";
-  box.textContent = (before + part.text).slice(-MOST_LOG_CHARACTERS);
-  log.end = part.end;
+  const before = part.start === end ? log.text : "[…]\n";
+  Object.assign(log, { text: (before + part.text).slice(-MOST_LOG_CHARACTERS), end: part.end });
+  const text = log.text + part.last_line;
+  if (text !== box.textContent) box.textContent = text;  // or a selection would be lost
   if (isAtTheEnd) box.scrollTop = box.scrollHeight;
 }

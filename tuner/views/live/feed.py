@@ -8,18 +8,21 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from rich.text import Text
+
 from tuner.errors import InputError
 from tuner.lock import is_locked
 from tuner.record.events import TrialEvent
 from tuner.record.folder import RUN_FILE, RunFolder
 from tuner.record.trial import Trial
+from tuner.search.budget import Ledger
 from tuner.space import secrets
 from tuner.space.changes import BUDGET_KEYS, with_settings
 from tuner.space.params import Param
 from tuner.space.spec import Spec
 from tuner.steering.inbox import Inbox
 from tuner.steering.requests import Add, Set
-from tuner.steering.wording import price_of_stop
+from tuner.steering.wording import TOO_LOW_A_BUDGET, price_of_stop
 from tuner.views import page
 from tuner.views.page import Row, cell
 from tuner.views.plots import figures
@@ -45,6 +48,8 @@ class Feed:
         self._version = 0
         self._facts: object = None
         self._is_live = False
+        self._idle_phase = (-1, "")
+        """The phase as of that version, which takes long to work out."""
         self._columns: object = None
         self._stale: dict[Trial, None] = {}
         self._rows: dict[Trial, tuple[int, Row]] = {}
@@ -113,19 +118,37 @@ class Feed:
         }
 
     def log(self, name: str, start: int) -> dict[str, Any]:
-        """Return a trial's log from byte `start` on, or only its end if that would be too long."""
+        """Return a trial's log from byte `start` on, or only its end if that would be too long.
+
+        `text` has whole lines, up to byte `end`. The `last_line` may yet be drawn again, as a progress bar is.
+        """
         trial = next((trial for trial in self._rows if trial.name == name), None)
         path = self.run.log(trial).resolve() if trial else None
         if not (path and path.is_relative_to(self._path.resolve()) and path.is_file()):  # a link may lead anywhere
-            return {"text": "", "start": 0, "end": 0}
+            return {"text": "", "last_line": "", "start": 0, "end": 0}
         size = path.stat().st_size
         start = max(start if 0 <= start <= size else 0, size - _LOG_BYTES)
         with path.open("rb") as file:
             file.seek(start)
-            data = file.read(_LOG_BYTES)
-        text = data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
-        text = secrets.masked(text, self.run.find_secrets())
-        return {"text": printable(text), "start": start, "end": start + len(data)}
+            lines, newline, last_line = file.read(_LOG_BYTES).rpartition(b"\n")
+        text = self._as_a_terminal_shows(lines + newline)
+        end = start + len(lines + newline)
+        return {"text": text, "last_line": self._as_a_terminal_shows(last_line), "start": start, "end": end}
+
+    def _as_a_terminal_shows(self, output: bytes) -> str:
+        """Drop colour codes, and all but the last state of a line that was drawn again."""
+        text = secrets.masked(output.decode(errors="replace"), self.run.find_secrets())
+        lines = [Text.from_ansi(line.rstrip("\r")).plain for line in text.split("\n")]
+        return printable("\n".join(lines))
+
+    def has_ended(self) -> bool:
+        self._catch_up()
+        return not self._is_live and self._phase_without_driver() == "ended"
+
+    def _phase_without_driver(self) -> str:
+        if self._idle_phase[0] != self._version:
+            self._idle_phase = (self._version, Status.of(self.run, False).phase)
+        return self._idle_phase[1]
 
 
 def _after_waiting_requests(spec: Spec, status: Status) -> Spec:
@@ -138,7 +161,11 @@ def _after_waiting_requests(spec: Spec, status: Status) -> Spec:
 
 def _waiting_rows(run: RunFolder, status: Status) -> list[Row]:
     """Return a row for each config that has been added and has not started."""
-    configs = [(config.params, "added; it takes the next free worker") for config in run.record.waiting_configs]
+    ledger = Ledger(run.spec, run.record)
+    configs = []
+    for place, config in enumerate(run.record.waiting_configs, 1):
+        outlook = "it takes the next free worker" if ledger.pays_for_added(place) else TOO_LOW_A_BUDGET
+        configs.append((config.params, f"added; {outlook}"))
     for envelope in status.waiting:
         if isinstance(request := envelope.request, Add):
             like = "the best trial" if request.like is None else f"trial {request.like}"

@@ -14,7 +14,7 @@ from pathlib import Path
 from tuner.errors import InputError
 
 _USUAL_PORT = 8280
-_END_SECONDS = 15  # for an open page to be sent the result
+_END_SECONDS = 3  # in which it usually ends. It does so by itself, also after this process
 
 
 def new_token() -> str:
@@ -38,7 +38,10 @@ def link(listener: socket.socket, token: str) -> str:
 
 @contextlib.contextmanager
 def served_beside(path: Path, say: Callable[[str], None]) -> Iterator[str | None]:
-    """Start the page and yield its link, or None if it could not start. It ends with this block or this process."""
+    """Start the page and yield its link, or None if it could not start.
+
+    It ends with this block or this process, unless the search is interrupted while someone has the page open.
+    """
     server = None
     address = None
     try:
@@ -53,8 +56,6 @@ def served_beside(path: Path, say: Callable[[str], None]) -> Iterator[str | None
         if server:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 server.communicate(timeout=_END_SECONDS)
-            server.kill()
-            server.wait()
 
 
 def _start(path: Path) -> tuple[subprocess.Popen[bytes], str]:

@@ -1,7 +1,7 @@
 """This module serves the page's routes."""
 
 import asyncio
-import contextlib
+import math
 import socket
 import sys
 import time
@@ -30,6 +30,7 @@ _REQUEST: pydantic.TypeAdapter[Request] = pydantic.TypeAdapter(Request)
 _HOLD_SECONDS = 120  # browsers give up on a request after five minutes
 _LAST_ANSWER_SECONDS = 10
 _UNLOCK_SECONDS = 2
+_READER_SECONDS = 1  # in which an open page asks again for the end
 
 
 class Server:
@@ -38,6 +39,9 @@ class Server:
         self._token = token
         self._feed = Feed(path)
         self.is_ending = asyncio.Event()
+        self._readers: list[web.Request] = []
+        """The open pages, each of which waits for the end."""
+        self._last_reader_at = -math.inf
         self._files = {Path(name).name: (_VIEWS / name).read_text("utf-8") for name in _FILES}
         self._files["plotly.js"] = plotly.offline.get_plotlyjs()
         self.app = web.Application(middlewares=[guard.gate(token), _errors_as_answers])
@@ -75,10 +79,24 @@ class Server:
 
     async def _end(self, request: web.Request) -> web.Response:
         """Hold the request until the server ends, and then answer with all that the page is to keep."""
-        with contextlib.suppress(TimeoutError):
+        self._readers.append(request)
+        try:
             await asyncio.wait_for(self.is_ending.wait(), _HOLD_SECONDS)
             return _json({"news": self._feed.news("", 0), "figures": self._feed.figures()})
-        return _json(None)
+        except TimeoutError:
+            return _json(None)
+        finally:
+            self._readers = [reader for reader in self._readers if reader is not request]
+            self._last_reader_at = time.monotonic()
+
+    def is_needed(self) -> bool:
+        """Whether a page is open on a search that may yet go on."""
+        is_read = any(reader.transport for reader in self._readers)
+        is_read |= time.monotonic() < self._last_reader_at + _READER_SECONDS
+        try:
+            return is_read and not self._feed.has_ended()
+        except (TunerError, OSError):  # the run folder has been moved or deleted
+            return False
 
     async def _log(self, request: web.Request) -> web.Response:
         return _json(self._feed.log(request.query.get("trial", ""), _number(request, "start")))
@@ -127,6 +145,7 @@ def serve_here(path: Path, port: int | None, say: Callable[[str], None]) -> None
 
 
 async def serve_until_stdin_ends(listener: socket.socket, path: Path, token: str) -> None:
+    """Serve beside a driver. After an interruption, go on while a page is open, so that it shows the resume."""
     server = Server(path, token)
     runner = web.AppRunner(server.app, access_log=None, shutdown_timeout=_LAST_ANSWER_SECONDS)
     await runner.setup()
@@ -135,5 +154,7 @@ async def serve_until_stdin_ends(listener: socket.socket, path: Path, token: str
     deadline = time.monotonic() + _UNLOCK_SECONDS
     while is_locked(path) and time.monotonic() < deadline:  # a killed driver's pipe may close before its lock does
         await asyncio.sleep(0.05)
+    while server.is_needed():
+        await asyncio.sleep(_READER_SECONDS / 2)
     server.is_ending.set()
     await runner.cleanup()

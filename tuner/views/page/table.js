@@ -86,6 +86,7 @@ function drawTable() {
     const isSorted = order === "column" && table.sorting.column === table.columns[index];
     heading.ariaSort = isSorted ? (table.sorting.sign > 0 ? "ascending" : "descending") : null;
   });
+  byId("no-match").hidden = matching.length > 0 || table.rows.length === 0;
   byId("why-first").hidden = order !== "best";
   Object.assign(byId("more"), { hidden: shown.length === matching.length, textContent: `Show more of ${matching.length}` });
 }
