@@ -2,6 +2,8 @@
 
 Its own calls come first, then a hook's, and else what its output says. A program that was cut off finds its folder as
 it left it, and its first epoch then shows whether it resumed from there.
+
+An epoch that it had saved but not yet printed is missing from its curve.
 """
 
 import contextlib

@@ -4,6 +4,8 @@ A save is a checkpoint that comes in a report without the metric, before or afte
 A shared counter such as `step` tells its epoch. With none, only its place among the reports can, and the start of a
 run cannot show that: a save after the first report may as well be the second epoch's. So such saves count only once a
 whole trial has had exactly one for each epoch, and only while no trial has broken that order.
+
+Saves every so many updates that happen to fall one to each epoch look the same, and are taken for the epochs' own.
 """
 
 from collections.abc import Callable

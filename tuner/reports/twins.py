@@ -1,4 +1,8 @@
-"""Find runs that gave the same curve although their values or their seeds differ, so that those did nothing."""
+"""Find runs that gave the same curve although their values or their seeds differ, so that those did nothing.
+
+Runs that differ by chance, as on a GPU, hide a value that does nothing. They hide a seed that does nothing too, unless
+torch's seed is known, as it is in a function and under the Trainer or Lightning.
+"""
 
 import math
 from collections.abc import Iterator

@@ -2,6 +2,9 @@
 
 `search.trainings` is a hard limit. A run reserves all that it may take as it starts, is charged for each epoch, and
 releases the rest when it pauses or ends. So the limit holds with any number of workers.
+
+Not counted are the part of an epoch that a kill cut off, one last evaluation after `max_epochs`, and the final scores.
+A training that never ends by itself shows that only two epochs past `max_epochs`, and those two may pass the limit.
 """
 
 import math

@@ -3,6 +3,9 @@
 Five go out a factor of three apart, on both sides of the user's rate, since one that is far too high can score like one
 that is too low. More follow while the best is at an end, and then two close in. Their pick is the bottom of their bowl,
 or its low end where pilots of few updates have a flat one.
+
+They search the rate alone. In the recorded tasks, pilots preferred no decay, which loses in a whole run, and missed
+what a longer warmup gains.
 """
 
 import functools

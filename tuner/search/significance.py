@@ -5,6 +5,9 @@ help its own config. Whether luck is ruled out goes by Welch's t test (1947), wh
 
 The baseline's run in the search counts in full, since it was not picked for its luck. The challenger's was, so it
 never counts toward its mean, and toward its spread unless it is the one run that stands apart.
+
+Three runs cannot tell a bad baseline from one that collapsed twice. So where half of all runs collapse, luck is called
+`better` a little more often than the stated risk.
 """
 
 from collections.abc import Sequence

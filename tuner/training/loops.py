@@ -1,5 +1,8 @@
 """This module finds hypotheses that have fallen into a loop,
 so that decoding can stop them and no few of them decide a score.
+
+The saved model has no such guard: faster-whisper has its own, and transformers' `generate` has none. An unguarded score
+lets a loop run to `max_output_length`, so a decoder that allows more tokens scores worse still.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""This module joins data-parallel ranks and sums over them. With one process the sums change nothing."""
+"""This module joins data-parallel ranks and sums over them. With one process the sums change nothing.
+
+Gradients are summed after the backward pass, so the two do not overlap as under DistributedDataParallel.
+"""
 
 import os
 from collections.abc import Sequence

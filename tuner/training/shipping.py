@@ -1,4 +1,8 @@
-"""Turn a checkpoint into the model that users take away: one that needs no peft."""
+"""Turn a checkpoint into the model that users take away: one that needs no peft.
+
+Merging takes main memory for one whole model. It rounds the weights of a 16-bit model, whose final scores can then
+differ a little from its trial's.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,9 @@
 
 This is the greedy soup of Wortsman and others (2022), "Model soups". Weights are averaged from file to file, so memory
 holds one model and one more tensor meanwhile.
+
+The scratch folder holds two soups and, where hard links cannot reach the store, each run's weights. A soup that is
+asked for after the search has ended lacks the confirmation runs, whose checkpoints are deleted by then.
 """
 
 import contextlib

@@ -1,6 +1,8 @@
 """This module makes one update of the weights.
 
 No value is read back from the device meanwhile, so the device never idles.
+
+A CTC loss, SpecAugment, a pretrained translator's padding masks and data-parallel ranks still wait for the device.
 """
 
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,8 @@
-"""Adapt DeepSpeed: the keys of its config, and the export to them."""
+"""Adapt DeepSpeed: the keys of its config, and the export to them.
+
+Its warmup lasts at least two updates. So without a warmup of ours, a decay starts two updates late: the first update of
+a cosine has a rate of 0, and a linear decay first ramps up from its final rate.
+"""
 
 import math
 import re

@@ -1,4 +1,8 @@
-"""Adapt JoeyNMT 1 and 2: its `training:` keys, the export to them, and its `validations.txt`."""
+"""Adapt JoeyNMT 1 and 2: its `training:` keys, the export to them, and its `validations.txt`.
+
+Its plateau schedule is torch's, which ignores gains below 1e-4. That export is untested, as JoeyNMT 2.3 cannot build
+the schedule on torch 2.13.
+"""
 
 import functools
 import math

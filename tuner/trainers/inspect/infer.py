@@ -2,6 +2,9 @@
 
 Every schedule is fitted by least squares, and each fit is then tried with round numbers. The length of each phase is
 searched. Once those are set, the rates are linear in the peak and the final rate.
+
+To be recognised, wsd needs the planned length, two logged rates at the peak and two in the decay. A run that stopped
+before its decay reads as constant, and one within 1% of another schedule reads as that one.
 """
 
 import decimal

@@ -1,4 +1,8 @@
-"""This module caches each clip's input features, which are computed once for all the workers of a machine."""
+"""This module caches each clip's input features, which are computed once for all the workers of a machine.
+
+A second of audio takes 32 kB for w2v-BERT and for Whisper with 80 mel bins, and 64 kB for other CTC models. Whisper's
+joined windows add half as much again.
+"""
 
 import contextlib
 import math

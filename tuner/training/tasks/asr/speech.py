@@ -1,5 +1,7 @@
 """This module implements what Whisper and CTC models share: cached features,
 and a frozen encoder that is run only once.
+
+The encoder's cached output takes 2.3 MB a clip for whisper-tiny at 30 s, and 7.7 MB for whisper-large.
 """
 
 import abc

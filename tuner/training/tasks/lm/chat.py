@@ -3,6 +3,8 @@ and checks that none is lost.
 
 The chat is rendered as it is, and again with a numbered mark at the end of each turn's text. The marks show where each
 turn stands, or that the template left it out. The template's header and stop token then bound the assistant's turns.
+
+The result differs from TRL's masks only in leaving out what follows a stop token.
 """
 
 import bisect

@@ -1,5 +1,8 @@
 """This module defines the keys of `train: lm`,
 and stores its text as blocks of tokens in files that the workers share.
+
+A token takes 5 bytes there. A text or JSON file is held in memory while it is tokenized, whereas Parquet and datasets
+are read a few rows at a time.
 """
 
 import functools
