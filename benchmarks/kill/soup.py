@@ -36,7 +36,7 @@ _MOMENTS = {
 def prepare(folder: Path) -> None:
     """Pretrain a tiny language model on some pages of the manual, and write a search that fine-tunes it on another."""
     docs = Path(__file__).parents[2] / "docs"
-    old, new = (docs / "tasks.md").read_text(), (docs / "search.md").read_text()
+    old, new = (docs / "tasks.md").read_text(), (docs / "space-file.md").read_text()
     # With so little to train on, runs overfit in their own ways, and a soup of them is likely to be kept.
     texts = {"old": old, "train": new[:2000], "dev": new[2000:6000], "test": new[6000:10000]}
     for name, text in texts.items():
