@@ -1,4 +1,7 @@
-"""Fingerprint a trial's data sets, batches and tensors, without disturbing its training."""
+"""Fingerprint a trial's data sets, batches and tensors, without disturbing its training.
+
+Of a large training set only a part is read, so dev rows that come from the rest are not recognised as training rows.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 A checkpoint gets a `Snapshot` of the training as it stands before the next update. After a resume, at that same point,
 what is small is put back, and the rest is compared.
+LoRA DPO under transformers 5.17 fails this check, as it does not restore the trained adapter.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Run pilots and checks one after another in one process, so that only the first pays for imports and loading."""
+"""Run pilots and checks one after another in one process, so that only the first pays for imports and loading.
+
+Sharing a process takes a single rank, at most 4 GB of weights to train, and no optimizer that is handed to the Trainer.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Let the tools that a Python program starts see the trial's files, as far as their command lines show."""
+"""Let the tools that a Python program starts see the trial's files, as far as their command lines show.
+
+A shell script's own commands, and whatever a tool writes that its command line does not name, pass the overlay by.
+"""
 
 from __future__ import annotations
 

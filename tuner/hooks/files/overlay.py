@@ -7,6 +7,7 @@
 
 All the state is on the disk, so that ranks, loaders' workers and later attempts have the same view.
 Paths are absolute, with no link among their folders.
+A file that is opened for update, as `numpy.memmap` and SQLite do by default, is first copied whole.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Score the model of a past run with the program's own Trainer, and end the program before it trains."""
+"""Score the model of a past run with the program's own Trainer, and end the program before it trains.
+
+A close relative of today's base model passes this check too.
+"""
 
 from __future__ import annotations
 

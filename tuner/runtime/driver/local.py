@@ -1,4 +1,7 @@
-"""This module starts a Ray that stays on this machine, and leaves nothing behind."""
+"""This module starts a Ray that stays on this machine, and leaves nothing behind.
+
+A test traces its system calls, to show that it reaches nothing beyond loopback.
+"""
 
 import contextlib
 import functools

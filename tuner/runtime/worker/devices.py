@@ -1,4 +1,7 @@
-"""Tell which GPUs a worker sees, and whether a trial uses them."""
+"""Tell which GPUs a worker sees, and whether a trial uses them.
+
+Whether a program uses its GPU is known only where `nvidia-smi` is installed.
+"""
 
 import math
 import os

@@ -1,4 +1,7 @@
-"""The ranks of one attempt start, stop and leave together. With NCCL, a rank that does so alone hangs the rest."""
+"""The ranks of one attempt start, stop and leave together. With NCCL, a rank that does so alone hangs the rest.
+
+If the other ranks never report, they cannot learn of a stop, so each early stop costs new workers.
+"""
 
 import contextlib
 import math
