@@ -109,7 +109,7 @@ class Engine:
     def _lacks_disk(self, running: int, slots: int) -> bool:
         """Whether one more trial would not fit on the disk. If none is running either, the search stops."""
         needs = self._room.needs(at_once=running + 1)
-        if needs and "disk" not in self._notes and self.search.planner.has_work():
+        if needs and "disk" not in self._notes and self._has_more_to_save():
             self._note("disk", self._room.forecast(slots))
         short = next((need for need in needs if need.needed > need.free), None)
         if short is None:
@@ -121,6 +121,14 @@ class Engine:
         if step and step.trial.kind == "trial":  # a pilot saves nothing
             raise NoRoom(self._room.refusal(short))
         return False
+
+    def _has_more_to_save(self) -> bool:
+        """Whether more is to come than the pilots that show the noise."""
+        ledger = self.search.planner.ledger
+        if ledger.has_trials_to_start():
+            return True
+        is_a_pilot_due = any(run.trial.kind == "pilot" for run in ledger.affordable_confirmation_runs())
+        return self.search.planner.has_work() and not is_a_pilot_due
 
     def on_start(self, tune_trial: Any) -> None:
         slot = self._slots[tune_trial.trial_id]
