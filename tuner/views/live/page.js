@@ -94,7 +94,7 @@ async function showPlots(figures) {
 
 async function draw() {
   if (!window.Plotly) return;
-  await drawPlots(document.querySelector(".plots"), plots.figures, [...search.rows.values()]);
+  await drawPlots(plots.figures, [...search.rows.values()]);
   if (plots.figures.length) performance.mark("drawn");
 }
 

@@ -1,6 +1,12 @@
-// Draws the figures of plots/*.py into a container, and reuses what it drew there before.
-function drawPlots(container, figures, rows) {
+// Draws the figures of plots/*.py. The first stands under the answer, and the others follow its tables.
+function drawPlots(figures, rows) {
   const curves = rows.map((row) => row.curve).filter(Boolean);
+  const [first, others] = document.querySelectorAll(".plots");
+  return Promise.all([drawInto(first, figures.slice(0, 1), curves), drawInto(others, figures.slice(1), curves)]);
+}
+
+// Reuses what it drew there before.
+function drawInto(container, figures, curves) {
   while (container.children.length > figures.length) {
     Plotly.purge(container.lastElementChild.querySelector(".plot"));
     container.lastElementChild.remove();
@@ -28,7 +34,7 @@ function drawPlot(element, figure, curves) {
   const { data, layout } = JSON.parse(JSON.stringify(figure), themed);
   const traces = data.flatMap((trace) => (trace.takes ? withPoints(trace, figure, curves) : trace));
   for (const axis of [layout.xaxis, layout.yaxis]) {
-    Object.assign(axis, { gridcolor: colour("grid"), zeroline: false });
+    Object.assign(axis, { gridcolor: colour("grid"), zeroline: false, exponentformat: "e" });
   }
   layout.yaxis.automargin = "left";
   layout.xaxis.showgrid = !layout.shapes?.length;  // or grid lines would pass for rungs

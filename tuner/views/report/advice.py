@@ -37,9 +37,9 @@ def advise(run: RunFolder, winner: Trial | None, surface: Surface) -> list[Advic
         shares = surface.importances
         has_enough_trials = len(run.record.trials) >= 4 * len(shares)
         idle = [key for key, share in shares.items() if share < _NO_EFFECT and has_enough_trials]
-        fixed = never_varied(run)
-        advice += _edges(run, winner, surface, idle)
-        if fixed and len(run.record.trials) > 1:
+        fixed = never_varied(run) if len(run.record.trials) > 1 else []
+        advice += _edges(run, winner, surface, idle + fixed)
+        if fixed:
             keys = ", ".join(fixed)
             advice.append(Advice(f"Only one value was tried of {keys}. A larger number of trainings tries others."))
         for key in idle:
