@@ -42,7 +42,7 @@ class Row:
         row = cls(
             str(run.path),
             status.phase,
-            answer.headline,
+            answer.words.headline,
             result.metric,
             result.mode,
             baseline=result.baseline.value if result.baseline else None,
