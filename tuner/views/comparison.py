@@ -27,6 +27,7 @@ class Row:
     metric: str | None = None
     mode: str | None = None
     baseline: float | None = None
+    """None unless the baseline has finished."""
     best: float | None = None
     params: dict[str, Any] = field(default_factory=dict)
     gain: float | None = None
@@ -39,13 +40,14 @@ class Row:
     def of(cls, run: RunFolder, status: Status) -> Self:
         result = status.result
         answer = Answer.of(run, status)
+        baseline = run.record.baseline
         row = cls(
             str(run.path),
             status.phase,
             answer.words.headline,
             result.metric,
             result.mode,
-            baseline=result.baseline.value if result.baseline else None,
+            baseline=baseline.value if baseline and baseline.is_finished else None,
             trainings=result.trainings,
             seconds=round(run.record.seconds, 1),
         )

@@ -14,7 +14,9 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from tests.helpers.folders import begin
 from tests.helpers.reports import page_of
 from tests.helpers.searches import drive, feed, write_project
+from tuner.files import strict_json
 from tuner.lock import locked
+from tuner.outcome.summary import summarize
 from tuner.record.events import Finishing
 from tuner.record.folder import RunFolder
 from tuner.record.heartbeat import Heartbeat
@@ -23,9 +25,11 @@ from tuner.space.document import parse_overrides
 from tuner.space.load import load_space
 from tuner.steering.handler import RequestHandler
 from tuner.views.answer import Answer
+from tuner.views.comparison import Row
 from tuner.views.report.widening import command_to_widen
 from tuner.views.status import Status
 from tuner.views.study import journal
+from tuner.views.trackers.snapshot import Scrubber, snapshot_of
 
 GRID = {"space": {"x": {"choices": list(range(9))}}, "config": {"x": 0}, "asha": False}
 
@@ -284,6 +288,13 @@ def test_the_score_of_a_stopped_baseline_is_marked_as_partial_and_gives_no_gain(
     assert answer.comparison.rows[-1] == ["wer", "40", "80 (partial: 2 of 4 epochs)"]
     assert "80" not in answer.words.headline
     assert not answer.gains
+
+    # Nor does it stand beside the winner's where it could not be marked.
+    row = Row.of(run, Status.of(run, False))
+    assert (row.baseline, row.best, row.gain) == (None, 40, None)
+    (run.path / "summary.json").write_text(strict_json(dataclasses.asdict(summarize(run))))
+    in_trackers, _ = snapshot_of(run, "ended", Scrubber([], []))
+    assert in_trackers.figures == {"trainings": 1.5, "best_wer": 40}
 
 
 @pytest.mark.parametrize(("own", "name"), [([1, 2, 3, 4], "epoch"), ([0.25, 0.5, 0.75, 1], "evaluation")])

@@ -85,10 +85,11 @@ def _answer(run: RunFolder) -> dict[str, Any]:
     summary = json.loads((run.path / "summary.json").read_bytes())
     figures = {"trainings": summary["trainings"]["total"]}
     answer = {"conclusion": summary["conclusion"], "figures": figures}
-    for role in ("baseline", "best"):
-        if summary[role]:
-            figures[f"{role}_{summary['metric']}"] = summary[role]["value"]
+    baseline = run.record.baseline
+    if baseline and baseline.is_finished:  # a partial score would overstate the gain
+        figures[f"baseline_{run.spec.metric}"] = baseline.value
     if best := summary["best"]:
+        figures[f"best_{run.spec.metric}"] = best["value"]
         answer |= {"winner": run.record.trials[best["trial"]].name, "best_params": best["params"]}
     return answer
 
