@@ -30,6 +30,8 @@ _STYLES = {
     "diverged": "yellow",
     "failed": "red",
 }
+LOSS_NAMES = ("perplexity", "eval_loss")
+"""The names under which a table may show the held-out loss."""
 _OWN = ("trial", "state", "reason", "epochs", "best_epoch", "value")
 
 
@@ -87,8 +89,11 @@ def shown_metrics(run: RunFolder, trials: list[Trial]) -> list[str]:
 
 def loss_to_show(metric: str, reports: list[Metrics]) -> list[str]:
     """Return `perplexity` if it is reported, or else the held-out loss where the metric is another."""
-    names = ["perplexity"] if plain_name(metric) == "loss" else ["perplexity", "eval_loss"]
-    return [name for name in names if any(lookup(report, name) is not None for report in reports)][:1]
+    names = ("perplexity",) if plain_name(metric) == "loss" else LOSS_NAMES
+    for name in names:
+        if any(lookup(report, name) is not None for report in reports):
+            return [name]
+    return []
 
 
 def settings_of(run: RunFolder, trial: Trial) -> dict[str, Any]:

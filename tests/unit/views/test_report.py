@@ -108,3 +108,12 @@ def test_the_first_picture_is_the_loss_by_the_rate_with_pilots_past_runs_and_who
     assert traces["pilots"]["x"] == sorted(pilot.params["lr"] for pilot in result.pilots if pilot.seed is None)
     assert (traces["past runs"]["x"], traces["past runs"]["y"]) == ([1e-4], [9.0])
     assert result.best.params["lr"] in traces["whole runs"]["x"]
+
+
+def test_every_column_of_scores_has_its_values(tmp_path):
+    run, _, search = begin(tmp_path, search={"trials": 1})
+    trial = feed(search, [40, 30, 20, 10], eval_loss=[4, 3, 2, 1.5])
+
+    scores = page.row_of(run, trial)["scores"]
+    shown = {name: scores[name]["shown"] for name in page.columns(run, Status.of(run, False))["metrics"]}
+    assert shown == {"wer": "10", "eval_loss": "1.5"}

@@ -17,7 +17,7 @@ from tuner.search.ranking import violation
 from tuner.views.answer import Answer, Gain
 from tuner.views.cost import share_used
 from tuner.views.history import history
-from tuner.views.leaderboard import note_of, pilots_in_words, settings_of, shown_metrics, tally
+from tuner.views.leaderboard import LOSS_NAMES, note_of, pilots_in_words, settings_of, shown_metrics, tally
 from tuner.views.plots.curves import curve_of
 from tuner.views.status import Status, describe_request
 from tuner.views.text import duration, printable, show
@@ -74,7 +74,7 @@ def columns(run: RunFolder, status: Status) -> dict[str, Any]:
 
 
 def row_of(run: RunFolder, trial: Trial) -> Row:
-    names = [run.spec.metric, "perplexity", *run.spec.side_metrics]
+    names = [run.spec.metric, *LOSS_NAMES, *run.spec.side_metrics]
     can_win = not (trial.is_bad or trial.is_confirmation or violation(run.spec, trial))
     return {
         "name": trial.name,
