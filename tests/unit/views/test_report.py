@@ -14,6 +14,7 @@ from tuner.lock import locked
 from tuner.record.folder import RunFolder
 from tuner.views import page
 from tuner.views.leaderboard import trials_csv
+from tuner.views.plots.over_time import best_so_far
 from tuner.views.status import Status
 
 
@@ -117,3 +118,12 @@ def test_every_column_of_scores_has_its_values(tmp_path):
     scores = page.row_of(run, trial)["scores"]
     shown = {name: scores[name]["shown"] for name in page.columns(run, Status.of(run, False))["metrics"]}
     assert shown == {"wer": "10", "eval_loss": "1.5"}
+
+
+def test_a_past_run_adds_nothing_to_the_epochs_trained(tmp_path):
+    search = RateSearch(tmp_path, search={"past_runs": [{"params": {"lr": 1e-4}, "value": 9.0}]})
+    result = search.finish()
+
+    line = best_so_far(search.run)["data"][0]
+    assert (line["x"][0], line["y"][0]) == (0, 9.0)
+    assert (line["x"][-1], line["y"][-1]) == (result.epochs_trained, result.best.value)

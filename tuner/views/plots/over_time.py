@@ -1,6 +1,5 @@
 """This module plots the best value as the search went on, and the schedules of the winner and the baseline."""
 
-import itertools
 import math
 
 import numpy as np
@@ -15,28 +14,40 @@ from tuner.views.plots.style import Figure, fit_y, highlights, new_figure, new_l
 
 
 def best_so_far(run: RunFolder) -> Figure:
-    goal = run.record.goal
-    trials = run.record.trials
-    # These cost their epochs, but what they scored is not on offer.
-    out = {trial for trial in trials if trial.is_bad or violation(run.spec, trial)}
-    reports = [
-        (time, math.inf if trial in out else goal.cost(report[goal.metric]))
-        for trial in trials
-        for time, report in zip(trial.times, trial.reports, strict=True)
-    ]
-    reports.sort(key=lambda report: report[0])  # by time alone: epochs of the same millisecond keep their order
-    bests = list(itertools.accumulate((cost for _, cost in reports), min))
-    # The line is drawn in stairs, so it needs only its two ends and each new best.
-    x = [n for n, cost in enumerate(bests, 1) if cost < math.inf and (n in (1, len(bests)) or cost < bests[n - 2])]
-    y = [goal.cost(bests[n - 1]) for n in x]  # turning a cost again gives the value back
+    steps = _best_by_epochs_trained(run)
     data = []
-    if x:
-        stairs = new_line("best so far", x, y, "winner")
+    if steps:
+        stairs = new_line("best so far", steps.keys(), steps.values(), "winner")
         stairs["line"]["shape"] = "hv"
         data.append(stairs)
-        if (baseline := run.record.baseline) and baseline.is_finished:
-            data.append(new_line("baseline", [0, len(bests)], [baseline.value] * 2, "baseline", "dash", 2))
-    return fit_y(new_figure("Best so far against compute", data, f"{run.record.epoch_name}s trained", goal.metric), y)
+        baseline = run.record.baseline
+        if baseline and baseline.is_finished:
+            data.append(new_line("baseline", [0, max(steps)], [baseline.value] * 2, "baseline", "dash", 2))
+    figure = new_figure("Best so far against compute", data, f"{run.record.epoch_name}s trained", run.spec.metric)
+    return fit_y(figure, list(steps.values()))
+
+
+def _best_by_epochs_trained(run: RunFolder) -> dict[int, float]:
+    """Return each new best value and the last, by the epochs trained until then. A past run has cost none."""
+    goal = run.record.goal
+    epochs = []
+    for trial in run.record.trials:
+        can_win = not (trial.is_bad or violation(run.spec, trial))
+        for time, report in zip(trial.times, trial.reports, strict=True):
+            epochs.append((time, trial, goal.cost(report[goal.metric]) if can_win else math.inf))
+    epochs.sort(key=lambda epoch: epoch[0])  # by time alone: epochs of the same millisecond keep their order
+
+    costs = {}
+    trained = 0
+    best = math.inf
+    for _, trial, cost in epochs:
+        if not trial.is_past:
+            trained += 1
+        if cost < best:
+            best = costs[trained] = cost
+    if costs:
+        costs[trained] = best
+    return {count: goal.cost(cost) for count, cost in costs.items()}  # turning a cost again gives the value back
 
 
 def schedules(run: RunFolder, winner: Trial | None) -> Figure:
