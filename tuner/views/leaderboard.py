@@ -19,6 +19,7 @@ from tuner.record.trial import Trial
 from tuner.search.budget import Ledger
 from tuner.search.pilots import Pilots
 from tuner.search.ranking import breaches, leaderboard
+from tuner.space.params import identity
 from tuner.views.cost import spent
 from tuner.views.text import count, duration, printable, settings, show
 
@@ -104,7 +105,12 @@ def settings_of(run: RunFolder, trial: Trial) -> dict[str, Any]:
 def never_varied(run: RunFolder) -> list[str]:
     """Return the searched keys that all trials have had at one value."""
     tried = [settings_of(run, trial) for trial in run.record.trials]
-    return [key for key in run.spec.space if len({repr(values[key]) for values in tried if key in values}) < 2]
+    fixed = []
+    for key in run.spec.space:
+        distinct = {identity(values[key]) for values in tried if key in values}
+        if len(distinct) < 2:
+            fixed.append(key)
+    return fixed
 
 
 def note_of(run: RunFolder, trial: Trial) -> str:

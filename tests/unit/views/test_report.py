@@ -11,9 +11,10 @@ from tests.helpers.rates import RateSearch
 from tests.helpers.reports import NASTY, page_of
 from tests.helpers.searches import ROOT, X, drive, feed
 from tuner.lock import locked
+from tuner.record.events import Started, TrialId
 from tuner.record.folder import RunFolder
 from tuner.views import page
-from tuner.views.leaderboard import trials_csv
+from tuner.views.leaderboard import never_varied, trials_csv
 from tuner.views.plots.over_time import best_so_far
 from tuner.views.status import Status
 
@@ -127,3 +128,11 @@ def test_a_past_run_adds_nothing_to_the_epochs_trained(tmp_path):
     line = best_so_far(search.run)["data"][0]
     assert (line["x"][0], line["y"][0]) == (0, 9.0)
     assert (line["x"][-1], line["y"][-1]) == (result.epochs_trained, result.best.value)
+
+
+def test_a_whole_number_and_its_float_are_one_value(tmp_path):
+    space = dict.fromkeys(("x", "clip"), X["x"])
+    run, _, _ = begin(tmp_path, space=space)
+    for number, params in enumerate([{"x": 0.1, "clip": 1}, {"x": 0.2, "clip": 1.0}]):
+        run.record.add(Started(TrialId(number), params))
+    assert never_varied(run) == ["clip"]
