@@ -1,1 +1,1 @@
-"""This package stores the checkpoints of trials, and decides which of them are kept."""
+"""Store the checkpoints of trials, and decide which of them are kept."""

@@ -32,17 +32,17 @@ def top_count(spec: Spec) -> int:
 class Retention:
     def __init__(self, run: RunFolder, say: Callable[[str], None] = lambda note: None) -> None:
         self.stored: dict[str, Trial] = {}
-        """It maps each checkpoint in the store to its trial."""
+        """The trial of each checkpoint in the store."""
         self.published = Published(run.path, say)
         self.published_soup = Published(run.path, say, SOUP)
         self._soups: set[str] = set()
-        """These soups are in the store."""
+        """The soups that are in the store."""
         self._run = run
         self._top = top_count(run.spec)
         self._untidy = {trial for trial in run.record.by_id.values() if self._untidy_marker(trial).exists()}
         """The trials that may hold more than they need. One that an older release has ended is never among them."""
         self._with_large_files = set(filter(self._has_own_folder, run.record.by_id.values()))
-        """These trials may have left their models in their own folder."""
+        """The trials that may have left their models in their own folder."""
         with blaming_storage(run):
             self.store = own_store(run, say)
             adopt_in_search(self.published, run.record, self._fetch_if_stored)

@@ -49,7 +49,7 @@ class Store:
     def __init__(self, location: str) -> None:
         self.location = location
         self.retries = False
-        """If it is true, a call that fails is retried for a while, and then raises a `StorageError`."""
+        """Whether a call that fails is retried for a while, and then raises a `StorageError`."""
         self._local = None if "://" in location else Path(location)
 
     @property

@@ -1,4 +1,4 @@
-"""Tell who has won."""
+"""Find the winner and the trials that could win."""
 
 import math
 

@@ -1,1 +1,1 @@
-"""This package records a search as typed events, rebuilds its trials from them, and manages its run folder."""
+"""Record a search as typed events, rebuild its trials from them, and manage its run folder."""

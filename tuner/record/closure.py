@@ -23,11 +23,11 @@ _LONGEST_PATH = 1000
 class Closure:
     def __init__(self, function: Callable[..., Any] | None) -> None:
         self.texts: set[str] = set()
-        """These are the strings that the function refers to. Any of them may be the path of some data."""
+        """The strings that the function refers to. Any of them may be the path of some data."""
         self.modules: set[Path] = set()
-        """These are the files of the user's own modules, which a worker imports for itself."""
+        """The files of the user's own modules, which a worker imports for itself."""
         self.digests = {name: self.digest(value) for name, value in _parts(function)} if function else {}
-        """It maps a description of each part of the function to that part's digest."""
+        """The digest of each part of the function, by a description of that part."""
 
     def digest(self, value: Any) -> str:
         digest = hashlib.sha256()
@@ -38,7 +38,7 @@ class Closure:
         return digest.hexdigest()[:24]
 
     def is_users_own(self, module_name: str | None) -> bool:
-        """Say whether a module is the user's, and note its file if a worker would import it."""
+        """Whether a module is the user's, and note its file if a worker would import it."""
         module = sys.modules.get(module_name or "__main__")
         if module is None or module.__name__ == "__main__":
             return True
@@ -72,7 +72,7 @@ def _names_in(code: types.CodeType) -> set[str]:
 
 
 class _Pickler(pickle.Pickler):
-    """This pickler writes equal bytes for equal values, in any process. They are never loaded."""
+    """A pickler that writes equal bytes for equal values, in any process. They are never loaded."""
 
     def __init__(self, file: Any, closure: Closure) -> None:
         super().__init__(file, protocol=4)
@@ -130,7 +130,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _is_written(name: str, member: Any) -> bool:
-    """Say whether a class has this member from its source, and not from Python's own bookkeeping."""
+    """Whether a class has this member from its source, and not from Python's own bookkeeping."""
     is_slot = isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType)
     is_bookkeeping = name.endswith("__") or name in ("_abc_impl", "model_config")
     return isinstance(member, types.FunctionType) or not (is_bookkeeping or is_slot)

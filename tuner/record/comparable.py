@@ -1,4 +1,4 @@
-"""This module checks that a run folder's trials are comparable with those that an edited space file would give."""
+"""Check that a run folder's trials are comparable with those that an edited space file would give."""
 
 import copy
 import dataclasses
@@ -44,7 +44,7 @@ def with_earlier_seed_key(spec: Spec, rounds: Sequence[Confirming]) -> Spec:
 
 
 def is_a_repair(record: Record) -> bool:
-    """Say whether a change would void nothing of worth: no trial has had an epoch, or none has ended but by a fault."""
+    """Whether a change would void nothing of worth: no trial has had an epoch, or none has ended but by a fault."""
     trials = record.fresh_trials
     if not any(trial.reports for trial in trials) or any(trial.cause in ("same curve", "setup") for trial in trials):
         return True
@@ -65,7 +65,7 @@ def refusal_of_changes(path: Path, changed_inputs: Sequence[str]) -> str:
 
 
 def _is_within(key: str, names: Collection[str]) -> bool:
-    """Say whether the key is one of these dotted keys, or lies below one."""
+    """Whether the key is one of these dotted keys, or lies below one."""
     return any(f"{key}.".startswith(f"{name}.") for name in names)
 
 

@@ -1,4 +1,4 @@
-"""Each class of event here stands for one thing that can happen in a search."""
+"""The events of a search, with a class for each thing that can happen."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -158,7 +158,7 @@ class Ended:
     state: EndState
     reason: str
     blamed: bool = True
-    """Whether the ending counts against the config."""
+    """Whether the sampler should learn from this ending. False if a machine or a person caused it."""
     by: str | None = None
     """The person who stopped the trial, if one did."""
     epochs_past_the_end: int = 0

@@ -54,13 +54,13 @@ _WRITTEN = {
 class RunFolder:
     path: Path
     given: Spec
-    """This is the spec as the space file and its flags had it at the last `tuner run`, with secrets hidden."""
+    """The spec as the space file and its flags had it at the last `tuner run`, with secrets hidden."""
     record: Record
     origin: Path
-    """This is the space file's folder."""
+    """The space file's folder."""
     id: str
     edits: Changes = field(default_factory=Changes)
-    """These are the settings that the space file and its flags changed as this driver began."""
+    """The settings that the space file and its flags changed as this driver began."""
     given_as: GivenAs = field(default_factory=GivenAs)
     with_secrets: Spec | None = field(default=None, repr=False)
     """The given spec in clear. A driver has it, and so does a reader if `run.json` holds a secret."""

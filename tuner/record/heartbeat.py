@@ -54,5 +54,5 @@ def last_beat(run_path: Path) -> Beat:
 
 
 def takes_requests(run_path: Path) -> bool:
-    """Say whether a driver is there, and still has its trials ahead of it or under way."""
+    """Whether a driver is there, and still has its trials ahead of it or under way."""
     return is_locked(run_path) and last_beat(run_path).activity not in ("scoring", "saving")

@@ -1,4 +1,4 @@
-"""This module checks that the user's code and data are what earlier trials had, by the fingerprints in `inputs.json`.
+"""Check that the user's code and data are what earlier trials had, by the fingerprints in `inputs.json`.
 
 They are what the config, the command and the code name, and what trials are seen to import and read.
 A config also names the files that its trials write. Those are told apart by changing while the first trials run.
@@ -53,9 +53,9 @@ class Inputs:
         """The files that a program has been seen to write, in its own copy or for real."""
         self._named = {*sources.code, *sources.data, _RECORDINGS}
         self._outputs: dict[str, list[str]] = {}
-        """It maps each named path to the files in it that trials have written."""
+        """The files that trials have written, by the named path that holds them."""
         self._settled: set[str] = set()
-        """These named paths have been watched through a whole trial, which overwrote nothing in them."""
+        """The named paths that have been watched through a whole trial, which overwrote nothing in them."""
         self._started: set[Trial] = set()
         self._changed_data: list[str] = []
         self._touched_at = self._data_due = 0.0
@@ -130,7 +130,7 @@ class Inputs:
         return [file for file in differing if file not in outputs and _joined(name, file) not in self._written]
 
     def _may_be_written(self, name: str, is_new: bool) -> bool:
-        """Say whether a change below this path, while trials run, may be their own doing."""
+        """Whether a change below this path, while trials run, may be their own doing."""
         return not self._space.spec.task and (is_new or name not in self._settled)
 
     def begin(self, record: Record) -> None:
@@ -154,7 +154,7 @@ class Inputs:
             self._save(is_running=True)
 
     def _is_written_over(self, name: str) -> bool:
-        """Say whether trials overwrote a file below this path, and so may overwrite any. Adding a cache is not that."""
+        """Whether trials overwrote a file below this path, and so may overwrite any. Adding a cache is not that."""
         return any(file in self._data[name] for file in self._outputs.get(name, []))
 
     def tick(self) -> None:

@@ -157,7 +157,7 @@ def _without_torn_line(data: bytes) -> bytes:
 
 
 def _is_minor(event: Event) -> bool:
-    """Say whether the event needs no fsync: a function may send one at every update, and nothing rests on it."""
+    """Whether the event needs no fsync: a function may send one at every update, and nothing rests on it."""
     return isinstance(event, Noted) and event.checkpoint is None
 
 

@@ -90,7 +90,7 @@ class Record:
         self._earlier_seconds = 0.0
         self._opened_at = 0.0
         self.most_at_once = 0
-        """The latest driver has had this many trials running at once."""
+        """The most trials that the latest driver has had running at once."""
         self.latest_at = 0.0
 
     @property

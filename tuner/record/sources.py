@@ -1,4 +1,4 @@
-"""This module finds the code and data that trials may read, from the names in the config, the command and the code."""
+"""Find the code and data that trials may read, from the names in the config, the command and the code."""
 
 import ast
 import contextlib
@@ -38,19 +38,19 @@ _LIBRARIES = tuple(f"{home}/" for home in _HOMES)
 
 
 def is_library(path: str | Path) -> bool:
-    """Say whether a path lies in Python itself, among the installed packages, or in tuner."""
+    """Whether a path lies in Python itself, among the installed packages, or in tuner."""
     return "/site-packages/" in f"{path}/" or f"{path}/".startswith(_LIBRARIES)
 
 
 class InputFinder:
-    """It names each input by a path that is absolute or from the space file's folder, so that the project may move."""
+    """Find the inputs. Each is named by an absolute path or one from the space file, so that the project may move."""
 
     def __init__(self, space: Space, out: Path, texts: Iterable[str] = (), modules: Iterable[Path] = ()) -> None:
         """Find the inputs. `texts` and `modules` are what a function object refers to."""
         self.code: dict[str, str] = {}
-        """It maps each module's path to its digest."""
+        """The digest of each module, by its path."""
         self.data: set[str] = set()
-        """These are the paths of the data files and folders."""
+        """The paths of the data files and folders."""
         self._folder = space.folder
         self._is_program = bool(space.spec.command)
         self._import_roots = [Path(path).absolute() for path in sys.path if not is_library(Path(path).absolute())]

@@ -46,12 +46,12 @@ class Trial:
     driver: int = 0
     """The run of `tuner run` that last gave it a worker, counting from 1."""
     chosen: str | None = None
-    """If a person chose the config, this is the id of their request or the entry of `search.enqueue`."""
+    """The id of the request, or the entry of `search.enqueue`, if a person chose the config."""
     state: State = "running"
     reason: str = ""
     cause: EndCause | None = None
     blamed: bool = True
-    """Whether the ending counts against the config."""
+    """Whether the sampler should learn from this ending. False if a machine or a person caused it."""
     stopped_by: str | None = None
     reports: list[Metrics] = field(default_factory=list)
     times: list[float] = field(default_factory=list)

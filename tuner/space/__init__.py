@@ -1,1 +1,1 @@
-"""This package reads, checks and edits space files."""
+"""Read, check and edit space files."""

@@ -1,6 +1,4 @@
-"""This module handles the settings that may change while a search keeps its trials: its budget,
-concurrency and ranges.
-"""
+"""The settings that may change while a search keeps its trials: its budget, concurrency and ranges."""
 
 import difflib
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""This module checks the configs that a user chose, in `search.enqueue` or with `tuner add`.
+"""Check the configs that a user chose, in `search.enqueue` or with `tuner add`.
 
 They may leave keys to the sampler.
 """

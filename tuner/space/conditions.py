@@ -1,6 +1,4 @@
-"""This module evaluates `when` conditions, which decide the parameters that a config has,
-and so the configs that a space holds.
-"""
+"""Evaluate `when` conditions, which decide the parameters of a config, and so the configs in a space."""
 
 import graphlib
 import math
@@ -12,7 +10,7 @@ from tuner.space import dotted
 from tuner.space.params import Param, identity, listed
 
 _Open = tuple[tuple[str, frozenset[str]], ...]
-"""This lists the parameters that have no value yet, parents first, each with its parents that have none either."""
+"""The parameters that have no value yet, parents first, each with its parents that have none either."""
 
 
 class Conditions:
@@ -24,10 +22,10 @@ class Conditions:
     def __init__(self, space: Mapping[str, Param]) -> None:
         self.space = space
         self.of = {key: _searched_part(param.when or {}, space) for key, param in space.items()}
-        """This maps each parameter to its `when`, without the fixed keys."""
+        """The `when` of each parameter, without the fixed keys."""
         self.parents = {parent for when in self.of.values() for parent in when}
         self._lineages = self._find_lineages()
-        """This maps each parameter to all that it depends on, followed by itself."""
+        """For each parameter, all that it depends on, followed by itself."""
         self.order = list(dict.fromkeys(name for key in space for name in self._lineages[key]))
         self._counts: dict[_Open, float] = {}
 
@@ -45,7 +43,7 @@ class Conditions:
         return lineages
 
     def is_active(self, key: str, earlier: Mapping[str, Any]) -> bool:
-        """Say whether the key is active. `earlier` has the values of the active keys before it in `order`."""
+        """Whether the key is active. `earlier` has the values of the active keys before it in `order`."""
         when = self.of[key]
         return all(parent in earlier and _is_among(earlier[parent], values) for parent, values in when.items())
 

@@ -1,4 +1,4 @@
-"""This module defines what a search asks of a trial besides its metric: constraints, and a second objective."""
+"""What a search asks of a trial besides its metric: constraints, and a second objective."""
 
 import math
 from typing import Self
@@ -11,7 +11,7 @@ from tuner.space.document import Settings
 
 
 class Limit(Settings):
-    """Limits a reported value at the trial's best epoch. A value equal to the limit meets it."""
+    """A limit on a reported value at the trial's best epoch. A value equal to the limit meets it."""
 
     min: float | None = None
     max: float | None = None
@@ -42,7 +42,7 @@ class Limit(Settings):
 
 class Tradeoff(Settings):
     metric: str = Field(min_length=1)
-    """This names a reported value, which is taken at the trial's best epoch."""
+    """The name of a reported value, which is taken at the trial's best epoch."""
     mode: Mode | None = None
 
     @model_validator(mode="after")

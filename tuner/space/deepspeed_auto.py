@@ -1,6 +1,4 @@
-"""This module lists the DeepSpeed keys that may be "auto",
-which the Hugging Face Trainer fills in from its own arguments.
-"""
+"""The DeepSpeed keys that may be "auto", which the Hugging Face Trainer fills in from its own arguments."""
 
 FILLED_BY_THE_TRAINER = {
     "optimizer.params.lr": "learning_rate",

@@ -1,4 +1,4 @@
-"""This module reads settings and remembers where each key was written, so that an error can point at it."""
+"""Read settings and remember where each key was written, so that an error can point at it."""
 
 import contextlib
 import functools
@@ -16,7 +16,7 @@ from tuner.space import dotted, secrets, yaml_io
 
 
 class Settings(pydantic.BaseModel):
-    """Every model that users fill in derives from this class."""
+    """The base of every model that users fill in."""
 
     model_config = pydantic.ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
@@ -96,7 +96,7 @@ class Document:
     places: dict[KeyPath, str] = field(default_factory=dict)
     text: str = ""
     scalars: yaml_io.Scalars = yaml_io.scalar
-    """This function parsed the unquoted words of `text`."""
+    """The function that parsed the unquoted words of `text`."""
 
     @classmethod
     def read(cls, path: Path, scalars: yaml_io.Scalars = yaml_io.scalar) -> Self:

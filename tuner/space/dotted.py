@@ -1,4 +1,4 @@
-"""This module reads and sets dotted keys, such as `training.learning_rate`, in nested settings."""
+"""Read and set dotted keys, such as `training.learning_rate`, in nested settings."""
 
 import copy
 from collections.abc import Mapping
@@ -81,7 +81,7 @@ def section_of(key: str) -> str:
 
 
 def is_within(key: str, outer: str) -> bool:
-    """Say whether the key is `outer` itself, or lies inside it."""
+    """Whether the key is `outer` itself, or lies inside it."""
     return key == outer or key.startswith(f"{outer}.")
 
 

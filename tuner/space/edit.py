@@ -1,4 +1,4 @@
-"""This module changes values in a user's own YAML or JSON file, and leaves every other character as it is."""
+"""Change values in a user's own YAML or JSON file, and leave every other character as it is."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from tuner.space import dotted, yaml_io
 
 @dataclass(eq=False)
 class _Span:
-    """Records where a value stands in the text."""
+    """Where a value stands in the text."""
 
     start: int
     end: int
@@ -86,7 +86,7 @@ def _differences(now: Any, wanted: Any, path: KeyPath) -> Iterator[KeyPath]:
 
 
 def _is_same(one: Any, other: Any) -> bool:
-    """Say whether two values are the same. 1 and 1.0 are, and so are two NaNs, but 1 and true are not."""
+    """Whether two values are the same. 1 and 1.0 are, and so are two NaNs, but 1 and true are not."""
     if repr(one) == repr(other):
         return True
     return one == other and isinstance(one, bool) == isinstance(other, bool)

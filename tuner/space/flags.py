@@ -1,4 +1,4 @@
-"""This module formats settings as command-line arguments, in each style that programs take."""
+"""Format settings as command-line arguments, in each style that programs take."""
 
 import decimal
 import json
@@ -100,7 +100,7 @@ def _for_hydra(value: Any) -> str:
 
 
 def _is_text_to_hydra(text: str) -> bool:
-    """Say whether Hydra reads this as text without quotes. It reads null, booleans and numbers in any case."""
+    """Whether Hydra reads this as text without quotes. It reads null, booleans and numbers in any case."""
     lower = text.lower()
     is_other_value = yaml_io.scalar(lower) != lower or lower in ("inf", "nan")
     return bool(_PLAIN_TO_HYDRA.fullmatch(text)) and not is_other_value

@@ -1,4 +1,4 @@
-"""This module composes a Hydra `config` as the program would compose it. The program then gets only overrides."""
+"""Compose a Hydra `config` as the program would compose it. The program then gets only overrides."""
 
 import importlib.util
 import re
@@ -16,7 +16,7 @@ _PLACEHOLDER = re.compile(r"\$\{(args\w*|config)\}")
 
 
 def is_hydras(data: Mapping[str, Any], path: Path, folder: Path) -> bool:
-    """Say whether the space's `config`, which came from this file, is one that its command reads through Hydra."""
+    """Whether the space's `config`, which came from this file, is one that its command reads through Hydra."""
     words = _words(data.get("command"))
     used = {name for word in words for name in _PLACEHOLDER.findall(word)}
     if not words or data.get("hydra") is False or used - set(flags.HYDRA_STYLES):

@@ -1,4 +1,4 @@
-"""This module refuses Hydra's own sweeper files, with a message that shows how to write one as a space file."""
+"""Refuse Hydra's own sweeper files, with a message that shows how to write one as a space file."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""This module loads a space file, or a dict, into a checked Spec."""
+"""Load a space file, or a dict, into a checked Spec."""
 
 import copy
 import json
@@ -20,29 +20,29 @@ from tuner.space.spelling import likely_meant
 
 @dataclass(frozen=True)
 class GivenAs:
-    """Holds what it takes to load the same space again."""
+    """What it takes to load the same space again."""
 
     file: str | None = None
-    """This is the path of the space file, from the folder where relative paths start, or None for a dict."""
+    """The path of the space file, from the folder where relative paths start, or None for a dict."""
     overrides: dict[str, Any] = field(default_factory=dict)
     config_file: str | None = None
-    """This is the path of the file that `config` names, from the same folder."""
+    """The path of the file that `config` names, from the same folder."""
     address: str | None = None
-    """The command named this Ray cluster."""
+    """The Ray cluster that the command named."""
 
 
 @dataclass
 class Space:
-    """Holds a Spec and what is known of where it came from."""
+    """A Spec, with what is known of where it came from."""
 
     spec: Spec
     folder: Path
-    """Relative paths start here."""
+    """The folder where relative paths start."""
     document: Document
     config_file: Document | None = None
-    """This is the user's own file, if `config` names one."""
+    """The user's own file, if `config` names one."""
     function: Callable[..., Any] | None = None
-    """This is the training function, if a dict gave the function itself as `train`."""
+    """The training function, if a dict gave the function itself as `train`."""
     notes: list[str] = field(default_factory=list)
     given_as: GivenAs = field(default_factory=GivenAs)
     is_sweep: bool = False

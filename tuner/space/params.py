@@ -1,4 +1,4 @@
-"""This module defines a searched parameter, which is a range or a list of choices."""
+"""A searched parameter, which is a range or a list of choices."""
 
 import json
 import math

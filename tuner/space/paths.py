@@ -1,4 +1,4 @@
-"""This module finds and rewrites the paths in the config of a built-in task."""
+"""Find and rewrite the paths in the config of a built-in task."""
 
 import os
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _KEYS = ("data.train", "data.dev", "data.test", "init_from")
 
 
 def is_folder_name(name: str, start: Path) -> bool:
-    """Say whether a model or a dataset is named by a local path, rather than by a name on the Hugging Face Hub."""
+    """Whether a model or a dataset is named by a local path, rather than by a name on the Hugging Face Hub."""
     is_file = name.lower().endswith((".parquet", ".jsonl", ".csv", ".tsv"))
     return name.startswith((".", "/", "~")) or name.count("/") > 1 or is_file or os.path.isdir(start / name)
 

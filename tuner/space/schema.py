@@ -1,4 +1,4 @@
-"""This module builds the JSON Schema of space files, for editors.
+"""Build the JSON Schema of space files, for editors.
 
 Write it with `python -m tuner.space.schema > search_spaces/space.schema.json`.
 """

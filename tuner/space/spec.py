@@ -1,4 +1,4 @@
-"""This module defines the keys of a space file, with their defaults."""
+"""The keys of a space file, with their defaults."""
 
 import functools
 import math
@@ -40,7 +40,7 @@ Duration = Annotated[float, Field(gt=0), BeforeValidator(_seconds), WithJsonSche
 
 
 def is_task(train: Any) -> bool:
-    """Say whether a value of `train` names a built-in task, and not a function."""
+    """Whether a value of `train` names a built-in task, and not a function."""
     return isinstance(train, str) and ":" not in train
 
 
@@ -98,7 +98,7 @@ class SearchSettings(Settings):
     retries: int = Field(default=3, ge=0)
     """Restart a trial whose worker dies up to this many times in a row without progress."""
     keep_checkpoints: int = Field(default=3, ge=1)
-    """This many of the top trials keep their best checkpoint."""
+    """How many of the top trials keep their best checkpoint."""
     storage: str | None = None
     """Keep checkpoints at this path or URI, which every node must reach. The default is the run folder."""
 
@@ -140,7 +140,7 @@ class AshaSettings(Settings):
 class Resources(Settings):
     cpus: float = Field(default=1, ge=0.001)
     gpus: float | None = Field(default=None, ge=0)
-    """Each worker gets this many GPUs. The default is 1 where Ray has a GPU, and 0 elsewhere."""
+    """The GPUs of each worker. The default is 1 where Ray has a GPU, and 0 elsewhere."""
     workers: int = Field(default=1, ge=1)
     """More than one worker makes a trial data parallel."""
 
@@ -164,7 +164,7 @@ class ConfirmSettings(Settings):
     max_seeds: int | None = Field(default=None, ge=2, le=1000)
     """Go on with more seeds, up to this many, while the verdict is open."""
     seed_key: str = "seed"
-    """This key of the config takes each fresh seed."""
+    """The key of the config that takes each fresh seed."""
 
     @property
     def configs(self) -> int:
@@ -202,7 +202,7 @@ class OutputSettings(Settings):
 
 class HydraSettings(Settings):
     groups: list[str] = []
-    """These searched keys name config groups. `+name` marks a group that the defaults list lacks."""
+    """The searched keys that name config groups. `+name` marks a group that the defaults list lacks."""
     send: list[str] = []
     """Send these keys of `config` as overrides too."""
 
@@ -217,12 +217,12 @@ class Spec(Settings):
     script: str | None = None
     """The file of `command` that has its numbers written in. It gets no flags: the hook gives it `config`."""
     output: OutputSettings = OutputSettings()
-    """This says how to read the reports of `command`."""
+    """How to read the reports of `command`."""
     hydra: HydraSettings | None = None
     """The program reads `config` itself, and gets only the searched keys. This is automatic for a Hydra config file."""
     metric: str = Field(min_length=1)
     mode: Mode | None = None
-    """This says whether to minimize or maximize. It is optional for wer, cer, perplexity, loss, bleu and chrf."""
+    """Whether to minimize or maximize. It is optional for wer, cer, perplexity, loss, bleu and chrf."""
     max_epochs: int = Field(ge=1, le=10**7)
     """A whole training reports the metric this many times."""
     patience: int = Field(default=0, ge=0)
@@ -234,14 +234,14 @@ class Spec(Settings):
     config: dict[Any, Any] = {}
     """Every trial gets these settings. Give a mapping, or the path of a YAML or JSON file."""
     config_defaults: dict[str, Any] = {}
-    """These values hold where `config` is silent. They give a baseline to a file that relies on defaults."""
+    """Values that hold where `config` is silent. They give a baseline to a file that relies on defaults."""
     only_in_trials: dict[str, Any] = {}
     """A program's trials get these settings too, and the result does not, such as more frequent evaluations."""
     space: dict[str, Param] = Field(min_length=1)
     constraints: dict[str, Limit] = {}
     """Each entry limits the reported value of that name. A trial that breaks a limit cannot win."""
     tradeoff: Tradeoff | None = None
-    """This adds a second objective. The result lists the trials that no other beats on both."""
+    """A second objective. The result lists the trials that no other beats on both."""
     search: SearchSettings = SearchSettings()
     asha: AshaSettings | None = AshaSettings()
     """False turns pruning off."""
@@ -342,7 +342,7 @@ class Spec(Settings):
             raise SettingError(("space", key), error.problem) from None
 
     def _may_be_a_group(self, key: str) -> bool:
-        """Say whether the key may be a Hydra config group, inside which keys may be searched too.
+        """Whether the key may be a Hydra config group, inside which keys may be searched too.
 
         A group belongs to a command, and its choices are names.
         """
@@ -419,12 +419,12 @@ class Spec(Settings):
         return repr([(key, identity(value)) for key, value in self.values_of(params).items()])
 
     def holds(self, params: Mapping[str, Any]) -> bool:
-        """Say whether the sampler could have drawn this config."""
+        """Whether the sampler could have drawn this config."""
         values = self.values_of(params)
         return not self.conditions.missing(values) and all(self.space[key].holds(v) for key, v in values.items())
 
     def has_side_metrics(self, values: Mapping[str, float]) -> bool:
-        """Say whether a report holds every value that the constraints and the second objective need."""
+        """Whether a report holds every value that the constraints and the second objective need."""
         return all(find_key(name, values) for name in self.side_metrics)
 
     @property

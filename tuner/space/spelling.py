@@ -1,4 +1,4 @@
-"""This module detects a key that looks like a typo for another."""
+"""Detect a key that looks like a typo for another."""
 
 import re
 from collections.abc import Iterable

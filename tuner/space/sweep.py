@@ -1,4 +1,4 @@
-"""This module reads a Weights & Biases sweep file as a space file."""
+"""Read a Weights & Biases sweep file as a space file."""
 
 import math
 import os
@@ -179,7 +179,7 @@ def _quantized(low: float, high: float, q: float, is_log: bool, path: KeyPath) -
 
 
 def _are_plainly_values(low: float, high: float, is_inverse: bool) -> bool:
-    """Say whether the bounds were clearly meant as values.
+    """Whether the bounds were clearly meant as values.
 
     As exponents they would give only values from 1 to e, or start just above 1, or end in the billions.
     """

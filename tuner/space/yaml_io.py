@@ -1,4 +1,4 @@
-"""This module reads and writes YAML.
+"""Read and write YAML.
 
 In our own files `1e-5` is a number, `no` is text, and a repeated key is an error.
 A file that belongs to another program is read as PyYAML reads it, so there `no` is false.
@@ -28,7 +28,7 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _RESOLVER = yaml.resolver.Resolver()
 
 Scalars = Callable[[str], Any]
-"""A function of this type returns the value of an unquoted word."""
+"""A function that returns the value of an unquoted word."""
 
 
 def scalar(text: str) -> Any:
@@ -57,7 +57,7 @@ def pyyaml_scalar(text: str) -> Any:
 
 
 class _Reader:
-    """Builds values from the parser's events, so that the limits hold before anything large exists."""
+    """Build values from the parser's events, so that the limits hold before anything large exists."""
 
     def __init__(self, text: str, name: str, scalars: Scalars) -> None:
         self.name = name

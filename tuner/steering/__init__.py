@@ -1,1 +1,1 @@
-"""This package delivers, checks and carries out requests that reach a search from outside its driver."""
+"""Deliver, check and carry out the requests that reach a search from outside its driver."""

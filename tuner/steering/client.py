@@ -1,4 +1,4 @@
-"""This module sends a request to a search's driver, and waits for the answer."""
+"""Send a request to a search's driver, and wait for the answer."""
 
 import contextlib
 import getpass

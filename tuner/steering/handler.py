@@ -1,4 +1,4 @@
-"""This module takes requests from the inbox, carries them out and answers them, in the driver."""
+"""Take requests from the inbox, carry them out and answer them, in the driver."""
 
 import contextlib
 import dataclasses

@@ -1,6 +1,4 @@
-"""This module manages `requests/` in a run folder,
-which has a file for each pending request and then one for its answer.
-"""
+"""Manage a run folder's `requests/`, which has a file for each pending request and then one for its answer."""
 
 import contextlib
 import dataclasses

@@ -1,4 +1,4 @@
-"""This module defines the requests that a search accepts. The command line and the live page send the same ones."""
+"""The requests that a search accepts. The command line and the live page send the same ones."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal

@@ -1,4 +1,4 @@
-"""This module checks whether a request can be granted, and turns it into an event. Nothing here changes the search."""
+"""Check whether a request can be granted, and turn it into an event. Nothing here changes the search."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -17,7 +17,7 @@ from tuner.training import space_check
 
 
 def is_on_record(run: RunFolder, envelope: Envelope) -> bool:
-    """Say whether the request is already recorded. A driver that is killed before it answers leaves the file behind."""
+    """Whether the request is already recorded. A driver that is killed before it answers leaves the file behind."""
     return any(isinstance(event, Added | Changed) and event.request == envelope.id for _, event in run.record.steering)
 
 

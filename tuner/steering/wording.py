@@ -1,4 +1,4 @@
-"""This module describes what a granted request did."""
+"""Describe what a granted request did."""
 
 import math
 from typing import assert_never

@@ -1,1 +1,1 @@
-"""This package shows the record of a search in several ways. None of them decides anything."""
+"""Views of a search's record. None of them decides anything."""

@@ -1,4 +1,4 @@
-"""The answer is what the terminal, the live page and the report all show first. It is put together here alone."""
+"""Put together the answer that the terminal, the live page and the report all show first."""
 
 import dataclasses
 import math
@@ -32,14 +32,14 @@ _FILES = {
 
 
 class Grid(NamedTuple):
-    """This is a small table of texts. Each row begins with its name."""
+    """A small table of texts. Each row begins with its name."""
 
     heading: list[str]
     rows: list[list[str]]
 
 
 class Gain(NamedTuple):
-    """This is one measure of the gain over the baseline, in the metric's units. Positive is better in either mode."""
+    """One measure of the gain over the baseline, in the metric's units. Positive is better in either mode."""
 
     where: str
     how: str
@@ -54,15 +54,15 @@ class Answer:
     steps: list[Step]
     """The one next step, and then what else the user might do."""
     files: dict[Path, str]
-    """It maps what the user takes away to a few words on each."""
+    """The files that the user takes away, with a few words on each."""
     comparison: Grid | None
-    """It has the settings and scores of the leader, and those of the baseline."""
+    """The settings and scores of the leader, and those of the baseline."""
     scores: Grid | None
     challenger: Trial | None
-    """The gains are this trial's."""
+    """The trial whose `gains` are shown."""
     gains: list[Gain]
     why_first: str
-    """It says why the leader heads the table, where another trial has a better value."""
+    """Why the leader heads the table, where another trial has a better value."""
 
     @classmethod
     def of(cls, run: RunFolder, status: Status) -> Self:

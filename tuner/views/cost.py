@@ -1,4 +1,4 @@
-"""This module says in words what a search can cost, and what it has spent."""
+"""Say in words what a search can cost, and what it has spent."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""This module finds what the trials that crashed have in common, and says what to change."""
+"""Find what the trials that crashed have in common, and say what to change."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module describes a space as it was understood, the most that its search can cost, and a built-in task's data."""
+"""Describe a space as it was understood, the most that its search can cost, and a built-in task's data."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""This module lists who did what to a search."""
+"""List who did what to a search."""
 
 import datetime
 

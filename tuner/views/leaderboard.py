@@ -1,4 +1,4 @@
-"""This module lays the trials out as a table, for the terminal and for `trials.csv`."""
+"""Lay the trials out as a table, for the terminal and for `trials.csv`."""
 
 import csv
 import io
@@ -165,5 +165,5 @@ def _cell(value: Any) -> Any:
 
 
 def _is_formula(text: str) -> bool:
-    """Say whether a spreadsheet might run this text as a formula."""
+    """Whether a spreadsheet might run this text as a formula."""
     return text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))

@@ -1,4 +1,4 @@
-"""This module keeps the files that derive from the record fresh while a search runs."""
+"""Keep the files that derive from the record fresh while a search runs."""
 
 import dataclasses
 import time
@@ -34,7 +34,7 @@ class Checkpoints(Protocol):
 
 
 class Outputs:
-    """Writes the result files: at once when the winner changes, and otherwise every few seconds."""
+    """The writer of the result files: at once when the winner changes, and otherwise every few seconds."""
 
     def __init__(
         self, run: RunFolder, checkpoints: Checkpoints, before_a_copy: Callable[[], None] = lambda: None

@@ -1,6 +1,4 @@
-"""This module shows a running search in the terminal: a live table,
-or one line for each event where that cannot be drawn.
-"""
+"""Show a running search in the terminal: a live table, or a line for each event where that cannot be drawn."""
 
 import contextlib
 import math

@@ -1,4 +1,4 @@
-"""This module says where a search stands: its phase, its leader, and the requests that wait for a driver."""
+"""Say where a search stands: its phase, its leader, and the requests that wait for a driver."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -30,11 +30,11 @@ class Status:
     phase: Phase
     leader: Trial | None
     seconds_left: float | None
-    """This is None before the first epoch, and while work is left that no driver is doing."""
+    """None before the first epoch, and while work is left that no driver is doing."""
     waiting: list[Envelope]
-    """These requests add or set something, and no driver has taken them yet."""
+    """The requests to add or set something that no driver has taken yet."""
     warning: str = ""
-    """It says for how long a driver that holds the lock has made no progress."""
+    """For how long a driver that holds the lock has made no progress."""
 
     @classmethod
     def of(cls, run: RunFolder, is_live: bool, outcome: Outcome | None = None) -> Self:

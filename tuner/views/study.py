@@ -1,4 +1,4 @@
-"""This module writes the search as an Optuna study, in a journal file that optuna-dashboard opens."""
+"""Write the search as an Optuna study, in a journal file that optuna-dashboard opens."""
 
 import datetime
 import json
@@ -25,7 +25,7 @@ _STATES = {
 
 
 class _Lines(BaseJournalBackend):
-    """Keeps the journal in memory, so that the file can be written whole."""
+    """A journal in memory, so that the file can be written whole."""
 
     def __init__(self) -> None:
         self.logs: list[dict[str, Any]] = []

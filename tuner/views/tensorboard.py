@@ -1,4 +1,4 @@
-"""This module writes TensorBoard curves and HParams, in one folder for each trial."""
+"""Write TensorBoard curves and HParams, in one folder for each trial."""
 
 import io
 import json
@@ -15,12 +15,12 @@ from tuner.record.trial import Trial
 
 
 class Curves:
-    """Appends new epochs to each trial's file, which TensorBoard follows. After a restart the file is replaced."""
+    """Append new epochs to each trial's file, which TensorBoard follows. After a restart the file is replaced."""
 
     def __init__(self, run: RunFolder) -> None:
         self.run = run
         self._written: dict[Trial, int] = {}
-        """This counts the epochs that each trial's file has."""
+        """The number of epochs that each trial's file has."""
 
     def forget(self, trial: Trial) -> None:
         self._written.pop(trial, None)

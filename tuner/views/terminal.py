@@ -1,4 +1,4 @@
-"""This module prints the output of `tuner run` and `tuner status`."""
+"""Print the output of `tuner run` and `tuner status`."""
 
 from pathlib import Path
 

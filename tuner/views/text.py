@@ -1,4 +1,4 @@
-"""This module formats values for people to read, and makes a console that prints users' text literally."""
+"""Format values for people to read, and make a console that prints users' text literally."""
 
 import contextlib
 import json
@@ -18,7 +18,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class _Unfailing:
-    """Wraps standard output, so that a search goes on when its reader, its terminal or its disk is gone."""
+    """A wrapper of standard output, so that a search goes on when its reader, its terminal or its disk is gone."""
 
     def __init__(self) -> None:
         self._stream = sys.stdout  # a live table replaces `sys.stdout`, with something that rich would write past
@@ -79,7 +79,7 @@ class Command(NamedTuple):
 
     words: Sequence[str | Path]
     output: Path | None = None
-    """What it prints is to be saved in this file."""
+    """The file to which its output is redirected."""
     is_tuners: bool = True
 
     def from_anywhere(self) -> str:

@@ -1,4 +1,4 @@
-"""This module shows a production run in the terminal."""
+"""Show a production run in the terminal."""
 
 import contextlib
 import time

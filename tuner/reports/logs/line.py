@@ -43,7 +43,7 @@ class Line:
     step: float | None = None
     rank: float | None = None
     of_test: dict[str, str] = field(default_factory=dict)
-    """Maps each printed name under a heading such as `Test:` to its name in `values`."""
+    """The name in `values` of each name that is printed under a heading such as `Test:`."""
     of_training: dict[str, str] = field(default_factory=dict)
     number: int = 0
     """The line's number in its file or stream."""
@@ -74,7 +74,7 @@ def _named(pattern: re.Pattern[str], values: dict[str, float], otherwise: float 
 
 
 class MatchRank(enum.IntEnum):
-    """Ranks how well a name matches the metric. A match counts only while the program has shown no lower-ranked one."""
+    """How well a name matches the metric. A match counts only while the program has shown no lower-ranked one."""
 
     NAMED = 0
     OF_ONE_SET = 1

@@ -51,7 +51,7 @@ def _line(entry: Entry) -> tuple[str, Line]:
 
 
 class HookFile:
-    """Reads the file that `hooks/loggers.py` appends to from inside the program."""
+    """Read the file that `hooks/loggers.py` appends to from inside the program."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -74,7 +74,7 @@ class HookFile:
 
 
 class EventFiles:
-    """Reads the TensorBoard event files below a folder, whatever wrote them."""
+    """Read the TensorBoard event files below a folder, whatever wrote them."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

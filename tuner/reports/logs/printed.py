@@ -23,7 +23,7 @@ class Printed:
         self._scanners: dict[Hashable, Scanner] = {}
         self._bar: Line | None = None
         self.wants_held_out = is_marked_held_out(metric)
-        """If true, only validation lines are sought. Most of a long output is training values, which can be skipped."""
+        """Whether only validation lines are sought. Most of a long output is training values, which can be skipped."""
 
     @property
     def has_cut_a_line(self) -> bool:

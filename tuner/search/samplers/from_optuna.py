@@ -82,7 +82,7 @@ class OptunaSampler(Sampler):
         self._space = OptunaSpace(spec.space)
         self._curves = ChainMap(forecaster.rungs.curves, warm_start.rungs.curves)
         self._untold: dict[Trial, optuna.Trial] = {}
-        """The study has yet to be told how these trials ended."""
+        """The trials whose ending the study has yet to be told."""
         for trial in warm_start.rungs.trials:
             self._enter(trial)
 

@@ -1,1 +1,1 @@
-"""This package serves the live page. Like any other command, it reads the run folder and leaves requests there."""
+"""The live page. Like any other command, it reads the run folder and leaves requests there."""

@@ -1,6 +1,4 @@
-"""This module runs the page as a process beside the driver,
-which holds its standard input open and sends the token through it.
-"""
+"""Run the page as a process beside the driver, which holds its standard input open and sends the token there."""
 
 import asyncio
 import os

@@ -1,7 +1,4 @@
-"""This module supplies the page's data.
-
-It follows the record, and sends each reader only what that reader has not seen.
-"""
+"""Supply the page's data: follow the record, and send each reader only what is new to that reader."""
 
 import contextlib
 import uuid
@@ -44,7 +41,7 @@ class Feed:
         self.run = RunFolder.unread(self._path)
         self._log = self.run.event_log()
         self._edition = uuid.uuid4().hex
-        """The edition changes whenever all rows are rebuilt."""
+        """An id that changes whenever all rows are rebuilt."""
         self._version = 0
         self._facts: object = None
         self._is_live = False
@@ -53,7 +50,7 @@ class Feed:
         self._columns: object = None
         self._stale: dict[Trial, None] = {}
         self._rows: dict[Trial, tuple[int, Row]] = {}
-        """Each row is kept with the version at which it last changed."""
+        """Each row, with the version at which it last changed."""
         self.run.record.listeners.append(self._on_event)
 
     def _stamp(self) -> int | None:

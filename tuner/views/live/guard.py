@@ -1,4 +1,4 @@
-"""This module decides who may open the page, and what the page may ask for."""
+"""Decide who may open the page, and what the page may ask for."""
 
 import re
 import secrets

@@ -1,6 +1,4 @@
-"""This module gives the page an address, and starts it as a separate process,
-so that it can neither slow nor end the driver.
-"""
+"""Give the page an address and a process of its own, so that it can neither slow nor end the driver."""
 
 import contextlib
 import os

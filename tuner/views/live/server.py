@@ -1,4 +1,4 @@
-"""This module serves the page's routes."""
+"""Serve the page's routes."""
 
 import asyncio
 import math

@@ -1,6 +1,4 @@
-"""This package holds what the live page and the report share: the answer and the cost as HTML,
-and the rows of the table.
-"""
+"""What the live page and the report share: the answer and the cost as HTML, and the rows of the table."""
 
 import functools
 import json

@@ -1,4 +1,1 @@
-"""This package builds the plots of report.html and of the live page, as plain Plotly data.
-
-`page/plots.js` draws them in both.
-"""
+"""The plots of report.html and of the live page, as plain Plotly data that `page/plots.js` draws."""

@@ -1,4 +1,4 @@
-"""This module builds the plots with a dot for each trial, and the plot of parameter importance."""
+"""Build the plots with a dot for each trial, and the plot of parameter importance."""
 
 from collections.abc import Mapping
 from typing import Any

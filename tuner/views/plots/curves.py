@@ -1,4 +1,4 @@
-"""This module plots the curves of all trials.
+"""Plot the curves of all trials.
 
 Points are sent apart from the figures, so the live page can fetch only new ones.
 """

@@ -1,4 +1,4 @@
-"""This module chooses the plots that a page has, and their order."""
+"""Choose the plots that a page has, and their order."""
 
 from tuner.rates import sets_the_rate
 from tuner.record.folder import RunFolder

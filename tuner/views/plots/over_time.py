@@ -1,4 +1,4 @@
-"""This module plots the best value as the search went on, and the schedules of the winner and the baseline."""
+"""Plot the best value as the search went on, and the schedules of the winner and the baseline."""
 
 import math
 

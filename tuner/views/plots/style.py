@@ -1,4 +1,4 @@
-"""This module holds what all plots share. Colours are names, which the page fills in for its theme."""
+"""What all plots share. Colours are names, which the page fills in for its theme."""
 
 import html
 import math
@@ -63,7 +63,7 @@ def new_line(
 
 
 class Highlight(NamedTuple):
-    """Describes a trial that is drawn on top of the others."""
+    """A trial that is drawn on top of the others."""
 
     label: str
     trial: Trial

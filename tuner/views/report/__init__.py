@@ -1,4 +1,4 @@
-"""This package writes report.html, a single file that works offline."""
+"""Write report.html, a single file that works offline."""
 
 import datetime
 import json

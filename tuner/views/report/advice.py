@@ -1,4 +1,4 @@
-"""This module advises what to do next. Each rule looks for one pattern in the record, and is silent without it."""
+"""Advise what to do next. Each rule looks for one pattern in the record, and is silent without it."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""This module works out what the trials of a search say about its parameters and its rungs."""
+"""Work out what the trials of a search say about its parameters and its rungs."""
 
 import functools
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _STEP = 0.1  # of a range, over which a slope is taken
 
 
 class Surface:
-    """Fits the sampler's own model to the search. Pruned, diverged and failed trials count, as for the sampler."""
+    """The sampler's own model, fitted to the search. Pruned, diverged and failed trials count, as for the sampler."""
 
     def __init__(self, run: RunFolder) -> None:
         self._spec = run.spec

@@ -1,4 +1,4 @@
-"""This module builds the command that widens a range whose best value lies at its edge."""
+"""Build the command that widens a range whose best value lies at its edge."""
 
 import json
 import math

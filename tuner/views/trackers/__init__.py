@@ -1,1 +1,1 @@
-"""`report_to` mirrors the record in MLflow or W&B, from a process of its own for each."""
+"""Mirror the record in the trackers of `report_to`, each from a process of its own."""

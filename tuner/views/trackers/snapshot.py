@@ -17,7 +17,7 @@ from tuner.space import secrets
 @dataclass(frozen=True)
 class TrialSnapshot:
     key: str
-    """It tells this trial from all others, also from one that had its name before the search started over."""
+    """An id that tells this trial from all others, also from one that had its name before the search started over."""
     name: str
     role: str
     """`baseline`, `trial` or `confirmation`."""
@@ -59,7 +59,7 @@ class Tracker(Protocol):
 
 
 class Scrubber:
-    """Masks the search's secrets, those in the environment, and whatever has the shape of one."""
+    """Mask the search's secrets, those in the environment, and whatever has the shape of one."""
 
     def __init__(self, variables: Collection[str], known: Collection[str]) -> None:
         masker = Masker({name: os.environ.get(name, "") for name in variables}, known)
