@@ -130,13 +130,17 @@ class Room:
         """Return how many trials have yet to end, if each takes a whole training."""
         record = self._run.record
         ledger = Ledger(self._run.spec, record)
-        return len(record.unended) + min(ledger.most_trials - len(record.trials), ledger.left() / ledger.price)
+        allowed = ledger.most_trials - len(record.trials)
+        affordable = ledger.left() / ledger.price
+        return len(record.unended) + min(allowed, affordable)
 
     def _yet_to_keep(self, at_once: int) -> int:
         """Return how many more trials will have ended and be kept, while the last ones run."""
         ended = [trial for trial in self._run.record.fresh_trials if trial.has_ended]
         kept = sum(not (trial.is_baseline or trial.is_bad) for trial in ended)
-        return math.floor(max(0, min(self._runs_left() - at_once, top_count(self._run.spec) - kept)))
+        free_places = top_count(self._run.spec) - kept
+        to_end_first = self._runs_left() - at_once
+        return math.floor(max(0, min(to_end_first, free_places)))
 
     def forecast(self, slots: int) -> str:
         """Return what to tell the user, where Ray has this many slots."""
@@ -164,9 +168,11 @@ class Room:
 
 
 def _by_disk(wanted: list[tuple[Path, int]]) -> list[Need]:
+    """Add up the bytes of the paths that share a disk, under the first of them."""
     places: dict[int, Path] = {}
     needed: Counter[Path] = Counter()
     for path, size in wanted:
-        needed[places.setdefault(path.stat().st_dev, path)] += size
+        place = places.setdefault(path.stat().st_dev, path)
+        needed[place] += size
     disks = {place: shutil.disk_usage(place) for place in needed}
     return [Need(place, needed[place], disk.free) for place, disk in disks.items() if disk.total]  # some tell no sizes

@@ -50,12 +50,8 @@ class Store:
         self.location = location
         self.retries = False
         """Whether a call that fails is retried for a while, and then raises a `StorageError`."""
-        self._local = None if "://" in location else Path(location)
-
-    @property
-    def folder(self) -> Path | None:
+        self.folder = None if "://" in location else Path(location)
         """The store's folder, or None if it is at a URI."""
-        return self._local
 
     def _remote(self, name: str = "") -> tuple[Any, str]:
         """Return the file system, and the path in it of the named entry, or of the store if there is no name."""
@@ -66,8 +62,8 @@ class Store:
 
     @_retried
     def _entries(self) -> set[str]:
-        if self._local:
-            return {entry.name for entry in self._local.glob("*")}
+        if self.folder:
+            return {entry.name for entry in self.folder.glob("*")}
         from pyarrow import fs
 
         system, root = self._remote()
@@ -87,8 +83,8 @@ class Store:
 
     @_retried
     def _unlink(self, entry: str) -> None:
-        if self._local:
-            (self._local / entry).unlink(missing_ok=True)
+        if self.folder:
+            (self.folder / entry).unlink(missing_ok=True)
         else:
             system, path = self._remote(entry)
             with contextlib.suppress(FileNotFoundError):
@@ -97,10 +93,10 @@ class Store:
     @_retried
     def drafts_folder(self) -> Path | None:
         """Return the folder from which `put` moves a draft instead of copying it, or None for a remote store."""
-        if self._local:
-            self._local.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(prefix=DRAFT_PREFIX, dir=self._local).close()  # so that an outage is waited out
-        return self._local
+        if self.folder:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(prefix=DRAFT_PREFIX, dir=self.folder).close()  # so that an outage is waited out
+        return self.folder
 
     def put(self, folder: Path, name: str) -> None:
         """Store a folder as a checkpoint. When this returns, the checkpoint would survive a power cut."""
@@ -111,8 +107,8 @@ class Store:
 
     @_retried
     def _put(self, folder: Path, name: str) -> None:
-        if self._local:
-            self._put_locally(self._local, folder, name)
+        if self.folder:
+            self._put_locally(self.folder, folder, name)
         else:
             self._put_remotely(folder, name)
 
@@ -147,10 +143,10 @@ class Store:
     @_retried
     def get(self, name: str, folder: Path, link: bool = False) -> None:
         """Copy a checkpoint into the folder. With `link`, the copy may share its bytes with the stored one."""
-        if self._local and link:
-            link_tree(self._local / name, folder)
-        elif self._local:
-            shutil.copytree(self._local / name, folder, copy_function=clone_file, dirs_exist_ok=True)
+        if self.folder and link:
+            link_tree(self.folder / name, folder)
+        elif self.folder:
+            shutil.copytree(self.folder / name, folder, copy_function=clone_file, dirs_exist_ok=True)
         else:
             self._get_remote(name, folder)
 
@@ -168,8 +164,8 @@ class Store:
     @_retried
     def sizes(self, name: str) -> dict[str, int]:
         """Return the size of each of a checkpoint's files, by its path in the checkpoint."""
-        if self._local:
-            folder = self._local / name
+        if self.folder:
+            folder = self.folder / name
             return {str(path.relative_to(folder)): path.stat().st_size for path in folder.rglob("*") if path.is_file()}
         from pyarrow import fs
 
@@ -193,8 +189,8 @@ class Store:
         return True
 
     def _open(self, entry: str) -> IO[bytes]:
-        if self._local:
-            return (self._local / entry).open("rb")
+        if self.folder:
+            return (self.folder / entry).open("rb")
         system, path = self._remote(entry)
         stream: IO[bytes] = system.open_input_file(path)
         return stream
@@ -208,17 +204,17 @@ class Store:
 
     @_retried
     def _touch(self, entry: str) -> None:
-        if self._local:
-            (self._local / entry).touch()
-            sync((self._local / entry).parent)
+        if self.folder:
+            (self.folder / entry).touch()
+            sync((self.folder / entry).parent)
         else:
             system, path = self._remote(entry)
             system.open_output_stream(path).close()
 
     @_retried
     def delete(self, name: str) -> None:
-        if self._local:
-            shutil.rmtree(self._local / name, ignore_errors=True)
+        if self.folder:
+            shutil.rmtree(self.folder / name, ignore_errors=True)
         else:
             system, root = self._remote(name)
             with contextlib.suppress(FileNotFoundError):

@@ -27,35 +27,38 @@ def finding_out(standings: Standings) -> FindingOut | None:
     """Return the run on fresh seeds that would settle an open answer, if there is one that is worth its price."""
     spec, record = standings.spec, standings.record
     ledger = Ledger(spec, record)
-    goes_on = record.unended or (ledger.has_trials_to_start() and not record.finished_early)
-    if goes_on or standings.winner is None:
+    is_under_way = record.unended or (ledger.has_trials_to_start() and not record.finished_early)
+    if is_under_way or standings.winner is None:
         return None
 
     found = standings.confirmation
     is_untested = found is None or standings.unconfirmed_leader() is not None
-    seeds = 0 if found is None or is_untested else _seeds_to_tell(found)
-    if not is_untested and not 0 < seeds <= _MOST_SEEDS:
-        return None
+    seeds = 0
+    if found and not is_untested:
+        seeds = _seeds_to_tell(found)
+        if not 0 < seeds <= _MOST_SEEDS:
+            return None
 
     settings: dict[str, object] = {} if spec.confirm else {"confirm": True}
     confirm = spec.confirm or ConfirmSettings()
-    allowed = _with_room(standings, confirm).settings
+    allowed = _with_no_budget(standings, confirm).settings
     if allowed and seeds > allowed.max_seeds:
         settings = {"confirm.max_seeds": seeds}
         confirm = confirm.model_copy(update={"max_seeds": seeds})
-    due = len(_with_room(standings, confirm).due())
+    due = len(_with_no_budget(standings, confirm).due())
     if not due:
         return None
 
     trainings = max(due, _trainings_for(standings, seeds)) if seeds else due + _SPARE_TRAININGS
-    budget = math.ceil(round((ledger.trainings_spent().total + trainings) * 100, 2)) / 100
+    total = ledger.trainings_spent().total + trainings
+    budget = math.ceil(round(total * 100, 2)) / 100  # rounded up to a hundredth
     settings["search.trainings"] = int(budget) if budget.is_integer() else budget
     if spec.search.trials != len(record.trials):  # so that it starts no new trial
         settings["search.trials"] = len(record.trials)
     return FindingOut(trainings, settings)
 
 
-def _with_room(standings: Standings, confirm: ConfirmSettings) -> Confirmer:
+def _with_no_budget(standings: Standings, confirm: ConfirmSettings) -> Confirmer:
     """Return the confirmation that a budget with no limit would make."""
     search = standings.spec.search.model_copy(update={"trainings": None})
     return Confirmer(standings.spec.model_copy(update={"confirm": confirm, "search": search}), standings.record)
@@ -119,8 +122,10 @@ def _why_unconfirmed(standings: Standings) -> str:
         return ""
     if not any(trial.is_finished and not trial.is_baseline for trial in standings.able):
         return "" if standings.record.pilots else "; no other trial finished"
-    if standings.record.unended or standings.confirmer.due():
-        return "; confirmation has not ended" if runs or standings.record.unended else ""
+    if standings.record.unended:
+        return "; confirmation has not ended"
+    if standings.confirmer.due():
+        return "; confirmation has not ended" if runs else ""
     if any(run.stopped_by for run in runs):
         return "; confirmation was stopped"
     if runs:

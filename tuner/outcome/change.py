@@ -51,9 +51,11 @@ def headline(standings: Standings, winner: Trial) -> str:
     what_to_do = _what_to_do(standings, winner)
     if not length.is_too_short(spec, winner):
         return what_to_do[0].upper() + what_to_do[1:]
-    key = length.length_key(spec, winner)
-    now = dotted.get(spec.trial_config(winner.params), key or "", spec.max_epochs)
-    longer = f"raise {key} from {now:g} to about {now * length.LONGER:g}" if key else "make more passes"
+
+    longer = "make more passes"
+    if key := length.length_key(spec, winner):
+        now = dotted.get(spec.trial_config(winner.params), key, spec.max_epochs)
+        longer = f"raise {key} from {now:g} to about {now * length.LONGER:g}"
     return f"Train longer: {longer}. At this length, {what_to_do}"
 
 

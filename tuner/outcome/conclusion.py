@@ -64,7 +64,8 @@ def conclude(standings: Standings, scored: Scored | None, soup: Averaged | None)
         cautions += _against_the_scores(spec, scored)
         details += _of_the_scores(scored)
     if scored and soup:
-        cautions += [f"Ship {SOUP}/."] if soup.score else []
+        if soup.score:
+            cautions.append(f"Ship {SOUP}/.")
         details += _of_the_soup(soup, scored.scores.best)
     details += [*_of_unfinished_leaders(standings), *_of_other_offers(standings, winner)]
     return Conclusion(headline(standings, winner), certainty(standings, winner), cautions, details)
@@ -125,11 +126,10 @@ def _of_the_winner(standings: Standings, winner: Trial) -> Iterator[str]:
         yield "Its checkpoint is no longer stored: train its config again for the model."
     if saved and saved != (winner, winner.best_epoch):
         origin = f"its {epoch} {saved.epoch}" if saved.run is winner else f"its run on seed {saved.run.seed}"
-        breach = breaches_in(spec, saved.report)
-        yield (
-            f"Its best {epoch} has no checkpoint, so {BEST_CHECKPOINT}/ holds {origin}, "
-            f"with {spec.metric} {saved.value:.4g}{f'; there its {breach}' if breach else ''}."
-        )
+        score = f"{spec.metric} {saved.value:.4g}"
+        if breach := breaches_in(spec, saved.report):
+            score += f"; there its {breach}"
+        yield f"Its best {epoch} has no checkpoint, so {BEST_CHECKPOINT}/ holds {origin}, with {score}."
 
 
 def _of_the_length(standings: Standings, winner: Trial) -> Iterator[str]:
@@ -169,8 +169,10 @@ def _of_the_pilots(standings: Standings, winner: Trial) -> Iterator[str]:
         yield f"{pick}, where its range ends. A wider one may hold more."
     elif winner.is_baseline and winner in near:
         yield f"{pick}, which is about what you have."
+    elif near and all(has_lost):
+        yield f"{pick}, and the whole runs overrule them."
     else:
-        yield f"{pick}, and the whole runs overrule them." if near and all(has_lost) else f"{pick}."
+        yield f"{pick}."
 
 
 def _of_a_stop(standings: Standings) -> Iterator[str]:
@@ -240,12 +242,15 @@ def _of_unfinished_leaders(standings: Standings) -> Iterator[str]:
     """Name the trials that were stopped or broke down with a better value than the winner's."""
     spec, record, winner = standings.spec, standings.record, standings.winner
     leaders = unfinished_leaders(spec, record.trials)
-    leaders = [
-        trial for trial in leaders if (trial.cost < winner.cost if winner else checkpoint_for(spec, record, trial))
-    ]
+    if winner:
+        leaders = [trial for trial in leaders if trial.cost < winner.cost]
+    else:
+        leaders = [trial for trial in leaders if checkpoint_for(spec, record, trial)]
     for trial in leaders[:_MOST_DESCRIBED]:
         ending = trial.reason if trial.stopped_by else f"{trial.state} ({trial.reason:.100})"
-        yield _passed_over(standings, trial, f"is left out, as it {'was ' * (trial.state == 'pruned')}{ending}")
+        if trial.state == "pruned":
+            ending = f"was {ending}"
+        yield _passed_over(standings, trial, f"is left out, as it {ending}")
     if others := leaders[_MOST_DESCRIBED:]:
         yield f"So it is with {_numbers(others)}."
 
@@ -260,9 +265,11 @@ def _of_other_offers(standings: Standings, winner: Trial) -> Iterator[str]:
     if confirmation:
         if leader := standings.unconfirmed_leader():
             yield _passed_over(standings, leader, "has not been confirmed")
-        beaten = {run.trial for run in confirmation.runs} & {confirmation.challenger, *(t.number for t in ahead)}
-        beaten -= {winner.number}
-        if kept := [trial for trial in record.trials if trial.number in beaten and checkpoint_for(spec, record, trial)]:
+        retrained = {run.trial for run in confirmation.runs}
+        contenders = {confirmation.challenger, *(trial.number for trial in ahead)}
+        beaten = (retrained & contenders) - {winner.number}
+        kept = [trial for trial in record.trials if trial.number in beaten and checkpoint_for(spec, record, trial)]
+        if kept:
             have = "has its checkpoint" if len(kept) == 1 else "have their checkpoints"
             yield f"{_numbers(kept).capitalize()} still {have} in {store}."
     if offered := [trial for trial in standings.front if trial is not winner]:

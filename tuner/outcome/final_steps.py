@@ -27,8 +27,12 @@ class SoupPlan(NamedTuple):
 
 def to_score(run: RunFolder, is_stored: Callable[[str], bool]) -> tuple[Saved, Saved | None] | None:
     """Return the winner and a baseline that finished, unless they have their scores or can have none."""
-    outcome = outcome_of(run) if run.spec.task else None
-    if not (outcome and outcome.result.best and outcome.checkpoint and is_stored(outcome.checkpoint)) or outcome.scored:
+    if not run.spec.task:
+        return None
+    outcome = outcome_of(run)
+    if outcome.scored or outcome.result.best is None:
+        return None
+    if not (outcome.checkpoint and is_stored(outcome.checkpoint)):
         return None
     baseline = run.record.baseline
     saved = checkpoint_for(run.spec, run.record, baseline) if baseline and baseline.is_finished else None

@@ -17,9 +17,8 @@ class Standings:
         self.record = record
         self.confirmer = confirmer = Confirmer(spec, record)
         self.confirmation = None if record.is_void else confirmer.result()
-        self.able = (
-            [] if record.is_void else [t for t in ranked(spec, record.trials) if t not in confirmer.over_a_limit]
-        )
+        candidates = [] if record.is_void else ranked(spec, record.trials)
+        self.able = [trial for trial in candidates if trial not in confirmer.over_a_limit]
         """The trials that could win, best first."""
         self.front = front(spec, self.able) if spec.tradeoff else []
         self.dropped = [trial for trial in confirmer.broken if not trial.is_baseline]
@@ -39,15 +38,23 @@ class Standings:
 
     def unconfirmed_leader(self) -> Trial | None:
         """Return the search's best trial if it came after the confirmation, and has had no fresh seed."""
-        tried = {run.number for run in self.record.confirmations} | {self.confirmation and self.confirmation.challenger}
-        return next(
-            (t for t in self.able[:1] if t.is_finished and t is not self.winner and t.number not in tried), None
-        )
+        if not self.able:
+            return None
+        best = self.able[0]
+        if best is self.winner or not best.is_finished:
+            return None
+        if self.confirmation and self.confirmation.challenger == best.number:
+            return None
+        has_had_seeds = any(run.number == best.number for run in self.record.confirmations)
+        return None if has_had_seeds else best
 
 
 def leader(spec: Spec, record: Record, result: Result | None = None) -> Trial | None:
     """Return the winner so far, unless a trial that has not ended is ahead of it. A `result` spares finding that."""
-    winner = Standings(spec, record).winner if result is None else result.best and record.trials[result.best.trial]
+    if result is None:
+        winner = Standings(spec, record).winner
+    else:
+        winner = record.trials[result.best.trial] if result.best else None
     under_way = [trial for trial in record.trials if not trial.has_ended and trial.value is not None]
     able = [trial for trial in under_way if not violation(spec, trial)]
     return min([winner, *able] if winner else able, key=lambda trial: trial.rank, default=None)

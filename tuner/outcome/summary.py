@@ -103,5 +103,6 @@ def _row(trial: Trial) -> TrialResult:
 
 def _pilot_row(record: Record, pilot: Trial) -> PilotResult:
     share = round(record.share_of(pilot), 4)
-    facts = (pilot.params, pilot.seed, share, pilot.goal.metric, pilot.value)
-    return PilotResult(pilot.number, pilot.result_state, pilot.reason, *facts)
+    return PilotResult(
+        pilot.number, pilot.result_state, pilot.reason, pilot.params, pilot.seed, share, pilot.goal.metric, pilot.value
+    )

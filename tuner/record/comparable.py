@@ -65,8 +65,7 @@ def refusal_of_changes(path: Path, changed_inputs: Sequence[str]) -> str:
 
 
 def _is_within(key: str, names: Collection[str]) -> bool:
-    """Whether the key is one of these dotted keys, or lies below one."""
-    return any(f"{key}.".startswith(f"{name}.") for name in names)
+    return any(dotted.is_within(key, name) for name in names)
 
 
 def _filled(flat: dict[str, Any]) -> dict[str, Any]:

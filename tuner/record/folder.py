@@ -148,11 +148,8 @@ class RunFolder:
         edits = comparable.edits_between(earlier.given, spec, record)
         has_new_ranges_before_any_epoch = edits.space and not any(run.reports for run in record.by_id.values())
         has_mended_a_range = edits.space and any(trial.cause == "setup" for trial in record.trials)
-        if (
-            has_new_ranges_before_any_epoch
-            or has_mended_a_range
-            or ((differences or changed_inputs) and comparable.is_a_repair(record))
-        ):
+        is_a_repair = (differences or changed_inputs) and comparable.is_a_repair(record)
+        if has_new_ranges_before_any_epoch or has_mended_a_range or is_a_repair:
             return cls._start_over(earlier, space, edits)
         if differences:
             raise InputError(

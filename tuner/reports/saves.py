@@ -109,7 +109,9 @@ class Saves:
     def _give_up_on_order(self, irregular: Trial) -> None:
         """Disown all checkpoints that rest on an order, since the same function has broken it in this trial."""
         self._say(_STRAY_SAVE)
-        for trial in [] if self._record.saves_irregularly else self._record.by_id.values():
+        if self._record.saves_irregularly:
+            return
+        for trial in self._record.by_id.values():
             rests_on_order = trial.save_order is not None
             if rests_on_order or trial is irregular:
                 self._record.add(Noted(trial.id, {}, disowns_checkpoints=rests_on_order, save_order="irregular"))

@@ -13,7 +13,9 @@ def is_of_a_whole_training(spec: Spec, run: Trial, metrics: Metrics) -> bool:
     """Whether this score comes from a program that no hook has shrunk or stopped."""
     if find_key(spec.metric, metrics) is None:
         return False
-    return shrinks_by_itself(spec) and PILOT_SHARE not in metrics if run.is_pilot else not run.setups
+    if run.is_pilot:
+        return shrinks_by_itself(spec) and PILOT_SHARE not in metrics
+    return not run.setups
 
 
 def epoch_in(spec: Spec, run: Trial, metrics: Metrics) -> Metrics | None:

@@ -62,8 +62,16 @@ class Ledger:
 
     def trainings_spent(self) -> Trainings:
         record = self._record
-        parts = (record.trials, record.confirmations, record.by_id.values(), [*record.pilots, *record.checks])
-        return Trainings(*(round(sum(map(self.charge, runs)) / self.training, 4) for runs in parts))
+
+        def in_trainings(*runs: Trial) -> float:
+            return round(sum(map(self.charge, runs)) / self.training, 4)
+
+        return Trainings(
+            search=in_trainings(*record.trials),
+            confirmation=in_trainings(*record.confirmations),
+            total=in_trainings(*record.by_id.values()),
+            pilots=in_trainings(*record.pilots, *record.checks),
+        )
 
     @property
     def longest(self) -> int:
@@ -131,15 +139,14 @@ class Ledger:
         """
         spec, trials = self.spec, self._record.trials
         is_as_planned = not self._record.changes.space and not any(trial.chosen for trial in trials)
+        past_runs = len(trials) - len(self._record.fresh_trials)
         if spec.size == math.inf:
-            return spec.most_trials + len(trials) - len(self._record.fresh_trials)
+            return spec.most_trials + past_runs
         if is_as_planned and all(trial.is_full_size for trial in trials):
             return spec.most_trials
         tried = {spec.key_of(trial.params) for trial in trials if spec.holds(trial.params)}
-        return min(
-            spec.trial_budget + len(trials) - len(self._record.fresh_trials),
-            len(trials) + spec.conditions.size() - len(tried),
-        )
+        untried = spec.conditions.size() - len(tried)
+        return min(spec.trial_budget + past_runs, len(trials) + untried)
 
     @property
     def most_epochs(self) -> float:

@@ -144,9 +144,9 @@ class Confirmer:
         """Whether the pilots and the whole runs both put it ahead, by enough that a dozen seeds would show it."""
         found = self._comparisons[trial]
         is_ahead = (found.gain or 0) > 0 and (found.seeds_needed or math.inf) <= A_DOZEN
-        return (
-            is_ahead and self._reference is not None and Pilots(self._spec, self._record).prefer(trial, self._reference)
-        )
+        if not is_ahead or self._reference is None:
+            return False
+        return Pilots(self._spec, self._record).prefer(trial, self._reference)
 
     def _ended_runs(self) -> list[ConfirmationRun]:
         runs = []
@@ -171,8 +171,11 @@ class Confirmer:
         confirm, record = self._spec.confirm, self._record
         if confirm is None:
             return None
-        may_have_baseline = record.baseline and not record.baseline.has_ended if record.trials else self._spec.baseline
-        has_baseline = bool(self._baseline or may_have_baseline)
+        if record.trials:
+            awaits_baseline = record.baseline is not None and not record.baseline.has_ended
+        else:
+            awaits_baseline = bool(self._spec.baseline)
+        has_baseline = self._baseline is not None or awaits_baseline
         began_so = record.rounds[-1].is_adaptive if record.rounds else confirm.max_seeds is None
         is_adaptive = has_baseline and began_so and not (confirm.top or confirm.seeds)
         max_seeds = confirm.most_adaptive_seeds if is_adaptive else confirm.most_seeds
@@ -209,7 +212,8 @@ class Confirmer:
 
     def _is_withdrawn(self, trial: Trial | None) -> bool:
         """Whether a person has stopped one of its runs. With the baseline, that ends the confirmation."""
-        return any(run.stopped_by for config in (trial, self._baseline) if config for run in self._runs.get(config, []))
+        runs = [run for config in (trial, self._baseline) if config for run in self._runs.get(config, [])]
+        return any(run.stopped_by for run in runs)
 
     def _first_seeds(self, challengers: list[Trial]) -> dict[Trial | None, int]:
         """Return the seeds that each config needs for a first test.

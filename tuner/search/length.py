@@ -101,6 +101,6 @@ def is_still_improving(spec: Spec, trial: Trial) -> bool:
         return False
     earlier = trial.reports[: trial.epochs * 3 // 4]
     gain = min(spec.goal.cost(report[spec.metric]) for report in earlier) - trial.cost
-    losses = [dev_loss(spec.metric, report) for report in (earlier[-1], last)]
-    has_loss_fallen = None in losses or (losses[0] or 0) - (losses[1] or 0) > _STILL_IMPROVING * abs(losses[1] or 0)
+    before, after = dev_loss(spec.metric, earlier[-1]), dev_loss(spec.metric, last)
+    has_loss_fallen = before is None or after is None or before - after > _STILL_IMPROVING * abs(after)
     return gain > _STILL_IMPROVING * abs(trial.cost) and has_loss_fallen

@@ -24,7 +24,7 @@ from tuner.space.spec import Spec
 FEWEST = 3  # with a score, for a pick
 LARGEST_SHARE = 3 / 8  # of a whole run, in updates or in seconds. Dearer pilots save nothing
 _ALLOWANCE = 1.5  # whole runs, for all the pilots that look for the rate
-MOST_TRAININGS = 1.5 + 3 * LARGEST_SHARE  # with those on other seeds
+MOST_TRAININGS = _ALLOWANCE + 3 * LARGEST_SHARE  # with those on other seeds
 _MOST = 12
 _SHORT_SECONDS = 1  # below which the time of a pilot says more about the machine than about the training
 _NEARLY_AS_GOOD = 0.02  # of the best cost
@@ -137,10 +137,13 @@ class Pilots:
 
     def due(self) -> Started | None:
         """Return the next pilot that looks for the rate. The first runs alone, as it shows what a pilot costs."""
-        if not self.may_run or self._awaits_baseline() or (len(self._ladder) == 1 and not self._ladder[0].has_ended):
+        if not self.may_run or self._awaits_baseline():
+            return None
+        is_first_under_way = len(self._ladder) == 1 and not self._ladder[0].has_ended
+        if is_first_under_way or self._have_failed():
             return None
         price = self._price()
-        if price > LARGEST_SHARE or len(self._ladder) >= min(_MOST, _ALLOWANCE // price) or self._have_failed():
+        if price > LARGEST_SHARE or len(self._ladder) >= min(_MOST, _ALLOWANCE // price):
             return None
         tried = [pilot.params[self.key] for pilot in self._ladder]
         for wanted in self._rates_to_try():

@@ -71,10 +71,9 @@ class Planner:
 
     def has_work(self) -> bool:
         is_waiting = self._record.in_state("cut off") or self._promotion(held=0, can_start_another=False)
-        return (
-            bool(is_waiting or self._past_runs.check_due() or self._past_runs.to_admit())
-            or self.ledger.has_runs_to_start()
-        )
+        if is_waiting or self._past_runs.check_due() or self._past_runs.to_admit():
+            return True
+        return self.ledger.has_runs_to_start()
 
     def _search(self, held: float) -> Started | Restarted | None:
         step: Started | Restarted | None = self._added_trial()
@@ -127,7 +126,9 @@ class Planner:
 
     def _promotion(self, held: float, can_start_another: bool) -> Restarted | None:
         paused = self._record.in_state("paused")
-        for trial in self.pruner.best_first(paused) if paused and self._may_promote() else []:
+        if not (paused and self._may_promote()):
+            return None
+        for trial in self.pruner.best_first(paused):
             if self.pruner.review(trial, can_start_another).goes_on and self.can_resume(trial, held):
                 return Restarted(trial.id, self._epoch_to_resume_from(trial))
         return None
@@ -189,9 +190,8 @@ class Planner:
         probes = [trial for trial in self._record.trials if trial.is_prunable and trial is not but]
         if len(probes) >= _MOST_PROBES:
             return False
-        share = (
-            ledger.limit
-            - ledger.held_back()
-            - (ledger.price if self._record.baseline and not self._record.baseline.is_past else 0)
-        )
+        share = ledger.limit - ledger.held_back()
+        baseline = self._record.baseline
+        if baseline and not baseline.is_past:
+            share -= ledger.price
         return sum(map(ledger.charge, probes)) < share / 2

@@ -167,8 +167,10 @@ class Search:
 
     def _prune_paused(self, keep: int) -> None:
         paused = self.record.in_state("paused")
+        if len(paused) <= keep:
+            return
         pruner = self.planner.pruner
-        for trial in pruner.best_first(paused)[keep:] if len(paused) > keep else []:
+        for trial in pruner.best_first(paused)[keep:]:
             decision = pruner.review(trial, can_start_another=bool(keep))
             if keep or not decision.goes_on:
                 self._end(trial, "pruned", decision.reason)

@@ -41,7 +41,9 @@ class Comparison(NamedTuple):
     @property
     def verdict(self) -> Verdict:
         low, high = self.interval or (0, 0)
-        return "better" if low > 0 else "worse" if high < 0 else "unclear"
+        if low > 0:
+            return "better"
+        return "worse" if high < 0 else "unclear"
 
 
 def compare(

@@ -29,6 +29,7 @@ _SAME_RATE = 1.3
 _WIDE_GAP = 4.5  # between two rates, which leaves room for a much better one
 _WORTH_A_TRAINING = 0.1  # of the gain so far
 _LONGEST_WARMUP = 0.4  # of a run
+_NO_RATE = math.ulp(0) ** 0.1  # far below any real rate, and yet safe to divide by and to take the log of
 
 
 class Walk:
@@ -44,7 +45,9 @@ class Walk:
     def next(self) -> Started | None:
         if self._spec.search.sampler != "auto" or (not self._spec.search.trainings and not self._record.pilots):
             return None
-        return self._at_the_pilots_rate() or self._shorter() or (self._further() if self._spec.search.is_auto else None)
+        if step := self._at_the_pilots_rate() or self._shorter():
+            return step
+        return self._further() if self._spec.search.is_auto else None
 
     @property
     def leaves_it_to_the_sampler(self) -> bool:
@@ -79,7 +82,7 @@ class Walk:
 
     def _rate_of(self, trial: Trial) -> float:
         rate = self._spec.values_of(trial.params).get(self._key)
-        return rate if is_number(rate) and rate > 0 else math.ulp(0) ** 0.1
+        return rate if is_number(rate) and rate > 0 else _NO_RATE
 
     def is_near_the_pilots_rate(self, trial: Trial) -> bool:
         rate = self.pilots.rate
@@ -180,4 +183,7 @@ class Walk:
         gain_so_far = baseline.cost - centre.cost if baseline and baseline.is_finished else 0.0
         least_gain = max(usual_noise(self._spec, centre), _WORTH_A_TRAINING * gain_so_far) * centre.share
         bottom, promise = bowl.bottom()
-        return [*bowl.outward(self._spec.space[self._key]), *between, *([bottom] if promise > least_gain else [])]
+        wanted = [*bowl.outward(self._spec.space[self._key]), *between]
+        if promise > least_gain:
+            wanted.append(bottom)
+        return wanted

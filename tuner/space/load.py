@@ -148,14 +148,18 @@ def _check_secrets(spec: Spec) -> None:
 
 def _fill_in_defaults(document: Document) -> None:
     defaults = document.data.get("config_defaults")
-    for key, value in defaults.items() if isinstance(defaults, dict) else ():
+    if not isinstance(defaults, dict):
+        return
+    for key, value in defaults.items():
         if dotted.get(document.data.get("config"), str(key), None) is None:
             document.set(f"config.{key}", value)
 
 
 def _read_choices_of_switches(data: dict[str, Any]) -> None:
     space = data.get("space")
-    for key, param in space.items() if isinstance(space, dict) else ():
+    if not isinstance(space, dict):
+        return
+    for key, param in space.items():
         if isinstance(param, dict) and isinstance(param.get("choices"), list):
             fixed = dotted.get(data.get("config"), str(key))
             param["choices"] = [_as_switch(choice, fixed) for choice in param["choices"]]

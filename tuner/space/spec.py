@@ -67,7 +67,9 @@ def _number_or_auto(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value] if value else []
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
 
 
 def _path_or_stated(value: Any) -> Any:

@@ -67,8 +67,7 @@ class Answer:
     @classmethod
     def of(cls, run: RunFolder, status: Status) -> Self:
         result, first = status.result, status.leader
-        number = result.confirmation.challenger if result.confirmation else None
-        challenger = first if number is None or (first and not first.is_baseline) else run.record.trials[number]
+        challenger = _challenger(run, status)
         return cls(
             words=_in_words(run, status),
             cost=_cost(run, status),
@@ -80,6 +79,16 @@ class Answer:
             gains=[gain for gain in _gains(run, result, challenger) if math.isfinite(gain.size)] if challenger else [],
             why_first=_why_first(run, result, first) if first and first.has_ended else "",
         )
+
+
+def _challenger(run: RunFolder, status: Status) -> Trial | None:
+    """Return the leader, or if that is the baseline, the searched trial that confirmation has compared with it."""
+    first, confirmation = status.leader, status.result.confirmation
+    if first and not first.is_baseline:
+        return first
+    if confirmation and confirmation.challenger is not None:
+        return run.record.trials[confirmation.challenger]
+    return first
 
 
 def _in_words(run: RunFolder, status: Status) -> Conclusion:
@@ -123,13 +132,18 @@ def _comparison(run: RunFolder, first: Trial) -> Grid:
     keys = list(dict.fromkeys([*run.spec.space, *first.params]))  # a shorter run has its length besides
     own = {key: dotted.get(run.spec.trial_config({}), key, "") for key in keys if key not in run.spec.space}
     values = [own | settings_of(run, trial) for trial in trials]
-    rows = [
-        [key, *(show(one[key])[:80] if key in one else "" for one in values)]
-        for key in keys
-        if any(key in one for one in values)
-    ]
-    rows += [[name, *(_score(run, trial, name) for trial in trials)] for name in shown_metrics(run, trials)]
-    return Grid(["", *("Baseline" if trial.is_baseline else f"Trial {trial.number}" for trial in trials)], rows)
+    rows = []
+    for key in keys:
+        if any(key in one for one in values):
+            rows.append([key, *(_setting(one, key) for one in values)])
+    for name in shown_metrics(run, trials):
+        rows.append([name, *(_score(run, trial, name) for trial in trials)])
+    names = ["Baseline" if trial.is_baseline else f"Trial {trial.number}" for trial in trials]
+    return Grid(["", *names], rows)
+
+
+def _setting(values: dict[str, object], key: str) -> str:
+    return show(values[key])[:80] if key in values else ""
 
 
 def _score(run: RunFolder, trial: Trial, name: str) -> str:
@@ -163,7 +177,7 @@ def front_of(run: RunFolder, result: Result) -> Grid | None:
     rows = []
     for trial in sorted((run.record.trials[number] for number in result.front), key=lambda trial: trial.cost):
         values = settings_of(run, trial)
-        settings = [show(values[key])[:80] if key in values else "" for key in run.spec.space]
+        settings = [_setting(values, key) for key in run.spec.space]
         rows.append([str(trial.number), *(_figure(trial.reported(name)) for name in names), *settings])
     return Grid(["trial", *names, *run.spec.space], rows)
 
@@ -176,22 +190,25 @@ def _gains(run: RunFolder, result: Result, trial: Trial) -> Iterator[Gain]:
     baseline, found, cost = run.record.baseline, result.confirmation, run.spec.goal.cost
     if baseline is None or baseline is trial or not baseline.is_finished:
         return
-    is_judged = found is not None and found.challenger == trial.number and found.gain is not None
-    if found and is_judged and not found.runs:
+    if found and (found.challenger != trial.number or found.gain is None):
+        found = None  # it has no figure for this trial
+    if found and not found.runs:
         how = f"one run each, and a {found.confidence:.0%} interval from the noise of cheaper runs"
         yield Gain(IN_THE_SEARCH, how, baseline.cost - trial.cost, found.interval)
     else:
         yield Gain(IN_THE_SEARCH, "one run each, picked as the best", baseline.cost - trial.cost)
-    if found and is_judged and found.runs and found.gain is not None:
+    if found and found.runs and found.gain is not None:
         yield Gain(ON_FRESH_SEEDS, f"mean and {found.confidence:.0%} interval", found.gain, found.interval)
     if not (result.best and result.best.trial == trial.number):
         return
     if noise := result.dev_noise:
         yield Gain("On the dev set", "95% interval over its examples", noise.gain, noise.interval)
-    if (scores := result.scores) and scores.baseline and (before := scores.baseline.test) is not None:
-        for where, score in (("On the test set", scores.best), ("The soup, on the test set", scores.soup)):
-            if score and score.test is not None:
-                yield Gain(where, "one run each", cost(before) - cost(score.test))
+    scores = result.scores
+    if scores is None or scores.baseline is None or scores.baseline.test is None:
+        return
+    for where, score in (("On the test set", scores.best), ("The soup, on the test set", scores.soup)):
+        if score and score.test is not None:
+            yield Gain(where, "one run each", cost(scores.baseline.test) - cost(score.test))
 
 
 def _why_first(run: RunFolder, result: Result, first: Trial) -> str:

@@ -17,7 +17,8 @@ def most_cost(spec: Spec, record: Record) -> str:
     if epochs == math.inf:
         return _without_a_bound(spec, record)
     cost = f"at most {in_trainings(epochs / ledger.training)} ({count(math.floor(epochs), record.epoch_name)})"
-    cost += ", confirmation included" if spec.confirm else ""
+    if spec.confirm:
+        cost += ", confirmation included"
     if spec.search.is_auto:
         return f"{cost}, and it ends as soon as one more would gain little"
     if pace := Pace.of(spec, record):
@@ -27,8 +28,11 @@ def most_cost(spec: Spec, record: Record) -> str:
 
 
 def _without_a_bound(spec: Spec, record: Record) -> str:
-    limits = [f"{in_trainings(spec.search.epochs / Ledger(spec, record).training)}"] if spec.search.epochs else []
-    limits += [duration(spec.search.time_limit)] if spec.search.time_limit else []
+    limits = []
+    if spec.search.epochs:
+        limits.append(in_trainings(spec.search.epochs / Ledger(spec, record).training))
+    if spec.search.time_limit:
+        limits.append(duration(spec.search.time_limit))
     runs = Confirmer(spec, record).fewest_and_most_runs()[1]
     confirmation = f", and then up to {in_trainings(runs)} to confirm" if runs else ""
     return f"{' or '.join(limits)}, the rest of the trials that are then running{confirmation}"

@@ -50,8 +50,11 @@ def _settings_that_take_less(task: str, spec: Spec) -> str:
         smaller.append(f"set {split}, which learns the same")
     if eval_batch_size > 1:
         smaller.append(f"for validation set eval_batch_size: {eval_batch_size // 2}")
-    others = ["gradient_checkpointing: true"] * (not sizes.get("gradient_checkpointing"))
-    others += ["lora: true"] * (isinstance(sizes.get("model"), str) and not sizes.get("lora"))
+    others = []
+    if not sizes.get("gradient_checkpointing"):
+        others.append("gradient_checkpointing: true")
+    if isinstance(sizes.get("model"), str) and not sizes.get("lora"):
+        others.append("lora: true")
     last = f"Memory is also saved by {' or '.join([*others, 'a smaller model'])}."
     return f"In `config`, {', and '.join(smaller)}. {last}" if smaller else last
 

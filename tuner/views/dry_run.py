@@ -81,9 +81,9 @@ def _pilots(spec: Spec) -> str:
     pilots = Pilots(spec, Record(spec.goal))
     if not pilots.may_run:
         can_scale = spec.pilot and pilots.key and spec.train and not (spec.task or spec.pilot.scale)
-        return (
-            "none. For cheap ones, list the keys that shrink with the data under pilot.scale" if can_scale else "none"
-        )
+        if can_scale:
+            return "none. For cheap ones, list the keys that shrink with the data under pilot.scale"
+        return "none"
     words = f"look for {pilots.key}, each on about 1/{1 / SHARE:.0f} of the data"
     if not shrinks_by_itself(spec):
         config = pilot_config(spec, spec.trial_config(pilots.start))
@@ -127,7 +127,8 @@ def _trials(spec: Spec) -> str:
             kept = f"{held_back} trainings are held back" if held_back else "too little is left"
             limits.append(f"{kept} to confirm, which takes {fewest} or more")
         else:
-            limits.append(f"then {f'{fewest} to ' if fewest < most else ''}{count(most, 'confirmation run')}")
+            runs = count(most, "confirmation run")
+            limits.append(f"then {fewest} to {runs}" if fewest < most else f"then {runs}")
     return "; ".join(limits)
 
 

@@ -43,8 +43,9 @@ class Status:
         first = leader(run.spec, run.record, result)
         if is_live:
             phase, warning = phase_of_driver(run)
-            waiting = _waiting_requests(run) if warning or phase in ("scoring", "saving") else []
-            left = 0 if phase in ("scoring", "saving") else seconds_left(run.spec, run.record)
+            are_trials_over = phase in ("scoring", "saving")
+            waiting = _waiting_requests(run) if warning or are_trials_over else []
+            left = 0 if are_trials_over else seconds_left(run.spec, run.record)
             return cls(result, conclusion, phase, first, left, waiting, warning)
         is_idle = not run.record.unended
         is_done = is_idle and not Ledger(run.spec, run.record).has_runs_to_start()

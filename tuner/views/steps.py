@@ -35,7 +35,9 @@ def next_steps(run: RunFolder, status: Status) -> Iterator[Step]:
     if status.is_live:
         return
     if status.phase == "interrupted" or result.best is None:
-        if result.best or not all(trial.has_ended for trial in run.record.trials) or not run.record.trials:
+        trials = run.record.trials
+        have_all_ended = bool(trials) and all(trial.has_ended for trial in trials)
+        if result.best or not have_all_ended:
             yield _run_again(run, "To go on with the search")
         elif _can_go_on_once_mended(run):
             yield _run_again(run, "Once the cause is mended, to go on")
@@ -46,9 +48,10 @@ def next_steps(run: RunFolder, status: Status) -> Iterator[Step]:
         yield _run_again(run, "The final scores or the soup have yet to be made. To make them")
     if merge := command_to_merge(run.path / BEST_CHECKPOINT):
         yield Step(f"To make a model of the shards in {BEST_CHECKPOINT}/", (Command(merge, is_tuners=False),))
-    yield from _to_train_longer(run, run.record.trials[result.best.trial])
+    winner = run.record.trials[result.best.trial]
+    yield from _to_train_longer(run, winner)
     yield from _to_find_out(run)
-    if not run.record.trials[result.best.trial].is_baseline:
+    if not winner.is_baseline:
         yield from _to_use_the_config(run)
     elif run.spec.task:
         yield Step("To train your config again, as on more data", (Command(["train", run.path / BEST_CONFIG]),))
@@ -98,9 +101,9 @@ def _to_train_longer(run: RunFolder, winner: Trial) -> Iterator[Step]:
     if key is None or not is_too_short(spec, winner):
         return
     length = dotted.get(spec.trial_config(winner.params), key, spec.max_epochs)
-    changes: dict[str, object] = {
-        f"config.{name}": value for name, value in winner.params.items() if not winner.is_baseline
-    }
+    changes: dict[str, object] = {}
+    if not winner.is_baseline:
+        changes = {f"config.{name}": value for name, value in winner.params.items()}
     if not spec.only_in_trials:  # which would keep the number of evaluations
         changes["max_epochs"] = spec.max_epochs * LONGER
     if key != "max_epochs" or key in spec.config:
@@ -122,8 +125,8 @@ def _to_add_seeds_to_the_soup(run: RunFolder, result: Result) -> Iterator[Step]:
         "confirm.top": 1,
         "confirm.seeds": _SOUP_SEEDS,
         "search.trials": len(run.record.trials),
+        "search.trainings": math.ceil(result.trainings.total) + price,
     }
-    changes["search.trainings"] = math.ceil(result.trainings.total) + price
     text = f"A soup of several seeds often gains more. For {_SOUP_SEEDS} more of each config, at {price} trainings"
     yield _run_again(run, text, changes)
 
@@ -132,13 +135,11 @@ def _run_again(run: RunFolder, text: str, changes: dict[str, object] | None = No
     changes = changes or {}
     overrides = {key: value for key, value in run.given_as.overrides.items() if key not in changes} | changes
     if run.given_as.file is None:
-        # These arguments go before `overrides`, so the new value must take the place of an old one.
-        named = [f"{key}={overrides.pop(f'search.{key}')}" for key in _ARGUMENTS if f"search.{key}" in changes]
-        named += [f"out={str(out)!r}"] if out else []
-        arguments = " and ".join([*named, *([f"overrides={overrides}"] if overrides else [])])
-        return Step(f"{text}, call `tuner.run` again" + (f", with {arguments}" if changes else ""))
+        arguments = f", with {_python_arguments(changes, overrides, out)}" if changes else ""
+        return Step(f"{text}, call `tuner.run` again{arguments}")
     words: list[str | Path] = ["run", run.origin / run.given_as.file, "--out", out or run.path]
-    words += ["--address", run.given_as.address] if run.given_as.address else []
+    if run.given_as.address:
+        words += ["--address", run.given_as.address]
     for key, value in overrides.items():
         words += ["--set", f"{key}={json.dumps(value, ensure_ascii=False)}"]
     # A flag that repeats the last run's value is no edit, so it would not undo a `tuner set`.
@@ -146,6 +147,21 @@ def _run_again(run: RunFolder, text: str, changes: dict[str, object] | None = No
     if trials and trials == run.given.search.trials != run.spec.search.trials:
         return Step(text, (Command(["set", run.path, f"search.trials={trials}"]), Command(words)))
     return Step(text, (Command(words),))
+
+
+def _python_arguments(changes: dict[str, object], overrides: dict[str, object], out: Path | None) -> str:
+    """List the arguments of `tuner.run`. Its own go before `overrides`, so a change to one must be named as that."""
+    overrides = dict(overrides)
+    arguments = []
+    for name in _ARGUMENTS:
+        if f"search.{name}" in changes:
+            value = overrides.pop(f"search.{name}")
+            arguments.append(f"{name}={value}")
+    if out:
+        arguments.append(f"out={str(out)!r}")
+    if overrides:
+        arguments.append(f"overrides={overrides}")
+    return " and ".join(arguments)
 
 
 def _to_find_out(run: RunFolder) -> Iterator[Step]:

@@ -27,8 +27,11 @@ class Pace(NamedTuple):
         at_once = max(1, min(record.most_at_once, spec.concurrency or record.most_at_once))
         cold = record.fresh_trials[:at_once]
         recent = [run for run in record.by_id.values() if run.is_full_size][-_RECENT:]
-        durations = [duration for trial in recent for duration in trial.durations[trial in cold :]]
-        durations = durations or [first for trial in cold for first in trial.durations if first > _LONG_EPOCH]
+        durations = []
+        for trial in recent:
+            durations += trial.durations[1:] if trial in cold else trial.durations
+        if not durations:
+            durations = [first for trial in cold for first in trial.durations if first > _LONG_EPOCH]
         return cls(fmean(durations), at_once) if durations else None
 
 

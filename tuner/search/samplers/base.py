@@ -50,9 +50,9 @@ class Sampler(abc.ABC):
         conditions = self._spec.conditions
         if fixed is None:
             params = self._new_config({})
-            return (
-                params if params or self._spec.size == math.inf else next(filter(self.is_new, conditions.grid()), None)
-            )
+            if params or self._spec.size == math.inf:
+                return params
+            return next(filter(self.is_new, conditions.grid()), None)
         fixed = {key: value for key, value in fixed.items() if key in self._spec.space}  # it may have changed since
         if not conditions.missing(fixed):
             return conditions.active(fixed)

@@ -47,6 +47,7 @@ def _observe(forecaster: Forecaster, is_warm_start: bool) -> Observations:
     costs, deviations = forecaster.forecasts()
     trials, table, names = forecaster.rungs.trials, forecaster.rungs.table, forecaster.spec.side_metrics
     states = np.array([trial.state for trial in trials], dtype=str)
+    side_values = np.reshape([forecast_of(trials, name) for name in names], (len(names), len(trials), 2))
     everything = Observations(
         points=np.nan_to_num(table["point"], nan=0.5),
         costs=np.where(np.isnan(costs) & (states == "pruned"), table["best_cost"], costs),
@@ -56,9 +57,7 @@ def _observe(forecaster: Forecaster, is_warm_start: bool) -> Observations:
         is_pending=np.isin(states, ["running", "cut off"]),
         is_warm_start=np.full(len(states), is_warm_start),
         is_guessed=np.isnan(table["point"].sum(1)),
-        side_values=np.reshape([forecast_of(trials, name) for name in names], (len(names), len(trials), 2)).swapaxes(
-            0, 1
-        ),
+        side_values=side_values.swapaxes(0, 1),
     )
     is_blamed = np.array([trial.blamed for trial in trials], dtype=bool)
     return Observations(*(column[is_blamed] for column in everything))

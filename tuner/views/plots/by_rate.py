@@ -30,7 +30,8 @@ def loss_by_rate(run: RunFolder, winner: Trial | None) -> Figure | None:
     if key is None or not runs:
         return None
     losses = {one: dev_loss(one.goal.metric, one.best_report) for one in runs}
-    is_of_the_loss = any(losses[pilot] is not None for pilot in pilots) or None not in losses.values()
+    are_pilots_scored_by_loss = any(losses[pilot] is not None for pilot in pilots)
+    is_of_the_loss = are_pilots_scored_by_loss or None not in losses.values()
     scores = losses if is_of_the_loss else {one: one.value for one in runs}
 
     points: dict[Trial, Point] = {}

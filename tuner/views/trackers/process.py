@@ -100,10 +100,10 @@ class _Follower:
             self._say(f"Sending the rest to {self._title}.")
         while self._process.poll() is None and time.monotonic() < self._heard_at + PATIENCE_SECONDS:
             time.sleep(_POLL_SECONDS)
-        is_whole = self._process.returncode == 0
+        has_sent_all = self._process.returncode == 0
         self.kill()
         self._listener.join(1)
-        if not is_whole:
+        if not has_sent_all:
             self._say(f"Warning: {self._title} lacks part of this search. Once it works, the same command sends that.")
 
     def kill(self) -> None:

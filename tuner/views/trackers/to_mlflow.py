@@ -77,7 +77,7 @@ class MlflowTracker:
         wanted = _points_of(trial)
         # Out of the cache until all is sent, so that the store is asked again after an error.
         run_id, stored = self._stored.pop(trial.key) if trial.key in self._stored else self._open(trial)
-        if _has_void_points(stored, wanted, trial.has_ended):  # MLflow cannot take a point back
+        if _has_discarded_points(stored, wanted, trial.has_ended):  # MLflow cannot take a point back
             self._client.delete_run(run_id)
             run_id, stored = self._open(trial)
         new = {place: value for place, value in wanted.items() if place not in stored}
@@ -150,7 +150,7 @@ def _points_of(trial: TrialSnapshot) -> Points:
     return {(_name(name), step): float(value) for step, row in rows for name, value in row.items()}
 
 
-def _has_void_points(stored: Points, wanted: Points, has_ended: bool) -> bool:
+def _has_discarded_points(stored: Points, wanted: Points, has_ended: bool) -> bool:
     """Whether the run shows epochs that a restart has discarded. A trial that is still training may repeat them."""
     if has_ended and stored.keys() - wanted.keys():
         return True

@@ -95,10 +95,7 @@ class WandbTracker:
 
     def _run_of(self, trial: TrialSnapshot, sent: _Sent) -> Any:
         """Return the trial's open run, and cut `sent` down to the rows that it has."""
-        has_void_rows = any(epoch > len(trial.curve) for epoch, _ in sent.rows) or any(
-            digest != _digest(trial.curve[epoch - 1]) for epoch, digest in sent.rows
-        )
-        if self._is_offline and has_void_rows and trial.key in self._open:
+        if self._is_offline and trial.key in self._open and _has_discarded_rows(sent, trial):
             self._open.pop(trial.key).finish()
         if trial.key not in self._open:
             run = self._open[trial.key] = self._start(trial)
@@ -123,6 +120,11 @@ class WandbTracker:
         )
         run.define_metric("*", step_metric=_AXIS)
         return run
+
+
+def _has_discarded_rows(sent: _Sent, trial: TrialSnapshot) -> bool:
+    """Whether the run shows an epoch that a restart has discarded."""
+    return any(epoch > len(trial.curve) or digest != _digest(trial.curve[epoch - 1]) for epoch, digest in sent.rows)
 
 
 def _digest(value: Any) -> str:
