@@ -93,6 +93,28 @@ def _has_a_child_among(pids: set[int], parents: set[int]) -> bool:
     return False
 
 
+def _end_all(family: set[psutil.Process], marker: str, grace: float) -> None:
+    """End these processes, the marked ones and their descendants. A service ends after the process that started it."""
+    while found := set(filter(_is_alive, family)) | set(marked(marker)):
+        for process in list(found):
+            with contextlib.suppress(psutil.Error):
+                found.update(child for child in process.children(recursive=True) if not _is_reaper(child))
+        family = found
+        pids = {process.pid for process in found}
+        first = [process for process in found if not _is_a_service_of(process, pids)]
+        if not end(first, grace):
+            end(found, grace=0)
+            return
+
+
+def _is_a_service_of(process: psutil.Process, owners: set[int]) -> bool:
+    """Whether one of the owners gave the process a session of its own. A program needs W&B's to close its run."""
+    try:
+        return psutil.Process(os.getsid(process.pid)).ppid() in owners
+    except (psutil.Error, OSError):
+        return False
+
+
 def _watch(parent: int, marker: str, grace: float, owns_children: bool, folders: list[str]) -> None:
     family: set[psutil.Process] = set()
     seen: set[int] = set()
@@ -105,12 +127,7 @@ def _watch(parent: int, marker: str, grace: float, owns_children: bool, folders:
         if _has_a_child_among(seen - earlier, {parent, *(process.pid for process in family)}):
             with contextlib.suppress(psutil.Error):  # this reads a file of every process on the machine
                 family = set(psutil.Process(parent).children(recursive=True)) - {psutil.Process()}
-    while found := set(filter(_is_alive, family)) | set(marked(marker)):
-        for process in list(found):
-            with contextlib.suppress(psutil.Error):
-                found.update(child for child in process.children(recursive=True) if not _is_reaper(child))
-        if not end(found, grace):
-            break
+    _end_all(family, marker, grace)
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
 

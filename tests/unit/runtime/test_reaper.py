@@ -5,6 +5,7 @@ import sys
 
 import psutil
 
+from tests.helpers.processes import wait_for
 from tuner.runtime import reaper
 
 # The grandchild comes after the reaper has seen its parent. Neither has the marker.
@@ -31,3 +32,41 @@ def test_forked_descendants_end_with_a_killed_process():
         finally:
             reaper.end(descendants)
     assert len(descendants) == 2
+
+
+WORKER = """
+import os, subprocess, sys, time
+from tuner.runtime import reaper
+
+with reaper.watching([], grace=30, owns_children=True) as marker:
+    os.environ[marker] = "1"
+    program = subprocess.Popen([sys.executable, "-c", *sys.argv[1:]], stdout=subprocess.PIPE, start_new_session=True)
+    print(program.stdout.readline().decode(), end="", flush=True)
+    time.sleep(120)
+"""
+# Like W&B, it closes its run through a service in another session. Like MLflow, it prints as it does so.
+PROGRAM_WITH_A_RUN = """
+import subprocess, sys, time
+from pathlib import Path
+from tuner.hooks.trackers.closing import open_runs
+
+service = subprocess.Popen(["sleep", "120"], start_new_session=True)
+
+def close(has_failed):
+    print("View run at", flush=True)
+    time.sleep(0.5)
+    Path(sys.argv[1]).write_text("closed" if service.poll() is None else "its service had gone")
+
+open_runs.add("run", close)
+print(service.pid, flush=True)
+time.sleep(120)
+"""
+
+
+def test_the_program_of_a_killed_worker_closes_its_run_before_its_service_ends(tmp_path):
+    run = tmp_path / "run"
+    with subprocess.Popen([sys.executable, "-c", WORKER, PROGRAM_WITH_A_RUN, run], stdout=subprocess.PIPE) as worker:
+        service = psutil.Process(int(worker.stdout.readline()))
+        worker.kill()
+    wait_for(lambda: not reaper._is_alive(service))
+    assert run.read_text() == "closed"

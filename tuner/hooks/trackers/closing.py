@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import functools
 import os
+import select
 import signal
 import sys
 import threading
@@ -49,6 +50,7 @@ class OpenRuns:
     def _on_sigterm(self, earlier_handler: Any, number: int, frame: FrameType | None) -> None:
         is_first = not self._has_had_sigterm
         self._has_had_sigterm = True
+        _discard_unread_output()
         if earlier_handler == signal.SIG_DFL:
             _outside_the_trackers(frame, self._close_and_die)
             return
@@ -66,6 +68,15 @@ class OpenRuns:
         self.close()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _discard_unread_output() -> None:
+    """Point output at the null device if the worker that read it is gone. MLflow prints before it closes a run."""
+    poller = select.poll()
+    for descriptor in (1, 2):
+        poller.register(descriptor, select.POLLERR)
+    for descriptor, _ in poller.poll(0):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
 def _outside_the_trackers(frame: FrameType | None, act: Callable[[], None]) -> None:

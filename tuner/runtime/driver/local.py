@@ -59,7 +59,7 @@ def _started(dashboard: bool, threads: int, verbose: bool, say: Callable[[str], 
 
     home = Path(tempfile.mkdtemp(prefix="tuner-", dir=short_temp_root()))
     caches = tempfile.mkdtemp(prefix="tuner-", dir=temp_root())  # large, so they follow TMPDIR however long it is
-    with reaper.watching([str(home), caches], grace=3) as marker, ray_private.loopback_only():
+    with reaper.watching([str(home), caches], reaper.GRACE_SECONDS) as marker, ray_private.loopback_only():
         ray_private.declare_no_cloud(home)
         if reason := ray_private.why_not_local(home):
             raise _not_local(reason)
@@ -143,6 +143,8 @@ def _variables_for_ray(home: Path, threads: int) -> dict[str, str]:
         "RAY_raylet_report_resources_period_milliseconds": "500",  # to the head, from its only node
         "EVENT_AGENT_REPORT_INTERVAL_SECONDS": "2",
         "METRICS_RECORD_INTERVAL_S": "60",  # the dashboard's own use of memory, for Prometheus
+        # A worker would send SIGKILL to its program and to its reaper, which gives the program time to close its files.
+        "RAY_kill_child_processes_on_worker_exit": "0",
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
     }

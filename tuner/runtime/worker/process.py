@@ -49,7 +49,8 @@ class WorkerProcess:
         self.ray_log = os.fdopen(os.dup(1), "wb", buffering=0)
         """The Ray dashboard shows this file."""
         self._lifetime = contextlib.ExitStack()  # never closed: the reaper acts when this process ends
-        marker = self._lifetime.enter_context(reaper.watching([str(self.scratch)], grace=2, owns_children=True))
+        watching = reaper.watching([str(self.scratch)], reaper.GRACE_SECONDS, owns_children=True)
+        marker = self._lifetime.enter_context(watching)
         os.environ[marker] = "1"
         os.environ.setdefault(SCRATCH_VARIABLE, str(self.scratch))
         devices.hide_unwanted(job.spec.resources)
