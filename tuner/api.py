@@ -1,4 +1,4 @@
-"""This module defines `tuner.run`, `load_best` and `load_result`. Each imports what it needs only when it is called."""
+"""Define `tuner.run`, `load_best` and `load_result`. Each imports what it needs only when it is called."""
 
 import os
 from collections.abc import Mapping

@@ -1,6 +1,4 @@
-"""This module finds a learning curve's best epoch, its ceiling and when patience runs out, for searches,
-runs and old logs.
-"""
+"""Find a learning curve's best epoch, its ceiling and when patience runs out, for searches, runs and old logs."""
 
 import functools
 import math
@@ -33,7 +31,7 @@ def plain_name(name: str) -> str:
 
 
 def is_held_out(name: str) -> bool:
-    """Say whether the name has a validation prefix, as `eval_wer` and `val/loss` do."""
+    """Whether the name has a validation prefix, as `eval_wer` and `val/loss` do."""
     return bool(_HELD_OUT.match(name.lower()))
 
 
@@ -145,7 +143,7 @@ def _last_fall(costs: Iterable[float], least: float) -> int:
 
 @dataclass(frozen=True)
 class Goal:
-    """Defines what counts as better, and when to stop early. A value that is not finite is never the best."""
+    """What counts as better, and when to stop early. A value that is not finite is never the best."""
 
     metric: str
     mode: Mode
@@ -169,7 +167,7 @@ class Goal:
         return min(scored, key=lambda epoch: self.rank(reports[epoch - 1]), default=None)
 
     def is_at_ceiling(self, best: float, worst: float) -> bool:
-        """Say whether a run with these best and worst values has yet to get anything right, so they tell nothing."""
+        """Whether a run with these best and worst values has yet to get anything right, so they tell nothing."""
         name = _kind_of(self.metric)
         if MODES.get(name) != self.mode:  # such as neg_bleu
             return False
@@ -179,7 +177,7 @@ class Goal:
         return best >= SATURATED or (is_fraction and 0.99 <= best < 2)
 
     def out_of_patience(self, reports: Sequence[Figures], peak_rate: float | None = None) -> bool:
-        """Say whether the last `patience` epochs, warmup aside, brought no gain of `min_delta`."""
+        """Whether the last `patience` epochs, warmup aside, brought no gain of `min_delta`."""
         if not self.patience or len(reports) - self._last_gain(reports) < self.patience:
             return False
         if not self.warmup_aware:

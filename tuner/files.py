@@ -1,6 +1,4 @@
-"""This module reads text however an editor saved it,
-and writes files so that a crash leaves either the old or the new version.
-"""
+"""Read text however an editor saved it, and write files so that a crash leaves either the old or the new version."""
 
 import contextlib
 import errno

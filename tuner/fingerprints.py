@@ -1,6 +1,4 @@
-"""This module tells whether files have changed: by their bytes where there is time to read them,
-and else by size and time.
-"""
+"""Detect changed files: by their bytes where there is time to read them, and else by size and time."""
 
 import contextlib
 import hashlib

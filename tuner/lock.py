@@ -1,4 +1,4 @@
-"""This module locks a folder so that it has only one writer."""
+"""Lock a folder so that it has only one writer."""
 
 import contextlib
 import errno
@@ -56,7 +56,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def is_locked(folder: Path) -> bool:
-    """Say whether a live run holds the folder's lock, without writing anything."""
+    """Whether a live run holds the folder's lock, without writing anything."""
     error = _glance(folder)
     if error not in _NO_FLOCK:
         return error == errno.EWOULDBLOCK

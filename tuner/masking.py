@@ -27,7 +27,7 @@ _STAR = ord("*")
 
 
 class Masker:
-    """A masker replaces each secret by as many stars, so that a log can be masked in place.
+    """Replace each secret by as many stars, so that a log can be masked in place.
 
     A secret is seldom printed just as it is. It may be wrapped, quoted, escaped or cut short.
     So pieces of it are sought among the letters and digits of a text, whatever stands between them.
@@ -89,13 +89,13 @@ class Masker:
 
 
 class _Finder:
-    """It finds many pieces of one length, up to eight bytes, in one pass over a text."""
+    """A search for many pieces of one length, up to eight bytes, in one pass over a text."""
 
     def __init__(self, pieces: set[bytes]) -> None:
         self._length = len(next(iter(pieces)))
         self._numbers = np.array([int.from_bytes(piece, "little") for piece in pieces], np.uint64)
         self._may_match = np.zeros(2**16, bool)
-        """It says which two bytes begin a piece, which rules out nearly every position at once."""
+        """A table of the byte pairs that begin a piece, which rules out nearly every position at once."""
         self._may_match[self._numbers.astype(np.uint16)] = True
 
     def find(self, text: bytes) -> NDArray[np.intp]:

@@ -51,7 +51,7 @@ def report(trial: optuna.Trial, value: float, step: int, **figures: float) -> No
 
 
 class Pruner(optuna.pruners.BasePruner):
-    """It prunes a trial whose forecast is unlikely to beat the best.
+    """Prune a trial whose forecast is unlikely to beat the best.
 
     Args:
         max_epochs: How many times a whole trial calls `report`. The steps may be epochs or updates.
@@ -69,7 +69,7 @@ class Pruner(optuna.pruners.BasePruner):
 
 
 class Sampler(optuna.samplers.BaseSampler):
-    """It is `sampler: auto`: a Gaussian process that learns from pruned and running trials too, by their forecasts.
+    """The sampler `auto`: a Gaussian process that learns from pruned and running trials too, by their forecasts.
 
     Args:
         seed: With one, a study whose trials run one at a time repeats itself.

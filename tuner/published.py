@@ -1,6 +1,4 @@
-"""This module writes the files that a user takes away,
-and never deletes or overwrites what the user has changed in them.
-"""
+"""Write the files that a user takes away, without deleting or overwriting what the user has changed in them."""
 
 import hashlib
 import json

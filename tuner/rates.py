@@ -1,4 +1,4 @@
-"""This module finds the learning rate in a trainer's reports, under any of its names, and detects warmup from it."""
+"""Find the learning rate in a trainer's reports, under any of its names, and detect warmup from it."""
 
 import decimal
 import functools
@@ -15,7 +15,7 @@ _PEAK_TOLERANCE = 0.02
 
 
 def sets_the_rate(key: str) -> bool:
-    """Say whether a config's key sets the learning rate, such as `optim.lr` or `peak-lr`."""
+    """Whether a config's key sets the learning rate, such as `optim.lr` or `peak-lr`."""
     return bool(_KEY.fullmatch(re.split(r"[./]", key.lower().replace("-", "_"))[-1]))
 
 
@@ -26,7 +26,7 @@ def name_in_a_trainer(key: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def is_rate(name: str) -> bool:
-    """Say whether a name means the learning rate, such as `train/learning_rate`, `lr-AdamW/pg1` or `optim0_lr0`."""
+    """Whether a name means the learning rate, such as `train/learning_rate`, `lr-AdamW/pg1` or `optim0_lr0`."""
     name = re.sub(r"learning.?rates?|\blrs\b", "lr", name.lower())
     if _OF_THE_OPTIMIZER.search(name):
         return False
@@ -74,7 +74,7 @@ def rising_epochs(rates: Sequence[float]) -> int:
 
 
 def in_warmup(rates: Sequence[float], peak: float | None) -> bool:
-    """Say whether the rate may still be rising. `peak` is the config's learning rate, if that is known."""
+    """Whether the rate may still be rising. `peak` is the config's learning rate, if that is known."""
     if not rates:
         return False
     rate = rates[-1]

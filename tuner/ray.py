@@ -33,7 +33,7 @@ class _TuneTrial:
 
 
 class Scheduler(FIFOScheduler):
-    """It stops a trial whose forecast is unlikely to beat the best. It pauses none, so it needs no checkpoints.
+    """Stop a trial whose forecast is unlikely to beat the best. None is paused, so no checkpoints are needed.
 
     Report `learning_rate` too, so that a warmup is not held against a trial, and `perplexity` or `eval_loss`.
 

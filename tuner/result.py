@@ -1,4 +1,4 @@
-"""This module defines the result of a search. `summary.json` holds the same fields."""
+"""Define the result of a search. `summary.json` holds the same fields."""
 
 import html
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,7 @@ class TrialResult:
     value: float | None
     params: dict[str, Any]
     metrics: dict[str, float] = field(default_factory=dict)
-    """This is all that the trial reported at its best epoch."""
+    """Everything that the trial reported at its best epoch."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Best:
     checkpoint_epoch: int | None
     """`best_checkpoint/` holds this epoch. It equals `epoch`, unless the trial saved no checkpoint there."""
     checkpoint_value: float | None = None
-    """This is the metric of the model in `best_checkpoint/`."""
+    """The metric of the model in `best_checkpoint/`."""
     checkpoint_seed: int | None = None
     """If the trial's own model is gone, the confirmation run with this seed supplied the model."""
 
@@ -82,16 +82,16 @@ class ConfirmationRun:
 class Confirmation:
     verdict: Verdict
     gain: float | None
-    """The challenger's mean beats the baseline's by this, in the metric's units. Positive is better in either mode."""
+    """The challenger's gain over the baseline's mean, in the metric's units. Positive is better in either mode."""
     interval: tuple[float, float] | None
     runs: list[ConfirmationRun]
     challenger: int | None
-    """The challenger is the searched trial with the best mean."""
+    """The searched trial with the best mean."""
     winner: int | None
-    """The winner is the baseline, unless the evidence favours the challenger."""
+    """The baseline, unless the evidence favours the challenger."""
     seeds_needed: int | None
     confidence: float = 0.9
-    """This is the confidence level of `interval`."""
+    """The confidence level of `interval`."""
 
 
 @dataclass(frozen=True)
@@ -111,19 +111,19 @@ class Score:
 
 @dataclass(frozen=True)
 class Scores:
-    """Holds the search's metric on the dev and test sets. The test set decides nothing."""
+    """The search's metric on the dev and test sets. The test set decides nothing."""
 
     untuned: Score | None
-    """This is the score of the pretrained model before any training."""
+    """The score of the pretrained model before any training."""
     baseline: Score | None
     best: Score
     soup: Score | None = None
-    """This is the score of `soup/`, if there is one. It was chosen on the dev set, which therefore flatters it."""
+    """The score of `soup/`, if there is one. It was chosen on the dev set, which therefore flatters it."""
 
 
 @dataclass(frozen=True)
 class DevNoise:
-    """Holds the winner's gain over the baseline on the dev set, with a 95% interval from a paired bootstrap."""
+    """The winner's gain over the baseline on the dev set, with a 95% interval from a paired bootstrap."""
 
     examples: int
     gain: float
@@ -132,7 +132,7 @@ class DevNoise:
 
 @dataclass(frozen=True)
 class Trainings:
-    """Holds what was spent, in whole trainings of `max_epochs` epochs. Epochs that were trained again count."""
+    """What was spent, in whole trainings of `max_epochs` epochs. Epochs that were trained again count."""
 
     search: float
     confirmation: float
@@ -146,16 +146,16 @@ class Result:
     metric: str
     mode: str
     epochs_trained: int
-    """This counts the epochs of the search's trials. Confirmation runs list their own."""
+    """The epochs of the search's trials. Confirmation runs list their own."""
     trainings: Trainings
     best: Best | None
     baseline: Baseline | None
     trials: list[TrialResult]
     confirmation: Confirmation | None
     conclusion: str
-    """This gives the answer in plain words, and says how far it can be trusted."""
+    """The answer in plain words, and how far it can be trusted."""
     front: list[int] | None = None
-    """With `tradeoff`, this is the Pareto front: the trials that no other beats on both objectives."""
+    """With `tradeoff`, the Pareto front: the trials that no other beats on both objectives."""
     scores: Scores | None = None
     dev_noise: DevNoise | None = None
     """`scores` and `dev_noise` are set only for a built-in task, once its search has ended."""

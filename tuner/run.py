@@ -1,4 +1,4 @@
-"""This module runs one search, from a space file to a finished run folder.
+"""Run one search, from a space file to a finished run folder.
 
 The command line and `tuner.run` both call this.
 `import tuner` loads this module, so each step imports what it needs. Bad input is then refused before Ray has loaded.

@@ -1,5 +1,4 @@
-"""This module implements `tuner.report` and the checkpoint functions,
-through which a training function talks to its runner.
+"""Implement `tuner.report` and the checkpoint functions, through which a training function talks to its runner.
 
 The hooks load this module in a program's own environment, so it keeps to the standard library of Python 3.9.
 """

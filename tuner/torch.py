@@ -1,4 +1,4 @@
-"""These are helpers for your own PyTorch loop. They take a trial's config, or what `tuner.load_best` returns."""
+"""Helpers for your own PyTorch loop. They take a trial's config, or what `tuner.load_best` returns."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

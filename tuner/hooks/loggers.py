@@ -1,4 +1,4 @@
-"""This module copies what a program logs to W&B or TensorBoard into a file that the worker reads."""
+"""Copy what a program logs to W&B or TensorBoard into a file that the worker reads."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""This package runs trials, and decides nothing. It holds the driver, its workers and the messages between them."""
+"""Run trials, and decide nothing: the driver, its workers and the messages between them."""

@@ -1,4 +1,4 @@
-"""Tuner has a folder among Ray's logs, since the Ray dashboard shows any file there."""
+"""Keep a folder among Ray's logs, since the Ray dashboard shows any file there."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""This module changes the process's variables and signal handlers for a while, and finds a temp folder for Ray."""
+"""Change the process's variables and signal handlers for a while, and find a temp folder for Ray."""
 
 import contextlib
 import math
@@ -83,7 +83,7 @@ def outliving_the_terminal() -> Iterator[None]:
 
 
 def is_slurm_job_without_gpus() -> bool:
-    """Say whether this is a job that was given no GPU. It may still see those of other jobs on its node."""
+    """Whether this is a job that was given no GPU. It may still see those of other jobs on its node."""
     given = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "SLURM_GPUS_ON_NODE")
     return "SLURM_JOB_ID" in os.environ and not any(name in os.environ for name in given)
 

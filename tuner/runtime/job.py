@@ -1,4 +1,4 @@
-"""A job holds what every worker needs to know of a search, and brings the user's files to it."""
+"""The job: what every worker needs to know of a search, and the user's files for nodes that lack them."""
 
 import functools
 import io
@@ -25,21 +25,21 @@ _TOTAL_BYTES = 200 * 2**20
 @dataclass
 class Job:
     spec: Spec
-    """This is the spec as it was at the start. Nothing that a worker reads of it can change."""
+    """The spec as it was at the start. Nothing that a worker reads of it can change."""
     folder: Path
     run_path: Path
     store: Store
     config_text: str | None = None
-    """This is the text of the user's own config file, whose suffix is `config_suffix`."""
+    """The text of the user's own config file, whose suffix is `config_suffix`."""
     config_suffix: str = ".yaml"
     function: bytes | None = None
-    """The function is pickled, and is loaded only once the worker has its home folder back."""
+    """The pickled function, which is loaded only once the worker has its home folder back."""
     variables: dict[str, str] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
-    """These are the variables that `env` lists, with their values."""
+    """The variables that `env` lists, with their values."""
     import_paths: list[str] = field(default_factory=list)
     files: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """It holds the size and the modification time of each file in `archive`."""
+    """The size and the modification time of each file in `archive`."""
     archive: bytes = b""
     began: float = field(default_factory=time.time)
     are_setups_overruled: bool = False

@@ -1,4 +1,4 @@
-"""This module chooses ports that another process binds only seconds later, as Ray's dashboard and torch do."""
+"""Choose ports that another process binds only seconds later, as Ray's dashboard and torch do."""
 
 import contextlib
 import errno

@@ -20,11 +20,11 @@ class Assignment:
     trial: TrialId
     params: dict[str, Any]
     checkpoint: str | None
-    """The attempt goes on from this checkpoint, if there is one."""
+    """The checkpoint from which the attempt resumes, if there is one."""
     epochs: int = 0
-    """The trial has this many epochs so far. Without a checkpoint, only a program that resumes itself keeps them."""
+    """The trial's epochs so far. Without a checkpoint, only a program that resumes itself keeps them."""
     past_model: str | None = None
-    """The check of a past run scores the model in this folder."""
+    """The folder of the model that the check of a past run scores."""
 
     def config(self, spec: Spec) -> dict[str, Any]:
         config = spec.trial_config(self.params, self.trial.seed)
@@ -47,19 +47,19 @@ class Report:
 
     metrics: Metrics
     checkpoint: str | None
-    """This is the checkpoint's name in the store."""
+    """The checkpoint's name in the store."""
     can_resume: bool
-    """It is true if the trial asked for its checkpoint before its first report. If not, a pause starts it over."""
+    """Whether the trial asked for its checkpoint before its first report. If not, a pause starts it over."""
     folder: str | None = None
-    """The checkpoint was copied from this folder. It is None if that was the trial's own."""
+    """The folder that the checkpoint was copied from, or None if that was the trial's own."""
     torch_seed: int | None = None
-    """This is the seed that torch was last given, in the worker or in its program."""
+    """The seed that torch was last given, in the worker or in its program."""
     origin: Origin = "own"
 
 
 @dataclass(frozen=True)
 class Rewind:
-    """What came after this epoch is void. With `is_reread`, it is only read again from the program's output."""
+    """Discard what came after this epoch. With `is_reread`, it is only read again from the program's output."""
 
     epoch: int
     is_reread: bool = False
@@ -128,6 +128,6 @@ Message = KeepAlive | Note | Used | Question | Exit
 class Update:
     message: Message
     output: bytes
-    """This is what the trial has printed since the last update, if its node cannot write to the run folder."""
+    """What the trial has printed since the last update, if its node cannot write to the run folder."""
     needs_replacing: bool = False
-    """It is true if this worker must not take another trial."""
+    """Whether this worker must not take another trial."""

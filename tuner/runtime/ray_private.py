@@ -1,4 +1,4 @@
-"""This module holds every name of Ray that we touch and Ray does not promise to keep. Each has no public equivalent.
+"""Every name of Ray that we touch and Ray does not promise to keep. None has a public equivalent.
 
 Before you allow a new version, check these too: the attributes of `TuneSession`, the variables in `driver/local.py`
 and `driver/tune_loop.py`, and the folder of a job in `record/origin.py`.
@@ -36,7 +36,7 @@ def gpu_count() -> float:
 
 
 def has_cuda_gpus() -> bool:
-    """Say whether this machine's GPUs are of a kind that torch calls `cuda`. Ray also counts Apple's and Intel's."""
+    """Whether this machine's GPUs are of a kind that torch calls `cuda`. Ray also counts Apple's and Intel's."""
     from ray._private import accelerators
 
     kinds = (accelerators.NvidiaGPUAcceleratorManager, accelerators.AMDGPUAcceleratorManager)

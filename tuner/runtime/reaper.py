@@ -1,4 +1,4 @@
-"""The reaper ends the processes that another process started, even after that one was killed.
+"""End the processes that another process started, even after that one was killed.
 
 Run as a script it watches its parent. It imports nothing of tuner, so that it stays small.
 """
@@ -31,7 +31,7 @@ def marked(variable: str, value: str = "1") -> list[psutil.Process]:
 
 
 def end(processes: Iterable[psutil.Process], grace: float = GRACE_SECONDS) -> bool:
-    """Send SIGTERM, and then SIGKILL to those that are left after `grace` seconds. Say whether all are gone."""
+    """Send SIGTERM, and then SIGKILL to those that are left after `grace` seconds. Return whether all are gone."""
     left = list(processes)
     for stop, seconds in ((psutil.Process.terminate, grace), (psutil.Process.kill, 1)):
         for process in left:

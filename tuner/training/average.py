@@ -1,4 +1,4 @@
-"""This module keeps a running average of a model's weights, whose horizon grows with the run.
+"""Keep a running average of a model's weights, whose horizon grows with the run.
 
 That takes one more copy of the trainable weights on the device, one in main memory during validation, and one in each
 checkpoint. Under plateau decay the raw weights are validated too, which doubles the cost of validation.

@@ -1,4 +1,4 @@
-"""This module holds a batch of examples as tensors, and moves batches to the device."""
+"""Hold a batch of examples as tensors, and move batches to the device."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -1,6 +1,4 @@
-"""This module expresses a metric as sums over examples,
-and bootstraps a confidence interval for the gap between two models.
-"""
+"""Express a metric as sums over examples, and bootstrap a confidence interval for the gap between two models."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

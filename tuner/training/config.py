@@ -1,4 +1,4 @@
-"""This module defines the keys that every built-in task has, with their defaults."""
+"""Define the keys that every built-in task has, with their defaults."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""This module scores a whole split. Each example is seen once, on one rank."""
+"""Score a whole split. Each example is seen once, on one rank."""
 
 from collections.abc import Iterator, Set
 

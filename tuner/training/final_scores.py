@@ -1,6 +1,4 @@
-"""This module scores the untuned model, the baseline and the winner on the dev and test sets,
-once a search has ended.
-"""
+"""Score the untuned model, the baseline and the winner on the dev and test sets, once a search has ended."""
 
 import math
 from pathlib import Path
@@ -54,7 +52,7 @@ def _score(model: Model) -> tuple[Score, ByExample]:
 
 
 class Scorer:
-    """Scores one model as users will get it. Decoding is greedy, as it was in the search."""
+    """Score one model as users will get it. Decoding is greedy, as it was in the search."""
 
     def __init__(self, config: TrainConfig, checkpoint: Path | None) -> None:
         precision.set_tf32(config, ranks.device())

@@ -1,5 +1,4 @@
-"""This module finds hypotheses that have fallen into a loop,
-so that decoding can stop them and no few of them decide a score.
+"""Find hypotheses that have fallen into a loop, so that decoding can stop them and a few cannot decide a score.
 
 The saved model has no such guard: faster-whisper has its own, and transformers' `generate` has none. An unguarded score
 lets a loop run to `max_output_length`, so a decoder that allows more tokens scores worse still.
@@ -53,11 +52,11 @@ class LoopGuard:
         self._least_tokens = max(_LEAST_TOKENS, 2 * int(_longest_repetitions(in_one_row)[0]))
 
     def is_due(self, length: int) -> bool:
-        """Say whether to check hypotheses of this length. Checking at every step would slow decoding down."""
+        """Whether to check hypotheses of this length. Checking at every step would slow decoding down."""
         return self.enabled and length >= self._least_tokens and length % _STEPS_BETWEEN_CHECKS == 0
 
     def are_looping(self, hypotheses: Sequence[Tokens], ends: Collection[int] = ()) -> list[bool]:
-        """Say of each hypothesis whether it holds a loop. What follows the first of `ends` is padding."""
+        """Return whether each hypothesis holds a loop. What follows the first of `ends` is padding."""
         if not self.enabled:
             return [False] * len(hypotheses)
         table = padded(hypotheses, _PADDING).numpy()

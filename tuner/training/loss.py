@@ -1,4 +1,4 @@
-"""This module computes the loss of a batch as a sum over tokens."""
+"""Compute the loss of a batch as a sum over tokens."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""This module hands memory that torch has freed back to the system."""
+"""Hand memory that torch has freed back to the system."""
 
 import ctypes
 import time

@@ -1,4 +1,4 @@
-"""This module builds the parameter groups and the optimizer, and clips gradients."""
+"""Build the parameter groups and the optimizer, and clip gradients."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""This module plans which examples each update sees, and when to validate.
+"""Plan which examples each update sees, and when to validate.
 
 All of it follows from the seed and the step.
 """
@@ -39,7 +39,7 @@ class Plan:
                 f"({self.epochs} epochs of {self.per_epoch}). Lower it, or use warmup_ratio.",
             )
         self.share = 1.0
-        """This run's updates, as a share of the whole training's."""
+        """The run's updates, as a share of the whole training's."""
         if config.pilot_share < 1:
             self._shrink(config.pilot_share)
 

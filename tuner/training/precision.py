@@ -1,4 +1,4 @@
-"""This module chooses the floating-point format that a run computes in."""
+"""Choose the floating-point format that a run computes in."""
 
 import torch
 

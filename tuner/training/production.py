@@ -1,6 +1,4 @@
-"""This module trains one whole run outside a search, with early stopping, the best checkpoints,
-logs and a final decode.
-"""
+"""Train one whole run outside a search, with early stopping, the best checkpoints, logs and a final decode."""
 
 import contextlib
 import csv

@@ -1,4 +1,4 @@
-"""This module joins data-parallel ranks and sums over them. With one process the sums change nothing.
+"""Join data-parallel ranks and sum over them. With one process the sums change nothing.
 
 Gradients are summed after the backward pass, so the two do not overlap as under DistributedDataParallel.
 """

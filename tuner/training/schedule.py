@@ -1,4 +1,4 @@
-"""This module computes the learning rate as a pure function of the step and of the number of decays at validations."""
+"""Compute the learning rate as a pure function of the step and of the number of decays at validations."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""This module computes WER, CER, BLEU and chrF over a whole set, and normalises transcripts."""
+"""Compute WER, CER, BLEU and chrF over a whole set, and normalise transcripts."""
 
 import re
 import unicodedata
@@ -39,7 +39,7 @@ def normalize(text: str) -> str:
 
 
 def is_loop(hypothesis: str, reference: str) -> bool:
-    """Say whether the hypothesis has a loop that the reference lacks: 5 or more repeats, over 10 characters or more."""
+    """Whether the hypothesis has a loop that the reference lacks: 5 or more repeats, over 10 characters or more."""
     repeats = (match[0].strip() for match in _LOOP.finditer(hypothesis + " "))
     return any(len(repeat) >= 9 and repeat not in reference for repeat in repeats)
 

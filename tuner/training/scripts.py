@@ -1,4 +1,4 @@
-"""This module detects writing systems that put no spaces between words, and adapts scoring to them."""
+"""Detect writing systems that put no spaces between words, and adapt scoring to them."""
 
 import importlib.util
 import os
@@ -30,7 +30,7 @@ def _share(script: str, texts: Sequence[str]) -> float:
 
 
 def lacks_spaces(texts: Sequence[str]) -> bool:
-    """Say whether the words run together. A corpus that was cut into words has spaces, whatever its script."""
+    """Whether the words run together. A corpus that was cut into words has spaces, whatever its script."""
     if _share(UNSPACED, texts) < 0.5:
         return False
     counts = [len(text.split()) for text in texts if text]

@@ -1,4 +1,4 @@
-"""This module averages the weights of several fine-tunings of one model, and keeps each only if the dev set gains.
+"""Average the weights of several fine-tunings of one model, and keep each only if the dev set gains.
 
 This is the greedy soup of Wortsman and others (2022), "Model soups". Weights are averaged from file to file, so memory
 holds one model and one more tensor meanwhile.
@@ -35,7 +35,7 @@ class Soup(NamedTuple):
 
 
 def can_be_mixed(first: TrainConfig, second: TrainConfig) -> bool:
-    """Say whether two configs train the same weights of the same model, on the same data."""
+    """Whether two configs train the same weights of the same model, on the same data."""
 
     def lineage(config: TrainConfig) -> tuple[Any, ...]:
         adapted = config.lora and (config.lora.modules or "all")

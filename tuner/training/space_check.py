@@ -1,4 +1,4 @@
-"""This module checks that a built-in task accepts the configs of a search space."""
+"""Check that a built-in task accepts the configs of a search space."""
 
 import math
 from collections.abc import Mapping, Sequence

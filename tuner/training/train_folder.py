@@ -1,4 +1,4 @@
-"""This module manages the folder of `tuner train`: which run it holds, and where that run's checkpoints are."""
+"""Manage the folder of `tuner train`: which run it holds, and where that run's checkpoints are."""
 
 import contextlib
 import json

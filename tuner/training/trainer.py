@@ -1,4 +1,4 @@
-"""This module implements the one training loop. Tasks plug into it, and it reports as a user's function would."""
+"""Implement the one training loop. Tasks plug into it, and it reports as a user's function would."""
 
 import itertools
 import json
@@ -29,7 +29,7 @@ from tuner.training.update import UpdateFigures, Updater
 
 DIVERGED_AFTER = 10  # updates in a row whose loss is not finite
 TRAINERS_FILES = "tuner_*"
-"""A checkpoint holds these beside its model, to resume from."""
+"""The files that a checkpoint holds beside its model, to resume from."""
 STATE_FILE = "tuner_state.json"
 _OPTIMIZER_FILE = "tuner_optimizer.safetensors"
 _RAW_WEIGHTS_FILE = "tuner_raw_weights.safetensors"

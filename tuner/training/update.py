@@ -1,4 +1,4 @@
-"""This module makes one update of the weights.
+"""Make one update of the weights.
 
 No value is read back from the device meanwhile, so the device never idles.
 

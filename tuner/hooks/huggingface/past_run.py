@@ -16,7 +16,7 @@ _RELATED = 0.5  # a cosine
 
 
 class PastRunScorer(HookReporter):
-    """It comes after the `Teller`, so the search has the setup by then, to compare the past run with."""
+    """A reporter that scores a past run. It follows the `Teller`, so the search has a setup to compare that with."""
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         folder = program.brief().past_model

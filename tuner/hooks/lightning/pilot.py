@@ -17,7 +17,7 @@ _ENDLESS = 10**9  # batches
 
 
 class Pilot:
-    """It shrinks the run only as that starts, when the program has built its schedulers for the whole of it."""
+    """The listener of a pilot. It shrinks the run as that starts, once the schedulers are built for the whole run."""
 
     def __init__(self) -> None:
         self._samplers: list[tuple[Any, Any]] = []

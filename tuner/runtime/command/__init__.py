@@ -1,1 +1,1 @@
-"""This package runs a trial that is a program: it builds the arguments, starts it, and reads its reports."""
+"""Run a trial that is a program: build its arguments, start it, and read its reports."""

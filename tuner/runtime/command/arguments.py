@@ -1,4 +1,4 @@
-"""This module fills in the placeholders in the words of a `command`. No shell ever sees them."""
+"""Fill in the placeholders in the words of a `command`. No shell ever sees them."""
 
 import collections
 import difflib

@@ -1,4 +1,4 @@
-"""This module builds the `command` of one trial, and writes the files that its placeholders name."""
+"""Build the `command` of one trial, and write the files that its placeholders name."""
 
 import hashlib
 import json
@@ -25,12 +25,12 @@ class Invocation:
     variables: dict[str, str]
     trial_dir: Path
     output_file: Path | None
-    """The program writes its reports to this file. It is None if the program prints them."""
+    """The file to which the program writes its reports, or None if it prints them."""
     brief: Brief
     digest: str = ""
-    """It stands for the trial's config and seed."""
+    """A hash of the trial's config and seed."""
     own_variables: dict[str, str] = field(default_factory=dict)
-    """These variables are tuner's, and `variables` are the command's."""
+    """The variables that tuner adds to the command's own `variables`."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The trial's config, with dotted keys."""
 

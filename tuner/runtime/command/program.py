@@ -44,9 +44,9 @@ class CommandError(Exception):
         last_line = f": {lines[-1].strip()[:200]}" if lines else ""
         super().__init__(f"the command {how}{last_line}")
         self.last_output = last_output
-        """This is the end of the program's standard error."""
+        """The end of the program's standard error."""
         self.code = code
-        """The exit code is negative if a signal ended the program."""
+        """The exit code, which is negative if a signal ended the program."""
 
 
 def run_program(

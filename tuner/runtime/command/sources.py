@@ -1,4 +1,4 @@
-"""This module reads every source in which a running program's metrics may turn up, each as often as it is worth."""
+"""Poll every source in which a running program's metrics may turn up."""
 
 import collections
 import contextlib
@@ -82,14 +82,14 @@ class Sources:
 
 
 class Tail:
-    """A tail reads what is new in a file that a program appends to, or writes again."""
+    """A reader of what is new in a file that a program appends to, or writes again."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._size = 0
         self._modified_at = 0
         self._seen = b""
-        """This is what the file held when it was last read whole."""
+        """What the file held when it was last read whole."""
         self._is_earlier = False
         self.read()
         self._is_earlier = bool(self._seen)  # an earlier trial's

@@ -1,4 +1,4 @@
-"""This module chooses and initialises the Ray that a search runs on."""
+"""Choose and initialise the Ray that a search runs on."""
 
 import os
 import signal
@@ -19,11 +19,11 @@ class Cluster:
     token_file: str | None = None
     metrics: str | None = None
     trial_variables: dict[str, str] = field(default_factory=dict)
-    """Each worker sets these variables before the user's code loads."""
+    """The variables that each worker sets before the user's code loads."""
     kill: Callable[[], None] | None = None
-    """Calling it ends every process of a local Ray at once."""
+    """A function that ends every process of a local Ray at once."""
     private_folder: Path | None = None
-    """A local Ray's workers can read it, and no other user. It is deleted when Ray ends."""
+    """A folder that a local Ray's workers can read, and no other user. It is deleted when Ray ends."""
 
 
 def chosen_address(address: str | None) -> str | None:
@@ -40,7 +40,7 @@ def chosen_address(address: str | None) -> str | None:
 
 
 def is_running() -> bool:
-    """Say whether the caller has started a Ray of their own."""
+    """Whether the caller has started a Ray of their own."""
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 

@@ -1,4 +1,4 @@
-"""This module shows trials in the Ray dashboard and in Ray's Prometheus metrics.
+"""Show trials in the Ray dashboard and in Ray's Prometheus metrics.
 
 The dashboard has no page for trials, but it shows any file among Ray's logs, and the names of calls.
 """

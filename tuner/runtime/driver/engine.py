@@ -1,4 +1,4 @@
-"""The engine passes the workers' messages to the search, and the search's decisions back to the workers."""
+"""Pass the workers' messages to the search, and the search's decisions back to the workers."""
 
 import errno
 import math
@@ -79,7 +79,7 @@ class Engine:
         self._dashboard = dashboard
         self._clock = watchdog.clock
         self._slots: dict[str, Slot] = {}
-        """Each running attempt has a slot, under the id that Tune has for it."""
+        """The slot of each running attempt, under the id that Tune has for it."""
 
     def assign(self, tune_id: str) -> Assignment | None:
         """Nothing is proposed until a slot is free, so each proposal knows all that can be known."""
@@ -140,7 +140,7 @@ class Engine:
             self._dashboard.show(slot.trial, slot.worker)
 
     def on_update(self, tune_trial: Any, update: Update) -> bool:
-        """Take a worker's message, and say whether Tune is to ask for more. If not, the worker gets the next trial."""
+        """Take a worker's message. Return whether Tune is to ask for more. If not, the worker gets the next trial."""
         slot = self._slots[tune_trial.trial_id]
         self._log(slot.trial, update.output)
         if isinstance(update.message, Note):
@@ -326,5 +326,5 @@ class Engine:
 
 
 def _has_lost_node(slot: Slot) -> bool:
-    """Say whether any node has gone since this attempt began. The trial is then given the benefit of the doubt."""
+    """Whether any node has gone since this attempt began. The trial is then given the benefit of the doubt."""
     return not slot.nodes_at_start <= resources.live_nodes()

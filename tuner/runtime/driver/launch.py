@@ -35,10 +35,10 @@ from tuner.training.data import cache
 @dataclass(frozen=True, kw_only=True)
 class RayOptions:
     address: str | None
-    """This is the cluster to join, or None for a local Ray."""
+    """The cluster to join, or None for a local Ray."""
     dashboard: bool
     is_left_to_workers: bool
-    """It is true if the driver lacks an input, so that a node must check those."""
+    """Whether the driver lacks an input, so that a node must check those."""
     verbose: bool
 
 

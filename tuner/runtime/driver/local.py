@@ -1,4 +1,4 @@
-"""This module starts a Ray that stays on this machine, and leaves nothing behind.
+"""Start a Ray that stays on this machine and leaves nothing behind.
 
 A test traces its system calls, to show that it reaches nothing beyond loopback.
 """
@@ -124,7 +124,7 @@ def _listening_beyond_loopback(marker: str) -> Iterator[str]:
 
 
 def _variables_for_driver(token_file: str | None) -> dict[str, str]:
-    """These hold for as long as Ray runs, and Ray's processes inherit them too."""
+    """Return the variables that hold for as long as Ray runs. Ray's processes inherit them too."""
     values = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # 0: loopback only
     if token_file:
         values["RAY_AUTH_TOKEN_PATH"] = token_file

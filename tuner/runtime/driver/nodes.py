@@ -1,4 +1,4 @@
-"""This module waits for a node that can take a trial, and checks that each has tuner, the data and the storage."""
+"""Wait for a node that can take a trial, and check that each has tuner, the data and the storage."""
 
 import tempfile
 import uuid

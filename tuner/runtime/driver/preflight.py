@@ -28,15 +28,15 @@ _TAKES_ALL_GPUS = re.compile(rb"TrainingArguments|\btrl\b|lightning")
 @dataclass
 class Checked:
     notes: list[str]
-    """These notes are worth telling the user."""
+    """Notes for the user."""
     is_left_to_workers: bool = False
-    """It is true if the driver lacks an input, which a cluster's nodes may have."""
+    """Whether the driver lacks an input, which a cluster's nodes may have."""
     recordings: list[Path] = field(default_factory=list)
-    """These are the files that a built-in task's manifests name."""
+    """The files that a built-in task's manifests name."""
     bleu_tokenizer: str | None = None
-    """The metric uses this tokenizer, which may depend on what is installed."""
+    """The tokenizer that the metric uses, which may depend on what is installed."""
     data: tasks.Data | None = None
-    """This is a built-in task's data."""
+    """A built-in task's data."""
 
 
 def check(space: Space, is_local: bool, preload: Iterable[str] = ()) -> Checked:

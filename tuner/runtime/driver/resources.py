@@ -1,4 +1,4 @@
-"""This module works out what a trial reserves, and how many trials fit."""
+"""Work out what a trial reserves, and how many trials fit."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""At the end of a built-in task's search, the driver has a worker score the models, and then make the soup."""
+"""Have a worker score the models and then make the soup, at the end of a built-in task's search."""
 
 import math
 from collections.abc import Callable

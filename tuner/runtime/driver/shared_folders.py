@@ -1,4 +1,4 @@
-"""This module notices when trials save to one folder. While they run side by side, any may report another's model."""
+"""Notice when trials save to one folder. While they run side by side, any may report another's model."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ class _Attempt:
     trial: Trial
     first_epoch: int
     had_company: bool = False
-    """It is true if another attempt ran at the same time."""
+    """Whether another attempt ran at the same time."""
     folders: set[str] = field(default_factory=set)
 
 
@@ -19,7 +19,7 @@ class SharedFolders:
     def __init__(self) -> None:
         self._running: dict[Trial, _Attempt] = {}
         self._users: dict[str, list[_Attempt]] = defaultdict(list)
-        """It maps each folder to the attempts that have reported it."""
+        """For each folder, the attempts that have reported it."""
 
     def begin(self, trial: Trial) -> None:
         self._running[trial] = _Attempt(trial, trial.epochs)
@@ -31,7 +31,7 @@ class SharedFolders:
         self._running.pop(trial, None)
 
     def is_shared(self, trial: Trial, folder: str) -> bool:
-        """Note that the trial reports this folder, and say whether another trial has too."""
+        """Note that the trial reports this folder, and return whether another trial has too."""
         attempt = self._running[trial]
         if folder not in attempt.folders:
             attempt.folders.add(folder)

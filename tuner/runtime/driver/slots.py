@@ -1,6 +1,6 @@
-"""A slot is the room on Ray for one attempt, which is one run of a trial on a worker.
+"""Count the slots, and track the phase of the attempt in each.
 
-This module counts the slots, and tracks the phase of the attempt in each.
+A slot is the room on Ray for one attempt, which is one run of a trial on a worker.
 """
 
 import enum
@@ -28,20 +28,20 @@ class Phase(enum.Enum):
 
 @dataclass
 class Slot:
-    """A slot holds the worker and the phase of one running attempt. Tune sees each attempt as a separate trial."""
+    """The worker and the phase of one running attempt. Tune sees each attempt as a separate trial."""
 
     trial: Trial
     nodes_at_start: set[str]
     since: float
-    """This is the time at which the phase began, or the latest epoch ended."""
+    """The time at which the phase began, or the latest epoch ended."""
     phase: Phase = Phase.STARTING
     worker: Any = None
     unrecorded: set[str] = field(default_factory=set)
-    """The attempt has stored these checkpoints, but the record does not name them yet."""
+    """The checkpoints that the attempt has stored, and that the record does not name yet."""
 
     @property
     def is_taken(self) -> bool:
-        """Say whether the slot is still in use. A worker that was killed may write until it is known to be dead."""
+        """Whether the slot is still in use. A worker that was killed may write until it is known to be dead."""
         return self.phase is not Phase.KILLED or self.worker is not None
 
 

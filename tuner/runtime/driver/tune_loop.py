@@ -1,4 +1,4 @@
-"""This module runs Ray Tune's own loop, with thin adapters that hand each of its questions to the `Engine`."""
+"""Run Ray Tune's own loop, with thin adapters that hand each of its questions to the `Engine`."""
 
 import dataclasses
 import tempfile
@@ -59,7 +59,7 @@ def run_on_tune(
 
 
 class _Guard:
-    """It holds the error that ends the search until Tune has wound down, as Tune would wrap it in its own traceback."""
+    """The error that ends the search, held until Tune has wound down. Tune would wrap it in its own traceback."""
 
     def __init__(self) -> None:
         self.error: BaseException | None = None

@@ -1,4 +1,4 @@
-"""The watchdog notices that Ray has died or frozen, when Ray's own calls would wait for a minute or for ever."""
+"""Notice that Ray has died or frozen, when Ray's own calls would wait for a minute or for ever."""
 
 import contextlib
 import enum
@@ -176,7 +176,7 @@ def _signals_received() -> Iterator[Callable[[], int | None]]:
 
 
 class AwakeClock:
-    """This clock stands still while the machine is suspended."""
+    """A clock that stands still while the machine is suspended."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -81,11 +81,11 @@ class Attempt:
         self._checkpoint = assignment.checkpoint
         self._checkpoint_copy = process.scratch / "resumed"
         self._resumes = False
-        """It is true if the function asked for its checkpoint before its first report."""
+        """Whether the function asked for its checkpoint before its first report."""
         self._programs_seed: int | None = None
         self._first_epoch = self._epoch = assignment.epochs
+        """The epoch from which this attempt trains on."""
         self._epoch_name = "epoch"
-        """This attempt trains on from that epoch."""
         self._has_reported = False
         self._noted: set[str] = set()
 

@@ -43,7 +43,7 @@ def local_rank() -> int:
 
 
 class GpuUse:
-    """It tracks whether a worker's trials have been seen on the GPU that they reserve."""
+    """A record of whether a worker's trials have been seen on the GPU that they reserve."""
 
     def __init__(self, is_program: bool) -> None:
         self._is_program = is_program
@@ -66,7 +66,7 @@ class GpuUse:
             self._empty_polls += 1
 
     def is_idle(self) -> bool:
-        """Say whether the GPU is known to have gone unused. Call it after an epoch."""
+        """Whether the GPU is known to have gone unused. Call it after an epoch."""
         if not self._is_program:
             if _has_torch_used_a_gpu():
                 self._is_seen = True

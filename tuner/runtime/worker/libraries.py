@@ -1,4 +1,4 @@
-"""This module sets the process-wide state of numeric libraries: threads, seeds, torch's default type and accelerate."""
+"""Set the process-wide state of numeric libraries: threads, seeds, torch's default type and accelerate."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""A worker's process loads the function once, and gives each trial its own log and a clean slate."""
+"""Load the function once in a worker's process, and give each trial its own log and a clean slate."""
 
 import contextlib
 import gc
@@ -47,7 +47,7 @@ class WorkerProcess:
         self.job = job
         self.scratch = Path(tempfile.mkdtemp(prefix="tuner-", dir=os.environ.get(SCRATCH_VARIABLE) or temp_root()))
         self.ray_log = os.fdopen(os.dup(1), "wb", buffering=0)
-        """The Ray dashboard shows this file."""
+        """The file that the Ray dashboard shows for this worker."""
         self._lifetime = contextlib.ExitStack()  # never closed: the reaper acts when this process ends
         watching = reaper.watching([str(self.scratch)], reaper.GRACE_SECONDS, owns_children=True)
         marker = self._lifetime.enter_context(watching)
@@ -107,7 +107,7 @@ class WorkerProcess:
 
     @property
     def needs_replacing(self) -> bool:
-        """Say whether a trial has left this process unfit for another."""
+        """Whether a trial has left this process unfit for another."""
         return self._needs_replacing or self.libraries.is_device_broken
 
     def log_path(self, name: str) -> Path:
@@ -196,7 +196,7 @@ def _children_ended(name: str, shelf: Shelf) -> Iterator[None]:
 
 
 def _is_shared_helper(process: psutil.Process) -> bool:
-    """Say whether it is a helper that Python or torch starts once for a process, and expects to last."""
+    """Whether it is a helper that Python or torch starts once for a process, and expects to last."""
     try:
         return any(helper in " ".join(process.cmdline()) for helper in _SHARED_HELPERS)
     except psutil.Error:

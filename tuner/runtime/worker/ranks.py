@@ -19,7 +19,7 @@ _GRAVEST_FIRST = [DiskFull, StorageFailed, Killed, Crashed, Failed, Returned]
 
 
 class Rank:
-    """This actor runs one rank above 0."""
+    """The actor that runs one rank above 0."""
 
     def __init__(self, job: Job, rank: int) -> None:
         self._process = WorkerProcess(job)

@@ -32,7 +32,7 @@ class Rendezvous:
         """Prepare to join the store at `address`. Rank 0 serves it on `listener`, a socket that is already open."""
         self.rank = rank
         self.is_broken = False
-        """It is true if some rank did not leave. The group then cannot be ended, so all its processes must be."""
+        """Whether some rank did not leave. The group then cannot be ended, so all its processes must be."""
         self._size = size
         self._address = address
         self._listener = listener
@@ -53,7 +53,7 @@ class Rendezvous:
         ranks.join(use_nccl=reserved >= 1, store=self._store)  # NCCL cannot share a GPU
 
     def goes_on(self) -> bool:
-        """Say whether the trial goes on after an epoch. Rank 0 has the driver's answer, and the others wait for it."""
+        """Whether the trial goes on after an epoch. Rank 0 has the driver's answer, and the others wait for it."""
         self._epochs += 1
         if self.rank == 0:
             self._store.add(_EPOCHS, 1)

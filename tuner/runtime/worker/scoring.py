@@ -1,4 +1,4 @@
-"""The final scores and the soup are worked out where trials run: the driver may have neither the data nor a GPU."""
+"""Work out the final scores and the soup where trials run: the driver may have neither the data nor a GPU."""
 
 import dataclasses
 import tempfile

@@ -120,7 +120,7 @@ class TrialLog:
         self._masker = masker
         self._position = path.stat().st_size if path.exists() else 0
         self._tail = b""
-        """This is the end of what has been read, as it was before masking."""
+        """The end of what has been read, as it was before masking."""
 
     def new_output(self) -> bytes:
         """Return what has been written since the last call. Its secrets are masked, in the file too."""

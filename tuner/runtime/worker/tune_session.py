@@ -1,4 +1,4 @@
-"""This module lets a function that was written for Ray Tune run unchanged."""
+"""Let a function that was written for Ray Tune run unchanged."""
 
 import contextlib
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from tuner.session import Session, numbers_in
 
 
 class TuneSession:
-    """It has what `ray.tune.report`, `get_checkpoint` and `get_context` ask of Tune's own session."""
+    """A stand-in for Tune's session, with what `ray.tune.report`, `get_checkpoint` and `get_context` ask of it."""
 
     world_rank = None
 

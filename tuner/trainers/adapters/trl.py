@@ -94,7 +94,7 @@ def _missing_dev_set(config: Config) -> str | None:
 
 
 def _unseen_dev_set(config: Config) -> str | None:
-    """Say which split is the dev set, if the dataset's files are not here to show that it has one."""
+    """Return a note on which split is the dev set, if the dataset's files are not here to show that it has one."""
     if config.get("datasets") or _local_files(config):
         return None
     split = f"`{config['dataset_test_split']}`" if "dataset_test_split" in config else "`validation`, or else `test`,"

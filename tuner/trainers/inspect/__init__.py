@@ -1,1 +1,1 @@
-"""Say what happened in a past run, for `tuner inspect`."""
+"""Diagnose a past run, for `tuner inspect`."""

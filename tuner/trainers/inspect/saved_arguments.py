@@ -13,7 +13,7 @@ LENGTH_AND_BATCH = {"num_train_epochs", "max_steps", "per_device_train_batch_siz
 
 
 class _Inert(dict[Any, Any]):
-    """It stands for every class in the pickle. One that is made from a single value, as an enum is, is that value."""
+    """A stand-in for every class in the pickle. One that is made from a single value, as an enum is, is that value."""
 
     def __new__(cls, *values: Any) -> Any:
         return values[0] if len(values) == 1 else super().__new__(cls)

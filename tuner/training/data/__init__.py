@@ -1,4 +1,4 @@
-"""This package reads data in the formats that people keep it in, and caches what is made from it.
+"""Read data in the formats that people keep it in, and cache what is made from it.
 
 Nothing here imports torch.
 """

@@ -1,6 +1,4 @@
-"""This module reads the rows of a Parquet file or a dataset as Arrow,
-so that audio needs no decoder from `datasets`.
-"""
+"""Read the rows of a Parquet file or a dataset as Arrow, so that audio needs no decoder from `datasets`."""
 
 import datetime
 import glob
@@ -27,7 +25,7 @@ def _is_parquet(path: str) -> bool:
 
 
 def _is_saved(path: str) -> bool:
-    """Say whether the folder was written by `save_to_disk`."""
+    """Whether the folder was written by `save_to_disk`."""
     return Path(path, "dataset_dict.json").is_file() or Path(path, "state.json").is_file()
 
 

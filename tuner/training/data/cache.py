@@ -1,4 +1,4 @@
-"""This module caches what is slow to compute from the data in files, so that each machine computes it once."""
+"""Cache what is slow to compute from the data in files, so that each machine computes it once."""
 
 import contextlib
 import functools
@@ -76,7 +76,7 @@ def _make(folder: Path, fill: Callable[[Path], None]) -> None:
 
 
 def _link_from_neighbour(folder: Path) -> bool:
-    """Hard-link the folder from another scratch folder on this machine, and say whether that worked.
+    """Hard-link the folder from another scratch folder on this machine, and return whether that worked.
 
     The driver and a cluster's workers have scratch folders side by side. Hard links share both disk and memory.
     """

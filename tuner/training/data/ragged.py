@@ -1,4 +1,4 @@
-"""This module stores rows of unequal length in one memory-mapped file."""
+"""Store rows of unequal length in one memory-mapped file."""
 
 import array
 import contextlib

@@ -1,4 +1,4 @@
-"""This module describes where a split comes from: a file, a folder, or a dataset of the `datasets` library."""
+"""Describe where a split comes from: a file, a folder, or a dataset of the `datasets` library."""
 
 import contextlib
 import os
@@ -80,7 +80,7 @@ class DataFiles(Settings, Generic[Kind]):
 
 
 def _is_sorted(values: Sequence[Any]) -> bool:
-    """Say whether the values rise or fall throughout, and are too many to do so by chance."""
+    """Whether the values rise or fall throughout, and are too many to do so by chance."""
     is_enough = len(values) >= 10 and len(set(values)) >= 3
     return is_enough and list(values) in (sorted(values), sorted(values, reverse=True))
 

@@ -1,6 +1,4 @@
-"""This module reads the rows of CSV, TSV and JSON-lines files as programs and spreadsheets save them,
-with line numbers.
-"""
+"""Read the rows of CSV, TSV and JSON-lines files as programs and spreadsheets save them, with line numbers."""
 
 import csv
 import itertools
@@ -58,7 +56,7 @@ def _is_total(cells: list[str]) -> bool:
 
 
 def _is_quoted(path: Path, lines: Sequence[str], notes: list[str]) -> bool:
-    """Say whether a TSV's quotes are a spreadsheet's. In most TSV files they are text."""
+    """Whether a TSV's quotes are a spreadsheet's. In most TSV files they are text."""
     rows = [line.split("\t") for line in lines if line.strip()]
     cells = [cell for row in rows for cell in row if cell]
     quoted = [cell for cell in cells if '"' in cell]
@@ -189,7 +187,7 @@ def read_records(
 
 
 def has_several_columns(path: Path) -> bool:
-    """Say whether a separator divides each of the file's first rows into the same number of cells."""
+    """Whether a separator divides each of the file's first rows into the same number of cells."""
     lines = read_lines(path, [])
     for delimiter in "\t,;":
         rows = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter)

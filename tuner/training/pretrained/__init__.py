@@ -1,1 +1,1 @@
-"""This package loads Hugging Face models, shares their weights within a worker, and adds LoRA."""
+"""Load Hugging Face models, share their weights within a worker, and add LoRA."""

@@ -1,4 +1,4 @@
-"""A worker reads a model's weights once. Each trial gets modules of its own around them."""
+"""Read a model's weights once in a worker, and give each trial modules of its own around them."""
 
 import copy
 import functools

@@ -1,4 +1,4 @@
-"""This module reads a model's files, by Hub name or from a folder.
+"""Read a model's files, by Hub name or from a folder.
 
 Files on this machine are used without asking the Hub.
 """

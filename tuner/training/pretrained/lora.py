@@ -1,4 +1,4 @@
-"""This module adds LoRA adapters through peft, and saves, loads and merges them."""
+"""Add LoRA adapters through peft, and save, load and merge them."""
 
 from collections.abc import Sequence
 from pathlib import Path

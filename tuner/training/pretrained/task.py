@@ -1,6 +1,4 @@
-"""This module implements what the tasks on a transformers model share: LoRA, gradient checkpointing,
-saving and loading.
-"""
+"""Implement what the tasks on a transformers model share: LoRA, gradient checkpointing, saving and loading."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path

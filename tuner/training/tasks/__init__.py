@@ -1,4 +1,4 @@
-"""This package defines the interface between the training loop and a task, and lists the tasks.
+"""Define the interface between the training loop and a task, and list the tasks.
 
 A task is a package with two modules. `data` has `Config` and `prepare(config, thorough)`, and imports no torch;
 `task` has `build(config, data, device)`.
@@ -39,7 +39,7 @@ class Split:
     references: list[str] = field(default_factory=list)
     """The target texts. The training split needs only its first."""
     rows: int | None = None
-    """This many rows were read. It is None where each row is one example."""
+    """The number of rows that were read, or None where each row is one example."""
 
 
 @dataclass(kw_only=True)
@@ -52,7 +52,7 @@ class Data:
     validated_on: str = "dev"
     """The split that each epoch is scored on."""
     normalize: Callable[[str], str] = str
-    """This is applied to references and hypotheses before scoring."""
+    """The function that is applied to references and hypotheses before scoring."""
     notes: list[str] = field(default_factory=list)
     recordings: list[Path] = field(default_factory=list)
     """The files that were read besides those that the config names."""

@@ -1,1 +1,1 @@
-"""Fine-tunes Whisper and CTC models for speech recognition."""
+"""Fine-tune Whisper and CTC models for speech recognition."""

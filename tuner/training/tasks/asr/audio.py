@@ -1,4 +1,4 @@
-"""This module reads recordings as mono samples."""
+"""Read recordings as mono samples."""
 
 import os
 

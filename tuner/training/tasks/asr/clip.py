@@ -1,6 +1,4 @@
-"""This module defines a clip, which is a recording with its transcript,
-and the problems found while reading a list of clips.
-"""
+"""Define a clip, which is a recording with its transcript, and the problems found while reading a list of clips."""
 
 import math
 import unicodedata

@@ -1,4 +1,4 @@
-"""This module trains CTC models: wav2vec2 and its relatives, MMS and w2v-BERT."""
+"""Train CTC models: wav2vec2 and its relatives, MMS and w2v-BERT."""
 
 import unicodedata
 from typing import Any

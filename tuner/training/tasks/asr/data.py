@@ -1,4 +1,4 @@
-"""This module defines the keys of `train: asr`, and reads and checks its recordings and transcripts."""
+"""Define the keys of `train: asr`, and read and check its recordings and transcripts."""
 
 import copy
 import functools
@@ -99,7 +99,7 @@ class Data(tasks.Data):
     joined: Split | None = None
     """Training clips that are joined into full windows, with timestamps."""
     replaced: dict[int, int] = field(default_factory=dict)
-    """It maps some training clips to the window of `joined` that is trained in their place."""
+    """For some training clips, the window of `joined` that is trained in their place."""
 
     def examples(self, split: str) -> Split:
         return self.joined if split == JOINED and self.joined else self.splits[split]

@@ -1,4 +1,4 @@
-"""This module caches each clip's input features, which are computed once for all the workers of a machine.
+"""Cache each clip's input features, which are computed once for all the workers of a machine.
 
 A second of audio takes 32 kB for w2v-BERT and for Whisper with 80 mel bins, and 64 kB for other CTC models. Whisper's
 joined windows add half as much again.
@@ -51,7 +51,7 @@ class Features:
 
 
 def has_room(clips: Sequence[Clip | Joined], recipe: object, values: int) -> bool:
-    """Say whether this many values are stored already, or fit in half of the free disk."""
+    """Whether this many values are stored already, or fit in half of the free disk."""
     first_key, _ = _parts(clips, recipe)[0]
     size = values * np.dtype(np.float32).itemsize
     return cache.folder_of(first_key).exists() or size < shutil.disk_usage(cache.scratch_folder()).free / 2

@@ -1,6 +1,4 @@
-"""This module reads a list of recordings with no header,
-such as LJSpeech's `id|text|normalized text` or `file|speaker|text`.
-"""
+"""Read a list of recordings with no header, such as LJSpeech's `id|text|normalized text` or `file|speaker|text`."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""This module reads a Kaldi data folder: wav.scp, text, and perhaps segments."""
+"""Read a Kaldi data folder: wav.scp, text, and perhaps segments."""
 
 from collections.abc import Iterator
 from pathlib import Path

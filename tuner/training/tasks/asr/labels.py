@@ -1,4 +1,4 @@
-"""This module encodes transcripts as the tokens of a Whisper or a CTC model."""
+"""Encode transcripts as the tokens of a Whisper or a CTC model."""
 
 import itertools
 import json
@@ -71,7 +71,7 @@ class WhisperLabeller:
 
 
 class CtcLabeller:
-    """Encodes with the model's own characters if they cover the training text, or else with new ones.
+    """Encode with the model's own characters if they cover the training text, or else with new ones.
 
     New characters need a new output layer.
     """
@@ -97,7 +97,7 @@ class CtcLabeller:
         self.is_upper = letters.isupper()
         needed = {character for text in texts for character in self._spelt(text)} - {" "}
         self.known = known
-        """It maps the model's own characters to the rows of its output layer."""
+        """The row of the output layer for each of the model's own characters."""
         self.is_new = not needed <= set(known)
         if not self.is_new:
             # With this language's characters alone, a checkpoint opens like any wav2vec2's.

@@ -1,4 +1,4 @@
-"""This module finds the recordings of a manifest that was written for another folder or machine."""
+"""Find the recordings of a manifest that was written for another folder or machine."""
 
 import os
 import unicodedata

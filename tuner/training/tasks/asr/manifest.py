@@ -1,6 +1,4 @@
-"""This module reads lists of recordings: NeMo, Common Voice, Kaldi, an audiofolder, a dataset,
-or any table with such columns.
-"""
+"""Read lists of recordings: NeMo, Common Voice, Kaldi, an audiofolder, a dataset, or any table with such columns."""
 
 import itertools
 import json
@@ -146,7 +144,7 @@ def _unpacked(
 
 
 def _is_uncut(path: Path, offset: Any, duration: Any) -> bool:
-    """Say whether a row stores a whole recording. If it stores only its part, `offset` notes where that came from."""
+    """Whether a row stores a whole recording. If it stores only its part, `offset` notes where that came from."""
     import soundfile
 
     try:

@@ -1,5 +1,4 @@
-"""This module implements what Whisper and CTC models share: cached features,
-and a frozen encoder that is run only once.
+"""Implement what Whisper and CTC models share: cached features, and a frozen encoder that is run only once.
 
 The encoder's cached output takes 2.3 MB a clip for whisper-tiny at 30 s, and 7.7 MB for whisper-large.
 """
@@ -109,7 +108,7 @@ class SpeechTask(PretrainedTask, abc.ABC):
 
 
 def masks_anything(settings: Any) -> bool:
-    """Say whether a model with this config applies SpecAugment as it trains."""
+    """Whether a model with this config applies SpecAugment as it trains."""
     is_on = getattr(settings, "apply_spec_augment", True)
     return is_on and (settings.mask_time_prob > 0 or settings.mask_feature_prob > 0)
 

@@ -1,4 +1,4 @@
-"""This module builds the Whisper or CTC task, whichever fits the data's labels."""
+"""Build the Whisper or CTC task, whichever fits the data's labels."""
 
 import torch
 

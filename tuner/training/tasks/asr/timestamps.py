@@ -1,4 +1,4 @@
-"""This module joins training clips into full windows with timestamps, as Whisper meets them in a long recording.
+"""Join training clips into full windows with timestamps, as Whisper meets them in a long recording.
 
 Decoders move through a recording by the timestamps that the model writes, so a model that has forgotten them drops
 audio. The format is that of Radford and others (2022), "Robust Speech Recognition via Large-Scale Weak Supervision".

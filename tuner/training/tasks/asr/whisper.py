@@ -1,4 +1,4 @@
-"""This module trains Whisper.
+"""Train Whisper.
 
 Clips may be trained on a short window, but the model is scored and saved with its own.
 """
@@ -134,7 +134,7 @@ class Whisper(SpeechTask):
         return loss, [Hypothesis(text.strip(), loops or self._runs_on(row, guard)) for text, row, loops in checked]
 
     def _runs_on(self, tokens: list[int], guard: LoopGuard) -> bool:
-        """Say whether a hypothesis outgrew the default limit, which no reference does. That is a loop with changes."""
+        """Whether a hypothesis outgrew the default limit, which no reference does. That is a loop with changes."""
         is_watched = guard.enabled and not self.config.max_output_length
         return is_watched and self.labeller.tokenizer.eos_token_id not in tokens
 

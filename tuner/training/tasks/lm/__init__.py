@@ -1,1 +1,1 @@
-"""This package trains causal language models."""
+"""Train causal language models."""

@@ -1,4 +1,4 @@
-"""This module turns examples into blocks of tokens."""
+"""Turn examples into blocks of tokens."""
 
 import collections
 import functools
@@ -20,9 +20,9 @@ from tuner.training.tasks.lm.turns import ChatError
 class Block(NamedTuple):
     ids: np.ndarray
     predicted: np.ndarray
-    """This marks the tokens that count in the loss. The first never does, as nothing comes before it."""
+    """A mask of the tokens that count in the loss. The first never does, as nothing comes before it."""
     kinds: frozenset[str] = frozenset()
-    """These are the kinds of turn that it has."""
+    """The kinds of turn that it has."""
     place: str = ""
 
 
@@ -30,9 +30,9 @@ class BlockMaker:
     def __init__(self, tokenizer: Any, size: int, too_long: TooLong = "refuse") -> None:
         self.rows = 0
         self.stop_ids: set[int] = set()
-        """The assistant's turns end with these tokens."""
+        """The tokens that end the assistant's turns."""
         self._places: dict[str, list[str]] = collections.defaultdict(list)
-        """It lists the rows of which each thing is to be said."""
+        """For each fault or note, the rows that it concerns."""
         self._too_long = too_long
         self._tokenizer = tokenizer
         self._size = size

@@ -1,5 +1,4 @@
-"""This module encodes a chat with the model's own template, finds which tokens are the assistant's,
-and checks that none is lost.
+"""Encode a chat with the model's own template, find the assistant's tokens, and check that none is lost.
 
 The chat is rendered as it is, and again with a numbered mark at the end of each turn's text. The marks show where each
 turn stands, or that the template left it out. The template's header and stop token then bound the assistant's turns.
@@ -28,9 +27,9 @@ _CONTEXT = 30  # characters before a mark, by which it is found if it has change
 class EncodedChat:
     def __init__(self, chat: Chat, tokenizer: Any, template: Template) -> None:
         self.stop_ids: set[int] = set()
-        """A model that has learnt this chat should stop at these tokens."""
+        """The tokens at which a model that has learnt this chat should stop."""
         self.has_lost_reasoning = False
-        """It is true if the template has left out an earlier turn's thought, as most are made to."""
+        """Whether the template has left out an earlier turn's thought, as most are made to."""
         self._turns = chat.turns
         self._template = template
         self._text = template.render(chat.turns, chat.tools)
@@ -42,7 +41,7 @@ class EncodedChat:
         self._ends = [end for _, end in encoding["offset_mapping"]]
         self._places = sorted(place for (_, part), place in self._marks.items() if part == "c")
         self._cursor = 0
-        """The turns so far end before this character."""
+        """The character before which the turns so far end."""
         spans = [
             (span, turn.get("weight", 1))
             for index, turn in enumerate(chat.turns)

@@ -1,5 +1,4 @@
-"""This module defines the keys of `train: lm`,
-and stores its text as blocks of tokens in files that the workers share.
+"""Define the keys of `train: lm`, and store its text as blocks of tokens in files that the workers share.
 
 A token takes 5 bytes there. A text or JSON file is held in memory while it is tokenized, whereas Parquet and datasets
 are read a few rows at a time.
@@ -54,7 +53,7 @@ class Config(TrainConfig):
 class Split(tasks.Split):
     blocks: Ragged
     predicted: Ragged
-    """This says, for each token of each block, whether it counts in the loss."""
+    """For each token of each block, whether it counts in the loss."""
 
 
 @dataclass(kw_only=True)
@@ -62,9 +61,9 @@ class Data(tasks.Data):
     splits: dict[str, Split]
     tokenizer: Any
     stop_ids: list[int]
-    """The assistant's turns in the training set end with these tokens."""
+    """The tokens that end the assistant's turns in the training set."""
     shown: list[tuple[str, int]]
-    """These are the places and indices of the training examples that first show each kind of turn."""
+    """The places and indices of the training examples that first show each kind of turn."""
 
     def examples_as_seen(self) -> list[tuple[str, str]]:
         train = self.splits["train"]

@@ -1,4 +1,4 @@
-"""This module adapts a causal language model and its data to the training loop."""
+"""Adapt a causal language model and its data to the training loop."""
 
 from typing import Any
 

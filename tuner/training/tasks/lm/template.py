@@ -1,6 +1,4 @@
-"""This module renders a chat with the model's own template,
-and learns from small chats how that template frames a turn.
-"""
+"""Render a chat with the model's own template, and learn from small chats how that template frames a turn."""
 
 import contextlib
 import functools
@@ -28,19 +26,19 @@ _TOOLS = [{"type": "function", "function": {"name": "f", "description": "d", "pa
 
 
 class Opening(NamedTuple):
-    """This is what the template writes before the assistant speaks."""
+    """What the template writes before the assistant speaks."""
 
     header: str
-    """It stands before every such turn."""
+    """The text before every such turn."""
     prompt: str
-    """It is what a model that is asked to answer is given. It begins with the header, and may open a thought."""
+    """The text that asks a model to answer. It begins with the header, and may open a thought."""
 
 
 class Ending(NamedTuple):
     stop: int | None
-    """A model that writes this token has done."""
+    """The token with which a model ends its turn."""
     others: set[int]
-    """In the middle of a chat, one of these may stand in its place."""
+    """The tokens that may stand in its place in the middle of a chat."""
 
 
 class _CallForm(NamedTuple):

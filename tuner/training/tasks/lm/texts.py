@@ -1,4 +1,4 @@
-"""This module reads what a language model learns from: running text, records, prompts with responses, and chats."""
+"""Read what a language model learns from: running text, records, prompts with responses, and chats."""
 
 import contextlib
 import functools
@@ -107,7 +107,7 @@ class Chat:
     turns: list[Turn]
     tools: list[dict[str, Any]]
     is_instruction: bool = False
-    """It is true of Alpaca's rows, which a model without a chat template can learn as plain text."""
+    """Whether it is an Alpaca row, which a model without a chat template can learn as plain text."""
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,7 @@ def _records(source: Dataset | str, role: str, columns: Columns, notes: list[str
 
 
 def _has_a_tab_at_its_start(path: Path) -> bool:
-    """Say whether the file may be Excel's tab-delimited text, which it saves as .txt."""
+    """Whether the file may be Excel's tab-delimited text, which it saves as .txt."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         return b"\t" in file.readline(2000)
     return False
@@ -330,7 +330,7 @@ class _Row:
 
 
 def _is_conversational(cell: Any) -> bool:
-    """Say whether the cell holds turns. A response may well be JSON of another kind."""
+    """Whether the cell holds turns. A response may well be JSON of another kind."""
     turns = parsed(cell)
     return isinstance(cell, list) or (is_chat(turns) and bool(parsed(turns[0]).keys() & {"role", "from"}))
 

@@ -1,13 +1,11 @@
-"""This module reads a chat's turns and tools in OpenAI's, ShareGPT's or TRL's terms,
-and gives them one form for the template.
-"""
+"""Read a chat's turns and tools in OpenAI's, ShareGPT's or TRL's terms, and give them one form for the template."""
 
 import contextlib
 import json
 from typing import Any
 
 Turn = dict[str, Any]
-"""It has `role` and `content`, and maybe `tool_calls`, `reasoning`, `name`, `tool_call_id` and a `weight` of 0."""
+"""A `role` and a `content`, and maybe `tool_calls`, `reasoning`, `name`, `tool_call_id` and a `weight` of 0."""
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}
 _ROLES |= dict.fromkeys(("assistant", "gpt", "model", "bot", "chatgpt", "function_call", "tool_call"), "assistant")

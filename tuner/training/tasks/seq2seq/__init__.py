@@ -1,1 +1,1 @@
-"""This package trains a transformer from scratch, or a pretrained encoder-decoder, on parallel text."""
+"""Train a transformer from scratch, or a pretrained encoder-decoder, on parallel text."""

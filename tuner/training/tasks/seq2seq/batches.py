@@ -1,4 +1,4 @@
-"""This module makes batches of sentence pairs, and limits the length of their translations."""
+"""Make batches of sentence pairs, and limit the length of their translations."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""This module reads parallel text from two aligned files, a table, a dataset, or the example words."""
+"""Read parallel text from two aligned files, a table, a dataset, or the example words."""
 
 import importlib.metadata
 import itertools

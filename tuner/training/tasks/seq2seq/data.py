@@ -1,6 +1,4 @@
-"""This module defines the keys of `train: seq2seq`,
-and stores its data as token ids in files that the workers share.
-"""
+"""Define the keys of `train: seq2seq`, and store its data as token ids in files that the workers share."""
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""This module recognises language names and codes in a table's header."""
+"""Recognise language names and codes in a table's header."""
 
 import functools
 import re
@@ -30,7 +30,7 @@ def spellings_of(language: str) -> tuple[str, str, str, str]:
 
 
 def names_the_target_first(headings: tuple[str, str], languages: tuple[str | None, str | None]) -> bool:
-    """Say whether two headings show the target on the left, by the languages that are set or by the sides' names."""
+    """Whether two headings show the target on the left, by the languages that are set or by the sides' names."""
     left, right = ({column_name(cell), *re.split(r"[\W\d_]+", column_name(cell))} for cell in headings)
     source, target = ({*map(column_name, spellings_of(one))} if one else set() for one in languages)
     for sources, targets in ((source - target, target - source), _SIDES):

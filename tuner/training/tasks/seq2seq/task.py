@@ -1,4 +1,4 @@
-"""This module builds the from-scratch or pretrained task, whichever fits the data's tokens."""
+"""Build the from-scratch or pretrained task, whichever fits the data's tokens."""
 
 import torch
 

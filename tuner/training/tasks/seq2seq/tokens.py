@@ -1,4 +1,4 @@
-"""This module tokenizes pairs for a pretrained encoder-decoder: T5, Marian, mBART, NLLB and their relatives."""
+"""Tokenize pairs for a pretrained encoder-decoder: T5, Marian, mBART, NLLB and their relatives."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -34,7 +34,7 @@ class Tokens:
                 f"{source} was trained with a prefix such as '{examples[0]}', and source_prefix is not set."
             )
         self.new_rows: dict[int, int] = {}
-        """It maps the token of each new language to the one whose embedding it starts from."""
+        """For the token of each new language, the one whose embedding it starts from."""
         for code, related in new_languages.items():
             self._add_language(code, related)
         if hasattr(tokenizer, "src_lang"):

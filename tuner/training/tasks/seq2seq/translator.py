@@ -1,4 +1,4 @@
-"""This module adapts a pretrained encoder-decoder and its data to the training loop.
+"""Adapt a pretrained encoder-decoder and its data to the training loop.
 
 LoRA trains no embeddings. A new language's code then stays a second name of its relative, and the adapters learn the
 language.

@@ -1,1 +1,1 @@
-"""This package trains a transformer from scratch, with a vocabulary that is learnt from the text."""
+"""Train a transformer from scratch, with a vocabulary that is learnt from the text."""

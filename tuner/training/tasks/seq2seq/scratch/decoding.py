@@ -1,4 +1,4 @@
-"""This module decodes by greedy or beam search.
+"""Decode by greedy or beam search.
 
 Each sentence has its own length limit, so its batch changes nothing.
 """

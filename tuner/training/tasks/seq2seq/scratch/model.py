@@ -1,4 +1,4 @@
-"""This module implements a pre-norm encoder-decoder transformer, with a key-value cache for decoding."""
+"""Implement a pre-norm encoder-decoder transformer, with a key-value cache for decoding."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module adapts the from-scratch seq2seq model and its data to the training loop."""
+"""Adapt the from-scratch seq2seq model and its data to the training loop."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""This module converts text to token ids and back, by words, characters or SentencePiece."""
+"""Convert text to token ids and back, by words, characters or SentencePiece."""
 
 import io
 import json
