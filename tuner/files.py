@@ -43,9 +43,8 @@ def read_text(path: Path, limit: int | None = None, is_log: bool = False, notes:
     if data.startswith((b"PK\x03\x04", b"\x1f\x8b")):
         raise InputError(f"{path}: a compressed file or a workbook, not text. Unpack it, or save it as UTF-8 text.")
     known = _UNICODE if notes is None or _is_mostly_utf8(data) else [*_UNICODE, _WESTERN]
-    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=known, no_match_encoding=known[-1])[
-        "encoding"
-    ]
+    detected = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=known, no_match_encoding=known[-1])
+    encoding = detected["encoding"]
     try:
         text = data.decode(encoding or "utf-8", "replace" if is_log else "strict")
     except UnicodeDecodeError as error:

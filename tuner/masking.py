@@ -80,7 +80,9 @@ class Masker:
 
     def mask_files(self, paths: Iterable[Path]) -> None:
         """Mask the logs of workers that died before they could. It is done in place, as a process may still append."""
-        for path in paths if self._whole else ():
+        if not self._whole:
+            return
+        for path in paths:
             with contextlib.suppress(OSError), path.open("r+b") as file:
                 written = file.read()
                 if (clean := self.mask(written)) != written:

@@ -56,10 +56,10 @@ class Scheduler(FIFOScheduler):
         self._mirror: ExternalSearch | None = None
 
     def set_search_properties(self, metric: str | None, mode: Mode | None, **spec: Any) -> bool:
-        is_consistent = (self._metric or metric, self._mode or mode) == (metric or self._metric, mode or self._mode)
+        """Take what is still missing from `TuneConfig`. Return False if that contradicts what was given here."""
         self._metric = self._metric or metric
         self._mode = self._mode or mode
-        return is_consistent
+        return metric in (None, self._metric) and mode in (None, self._mode)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         mirror = self._mirror_with(trial)

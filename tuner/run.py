@@ -198,9 +198,10 @@ def _search(
     if run.record.trials:
         terminal.say(f"Going on with {run.path}: {tally(run)}")
     if steered := Changes.between(run.given, run.spec):
-        terminal.say(f"Note: as was set from outside the space file, {steered.describe()}.")
-    for past_run in filter(lambda past_run: past_run.doubt, checked.past_runs):
-        note(f"The past run {past_run.name} only informs the sampler, as {past_run.doubt}.")
+        note(f"as was set from outside the space file, {steered.describe()}.")
+    for past_run in checked.past_runs:
+        if past_run.doubt:
+            note(f"The past run {past_run.name} only informs the sampler, as {past_run.doubt}.")
     for line in what_is_learnt(run.spec, checked.warm_start):
         terminal.say(f"Warm start: {line}.")
     earlier = counted_trials(checked.warm_start)

@@ -51,7 +51,9 @@ class Pace:
 
     def end_step(self, step: int, schedulers: Iterable[Any]) -> None:
         """Move the schedulers on, after they have made their own one step for the update with this number."""
-        stride = step * self.whole_run // self.updates - (step - 1) * self.whole_run // self.updates
+        place = step * self.whole_run // self.updates  # in the whole run
+        place_before = (step - 1) * self.whole_run // self.updates
+        stride = place - place_before
         for scheduler in schedulers:
             if "metrics" not in inspect.signature(scheduler.step).parameters:  # a plateau goes by scores
                 for _ in range(stride - 1):

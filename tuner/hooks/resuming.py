@@ -49,10 +49,8 @@ def set_random_state(state: dict[str, Any]) -> None:
 
 
 def _is_plain(value: Any) -> bool:
-    if isinstance(value, collections.defaultdict) and not isinstance(
-        value.default_factory, type
-    ):  # it would not pickle
-        return False
+    if isinstance(value, collections.defaultdict) and not isinstance(value.default_factory, type):
+        return False  # it would not pickle
     if isinstance(value, dict):
         return all(map(_is_plain, [*value, *value.values()]))
     if isinstance(value, (list, tuple, set, collections.deque)):
@@ -103,8 +101,11 @@ def _tensors_in(value: Any, depth: int = 3) -> Iterator[Any]:
     elif isinstance(value, torch.nn.Module):
         yield from value.parameters()
         yield from value.buffers()
-    elif depth and isinstance(value, (dict, list, tuple)):
-        for inner in [value[key] for key in sorted(value, key=str)] if isinstance(value, dict) else value:
+    elif depth and isinstance(value, dict):
+        for key in sorted(value, key=str):
+            yield from _tensors_in(value[key], depth - 1)
+    elif depth and isinstance(value, (list, tuple)):
+        for inner in value:
             yield from _tensors_in(inner, depth - 1)
 
 

@@ -180,12 +180,15 @@ class Frontend:
         has_one_of_its_own = self.has_default_warmup or (found and not steps and found.values.get("warmup_steps"))
         if has_one_of_its_own and not goes_by_ratio:
             return {}
-        key = self.warmup_share_key
-        if steps:
-            key = "warmup_steps"
-        elif "warmup_ratio" in config or ("warmup_ratio" in found.values if found else _is_for_transformers_4(config)):
-            key = "warmup_ratio"
-        return {key: warmup_range(0)}
+        return {self._key_of_a_warmup_share(config, found): warmup_range(0)}
+
+    def _key_of_a_warmup_share(self, config: Config, found: Findings | None) -> str:
+        if config.get("warmup_steps"):
+            return "warmup_steps"
+        if "warmup_ratio" in config:
+            return "warmup_ratio"
+        needs_a_ratio = "warmup_ratio" in found.values if found else _is_for_transformers_4(config)
+        return "warmup_ratio" if needs_a_ratio else self.warmup_share_key
 
     def _rank_offer(self, config: Config) -> list[str]:
         """Offer LoRA's rank in a comment, as it is rarely worth one of a few trainings."""

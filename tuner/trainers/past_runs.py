@@ -33,7 +33,9 @@ def read_past_runs(spec: Spec, folder: Path) -> list[PastRun]:
             problem = error.problem if isinstance(error, SettingError) else str(error)
             raise SettingError(("search", "past_runs", index), problem) from None
         unknown = [name for name in spec.side_metrics if not any(find_key(name, report) for report in run.reports)]
-        runs.append(replace(run, doubt=f"its {unknown[0]} is not known") if unknown and not run.doubt else run)
+        if unknown and not run.doubt:
+            run = replace(run, doubt=f"its {unknown[0]} is not known")
+        runs.append(run)
     return runs
 
 
@@ -70,9 +72,10 @@ def _logged(spec: Spec, name: str, folder: Path) -> PastRun:
     doubt = _doubt(spec, log, params, arguments)
     if not (reports or model):
         doubt = f"it has no {spec.metric}, and no model to score"
+    last_with_an_epoch = max(log.epochs, default=0)
     traces = Traces(
         updates=log.planned_steps or log.last_step,
-        passes=log.epochs.get(max(log.epochs, default=0)) if max(log.epochs, default=0) == log.last_step else None,
+        passes=log.epochs.get(log.last_step) if last_with_an_epoch == log.last_step else None,
         dev_rows=log.dev_rows,
         warmup=None if arguments or schedule.is_guess else schedule.warmup_steps,
         arguments=arguments,

@@ -130,7 +130,8 @@ def warmup_range(warmup: float, updates: int | None = None) -> str:
     if warmup < 1:
         return "{type: float, low: 0.01, high: 0.3, log: true}  # a share of the run"
     high = max(warmup, min(warmup * 3, (updates or math.inf) / 2), 2)
-    return f"{{type: int, low: {max(1, min(warmup, updates or warmup) // 4):.0f}, high: {high:.0f}, log: true}}"
+    low = max(1, min(warmup, updates or warmup) // 4)
+    return f"{{type: int, low: {low:.0f}, high: {high:.0f}, log: true}}"
 
 
 def clipping_range(clip: float, gradient_norms: list[float]) -> str:

@@ -17,7 +17,7 @@ def space_around_script(path: Path, command: str, found: Findings, gpus_in_sight
     if not found.values["learning_rate"]:
         raise InputError(f"{path} has an optimizer that sets its own learning rate, so there is none to search.")
     past_run = past_run_in(found.output_dir)
-    counts = past_run is not None and not (found.held_out or found.has_own_optimizer)
+    can_reuse_it = past_run is not None and not (found.held_out or found.has_own_optimizer)
     resources = gpus.resources_found(found, gpus_in_sight)
     norms = list(past_run.norms.values()) if past_run else []
     lines = [
@@ -32,10 +32,11 @@ def space_around_script(path: Path, command: str, found: Findings, gpus_in_sight
         "",
         "space:",
         *(f"  {key}: {values}" for key, values in _ranges(found, norms).items()),
-        *search_lines(_from_here(found.output_dir) if counts else None, gpus.picks_its_own(found, command)),
+        *search_lines(_from_here(found.output_dir) if can_reuse_it else None, gpus.picks_its_own(found, command)),
         *resources.lines,
     ]
-    return Starter(lines, [*goal.notes, *_notes(path, found, past_run is not None and not counts), *resources.notes])
+    notes = _notes(path, found, leaves_out_a_past_run=past_run is not None and not can_reuse_it)
+    return Starter(lines, [*goal.notes, *notes, *resources.notes])
 
 
 def _ranges(found: Findings, gradient_norms: list[float]) -> dict[str, str]:

@@ -30,7 +30,8 @@ def score_all(best: Model, baseline: Model | None, untuned: Score | None) -> Fou
     """Score the three models. `baseline` may be `best` itself. `untuned` is that model's earlier score, if any."""
     config = tasks.parse(best.config)
     best_score, best_dev = _score(best)
-    baseline_score, noise = (best_score if baseline is best else None), None
+    baseline_score = best_score if baseline is best else None
+    noise = None
     if baseline and baseline is not best:
         baseline_score, baseline_dev = _score(baseline)
         noise = _noise(config, best_dev, baseline_dev)

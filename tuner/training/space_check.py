@@ -49,7 +49,9 @@ def yardstick(config: TrainConfig, data: tasks.Data) -> dict[str, Any]:
     references = [data.normalize(text) for text in dev.references]
     if config.metric in _PER_TOKEN:
         return {"tokens": int(dev.tokens.sum())}
-    tokenizer = config.bleu_tokenizer or scripts.bleu_tokenizer(references) if config.metric == "bleu" else None
+    tokenizer = None
+    if config.metric == "bleu":
+        tokenizer = config.bleu_tokenizer or scripts.bleu_tokenizer(references)
     return {"references": references, "tokenizer": tokenizer}
 
 

@@ -42,14 +42,17 @@ def _line(line: str) -> str:
 
     def replace(match: re.Match[str]) -> str:
         nonlocal tool, before
-        token, redirection, before = match[0], before, match[0]
+        token = match[0]
+        redirection, before = before, token
         if token in "|;&\n(":
             tool = ""
             return token
         if token in (">", ">>") or re.search(r"[$`*?~{]", token):  # which the shell has yet to expand
             return token
-        word = shlex.split(token)[0] if shlex.split(token) else ""
-        is_the_tool, tool = not tool, tool or word
+        word = next(iter(shlex.split(token)), "")
+        is_the_tool = not tool
+        if is_the_tool:
+            tool = word
         if is_the_tool and word in _IN_PYTHON:
             return shlex.join([*_STAND_IN, word])
         if redirection in (">", ">>"):

@@ -133,9 +133,8 @@ def _mkdir(original: Any, path: Any, mode: int = 0o777, *, dir_fd: int | None = 
         paths.view.make_folder(name, mode, paths.is_saving_a_model())
         return
     name = paths.in_view(path, dir_fd, follows=False)
-    if name and os.path.isdir(
-        paths.view.find(os.path.dirname(name))
-    ):  # for a tracker, in a folder of the trial's alone
+    # A tracker may make its folder inside one that is the trial's alone.
+    if name and os.path.isdir(paths.view.find(os.path.dirname(name))):
         os.makedirs(os.path.dirname(name), exist_ok=True)
     original(path, mode, dir_fd=dir_fd)
 

@@ -124,8 +124,10 @@ def hook_loading(module: Any) -> None:
 def _holds_an_optimizer(state: Any, depth: int = 3) -> bool:
     if isinstance(state, dict) and "param_groups" in state:
         return True
-    parts = state.values() if isinstance(state, dict) else state if isinstance(state, (list, tuple)) else ()
-    return depth > 0 and any(_holds_an_optimizer(part, depth - 1) for part in itertools.islice(parts, _MOST_PARTS))
+    if depth == 0 or not isinstance(state, (dict, list, tuple)):
+        return False
+    parts = state.values() if isinstance(state, dict) else state
+    return any(_holds_an_optimizer(part, depth - 1) for part in itertools.islice(parts, _MOST_PARTS))
 
 
 def hook_optimizers(module: Any) -> None:

@@ -61,7 +61,9 @@ class Overlay:
         os.makedirs(self._state, exist_ok=True)
         with open(os.path.join(self._state, "outputs"), "ab", buffering=0) as file:
             file.write(json.dumps([asked, own]).encode() + b"\n")
-        for name in os.listdir(earlier) if os.path.isdir(earlier) and is_within(earlier, self._copies) else ():
+        if not (os.path.isdir(earlier) and is_within(earlier, self._copies)):
+            return
+        for name in os.listdir(earlier):
             os.makedirs(own, exist_ok=True)
             with contextlib.suppress(OSError):  # another rank was first
                 os.replace(os.path.join(earlier, name), os.path.join(own, name))

@@ -111,7 +111,8 @@ class HookReporter(Reporter):
         elif self._is_training:
             was_pending = self._pending is not None
             super().on_evaluate(args, state, control, metrics)
-            self._evaluations += self._pending is not None and not was_pending
+            if self._pending is not None and not was_pending:
+                self._evaluations += 1
         elif not self._epochs:
             self._report_only_evaluation(metrics)
 

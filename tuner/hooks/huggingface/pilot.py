@@ -32,7 +32,9 @@ class Pilot:
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         step, updates = state.global_step, self._pace.updates
         self._pace.end_step(step, [self._trainer.lr_scheduler])
-        if step * self._evaluations // updates == (step - 1) * self._evaluations // updates:
+        due_by_now = step * self._evaluations // updates
+        due_before = (step - 1) * self._evaluations // updates
+        if due_by_now == due_before:
             return
         with unheard(self._trainer):
             scores = scores_on(self._trainer, self._dev)

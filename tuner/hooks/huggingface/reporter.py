@@ -149,7 +149,8 @@ class Reporter:
     def _train_on(self, original: Any, model: Any, inputs: Any, *rest: Any, **options: Any) -> Any:
         trainer = self._trainer
         parts = (trainer.model, [trainer.optimizer])
-        resumed, self._resumed = (None if self._has_ended else self._resumed), None
+        resumed = None if self._has_ended else self._resumed
+        self._resumed = None
         if resumed:
             resuming.restore_and_check(resumed, *parts, self._callbacks(), inputs)
         snapshot = resuming.take(*parts, self._callbacks(), inputs) if self._saved else None

@@ -106,8 +106,10 @@ class Teller:
             return []
         updates = trainer.state.max_steps
         effects = [updates] if _OF_THE_LENGTH.search(name) else []
-        effects += [trainer.args.get_warmup_steps(updates)] if "warmup" in name else []
-        effects += [self._batch()] if "batch" in name else []
+        if "warmup" in name:
+            effects.append(trainer.args.get_warmup_steps(updates))
+        if "batch" in name:
+            effects.append(self._batch())
         return [setup.plain(values.argument(trainer.args, name)), *in_the_optimizer, *effects]
 
 

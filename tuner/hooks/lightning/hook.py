@@ -187,7 +187,9 @@ def _resume(call: inspect.BoundArguments) -> None:
 
 
 def _move_checkpoints(trainer: Any) -> None:
-    for number, saver in enumerate([] if program.knows_tuner() else trainer.checkpoint_callbacks):
+    if program.knows_tuner():
+        return
+    for number, saver in enumerate(trainer.checkpoint_callbacks):
         asked = getattr(saver, "dirpath", None)
         if not (asked and program.is_the_trials(asked)):
             saver.dirpath = str(session.trial_dir() / f"checkpoints{number or ''}")

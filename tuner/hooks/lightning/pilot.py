@@ -50,9 +50,8 @@ class Pilot:
             if digests.length_of(getattr(loader, "batch_sampler", None)):  # a stream gives its first batches
                 self._samplers.append((loader, loader.batch_sampler))
                 _keep_batches(loader, kept)
-        trainer.val_check_batch = min(
-            kept, math.ceil(min(trainer.val_check_batch or batches, batches) * kept / batches)
-        )
+        between_validations = min(trainer.val_check_batch or batches, batches)
+        trainer.val_check_batch = min(kept, math.ceil(between_validations * kept / batches))
         trainer.reload_dataloaders_every_n_epochs = 0
         loop.max_batches = loop._combined_loader.limits = kept
         iter(loop._data_fetcher)  # which has begun to fetch from the whole loader

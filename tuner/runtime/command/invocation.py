@@ -39,7 +39,8 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
     """Fill in the command. A config that holds a secret is given to it from the folder `private`."""
     spec = job.spec
     command = spec.command or []
-    max_epochs = pilot_epochs(spec) if assignment.trial.kind == "pilot" else spec.max_epochs
+    is_pilot = assignment.trial.kind == "pilot"
+    max_epochs = pilot_epochs(spec) if is_pilot else spec.max_epochs
     values = {"trial_dir": str(trial_dir), "seed": str(seed), "max_epochs": str(max_epochs)}
     config = dotted.overlay(assignment.config(spec), spec.only_in_trials)
     used = arguments.placeholders(command)
@@ -51,14 +52,16 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
         may_add = keys.may_be_added and "config" in used and job.config_text is not None
         output_file = _move_output(config, keys.folder, output_file, may_add)
         for key in keys.more_folders:
-            if "${" not in str(dotted.get(config, key, "${")):  # which is absent, or follows `output_dir`
+            folder = dotted.get(config, key)
+            follows_output_dir = "${" in str(folder)
+            if folder is not dotted.MISSING and not follows_output_dir:
                 dotted.put(config, key, f"${{trial_dir}}/{key.partition('.')[0]}")
     digest = hashlib.sha256(repr((secrets.hidden(config), seed)).encode()).hexdigest()
     settings = dotted.flatten(config)
     config = arguments.fill(config, values)
     sent = {} if spec.script else config
     if spec.hydra:
-        scaled = dict.fromkeys(spec.pilot.scale if spec.pilot and assignment.trial.kind == "pilot" else [])
+        scaled = dict.fromkeys(spec.pilot.scale if spec.pilot and is_pilot else [])
         sent = spec.hydra_values(config, assignment.params | scaled, has_fresh_seed=assignment.trial.seed is not None)
 
     def write(suffix: str, text: str) -> str:
@@ -80,11 +83,11 @@ def prepare(job: Job, assignment: Assignment, seed: int, trial_dir: Path, privat
         # Hydra names its folder after the second at which it starts, so trials would share one.
         words += flags.overrides({"hydra.run.dir": str(trial_dir)}, [], is_forced=False)
     swept = config if job.config_text is None else {key: dotted.get(config, key) for key in assignment.params}
-    hidden = {"WANDB_SWEEP_PARAM_PATH": _write_for_wandb(_without_secrets(swept, job.masker), private)}
+    own_variables = {"WANDB_SWEEP_PARAM_PATH": _write_for_wandb(_without_secrets(swept, job.masker), private)}
     own_folder = dotted.get(config, keys.folder, None) if keys else None
     brief = brief_of(job, assignment, trial_dir, private, seed if has_fresh_seed else None, own_folder)
     report_file = Path(arguments.fill(output_file, values)) if output_file else None
-    return Invocation(words, variables, trial_dir, report_file, brief, digest, hidden, settings)
+    return Invocation(words, variables, trial_dir, report_file, brief, digest, own_variables, settings)
 
 
 def _without_secrets(values: dict[str, Any], masker: Masker) -> dict[str, Any]:

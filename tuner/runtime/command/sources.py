@@ -53,7 +53,10 @@ class Sources:
         """Return what the program's hook has listed since the last call."""
         *lines, self._part_of_a_line = b"".join([self._part_of_a_line, *self._uses.read()]).split(b"\n")
         rows = [json.loads(line) for line in lines]
-        return Used(*([path for kind, path in rows if kind == wanted] for wanted in ("file", "pattern", "output")))
+        by_kind = collections.defaultdict(list)
+        for kind, path in rows:
+            by_kind[kind].append(path)
+        return Used(by_kind["file"], by_kind["pattern"], by_kind["output"])
 
     def on_output(self, stream: int, data: bytes) -> None:
         if not self._tail:

@@ -70,11 +70,14 @@ class Dashboard:
         self._paused.set(sum(trial.state == "paused" for trial in record.trials))
         link = [f"Curves, and buttons to steer: {self._live_page}"] if self._live_page else []
         written = f"Written at {time.strftime('%Y-%m-%d %H:%M:%S %Z')}. Press Refresh above for what came since."
-        first = leader(self._run.spec, self._run.record)
-        trials = [
-            "LEADER | " * (trial is first) + "baseline | " * trial.is_baseline + line
-            for trial, line in reversed(self._lines.items())
-        ]
+        first = leader(self._run.spec, record)
+        trials = []
+        for trial, line in reversed(self._lines.items()):
+            if trial.is_baseline:
+                line = f"baseline | {line}"
+            if trial is first:
+                line = f"LEADER | {line}"
+            trials.append(line)
         lines = [written, tally(self._run, left), *link, _HEADING, *trials]
         with contextlib.suppress(OSError):  # Ray's temp folder may be full
             (dashboard_logs.folder() / _LIST).write_text("\n".join(lines), "utf-8")

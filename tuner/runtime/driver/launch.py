@@ -71,7 +71,9 @@ def launch(
         """Have the last trial's worker do the scoring, before Tune ends it."""
         # On a borrowed Ray, a signal waits for Tune's loop. The first of several ranks cannot work alone.
         can_score = job.spec.task and not is_borrowed and job.spec.resources.workers == 1
-        if can_score and not run.record.in_state("running") and not search.planner.has_work():
+        if not can_score or run.record.in_state("running"):
+            return
+        if not search.planner.has_work():
             search.prune_leftovers()
             scoring.complete(worker)
 
@@ -97,9 +99,9 @@ def launch(
         scoring = Scoring(job, run, retention.is_stored, watchdog.clock, say, tick_while_scoring)
         search.prune_leftovers()  # a request to finish may have come while Ray started
         if search.planner.has_work():
-            shown = Dashboard(run, live_page)
-            say_verbosely = say if options.verbose else None
-            engine = Engine(search, job, run, shown, watchdog, on_step, inputs, say_verbosely)
+            dashboard = Dashboard(run, live_page)
+            explain = say if options.verbose else None
+            engine = Engine(search, job, run, dashboard, watchdog, on_step, inputs, explain)
             run_on_tune(engine, connected.private_folder, on_free_worker, wind_down=is_borrowed)
         scoring.complete()
 

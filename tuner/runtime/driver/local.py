@@ -148,7 +148,8 @@ def _variables_for_ray(home: Path, threads: int) -> dict[str, str]:
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
     }
-    return {name: value for name, value in defaults.items() if name not in os.environ} | {
+    left_to_us = {name: value for name, value in defaults.items() if name not in os.environ}
+    return left_to_us | {
         "HOME": str(home),
         "TMPDIR": str(home),
         "PYTHONUSERBASE": site.getuserbase(),  # which would follow HOME

@@ -88,7 +88,9 @@ def check_inputs(
 
 def _may_be_on_workers(error: SettingError) -> bool:
     """Whether the error is of the code or the data, which the workers may have although the driver does not."""
-    return error.path[:1] in [("train",), ("command",)] or any(str(key).startswith("data") for key in error.path[1:2])
+    is_of_the_code = error.path[:1] in [("train",), ("command",)]
+    is_of_the_data = len(error.path) > 1 and str(error.path[1]).startswith("data")
+    return is_of_the_code or is_of_the_data
 
 
 def _notes_on_shared_files(spec: Spec) -> Iterator[str]:
@@ -128,7 +130,10 @@ def _check_gpus(spec: Spec, folder: Path) -> None:
         return
     asked_for = gpus.number_in(spec.command or [])
     is_on_a_trainer = spec.script or frontend_of(spec.config) or _has_a_script_with(_TAKES_ALL_GPUS, spec, folder)
-    if asked_for == 1 or not (asked_for or is_on_a_trainer) or (in_sight := gpus_in_sight()) < 2:
+    if asked_for == 1 or not (asked_for or is_on_a_trainer):
+        return
+    in_sight = gpus_in_sight()
+    if in_sight < 2:
         return
     raise SettingError(
         ("resources",),

@@ -16,7 +16,7 @@ from tuner.runtime.job import Job
 from tuner.runtime.worker.scoring import make_soup, on_a_new_worker, score
 
 _SLOW_SECONDS = 300
-_SETS = 6  # three models, each on the dev and the test set
+_SETS_TO_SCORE = 6  # three models, each on the dev and the test set
 
 
 def time_limit(run: RunFolder, sets: int) -> float:
@@ -55,10 +55,11 @@ class Scoring:
 
         if models := to_score(run, self.is_stored):
             self.say("Scoring the result, for the noise of the dev set and for the test set if there is one.")
-            record("the result could not be scored", _SETS, score, *models, run.record.scorings)
+            record("the result could not be scored", _SETS_TO_SCORE, score, *models, run.record.scorings)
         if plan := to_average(run, self.is_stored):
             self.say("Averaging the winner's weights with those of other runs, where the dev set gains.")
-            record("the soup could not be made", 2 * len(plan.candidates) + 2, make_soup, *plan, run.record.soups)
+            sets = 2 * len(plan.candidates) + 2  # a dev set each and one test set, guarded and unguarded
+            record("the soup could not be made", sets, make_soup, *plan, run.record.soups)
 
     def _call(
         self, worker: Any, function: Callable[..., Scored | Averaged], arguments: tuple[Any, ...], limit: float

@@ -83,8 +83,9 @@ class Attempt:
         self._resumes = False
         """Whether the function asked for its checkpoint before its first report."""
         self._programs_seed: int | None = None
-        self._first_epoch = self._epoch = assignment.epochs
+        self._first_epoch = assignment.epochs
         """The epoch from which this attempt trains on."""
+        self._epoch = assignment.epochs
         self._epoch_name = "epoch"
         self._has_reported = False
         self._noted: set[str] = set()
@@ -92,7 +93,9 @@ class Attempt:
     def run(self) -> Exit:
         """Train, and return the message that says how the attempt ended."""
         ending = self._run_once()
-        return self._run_once() if ending == _NOT_RESUMED and not self._rendezvous else ending
+        if ending == _NOT_RESUMED and not self._rendezvous:
+            return self._run_once()
+        return ending
 
     def _run_once(self) -> Exit:
         spec = self._job.spec
@@ -114,14 +117,17 @@ class Attempt:
                 self._process.mark_for_replacement()
             shutil.rmtree(self._checkpoint_copy, ignore_errors=True)
 
+    def _folder(self) -> Path:
+        return self._job.trial_dir(self._trial.name, self._process.scratch)
+
     def _empty_trial_dir(self) -> None:
         """Empty the folder of a function that starts over, so that it finds nothing of its last attempt."""
-        folder = self._job.trial_dir(self._trial.name, self._process.scratch)
+        folder = self._folder()
         if self._rank == 0 and self._checkpoint is None and asked_marker(folder).exists():
             shutil.rmtree(folder, ignore_errors=True)
 
     def trial_dir(self) -> Path:
-        folder = self._job.trial_dir(self._trial.name, self._process.scratch)
+        folder = self._folder()
         folder.mkdir(parents=True, exist_ok=True)
         asked_marker(folder).touch()
         return folder
@@ -129,7 +135,7 @@ class Attempt:
     def _train(self, seed: int) -> None:
         function = self._process.function()
         if function is None:
-            folder = self._job.trial_dir(self._trial.name, self._process.scratch)
+            folder = self._folder()
             folder.mkdir(parents=True, exist_ok=True)
             invocation = prepare(self._job, self.assignment, seed, folder, self._process.scratch)
             epochs = None if self._checkpoint else self.assignment.epochs
@@ -171,7 +177,7 @@ class Attempt:
         """Whether the error says so, or else a disk that the trial writes to is full now."""
         if is_disk_full(error.last_output if isinstance(error, CommandError) else error):
             return True
-        folders = (self._process.scratch, self._job.trial_dir(self._trial.name, self._process.scratch))
+        folders = (self._process.scratch, self._folder())
         disks = [shutil.disk_usage(folder) for folder in folders if folder.exists()]
         return any(disk.total and disk.free < _FULL_BELOW_BYTES for disk in disks)  # some mounts tell no sizes
 
@@ -222,7 +228,8 @@ class Attempt:
         """Tell the driver of the user's files that the trial has used. The project's are named from its folder."""
         if used != Used():
             project = f"{self._job.folder.resolve()}/"
-            self.messages.put(Used(*([name.removeprefix(project) for name in names] for names in astuple(used))))
+            relative = [[name.removeprefix(project) for name in names] for names in astuple(used)]
+            self.messages.put(Used(*relative))
 
     def report(self, metrics: dict[str, float], checkpoint: Path | None, origin: Origin = "own") -> None:
         """Send a report to the driver and wait for its answer. Raise `TrialStopped` if the trial is not to go on."""
@@ -244,7 +251,7 @@ class Attempt:
         if checkpoint and self._trial.kind == "trial":
             can_resume &= _can_resume_from(checkpoint)
             if not self._job.sees_run_folder():  # else the driver adds them, with those that are saved later
-                add_parts(self._job.trial_dir(self._trial.name, self._process.scratch), checkpoint)
+                add_parts(self._folder(), checkpoint)
             name = f"{self._trial.name}-{uuid.uuid4().hex[:8]}"
             folder = None if self._is_its_own(checkpoint) else str(checkpoint.resolve())
             self._job.store.put(checkpoint, name)
@@ -261,7 +268,7 @@ class Attempt:
         self.say(f"{self._epoch_name} {self._epoch}: {figures}")
 
     def _is_its_own(self, folder: Path) -> bool:
-        own = (self._job.trial_dir(self._trial.name, self._process.scratch), self._checkpoint_copy)
+        own = (self._folder(), self._checkpoint_copy)
         return folder.name.startswith(session.DRAFT_PREFIX) or any(folder.is_relative_to(path) for path in own)
 
     def rewind(self, epoch: int, difference: str = "") -> None:

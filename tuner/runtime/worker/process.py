@@ -30,13 +30,8 @@ from tuner.training.data.cache import SCRATCH_VARIABLE
 _TRIAL_VARIABLE = "TUNER_TRIAL"
 _RANK_VARIABLES = (
     *("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"),
-    *(
-        "SLURM_NTASKS",
-        "SLURM_NTASKS_PER_NODE",
-        "SLURM_PROCID",
-        "SLURM_LOCALID",
-        "SLURM_NODEID",
-    ),  # Lightning reads these
+    # Lightning reads these.
+    *("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"),
 )
 _SHARED_HELPERS = ("multiprocessing.resource_tracker", "multiprocessing.forkserver", "torch_shm_manager")
 _SHORT_TRIAL_SECONDS = 2  # a full garbage collection would take a good part of it

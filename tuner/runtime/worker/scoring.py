@@ -74,17 +74,19 @@ def make_soup(
     tried = [saved.checkpoint for saved in candidates]
     with process.trial("soup", job.spec.search.seed):
         config, *others = (tasks.parse(job.spec.trial_config(saved.params)) for saved in (winner, *candidates))
-        able = (
+        mixable = (
             _fetched(process, saved)
             for saved, other in zip(candidates, others, strict=True)
             if soup.can_be_mixed(config, other)
         )
         own = _fetched(process, winner)
         alone = soup.Soup(own, [own], dev)
-        found = soup.greedy_soup(config, alone, able, process.scratch, is_allowed if job.spec.constraints else None)
+        check = is_allowed if job.spec.constraints else None
+        found = soup.greedy_soup(config, alone, mixable, process.scratch, check)
         ingredients = [path.name for path in found.ingredients]
         cost = job.spec.goal.cost
-        if stored and stored.score and stored.score.dev is not None and cost(stored.score.dev) <= cost(found.dev):
+        stored_dev = stored.score.dev if stored and stored.score else None
+        if stored and stored_dev is not None and cost(stored_dev) <= cost(found.dev):
             return dataclasses.replace(stored, tried=tried)
         if found is alone:
             return Averaged(ingredients, tried)

@@ -133,9 +133,10 @@ class TrialLog:
                 return b""
             written = self._tail + new
             clean = self._masker.mask(written)
-            for match in re.finditer(rb"\*+", clean) if clean != written else ():  # only stars, so none is undone
-                file.seek(self._position - len(self._tail) + match.start())
-                file.write(match[0])
+            if clean != written:
+                for match in re.finditer(rb"\*+", clean):  # only the stars are written, so no masking is undone
+                    file.seek(self._position - len(self._tail) + match.start())
+                    file.write(match[0])
         self._position += len(new)
         self._tail = written[-OVERLAP_BYTES:]
         return clean[-len(new) :]

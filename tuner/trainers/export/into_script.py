@@ -43,8 +43,10 @@ def _settings(run: RunFolder, best: Best, setup: Setup) -> list[Setting]:
             baseline = COMPUTED
         name = name_in_a_trainer(key)
         setting = Setting(name, dotted.get(config, key), baseline)
-        if not (spec.script or setting.is_unchanged or name == "learning_rate" or key in setup.values):
+        if not spec.script and setting.is_unchanged:
+            continue
+        is_the_trainers = spec.script or name == "learning_rate" or key in setup.values
+        if not is_the_trainers:
             raise InputError(f"{key} is no setting of the trainer, so it has no place in a script. Use --to args.")
-        if spec.script or not setting.is_unchanged:
-            settings.append(setting)
+        settings.append(setting)
     return settings

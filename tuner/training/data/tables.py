@@ -46,7 +46,8 @@ def split_rows(
     else:
         rows = _csv_rows(path, lines, delimiter, is_padded)
     if len(rows) > 1 and _is_total(rows[-1][1]):
-        notes.append(f"{path}:{rows.pop()[0]} is taken for a row of totals, and left out.")
+        number, _ = rows.pop()
+        notes.append(f"{path}:{number} is taken for a row of totals, and left out.")
     return rows
 
 
@@ -175,7 +176,8 @@ def read_records(
             if not all(set(names) & set(map(column_name, options)) for options in wanted):
                 continue
             filled_above = [sum(map(bool, _split(above, delimiter))) for above in lines[:index]]
-            if is_table or max(filled_above, default=0) <= (len(names) > 1):
+            cells_of_a_title = 1 if len(names) > 1 else 0  # above a single column, a title would look like a row
+            if is_table or max(filled_above, default=0) <= cells_of_a_title:
                 # The lines down to the header are blanked, not dropped, so that rows keep their line numbers.
                 below = [""] * (index + 1) + lines[index + 1 :]
                 is_padded = not keeps_spaces or f"{delimiter} " in line or any(map(_PADDED_QUOTE.search, below))

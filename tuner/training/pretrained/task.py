@@ -41,7 +41,8 @@ class PretrainedTask:
             if not model.supports_gradient_checkpointing:
                 raise SettingError(("gradient_checkpointing",), f"{type(model).__name__} has none. Remove it.")
             has_new_name = hasattr(model, "activation_checkpointing_enable")  # transformers 5.17 has only the old one
-            (model.activation_checkpointing_enable if has_new_name else model.gradient_checkpointing_enable)()
+            enable = model.activation_checkpointing_enable if has_new_name else model.gradient_checkpointing_enable
+            enable()
         own_trainable(model, device)
 
     def save(self, folder: Path) -> None:

@@ -148,7 +148,8 @@ class Flow:
                 items = _elements_of(parsers[0].args[0].value) or [parsers[0].args[0].value]
             elif self.script.is_call(whole, "parse_known_args"):
                 items = [whole]
-            found += (items or _elements_of(whole))[place:][:1] or [UNKNOWN]
+            rest = (items or _elements_of(whole))[place:]
+            found.append(rest[0] if rest else UNKNOWN)
         return found
 
     def _returned(self, call: cst.Call) -> list[Node]:
@@ -187,7 +188,10 @@ class Flow:
         found = [] if callers else list(defaults)
         for call in callers:
             by_place = dict(zip(order, positionals_of(call), strict=False))
-            found += [by_place[name]] if name in by_place else self.keyword(call, name) or defaults
+            if name in by_place:
+                found.append(by_place[name])
+            else:
+                found += self.keyword(call, name) or defaults
             if any(argument.star == "*" for argument in call.args):
                 found.append(UNKNOWN)
         owner = self.definitions.class_of(callee) if callee.name.value == "__init__" else None
@@ -233,7 +237,8 @@ class Flow:
 
     def _arguments(self, call: cst.Call, key: str) -> list[Node]:
         """Return what a call such as `dict(base, key=1)` gives for a key."""
-        return [*(one for base in positionals_of(call) for one in self.members(base, key)), *self.keyword(call, key)]
+        inherited = [one for base in positionals_of(call) for one in self.members(base, key)]
+        return inherited + self.keyword(call, key)
 
     def _entry(self, element: cst.BaseDictElement, key: str) -> list[Node]:
         if not isinstance(element, cst.DictElement):

@@ -71,7 +71,8 @@ class Arguments:
         value = int(setting.value) if setting.value >= 1 else setting.value
         self._put(Setting(name, value, setting.baseline), makers)
         had_steps = has_steps or (self._is_version_4 and is_number(setting.baseline) and setting.baseline >= 1)
-        if not setting.is_unchanged and (had_steps if is_by_ratio else has_ratio):
+        had_the_other = had_steps if is_by_ratio else has_ratio
+        if had_the_other and not setting.is_unchanged:
             self._put(Setting(other, 0), makers)
 
     def _has_another_warmup(self, maker: cst.Call, setting: Setting) -> bool:
@@ -79,7 +80,8 @@ class Arguments:
         values = [one for name in _WARMUPS for one in self._writer.values(self._writer.argument(maker, name, 0))]
         if COMPUTED in values:
             return False
-        return not any(is_same(one, setting.baseline) for one in list(filter(None, values)) or [0])
+        warmups = [value for value in values if value] or [0]
+        return not any(is_same(warmup, setting.baseline) for warmup in warmups)
 
     def _is_written(self, name: str, makers: list[cst.Call]) -> bool:
         sources = [source for place in self.places(name, makers) for source in place.sources if source is not UNKNOWN]
@@ -96,7 +98,9 @@ class Arguments:
         trainings = {self._script.enclosing(place.node, cst.Call) or place.node for place in in_use}
         is_unclear = any(place.sources and not self._writer.has(place, setting.baseline) for place in in_use)
         differ = len({tuple(self._writer.origins(place)) for place in in_use}) > 1
-        if len(makers) > 1 and len(trainings) > 1 and is_unclear and differ and not setting.is_unchanged:
+        has_several_trainings = len(makers) > 1 and len(trainings) > 1
+        is_ambiguous = has_several_trainings and is_unclear and differ
+        if is_ambiguous and not setting.is_unchanged:
             self._writer.leave_out(setting, "it does not show which of these the first training takes", in_use)
         else:
             self._writer.put(setting, in_use, also)

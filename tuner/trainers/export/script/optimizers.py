@@ -99,7 +99,8 @@ class Optimizers:
             for call in self._script.calls(scheduler):
                 given = [writer.argument(call, name, position=index + 1) for index, name in enumerate(names)]
                 peaks += [one for place in given for one in self._each_of(place)]
-        needs_a_default = not peaks and not (self._groups and all(self._entries(one, "lr") for one in self._groups))
+        all_groups_have_one = self._groups and all(self._entries(one, "lr") for one in self._groups)
+        needs_a_default = not peaks and not all_groups_have_one
         for call in self._calls:
             default = _ADAMS_RATE if self._script.is_call(call, r"\w*AdamW?(8bit|32bit)?") else COMPUTED
             place = writer.argument(call, "lr", default, position=1)

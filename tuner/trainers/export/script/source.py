@@ -163,7 +163,8 @@ class Script:
     def override(self, call: cst.Call, keyword: str, value: Any) -> bool:
         """Give a keyword another value than the call's `**dict`s have for it, if those stand together."""
         places = [index for index, argument in enumerate(call.args) if argument.star == "**"]
-        if places[-1] - places[0] >= len(places):
+        stand_together = places[-1] - places[0] == len(places) - 1
+        if not stand_together:
             return False
         self._overrides.setdefault((call.args[places[0]], call.args[places[-1]]), {})[keyword] = value
         return True

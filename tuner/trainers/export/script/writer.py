@@ -84,13 +84,14 @@ class Writer:
 
     def leave_out(self, setting: Setting, why: str, places: Sequence[Place] = ()) -> None:
         lines = ", ".join(dict.fromkeys(self.script.where(place.node) for place in places))
-        self.left_out.append(f"{setting.name}={self.script.spell(setting.value)}: {why}{lines and f' ({lines})'}")
+        where = f" ({lines})" if lines else ""
+        self.left_out.append(f"{setting.name}={self.script.spell(setting.value)}: {why}{where}")
 
     def put(self, setting: Setting, places: Sequence[Place], also: Sequence[Place] = ()) -> None:
         """Give all these places the value. It does no harm if those in `also` get it too."""
         to_change = [place for place in places if not self._stays(place, setting)]
         constants = {place: self._constants(place, setting) for place in to_change}
-        served = [place for place in places if constants.get(place, True)]
+        served = [place for place in places if place not in constants or constants[place]]
         for place, literals in constants.items():
             other_use = self._other_use(literals, [*served, *also]) if literals else None
             if other_use or not literals:
@@ -187,4 +188,6 @@ class Writer:
         formulas = [one for one in origins if one is not UNKNOWN and self.flow.value(one) is COMPUTED]
         if not formulas:
             return ". It may have come from outside the script"
-        return ". It was computed" + ("" if place.node in formulas else f" at {self.script.where(formulas[0])}")
+        if place.node in formulas:
+            return ". It was computed"
+        return f". It was computed at {self.script.where(formulas[0])}"

@@ -116,7 +116,9 @@ def _new_output_layer(model: Any, labeller: CtcLabeller, keeps_characters: bool)
     old = model.lm_head
     # It is drawn on the CPU, as a GPU gives other numbers for the same seed.
     new = torch.nn.Linear(old.in_features, len(labeller.tokenizer)).to(old.weight.device)
-    for symbol, row in labeller.tokenizer.get_vocab().items() if keeps_characters and labeller.known else ():
+    if not (keeps_characters and labeller.known):
+        return new
+    for symbol, row in labeller.tokenizer.get_vocab().items():
         own = model.config.pad_token_id if row == labeller.tokenizer.pad_token_id else labeller.own_row(symbol)
         handicap = 0.0
         if own is None:  # è starts as a less likely e

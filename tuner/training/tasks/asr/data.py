@@ -117,8 +117,8 @@ class Data(tasks.Data):
         options = {"decode_with_timestamps": True} if self.window else {"group_tokens": False}
         tokenizer = copy.copy(self.labeller.tokenizer)
         tokenizer.clean_up_tokenization_spaces = False  # as an argument, it does not reach the text between timestamps
-        prompt, labels = (tokenizer.decode(ids, **options) for ids in (*(split.prompts or [[]])[:1], split.labels[0]))
-        return prompt + tasks.in_the_loss(labels)
+        prompt = split.prompts[0] if split.prompts else []
+        return tokenizer.decode(prompt, **options) + tasks.in_the_loss(tokenizer.decode(split.labels[0], **options))
 
 
 def prepare(config: Config, thorough: bool) -> Data:

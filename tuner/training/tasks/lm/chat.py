@@ -123,8 +123,11 @@ class EncodedChat:
             closing = self._template.closing_text
             found = self._text.find(closing, anchor, self._next_turn(anchor))
             end = bisect.bisect_left(self._ends, anchor if found < 0 else found + len(closing)) + 1
-            end += not closing and end < len(self.ids) and self.ids[end] in self._template.special_ids
-        self.stop_ids |= set() if ending.stop is None else {ending.stop}
+            is_before_a_special_token = end < len(self.ids) and self.ids[end] in self._template.special_ids
+            if is_before_a_special_token and not closing:
+                end += 1
+        if ending.stop is not None:
+            self.stop_ids.add(ending.stop)
         self._cursor = self._ends[min(end, len(self._ends)) - 1]
         return slice(first, end)
 

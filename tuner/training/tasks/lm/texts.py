@@ -153,12 +153,9 @@ def reading_notes(source: Dataset | str, role: str, columns: Columns) -> list[st
     if records is None:
         return [f"{source} is read as plain text, as no column is called text. To read rows, set data.columns."]
     first = next(iter(records), None)
-    if (
-        first
-        and not columns.form
-        and _Row(first, columns).form == "text"
-        and first.get(*_NAMES["messages"], "completion")
-    ):
+    if first is None or columns.form:
+        return []
+    if _Row(first, columns).form == "text" and first.get(*_NAMES["messages"], "completion"):
         return [f"{first.place} is read by its `text`, which is all in the loss. For another column, set data.columns."]
     return []
 
@@ -258,9 +255,10 @@ class _Row:
         known = {*_MEDIA, *(name for kind in kinds for name in _NAMES[kind])}
         known |= {column_name(name) for kind in kinds for name in self._columns.names(kind)}
         for name in known.intersection(self.unread()):
-            left = "\n".join(_texts_in(parsed(self._record.get(name)))).strip()
+            unused = list(_texts_in(parsed(self._record.get(name))))
+            left = "\n".join(unused).strip()
             taken = [text.strip() for cell in self._taken.values() for text in _texts_in(parsed(cell))]
-            is_in_the_rest = all(text.strip() in "\n".join(taken) for text in _texts_in(parsed(self._record.get(name))))
+            is_in_the_rest = all(text.strip() in "\n".join(taken) for text in unused)
             holds_the_rest = name == "text" and all(text in left for text in taken)  # as Alpaca's own `text` does
             if (name in _MEDIA and self._record.get(name)) or not (is_in_the_rest or holds_the_rest):
                 is_system = self.form == "pair" and name in map(column_name, self._columns.names("system"))
@@ -273,11 +271,8 @@ class _Row:
     def _text(self) -> Text | None:
         name = self._columns.text or "text"
         if not self._record.has(name):
-            needs = (
-                f"`{name}`"
-                if self._columns.text
-                else "`text`, `messages`, `instruction` and `output`, or `prompt` and `response`"
-            )
+            any_form = "`text`, `messages`, `instruction` and `output`, or `prompt` and `response`"
+            needs = f"`{name}`" if self._columns.text else any_form
             raise InputError(f"{self._place}: needs {needs}. It has {', '.join(self._record.cells)}; see data.columns")
         body = self._take("text") or ""
         if not isinstance(body, str):

@@ -85,7 +85,9 @@ def _text_of(content: Any, is_result: bool) -> str:
 def _text_of_part(part: Any) -> str | None:
     if not isinstance(part, dict) or part.get("type", "text") not in ("text", "input_text", "output_text"):
         return None
-    keys = ("text", "content", "value") if "type" in part else ("text",) if len(part) == 1 else ()
+    if "type" not in part and len(part) != 1:  # a mapping of another kind
+        return None
+    keys = ("text", "content", "value") if "type" in part else ("text",)
     return next((part[key] for key in keys if isinstance(part.get(key), str)), None)
 
 

@@ -24,7 +24,7 @@ from tuner.training.tasks.seq2seq.scratch.units import Kind
 from tuner.training.tasks.seq2seq.tokens import Tokens
 
 SIZES_FILE = "sizes.json"
-_UNITS_FILES = ("source_units", "target_units")
+UNITS_FILES = ("source_units", "target_units")
 Encode = Callable[[str], Sequence[int]]
 
 
@@ -151,14 +151,14 @@ def _from_scratch(files: DataConfig, reader: Reader, start: str | None, width: i
         notes: list[str] = []
         pairs = _read(files, reader, notes)
         if start:
-            source_units, target_units = (units.load(Path(start, name)) for name in _UNITS_FILES)
+            source_units, target_units = (units.load(Path(start, name)) for name in UNITS_FILES)
         else:
             sources = [pair.source for pair in pairs["train"]]
             targets = [pair.target for pair in pairs["train"]]
             source_units = units.learn(files.source_units or files.units, sources, files.vocab_size)
             target_units = units.learn(files.units, targets, files.vocab_size)
-        source_units.save(folder / _UNITS_FILES[0])
-        target_units.save(folder / _UNITS_FILES[1])
+        source_units.save(folder / UNITS_FILES[0])
+        target_units.save(folder / UNITS_FILES[1])
         _write(
             folder,
             pairs,
@@ -169,7 +169,7 @@ def _from_scratch(files: DataConfig, reader: Reader, start: str | None, width: i
 
     folder = cache.cached(("pairs", files, reader, start, file_stamp), fill)
     splits, notes = _open(folder, prompt_length=1)
-    source_units, target_units = (units.load(folder / name) for name in _UNITS_FILES)
+    source_units, target_units = (units.load(folder / name) for name in UNITS_FILES)
     return ScratchData(
         splits=splits,
         width=width,

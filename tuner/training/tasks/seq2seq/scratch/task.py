@@ -11,7 +11,7 @@ from tuner.training.config import Sizes
 from tuner.training.loops import NO_GUARD, Hypothesis
 from tuner.training.loss import Loss, chunked_cross_entropy
 from tuner.training.tasks.seq2seq.batches import loop_guards, output_limits, pair_collator
-from tuner.training.tasks.seq2seq.data import SIZES_FILE, Config, ScratchData
+from tuner.training.tasks.seq2seq.data import SIZES_FILE, UNITS_FILES, Config, ScratchData
 from tuner.training.tasks.seq2seq.scratch import decoding
 from tuner.training.tasks.seq2seq.scratch.model import Memory, Transformer
 from tuner.training.tasks.seq2seq.scratch.units import PAD
@@ -59,8 +59,8 @@ class Seq2Seq:
     def save(self, folder: Path) -> None:
         safetensors.torch.save_file(self.model.state_dict(), folder / "model.safetensors")
         (folder / SIZES_FILE).write_text(json.dumps(self._sizes))
-        self.data.source_units.save(folder / "source_units")
-        self.data.target_units.save(folder / "target_units")
+        self.data.source_units.save(folder / UNITS_FILES[0])
+        self.data.target_units.save(folder / UNITS_FILES[1])
 
     def load(self, folder: Path) -> None:
         self.model.load_state_dict(safetensors.torch.load_file(folder / "model.safetensors"))
