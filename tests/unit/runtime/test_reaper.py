@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 
@@ -70,3 +71,30 @@ def test_the_program_of_a_killed_worker_closes_its_run_before_its_service_ends(t
         worker.kill()
     wait_for(lambda: not reaper._is_alive(service))
     assert run.read_text() == "closed"
+
+
+WORKER_WITH_A_BRIEF = """
+import tempfile, time
+from pathlib import Path
+from tuner.hooks.program import Brief
+from tuner.runtime import reaper
+from tuner.runtime.command.invocation import Invocation
+from tuner.runtime.command.process import Process
+from tuner.runtime.environment import short_temp_root
+
+scratch = tempfile.mkdtemp(dir=short_temp_root())
+with reaper.watching([scratch], grace=1):
+    process = Process(Invocation([], {}, Path(scratch), None, Brief(".", ".", scratch, began=0)))
+    process.brief_file.touch()
+    print(scratch, process.brief_file, flush=True)
+    time.sleep(120)
+"""
+
+
+def test_a_killed_worker_leaves_no_brief_in_the_temp_folder():
+    with subprocess.Popen([sys.executable, "-c", WORKER_WITH_A_BRIEF], stdout=subprocess.PIPE, text=True) as worker:
+        scratch, brief = map(Path, worker.stdout.readline().split())
+        assert brief.exists()
+        worker.kill()
+    wait_for(lambda: not scratch.exists())
+    assert not brief.exists()

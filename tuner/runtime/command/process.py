@@ -27,6 +27,7 @@ from tuner.runtime.reaper import GRACE_SECONDS
 PIPE_BYTES = 2**18
 _HOOKS = Path(tuner.hooks.__file__).parent / "startup"
 _STDERR_BYTES = 2000
+_LONGEST_SCRATCH = 80  # bytes. The path of a Unix socket inside it has 103 at most
 
 
 class Output(NamedTuple):
@@ -49,7 +50,8 @@ class Process:
         self.invocation = invocation
         self.stderr_end = b""
         self._resources = contextlib.ExitStack()
-        self.private = Path(self._resources.enter_context(tempfile.TemporaryDirectory(dir=short_temp_root())))
+        private = tempfile.TemporaryDirectory(dir=_parent_of_private_folder(invocation.brief.scratch))
+        self.private = Path(self._resources.enter_context(private))
         self.brief_file = self.private / "brief.json"
         self._server = self._resources.enter_context(socket.socket(socket.AF_UNIX))
         self._selector = self._resources.enter_context(selectors.DefaultSelector())
@@ -131,3 +133,10 @@ class Process:
     def close(self) -> None:
         """Wait for the process, and delete the folder."""
         self._resources.close()
+
+
+def _parent_of_private_folder(scratch: str) -> str:
+    """Return the worker's scratch folder if a socket fits in it, since that is deleted even if the worker is killed."""
+    root = short_temp_root()
+    has_room = Path(scratch).is_relative_to(root) and len(os.fsencode(scratch)) <= _LONGEST_SCRATCH
+    return scratch if has_room else root
