@@ -31,6 +31,29 @@ def test_mixed_faults_lose_nothing_and_leave_nothing_running(tmp_path):
     assert "Traceback" not in output
 
 
+CLOSES_ITS_FILES = """
+    import signal, sys
+
+    def close(*_):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        time.sleep(1)
+        sys.exit(Path("closed").touch())
+
+    signal.signal(signal.SIGTERM, close)
+    Path("training").touch()
+    time.sleep(600)
+"""
+
+
+def test_sigterm_to_the_search_gives_a_running_program_time_to_close_its_files(tmp_path):
+    write_project(tmp_path, CLOSES_ITS_FILES, train=None, command=["python", "f.py"], search={"concurrency": 1})
+    with subprocess.Popen(RUN, cwd=tmp_path) as driver:
+        wait_until_training(tmp_path, driver)
+        driver.terminate()
+    assert driver.returncode == 128 + signal.SIGTERM
+    assert (tmp_path / "closed").exists()
+
+
 FAULTS = """
     import errno, tempfile
 
