@@ -24,6 +24,8 @@ TRIAL_DIR_VARIABLE = "TUNER_TRIAL_DIR"
 DRAFT_PREFIX = ".saving-"
 LAST_MODEL_FILE = ".ended_with_step"
 """In a trial's folder, the step of the model with which the program's training ended."""
+SECOND_COPIES_FILE = ".second_copies"
+"""In a trial's folder, the paths of the files in which the program has saved its last checkpoint again."""
 NO_RESUME_FILE = ".no_resume"
 """A checkpoint with this file holds a model, but the training cannot go on from it."""
 

@@ -62,7 +62,8 @@ class _Family:
             try:
                 times = reading.process.cpu_times()
                 reading.seconds = times.user + times.system
-                reading.kind = _kind_of(reading.process) or reading.kind
+                if reading.kind != "programs":  # which has its worker's command line until it has started
+                    reading.kind = _kind_of(reading.process) or reading.kind
             except psutil.Error:
                 del self.running[pid]
 

@@ -2,12 +2,14 @@
 
 import json
 import random
+from pathlib import Path
 
 import pytest
 
 from tests.helpers.trainer_programs import Worker
 from tuner.reports.program import Refused
 from tuner.runtime.command.reuse import Shelf
+from tuner.session import SECOND_COPIES_FILE
 
 # Each script writes a line for every batch: its rows, and while it trains its rates. Row n holds the number n.
 SHARED = """
@@ -89,6 +91,13 @@ class Data(lightning.LightningDataModule):
         return loader(self.end, self.end + 16)
 train(Validating(), Data())
 """
+SAVES_TWICE = """
+trainer = lightning.Trainer(max_epochs=2, accelerator="cpu")
+trainer.fit(model := Validating(), loader(0, 40), loader(600, 616))
+trainer.save_checkpoint("final.ckpt")
+model.layer.weight.data.zero_()
+trainer.save_checkpoint("pruned.ckpt")
+"""
 STREAM = "__import__('datasets').Dataset.from_list(rows(0, 40)).to_iterable_dataset().with_format('torch')"
 
 
@@ -149,6 +158,12 @@ def test_lightnings_optimizer_and_trainer_get_the_values(script):
     assert updates[0]["rates"] == pytest.approx([0.08, 0.008])
     assert updates[-1]["rates"] == pytest.approx([0.04, 0.004])  # its scheduler goes on from the new rates
     assert {update["clip"] for update in updates} == {0.3}
+
+
+def test_only_a_save_with_the_trainings_last_weights_is_a_second_copy(script):
+    code = LIGHTNING + SAVES_TWICE
+    listed = (script(code).run().folder / "trial" / SECOND_COPIES_FILE).read_text().splitlines()
+    assert [Path(path).name for path in listed if Path(path).exists()] == ["final.ckpt"]
 
 
 def test_a_value_that_the_trainer_has_no_place_for_is_refused(script):

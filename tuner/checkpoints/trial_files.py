@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tuner.checkpoints.store import Store
 from tuner.parts import LIGHTNING_FILE, TRAINER_STATE, only_to_resume, weights_in
-from tuner.session import LAST_MODEL_FILE, NO_RESUME_FILE
+from tuner.session import LAST_MODEL_FILE, NO_RESUME_FILE, SECOND_COPIES_FILE
 
 _LARGE_BYTES = 2**20
 
@@ -35,6 +35,7 @@ def delete_second_copies(folder: Path, store: Store, stored: list[str]) -> None:
     files = {name: store.sizes(name) for name in stored}
     if any(LIGHTNING_FILE in sizes for sizes in files.values()):
         _delete_large(folder.glob("checkpoints*/**/*.ckpt"))  # where the hook has put each ModelCheckpoint
+        _delete_large(_listed_as_copies(folder))
     if not any(TRAINER_STATE in sizes for sizes in files.values()) or _has_trained_twice(folder):
         return
     own = list(filter(_is_of_a_reported_training, _trainers_checkpoints(folder)))
@@ -46,6 +47,12 @@ def delete_second_copies(folder: Path, store: Store, stored: list[str]) -> None:
             _delete_large(weights)
     for checkpoint in own:
         delete_large_files(checkpoint)
+
+
+def _listed_as_copies(folder: Path) -> list[Path]:
+    listing = folder / SECOND_COPIES_FILE
+    paths = map(Path, listing.read_text().splitlines()) if listing.exists() else []
+    return [path for path in paths if path.resolve().is_relative_to(folder.resolve())]
 
 
 def _has_trained_twice(folder: Path) -> bool:

@@ -133,7 +133,9 @@ def _to_add_seeds_to_the_soup(run: RunFolder, result: Result) -> Iterator[Step]:
 
 def _run_again(run: RunFolder, text: str, changes: dict[str, object] | None = None, out: Path | None = None) -> Step:
     changes = changes or {}
-    overrides = {key: value for key, value in run.given_as.overrides.items() if key not in changes} | changes
+    of_this_search = ("search.trials", "search.trainings") if out else ()  # which may have been set to confirm it
+    overrides = {key: value for key, value in run.given_as.overrides.items() if key not in (*changes, *of_this_search)}
+    overrides |= changes
     if run.given_as.file is None:
         arguments = f", with {_python_arguments(changes, overrides, out)}" if changes else ""
         return Step(f"{text}, call `tuner.run` again{arguments}")

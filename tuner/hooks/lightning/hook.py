@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ... import session
-from .. import findings, loggers, program, resuming, side_runs
+from .. import digests, findings, loggers, program, resuming, side_runs
 from ..files import paths
 from ..values import RATE
 from .pilot import Pilot
@@ -50,6 +50,10 @@ class _HookReporter(Reporter):
         if not self._is_first:
             resuming.forbid(folder)
 
+    def on_train_end(self, trainer: Any, *_: Any) -> None:
+        super().on_train_end(trainer)
+        trainer.tuner_last_weights = _digest_of(trainer) if self._is_first else None
+
 
 class _Listener(Reporter):
     """A reporter that only passes the figures on as a logger's, since the program might report by itself."""
@@ -70,6 +74,7 @@ class _Listener(Reporter):
 def hook_trainer(module: Any) -> None:
     program.wrap(module.Trainer, "__init__", _make)
     program.wrap(module.Trainer, "fit", _fit)
+    program.wrap(module.Trainer, "save_checkpoint", _save_checkpoint)
     calls = importlib.import_module(f"{module.__package__}.call")
     program.wrap(calls, "_call_callback_hooks", _around_callbacks)
     program.wrap(calls, "_call_setup_hook", _set_up)
@@ -122,6 +127,19 @@ def _fit(original: Any, trainer: Any, *arguments: Any, **options: Any) -> Any:
     if reports:
         program.hold_output()
     return original(*call.args, **call.kwargs)
+
+
+def _save_checkpoint(original: Any, trainer: Any, filepath: Any, *arguments: Any, **options: Any) -> None:
+    """List a save that follows the training and has its weights, which the search then need not keep."""
+    original(trainer, filepath, *arguments, **options)
+    last_weights = getattr(trainer, "tuner_last_weights", None)
+    if last_weights and trainer.is_global_zero and last_weights == _digest_of(trainer):
+        with (session.trial_dir() / session.SECOND_COPIES_FILE).open("a") as file:
+            print(paths.view.find(os.path.realpath(filepath)), file=file)
+
+
+def _digest_of(trainer: Any) -> str:
+    return digests.of_tensors(trainer.lightning_module.parameters())
 
 
 def _pilots(fit: Any, call: inspect.BoundArguments) -> NoReturn:
