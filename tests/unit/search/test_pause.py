@@ -123,7 +123,7 @@ def test_a_resume_pauses_no_trial_that_would_start_over(tmp_path):
 
 @pytest.mark.parametrize("asks_first", [True, False])
 def test_only_a_function_that_asks_before_its_first_report_can_resume(tmp_path, asks_first):
-    job = SimpleNamespace(masker=Masker({}), spec=SimpleNamespace(command=None))
+    job = SimpleNamespace(masker=Masker({}), spec=SimpleNamespace(metric="wer", command=None))
     libraries = SimpleNamespace(torch_seed=lambda: None)
     process = SimpleNamespace(job=job, scratch=tmp_path, libraries=libraries, new_modules=list)
     attempt = Attempt(process, Assignment(TrialId(0), {}, None))
