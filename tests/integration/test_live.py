@@ -130,13 +130,13 @@ def test_the_terminal_tells_the_result_without_rays_noise(search):
     done = search[2]
     assert done.stderr == ""
     for words in (
-        "an unconfirmed gain of 3 (60.0%)",
+        "if fresh seeds confirm it. WER fell from 5 to 2 in one run.",
         "rests on one run",
         "saved 4 of the trials' 23 epochs",
         "[red]broken é",
     ):
         assert words in done.stdout
-    assert re.search(r"your own training: (.*/)?tuner'? export runs/s --to yaml", done.stdout)
+    assert re.search(r"To find out: (.*/)?tuner'? run project/s.yaml --out runs/s --set confirm=true", done.stdout)
 
 
 @ONE_SEARCH

@@ -45,9 +45,10 @@ def test_from_the_trainers_file_to_a_tuned_one(tmp_path, cli, one_ray, method, m
     assert [trial["epochs"] for trial in summary["trials"]] == [2, 2]  # a third would cost over 5% of this training
     assert all(event["checkpoint"] for event in events_of(run) if event["event"] == "report")
     assert summary["best"]["trial"] == 1
-    assert yaml.safe_load(tuned) == yaml.safe_load(CONFIG + more) | summary["best"]["params"]
+    defaults = {"max_grad_norm": 1.0, "warmup_steps": 0.0}  # which are not added to the file unless they change
+    assert defaults | yaml.safe_load(tuned) == yaml.safe_load(CONFIG + more) | summary["best"]["params"]
     assert "# the model in production" in tuned
-    assert yaml.safe_load((run / "best_config.yaml").read_text()) == yaml.safe_load(tuned)
+    assert yaml.safe_load((run / "best_config.yaml").read_text()) == defaults | yaml.safe_load(tuned)
     transformers.AutoModelForCausalLM.from_pretrained(run / "best_checkpoint")
     transformers.AutoTokenizer.from_pretrained(run / "best_checkpoint")
     assert files_in(tmp_path / "mine") == before
