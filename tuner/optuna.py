@@ -19,7 +19,7 @@ from optuna.trial import FrozenTrial, TrialState
 from tuner.curves import Mode
 from tuner.errors import InputError
 from tuner.record.events import EndState, Metrics
-from tuner.search.external import ExternalSearch, ExternalSpace
+from tuner.search.external import ExternalSearch, ExternalSpace, check_max_epochs
 from tuner.session import numbers_in
 from tuner.space.params import identity, is_number
 
@@ -58,8 +58,7 @@ class Pruner(optuna.pruners.BasePruner):
     """
 
     def __init__(self, max_epochs: int) -> None:
-        if not isinstance(max_epochs, int) or max_epochs < 1:
-            raise InputError(f"max_epochs is how many times a whole trial reports, so it cannot be {max_epochs!r}.")
+        check_max_epochs(max_epochs)
         self.max_epochs = max_epochs
 
     def prune(self, study: optuna.Study, trial: FrozenTrial) -> bool:

@@ -15,7 +15,7 @@ from ray.tune.schedulers import FIFOScheduler
 from tuner.curves import Mode
 from tuner.errors import InputError
 from tuner.record.events import EndState, Metrics
-from tuner.search.external import ExternalSearch, ExternalSpace
+from tuner.search.external import ExternalSearch, ExternalSpace, check_max_epochs
 from tuner.session import as_number, numbers_in
 from tuner.space import dotted
 from tuner.space.params import is_number
@@ -45,8 +45,7 @@ class Scheduler(FIFOScheduler):
 
     def __init__(self, metric: str | None = None, mode: Mode | None = None, *, max_epochs: int) -> None:
         super().__init__()
-        if not isinstance(max_epochs, int) or max_epochs < 1:
-            raise InputError(f"max_epochs is how many times a whole trial reports, so it cannot be {max_epochs!r}.")
+        check_max_epochs(max_epochs)
         if mode not in ("min", "max", None):
             raise InputError(f'mode is "min" or "max", not {mode!r}.')
         self._metric = metric

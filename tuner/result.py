@@ -67,6 +67,8 @@ class Baseline:
     trial: int
     epoch: int
     value: float
+    is_partial: bool = False
+    """Whether the run did not finish, so that a gain over `value` would be overstated."""
 
 
 @dataclass(frozen=True)

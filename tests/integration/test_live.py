@@ -119,7 +119,7 @@ def test_each_trial_has_its_true_state(search):
         ("pruned", 2, 90),
     ]
     assert summary["trials"][4]["reason"] == "ValueError: [red]broken é"
-    assert summary["baseline"] == {"trial": 0, "epoch": 5, "value": 5}
+    assert summary["baseline"] == {"trial": 0, "epoch": 5, "value": 5, "is_partial": False}
     assert summary["best"]["trial"] == 1
     assert summary["best"]["epoch"] == 2
     assert summary["epochs_trained"] == 19

@@ -14,7 +14,7 @@ from tuner.errors import OLDEST
 
 # Lowest first. A part imports from itself and from lower layers, never sideways.
 LAYERS = [
-    {"collector", "errors", "rates", "result", "session"},
+    {"children", "collector", "errors", "rates", "result", "session"},
     {"files", "lock", "curves", "fingerprints", "masking", "parts", "hooks"},
     {"space", "published"},
     {"record"},

@@ -85,7 +85,7 @@ def at_its_best(run: RunFolder, trial: Trial) -> Best | None:
 def _baseline_of(trial: Trial | None) -> Baseline | None:
     if trial is None or trial.best_epoch is None or trial.value is None:
         return None
-    return Baseline(trial.number, trial.best_epoch, trial.value)
+    return Baseline(trial.number, trial.best_epoch, trial.value, is_partial=not trial.is_finished)
 
 
 def _row(trial: Trial) -> TrialResult:

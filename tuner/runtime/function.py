@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from tuner import collector
+from tuner.children import start_module
 from tuner.errors import SettingError, suggest
 
 Function = Callable[[dict[str, Any]], Any]
@@ -60,11 +61,11 @@ def check(reference: str, folder: Path, mask: Callable[[str], str], preload: Ite
 
     For as long as that takes, this one imports the modules of `preload`.
     """
-    paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, reference],
+    with start_module(
+        __name__,
+        reference,
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": paths, _IMPORTING: "1"},
+        env={_IMPORTING: "1"},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tuner.curves import Mode
+from tuner.errors import InputError
 from tuner.record.events import EndCause, Ended, EndState, Metrics, Reported, Restarted, Started, TrialId
 from tuner.record.record import Record
 from tuner.record.trial import Trial
@@ -23,6 +24,11 @@ class ExternalSpace(NamedTuple):
     metric: str
     mode: Mode
     max_epochs: int
+
+
+def check_max_epochs(max_epochs: object) -> None:
+    if not isinstance(max_epochs, int) or max_epochs < 1:
+        raise InputError(f"max_epochs is how many times a whole trial reports, so it cannot be {max_epochs!r}.")
 
 
 class ExternalSearch:

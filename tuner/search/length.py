@@ -97,8 +97,14 @@ def has_hardly_learnt(spec: Spec, trial: Trial) -> bool:
 def is_still_improving(spec: Spec, trial: Trial) -> bool:
     """Whether a run that is known to have made all its updates still gained clearly in its last quarter."""
     last = trial.reports[-1] if trial.reports else {}
-    if trial.epochs < 4 or trial.best_epoch != trial.epochs or last.get("step") != (trial.updates or math.nan):
+    return last.get("step") == (trial.updates or math.nan) and has_gained_to_the_end(spec, trial)
+
+
+def has_gained_to_the_end(spec: Spec, trial: Trial) -> bool:
+    """Whether the metric and the loss both got clearly better in the last quarter of the trial's reports."""
+    if trial.epochs < 4 or trial.best_epoch != trial.epochs:
         return False
+    last = trial.reports[-1]
     earlier = trial.reports[: trial.epochs * 3 // 4]
     gain = min(spec.goal.cost(report[spec.metric]) for report in earlier) - trial.cost
     before, after = dev_loss(spec.metric, earlier[-1]), dev_loss(spec.metric, last)

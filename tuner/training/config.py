@@ -119,7 +119,7 @@ class TrainConfig(ScheduleConfig, ClipConfig, AverageConfig):
     tf32: bool = True
     gradient_checkpointing: bool = False
     dropout: float | None = Field(default=None, ge=0, lt=1)
-    """This replaces the model's own dropout rate."""
+    """A dropout rate to use in place of the model's own."""
     lora: Lora | None = None
 
     batch_size: int = Field(default=32, ge=1)

@@ -288,6 +288,7 @@ def test_the_score_of_a_stopped_baseline_is_marked_as_partial_and_gives_no_gain(
     assert answer.comparison.rows[-1] == ["wer", "40", "80 (partial: 2 of 4 epochs)"]
     assert "80" not in answer.words.headline
     assert not answer.gains
+    assert summarize(run).baseline.is_partial
 
     # Nor does it stand beside the winner's where it could not be marked.
     row = Row.of(run, Status.of(run, False))

@@ -60,7 +60,7 @@ class DataFiles(Settings, Generic[Kind]):
     """Use only this many examples, from the start."""
     dev_limit: int | None = Field(default=None, ge=1)
     too_long: Literal["refuse", "skip"] = "refuse"
-    """This says what to do with a row that is longer than the model takes."""
+    """What to do with a row that is longer than the model takes."""
 
     def splits(self) -> dict[str, tuple[Kind, int | None]]:
         """Return the source and the limit of each split that is given."""

@@ -5,10 +5,10 @@ import os
 import secrets
 import socket
 import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from tuner.children import start_module
 from tuner.errors import InputError
 
 _USUAL_PORT = 8280
@@ -58,14 +58,15 @@ def served_beside(path: Path, say: Callable[[str], None]) -> Iterator[str | None
 
 def _start(path: Path) -> tuple[subprocess.Popen[bytes], str]:
     token = new_token()
-    paths = os.pathsep.join(map(os.path.abspath, sys.path))
     with listen(None) as listener:
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tuner.views.live.beside", str(listener.fileno()), str(path.absolute())],
+        server = start_module(
+            "tuner.views.live.beside",
+            listener.fileno(),
+            path.absolute(),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"},
+            env={"OMP_NUM_THREADS": "1"},
             pass_fds=[listener.fileno()],
             start_new_session=True,  # Ctrl-C is for the driver
         )

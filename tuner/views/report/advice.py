@@ -12,7 +12,7 @@ from tuner.record.folder import RunFolder
 from tuner.record.trial import Trial
 from tuner.search.forecast.encoding import ParamEncoder
 from tuner.search.forecast.rungs import Rungs
-from tuner.search.length import length_key
+from tuner.search.length import has_gained_to_the_end, is_too_short, length_key
 from tuner.space.params import is_number
 from tuner.views.crashes import crash_patterns
 from tuner.views.leaderboard import never_varied
@@ -107,7 +107,9 @@ def _clipping(run: RunFolder, winner: Trial) -> Iterator[str]:
 
 
 def _still_improving(run: RunFolder, winner: Trial) -> Iterator[str]:
-    if winner.state == "completed" and winner.best_epoch == winner.epochs > 1:
+    if is_too_short(run.spec, winner):  # the answer opens with that
+        return
+    if winner.state == "completed" and has_gained_to_the_end(run.spec, winner):
         key = length_key(run.spec, winner) or "more passes"
         yield f"The winner was still improving at its last {run.record.epoch_name}. A longer run ({key}) may do better."
 

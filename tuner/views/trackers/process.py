@@ -6,12 +6,12 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
+from tuner.children import start_module
 from tuner.errors import SettingError
 
 TITLES = {"mlflow": "MLflow", "wandb": "W&B"}
@@ -61,14 +61,15 @@ class _Follower:
         self._title = TITLES[name]
         self._say = say
         self._heard_at = time.monotonic()
-        paths = os.pathsep.join(map(os.path.abspath, sys.path))
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tuner.views.trackers.follower", name, str(path.absolute())],
+        self._process = start_module(
+            "tuner.views.trackers.follower",
+            name,
+            path.absolute(),
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"},
+            env={"OMP_NUM_THREADS": "1"},
             start_new_session=True,  # Ctrl-C is for the driver
         )
         self._tell(json.dumps(sorted(secrets)))  # any user of the machine can read a command line

@@ -32,7 +32,7 @@ class DataConfig(DataFiles[Source]):
     block_size: int = Field(default=256, ge=2)
     """The maximum number of tokens in one example."""
     too_long: TooLong = "refuse"  # type: ignore[assignment]
-    """This says what to do with a pair or a chat that is longer than a block."""
+    """What to do with a pair or a chat that is longer than a block."""
     vocab_size: int = Field(default=2000, ge=257)
     """The size of the byte-level BPE that a model from scratch learns from the training text."""
 

@@ -60,7 +60,7 @@ class Columns(Settings):
     input: str | None = None
     system: str | None = None
     ignore: tuple[str, ...] = ()
-    """These columns are taken as absent."""
+    """Columns to treat as absent."""
 
     def names(self, column: str) -> list[str]:
         own = getattr(self, "response" if column == "output" else column, None)

@@ -60,11 +60,11 @@ class Config(TrainConfig):
     data: DataConfig
     model: NameOrSizes = Sizes()
     source_prefix: str = ""
-    """This text is put before each source, as T5 expects."""
+    """Text to put before each source, as T5 expects."""
     source_language: str | None = None
     target_language: str | None = None
     new_languages: dict[str, str] = {}
-    """It maps each code that NLLB or mBART lacks to that of a related language, from which it starts."""
+    """For each code that NLLB or mBART lacks, that of a related language from which it starts."""
 
     @property
     def source(self) -> str | None:
