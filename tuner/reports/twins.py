@@ -6,8 +6,7 @@ torch's seed is known, as it is in a function and under the Trainer or Lightning
 
 import math
 from collections.abc import Iterator
-
-import numpy as np
+from itertools import chain
 
 from tuner.curves import held_out_loss
 from tuner.record.record import Record
@@ -62,6 +61,8 @@ def repeated_seeds(spec: Spec, record: Record) -> set[int | None]:
     finished = [run for run in record.confirmations if run.is_finished]
     repeated = {run.seed for run in finished}
     for index, run in enumerate(finished):
+        if run.seed not in repeated:
+            continue
         earlier = [other for other in (record.trials[run.number], *finished[:index]) if other.number == run.number]
         if spec.task or not any(_repeats(spec, run, other) for other in earlier):  # a built-in task uses its seed
             repeated.discard(run.seed)
@@ -71,8 +72,7 @@ def repeated_seeds(spec: Spec, record: Record) -> set[int | None]:
 def _repeats(spec: Spec, run: Trial, other: Trial) -> bool:
     mine, theirs = list(_points(spec, run)), list(_points(spec, other))
     if run.torch_seed is None or run.torch_seed != other.torch_seed:
-        figures = np.array(mine, dtype=float), np.array(theirs, dtype=float)
-        return len(mine) == len(theirs) and np.allclose(*figures, rtol=ROUNDING, atol=0, equal_nan=True)
+        return len(mine) == len(theirs) and all(map(_are_equal_but_for_rounding, chain(*mine), chain(*theirs)))
     # Both say that they had one seed. They begin otherwise all the same, if only their evaluation is seeded so.
     (_, loss), (_, its_loss) = mine[0], theirs[0]
     if loss is not None and its_loss is not None:
@@ -81,6 +81,12 @@ def _repeats(spec: Spec, run: Trial, other: Trial) -> bool:
     # At the ceiling, as at a WER of 100, any two runs agree.
     value, its_value = next((pair for pair in pairs if not spec.goal.is_at_ceiling(pair[0], math.inf)), pairs[-1])
     return abs(value - its_value) <= _DRIFT_OF_METRIC * abs(value)
+
+
+def _are_equal_but_for_rounding(one: float | None, other: float | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    return math.isclose(one, other, rel_tol=ROUNDING)
 
 
 def _points(spec: Spec, trial: Trial) -> Iterator[tuple[float, float | None]]:

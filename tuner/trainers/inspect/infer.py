@@ -233,7 +233,7 @@ def _fit_schedules(logged: Rates, total: int | None) -> list[Fit]:
         lagged = [max(0, steps[index] - lag) for index in sample]
         has_floor = shape.name in ENDS_WITH_RUN and len(sample) > 4
         # observed = (peak - floor) * falling + floor * flat
-        falling, flat = ([_scaled(shape, 1, decay).rate(step) for step in lagged] for decay in (0, 1))
+        falling, flat = (list(map(_scaled(shape, 1, decay).rate, lagged)) for decay in (0, 1))
         for basis in map(np.column_stack, [[falling], [falling, flat]][: 1 + has_floor]):
             weights = np.linalg.lstsq(basis, observed)[0]
             peak = float(weights.sum())
