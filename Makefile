@@ -6,7 +6,7 @@ LOOPBACK_ONLY = unshare --net --map-root-user sh -c 'ip link set lo up && exec "
 OLDEST_PYTEST = .venv/oldest/bin/$(PYTEST) -p no:huggingface_hub
 SHORT = nothing_leaves_loopback or true_state or stock_tuner or the_callback_reports or test_lm or test_chat or whisper_learns or gradient_checkpointing or lora_dpo
 
-.PHONY: demo lint quick test test-gpu test-oldest test-oldest-short
+.PHONY: compile demo lint quick test test-slow test-gpu test-oldest test-oldest-short
 
 demo: .venv/installed-examples
 	$(BIN)/python run_search.py search_spaces/quickstart.yaml
@@ -19,9 +19,15 @@ lint: .venv/installed-dev
 quick: lint .venv/trainers
 	$(BIN)/$(PYTEST) tests/unit
 
-test: lint .venv/trainers
-	$(BIN)/python -m compileall -q tuner  # once, for the hundreds of processes that the tests start
-	$(BIN)/$(PYTEST)
+test: lint .venv/trainers compile
+	$(BIN)/$(PYTEST) -m "not slow"
+
+test-slow: .venv/trainers compile
+	$(BIN)/$(PYTEST) -m slow
+
+# Once, for the hundreds of processes that the tests start.
+compile: .venv/installed-dev
+	$(BIN)/python -m compileall -q tuner tests/helpers
 
 test-gpu: .venv/installed-dev
 	$(BIN)/$(PYTEST) -m gpu

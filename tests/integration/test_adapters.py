@@ -21,6 +21,7 @@ def test_they_work_in_a_stock_tuner(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_they_work_in_the_trainers_hyperparameter_search(tmp_path):
     arguments = transformers.TrainingArguments(tmp_path, num_train_epochs=4, eval_strategy="epoch", save_strategy="no")
     storage = optuna.storages.InMemoryStorage()

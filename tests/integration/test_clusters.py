@@ -32,6 +32,7 @@ def run_script(name, folder):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_two_nodes_of_which_one_lacks_the_files_and_dies(tmp_path):
     code = """
         import ray, tempfile
@@ -58,6 +59,7 @@ def test_two_nodes_of_which_one_lacks_the_files_and_dies(tmp_path):
     assert [report["second"] for report in reports_of(tmp_path / "out", moved)] == [1, 1, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_submitted_job_waits_for_a_gpu_node_that_alone_has_the_data_and_a_second_job_goes_on(tmp_path, parallel_text):
     (tmp_path / "data").mkdir()
     dev = shutil.move(parallel_text["data"]["dev"], tmp_path / "data")

@@ -18,6 +18,7 @@ from tests.helpers.searches import events_of, run_tuner, summary_of, write_proje
 from tests.helpers.training import validations
 
 
+@pytest.mark.slow
 def test_mixed_faults_lose_nothing_and_leave_nothing_running(tmp_path):
     kinds = ["worker", "request", "SIGTERM", "raylet", "torn write", "full disk", "SIGINT", "head", "migration"]
     counts = Round(Tuner(tmp_path), random.Random(1)).run(kinds)
@@ -74,6 +75,7 @@ FAULTS = """
 """
 
 
+@pytest.mark.slow
 def test_faults_stay_inside_their_trial(tmp_path):
     space = {"kind": {"choices": ["dies", "hangs", "forgets", "fills"]}}
     write_project(tmp_path, FAULTS, space=space, search={"sampler": "grid", "trial_timeout": "4s", "concurrency": 1})
@@ -114,6 +116,7 @@ RANKS = """
 """
 
 
+@pytest.mark.slow
 def test_a_function_runs_on_two_ranks_and_sums_over_them(tmp_path, one_ray):
     space = {"kind": {"choices": ["stops", "raises", "sound"]}}
     write_project(tmp_path, RANKS, space=space, search={"sampler": "grid"}, resources={"workers": 2, "cpus": 0.5})
@@ -124,6 +127,7 @@ def test_a_function_runs_on_two_ranks_and_sums_over_them(tmp_path, one_ray):
     assert round(summary["best"]["metrics"]["perplexity"], 2) == 12.18
 
 
+@pytest.mark.slow
 def test_two_ranks_with_uneven_shards_give_what_one_gives(tmp_path, parallel_text, cli):
     # 96 examples in updates of 19 leave a last one with nothing for the second rank; the dev set has 23.
     config = parallel_text | {"batch_size": 19, "optimizer": "sgd", "learning_rate": 0.1}
@@ -197,6 +201,7 @@ def impatient(*settings):
     return [sys.executable, "-c", "; ".join([*lines, "import tuner.cli; tuner.cli.main()"]), *RUN[3:]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("presses_ctrl_c", [False, True])
 def test_a_frozen_raylet_ends_the_search(tmp_path, presses_ctrl_c):
     write_project(tmp_path, WAITS, search={"concurrency": 1})
@@ -235,6 +240,7 @@ def test_the_final_scoring_has_a_time_limit(tmp_path, parallel_text):
     assert (tmp_path / "runs/s/best_checkpoint/model.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_the_last_trials_worker_does_the_scoring_and_makes_the_soup(tmp_path, configs):
     config = {key: value for key, value in configs["lm"].items() if key not in ("task", "max_epochs", "threads")}
     keys = {"config": config | {"learning_rate": 1e-3}, "space": {"learning_rate": {"choices": [0.002]}}}

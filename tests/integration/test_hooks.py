@@ -106,6 +106,7 @@ print("epoch 1 val_loss=3", file=open(os.path.join({folder}, "log.txt"), "w"))
     assert Worker(tmp_path, code, output={"file": "out/log.txt"}, max_epochs=1).run().curve == [3]
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
 def test_all_ranks_save_stop_and_resume_together(tmp_path, launcher):
@@ -132,6 +133,7 @@ if trainer.is_world_process_zero():
         assert worker.trained == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_lightning_script_is_paused_and_promoted_and_writes_nothing_of_the_users(tmp_path, ranks, monkeypatch):
     monkeypatch.setenv("MASTER_PORT", free_port())

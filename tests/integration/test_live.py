@@ -183,6 +183,7 @@ def test_a_finished_search_is_not_run_again_or_overwritten(search):
     assert ((run / "events.jsonl").read_bytes(), summary_of(run)) == before
 
 
+@pytest.mark.slow
 def test_tuner_train_repeats_the_winning_trial_exactly(tmp_path, parallel_text, cli):
     parallel_text["data"]["train"] = "../train.tsv"
     space = {"learning_rate": {"type": "float", "low": 1e-3, "high": 3e-2, "log": True}}

@@ -113,6 +113,7 @@ def test_a_checkpoint_holds_adapters_alone_and_resumes_and_merges(configs, kind,
     assert loss == pytest.approx(cut.reports[0]["loss"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_search_over_the_rank_ends_with_a_model_that_needs_no_peft(configs, tmp_path, one_ray):
     config = {key: value for key, value in configs["lm"].items() if key not in ("task", "max_epochs", "threads")}
     space = {"train": "lm", "metric": "perplexity", "max_epochs": 2, "config": config, "search": {"concurrency": 1}}

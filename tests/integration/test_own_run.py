@@ -39,6 +39,7 @@ def cases():
             yield pytest.param(config_of(*case), id=str(case))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("config", list(cases()))
 def test_the_baseline_is_the_users_run_and_the_exported_file_ends_at_the_winners_score(tmp_path, cli, one_ray, config):

@@ -103,6 +103,7 @@ FUNCTION = """
 """
 
 
+@pytest.mark.slow
 def test_a_function_leaves_no_run_open_for_the_next_trial_on_its_worker(tmp_path):
     keys = {"config": {"x": 1}, "space": {"x": {"choices": [1, 2, 3]}}, "warmup_aware": False, "patience": 1}
     search = {"sampler": "grid", "concurrency": 1}

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 from playwright.sync_api import expect
 
 from tests.helpers.browser import browser_path, open_page
@@ -157,6 +158,7 @@ def test_a_search_is_watched_and_steered_in_a_browser(tmp_path):
     assert '"lost"' not in (run / "events.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_a_page_in_the_background_keeps_the_answer_when_its_server_ends_with_the_search(tmp_path):
     keys = {"config": {"x": 0.9, "<b>": NASTY[0]}, "search": {"trials": 2, "concurrency": 1, "enqueue": [{"x": 0.5}]}}
     write_project(tmp_path, FUNCTION, space=SPACE, asha=False, **keys)
@@ -212,6 +214,7 @@ def test_waiting_requests_show_in_the_forms_and_a_silent_driver_is_not_called_li
             expect(page.locator("#state")).to_have_text("not responding")
 
 
+@pytest.mark.slow
 def test_the_link_of_a_search_goes_on_through_a_kill_a_resume_and_the_ending(tmp_path):
     keys = {"config": {"x": 0.9, "<b>": NASTY[0]}, "search": {"trials": 1}}
     write_project(tmp_path, FUNCTION, space=SPACE, **keys)

@@ -41,6 +41,7 @@ def search(folder, environment):
     return summary_of(folder / "runs/space"), " ".join(out.split())
 
 
+@pytest.mark.slow
 def test_a_model_with_no_score_is_scored_and_not_trained_again(project, trained, one_ray):
     before = files_in(project / "mine")
     summary, _ = search(project, one_ray)
@@ -51,6 +52,7 @@ def test_a_model_with_no_score_is_scored_and_not_trained_again(project, trained,
     assert files_in(project / "mine") == before
 
 
+@pytest.mark.slow
 def test_a_run_on_other_data_is_not_the_baseline(project, one_ray):
     script = project / "train.py"
     script.write_text(script.read_text().replace("train_dataset=rows(1, 2)", "train_dataset=rows(1, 2)[:40]"))
@@ -76,6 +78,7 @@ transformers.Trainer(model, arguments, train_dataset=data.train_dataset, eval_da
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed_of_base", "trials"), [(0, 2), (1, 1)], ids=["the same", "another"])
 def test_a_fine_tuning_counts_only_if_it_is_of_todays_base_model(tmp_path, cli, one_ray, seed_of_base, trials):
     def save_base(seed):

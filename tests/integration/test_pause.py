@@ -5,6 +5,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from tests.helpers.searches import curve_of, reports_of, run_tuner, summary_of, write_project
 from tuner.record.folder import RunFolder
 from tuner.training import tasks
@@ -37,6 +39,7 @@ BUILT_IN = """
 """
 
 
+@pytest.mark.slow
 def test_a_trial_that_is_paused_killed_and_promoted_on_ray_has_the_curve_that_it_would_have_had(tmp_path, seq2seq):
     config = seq2seq | {"max_epochs": 4, "metric": "perplexity", "learning_rate": 0.01, "schedule": "constant"}
     space = {"learning_rate": {"choices": [0.011, 1e-4]}}

@@ -34,6 +34,7 @@ def wait_for_the_followers(run):
             fcntl.flock(lock, fcntl.LOCK_EX)
 
 
+@pytest.mark.slow
 @needs_a_namespace
 def test_a_search_that_is_killed_and_resumed_has_one_run_for_each_trial(tmp_path):
     keys = {"config": {"x": 2, "hub_token": TOKEN}, "space": {"x": {"choices": [1, 2, 3]}}, "max_epochs": 3}

@@ -52,6 +52,7 @@ def losses_alone(folder, *arguments):
     return losses
 
 
+@pytest.mark.slow
 def test_lightning_goes_on_inside_a_pass_and_between_two_with_the_batches_that_it_would_have_had(tmp_path):
     worker = Worker(tmp_path, "GENERATOR = None" + LIGHTNING, metric="val_loss", max_epochs=6)
 
@@ -62,6 +63,7 @@ def test_lightning_goes_on_inside_a_pass_and_between_two_with_the_batches_that_i
     assert worker.curve == losses_alone(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_loader_that_cannot_be_brought_back_makes_the_trial_start_over(tmp_path):
     code = "import torch; GENERATOR = torch.Generator().manual_seed(1)" + LIGHTNING
     worker = Worker(tmp_path, code, metric="val_loss", max_epochs=6)
@@ -72,6 +74,7 @@ def test_a_loader_that_cannot_be_brought_back_makes_the_trial_start_over(tmp_pat
     assert worker.curve == losses_alone(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_trainers_callbacks_keep_their_counts_and_its_data_is_skipped(tmp_path):
     code = """
 class Counter(transformers.TrainerCallback):
@@ -92,6 +95,7 @@ tell(trainer)
     assert not worker.can_resume  # it would train on, though its callback has stopped it
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "difference"),
     [
@@ -124,6 +128,7 @@ make(save_only_model=True).train()
     transformers.AutoModelForCausalLM.from_pretrained(worker.checkpoints[-1])
 
 
+@pytest.mark.slow
 def test_lora_dpo_has_the_curve_of_an_unbroken_run_whatever_this_version_restores(tmp_path):
     """transformers 5.17 loads only the reference adapter, so there the trial starts over."""
     tiny_text.llama(tmp_path / "tiny")

@@ -31,6 +31,7 @@ def test_the_scores_are_those_of_training_and_of_the_model_as_it_came(configs, k
     assert scores.untuned.dev == pytest.approx(as_it_came.validate()[0][as_it_came.config.metric], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_search_scores_once_at_its_end(tmp_path, parallel_text, one_ray):
     shutil.copy(parallel_text["data"]["dev"], parallel_text["data"]["test"])
     keys = {"config": parallel_text | {"learning_rate": 1e-5}, "space": {"learning_rate": {"choices": [0.02]}}}

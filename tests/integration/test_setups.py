@@ -25,6 +25,7 @@ def search(folder, code, environment, *flags, expect=0, **keys):
     return run_tuner("run", "s.yaml", "--no-dashboard", *flags, cwd=folder, env=environment, expect=expect)
 
 
+@pytest.mark.slow
 def test_a_rate_that_is_written_in_is_named_before_any_update(tmp_path, one_ray):
     out = search(tmp_path, "make(learning_rate=0.05).train()", one_ray, expect=1, search={"concurrency": 1}).stdout
 
@@ -37,6 +38,7 @@ def test_a_rate_that_is_written_in_is_named_before_any_update(tmp_path, one_ray)
     assert facts.items() <= setup.items()
 
 
+@pytest.mark.slow
 def test_data_that_no_file_shows_is_refused_when_it_has_changed_and_nothing_is_lost(tmp_path, one_ray):
     code = """
 trainer = make(learning_rate=float(sys.argv[1].partition("=")[2]))

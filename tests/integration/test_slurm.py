@@ -50,6 +50,7 @@ def submit(sbatch, tmp_path):
     return call
 
 
+@pytest.mark.slow
 def test_a_search_goes_on_across_two_wall_limits_and_trains_no_epoch_twice(submit, tmp_path):
     keys = {"command": "python f.py ${trial_dir}", "max_epochs": 8, "config": {"x": 0.5}, "search": {"trainings": 1}}
     write_project(tmp_path, RESUMES_ITSELF, train=None, **keys)
@@ -59,6 +60,7 @@ def test_a_search_goes_on_across_two_wall_limits_and_trains_no_epoch_twice(submi
     assert (summary["best"]["value"], summary["trainings"]["total"]) == (1.25, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_on_several_nodes", [False, True])
 def test_a_search_keeps_to_the_cpus_that_it_was_given(submit, tmp_path, as_on_several_nodes):
     code = """
@@ -96,6 +98,7 @@ def test_each_gpu_comes_with_cpus_for_its_trial_and_a_job_with_too_few_is_refuse
     assert (tmp_path / "given").read_text().split() == ["3", "12"]
 
 
+@pytest.mark.slow
 def test_a_kill_after_the_grace_requeues_the_job_and_one_before_the_time_is_up_does_not(sbatch, tmp_path):
     # At first it is deaf to the wall limit's SIGTERM. Once requeued, it is killed as when memory runs out.
     search = 'if [[ $SLURM_RESTART_COUNT ]]; then kill -9 $$; fi; trap "" TERM; exec sleep 600'

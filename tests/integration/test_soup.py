@@ -72,6 +72,7 @@ def test_only_runs_that_train_the_same_weights_are_mixed(configs):
     assert not can_be_mixed(model="openai/whisper-tiny")
 
 
+@pytest.mark.slow
 def test_a_search_ends_with_a_soup_that_loads_and_is_made_once_even_after_a_kill(configs, tmp_path, one_ray):
     config = {key: value for key, value in configs["lm"].items() if key not in ("task", "max_epochs", "threads")}
     # The model knows one text and is trained on another. The dev set has both, so it is best half-way there.

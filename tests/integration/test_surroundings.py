@@ -10,6 +10,7 @@ import sys
 import time
 
 import psutil
+import pytest
 
 from tests.helpers.processes import RUN, WAITS, wait_until_training
 from tests.helpers.searches import events_of, summary_of, write_project
@@ -22,6 +23,7 @@ def send(number, processes):
             process.send_signal(number)
 
 
+@pytest.mark.slow
 def test_a_search_outlives_its_terminal_and_a_suspension(tmp_path):
     write_project(tmp_path, WAITS, asha=False, search={"trials": 2, "trial_timeout": 6, "concurrency": 1})
     terminal, its_end = pty.openpty()
@@ -59,6 +61,7 @@ def test_a_search_outlives_its_reader_in_an_odd_temp_folder(tmp_path):
     assert summary_of(tmp_path / "runs/s")["best"]["value"] == 1
 
 
+@pytest.mark.slow
 def test_a_worker_that_never_starts_ends_the_search_and_blames_no_trial(tmp_path):
     hangs_in_a_worker = "if 'TUNER_IMPORTING' not in os.environ: time.sleep(600)\ndef train(config): pass"
     write_project(tmp_path, hangs_in_a_worker, search={"concurrency": 1})

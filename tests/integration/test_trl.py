@@ -24,6 +24,7 @@ report_to: none
 LORA = "use_peft: true\nlora_r: 2\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "more"), [("sft", LORA), ("dpo", "")], ids=["sft", "dpo"])
 def test_from_the_trainers_file_to_a_tuned_one(tmp_path, cli, one_ray, method, more):
     for name in ("data", "out"):

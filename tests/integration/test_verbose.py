@@ -55,6 +55,7 @@ def search(tmp_path_factory):
     return folder / "runs/s", done
 
 
+@pytest.mark.slow
 @ONE_SEARCH
 def test_a_start_that_times_out_is_tried_again(search):
     assert "Ray did not start (The current node timed out during startup.). Trying again, 2 of 3." in search[1].stdout

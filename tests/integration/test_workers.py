@@ -56,6 +56,7 @@ def spoilt(tmp_path_factory):
     return top / "runs/s", run_tuner("run", "s.yaml", "--no-dashboard", cwd=top, env=environment).stdout
 
 
+@pytest.mark.slow
 @ONE_SEARCH
 def test_an_unfit_worker_is_replaced_and_the_next_trial_pays_nothing(spoilt):
     run, out = spoilt
@@ -107,6 +108,7 @@ COLLECTIVE = """
 """
 
 
+@pytest.mark.slow
 def test_all_ranks_stop_at_the_same_report(tmp_path):
     space = {"kind": {"choices": ["a", "first alone", "b"]}}
     keys = {"max_epochs": 5, "patience": 1, "asha": False, "resources": {"workers": 2, "cpus": 0.5}}
@@ -144,6 +146,7 @@ ON_LIGHTNING = """
 """
 
 
+@pytest.mark.slow
 def test_lightnings_ranks_share_the_data_and_stop_together_and_accelerate_starts_afresh(tmp_path):
     keys = {"patience": 1, "asha": False, "resources": {"workers": 2, "cpus": 0.5}}
     write_project(tmp_path, ON_LIGHTNING, space={"x": {"choices": [0, 1]}}, search=GRID | {"retries": 0}, **keys)
