@@ -16,7 +16,9 @@ def most_cost(spec: Spec, record: Record) -> str:
     epochs = ledger.most_epochs
     if epochs == math.inf:
         return _without_a_bound(spec, record)
-    cost = f"at most {in_trainings(epochs / ledger.training)} ({count(math.floor(epochs), record.epoch_name)})"
+    cost = f"at most {in_trainings(epochs / ledger.training)}"
+    if record.epochs_spent or not spec.command:  # until a program has run, its evaluations may or may not be epochs
+        cost += f" ({count(math.floor(epochs), record.epoch_name)})"
     if spec.confirm:
         cost += ", confirmation included"
     if spec.search.is_auto:

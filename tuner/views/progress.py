@@ -92,8 +92,7 @@ def _describe(trial: Trial, event: TrialEvent) -> str | None:
             return None
         case Ended():
             reason = f" ({trial.reason})" if trial.reason else ""
-            best = "" if trial.value is None else f", best {metric} {show(trial.value)} at {epoch} {trial.best_epoch}"
-            return f"{trial.state}{reason}{best}"
+            return f"{trial.state}{reason}{_at_its_best(trial)}"
         case Restarted():
             return f"goes on after {epoch} {trial.epochs}" if trial.epochs else "starts over"
         case Paused():
@@ -102,3 +101,12 @@ def _describe(trial: Trial, event: TrialEvent) -> str | None:
             return f"lost its worker: {event.cause}"
         case _:
             assert_never(event)
+
+
+def _at_its_best(trial: Trial) -> str:
+    if trial.value is None:
+        return ""
+    score = f"{trial.goal.metric} {show(trial.value)}"
+    if trial.epochs == 1:
+        return f", {score}"
+    return f", best {score} at {trial.epoch_name} {trial.best_epoch}"

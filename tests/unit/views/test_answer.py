@@ -26,6 +26,7 @@ from tuner.space.load import load_space
 from tuner.steering.handler import RequestHandler
 from tuner.views.answer import Answer
 from tuner.views.comparison import Row
+from tuner.views.cost import most_cost
 from tuner.views.report.widening import command_to_widen
 from tuner.views.status import Status
 from tuner.views.study import journal
@@ -304,3 +305,11 @@ def test_evaluations_that_are_not_the_programs_epochs_are_called_evaluations(tmp
     feed(search, [4, 3, 2, 2], epoch=own)
     shown = cli("status", run.path)[1].replace(str(tmp_path), "")
     assert set(re.findall("epoch|evaluation", shown)) == {name}
+
+
+def test_a_programs_price_has_no_epochs_until_it_has_shown_what_it_reports(tmp_path):
+    run, search = begun(tmp_path, train=None, command="python f.py ${args}", search={"trainings": 2})
+    assert most_cost(run.spec, run.record) == "at most 2 trainings"
+
+    feed(search, [4, 3, 2, 2], epoch=[0.25, 0.5, 0.75, 1])
+    assert most_cost(run.spec, run.record).startswith("at most 2 trainings (8 evaluations)")
