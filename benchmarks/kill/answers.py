@@ -77,7 +77,8 @@ class Damage:
         self.counts["searches with a past run"] += bool(RunFolder.read(self._out).spec.search.past_runs)
         self.counts["answers changed"] += answers[0] != answers[1]
         if answers[0] != answers[1]:
-            print(*answers, sep="\n", flush=True)
+            kept = shutil.copytree(self._out.parent, Path(tempfile.mkdtemp(), "project"))
+            print(*answers, f"The project is kept in {kept}", sep="\n", flush=True)
         return self.counts
 
 

@@ -27,7 +27,8 @@ def train(config: dict[str, Any]) -> None:
     saved = tuner.last_checkpoint()
     done = int(Path(saved, "epoch").read_text()) if saved else 0
     for epoch in range(done + 1, config["max_epochs"] + 1):
-        time.sleep(0.15 if config["rows"] < ROWS else 0.5)
+        # Pilots that take over a second and 3/8 of a whole run are cut short, which no unbroken search would show.
+        time.sleep(0.08 if config["rows"] < ROWS else 0.5)
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "epoch").write_text(str(epoch))
             tuner.report(loss=loss_of(config, epoch), checkpoint=folder)
