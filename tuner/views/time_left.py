@@ -54,7 +54,8 @@ def seconds_left(spec: Spec, record: Record) -> float | None:
     usual_length = fmean([*lengths, ledger.price * (_PRUNED_LENGTH if spec.asha else 1)])
     of_new_trials = max(_epochs_allowed(ledger, record, usual_length, pace), len(record.waiting_configs) * usual_length)
     if spec.search.is_auto:  # which mostly takes one whole trial after the baseline, and no seeds
-        runs = len(confirmer.due())
+        may_pilots_settle_it = any(not pilot.has_ended for pilot in record.pilots) or confirmer.pilot_due()
+        runs = 0 if may_pilots_settle_it else len(confirmer.due())
         is_first_to_come = not any(trial.is_prunable for trial in record.trials) and record.unended
         of_new_trials = ledger.price if is_first_to_come or ledger.has_trials_to_start() else 0
     held = min(runs * ledger.price, ledger.held_back())

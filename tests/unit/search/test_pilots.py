@@ -1,11 +1,13 @@
 """Pilots find the rate, whole runs check it, and `trainings: auto` ends once little is left to gain."""
 
+import itertools
 import math
 
 import pytest
 
 from tests.helpers.rates import RATE, RateSearch, bowl
 from tuner.space.pilot import pilot_config
+from tuner.views.time_left import seconds_left
 
 
 class Counted(RateSearch):
@@ -33,6 +35,17 @@ def test_a_plain_gain_costs_the_baseline_the_winner_and_a_few_pilots(tmp_path):
     # Each pilot is charged a sixteenth, and is listed apart from the trials.
     assert result.trainings.pilots == len(result.pilots) / 16
     assert result.trainings.total == 2 + result.trainings.pilots < 2.8
+
+
+def test_the_time_left_counts_no_whole_runs_while_pilots_may_settle_the_verdict(tmp_path):
+    search = RateSearch(tmp_path)
+    ticks = itertools.count()
+    search.record.clock = lambda: next(ticks)  # an epoch takes a second
+    while (run := search.search.next()).seed is None:
+        search.train(run)
+
+    assert run.is_pilot
+    assert seconds_left(search.run.spec, search.record) < 4
 
 
 def test_a_config_that_is_right_is_trained_only_once(tmp_path):
