@@ -144,6 +144,36 @@ def test_a_folder_of_format_3_opens_with_its_scores_its_adapters_and_its_soup(tm
         assert score == pytest.approx(before["scores"][name]["dev"], rel=1e-4)
 
 
+@pytest.mark.parametrize("fixture", ["format_4", "format_4_script", "format_4_scored"])
+def test_a_folder_of_format_4_opens_with_its_pilots_and_past_runs_and_is_not_trained_again(tmp_path, cli, fixture):
+    shutil.copytree(ROOT / "tests" / fixture, tmp_path, dirs_exist_ok=True)
+    before = summary_of(run := tmp_path / "run")
+    budget = ["--trainings", 1] if fixture == "format_4_script" else []
+    code, out, _ = cli("run", "space.yaml", "--out", "run", *budget)
+
+    assert code == 0
+    assert "Starting Ray" not in out
+    for key in ("trials", "pilots", "baseline", "trainings", "confirmation", "scores", "dev_noise"):
+        assert summary_of(run)[key] == before[key]
+    assert summary_of(run)["best"] | {"config": None} == before["best"] | {"config": None}  # its paths have moved
+    assert contents_of(run / "best_checkpoint") == {
+        run / "best_checkpoint" / path.name: path.read_bytes()
+        for path in (ROOT / "tests" / fixture / "run/best_checkpoint").iterdir()
+    }
+
+
+def test_a_script_of_format_4_is_exported(tmp_path, cli):
+    shutil.copytree(ROOT / "tests/format_4_script", tmp_path, dirs_exist_ok=True)
+    assert "learning_rate=0.03981," in cli("export", "run", "--into", "train.py")[1]
+
+
+def test_the_model_of_format_4_has_its_stated_score(tmp_path):
+    shutil.copytree(ROOT / "tests/format_4_scored", tmp_path, dirs_exist_ok=True)
+    config = tasks.parse(tuner.load_best(run := tmp_path / "run"))
+    score = Scorer(config, run / "best_checkpoint").dev_by_example().score
+    assert score == pytest.approx(summary_of(run)["scores"]["best"]["dev"])
+
+
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_init_writes_a_valid_template_and_never_overwrites(cli, tmp_path, template):
     assert template in cli("init", "--help")[1]
@@ -163,7 +193,7 @@ def test_the_shipped_schema_is_current_and_catches_a_typo():
         jsonschema.validate(space | {"patiense": 1}, schema())
 
 
-@pytest.mark.parametrize("fixture", ["format_1", "format_2_scored", "format_3", "format_3_scored"])
+@pytest.mark.parametrize("fixture", ["format_1", "format_2_scored", "format_3", "format_3_scored", "format_4"])
 def test_a_past_search_loads_as_a_result_and_as_a_table(fixture):
     result = tuner.load_result(ROOT / "tests" / fixture / "run")
     stored = summary_of(ROOT / "tests" / fixture / "run")
