@@ -46,7 +46,8 @@ def prepare(folder: Path) -> None:
     (folder / "base.yaml").write_text(json.dumps(base))
     subprocess.run([sys.executable, "-m", "tuner", "train", "base.yaml", "--out", "base"], cwd=folder, check=True)
     data = {split: f"{split}.txt" for split in ("train", "dev", "test")} | {"block_size": _BLOCK}
-    space = {"train": "lm", "metric": "perplexity", "max_epochs": _EPOCHS, "confirm": True, "soup": True}
+    space = {"train": "lm", "metric": "perplexity", "max_epochs": _EPOCHS, "soup": True}
+    space |= {"confirm": {"top": 1, "seeds": 2}}  # with `true`, so plain a gain would get no fresh seeds
     space |= {"config": {"model": "base/best_checkpoint", "data": data, "batch_size": 1, "learning_rate": 1e-5}}
     space |= {"space": {"learning_rate": {"type": "float", "low": 1e-5, "high": 3e-2, "log": True}}}
     (folder / "s.yaml").write_text(json.dumps(space | {"search": {"trainings": _TRAININGS}}))
@@ -93,10 +94,13 @@ def perplexity_of(model_folder: Path, text: str) -> float:
 def take_stock(folder: Path, counts: Counter[str]) -> None:
     out = folder / "out"
     result = tuner.load_result(out)
-    events = [json.loads(line)["event"] for line in (out / "events.jsonl").read_text().splitlines()]
-    counts["epochs"] += events.count("report")
-    counts["epochs beyond the budget"] += max(0, events.count("report") - _TRAININGS * _EPOCHS)
-    counts["epochs miscounted"] += abs(round(result.trainings.total * _EPOCHS) - events.count("report"))
+    rows = [json.loads(line) for line in (out / "events.jsonl").read_text().splitlines()]
+    events = [row["event"] for row in rows]
+    runs = [str(row["trial"]) for row in rows if row["event"] == "report"]
+    epochs = sum(result.pilots[0].share if run.startswith("pilot") else 1 for run in runs)
+    counts["epochs"] += round(epochs)
+    counts["epochs beyond the budget"] += math.ceil(max(0, epochs - _TRAININGS * _EPOCHS))
+    counts["epochs miscounted"] += round(abs(result.trainings.total * _EPOCHS - epochs))
     counts["scorings and soups missing or repeated"] += abs(events.count("scores") - 1) + abs(events.count("soup") - 1)
     for name, score in {"best_checkpoint": result.scores.best, "soup": result.scores.soup}.items():
         if score:
