@@ -57,7 +57,7 @@ def test_advice_follows_the_data(tmp_path):
     run, _, search = begin(tmp_path / "troubled", **keys)
     while trial := search.next():
         x = trial.params["x"]
-        feed(search, [9 + x, 8, 7, 2 - x], trial, perplexity=[2 + x] * 4, clipped_share=[0] * 4)
+        feed(search, [9 + x, 8, 7, 2 - x], trial, perplexity=[6, 5, 4, 2 + x], clipped_share=[0] * 4)
     advice = advice_of(run)
     for words in (
         "best x, ",
