@@ -29,6 +29,8 @@ def clip_range(norms: list[float]) -> tuple[float, float] | None:
 
 def narrowed(spec: Spec, record: Record, step: Started, is_new: Callable[[Mapping[str, Any]], bool]) -> Started:
     """Return the proposal within those limits, or as it is if that would repeat a trial."""
+    if not record.pilots and all(trial.share == 1 for trial in record.trials):
+        return step
     walk = Walk(spec, record)
     leader = walk.centre
     if leader is None:

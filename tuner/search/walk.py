@@ -40,7 +40,10 @@ class Walk:
         self._record = record
         self.pilots = Pilots(spec, record)
         self._key = self.pilots.key
-        self._leader = next((trial for trial in ranked(spec, record.trials) if trial.is_finished), None)
+
+    @functools.cached_property
+    def _leader(self) -> Trial | None:
+        return next((trial for trial in ranked(self._spec, self._record.trials) if trial.is_finished), None)
 
     def next(self) -> Started | None:
         if self._spec.search.sampler != "auto" or (not self._spec.search.trainings and not self._record.pilots):
